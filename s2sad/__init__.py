@@ -1,0 +1,1 @@
+"""Source-to-source differentiation of unchanged Python and NumPy code."""

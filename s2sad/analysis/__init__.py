@@ -1,0 +1,1 @@
+"""Facts about typed IR: aliases and writes, activity, shapes."""

@@ -1,0 +1,40 @@
+"""Deep copies of IR, with new values for all that the copy defines."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from typing import Any, TypeVar
+
+from s2sad.ir.nodes import Function, Operation, Region, Value, replaced
+
+Op = TypeVar("Op", bound=Operation)
+
+
+def _define(values: list[Value], copies: dict[Value, Value]) -> list[Value]:
+    copies.update((value, Value(value.type, value.name)) for value in values)
+    return [copies[value] for value in values]
+
+
+def clone_operation(op: Op, copies: dict[Value, Value]) -> Op:
+    """Copy an operation. `copies` says what its operands become, and gains what it defines."""
+    parts = {field.name: getattr(op, field.name) for field in fields(op)} if op.regions else {}
+    regions: dict[str, Any] = {
+        name: clone_region(part, copies) for name, part in parts.items() if isinstance(part, Region)
+    }
+    copy = replace(op, **regions)
+    copy.rewrite_operands(lambda value: replaced(value, copies))
+    copy.results = _define(op.results, copies)
+    return copy
+
+
+def clone_region(region: Region, copies: dict[Value, Value]) -> Region:
+    params = _define(region.params, copies)
+    operations = [clone_operation(op, copies) for op in region.operations]
+    return Region(params, operations, [replaced(value, copies) for value in region.results])
+
+
+def clone_function(function: Function) -> Function:
+    copies: dict[Value, Value] = {}
+    body = clone_region(function.body, copies)
+    pullback = function.pullback and clone_region(function.pullback, copies)
+    return replace(function, body=body, pullback=pullback)

@@ -1,0 +1,117 @@
+"""Callees of untyped IR, for the parts of Python that have no function of their own.
+
+Each does what the syntax does, so untyped IR can run as it stands. `function` is always the
+live function whose body holds the operation: it gives the globals and the closure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
+from types import CellType, CodeType, FunctionType
+from typing import Any, NoReturn
+
+
+def build_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def build_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def build_set(*items: Any) -> set[Any]:
+    return set(items)
+
+
+def build_dict(*keys_and_values: Any) -> dict[Any, Any]:
+    return dict(zip(keys_and_values[::2], keys_and_values[1::2]))
+
+
+def build_string(*parts: str) -> str:
+    return "".join(parts)
+
+
+def unpack(iterable: Iterable[Any], count: int, star: int | None = None) -> tuple[Any, ...]:
+    """Split an iterable among `count` targets, of which number `star` takes the rest as a list."""
+    items = list(iterable if star is not None else islice(iterable, count + 1))
+    if star is None and len(items) > count:
+        raise ValueError(f"too many values to unpack (expected {count})")
+    needed = count if star is None else count - 1
+    if len(items) < needed:
+        expected = f"{'at least ' * (star is not None)}{needed}"
+        raise ValueError(f"not enough values to unpack (expected {expected}, got {len(items)})")
+    if star is None:
+        return tuple(items)
+    end = len(items) - (needed - star)
+    return (*items[:star], items[star:end], *items[end:])
+
+
+def apply(callee: Callable[..., Any], args: Iterable[Any], keywords: Mapping[str, Any]) -> Any:
+    """Make a call that has `*` or `**` arguments."""
+    return callee(*args, **keywords)
+
+
+def load_global(function: FunctionType, name: str) -> Any:
+    for namespace in function.__globals__, function.__builtins__:
+        if name in namespace:
+            return namespace[name]
+    raise NameError(f"name {name!r} is not defined", name=name)
+
+
+def store_global(function: FunctionType, name: str, value: Any) -> None:
+    function.__globals__[name] = value
+
+
+def closure_cell(function: FunctionType, name: str) -> CellType:
+    assert function.__closure__ is not None
+    return function.__closure__[function.__code__.co_freevars.index(name)]
+
+
+def new_cell(*contents: Any) -> CellType:
+    return CellType(*contents)
+
+
+def load_cell(cell: CellType, name: str) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        unbound(name)
+
+
+def store_cell(cell: CellType, value: Any) -> None:
+    cell.cell_contents = value
+
+
+def unbound(name: str) -> NoReturn:
+    message = f"cannot access local variable {name!r} where it is not associated with a value"
+    raise UnboundLocalError(message) from None
+
+
+def make_function(
+    function: FunctionType,
+    code: CodeType,
+    cells: tuple[CellType, ...],
+    defaults: tuple[Any, ...],
+    keyword_defaults: dict[str, Any],
+) -> FunctionType:
+    """Create a nested function, a lambda or the body of a generator expression."""
+    made = FunctionType(code, function.__globals__, None, defaults or None, cells or None)
+    made.__kwdefaults__ = keyword_defaults or None
+    return made
+
+
+def throw(exception: Any, *cause: Any) -> NoReturn:
+    if cause:
+        raise exception from cause[0]
+    raise exception
+
+
+def yield_value(value: Any) -> Any:
+    """Stand for `(yield value)`. The Python back end writes the syntax, so this never runs."""
+    raise RuntimeError("a yield outside generated code")
+
+
+def yield_from(iterable: Any) -> Any:
+    """Stand for `(yield from iterable)`, as `yield_value` does for a yield."""
+    raise RuntimeError("a yield outside generated code")

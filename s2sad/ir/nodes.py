@@ -1,0 +1,270 @@
+"""Structured SSA: values, operations that own regions, and functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from s2sad.errors import Position
+from s2sad.ir.types import ANY, Object, Type, type_of
+
+
+class Value:
+    """The result of an operation, or a parameter of a region. Compared by identity.
+
+    `name` is the user's name for it, if any; several values may share one.
+    """
+
+    __slots__ = ("name", "type")
+
+    def __init__(self, type: Type = ANY, name: str = "") -> None:
+        self.type, self.name = type, name
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'value'}: {self.type}>"
+
+
+class Const(Value):
+    """An operand that is known when the function is compiled."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(type_of(value))
+        self.value = value
+
+    def __repr__(self) -> str:
+        return f"Const({self.value!r})"
+
+
+class Undefined(Value):
+    """What a region yields for a result that is never read on that path."""
+
+    __slots__ = ()
+
+
+class Pack(Value):
+    """A tuple, list or slice of operands, written out where it is used. Only calls take one."""
+
+    __slots__ = ("items", "kind")
+
+    def __init__(self, kind: type, items: Iterable[Value]) -> None:
+        super().__init__(Object(kind))
+        self.kind, self.items = kind, tuple(items)
+
+    def __repr__(self) -> str:
+        return f"{self.kind.__name__}{self.items!r}"
+
+
+Rewrite = Callable[[Value], Value]
+
+
+@dataclass(eq=False, slots=True)
+class Region:
+    """Operations in order. They may read any value of the regions that enclose this one."""
+
+    params: list[Value] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Operation:
+    results: list[Value] = field(default_factory=list)
+    position: Position | None = None
+
+    @property
+    def operands(self) -> list[Value]:
+        return []
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return ()
+
+    def rewrite_operands(self, rewrite: Rewrite) -> None:
+        """Replace each operand by its image. Regions are left alone."""
+
+
+@dataclass(eq=False, slots=True)
+class Call(Operation):
+    """Every primitive, operators and indexing included.
+
+    There is one result, or none if it is dropped; with `unpacks`, one for each item returned.
+    """
+
+    callee: Value
+    args: list[Value]
+    keywords: dict[str, Value] = field(default_factory=dict)
+    unpacks: bool = False
+
+    @property
+    def function(self) -> Any:
+        """The callee if it is known, else None."""
+        return self.callee.value if isinstance(self.callee, Const) else None
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self.callee, *self.args, *self.keywords.values()]
+
+    def rewrite_operands(self, rewrite: Rewrite) -> None:
+        self.callee = rewrite(self.callee)
+        self.args = [rewrite(arg) for arg in self.args]
+        self.keywords = {name: rewrite(arg) for name, arg in self.keywords.items()}
+
+
+@dataclass(eq=False, slots=True)
+class If(Operation):
+    """Its results are those of the branch that runs. The condition is a bool."""
+
+    condition: Value
+    then: Region
+    otherwise: Region
+
+    @property
+    def operands(self) -> list[Value]:
+        return [self.condition]
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return self.then, self.otherwise
+
+    def rewrite_operands(self, rewrite: Rewrite) -> None:
+        self.condition = rewrite(self.condition)
+
+
+@dataclass(eq=False, slots=True)
+class Loop(Operation):
+    """A `for` loop, or with no iterable a `while` loop. Its results are the last state.
+
+    The body maps `(item, *state)` to `(condition, *state)`. An iteration runs if the latest
+    condition is true (at first, `self.condition`) and the iterable has another item.
+    In typed IR the iterable is a range, and `reverse` takes it from its end.
+    """
+
+    iterable: Value | None
+    condition: Value
+    initial: list[Value]
+    body: Region
+    reverse: bool = False
+
+    @property
+    def item(self) -> Value:
+        return self.body.params[0]
+
+    @property
+    def state(self) -> list[Value]:
+        return self.body.params[1:]
+
+    @property
+    def next_state(self) -> list[Value]:
+        return self.body.results[1:]
+
+    @property
+    def is_counted(self) -> bool:
+        """Tell whether only the end of the iterable stops the loop."""
+        conditions = self.condition, self.body.results[0]
+        return self.iterable is not None and all(is_const(c, True) for c in conditions)
+
+    @property
+    def operands(self) -> list[Value]:
+        return [*([self.iterable] if self.iterable else []), self.condition, *self.initial]
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.body,)
+
+    def rewrite_operands(self, rewrite: Rewrite) -> None:
+        self.iterable = self.iterable and rewrite(self.iterable)
+        self.condition = rewrite(self.condition)
+        self.initial = [rewrite(value) for value in self.initial]
+
+
+@dataclass(eq=False, slots=True)
+class Try(Operation):
+    """Yields the body's results or, if it raises, those of the handler, given the exception."""
+
+    body: Region
+    handler: Region
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return self.body, self.handler
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A named region. An adjoint also has a `pullback`, which closes over the body's values."""
+
+    name: str
+    body: Region
+    pullback: Region | None = None
+    position: Position | None = None
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.body, self.pullback) if self.pullback else (self.body,)
+
+    def __str__(self) -> str:
+        from s2sad.ir.printer import format_function
+
+        return format_function(self)
+
+
+def is_const(value: Value, expected: object) -> bool:
+    """Tell whether a value is the given constant: that very object, or an equal real number."""
+    if not isinstance(value, Const):
+        return False
+    if type(expected) in (int, float) and type(value.value) in (int, float):
+        return bool(value.value == expected)
+    return value.value is expected
+
+
+def variables(operands: Iterable[Value]) -> Iterator[Value]:
+    """Yield the SSA values among the operands, looking inside packs."""
+    for operand in operands:
+        if type(operand) is Value:
+            yield operand
+        elif isinstance(operand, Pack):
+            yield from variables(operand.items)
+
+
+def walk(region: Region) -> Iterator[Operation]:
+    """Yield every operation in program order, each before those that it encloses."""
+    for op in region.operations:
+        yield op
+        for inner in op.regions:
+            yield from walk(inner)
+
+
+def reads(op: Operation) -> Iterator[Value]:
+    """Yield each use of a value by an operation, or anywhere inside it."""
+    yield from variables(op.operands)
+    for region in op.regions:
+        for inner in region.operations:
+            yield from reads(inner)
+        yield from variables(region.results)
+
+
+def free_variables(region: Region) -> list[Value]:
+    """Return what a region reads from outside, in order of first use."""
+    defined = set(region.params)
+    for op in walk(region):
+        defined.update(op.results, *(inner.params for inner in op.regions))
+    used = [*(v for op in region.operations for v in reads(op)), *variables(region.results)]
+    return [value for value in dict.fromkeys(used) if value not in defined]
+
+
+def replaced(value: Value, replacements: Mapping[Value, Value]) -> Value:
+    if isinstance(value, Pack):
+        return Pack(value.kind, (replaced(item, replacements) for item in value.items))
+    return replacements.get(value, value)
+
+
+def substitute(region: Region, replacements: Mapping[Value, Value]) -> None:
+    """Replace uses throughout a region, in place."""
+    for op in region.operations:
+        op.rewrite_operands(lambda value: replaced(value, replacements))
+        for inner in op.regions:
+            substitute(inner, replacements)
+    region.results = [replaced(value, replacements) for value in region.results]

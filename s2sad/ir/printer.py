@@ -1,0 +1,96 @@
+"""The IR as text."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Loop,
+    Operation,
+    Pack,
+    Region,
+    Undefined,
+    Value,
+)
+from s2sad.ir.types import ANY
+
+
+def describe(constant: object) -> str:
+    """Return a constant's text: for a function or class, its dotted name."""
+    name = getattr(constant, "__qualname__", None) or getattr(constant, "__name__", None)
+    if isinstance(owner := getattr(constant, "__self__", None), np.ufunc):
+        return f"{describe(owner)}.{getattr(constant, '__name__', '')}"
+    if not isinstance(name, str):
+        return repr(constant)
+    module = getattr(constant, "__module__", None) or "builtins"
+    if module == "builtins" or module.startswith("s2sad."):
+        return name
+    return f"{module.lstrip('_').replace('numpy', 'np', 1)}.{name}"
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.names: dict[Value, str] = {}
+        self.uses = Counter[str]()
+
+    def operand(self, value: Value) -> str:
+        match value:
+            case Const():
+                return describe(value.value)
+            case Undefined():
+                return "undefined"
+            case Pack():
+                return f"{value.kind.__name__}({self.operands(value.items)})"
+        if value not in self.names:
+            count = self.uses[value.name]
+            self.uses[value.name] += 1
+            suffix = f".{count}" * (count > 0) if value.name else count
+            self.names[value] = f"%{value.name}{suffix}"
+        return self.names[value]
+
+    def operands(self, values: Iterable[Value]) -> str:
+        return ", ".join(map(self.operand, values))
+
+    def definitions(self, values: Iterable[Value]) -> str:
+        return ", ".join(self.operand(v) + f": {v.type}" * (v.type != ANY) for v in values)
+
+    def region(self, header: str, region: Region, end: str = "yield") -> Iterator[str]:
+        yield header + (f" ({self.definitions(region.params)}):" if region.params else ":")
+        for op in region.operations:
+            yield from (f"  {line}" for line in self.operation(op))
+        yield f"  {end} {self.operands(region.results)}".rstrip()
+
+    def operation(self, op: Operation) -> Iterator[str]:
+        target = f"{self.definitions(op.results)} = " if op.results else ""
+        match op:
+            case Call():
+                keywords = [f"{name}={self.operand(v)}" for name, v in op.keywords.items()]
+                arguments = ", ".join([*map(self.operand, op.args), *keywords])
+                yield f"{target}{'*' * op.unpacks}{self.operand(op.callee)}({arguments})"
+            case If():
+                yield from self.region(f"{target}if {self.operand(op.condition)}", op.then)
+                yield from self.region("else", op.otherwise)
+            case Loop():
+                over = f" over {self.operand(op.iterable)}" if op.iterable else ""
+                limit = "" if op.is_counted else f" while {self.operand(op.condition)}"
+                start = f" from {self.operands(op.initial)}" if op.initial else ""
+                header = f"{target}loop{' back' * op.reverse}{over}{limit}{start}"
+                yield from self.region(header, op.body)
+            case _:
+                for header, region in zip((f"{target}try", "except"), op.regions):
+                    yield from self.region(header, region)
+
+
+def format_function(function: Function) -> str:
+    printer = _Printer()
+    lines = list(printer.region(f"function {function.name}", function.body, "return"))
+    if function.pullback:
+        lines += printer.region("pullback", function.pullback, "return")
+    return "\n".join(lines) + "\n"

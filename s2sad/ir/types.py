@@ -1,0 +1,116 @@
+"""Types of IR values: kind, dtype and rank, never sizes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQfdFD")
+NUMBERS = NUMPY_NUMBERS.union(PYTHON_NUMBERS)
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    """An immutable number of one of a few classes, as `total` is after `total = 0` and a loop."""
+
+    classes: frozenset[type]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype that holds every class. As in NumPy, Python's numbers yield to the others."""
+        return _common_dtype(self.classes)
+
+    @property
+    def ndim(self) -> int:
+        return 0
+
+    @property
+    def may_be_python(self) -> bool:
+        """Python's numbers raise where NumPy's give inf or NaN, and its ints never overflow."""
+        return not self.classes <= NUMPY_NUMBERS
+
+    def __str__(self) -> str:
+        return "|".join(sorted("np." * (c in NUMPY_NUMBERS) + c.__name__ for c in self.classes))
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """Exactly `np.ndarray`. With no `ndim` it is *numeric*: a scalar or an array of any rank."""
+
+    dtype: np.dtype[Any]
+    ndim: int | None
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{'...' if self.ndim is None else ','.join(':' * self.ndim)}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """The tuple that `np.shape` returns."""
+
+    ndim: int | None
+
+    def __str__(self) -> str:
+        return "shape"
+
+
+@dataclass(frozen=True, slots=True)
+class Tape:
+    """The records that a loop saves, one for each iteration; or a cursor over them."""
+
+    fields: tuple[Type, ...]
+
+    def __str__(self) -> str:
+        return f"tape({', '.join(map(str, self.fields))})"
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    """Any other value, such as a range, a string or a random generator. It has no adjoint."""
+
+    cls: type = object
+
+    def __str__(self) -> str:
+        return "any" if self.cls is object else self.cls.__name__
+
+
+Type = Scalar | Array | Shape | Tape | Object
+
+
+def scalar(*classes: type) -> Scalar:
+    return Scalar(frozenset(classes))
+
+
+ANY, RANGE, TEXT = Object(), Object(range), Object(str)
+BOOL, INT, FLOAT = scalar(bool), scalar(int), scalar(float)
+NUMERIC = Array(np.dtype(float), None)
+
+
+@cache
+def _common_dtype(classes: frozenset[type]) -> np.dtype[Any]:
+    if {float, complex} & classes and all(
+        np.dtype(c).kind in "biu" for c in classes & NUMPY_NUMBERS
+    ):
+        return np.dtype(complex if complex in classes else float)
+    return np.result_type(*(cls(0) for cls in classes))
+
+
+def type_of(value: object) -> Type:
+    if type(value) in NUMBERS:
+        return scalar(type(value))
+    if type(value) is np.ndarray and value.dtype.type in NUMPY_NUMBERS and value.dtype.isnative:
+        return Array(value.dtype, value.ndim)
+    return Object(type(value))
+
+
+def is_inexact(kind: Type) -> bool:
+    """Tell whether values of this type have a derivative."""
+    return isinstance(kind, Scalar | Array) and kind.dtype.kind in "fc"
+
+
+def is_complex(kind: Type) -> bool:
+    return isinstance(kind, Scalar | Array) and kind.dtype.kind == "c"

@@ -1,0 +1,82 @@
+"""Checks that IR is well formed."""
+
+from __future__ import annotations
+
+from s2sad.ir.nodes import Call, Function, If, Loop, Operation, Region, Value, variables
+from s2sad.ir.printer import describe
+from s2sad.ir.types import ANY, Array
+
+
+class InvalidIR(Exception):
+    """The IR breaks one of its own rules."""
+
+
+def verify(function: Function) -> None:
+    """Raise `InvalidIR` unless each value is defined once, before its uses, and regions fit."""
+    defined: set[Value] = set()
+    visible: set[Value] = set()
+    for region in function.regions:
+        visible = _verify_region(region, visible, defined)
+
+
+def _name(op: Operation) -> str:
+    name = describe(op.function) if isinstance(op, Call) else type(op).__name__.lower()
+    return f"`{name}` at {op.position}" if op.position else f"`{name}`"
+
+
+def _verify_region(region: Region, outer: set[Value], defined: set[Value]) -> set[Value]:
+    visible = set(outer)
+
+    def define(values: list[Value]) -> None:
+        for value in values:
+            if type(value) is not Value or value in defined:
+                raise InvalidIR(f"{value!r} is defined twice, or is not a variable")
+            defined.add(value)
+            visible.add(value)
+
+    def use(values: list[Value], user: Operation | None) -> None:
+        for value in variables(values):
+            if value not in visible:
+                who = _name(user) if user else "the end of a region"
+                raise InvalidIR(f"{who} reads {value!r}, which is not defined there")
+
+    define(region.params)
+    for op in region.operations:
+        use(op.operands, op)
+        for inner in op.regions:
+            _verify_region(inner, visible, defined)
+        _verify_flows(op)
+        define(op.results)
+    use(region.results, None)
+    return visible
+
+
+def _verify_flows(op: Operation) -> None:
+    """Check what flows into the results of an operation, in number and in kind."""
+    if isinstance(op, Call):
+        if len(op.results) > 1 and not op.unpacks:
+            raise InvalidIR(f"{_name(op)} has several results but does not unpack")
+        return
+    if isinstance(op, Loop):
+        if not op.body.params or not op.body.results:
+            raise InvalidIR(f"{_name(op)} lacks its item or its condition")
+        flows = [op.initial, op.state, op.next_state]
+    else:
+        flows = [region.results for region in op.regions]
+    if isinstance(op, If) and (op.then.params or op.otherwise.params):
+        raise InvalidIR(f"a branch of {_name(op)} has parameters")
+    for flow in flows:
+        if len(flow) != len(op.results):
+            raise InvalidIR(f"{_name(op)} has {len(op.results)} results but passes {len(flow)}")
+        for source, result in zip(flow, op.results):
+            if not _fits(source, result):
+                raise InvalidIR(f"{_name(op)} passes {source!r} for {result!r}")
+
+
+def _fits(source: Value, result: Value) -> bool:
+    kinds = source.type, result.type
+    if ANY in kinds or any(isinstance(kind, Array) and kind.ndim is None for kind in kinds):
+        return True
+    if isinstance(result.type, Array):
+        return source.type == result.type
+    return type(source.type) is type(result.type)

@@ -1,0 +1,1 @@
+"""Derivative rules: the registry, then one module for each family of functions."""

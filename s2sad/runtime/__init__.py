@@ -1,0 +1,5 @@
+"""What generated code calls. A dump may import these names, so they keep working."""
+
+from s2sad.runtime.arithmetic import chain, chain_matmul, last_writes, real_power, unbroadcast
+
+__all__ = ["chain", "chain_matmul", "last_writes", "real_power", "unbroadcast"]
