@@ -73,6 +73,7 @@ class Region:
 class Operation:
     results: list[Value] = field(default_factory=list)
     position: Position | None = None
+    derived: bool = False  # added by the compiler, so it may be dropped even if it could raise
 
     @property
     def operands(self) -> list[Value]:

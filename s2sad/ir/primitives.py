@@ -38,6 +38,10 @@ def pop(cursor: Iterator[Record]) -> Record:
     return next(cursor)
 
 
+def turn() -> None:
+    """Mark where the backward sweep of a fused function starts. No arithmetic raises after it."""
+
+
 # The only callees that write an array. Each takes (array, index, value), and acts as if the
 # value were copied first.
 WRITES = (operator.setitem, add_item, subtract_item, np.add.at)

@@ -1,0 +1,85 @@
+"""What an operation of typed IR does besides computing its results."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+
+import numpy as np
+
+from s2sad.ir import language, primitives
+from s2sad.ir.nodes import Call, Const, Loop, Operation, Pack, Value, variables
+from s2sad.ir.types import Array, Scalar, Shape
+from s2sad.rules.registry import find_rule
+
+BINARY = (
+    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod),
+    *(operator.pow, operator.matmul, operator.and_, operator.or_, operator.xor),
+    *(operator.lshift, operator.rshift),
+)
+# On a numeric value of unknown rank these stay as they are: they write only if it is an array.
+IN_PLACE = {getattr(operator, "i" + binary.__name__.rstrip("_")): binary for binary in BINARY}
+MEASURES = (np.shape, np.size, len)  # these read no element of their array
+COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+_ORDERED = (primitives.push, primitives.pop, primitives.turn, language.throw, language.unbound)
+_TOTAL = (
+    *(operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth),
+    *(np.zeros, np.empty, np.transpose, np.ndarray.copy, abs, min, max, *COMPARISONS, *MEASURES),
+)
+
+
+def written_by(op: Operation) -> Iterator[Value]:
+    """Yield the arrays that an operation, or one inside it, may write."""
+    if isinstance(op, Call) and (op.function in primitives.WRITES or op.function in IN_PLACE):
+        yield op.args[0]
+    for region in op.regions:
+        for inner in region.operations:
+            yield from written_by(inner)
+
+
+def has_effects(op: Operation) -> bool:
+    """Tell whether an operation, or one inside it, writes, prints, draws, throws or uses a tape."""
+    if not isinstance(op, Call):
+        return any(has_effects(inner) for region in op.regions for inner in region.operations)
+    if op.function in _ORDERED or any(written_by(op)):
+        return True
+    rule = find_rule(op.function)
+    return rule is not None and rule.effect
+
+
+def may_fail(op: Operation) -> bool:
+    """Tell whether the user's program could raise here, or never end. Regions do not count."""
+    if op.derived:
+        return False
+    if not isinstance(op, Call):
+        return isinstance(op, Loop) and op.iterable is None
+    if op.function is range:
+        return len(op.args) == 3 and not (isinstance(op.args[2], Const) and op.args[2].value)
+    if op.function is operator.getitem:
+        return not isinstance(op.args[0].type, Shape)
+    may_mismatch = len(set(arrays_read(op))) > 1
+    return may_mismatch or not (op.function in _TOTAL or isinstance(op.function, np.ufunc))
+
+
+def arrays_read(op: Operation) -> Iterator[Value]:
+    """Yield the operands whose elements an operation may read. Regions do not count."""
+    if not (isinstance(op, Call) and op.function in MEASURES):
+        yield from (value for value in variables(op.operands) if isinstance(value.type, Array))
+
+
+def index_parts(index: Value) -> tuple[Value, ...]:
+    return index.items if isinstance(index, Pack) and index.kind is tuple else (index,)
+
+
+def is_basic(index: Value) -> bool:
+    """Tell whether an index has only integers, slices, None and `...`."""
+    return not any(isinstance(part.type, Array) for part in index_parts(index))
+
+
+def is_view(op: Operation) -> bool:
+    """Tell whether the result is a view of the first argument, whatever that one's layout."""
+    if not isinstance(op, Call) or not op.results or isinstance(op.results[0].type, Scalar):
+        return False
+    if op.function is operator.getitem:
+        return isinstance(op.args[0].type, Array) and is_basic(op.args[1])
+    return op.function is np.transpose and isinstance(op.args[0].type, Array)
