@@ -6,10 +6,16 @@ live function whose body holds the operation: it gives the globals and the closu
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn
+
+from s2sad.ir.nodes import Call, Operation
+
+# In a class pattern, the one positional pattern of these stands for the whole subject.
+_MATCH_THEMSELVES = bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple
 
 
 def build_tuple(*items: Any) -> tuple[Any, ...]:
@@ -50,6 +56,26 @@ def unpack(iterable: Iterable[Any], count: int, star: int | None = None) -> tupl
 def apply(callee: Callable[..., Any], args: Iterable[Any], keywords: Mapping[str, Any]) -> Any:
     """Make a call that has `*` or `**` arguments."""
     return callee(*args, **keywords)
+
+
+def merge_keywords(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    for name in second:
+        if name in first:
+            raise TypeError(f"got multiple values for keyword argument {name!r}")
+    return first | second
+
+
+def import_module(function: FunctionType, name: str, names: tuple[str, ...], level: int) -> Any:
+    return __import__(name, function.__globals__, None, names, level)
+
+
+def matched_attribute(cls: type, index: int) -> str | None:
+    """Return the attribute that a class pattern's positional pattern tests; None for the whole."""
+    default = (None,) if issubclass(cls, _MATCH_THEMSELVES) else ()
+    names: tuple[str | None, ...] = getattr(cls, "__match_args__", default)
+    if index >= len(names):
+        raise TypeError(f"{cls.__name__}() accepts {len(names)} positional sub-patterns")
+    return names[index]
 
 
 def load_global(function: FunctionType, name: str) -> Any:
@@ -107,6 +133,11 @@ def throw(exception: Any, *cause: Any) -> NoReturn:
     raise exception
 
 
+def active_exception() -> BaseException:
+    """Return what a bare `raise` raises."""
+    return sys.exception() or RuntimeError("No active exception to reraise")
+
+
 def yield_value(value: Any) -> Any:
     """Stand for `(yield value)`. The Python back end writes the syntax, so this never runs."""
     raise RuntimeError("a yield outside generated code")
@@ -115,3 +146,10 @@ def yield_value(value: Any) -> Any:
 def yield_from(iterable: Any) -> Any:
     """Stand for `(yield from iterable)`, as `yield_value` does for a yield."""
     raise RuntimeError("a yield outside generated code")
+
+
+def yields(operations: Iterable[Operation]) -> bool:
+    return any(
+        isinstance(op, Call) and (op.function is yield_value or op.function is yield_from)
+        for op in operations
+    )

@@ -1,0 +1,184 @@
+"""Finds the syntax of a live code object.
+
+A file may have changed since it was imported, and one line may hold several lambdas. So a piece
+of source counts only if it compiles to the code that is running.
+"""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dis
+import linecache
+import os
+import re
+import sys
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import gast
+
+from s2sad.errors import NotStatic, Position
+from s2sad.frontend.bytecode import nested_code, same_code
+
+Node = Any  # a gast node; gast has no type annotations
+Place = tuple[int, int, int | None, int | None]
+
+_ANONYMOUS: dict[type, str] = {
+    ast.Lambda: "<lambda>",
+    ast.GeneratorExp: "<genexpr>",
+    ast.ListComp: "<listcomp>",
+    ast.SetComp: "<setcomp>",
+    ast.DictComp: "<dictcomp>",
+}
+_NAMED = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
+_INLINED = "<listcomp>", "<setcomp>", "<dictcomp>"
+_STARTS_STATEMENT = re.compile(r"[\w@]").match
+
+
+class NoSource(NotStatic):
+    """A code object has no source that can be lowered."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    code: CodeType
+    node: Node
+    lines: list[str]
+    owner: str  # the innermost enclosing class, whose name is part of each private name
+    nested: dict[Place, CodeType]  # the live code of the functions and classes that it creates
+
+
+def place_of(node: Node) -> Place:
+    return node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+
+
+def find_definition(code: CodeType) -> Definition:
+    file = _file_of(code)
+    lines = linecache.getlines(file)
+    found = _search(code, lines)
+    if found is None:
+        linecache.checkcache(file)  # a module that was reloaded is newer than the cached lines
+        lines = linecache.getlines(file)
+        found = _search(code, lines)
+    if found is not None:
+        return found
+    if not lines:
+        raise NoSource(f"the source of {code.co_name} is not available (it came from {file})")
+    raise NoSource(
+        f"{os.path.basename(file)} has been edited since {code.co_name} was imported",
+        Position(file, code.co_firstlineno, code.co_name),
+    )
+
+
+def _file_of(code: CodeType) -> str:
+    """Return the name under which `linecache` has the source."""
+    file = code.co_filename
+    if frozen := re.fullmatch("<frozen (.+)>", file):
+        return getattr(sys.modules.get(frozen[1]), "__file__", None) or file
+    if file not in linecache.cache and not file.startswith("<") and not os.path.exists(file):
+        for module in list(sys.modules.values()):  # one in an archive gets it from its loader
+            if isinstance(module, type(sys)) and vars(module).get("__file__") == file:
+                linecache.lazycache(file, vars(module))
+    return file
+
+
+def _search(code: CodeType, lines: list[str]) -> Definition | None:
+    future = code.co_flags & __future__.annotations.compiler_flag
+    for text in _texts(lines, code.co_firstlineno):
+        unit = _compile(text, future)
+        if unit is not None and (fresh := unit.find(code)) is not None:
+            node, owner = unit.syntax[id(fresh)]
+            nested = dict(unit.pair_nested(fresh, code))
+            return Definition(code, gast.ast_to_gast(node), lines, owner, nested)
+    return None
+
+
+def _texts(lines: list[str], line: int) -> Iterator[str]:
+    """Yield the top-level statement that seems to hold a line, which is quick; then everything."""
+    if 0 < line <= len(lines):
+        start = end = line - 1
+        while start > 0 and not _STARTS_STATEMENT(lines[start]):
+            start -= 1
+        decorating = lines[start].startswith("@")
+        for end in range(line, len(lines) + 1):
+            if end < len(lines) and _STARTS_STATEMENT(lines[end]):
+                if not decorating:
+                    break
+                decorating = lines[end].startswith("@")
+        yield "\n" * start + "".join(lines[start:end])
+    yield "".join(lines)
+
+
+@lru_cache(maxsize=32)
+def _compile(text: str, future: int) -> _Unit | None:
+    flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the import has already given them
+        try:
+            return _Unit(ast.parse(text), compile(text, "", "exec", flags, dont_inherit=True))
+        except (SyntaxError, ValueError):
+            return None
+
+
+class _Unit:
+    """Compiled text, with the syntax of each of its code objects."""
+
+    def __init__(self, tree: ast.Module, module: CodeType) -> None:
+        self.assert_lines: set[int] = set()
+        self.scopes = defaultdict[tuple[str, int], list[tuple[Any, str]]](list)
+        self.codes: list[CodeType] = []
+        self.syntax: dict[int, tuple[Any, str]] = {}  # the node and its class, by id of the code
+        self._index_syntax(tree)
+        self._index_code(module)
+
+    def _index_syntax(self, tree: ast.Module) -> None:
+        pending: list[tuple[Any, str]] = [(tree, "")]
+        while pending:
+            node, owner = pending.pop()
+            if isinstance(node, _NAMED):
+                first = (node.decorator_list or [node])[0]
+                self.scopes[node.name, first.lineno].append((node, owner))
+            elif type(node) in _ANONYMOUS:
+                self.scopes[_ANONYMOUS[type(node)], node.lineno].append((node, owner))
+            elif isinstance(node, ast.Assert):
+                self.assert_lines.update(range(node.lineno, (node.end_lineno or 0) + 1))
+            inner = node.name if isinstance(node, ast.ClassDef) else owner
+            pending += ((child, inner) for child in ast.iter_child_nodes(node))
+
+    def _index_code(self, parent: CodeType) -> None:
+        for code in nested_code(parent):
+            candidates = self.scopes[code.co_name, code.co_firstlineno]
+            if len(candidates) > 1:
+                places = _places_that_load(parent, code)
+                candidates = [entry for entry in candidates if place_of(entry[0]) in places]
+            if candidates:
+                self.codes.append(code)
+                self.syntax[id(code)] = candidates[0]
+            self._index_code(code)
+
+    def find(self, live: CodeType) -> CodeType | None:
+        """Return the nearest twin of live code. An edit elsewhere in the file may have moved it."""
+        namesakes = [code for code in self.codes if code.co_name == live.co_name]
+        namesakes.sort(key=lambda c: (c != live, abs(c.co_firstlineno - live.co_firstlineno)))
+        return next((c for c in namesakes if same_code(c, live, self.assert_lines)), None)
+
+    def pair_nested(self, fresh: CodeType, live: CodeType) -> Iterator[tuple[Place, CodeType]]:
+        for twin, code in zip(nested_code(fresh), nested_code(live)):
+            if code.co_name in _INLINED:
+                yield from self.pair_nested(twin, code)
+            elif id(twin) in self.syntax:
+                yield place_of(self.syntax[id(twin)][0]), code
+
+
+def _places_that_load(parent: CodeType, code: CodeType) -> list[tuple[int | None, ...]]:
+    return [
+        (where.lineno, where.col_offset, where.end_lineno, where.end_col_offset)
+        for step in dis.get_instructions(parent)
+        if step.argval is code and (where := step.positions)
+    ]
