@@ -7,10 +7,16 @@ function's own, and an argument that it does not take is refused.
 
 from __future__ import annotations
 
-import importlib
-from collections.abc import Callable, Hashable, Sequence
+import importlib.util
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, TypedDict, TypeVar, Unpack
+
+import numpy as np
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -33,6 +39,8 @@ class Traits(TypedDict, total=False):
     probe: Function
     view: bool
     effect: bool
+    fixed: bool
+    otherwise: Function
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +50,9 @@ class Rule:
     The type of a result is found by calling the function on small sample arguments. `probe`
     is called instead where samples do not suit, and raises `NotStatic` if the type depends on
     sizes or values. `view` says that the result may share memory with an argument, and `effect`
-    that the call can be observed (a print, a draw), so it must run exactly once.
+    that the call can be observed (a print, a draw), so it must run exactly once. `fixed`
+    refuses a call with a differentiated argument. `otherwise` is a composite definition for
+    calls with arguments that the rule does not take, which keeps rare options out of the rule.
     """
 
     function: Function
@@ -50,6 +60,14 @@ class Rule:
     probe: Function | None = None
     view: bool = False
     effect: bool = False
+    fixed: bool = False
+    otherwise: Function | None = None
+
+    def for_call(self, positional: int, keywords: Iterable[str]) -> Rule:
+        """Return the rule for a call with this many positional arguments and these keywords."""
+        if self.otherwise is None or _takes(_signature_of(self), positional, keywords):
+            return self
+        return Composite(self.otherwise, function=self.function)
 
 
 @dataclass(frozen=True)
@@ -96,34 +114,83 @@ class Constant(Rule):
     """The result has no derivative, and no argument is written."""
 
 
-_FAMILIES = "s2sad.rules.families"
+def _signature_of(rule: Rule) -> inspect.Signature:
+    match rule:
+        case Elementwise():
+            return _signature(rule.partials, 0)
+        case Linear():
+            return _signature(rule.transpose, 1)
+        case Composite():
+            return _signature(rule.definition, 0)
+        case General(reverse=reverse) if reverse is not None:
+            return _signature(reverse, 0)
+    return _signature(rule.function, 0)
+
+
+@cache
+def _signature(function: Function, skipped: int) -> inspect.Signature:
+    return inspect.signature(partial(function, *[None] * skipped))
+
+
+def _takes(signature: inspect.Signature, positional: int, keywords: Iterable[str]) -> bool:
+    result = {"result": None} if "result" in signature.parameters else {}
+    try:
+        signature.bind(*[None] * positional, **dict.fromkeys(keywords), **result)
+    except TypeError:
+        return False
+    return True
+
+
 _rules: dict[Hashable, Rule] = {}
-_loaded = False
+_custom: set[Hashable] = set()  # functions whose rule a family that loads later must not replace
+_waiting: dict[str, str] = {"s2sad.rules.families": "builtins"}  # family: the library it covers
+_loading: list[str] = []
+_lock = threading.RLock()
 version = [0]  # advances when a user's rule arrives, since compiled code may then be stale
 
 
-def _load_families() -> None:
-    global _loaded
-    if not _loaded:
-        _loaded = True
-        importlib.import_module(_FAMILIES)
+def load_with(library: str, family: str) -> None:
+    """Import a family of rules once the program has imported the library that it covers."""
+    _waiting[family] = library
+
+
+def _load_families(*, everything: bool = False) -> None:
+    with _lock:
+        while ready := [f for f, lib in _waiting.items() if everything or lib in sys.modules]:
+            library = _waiting.pop(ready[0])
+            if library in sys.modules or importlib.util.find_spec(library.partition(".")[0]):
+                _loading.append(ready[0])
+                try:
+                    importlib.import_module(ready[0])
+                finally:
+                    _loading.pop()
 
 
 def find_rule(function: object) -> Rule | None:
     """Return the rule of a function. An array's method or property is `np.ndarray.name`."""
-    _load_families()
-    return _rules.get(function) if isinstance(function, Hashable) else None
+    try:
+        rule = _rules.get(function)
+    except TypeError:  # not hashable
+        return None
+    if rule is None:
+        _load_families()
+        rule = _rules.get(function)
+    return rule
 
 
 def all_rules() -> list[Rule]:
-    _load_families()
+    """Return every rule, loading the families of all the libraries that are installed."""
+    _load_families(everything=True)
     return list(_rules.values())
 
 
 def register(rule: Rule) -> None:
-    _load_families()
-    _rules[rule.function] = rule
-    version[0] += 1
+    with _lock:
+        if not _loading:
+            _custom.add(rule.function)
+            version[0] += 1
+        if not _loading or rule.function not in _custom:
+            _rules[rule.function] = rule
 
 
 def elementwise(
@@ -137,7 +204,7 @@ def elementwise(
     return decorate
 
 
-def linear(*functions: Function, **traits: Unpack[Traits]) -> Callable[[F], F]:
+def linear(*functions: Any, **traits: Unpack[Traits]) -> Callable[[F], F]:
     def decorate(transpose: F) -> F:
         for function in functions:
             register(Linear(transpose, function=function, **traits))
@@ -153,6 +220,23 @@ def composite(*functions: Any, **traits: Unpack[Traits]) -> Callable[[F], F]:
         return definition
 
     return decorate
+
+
+def rearranging(*functions: Function, **traits: Unpack[Traits]) -> None:
+    """Register functions that only move the elements of their first argument, or add zeros."""
+    for function in functions:
+        register(Linear(_gathering_back(function), function=function, **traits))
+
+
+def _gathering_back(function: Function) -> Function:
+    def transpose(d: Any, a: Any, /, *args: Any, **keywords: Any) -> Any:
+        numbered = np.reshape(np.arange(1, np.size(a) + 1), np.shape(a))  # 0 marks a new zero
+        origins = function(numbered, *args, **keywords)
+        d_a = np.zeros(np.size(a) + 1, np.result_type(d))
+        np.add.at(d_a, np.reshape(origins, -1), np.reshape(d, -1))
+        return np.reshape(d_a[1:], np.shape(a))
+
+    return transpose
 
 
 def rrule(function: Function, **traits: Unpack[Traits]) -> Callable[[F], F]:
@@ -175,6 +259,14 @@ def frule(function: Function) -> Callable[[F], F]:
     return decorate
 
 
-def constant(*functions: Function, **traits: Unpack[Traits]) -> None:
+def constant(*functions: Any, **traits: Unpack[Traits]) -> None:
     for function in functions:
         register(Constant(function=function, **traits))
+
+
+def is_built_in(rule: Rule) -> bool:
+    """Tell whether a rule that has a derivative is s2sad's own."""
+    parts = [
+        getattr(rule, name, None) for name in ("partials", "transpose", "definition", "reverse")
+    ]
+    return any(getattr(part, "__module__", "").startswith("s2sad.") for part in parts)

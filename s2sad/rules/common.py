@@ -1,0 +1,191 @@
+"""Helpers that rules share. Most of them fold away when a rule is inlined."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from s2sad.errors import NotStatic, Position, refusal
+from s2sad.rules.registry import constant
+
+Array: TypeAlias = Any  # an array or a number, real or complex
+Pair: TypeAlias = tuple[Array, Array]
+Axes: TypeAlias = Any  # None, an axis or a tuple of axes
+Option: TypeAlias = Any  # an argument that is never differentiated
+Pullback: TypeAlias = Callable[[Any], tuple[Any, ...]]
+Reversed: TypeAlias = tuple[Any, Pullback]
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def as_array(x: Any) -> Array:
+    return x if isinstance(x, np.ndarray) else np.asarray(x)
+
+
+def as_operand(x: Any) -> Array:
+    """Turn a sequence into an array, but leave a number alone, and so weakly typed."""
+    return np.asarray(x) if isinstance(x, (list, tuple, range)) else x
+
+
+def as_tuple(x: Any) -> tuple[Any, ...]:
+    return tuple(x) if isinstance(x, (list, tuple, range)) or np.ndim(x) > 0 else (x,)
+
+
+def is_integral(x: Array) -> bool:
+    return np.result_type(x).kind in "biu"
+
+
+def inexact(x: Array) -> Array:
+    return 1.0 * x if is_integral(x) else x
+
+
+def cast(x: Array, dtype: Option) -> Array:
+    return x if dtype is None or np.result_type(x) == dtype else np.astype(as_array(x), dtype)
+
+
+def conj(x: Array) -> Array:
+    return np.conj(x) if np.iscomplexobj(x) else x
+
+
+def real_part(x: Array) -> Array:
+    return np.real(x) if np.iscomplexobj(x) else x
+
+
+def squared_modulus(x: Array) -> Array:
+    return np.real(x) ** 2 + np.imag(x) ** 2 if np.iscomplexobj(x) else x**2
+
+
+def transposed(a: Array) -> Array:
+    """Transpose each matrix of a stack."""
+    n = np.ndim(a)
+    return np.transpose(a) if n == 2 else np.transpose(a, (*range(n - 2), n - 1, n - 2))
+
+
+def dagger(a: Array) -> Array:
+    return conj(transposed(a))
+
+
+def flattened(a: Array) -> Array:
+    return as_array(a) if np.ndim(a) == 1 else np.reshape(a, -1)
+
+
+def size_of(shape: Sequence[int]) -> int:
+    size = shape[0] if len(shape) else 1
+    for length in shape[1:]:
+        size = size * length
+    return size
+
+
+def axis_index(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise np.exceptions.AxisError(axis, ndim)
+    return axis % ndim
+
+
+def axis_indices(axis: Axes, ndim: int) -> tuple[int, ...]:
+    """Return the axes counted from the front. None stands for all of them."""
+    if axis is None:
+        return tuple(range(ndim))
+    return tuple([axis_index(k, ndim) for k in as_tuple(axis)])
+
+
+def along(a: Array, axis: int, index: Any) -> tuple[Any, ...]:
+    """Return the subscript that applies `index` to one axis of `a`."""
+    return (slice(None),) * axis_index(axis, np.ndim(a)) + (index,)
+
+
+def sliced(a: Array, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Array:
+    return a[along(a, axis, slice(start, stop, step))]
+
+
+def lying_along(vector: Array, axis: int, ndim: int) -> Array:
+    """Shape a vector so that it broadcasts along one axis of an array of this rank."""
+    later = ndim - 1 - axis_index(axis, ndim)
+    return vector[(slice(None),) + (None,) * later] if later else vector
+
+
+def with_length(shape: Sequence[int], axis: int, length: int) -> tuple[int, ...]:
+    axis = axis_index(axis, len(shape))
+    return tuple([length if k == axis else shape[k] for k in range(len(shape))])
+
+
+def merged_last(a: Array, axis: Axes) -> Array:
+    """Move some axes to the end, and merge them into one."""
+    axes, shape = axis_indices(axis, np.ndim(a)), np.shape(a)
+    kept = [k for k in range(np.ndim(a)) if k not in axes]
+    moved = a if [*kept, *axes] == list(range(np.ndim(a))) else np.transpose(a, (*kept, *axes))
+    if len(axes) == 1:
+        return moved
+    return np.reshape(moved, (*[shape[k] for k in kept], size_of([shape[k] for k in axes])))
+
+
+def refuse(summary: str, *advice: str) -> NoReturn:
+    """Raise the error for users, placed at the innermost line that is not s2sad's own."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    if frame is None:
+        raise refusal(summary, None, *advice)
+    code = frame.f_code
+    raise refusal(summary, Position(code.co_filename, frame.f_lineno, code.co_name), *advice)
+
+
+def unsupported(call: str) -> NoReturn:
+    """Refuse a call that a composite cannot express, unless it is free of differentiated values.
+
+    It is never compiled, so the call is dispatched, and runs as it stands if it can.
+    """
+    refuse(
+        f"cannot differentiate through {call}",
+        "Its rule does not cover these arguments.",
+        "Write it with other functions, or hold its arguments constant with s2sad.stop_gradient.",
+    )
+
+
+def not_static(reason: str) -> Callable[..., NoReturn]:
+    """Return the probe of a function whose result has no type until it runs."""
+
+    def probe(*args: Any, **keywords: Any) -> NoReturn:
+        raise NotStatic(reason)
+
+    return probe
+
+
+def returning(sample: Any) -> Callable[..., Any]:
+    """Return the probe of a function whose result has one type, whatever the arguments."""
+    return lambda *args, **keywords: sample
+
+
+def tiny(a: Any) -> Any:
+    """For probes: return a value of the same type that has one element."""
+    if isinstance(a, (list, tuple)):
+        return np.ones((1,) * nested_rank(a), np.result_type(*nested_leaves(a) or [float]))
+    return np.ones((1,) * a.ndim, a.dtype) if isinstance(a, np.ndarray) else a
+
+
+def unit_shape(shape: Any) -> tuple[int, ...]:
+    """For probes: return a shape of the same rank that has one element."""
+    if isinstance(shape, np.ndarray) and shape.ndim:
+        raise NotStatic("a shape is given as an array")
+    return (1,) * len(as_tuple(shape))
+
+
+def nested_rank(x: Any) -> int:
+    if not isinstance(x, (list, tuple)):
+        return np.ndim(x)
+    return 1 + (nested_rank(x[0]) if x else 0)
+
+
+def nested_leaves(x: Any) -> list[Any]:
+    if isinstance(x, (list, tuple)):
+        return [leaf for item in x for leaf in nested_leaves(item)]
+    return [np.asarray(x).dtype]
+
+
+constant(refuse, effect=True, probe=returning(None))
+constant(unsupported, effect=True, probe=not_static("a rule does not cover these arguments"))

@@ -1,0 +1,243 @@
+"""Check every registered rule at its examples against differences, real and complex."""
+
+import copy
+import inspect
+import warnings
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from s2sad.rules import registry
+from s2sad.rules.registry import Composite, Constant, Elementwise, Example, General, Linear
+from s2sad.rules.samples import Sample
+from s2sad.runtime import chain, unbroadcast
+
+
+def name_of(function):
+    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", None)
+    prefix = getattr(owner, "__name__", None) or getattr(function, "__module__", None) or ""
+    return f"{prefix}.{getattr(function, '__name__', type(function).__name__)}"
+
+
+RULES = [
+    rule
+    for rule in registry.all_rules()
+    if not isinstance(rule, Constant) and registry.is_built_in(rule)
+]
+every_rule = pytest.mark.parametrize("rule", RULES, ids=[name_of(r.function) for r in RULES])
+
+
+def is_float(x):
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind in "fc"
+    return isinstance(x, float | complex)
+
+
+def tree_map(function, tree, *others):
+    if isinstance(tree, dict):
+        return {key: tree_map(function, tree[key], *(o[key] for o in others)) for key in tree}
+    if isinstance(tree, list | tuple) and not isinstance(tree, Sample):
+        others = [[None] * len(tree) if other is None else other for other in others]
+        items = [tree_map(function, *items) for items in zip(tree, *others, strict=True)]
+        return items if isinstance(tree, list) else tuple(items)
+    return function(tree, *others)
+
+
+def leaves(tree):
+    found = []
+    tree_map(found.append, tree)
+    return found
+
+
+def draw(sample, rng, imaginary):
+    if not isinstance(sample, Sample):
+        return copy.deepcopy(sample) if isinstance(sample, np.ndarray) else sample
+    x = rng.uniform(sample.low, sample.high, sample.shape)
+    if imaginary and sample.may_be_complex:
+        x = x + 1j * rng.uniform(0.1, 0.4, sample.shape)
+    x = sample.finish(x) if sample.finish else x
+    return x.item() if np.shape(x) == () and isinstance(x, np.ndarray | np.generic) else x
+
+
+def random_like(x, rng):
+    """A direction for each floating-point leaf. Infinite ones are options, such as `ord`."""
+    if not is_float(x) or (np.ndim(x) == 0 and not np.isfinite(x)):
+        return None
+    d = rng.normal(size=np.shape(x))
+    d = d + 1j * rng.normal(size=np.shape(x)) if np.iscomplexobj(x) else d
+    return d if isinstance(x, np.ndarray) else d.item()
+
+
+def inner(a, b):
+    """The real inner product of two trees, in which None is zero."""
+    terms = tree_map(lambda x, y: 0 if x is None or y is None else np.sum(np.conj(x) * y), a, b)
+    return sum(np.real(term) for term in leaves(terms))
+
+
+def plain(function):
+    """Make a function of a property, and let it work on copies of its arguments."""
+    call = function if callable(function) else function.__get__
+
+    def run(*args, **keywords):
+        args, keywords = tree_map(fresh, (args, keywords))
+        result = call(*args, **keywords)
+        return args if result is None else comparable(result)
+
+    return run
+
+
+def fresh(x):
+    return (
+        copy.deepcopy(x)
+        if isinstance(x, np.ndarray | np.random.Generator | np.random.RandomState)
+        else x
+    )
+
+
+def comparable(result):
+    return np.asarray(result) if type(result).__name__ in ("flatiter", "Flat") else result
+
+
+def points(rule):
+    """Yield the examples with real numbers, and with complex ones where the function takes them."""
+    assert rule.examples, "a differentiable rule needs an example"
+    for written in rule.examples:
+        spec = written if isinstance(written, Example) else Example(written)
+        samples = [x for x in leaves((spec.args, spec.keywords)) if isinstance(x, Sample)]
+        for imaginary in {False, any(sample.may_be_complex for sample in samples)}:
+            rng = np.random.default_rng(1)
+            args, keywords = tree_map(
+                lambda x, rng=rng, imaginary=imaginary: draw(x, rng, imaginary),
+                (spec.args, spec.keywords),
+            )
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("error", np.exceptions.ComplexWarning)
+                    plain(rule.function)(*args, **keywords)
+            except (TypeError, np.exceptions.ComplexWarning):
+                if not imaginary:
+                    raise
+            else:
+                yield args, keywords, rng
+
+
+def differences(function, point, direction, step):
+    def at(t):
+        return function(tree_map(lambda x, d: x if d is None else x + t * d, point, direction))
+
+    def slope(far_left, left, right, far_right):
+        if not is_float(left):
+            return None
+        return (8 * (right - left) - (far_right - far_left)) / (12 * step)
+
+    return tree_map(slope, *(at(k * step) for k in (-2, -1, 1, 2)))
+
+
+def accuracy(value):
+    """Return the step of the differences and their tolerance, which depend on the precision."""
+    low = any(is_float(x) and np.finfo(np.result_type(x)).bits < 64 for x in leaves(value))
+    return (0.1, 2e-2) if low else (1e-5, 1e-6)
+
+
+def assert_same(actual, expected, tolerance=1e-12):
+    def compare(e, a):
+        if isinstance(e, np.ndarray | np.generic | float | complex | int):
+            assert np.shape(a) == np.shape(e)
+            assert np.result_type(a) == np.result_type(e)
+            assert isinstance(a, np.ndarray) == isinstance(e, np.ndarray)
+            assert_allclose(a, e, rtol=tolerance, atol=tolerance)
+
+    tree_map(compare, expected, actual)
+
+
+def shares_memory(result, args):
+    arrays = [[x for x in leaves(tree) if isinstance(x, np.ndarray)] for tree in (result, args)]
+    return any(np.shares_memory(a, b) for a in arrays[0] for b in arrays[1])
+
+
+def check_definition(function, definition, args, keywords):
+    assert_same(plain(definition)(*args, **keywords), plain(function)(*args, **keywords))
+    args, keywords = tree_map(fresh, (args, keywords))
+    call = function if callable(function) else function.__get__
+    shared = [shares_memory(f(*args, **keywords), args) for f in (call, definition)]
+    assert shared[0] == shared[1], "the definition must be a view exactly when the function is"
+
+
+def elementwise_modes(rule, args, keywords, tangents, seed):
+    args = [np.asarray(x) if isinstance(x, list) else x for x in args]
+    result = rule.function(*args)
+    partials = rule.partials(*args, result=result)
+    partials = partials if len(args) > 1 else (partials,)
+    terms = [(p, x, d) for p, x, d in zip(partials, args, tangents, strict=True)]
+    active = [(p, x, d) for p, x, d in terms if p is not None and is_float(x) and d is not None]
+    tangent = sum(chain(p, d) for p, _, d in active) + np.zeros_like(result)
+    pulled = sum(inner(unbroadcast(np.conj(p) * seed, np.shape(x)), d) for p, x, d in active)
+    return tangent, pulled
+
+
+def linear_modes(rule, args, keywords, tangents, seed):
+    first = tree_map(lambda x, d: 0 * x if d is None else d, args[0], tangents[0])
+    adjoint = rule.transpose(seed, *args, **keywords)
+    if isinstance(adjoint, list):
+        assert [np.shape(x) for x in adjoint] == [np.shape(x) for x in args[0]]
+        pulled = inner(adjoint, list(first))
+    else:
+        assert np.shape(adjoint) == np.shape(args[0])
+        pulled = inner(adjoint, np.asarray(first))
+    return rule.function(first, *args[1:], **keywords), pulled
+
+
+def general_modes(rule, args, keywords, tangents, seed):
+    bound = inspect.signature(rule.reverse).bind(*args, **keywords)
+    bound.apply_defaults()
+    args, keywords = bound.args, bound.kwargs
+    tangents = [*tangents, *[None] * (len(args) - len(tangents))]
+    value, pullback = rule.reverse(*args, **keywords)
+    same_value, tangent = rule.forward(*args, *tangents, **keywords)
+    assert_same(value, rule.function(*args, **keywords))
+    assert_same(same_value, value)
+    gradients = pullback(seed)
+    for gradient, x in zip(gradients, args, strict=True):
+        assert gradient is None or np.shape(gradient) == np.shape(x)
+    return tangent, sum(inner(d, gradient) for d, gradient in zip(tangents, gradients))
+
+
+MODES = {Elementwise: elementwise_modes, Linear: linear_modes, General: general_modes}
+
+
+def check_slopes(rule, args, keywords, rng):
+    value = rule.function(*args, **keywords)
+    assert rule.view or not shares_memory(value, args), "a view must be declared"
+    tangents = tree_map(lambda x: random_like(x, rng), args)
+    if isinstance(rule, Linear):
+        tangents = (tangents[0], *[None] * (len(args) - 1))
+    seed = tree_map(lambda x: random_like(x, rng), value)
+    if seed is None:
+        return
+    step, tolerance = accuracy(value)
+    expected = differences(lambda x: rule.function(*x, **keywords), args, tangents, step)
+    before = copy.deepcopy(seed)
+    tangent, pulled = MODES[type(rule)](rule, args, keywords, tangents, seed)
+    assert_same(seed, before, 0)
+
+    def compare(e, t):
+        if e is not None:
+            assert np.shape(t) == np.shape(e)
+            assert_allclose(t, e, rtol=tolerance, atol=tolerance)
+
+    tree_map(compare, expected, tangent)
+    assert_allclose(pulled, inner(seed, expected), rtol=tolerance, atol=tolerance)
+
+
+@every_rule
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_rule_agrees_with_its_function(rule):
+    for args, keywords, rng in points(rule):
+        chosen = rule.for_call(len(args), keywords)
+        if isinstance(chosen, Composite):
+            check_definition(rule.function, chosen.definition, args, keywords)
+        elif getattr(chosen, "complex_definition", None) and np.iscomplexobj(args[0]):
+            check_definition(rule.function, chosen.complex_definition, args, keywords)
+        else:
+            check_slopes(chosen, args, keywords, rng)
