@@ -1,0 +1,86 @@
+"""Turns a call, with the arguments that it is given, into one flat and typed function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import FunctionType, MethodType
+from typing import Any
+
+from s2sad.errors import NotStatic, Position
+from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
+from s2sad.ir.types import Type
+from s2sad.runtime.compiled import Outlined
+from s2sad.specialise import intrinsics, operators
+from s2sad.specialise.builder import Unreachable
+from s2sad.specialise.inputs import Loader, Unknown
+from s2sad.specialise.numeric import operand
+from s2sad.specialise.outputs import Outputs
+from s2sad.specialise.records import sequence_items
+from s2sad.specialise.tracer import Tracer
+from s2sad.specialise.values import NONE, Abstract, Source
+
+__all__ = ["Specialisation", "Tracer", "Unknown", "inline_typed", "specialise"]
+_REGISTER_HANDLERS = intrinsics, operators
+
+
+@dataclass(frozen=True)
+class Specialisation:
+    function: Function
+    sources: list[Source]  # where each parameter comes from
+    outputs: Outputs
+    tracer: Tracer
+
+
+def _origin(callee: Any) -> tuple[str, Sequence[str], Position | None]:
+    """Return a callee's name, the names of its positional parameters, and where it is."""
+    if isinstance(callee, Outlined):
+        function = callee.function
+        return function.name, [p.name for p in function.body.params], function.position
+    plain = callee.__func__ if isinstance(callee, MethodType) else callee
+    if not isinstance(plain, FunctionType):
+        return getattr(callee, "__name__", "call"), (), None
+    code = plain.__code__
+    names = code.co_varnames[plain is not callee : code.co_argcount]
+    return code.co_name, names, Position(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def specialise(
+    callee: Any, args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Specialisation | NotStatic, Loader]:
+    """Return the flat function or why there is none, and a loader for calls of which that holds."""
+    t = Tracer()
+    name, names, position = _origin(callee)
+    try:
+        function = t.inputs.read(callee, "callee", name)
+        given = [
+            t.inputs.read(arg, f"args[{k}]", names[k] if k < len(names) else "", k)
+            for k, arg in enumerate(args)
+        ]
+        named = {k: t.inputs.read(arg, f"keywords[{k!r}]", k, k) for k, arg in keywords.items()}
+        try:
+            returned = t.call(function, given, named)
+        except Unreachable:
+            returned = NONE
+        outputs = Outputs(t, NONE if isinstance(returned, Undefined) else returned)
+    except NotStatic as reason:
+        return reason.with_traceback(None), t.inputs.loader([])
+    body = Region([], t.region.operations, list(outputs.results))
+    needed = set(free_variables(body))
+    is_argument = {leaf for leaf, source in t.inputs.leaves.items() if source.argument is not None}
+    body.params = [
+        leaf for leaf in t.inputs.leaves if leaf in needed | is_argument and leaf not in outputs.objects
+    ] + outputs.objects
+    sources = [t.inputs.leaves[leaf] for leaf in body.params]
+    flat = Function(name if name.isidentifier() else "function", body, position=position)
+    return Specialisation(flat, sources, outputs, t), t.inputs.loader(body.params)
+
+
+def inline_typed(function: Callable[..., Any], types: Sequence[Type]) -> Function:
+    """Return one of s2sad's own functions as typed IR, for parameters of the given types."""
+    t = Tracer()
+    params: list[Value] = [t.new_value(kind) for kind in types]
+    returned: Abstract = t.apply(function, *params)
+    items = [] if returned is NONE or getattr(returned, "value", 0) is None else [returned]
+    results = [operand(t, item) for item in sequence_items(t, returned) or items]
+    return Function(function.__name__, Region(params, t.region.operations, results))

@@ -1,0 +1,102 @@
+"""The place where typed operations are appended, and the state of records at that place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from typing import Any, NoReturn
+
+from s2sad.errors import NotStatic, Position
+from s2sad.ir.nodes import Call, Const, Operation, Region, Value
+from s2sad.ir.primitives import WRITES
+from s2sad.ir.types import Type
+from s2sad.specialise.inputs import Inputs
+from s2sad.specialise.values import Fields, Heap, Record
+
+
+class Unreachable(Exception):
+    """The code that is being traced has just raised, so the rest of its region never runs."""
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.inputs = Inputs()
+        self.region = Region()
+        self.heap: Heap = {}
+        self.position: Position | None = None
+        self.in_rule = False  # the code being traced is s2sad's own
+        self.in_adjoint = False  # it computes adjoints, which may be dropped or widened
+        self.loop_depth = 0
+        self.last_write = 0
+        self.definitions: dict[Value, Call] = {}
+        self.naturals: set[Value] = set()  # integers that are known not to be negative
+        self._clock = count(1)
+        self._born: dict[Value | Record, int] = {}
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def born(self, thing: Value | Record) -> int:
+        """Return when something was made; what comes from outside was always there."""
+        return self._born.get(thing, 0)
+
+    def new_value(self, kind: Type, name: str = "") -> Value:
+        value = Value(kind, name)
+        self._born[value] = self.now()
+        return value
+
+    def new_record(self, cls: type, fields: Fields) -> Record:
+        record = Record(cls)
+        self._born[record] = self.now()
+        self.heap[record] = fields
+        return record
+
+    def append(self, op: Operation) -> None:
+        op.position, op.derived = self.position, self.in_adjoint
+        self.region.operations.append(op)
+
+    def emit(self, function: Any, kind: Type, *args: Value, **keywords: Value) -> Value:
+        return self.emit_call(function, [kind], args, keywords)[0]
+
+    def emit_effect(self, function: Any, *args: Value) -> None:
+        self.emit_call(function, [], args, {})
+
+    def emit_call(
+        self,
+        function: Any,
+        kinds: Sequence[Type],
+        args: Sequence[Value],
+        keywords: dict[str, Value],
+        unpacks: bool = False,
+    ) -> list[Value]:
+        results = [self.new_value(kind) for kind in kinds]
+        op = Call(Const(function), list(args), keywords, unpacks, results=results)
+        self.append(op)
+        self.definitions.update((result, op) for result in results)
+        if function in WRITES:
+            self.last_write = self.now()
+        return results
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[Region]:
+        outer, self.region = self.region, region
+        try:
+            yield region
+        finally:
+            self.region = outer
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Return a function that takes back all that is traced from now on."""
+        region, length, heap = self.region, len(self.region.operations), dict(self.heap)
+        state = self.position, self.in_rule, self.loop_depth
+
+        def restore() -> None:
+            del region.operations[length:]
+            self.heap = heap
+            self.position, self.in_rule, self.loop_depth = state
+
+        return restore
+
+    def give_up(self, reason: str) -> NoReturn:
+        raise NotStatic(reason, self.position)

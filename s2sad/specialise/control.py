@@ -1,0 +1,153 @@
+"""Tracing a branch or a loop: both the variables and the fields that it changes are merged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from types import CellType
+from typing import TYPE_CHECKING, Any
+
+from s2sad.errors import NotStatic
+from s2sad.ir.nodes import Const, If, Loop, Region, Undefined, Value
+from s2sad.ir.types import INT, Scalar
+from s2sad.specialise.builder import Unreachable
+from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
+from s2sad.specialise.records import field_of
+from s2sad.specialise.values import Abstract, Choice, Heap, Record
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+Arm = Callable[[], list[Abstract]]
+Body = Callable[[Value, list[Abstract]], list[Abstract]]  # item, state -> condition, *state
+Slot = tuple[Record, Any]
+MOST_PASSES = 16
+
+
+def _changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
+    """Return the fields of older records that differ between two heaps."""
+    slots: list[Slot] = []
+    for record, fields in after.items():
+        old = before.get(record, {})
+        if fields is not old and t.born(record) < start:
+            if record.source is None and list(fields) != list(old):
+                what = "length" if record.cls is list else "keys"
+                raise NotStatic(f"a {record.cls.__name__} changes its {what} as it runs", t.position)
+            slots += [(record, key) for key in fields if fields[key] is not old.get(key)]
+    return slots
+
+
+def _contents(t: Tracer, slots: list[Slot], heap: Heap) -> list[Abstract]:
+    return [field_of(t, record, key, heap) for record, key in slots]
+
+
+def _assign(t: Tracer, slots: list[Slot], values: list[Abstract]) -> None:
+    for (record, key), value in zip(slots, values):
+        t.heap[record] = {**t.heap.get(record, {}), key: value}
+
+
+def _slot_names(slots: list[Slot]) -> list[str]:
+    named = (key if isinstance(key, str) and r.cls is not CellType else "" for r, key in slots)
+    return [name if name.isidentifier() else "" for name in named]
+
+
+def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstract]:
+    """Trace `then() if condition else otherwise()`."""
+    if isinstance(condition, Const):
+        return then() if condition.value else otherwise()
+    position, before, start = t.position, t.heap, t.now()
+    regions, ends = (Region(), Region()), dict[int, tuple[list[Abstract], Heap]]()
+    for k, arm in enumerate((then, otherwise)):
+        t.heap = dict(before)
+        with t.inside(regions[k]):
+            try:
+                ends[k] = arm(), t.heap
+            except Unreachable:
+                continue
+    t.position, t.heap = position, dict(before)
+    op = If(condition, *regions)
+    if not ends:
+        t.append(op)
+        raise Unreachable
+    slots = [s for _, heap in ends.values() for s in _changed(t, before, heap, start)]
+    slots = list(dict.fromkeys(slots))
+    flows = {k: values + _contents(t, slots, heap) for k, (values, heap) in ends.items()}
+    merger = Merger(t, start)
+    layouts: list[Layout] = [None] * len(next(iter(flows.values())))
+    for k, values in flows.items():
+        layouts = [merger.join(a, merger.layout(v, ends[k][1])) for a, v in zip(layouts, values)]
+    for k, region in enumerate(regions):
+        with t.inside(region):
+            values = flows.get(k, [Undefined()] * len(layouts))
+            region.results = merger.pack_all(layouts, values, ends[k][1] if k in ends else {})
+    count = len(layouts) - len(slots)
+    op.results = merger.variables(layouts, [""] * count + _slot_names(slots))
+    t.append(op)
+    merged = merger.unpack_all(layouts, op.results)
+    _assign(t, slots, merged[count:])
+    return merged[:count]
+
+
+def split(t: Tracer, choice: Choice, use: Callable[[Abstract], Abstract]) -> Abstract:
+    """Trace a use of a choice once for each alternative."""
+    return branch(t, choice.flag, lambda: [use(choice.yes)], lambda: [use(choice.no)])[0]
+
+
+def loop(
+    t: Tracer,
+    op: Loop,
+    initial: list[Abstract],
+    names: list[str],
+    body: Body,
+    site: Hashable,
+) -> list[Abstract]:
+    """Fill in and append `op`, tracing the body until the layout of its state settles.
+
+    Layouts only widen, so this ends. They start from where the last visit to the same `site`
+    ended, which keeps the work on nested loops from multiplying.
+    """
+    position, before, start = t.position, t.heap, t.now()
+    merger, slots, count = Merger(t, start), list[Slot](), len(initial)
+    layouts = [merger.layout(value, before) for value in initial]
+    for k, hint in enumerate(t.loop_hints.get(site) or map(_first_guess, layouts)):
+        if isinstance(hint, Leaf) and isinstance(wider := merger.join(layouts[k], hint), Leaf):
+            layouts[k] = wider
+    t.loop_depth += 1
+    for _ in range(MOST_PASSES):
+        t.heap, t.last_write = dict(before), t.now()
+        state = merger.variables(layouts, names + _slot_names(slots))
+        op.body = Region([t.new_value(INT), *state])
+        with t.inside(op.body):
+            entering = merger.unpack_all(layouts, state)
+            _assign(t, slots, entering[count:])
+            try:
+                condition, *leaving = body(op.item, entering[:count])
+            except Unreachable:
+                condition, leaving, t.heap = Const(False), [Undefined()] * count, dict(before)
+            t.position, after = position, t.heap
+            more = [slot for slot in _changed(t, before, after, start) if slot not in slots]
+            slots += more
+            leaving += _contents(t, slots, after)
+            known = layouts + [merger.layout(v, before) for v in _contents(t, more, before)]
+            joined = [merger.join(a, merger.layout(v, after)) for a, v in zip(known, leaving)]
+            if joined == layouts:
+                assert isinstance(condition, Value)
+                op.body.results = [condition, *merger.pack_all(layouts, leaving, after)]
+                break
+            layouts = joined
+    else:
+        t.give_up("the types in this loop do not settle")
+    t.loop_depth -= 1
+    t.loop_hints[site], t.heap, t.last_write = layouts[:count], dict(before), t.now()
+    op.initial = merger.pack_all(layouts, initial + _contents(t, slots, before), before)
+    op.results = merger.variables(layouts, names + _slot_names(slots))
+    t.append(op)
+    final = merger.unpack_all(layouts, op.results)
+    _assign(t, slots, final[count:])
+    return final[:count]
+
+
+def _first_guess(layout: Layout) -> Layout:
+    """A number that a loop assigns will change; an array may well be updated in place."""
+    if isinstance(layout, Fixed) and isinstance(layout.value, Value):
+        return Leaf(layout.value.type) if isinstance(layout.value.type, Scalar) else None
+    return None

@@ -1,0 +1,68 @@
+"""Evaluates, while compiling, a pure call whose arguments are all known."""
+
+from __future__ import annotations
+
+import operator
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from s2sad.ir.nodes import Const
+from s2sad.ir.types import NUMBERS
+from s2sad.rules.registry import Constant, Elementwise, find_rule
+from s2sad.specialise.builder import Builder
+from s2sad.specialise.records import VARIES, constant_of, is_list, new_list
+from s2sad.specialise.values import Abstract, lift
+
+_PURE = {
+    *(abs, all, any, bool, complex, divmod, float, int, len, max, min, round, sorted, str, sum),
+    *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types, issubclass),
+    *(getattr(operator, name) for name in operator.__all__ if not name.startswith(("i", "set"))),
+    *(operator.index, operator.invert, operator.is_, operator.is_not),
+} - {operator.delitem, operator.call, operator.attrgetter, operator.methodcaller}
+_PLAIN = (str, type, np.dtype, np.finfo, np.iinfo, type(None), type(...), slice, range, frozenset)
+
+
+def _is_immutable(thing: Any) -> bool:
+    if type(thing) in (tuple, list):  # a list is copied on its way in and out
+        return all(map(_is_immutable, thing))
+    return type(thing) in NUMBERS or isinstance(thing, _PLAIN + (Enum,))
+
+
+def _is_pure(b: Builder, function: Any) -> bool:
+    rule = find_rule(function)
+    if function in _PURE or getattr(function, "__objclass__", None) in (str, tuple):
+        return True
+    if rule is None:
+        module = getattr(function, "__module__", None) or ""
+        return b.in_rule and module.startswith(("numpy", "math")) and not isinstance(function, type)
+    is_scalar_function = isinstance(rule, Elementwise) or isinstance(function, np.ufunc)
+    return not rule.effect and (is_scalar_function or (isinstance(rule, Constant) and _of_math(rule)))
+
+
+def _of_math(rule: Constant) -> bool:
+    return getattr(rule.function, "__module__", None) == "math"
+
+
+def fold(b: Builder, function: Any, args: list[Abstract], keywords: dict[str, Abstract]) -> Any:
+    """Return the abstract result, or None if the call has to be traced."""
+    if not _is_pure(b, function):
+        return None
+    if function in (operator.getitem, operator.is_, operator.is_not, operator.add, operator.mul):
+        operands = args if function is not operator.getitem else args[:1]
+        if not all(isinstance(arg, Const) for arg in operands):
+            return None  # these keep the identity of lists
+    known = [constant_of(b, arg) for arg in (*args, *keywords.values())]
+    if not all(thing is not VARIES and _is_immutable(thing) for thing in known):
+        return None
+    try:
+        with np.errstate(all="raise"):
+            result = function(*known[: len(args)], **dict(zip(keywords, known[len(args) :])))
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None  # so it raises when it runs, if it does run
+    if not _is_immutable(result) or (type(result) is list and any(map(is_list, args)) and (
+        function is not sorted
+    )):
+        return None
+    return new_list(b, map(lift, result)) if type(result) is list else lift(result)

@@ -1,0 +1,43 @@
+"""The table of functions that the specialiser evaluates itself, on abstract values."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from s2sad.specialise.values import Abstract
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+H = TypeVar("H", bound=Callable[..., Abstract])
+Handler = Callable[["Tracer", list[Abstract], dict[str, Abstract]], Abstract]
+HANDLERS: dict[Any, Handler] = {}
+takes_choices: set[Any] = set()  # these only move their arguments, so need not tell them apart
+
+
+def handles(*functions: Any, moves: bool = False, named: bool = False) -> Callable[[H], H]:
+    """Register `handler(tracer, *args)`; if `named`, `handler(tracer, function, *args)`."""
+
+    def decorate(handler: H) -> H:
+        HANDLERS.update((f, _checked(handler, f, (f,) * named)) for f in functions)
+        takes_choices.update(functions if moves else ())
+        return handler
+
+    return decorate
+
+
+def _checked(handler: Callable[..., Abstract], function: Any, first: tuple[Any, ...]) -> Handler:
+    accepted: set[tuple[Any, ...]] = set()
+
+    def call(t: Tracer, args: list[Abstract], keywords: dict[str, Abstract]) -> Abstract:
+        if (form := (len(args), *keywords)) not in accepted:
+            try:
+                inspect.signature(handler).bind(t, *first, *args, **keywords)
+            except TypeError:
+                t.give_up(f"{function.__name__} is called with unusual arguments")
+            accepted.add(form)
+        return handler(t, *first, *args, **keywords)
+
+    return call

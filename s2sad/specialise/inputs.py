@@ -1,0 +1,197 @@
+"""What a specialisation reads from outside, and the code that finds it again on a later call."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from enum import Enum
+from functools import partial
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from s2sad.errors import NotStatic
+from s2sad.ir.nodes import Const, Value
+from s2sad.ir.types import NUMERIC, Array, Scalar, type_of
+from s2sad.rules.registry import find_rule
+from s2sad.runtime.compiled import Outlined
+from s2sad.specialise.values import Abstract, Closure, Partial, Record, Source, Step, Tuple, lift
+
+Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
+MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
+_HEAP_TYPE = 1 << 9
+_SINGLETONS = (type, ModuleType, Enum, np.ufunc, Outlined, type(None), type(...), property)
+
+
+class Unknown:
+    """Stands, among example arguments, for a real scalar or an array of any rank."""
+
+
+def is_plain_class(cls: type) -> bool:
+    """Tell whether instances keep all their state in ordinary attributes."""
+    bases = cls.__mro__[:-1]
+    hooked = any("__getattribute__" in vars(base) for base in bases)
+    in_python = all(base.__flags__ & _HEAP_TYPE and "__module__" in vars(base) for base in bases)
+    return in_python and not hooked and cls.__new__ is object.__new__
+
+
+class Inputs:
+    """Each read adds lines to a loader, which returns the leaves or None if a guard fails."""
+
+    def __init__(self) -> None:
+        self.leaves: dict[Value, Source] = {}
+        self.shares_instances = False
+        self._lines: list[str] = []
+        self._names: dict[str, Any] = {}
+        self._read: dict[str, Abstract] = {}
+        self._instances: dict[int, Record] = {}
+
+    def name(self, constant: object) -> str:
+        """Return what the loader calls an object."""
+        self._names[name := f"k{id(constant)}"] = constant
+        return name
+
+    def require(self, condition: str) -> None:
+        if (line := f"if not ({condition}): return None") not in self._lines:
+            self._lines.append(line)
+
+    def read(
+        self,
+        example: Any,
+        code: str,
+        text: str,
+        argument: int | str | None = None,
+        path: tuple[Step, ...] = (),
+    ) -> Abstract:
+        """Return the abstract form of what the expression `code` gives in the loader."""
+        if code not in self._read:
+            variable = f"v{len(self._lines)}"
+            self._lines.append(f"{variable} = {code}")
+            self._read[code] = self._abstract(Source(example, variable, text, argument, path))
+        return self._read[code]
+
+    def item(self, parent: Source, key: Any) -> Abstract:
+        example = parent.example[key]
+        code, text = f"{parent.variable}[{key!r}]", f"{parent.text}[{key!r}]"
+        if type(key) not in (int, str):
+            code = f"{parent.variable}[{self.name(key)}]"
+        return self.read(example, code, text, parent.argument, (*parent.path, ("item", key)))
+
+    def attribute(self, parent: Source, name: str, text: str = "") -> Abstract:
+        if not name.isidentifier():
+            raise NotStatic(f"{name!r} is not a name")
+        code, path = f"{parent.variable}.{name}", (*parent.path, ("attr", name))
+        example = getattr(parent.example, name)
+        return self.read(example, code, text or f"{parent.text}.{name}", parent.argument, path)
+
+    def fixed(self, constant: Any, text: str = "") -> Abstract:
+        """Return the abstract form of an object that nobody rebinds, such as `np.pi`."""
+        if isinstance(constant, FunctionType) and find_rule(constant) is None:
+            closure = Closure(constant.__code__, constant.__globals__)
+            if closure.is_ours:
+                source = Source(constant, self.name(constant), constant.__name__)
+                return Closure(closure.code, closure.globals, source)
+        if isinstance(constant, np.ndarray | list | dict | FunctionType | partial):
+            return self.read(constant, self.name(constant), text)
+        return lift(constant)
+
+    def pin(self, leaf: Value) -> Const:
+        """Specialise on a leaf's present value."""
+        source = self.leaves[leaf]
+        self.require(f"{source.variable} == {self.name(source.example)}")
+        return Const(source.example)
+
+    def leaf(self, source: Source) -> Value:
+        name = re.sub(r"\W+", "_", source.text).strip("_")
+        kind = NUMERIC if source.example is Unknown else type_of(source.example)
+        value = Value(kind, name if name.isidentifier() else "")
+        self.leaves[value] = source
+        return value
+
+    def _abstract(self, source: Source) -> Abstract:
+        example, variable, cls = source.example, source.variable, type(source.example)
+        if example is Unknown:
+            return self.leaf(source)
+        if isinstance(example, _SINGLETONS) or _is_primitive(example):
+            is_bound = isinstance(example, BuiltinFunctionType | MethodType)
+            self.require(f"{variable} {'==' if is_bound else 'is'} {self.name(example)}")
+            return Const(example)
+        self.require(f"type({variable}) is {self.name(cls)}")
+        kind = type_of(example)
+        if isinstance(kind, Array):
+            dtype = self.name(kind.dtype)
+            self.require(f"{variable}.ndim == {kind.ndim} and {variable}.dtype == {dtype}")
+        elif cls is np.ndarray:
+            self.require(f"{variable}.dtype == {self.name(example.dtype)}")
+        elif cls is str or isinstance(example, np.dtype):
+            self.require(f"{variable} == {self.name(example)}")
+            return Const(example)
+        elif not isinstance(kind, Scalar):
+            return self._structure(source)
+        return self.leaf(source)
+
+    def _structure(self, source: Source) -> Abstract:
+        example, variable, cls = source.example, source.variable, type(source.example)
+        if cls is FunctionType:
+            self.require(f"{variable}.__code__ is {self.name(example.__code__)}")
+            self.require(f"{variable}.__globals__ is {self.name(example.__globals__)}")
+            return Closure(example.__code__, example.__globals__, source)
+        if cls is MethodType:
+            function = self.attribute(source, "__func__")
+            return Partial(function, (self.attribute(source, "__self__"),))
+        if cls in (slice, range):
+            parts = (self.attribute(source, name) for name in ("start", "stop", "step"))
+            return Tuple(tuple(parts), cls)
+        if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+            self.require_length(source)
+            return Tuple(tuple(self.item(source, k) for k in range(len(example))), cls)
+        if cls in (list, dict, partial):
+            return Record(cls, source)
+        if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":
+            return self._instance(source)
+        return self.leaf(source)
+
+    def _instance(self, source: Source) -> Record:
+        """An instance has an identity: one that two routes reach is one record."""
+        if known := self._instances.get(id(source.example)):
+            assert known.source is not None
+            self.require(f"{source.variable} is {known.source.variable}")
+            self.shares_instances |= known.cls is not CellType
+            return known
+        record = Record(type(source.example), source)
+        for other in self._instances.values():
+            if other.cls is record.cls and other.source is not None:
+                self._lines.append(f"if {source.variable} is {other.source.variable}: return None")
+        self._instances[id(source.example)] = record
+        return record
+
+    def require_length(self, source: Source) -> None:
+        if len(source.example) > MOST_ITEMS:
+            self.require(f"len({source.variable}) > {MOST_ITEMS}")
+            raise NotStatic(f"{source.text} is a long {type(source.example).__name__}")
+        self.require(f"len({source.variable}) == {len(source.example)}")
+
+    def loader(self, leaves: Sequence[Value]) -> Loader:
+        found = "".join(f"{self.leaves[leaf].variable}, " for leaf in leaves)
+        body = "".join(f"        {line}\n" for line in [*self._lines, f"return ({found})"])
+        missing = "    except (LookupError, AttributeError, ValueError):\n        return None\n"
+        namespace = dict(self._names)
+        exec(f"def load(callee, args, keywords):\n    try:\n{body}{missing}", namespace)
+        loader: Loader = namespace["load"]
+        return loader
+
+
+def _is_primitive(example: Any) -> bool:
+    """Tell whether this is a function that is known by its identity, not by its parts."""
+    if not callable(example):
+        return False
+    if isinstance(example, BuiltinFunctionType):
+        return isinstance(example.__self__, ModuleType | np.ufunc | type | None) or bool(
+            find_rule(example)
+        )
+    module = str(getattr(example, "__module__", None)).partition(".")[0]
+    is_descriptor = hasattr(example, "__objclass__")
+    is_language = getattr(example, "__module__", None) == "s2sad.ir.language"
+    is_library = module == "numpy" and not isinstance(example, MethodType)
+    return is_descriptor or is_language or is_library or find_rule(example) is not None

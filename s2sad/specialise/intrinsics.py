@@ -1,0 +1,342 @@
+"""The language's own callees and the built-in functions, on abstract values."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Iterable
+from types import CellType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sad.ir import language
+from s2sad.ir.nodes import Const, Value
+from s2sad.ir.types import Array, Object, Scalar, Shape
+from s2sad.specialise import control
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.iteration import all_items, listed
+from s2sad.specialise.merging import join_types
+from s2sad.specialise.numeric import as_number
+from s2sad.specialise.records import (
+    field_of,
+    fields_of,
+    has_field,
+    new_list,
+    require_constant,
+    set_field,
+    set_fields,
+)
+from s2sad.specialise.text import throw
+from s2sad.specialise.values import (
+    CONTENTS,
+    EMPTY,
+    NONE,
+    Abstract,
+    Choice,
+    Closure,
+    Partial,
+    Record,
+    Tuple,
+    describe,
+    is_array,
+    is_number,
+    lift,
+)
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+
+@handles(language.build_tuple, moves=True)
+def _build_tuple(t: Tracer, *items: Abstract) -> Abstract:
+    return Tuple(items)
+
+
+@handles(language.build_list, moves=True)
+def _build_list(t: Tracer, *items: Abstract) -> Abstract:
+    return new_list(t, items)
+
+
+@handles(language.build_dict, moves=True)
+def _build_dict(t: Tracer, *parts: Abstract) -> Abstract:
+    keys = [require_constant(t, key, "a key") for key in parts[::2]]
+    return t.new_record(dict, dict(zip(keys, parts[1::2])))
+
+
+@handles(slice)
+def _slice(t: Tracer, *bounds: Abstract) -> Abstract:
+    return Tuple((NONE, *bounds, NONE) if len(bounds) == 1 else (*bounds, NONE)[:3], slice)
+
+
+@handles(tuple, list, named=True)
+def _collect(t: Tracer, cls: type, iterable: Abstract = Tuple(())) -> Abstract:  # noqa: B008
+    if cls is tuple and isinstance(iterable, Value) and isinstance(iterable.type, Shape):
+        return iterable
+    items = all_items(t, iterable)
+    return Tuple(tuple(items)) if cls is tuple else new_list(t, items)
+
+
+def _mapping(t: Tracer, value: Abstract) -> dict[Any, Abstract]:
+    if isinstance(value, Record) and value.cls is dict:
+        return fields_of(t, value)
+    pairs = [all_items(t, pair) for pair in all_items(t, value)]
+    if any(len(pair) != 2 for pair in pairs):
+        t.give_up("a dict is not made from pairs")
+    return {require_constant(t, key, "a key"): item for key, item in pairs}
+
+
+@handles(dict, dict.copy)
+def _dict(t: Tracer, initial: Abstract = Tuple(()), /, **more: Abstract) -> Abstract:  # noqa: B008
+    return t.new_record(dict, _mapping(t, initial) | more)
+
+
+@handles(language.merge_keywords)
+def _merge_keywords(t: Tracer, first: Abstract, second: Abstract) -> Abstract:
+    left, right = _mapping(t, first), _mapping(t, second)
+    if left.keys() & right.keys():
+        t.give_up("a keyword argument is given twice")
+    return t.new_record(dict, left | right)
+
+
+@handles(dict.update)
+def _update(t: Tracer, target: Record, other: Abstract = Tuple(()), /, **more: Abstract) -> Abstract:  # noqa: B008
+    set_fields(t, target, fields_of(t, target) | _mapping(t, other) | more)
+    return NONE
+
+
+@handles(dict.get)
+def _get(t: Tracer, mapping: Record, key: Abstract, default: Abstract = NONE) -> Abstract:
+    known = require_constant(t, key, "a key")
+    return field_of(t, mapping, known) if has_field(t, mapping, known) else default
+
+
+@handles(dict.keys, dict.values, dict.items, named=True)
+def _view(t: Tracer, which: Any, mapping: Record) -> Abstract:
+    mapping.frozen = True  # a view would show later changes
+    pairs = [(lift(key), value) for key, value in fields_of(t, mapping).items()]
+    if which is dict.items:
+        return listed([Tuple(pair) for pair in pairs])
+    return listed([pair[which is dict.values] for pair in pairs])
+
+
+@handles(list.append, list.extend, list.insert, list.pop, list.reverse, list.copy, named=True)
+def _list_method(t: Tracer, method: Any, target: Record, *args: Abstract) -> Abstract:
+    """These only move references, so the real method can do it on a list of abstract values."""
+    items = list(fields_of(t, target).values())
+    given: list[Any] = list(args)
+    if method is list.extend:
+        given = [all_items(t, arg) for arg in args]
+    elif method in (list.insert, list.pop) and args:
+        given[0] = require_constant(t, args[0], "an index into a list")
+    try:
+        result = method(items, *given)
+    except (IndexError, TypeError) as error:
+        t.give_up(str(error))
+    if method is list.copy:
+        return new_list(t, items)
+    set_fields(t, target, dict(enumerate(items)))
+    return result or NONE
+
+
+@handles(language.apply)
+def _apply(t: Tracer, callee: Abstract, args: Abstract, keywords: Abstract) -> Abstract:
+    return t.call(callee, all_items(t, args), _mapping(t, keywords))
+
+
+@handles(language.load_global)
+def _load_global(t: Tracer, function: Closure, name: Const) -> Abstract:
+    names, key = function.globals, name.value
+    example = names.get(key, vars(builtins).get(key, EMPTY))
+    if example is EMPTY:
+        t.inputs.require(f"{key!r} not in {t.inputs.name(names)}")
+        t.give_up(f"the name {key} is not defined")
+    if function.is_ours:
+        return t.inputs.fixed(example, key)
+    fallback = "" if key in names else f", {t.inputs.name(example)}"
+    code = f".get({key!r}{fallback})" if fallback else f"[{key!r}]"
+    return t.inputs.read(example, t.inputs.name(names) + code, key)
+
+
+@handles(language.import_module)
+def _import(t: Tracer, function: Closure, name: Const, names: Abstract, level: Const) -> Abstract:
+    listed_names = require_constant(t, names, "an import")
+    try:
+        return Const(__import__(name.value, function.globals, None, listed_names, level.value))
+    except ImportError as error:
+        t.give_up(str(error))
+
+
+@handles(language.closure_cell)
+def _closure_cell(t: Tracer, function: Closure, name: Const) -> Abstract:
+    k = function.code.co_freevars.index(name.value)
+    if (source := function.source) is None:
+        return function.cells[k]
+    cell = source.example.__closure__[k]
+    if function.is_ours:
+        return t.new_record(CellType, {CONTENTS: t.inputs.fixed(cell.cell_contents, name.value)})
+    return t.inputs.read(cell, f"{source.variable}.__closure__[{k}]", name.value)
+
+
+@handles(language.new_cell, moves=True)
+def _new_cell(t: Tracer, contents: Abstract = EMPTY) -> Abstract:
+    return t.new_record(CellType, {CONTENTS: contents})
+
+
+@handles(language.load_cell)
+def _load_cell(t: Tracer, cell: Record, name: Const) -> Abstract:
+    def checked(contents: Abstract) -> Abstract:
+        if isinstance(contents, Choice):
+            return control.split(t, contents, checked)
+        return throw(t, language.unbound, name) if contents is EMPTY else contents
+
+    return checked(field_of(t, cell, CONTENTS))
+
+
+@handles(language.store_cell, moves=True)
+def _store_cell(t: Tracer, cell: Abstract, value: Abstract) -> Abstract:
+    if not isinstance(cell, Record):
+        t.give_up("a branch picks the variable that a closure assigns")
+    set_field(t, cell, CONTENTS, value)
+    return NONE
+
+
+@handles(language.make_function)
+def _make_function(
+    t: Tracer, parent: Closure, code: Const, cells: Tuple, defaults: Abstract, named: Abstract
+) -> Abstract:
+    has_keywords = isinstance(named, Record) and fields_of(t, named)
+    return Closure(code.value, parent.globals, None, cells.items, defaults, named if has_keywords else None)
+
+
+def _classes(t: Tracer, value: Abstract) -> frozenset[type]:
+    match value:
+        case Const():
+            return frozenset([type(value.value)])
+        case Value(type=Scalar(classes)):
+            return classes
+        case Value(type=Array(ndim=int())):
+            return frozenset([np.ndarray])
+        case Value(type=Shape()):
+            return frozenset([tuple])
+        case Value(type=Object(cls)) | Tuple(_, cls) | Record(cls):
+            return frozenset([cls])
+        case Closure():
+            return frozenset([FunctionType])
+    t.give_up(f"it asks for the class of {describe(value)}")
+
+
+def _agreed(t: Tracer, answers: Iterable[Any]) -> Abstract:
+    if len(distinct := set(answers)) > 1:
+        t.give_up("it asks for the class of a variable that changes its class")
+    return Const(distinct.pop())
+
+
+@handles(isinstance)
+def _isinstance(t: Tracer, value: Abstract, classes: Abstract) -> Abstract:
+    known = require_constant(t, classes, "a class")
+    return _agreed(t, (issubclass(cls, known) for cls in _classes(t, value)))
+
+
+@handles(type)
+def _type(t: Tracer, value: Abstract) -> Abstract:
+    return _agreed(t, _classes(t, value))
+
+
+@handles(callable)
+def _callable(t: Tracer, value: Abstract) -> Abstract:
+    if isinstance(value, Partial):
+        return Const(True)
+    return _agreed(t, ("__call__" in dir(cls) for cls in _classes(t, value)))
+
+
+@handles(np.isscalar)
+def _is_scalar(t: Tracer, value: Abstract) -> Abstract:
+    return _agreed(t, (issubclass(cls, (*np.ScalarType, np.generic)) for cls in _classes(t, value)))
+
+
+@handles(np.iscomplexobj, np.isrealobj, named=True)
+def _is_complex(t: Tracer, function: Any, value: Abstract) -> Abstract:
+    kind = as_number(t, value).type
+    assert isinstance(kind, Scalar | Array)
+    return Const(function(np.zeros((), kind.dtype)))
+
+
+@handles(np.result_type)
+def _result_type(t: Tracer, *values: Abstract) -> Abstract:
+    def stand_in(value: Abstract) -> Any:
+        kind = value.type if isinstance(value, Value) else None
+        if isinstance(kind, Scalar) and kind.classes <= {bool, int, float, complex}:
+            return kind.dtype.type(0).item()
+        if isinstance(value, Const):
+            return value.value
+        return getattr(as_number(t, value).type, "dtype", None)
+
+    return Const(np.result_type(*map(stand_in, values)))
+
+
+@handles(min, max, named=True)
+def _extreme(t: Tracer, pick: Any, first: Abstract, *others: Abstract) -> Abstract:
+    if not others:
+        return t.apply(_fold, Const(pick), first)
+
+    def of_two(a: Abstract, b: Abstract) -> Abstract:
+        if not (isinstance(a, Value) and isinstance(b, Value) and is_number(a) and is_number(b)):
+            t.give_up(f"{pick.__name__} is applied to {describe(a)} and {describe(b)}")
+        if isinstance(a, Const) and isinstance(b, Const):
+            return Const(pick(a.value, b.value))
+        is_better = operator.lt if pick is min else operator.gt
+        kind = join_types(a.type, b.type)
+        if not isinstance(kind, Scalar):
+            condition = t.compute(bool, t.apply(is_better, b, a))
+            return control.branch(t, condition, lambda: [b], lambda: [a])[0]
+        return t.emit(pick, kind, a, b)
+
+    return functools.reduce(of_two, others, first)
+
+
+@handles(sum)
+def _sum(t: Tracer, iterable: Abstract, /, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
+    return t.apply(_accumulate, Const(operator.add), iterable, start)
+
+
+@handles(math.prod)
+def _product(t: Tracer, iterable: Abstract, /, *, start: Abstract = Const(1)) -> Abstract:  # noqa: B008
+    return t.apply(_accumulate, Const(operator.mul), iterable, start)
+
+
+@handles(functools.reduce)
+def _reduce(t: Tracer, function: Abstract, iterable: Abstract, *start: Abstract) -> Abstract:
+    return t.apply(_accumulate if start else _fold, function, iterable, *start)
+
+
+@handles(any, all, named=True)
+def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
+    return t.apply(_search, iterable, Const(which is any))
+
+
+# What follows is traced, not run.
+
+
+def _accumulate(function: Any, iterable: Any, total: Any) -> Any:
+    for item in iterable:
+        total = function(total, item)
+    return total
+
+
+def _fold(function: Any, iterable: Any) -> Any:
+    total = None
+    for item in iterable:
+        total = item if total is None else function(total, item)
+    if total is None:
+        raise ValueError("the iterable is empty")
+    return total
+
+
+def _search(iterable: Any, wanted: bool) -> bool:
+    for item in list(iterable):
+        if bool(item) == wanted:
+            return wanted
+    return not wanted

@@ -1,0 +1,346 @@
+"""Iterables and loops. A loop over an array or a range stays a loop; one over a tuple unrolls."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial, reduce
+from types import CellType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sad.errors import NotStatic
+from s2sad.ir import language
+from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const
+from s2sad.ir.types import BOOL, INT, RANGE, Array, Object, Shape
+from s2sad.specialise import control
+from s2sad.specialise.builder import Unreachable
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.records import (
+    VARIES,
+    constant_of,
+    field_of,
+    fields_of,
+    new_list,
+    require_constant,
+    set_field,
+)
+from s2sad.specialise.values import (
+    CONTENTS,
+    NONE,
+    Abstract,
+    Choice,
+    Generator,
+    Items,
+    Record,
+    Tuple,
+    describe,
+    is_integer,
+    lift,
+)
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Frame, Tracer
+
+MOST_UNROLLED = 32
+ZERO, ONE = Const(0), Const(1)
+
+
+def as_condition(t: Tracer, value: Abstract) -> Value:
+    if isinstance(value, Undefined):
+        return Const(False)
+    is_bool = isinstance(value, Value) and value.type == BOOL
+    return value if is_bool and isinstance(value, Value) else t.compute(operator.truth, value)
+
+
+def listed(items: list[Abstract]) -> Items:
+    return Items(lambda: Const(len(items)), lambda k: items[getattr(k, "value", 0)], len(items))
+
+
+def _plus(t: Tracer, a: Value, b: Value) -> Value:
+    return b if is_const(a, 0) else a if is_const(b, 0) else t.compute(operator.add, a, b)
+
+
+def _range_items(t: Tracer, span: tuple[Value, ...]) -> Items:
+    start, stop, step = span
+
+    def length() -> Value:
+        if (known := constant_of(t, Tuple(span, range))) is not VARIES:
+            return Const(len(known))
+        return t.emit(len, INT, _emit_range(t, span))
+
+    def get(k: Value) -> Value:
+        return _plus(t, start, k if is_const(step, 1) else t.compute(operator.mul, step, k))
+
+    return Items(length, get, span=span)
+
+
+def _emit_range(t: Tracer, span: tuple[Value, ...]) -> Value:
+    start, stop, step = span
+    shortest = span if not is_const(step, 1) else (stop,) if is_const(start, 0) else (start, stop)
+    return t.emit(range, RANGE, *shortest)
+
+
+def items_of(t: Tracer, value: Abstract) -> Items:
+    """Start to iterate over a value. An iterator can be started once only."""
+    match value:
+        case Items():
+            _consume(t, value)
+            return value
+        case Tuple(items, cls) if cls is range:
+            start, stop, step = (item for item in items if isinstance(item, Value))
+            known = constant_of(t, step, pin=True)
+            return _range_items(t, (start, stop, step if known is VARIES else Const(known)))
+        case Tuple(items, cls) if cls is not slice:
+            return listed(list(items))
+        case Record(cls) if cls in (list, dict):
+            return _record_items(t, value)
+        case Value(type=Shape(ndim=int(ndim))):
+            return Items(lambda: Const(ndim), partial(t.apply, operator.getitem, value), ndim)
+        case Value(type=Array(ndim=ndim)) if ndim != 0:
+            length = t.compute(len, value)
+            return Items(lambda: length, partial(t.apply, operator.getitem, value))
+        case Const(value=str() | range() as known) if len(known) <= MOST_UNROLLED:
+            return listed([lift(item) for item in known])
+        case Generator():
+            collected: list[Abstract] = []
+            region = t.region
+            _consume(t, value)
+
+            def collect(item: Abstract) -> None:
+                if t.region is not region:
+                    t.give_up("the number of items that a generator yields is not known")
+                collected.append(item)
+
+            value.run(collect)
+            return listed(collected)
+    t.give_up(f"it iterates over {describe(value)}")
+
+
+def _consume(t: Tracer, iterator: Items | Generator) -> None:
+    if iterator.depth is not None:
+        if iterator.depth != t.loop_depth:
+            t.give_up("an iterator is used in more than one place")
+        iterator.depth = -1
+
+
+def _record_items(t: Tracer, record: Record) -> Items:
+    keys = list(fields_of(t, record))
+
+    def length() -> Value:
+        if list(fields_of(t, record)) != keys:
+            t.give_up(f"{describe(record)} changes its size while it is iterated")
+        return Const(len(keys))
+
+    def get(k: Value) -> Abstract:
+        key = keys[require_constant(t, k, "an index")]
+        return field_of(t, record, key) if record.cls is list else lift(key)
+
+    return Items(length, get, len(keys))
+
+
+def all_items(t: Tracer, value: Abstract) -> list[Abstract]:
+    """Return the items of an iterable whose length is known."""
+    items = items_of(t, value)
+    length = items.length()
+    if not isinstance(length, Const) or (items.bound is None and length.value > MOST_UNROLLED):
+        t.give_up(f"{describe(value)} is taken apart, and its length is not a small constant")
+    return [items.get(Const(k)) for k in range(length.value)]
+
+
+@handles(range)
+def _range(t: Tracer, *args: Abstract) -> Abstract:
+    if not 1 <= len(args) <= 3 or not all(map(is_integer, args)):
+        t.give_up("range is not given one to three integers")
+    return Tuple((ZERO, *args, ONE) if len(args) == 1 else (*args, ONE)[:3], range)
+
+
+@handles(iter)
+def _iter(t: Tracer, value: Abstract) -> Abstract:
+    if isinstance(value, Generator):
+        return value
+    items = items_of(t, value)
+    return Items(items.length, items.get, items.bound, items.span, items.reverse, t.loop_depth)
+
+
+@handles(reversed)
+def _reversed(t: Tracer, value: Abstract) -> Abstract:
+    items = items_of(t, value)
+
+    def get(k: Value) -> Abstract:
+        last = t.compute(operator.sub, items.length(), ONE)
+        return items.get(t.compute(operator.sub, last, k))
+
+    return Items(items.length, get, items.bound, items.span, not items.reverse, t.loop_depth)
+
+
+@handles(enumerate)
+def _enumerate(t: Tracer, iterable: Abstract, start: Abstract = ZERO) -> Abstract:
+    items = items_of(t, iterable)
+    if not (isinstance(start, Value) and start.type == INT):
+        t.give_up("enumerate does not start at an int")
+    return Items(
+        items.length,
+        lambda k: Tuple((_plus(t, k, start), items.get(k))),
+        items.bound,
+        depth=t.loop_depth,
+    )
+
+
+@handles(zip)
+def _zip(t: Tracer, first: Abstract, *others: Abstract, strict: Abstract = ZERO) -> Abstract:
+    if any(isinstance(each, Generator) for each in (first, *others)):
+        t.give_up("zip is given a generator")
+    columns = [items_of(t, each) for each in (first, *others)]
+    lengths = [column.length() for column in columns]
+    if require_constant(t, strict, "strict") and not all(
+        isinstance(n, Const) and is_const(lengths[0], n.value) for n in lengths
+    ):
+        t.give_up("a strict zip has lengths that may differ")
+    bound = min((column.bound for column in columns if column.bound is not None), default=None)
+    return Items(
+        lambda: reduce(partial(t.compute, min), [column.length() for column in columns]),
+        lambda k: Tuple(tuple(column.get(k) for column in columns)),
+        bound,
+        depth=t.loop_depth,
+    )
+
+
+@handles(map)
+def _map(t: Tracer, function: Abstract, *iterables: Abstract) -> Abstract:
+    return t.apply(_mapped, function, t.apply(zip, *iterables))
+
+
+def _mapped(function: Any, rows: Any) -> Any:
+    for row in rows:
+        yield function(*row)
+
+
+@handles(language.unpack)
+def _unpack(t: Tracer, value: Abstract, count: Const, star: Const = NONE) -> Abstract:
+    if isinstance(value, Value) and isinstance(value.type, Array | Shape) and star.value is None:
+        length = t.compute(len, value)
+        if not isinstance(length, Const):
+            error = ValueError, f"wrong number of values to unpack (expected {count.value})"
+            fails = partial(throw_new, t, *error)
+            control.branch(t, t.compute(operator.ne, length, count), fails, list)
+            return Tuple(tuple(t.apply(operator.getitem, value, Const(k)) for k in range(count.value)))
+    try:
+        parts = language.unpack(all_items(t, value), count.value, star.value)
+    except ValueError as error:
+        throw_new(t, ValueError, str(error))
+    return Tuple(tuple(new_list(t, part) if isinstance(part, list) else part for part in parts))
+
+
+def throw_new(t: Tracer, cls: type[Exception], message: str) -> Any:
+    t.emit_effect(language.throw, t.emit(cls, Object(cls), Const(message)))
+    raise Unreachable
+
+
+def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
+    """Trace a loop of untyped IR, and return its final state."""
+    initial = [frame.get(value) for value in op.initial]
+    condition = as_condition(t, frame.get(op.condition))
+
+    def step(item: Abstract, state: list[Abstract]) -> list[Abstract]:
+        goes_on, *state = t.run(frame, op.body, [item, *state])
+        return [as_condition(t, goes_on), *state]
+
+    def keep(span: Value | None, get: Any, reverse: bool = False) -> list[Abstract]:
+        typed = Loop(span, condition, [], Region(), reverse)
+        names = [value.name * (not frame.is_rule) for value in op.state]
+        site = op, t.position, frame.is_rule and t.now()
+        return control.loop(t, typed, initial, names, lambda k, s: step(get(k), s), site)
+
+    def over(iterable: Abstract) -> list[Abstract]:
+        if isinstance(iterable, Choice):
+            yes, no = (partial(over, side) for side in (iterable.yes, iterable.no))
+            return control.branch(t, iterable.flag, yes, no)
+        if isinstance(iterable, Generator):
+            return _drive(t, iterable, op, initial, step)
+        items = items_of(t, iterable)
+        if items.bound is not None:
+            return _unroll(t, items, items.bound, condition, initial, step)
+        is_small = items.span and all(isinstance(part, Const) for part in items.span)
+        length = require_constant(t, items.length(), "a length") if is_small else MOST_UNROLLED + 1
+        if length <= MOST_UNROLLED and frame.is_rule:
+            return _unroll(t, items, length, condition, initial, step)
+        restore = t.checkpoint()
+        try:
+            return _keep_counted(t, items, keep)
+        except NotStatic:
+            if length > MOST_UNROLLED:
+                raise
+        restore()  # it may index a tuple by its counter, or fill a list
+        return _unroll(t, items, length, condition, initial, step)
+
+    if is_const(condition, False):
+        return initial
+    return keep(None, lambda _: NONE) if op.iterable is None else over(frame.get(op.iterable))
+
+
+def _keep_counted(t: Tracer, items: Items, keep: Any) -> list[Abstract]:
+    start, _, step = span = items.span or (ZERO, items.length(), ONE)
+    counts_up = all(isinstance(v, Const) and v.value >= 0 or v in t.naturals for v in (start, step))
+
+    def get(k: Value) -> Abstract:
+        t.naturals.update([k] * counts_up)
+        return k if items.span else items.get(k)
+
+    result: list[Abstract] = keep(_emit_range(t, span), get, bool(items.span and items.reverse))
+    return result
+
+
+def _unroll(
+    t: Tracer, items: Items, count: int, condition: Value, state: list[Abstract], step: Any
+) -> list[Abstract]:
+    def iterate(k: int, state: list[Abstract]) -> list[Abstract]:
+        exists = t.compute(operator.lt, Const(k), items.length())
+        return control.branch(
+            t, exists, lambda: list(step(items.get(Const(k)), state)), partial(stop, state)
+        )
+
+    def stop(state: list[Abstract]) -> list[Abstract]:
+        return [Const(False), *state]
+
+    for k in range(count):
+        goes_on, *state = control.branch(
+            t, condition, partial(iterate, k, state), partial(stop, state)
+        )
+        condition = as_condition(t, goes_on)
+    items.length()  # which checks that a list has not grown meanwhile
+    return state
+
+
+def _drive(t: Tracer, source: Generator, op: Loop, initial: list[Abstract], step: Any) -> Any:
+    """Inline a generator with the loop's body in place of each yield. The state sits in cells."""
+    if not op.is_counted:
+        t.give_up("a loop over a generator ends early")
+    _consume(t, source)
+    cells = [t.new_record(CellType, {CONTENTS: value}) for value in initial]
+    position = t.position
+
+    def on_yield(item: Abstract) -> None:
+        resumed, t.position = t.position, position
+        for cell, value in zip(cells, step(item, [field_of(t, c, CONTENTS) for c in cells])[1:]):
+            set_field(t, cell, CONTENTS, value)
+        t.position = resumed
+
+    source.run(on_yield)
+    return [field_of(t, cell, CONTENTS) for cell in cells]
+
+
+@handles(np.ndindex)
+def _ndindex(t: Tracer, *lengths: Abstract) -> Abstract:
+    if len(lengths) == 1 and not is_integer(lengths[0]):
+        lengths = tuple(all_items(t, lengths[0]))
+    return t.apply(_indices, Tuple(lengths), Tuple(()))
+
+
+def _indices(lengths: tuple[int, ...], prefix: tuple[int, ...]) -> Any:
+    if not lengths:
+        yield prefix
+    else:
+        for k in range(lengths[0]):
+            for index in _indices(lengths[1:], (*prefix, k)):  # noqa: UP028
+                yield index

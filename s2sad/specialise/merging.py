@@ -1,0 +1,256 @@
+"""Where control flow meets, abstract values are flattened into the IR values that differ.
+
+A *layout* describes several abstract values at once. `pack` takes any of them apart along the
+layout, and `unpack` builds the value that stands for them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from s2sad.ir.nodes import Const, If, Region, Undefined, Value
+from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
+from s2sad.specialise.builder import Builder
+from s2sad.specialise.values import (
+    Abstract,
+    Choice,
+    Closure,
+    Heap,
+    Partial,
+    Record,
+    Tuple,
+    describe,
+    is_same,
+    lift,
+)
+
+MOST_ALTERNATIVES = 6
+MOST_DEPTH = 12
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """The same value on every path."""
+
+    value: Abstract
+    heap: Heap = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    type: Type
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Values of one `form` (class, keys, code) whose parts differ."""
+
+    form: tuple[Any, ...]
+    parts: tuple[Layout, ...]
+    rebuild: Callable[[list[Abstract]], Abstract] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Either:
+    yes: Layout
+    no: Layout
+
+
+Layout: TypeAlias = Fixed | Leaf | Parts | Either | None  # None: no path has a value yet
+Opened = tuple[tuple[Any, ...], list[Abstract], Callable[[list[Abstract]], Abstract]]
+
+
+def join_types(a: Type, b: Type) -> Type | None:
+    """Return a type that holds both, if one representation serves for both."""
+    if a == b:
+        return a
+    if isinstance(a, Scalar) and isinstance(b, Scalar):
+        both = Scalar(a.classes | b.classes)
+        dtypes = {np.dtype(cls) for cls in both.classes}
+        integers = {dtype for dtype in dtypes if dtype.kind in "iu"}
+        wraps_differently = len(integers) > 1 and both.dtype.kind in "iu"
+        is_mixed = len({dtype.kind == "c" for dtype in dtypes}) > 1
+        has_numpy_bool = np.bool_ in both.classes & NUMPY_NUMBERS and both.dtype.kind != "b"
+        return None if wraps_differently or is_mixed or has_numpy_bool else both
+    is_real = all(isinstance(t, Scalar | Array) and t.dtype.kind != "c" for t in (a, b))
+    return NUMERIC if NUMERIC in (a, b) and is_real else None
+
+
+class Merger:
+    """Merges values at the end of a branch or loop that began at time `start`."""
+
+    def __init__(self, builder: Builder, start: int) -> None:
+        self.builder, self.start = builder, start
+
+    def layout(self, value: Abstract, heap: Heap, depth: int = 0) -> Layout:
+        if isinstance(value, Undefined):
+            return None
+        if isinstance(value, Const) or self._is_older(value):
+            return Fixed(value, heap)
+        return self._expand(value, heap, depth)
+
+    def _is_older(self, value: Abstract) -> bool:
+        return isinstance(value, Value | Record) and self.builder.born(value) < self.start or (
+            isinstance(value, Closure) and value.source is not None
+        )
+
+    def _expand(self, value: Abstract, heap: Heap, depth: int = 0) -> Layout:
+        if depth > MOST_DEPTH:
+            self.builder.give_up("a structure here is cyclic, or grows without bound")
+        if isinstance(value, Value):
+            is_opaque = isinstance(value, Const) and not isinstance(value.type, Scalar)
+            return Fixed(value, heap) if is_opaque else Leaf(value.type)
+        if isinstance(value, Choice):
+            yes, no = (self.layout(side, heap, depth + 1) for side in (value.yes, value.no))
+            return Either(yes, no)
+        if (opened := self._open(value, heap)) is None:
+            if not self._is_older(value):
+                self.builder.give_up(f"{describe(value)} leaves a branch or loop")
+            return Fixed(value, heap)
+        form, parts, rebuild = opened
+        return Parts(form, tuple(self.layout(part, heap, depth + 1) for part in parts), rebuild)
+
+    def _open(self, value: Abstract, heap: Heap) -> Opened | None:
+        """Return a value's form, its parts, and the way to build its like from other parts."""
+        match value:
+            case Tuple(items, cls):
+                return (cls, len(items)), list(items), lambda parts: Tuple(tuple(parts), cls)
+            case Partial(function, args, keywords) if not keywords:
+                return (Partial, len(args)), [function, *args], lambda p: Partial(p[0], (*p[1:],))
+            case Closure(code, names, None, cells, defaults, keyword_defaults):
+                parts = [defaults or lift(()), keyword_defaults or lift(None), *cells]
+                return (code,), parts, lambda p: Closure(code, names, None, (*p[2:],), p[0], p[1])
+            case Record(cls, None):
+                keys, value.frozen = list(heap[value]), True
+
+                def rebuild(parts: list[Abstract]) -> Record:
+                    record = self.builder.new_record(cls, dict(zip(keys, parts)))
+                    record.frozen = True
+                    return record
+
+                return (Record, cls, *keys), list(heap[value].values()), rebuild
+        return None
+
+    def join(self, a: Layout, b: Layout) -> Layout:
+        if isinstance(b, Either):
+            a = a if isinstance(a, Either) or a is None else Either(a, None)
+            return self.join(self.join(a, b.yes), b.no) if a is not None else b
+        if (joined := self._unify(a, b)) is not False:
+            return joined
+        if _alternatives(a) >= MOST_ALTERNATIVES:
+            self.builder.give_up("a variable takes too many different forms")
+        return Either(a, b)
+
+    def _unify(self, a: Layout, b: Layout) -> Any:
+        """Return one layout for both with no new alternative, or False."""
+        if a is None or b is None:
+            return a or b
+        if isinstance(a, Either):
+            if a.yes is not None and (yes := self._unify(a.yes, b)) is not False:
+                return Either(yes, a.no)
+            return (no := self._unify(a.no, b)) is not False and Either(a.yes, no)
+        if isinstance(a, Fixed) and isinstance(b, Fixed) and is_same(a.value, b.value):
+            return a
+        a, b = (self._expand(x.value, x.heap) if isinstance(x, Fixed) else x for x in (a, b))
+        if isinstance(a, Leaf) and isinstance(b, Leaf):
+            return Leaf(kind) if (kind := join_types(a.type, b.type)) else False
+        if isinstance(a, Parts) and isinstance(b, Parts) and a.form == b.form:
+            return Parts(a.form, tuple(map(self.join, a.parts, b.parts)), a.rebuild)
+        return False
+
+    def _fits(self, layout: Layout, value: Abstract, heap: Heap) -> bool:
+        match layout:
+            case Fixed():
+                return is_same(layout.value, value)
+            case Leaf(kind):
+                is_opaque = isinstance(value, Const) and not isinstance(value.type, Scalar)
+                fits = isinstance(value, Value) and join_types(kind, value.type) == kind
+                return fits and not is_opaque
+            case Parts():
+                return (opened := self._open(value, heap)) is not None and opened[0] == layout.form
+            case Either(yes, no):
+                return self._fits(yes, value, heap) or self._fits(no, value, heap)
+        return False
+
+    def pack(self, layout: Layout, value: Abstract, heap: Heap) -> list[Value]:
+        """Return the IR values that stand for `value`. This may append operations."""
+        if isinstance(layout, Fixed) or layout is None:
+            return []
+        if isinstance(value, Undefined):
+            return [self._placeholder(kind) for kind in leaf_types(layout)]
+        if isinstance(value, Choice):
+            yes, no = (self.pack(layout, side, heap) for side in (value.yes, value.no))
+            return list(map(self._select, [value.flag] * len(yes), leaf_types(layout), yes, no))
+        if isinstance(layout, Either):
+            is_first = self._fits(layout.yes, value, heap)
+            yes = self.pack(layout.yes, value if is_first else Undefined(), heap)
+            no = self.pack(layout.no, Undefined() if is_first else value, heap)
+            return [Const(is_first), *yes, *no]
+        if isinstance(layout, Leaf):
+            assert isinstance(value, Value)
+            return [value]
+        opened = self._open(value, heap)
+        assert opened is not None
+        pairs = zip(layout.parts, opened[1])
+        return [leaf for inner, part in pairs for leaf in self.pack(inner, part, heap)]
+
+    def _placeholder(self, kind: Type) -> Value:
+        """An array stays an array, so that the backward pass can ask for its shape."""
+        if not isinstance(kind, Array):
+            return Undefined(kind)
+        shape = Const((0,) * (kind.ndim or 0))
+        typed = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
+        return self.builder.emit(np.empty, kind, shape, **typed)
+
+    def _select(self, flag: Value, kind: Type, yes: Value, no: Value) -> Value:
+        if isinstance(yes, Undefined) or is_same(yes, no):
+            return no
+        if isinstance(no, Undefined):
+            return yes
+        result = self.builder.new_value(kind)
+        self.builder.append(If(flag, Region(results=[yes]), Region(results=[no]), results=[result]))
+        return result
+
+    def unpack(self, layout: Layout, leaves: Iterator[Value]) -> Abstract:
+        match layout:
+            case Fixed(value):
+                return value
+            case Leaf():
+                return next(leaves)
+            case Parts(_, parts, rebuild):
+                return rebuild([self.unpack(part, leaves) for part in parts])
+            case Either(yes, no):
+                flag, first, second = next(leaves), self.unpack(yes, leaves), self.unpack(no, leaves)
+                return first if no is None else second if yes is None else Choice(flag, first, second)
+        return Undefined()
+
+    def variables(self, layouts: list[Layout], names: list[str]) -> list[Value]:
+        """Make a new IR value for each leaf of the layouts."""
+        pairs = ((kind, name) for each, name in zip(layouts, names) for kind in leaf_types(each))
+        return [self.builder.new_value(kind, name) for kind, name in pairs]
+
+    def unpack_all(self, layouts: list[Layout], leaves: list[Value]) -> list[Abstract]:
+        remaining = iter(leaves)
+        return [self.unpack(layout, remaining) for layout in layouts]
+
+    def pack_all(self, layouts: list[Layout], values: list[Abstract], heap: Heap) -> list[Value]:
+        return [leaf for pair in zip(layouts, values) for leaf in self.pack(*pair, heap)]
+
+
+def leaf_types(layout: Layout) -> list[Type]:
+    match layout:
+        case Leaf(kind):
+            return [kind]
+        case Parts(_, parts):
+            return [kind for part in parts for kind in leaf_types(part)]
+        case Either(yes, no):
+            return [BOOL, *leaf_types(yes), *leaf_types(no)]
+    return []
+
+
+def _alternatives(layout: Layout) -> int:
+    return _alternatives(layout.yes) + _alternatives(layout.no) if isinstance(layout, Either) else 1

@@ -1,0 +1,240 @@
+"""Tracing calls of functions that have rules, arithmetic among them."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sad.analysis.effects import COMPARISONS
+from s2sad.errors import NotStatic
+from s2sad.ir.nodes import Const, Pack, Value, is_const, variables
+from s2sad.ir.printer import describe as name_of
+from s2sad.ir.types import BOOL, PYTHON_NUMBERS, Array, Object, Scalar, Shape, is_complex, scalar
+from s2sad.rules.registry import Composite, Elementwise, General, Linear, Rule, find_rule
+from s2sad.runtime import real_power
+from s2sad.specialise.inference import Result, infer
+from s2sad.specialise.records import VARIES, constant_of, new_list, require_constant, sequence_items
+from s2sad.specialise.values import NONE, Abstract, Items, Tuple, describe, is_array, lift
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Keywords, Tracer
+
+# Arguments of these names decide the rank of a result, or which code a rule runs.
+_STRUCTURAL = frozenset(
+    "axis axes axis1 axis2 keepdims ndmin source destination ord upper full_matrices".split()
+)
+WHOLE = Const(...)
+
+
+def operand(t: Tracer, value: Abstract) -> Value:
+    """Return the IR operand for an abstract value."""
+    if isinstance(value, Value):
+        return value
+    if isinstance(value, Tuple) and value.cls is slice:
+        return Pack(slice, (operand(t, item) for item in value.items))
+    if isinstance(value, Tuple) and value.cls is range and constant_of(t, value) is not VARIES:
+        return Const(constant_of(t, value))
+    if (items := sequence_items(t, value)) is not None:
+        return Pack(tuple if isinstance(value, Tuple) else list, (operand(t, v) for v in items))
+    t.give_up(f"{describe(value)} is handed to a library")
+
+
+def abstract(t: Tracer, value: Value) -> Abstract:
+    """Undo `operand`."""
+    if isinstance(value, Pack):
+        items = [abstract(t, item) for item in value.items]
+        return new_list(t, items) if value.kind is list else Tuple(tuple(items), value.kind)
+    return lift(value.value) if isinstance(value, Const) else value
+
+
+def as_number(t: Tracer, value: Abstract) -> Value:
+    """Convert as a ufunc converts its inputs."""
+    if isinstance(value, Value) and isinstance(value.type, Scalar | Array):
+        return value
+    if isinstance(value, Value | Items) and not isinstance(getattr(value, "type", None), Shape):
+        t.give_up(f"arithmetic meets {describe(value)}")
+    return t.compute(np.array, value)
+
+
+def infer_type(t: Tracer, function: Any, args: list[Value], keywords: dict[str, Value]) -> Result:
+    try:
+        return infer(function, args, keywords, lenient=t.in_adjoint)
+    except NotStatic as error:
+        t.give_up(error.reason)
+
+
+def emit_typed(
+    t: Tracer, function: Any, result: Result, args: list[Value], keywords: dict[str, Value]
+) -> Abstract:
+    if result is None:
+        t.emit_call(function, [], args, keywords)
+        return NONE
+    if not isinstance(result, tuple):
+        return t.emit_call(function, [result], args, keywords)[0]
+    kinds = [kind for kind in result[1] if not isinstance(kind, tuple | None)]
+    if len(kinds) < len(result[1]):
+        t.give_up(f"{name_of(function)} returns nested sequences")
+    parts = t.emit_call(function, kinds, args, keywords, unpacks=True)
+    return new_list(t, parts) if result[0] is list else Tuple(tuple(parts), result[0])
+
+
+@cache
+def _signature(rule_function: Any, skipped: int) -> inspect.Signature:
+    signature = inspect.signature(rule_function)
+    parameters = [p for p in signature.parameters.values() if p.name != "result"]
+    return signature.replace(parameters=parameters[skipped:])
+
+
+def signature_of(rule: Rule) -> inspect.Signature | None:
+    """Return the arguments that a rule handles; None if it handles any."""
+    match rule:
+        case Elementwise():
+            return _signature(rule.partials, 0)
+        case Linear():
+            return _signature(rule.transpose, 1)
+        case Composite():
+            return _signature(rule.definition, 0)
+        case General() if rule.reverse:
+            return _signature(rule.reverse, 0)
+    return None
+
+
+def _normalise(
+    t: Tracer, rule: Rule, args: list[Abstract], keywords: Keywords
+) -> tuple[list[Abstract], Keywords]:
+    """Pass required arguments by position and the others by name, with axes made constant."""
+    if (signature := signature_of(rule)) is not None:
+        try:
+            given = signature.bind(*args, **keywords).arguments
+        except TypeError as error:
+            t.give_up(f"the rule of {name_of(rule.function)} does not fit its arguments ({error})")
+        parameters = signature.parameters
+        if not any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters.values()):
+            by_position = [
+                name
+                for name, p in parameters.items()
+                if name in given
+                and p.kind != p.KEYWORD_ONLY
+                and (p.default is p.empty or p.kind == p.POSITIONAL_ONLY)
+            ]
+            pinned = {name: _pinned(t, rule, name, value) for name, value in given.items()}
+            return [pinned.pop(name) for name in by_position], pinned
+    return args, {name: _pinned(t, rule, name, value) for name, value in keywords.items()}
+
+
+def _pinned(t: Tracer, rule: Rule, name: str, value: Abstract) -> Abstract:
+    is_flag = isinstance(value, Value) and value.type == BOOL
+    if name in _STRUCTURAL or (is_flag and not isinstance(rule, Elementwise | Composite)):
+        known = require_constant(t, value, f"the argument {name}")
+        return lift(tuple(known) if isinstance(known, list) else known)
+    return value
+
+
+def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
+    if (rule := find_rule(function)) is None:
+        t.give_up(f"{name_of(function)} has no rule")
+    if isinstance(function, np.ufunc) and len(args) == function.nin + 1 == function.nargs:
+        args, keywords = args[:-1], {**keywords, "out": args[-1]}
+    signature = signature_of(rule)
+    if "out" in keywords and not (signature and "out" in signature.parameters):
+        return _call_with_out(t, function, args, dict(keywords))
+    if isinstance(function, np.ufunc) and function.signature is None and keywords:
+        if keywords.keys() != {"dtype"}:
+            t.give_up(f"{name_of(function)} is given {', '.join(keywords)}")
+        args, keywords = [t.apply(np.asarray, arg, keywords["dtype"]) for arg in args], {}
+    args, keywords = _normalise(t, rule, args, keywords)
+    if isinstance(rule, Composite):
+        return t.apply(rule.definition, *args, **keywords)
+    if isinstance(rule, Elementwise) or function in COMPARISONS:
+        args = [as_number(t, arg) for arg in args]
+    if isinstance(rule, Elementwise) and rule.complex_definition:
+        if any(isinstance(arg, Value) and is_complex(arg.type) for arg in args):
+            return t.apply(rule.complex_definition, *args, **keywords)
+    if isinstance(rule, General):
+        args = [as_number(t, a) if _is_data(t, rule, a) else a for a in args]
+    operands = [operand(t, arg) for arg in args]
+    named = {name: operand(t, arg) for name, arg in keywords.items()}
+    if isinstance(rule, General) and not rule.function.__module__.startswith(_LIBRARIES):
+        result = _type_by_rule(t, rule, args, keywords)
+    else:
+        result = infer_type(t, rule.probe or function, operands, named)
+    if function in (operator.pow, pow) and isinstance(result, Scalar):
+        function, result = _python_power(t, operands, result)
+    return emit_typed(t, function, result, operands, named)
+
+
+_LIBRARIES = ("numpy", "scipy", "s2sad.", "_operator", "math", "cmath", "builtins")
+
+
+def _is_data(t: Tracer, rule: General, value: Abstract) -> bool:
+    """Tell whether a library would turn this list or tuple into an array."""
+    is_sequence = sequence_items(t, value) is not None
+    has_variables = is_sequence and any(variables([operand(t, value)]))
+    return rule.function is operator.matmul and is_sequence or (
+        has_variables and rule.function.__module__.startswith("numpy.linalg")
+    )
+
+
+def _type_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keywords) -> Result:
+    """A user's function may not be run on samples, so its rule is traced and then taken back.
+
+    This also finds what the rule reads from outside, which must be known before it is needed.
+    """
+    restore = t.checkpoint()
+    returned = sequence_items(t, t.apply(rule.reverse, *args, **keywords)) or []
+    if len(returned) != 2:
+        t.give_up(f"the rule of {name_of(rule.function)} does not return a value and a pullback")
+    value, pullback = returned
+    t.call(pullback, [value], {})
+    parts = sequence_items(t, value)
+    kinds = [operand(t, part).type for part in ([value] if parts is None else parts)]
+    if any(isinstance(kind, Object) for kind in kinds):
+        t.give_up(f"{name_of(rule.function)} returns more than numbers and arrays")
+    restore()
+    return kinds[0] if parts is None else (getattr(value, "cls", tuple), tuple(kinds))
+
+
+def _python_power(t: Tracer, operands: list[Value], result: Scalar) -> tuple[Any, Scalar]:
+    """Between Python's numbers, the type of a power depends on their signs."""
+    base, exponent = operands[:2]
+    assert isinstance(base.type, Scalar) and isinstance(exponent.type, Scalar)
+    if not all(v.type.classes & set(PYTHON_NUMBERS) for v in (base, exponent)):  # type: ignore[union-attr]
+        return operator.pow, result
+    if int in result.classes and not isinstance(exponent, Const) and exponent not in t.naturals:
+        result = scalar(float, *result.classes)
+    is_whole = exponent.type.dtype.kind in "biu" or (
+        isinstance(exponent, Const) and exponent.value.imag == 0 and exponent.value.real % 1 == 0
+    )
+    is_positive = isinstance(base, Const) and base.value.real >= 0 or base in t.naturals
+    is_safe = is_whole or is_positive or result.dtype.kind == "c" or t.in_adjoint
+    return (operator.pow if is_safe else real_power), result
+
+
+def _call_with_out(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
+    out = keywords.pop("out")
+    if isinstance(out, Tuple) and len(out.items) == 1:
+        out = out.items[0]
+    if isinstance(out, Value) and is_const(out, None):
+        return t.apply(function, *args, **keywords)
+    if not (isinstance(out, Value) and is_array(out)):
+        t.give_up("out is not an array")
+    mask = keywords.pop("where", None) if isinstance(function, np.ufunc) else None
+    value = t.compute(function, *args, **keywords)
+    require_cast(t, value, out)
+    if mask is not None:
+        value = t.compute(np.where, mask, value, out)
+    t.apply(operator.setitem, out, WHOLE, value)
+    return out
+
+
+def require_cast(t: Tracer, value: Value, target: Value) -> None:
+    """Leave it to NumPy to complain about a result that does not fit the array that it goes to."""
+    source, kind = value.type, target.type
+    assert isinstance(source, Scalar | Array) and isinstance(kind, Array)
+    is_larger = kind.ndim is not None and (source.ndim or 0) > kind.ndim
+    if is_larger or not np.can_cast(source.dtype, kind.dtype, "same_kind"):
+        t.give_up(f"a result of type {source} does not fit an array of type {kind}")

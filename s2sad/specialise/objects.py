@@ -1,0 +1,237 @@
+"""Attributes, methods and construction of objects that exist only at compile time."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import operator
+from enum import Enum
+from functools import partial
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sad.ir.nodes import Const, Value
+from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.inputs import is_plain_class
+from s2sad.specialise.records import field_of, has_field, require_constant, set_field
+from s2sad.specialise.text import sink
+from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Keywords, Tracer
+
+_MISSING = object()
+_STEADY_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "functools", "itertools")
+
+
+def lookup(cls: type, name: str, after: type | None = None) -> Any:
+    """Find a name in a class or its bases, running no descriptor."""
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
+    return next((vars(base)[name] for base in bases if name in vars(base)), _MISSING)
+
+
+def _class_member(t: Tracer, cls: type, name: str, owner: Abstract | None, after: Any = None) -> Abstract:
+    """Return a class's attribute as `owner` sees it; with no owner, as the class does."""
+    member = lookup(cls, name, after)
+    if member is _MISSING:
+        t.give_up(f"{cls.__name__} has no attribute {name}")
+    arguments = f"{t.inputs.name(cls)}, {name!r}, {t.inputs.name(after)}"
+    code, text = f"{t.inputs.name(lookup)}({arguments})", f"{cls.__name__}_{name}"
+    if isinstance(member, staticmethod | classmethod):
+        function = t.inputs.read(member.__func__, f"{code}.__func__", text)
+        return function if isinstance(member, staticmethod) else Partial(function, (Const(cls),))
+    if type(member) is property and owner is not None:
+        return t.call(t.inputs.read(member.fget, f"{code}.fget", text), [owner], {})
+    if isinstance(member, FunctionType) or hasattr(member, "__objclass__") and callable(member):
+        function = t.inputs.read(member, code, text)
+        return function if owner is None else Partial(function, (owner,))
+    if hasattr(type(member), "__get__"):
+        t.give_up(f"{cls.__name__}.{name} is a descriptor")
+    return t.inputs.read(member, code, text)
+
+
+def special_method(t: Tracer, owner: Record | Tuple, name: str) -> Abstract:
+    return _class_member(t, owner.cls, name, owner)
+
+
+def has_method(value: Abstract, name: str) -> bool:
+    """Tell whether the user's class of a value defines a special method."""
+    return isinstance(value, Record | Tuple) and isinstance(lookup(value.cls, name), FunctionType)
+
+
+@handles(getattr)
+def get_attribute(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
+    name = require_constant(t, attribute, "the name of an attribute")
+    match owner:
+        case Value(type=Scalar() | Array() as kind):
+            return _array_attribute(t, owner, kind, name)
+        case Const(value=constant):
+            return _constant_attribute(t, constant, name)
+        case Value(type=Object(cls)) if hasattr(lookup(cls, name), "__call__"):  # noqa: B004
+            return Partial(Const(lookup(cls, name)), (owner,))
+        case Record(cls) if cls is super:
+            after, instance = (field_of(t, owner, key) for key in ("after", "instance"))
+            assert isinstance(after, Const) and isinstance(instance, Record)
+            return _class_member(t, instance.cls, name, instance, after.value)
+        case Record(cls) | Tuple(_, cls) if name == "__class__":
+            return Const(cls)
+        case Record(cls) if cls in (list, dict) and hasattr(cls, name):
+            return Partial(Const(getattr(cls, name)), (owner,))
+        case Record():
+            return _instance_attribute(t, owner, name)
+        case Tuple(items, cls):
+            names = ("start", "stop", "step") if cls in (slice, range) else getattr(cls, "_fields", ())
+            if name == "_replace":
+                return Partial(Const(dataclasses.replace), (owner,))
+            return items[names.index(name)] if name in names else _class_member(t, cls, name, owner)
+    t.give_up(f"it reads the attribute {name} of {describe(owner)}")
+
+
+def _array_attribute(t: Tracer, array: Value, kind: Scalar | Array, name: str) -> Abstract:
+    is_python = isinstance(kind, Scalar) and not kind.classes & NUMPY_NUMBERS
+    if not hasattr(kind.dtype.type if is_python else np.ndarray, name) or (
+        is_python and name not in ("real", "imag", "conjugate")
+    ):
+        t.give_up(f"it reads the attribute {name} of {describe(array)}")
+    if name == "dtype":
+        return Const(kind.dtype)
+    if name in ("shape", "ndim", "size"):
+        return t.apply(getattr(np, name), array)
+    if isinstance(kind, Scalar) and name in ("copy", "item"):
+        convert = {"f": float, "c": complex, "b": bool}.get(kind.dtype.kind, int)
+        return Partial(Const(convert if name == "item" else operator.pos), (array,))
+    member = getattr(np.ndarray, name)
+    return Partial(Const(member), (array,)) if callable(member) else t.apply(member, array)
+
+
+def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
+    if isinstance(constant, type) and is_plain_class(constant) and name in dir(constant):
+        return _class_member(t, constant, name, None)
+    if not hasattr(constant, name):
+        t.give_up(f"{describe(Const(constant))} has no attribute {name}")
+    member = getattr(constant, name)
+    if isinstance(constant, ModuleType):
+        if not (t.in_rule or constant.__name__.partition(".")[0] in _STEADY_MODULES):
+            code = f"{t.inputs.name(constant)}.{name}"
+            return t.inputs.read(member, code, name)
+    elif isinstance(constant, str | Enum) and callable(member):
+        return _class_member(t, type(constant), name, Const(constant))
+    elif not isinstance(constant, np.dtype | np.ufunc | np.finfo | np.iinfo | type | Enum):
+        t.give_up(f"it reads the attribute {name} of {describe(Const(constant))}")
+    return t.inputs.fixed(member, name)
+
+
+def _instance_attribute(t: Tracer, record: Record, name: str) -> Abstract:
+    member = lookup(record.cls, name)
+    if isinstance(member, MemberDescriptorType):
+        return field_of(t, record, name)
+    has_dict = record.source is None or hasattr(record.source.example, "__dict__")
+    if not inspect.isdatadescriptor(member) and has_dict and has_field(t, record, name):
+        return field_of(t, record, name)
+    return _class_member(t, record.cls, name, record)
+
+
+@handles(setattr, object.__setattr__, named=True, moves=True)
+def _set_attribute(t: Tracer, how: Any, owner: Abstract, attribute: Abstract, value: Abstract) -> Abstract:
+    name = require_constant(t, attribute, "the name of an attribute")
+    if not isinstance(owner, Record) or not is_plain_class(owner.cls):
+        t.give_up(f"it assigns the attribute {name} of {describe(owner)}")
+    member = lookup(owner.cls, name)
+    if how is setattr and has_method(owner, "__setattr__"):
+        t.call(special_method(t, owner, "__setattr__"), [attribute, value], {})
+    elif type(member) is property and member.fset:
+        code = f"{t.inputs.name(owner.cls)}.{name}.fset"
+        t.call(t.inputs.read(member.fset, code, name), [owner, value], {})
+    elif isinstance(member, MemberDescriptorType) or (
+        not inspect.isdatadescriptor(member) and owner.cls.__dictoffset__
+    ):
+        set_field(t, owner, name, value)
+    else:
+        t.give_up(f"{owner.cls.__name__}.{name} cannot be assigned")
+    return NONE
+
+
+@handles(super)
+def _super(t: Tracer, after: Const, instance: Abstract) -> Abstract:
+    if not isinstance(instance, Record):
+        t.give_up(f"it calls super on {describe(instance)}")
+    return t.new_record(super, {"after": after, "instance": instance})
+
+
+@handles(object.__init__)
+def _object_init(t: Tracer, instance: Abstract) -> Abstract:
+    return NONE
+
+
+@handles(partial, moves=True)
+def _partial(t: Tracer, function: Abstract, /, *args: Abstract, **keywords: Abstract) -> Abstract:
+    return Partial(function, args, keywords)
+
+
+@handles(dataclasses.replace)
+def _replace(t: Tracer, original: Abstract, /, **changes: Abstract) -> Abstract:
+    if isinstance(original, Tuple) and hasattr(original.cls, "_fields"):
+        fields = dict(zip(original.cls._fields, original.items))
+    elif isinstance(original, Record) and dataclasses.is_dataclass(original.cls):
+        names = [f.name for f in dataclasses.fields(original.cls) if f.init]
+        fields = {name: get_attribute(t, original, Const(name)) for name in names}
+    else:
+        t.give_up(f"it replaces fields of {describe(original)}")
+    return construct(t, original.cls, [], fields | changes)
+
+
+def is_constructible(cls: Any) -> bool:
+    if not isinstance(cls, type) or type(cls).__call__ is not type.__call__:
+        return False
+    if issubclass(cls, BaseException):
+        return True
+    if issubclass(cls, tuple):
+        return hasattr(cls, "_fields") and _is_generated(cls.__new__)
+    return is_plain_class(cls) and not inspect.isabstract(cls) and not hasattr(cls, "__del__")
+
+
+def _is_generated(function: Any) -> bool:
+    return isinstance(function, FunctionType) and function.__code__.co_filename == "<string>"
+
+
+def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) -> Abstract:
+    if issubclass(cls, BaseException):
+        return sink(t, cls, Object(cls), args, keywords)
+    if issubclass(cls, tuple):
+        return Tuple(tuple(_generated_arguments(t, cls, args, keywords).values()), cls)
+    record = t.new_record(cls, {})
+    if not (dataclasses.is_dataclass(cls) and _is_generated(cls.__init__)):
+        t.call(special_method(t, record, "__init__"), args, keywords)
+        return record
+    given = _generated_arguments(t, cls, args, keywords)
+    for field in dataclasses.fields(cls):
+        if field.name in given:
+            value = given.pop(field.name)
+        elif field.default_factory is not dataclasses.MISSING:
+            value = t.apply(field.default_factory)
+        elif field.default is not dataclasses.MISSING:
+            value = t.inputs.fixed(field.default, field.name)
+        else:
+            continue
+        is_frozen = cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
+        t.apply(object.__setattr__ if is_frozen else setattr, record, Const(field.name), value)
+    if hasattr(cls, "__post_init__"):
+        t.call(special_method(t, record, "__post_init__"), list(given.values()), {})
+    return record
+
+
+def _generated_arguments(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) -> Keywords:
+    """Bind the arguments of a constructor that has no source. Factories are left to the caller."""
+    signature = inspect.signature(cls)
+    try:
+        given = signature.bind(*args, **keywords).arguments
+    except TypeError as error:
+        t.give_up(f"{cls.__name__} is given the wrong arguments ({error})")
+    return {
+        name: given[name] if name in given else t.inputs.fixed(parameter.default, name)
+        for name, parameter in signature.parameters.items()
+        if name in given or repr(parameter.default) != "<factory>"
+    }

@@ -1,0 +1,143 @@
+"""Splits what a call returns and stores into IR results, and the recipe that reassembles it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import CellType
+from typing import Any
+
+from s2sad.ir.nodes import Const, Value
+from s2sad.specialise.builder import Builder
+from s2sad.specialise.values import (
+    Abstract,
+    Choice,
+    Closure,
+    Record,
+    Source,
+    Step,
+    Tuple,
+    assemble,
+    describe,
+)
+
+Path = tuple[Step, ...]
+# From the outside objects, the results and the records that are built so far, to a real value.
+Recipe = Callable[[Sequence[Any], Sequence[Any], dict[Record, Any]], Any]
+
+
+class Outputs:
+    def __init__(self, builder: Builder, returned: Abstract) -> None:
+        self.results: list[Value] = []
+        self.objects: list[Value] = []  # leaves that are handed back, or stored into
+        self.paths: list[tuple[Path, int, tuple[tuple[int, bool], ...]]] = []
+        self.has_outside_parts = False  # it returns or stores an object that it did not make
+        self._builder, self._returned = builder, returned
+        self._records: dict[Record, Recipe] = {}
+        self._recipe = self._plan(returned)
+        self._locate(returned, (), (), ())
+        self._stores = [
+            (self._outside(record.source), key, self._plan(value))
+            for record, fields in list(builder.heap.items())
+            if record.source is not None
+            for key, value in fields.items()
+        ]
+
+    @property
+    def stores(self) -> bool:
+        return bool(self._stores)
+
+    def finish(self, objects: Sequence[Any], results: Sequence[Any]) -> Any:
+        built: dict[Record, Any] = {}
+        for owner, key, value in self._stores:
+            _assign(owner(objects, results, built), key, value(objects, results, built))
+        return self._recipe(objects, results, built)
+
+    def _result(self, value: Value) -> int:
+        if value not in self.results:
+            self.results.append(value)
+        return self.results.index(value)
+
+    def _outside(self, source: Source) -> Recipe:
+        self.objects.append(self._builder.inputs.leaf(source))
+        k = len(self.objects) - 1
+        return lambda objects, results, built: objects[k]
+
+    def _plan(self, value: Abstract) -> Recipe:
+        match value:
+            case Const(value=constant):
+                return lambda objects, results, built: constant
+            case Value():
+                k = self._result(value)
+                return lambda objects, results, built: results[k]
+            case Record(source=Source() as source) | Closure(source=Source() as source):
+                self.has_outside_parts = True
+                return self._outside(source)
+            case Tuple(items, cls):
+                parts = [self._plan(item) for item in items]
+                if cls is range:
+                    return lambda *state: range(*(part(*state) for part in parts))
+                return lambda *state: assemble(cls, [part(*state) for part in parts])
+            case Choice():
+                flag, yes, no = map(self._plan, (value.flag, value.yes, value.no))
+                return lambda *state: (yes if flag(*state) else no)(*state)
+            case Record(cls) if cls not in (CellType, super):
+                if value not in self._records:
+                    self._plan_record(value)
+                return self._records[value]
+        self._builder.give_up(f"{describe(value)} outlives the call that made it")
+
+    def _plan_record(self, record: Record) -> None:
+        def build(objects: Sequence[Any], results: Sequence[Any], built: dict[Record, Any]) -> Any:
+            if record not in built:
+                is_builtin = record.cls in (list, dict)
+                built[record] = record.cls() if is_builtin else object.__new__(record.cls)
+                for key, part in parts.items():
+                    _assign(built[record], key, part(objects, results, built))
+            return built[record]
+
+        self._records[record] = build
+        parts = {key: self._plan(field) for key, field in self._builder.heap[record].items()}
+
+    def _locate(
+        self, value: Abstract, path: Path, flags: tuple[tuple[int, bool], ...], above: tuple[Any, ...]
+    ) -> None:
+        """Note where each result sits in the returned value, and under which flags."""
+        if isinstance(value, Choice):
+            for side, wanted in ((value.yes, True), (value.no, False)):
+                self._locate(side, path, (*flags, (self._result(value.flag), wanted)), above)
+        elif isinstance(value, Tuple):
+            for k, item in enumerate(value.items):
+                self._locate(item, (*path, ("item", k)), flags, above)
+        elif isinstance(value, Record) and value.source is None and value not in above:
+            how = "item" if value.cls in (list, dict) else "attr"
+            for key, field in self._builder.heap[value].items():
+                self._locate(field, (*path, (how, key)), flags, (*above, value))
+        elif type(value) is Value:
+            self.paths.append((path, self._result(value), flags))
+
+    def text(self, names: list[str], value: Abstract | None = None) -> str:
+        """Write the returned value as an expression, given the text of each result."""
+        match value := value or self._returned:
+            case Const():
+                return repr(value.value) if type(value.value).__module__ == "builtins" else "None"
+            case Value():
+                return names[self._result(value)]
+            case Choice(flag, yes, no):
+                return f"({self.text(names, yes)} if {self.text(names, flag)} else {self.text(names, no)})"
+            case Tuple(items):
+                return f"({''.join(self.text(names, item) + ', ' for item in items)})"
+            case Record(cls, None):
+                fields = {k: self.text(names, v) for k, v in self._builder.heap[value].items()}
+                if cls is list:
+                    return f"[{', '.join(fields.values())}]"
+                return "{" + ", ".join(f"{key!r}: {text}" for key, text in fields.items()) + "}"
+        return getattr(getattr(value, "source", None), "text", "None")
+
+
+def _assign(owner: Any, key: Any, value: Any) -> None:
+    if type(owner) is list:
+        owner.append(value)
+    elif type(owner) is dict:
+        owner[key] = value
+    else:
+        object.__setattr__(owner, key, value)

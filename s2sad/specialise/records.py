@@ -1,0 +1,130 @@
+"""Reading and changing the fields of lists, dicts, cells and instances."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from s2sad.ir.nodes import Const, Value
+from s2sad.specialise.builder import Builder
+from s2sad.specialise.values import (
+    CONTENTS,
+    Abstract,
+    Fields,
+    Heap,
+    Record,
+    Tuple,
+    assemble,
+    describe,
+)
+
+
+class _Varies:
+    """What `constant_of` gives for a value that only the run knows."""
+
+
+VARIES = _Varies()
+
+
+def has_field(b: Builder, record: Record, key: Any) -> bool:
+    if key in b.heap.get(record, ()) or key in record.loaded:
+        return True
+    if (source := record.source) is None:
+        return False
+    if record.cls is dict:
+        is_there = key in source.example
+        b.inputs.require(f"({b.inputs.name(key)} in {source.variable}) is {is_there}")
+    else:
+        is_there = key in vars(source.example)
+        b.inputs.require(f"({key!r} in {source.variable}.__dict__) is {is_there}")
+    return is_there
+
+
+def field_of(b: Builder, record: Record, key: Any, heap: Heap | None = None) -> Abstract:
+    fields = (b.heap if heap is None else heap).get(record, {})
+    if key in fields:
+        return fields[key]
+    if key not in record.loaded:
+        source = record.source
+        try:
+            if source is None:
+                raise KeyError(key)
+            if record.cls in (list, dict):
+                record.loaded[key] = b.inputs.item(source, key)
+            else:
+                text = source.text if key == CONTENTS else ""
+                record.loaded[key] = b.inputs.attribute(source, key, text)
+        except (LookupError, AttributeError, ValueError):
+            b.give_up(f"{describe(record)} has no {key!r}")
+    return record.loaded[key]
+
+
+def fields_of(b: Builder, record: Record) -> Fields:
+    """Return all that a list or dict holds."""
+    if (source := record.source) is None:
+        return b.heap[record]
+    b.inputs.require_length(source)
+    keys = list(range(len(source.example)) if record.cls is list else source.example)
+    if record.cls is dict:
+        if not all(type(key) in (str, int) for key in keys):
+            b.give_up(f"{source.text} has keys other than strings and integers")
+        b.inputs.require(f"list({source.variable}) == {b.inputs.name(keys)}")
+    return {key: field_of(b, record, key) for key in keys}
+
+
+def set_fields(b: Builder, record: Record, fields: Fields) -> None:
+    if record.frozen:
+        b.give_up(f"{describe(record)} that a branch or loop picked is changed afterwards")
+    if record.source is not None and record.cls in (list, dict):
+        b.give_up(f"{record.source.text}, {describe(record)} from outside, is changed")
+    b.heap[record] = fields
+
+
+def set_field(b: Builder, record: Record, key: Any, value: Abstract) -> None:
+    """Storing what is there already, as `self.u += du` does, changes nothing."""
+    fields = b.heap.get(record, {})
+    if value is not fields.get(key, record.loaded.get(key)):
+        set_fields(b, record, {**fields, key: value})
+
+
+def new_list(b: Builder, items: Iterable[Abstract]) -> Record:
+    return b.new_record(list, dict(enumerate(items)))
+
+
+def is_list(value: Abstract) -> bool:
+    return isinstance(value, Record) and value.cls is list
+
+
+def sequence_items(b: Builder, value: Abstract) -> list[Abstract] | None:
+    """Return the items of a tuple or a list; for anything else, None."""
+    if isinstance(value, Tuple) and issubclass(value.cls, tuple):
+        return list(value.items)
+    if isinstance(value, Record) and value.cls is list:
+        return list(fields_of(b, value).values())
+    return None
+
+
+def constant_of(b: Builder, value: Abstract, pin: bool = False) -> Any:
+    """Return the real object if it is known, else `VARIES`.
+
+    With `pin`, an integer or bool that comes straight from outside is made known by a guard.
+    """
+    if isinstance(value, Const):
+        return value.value
+    if isinstance(value, Value):
+        source = b.inputs.leaves.get(value)
+        can_pin = pin and source is not None and type(source.example) in (int, bool)
+        return b.inputs.pin(value).value if can_pin else VARIES
+    if isinstance(value, Tuple) or (is_list(value) and (pin or not getattr(value, "source", None))):
+        assert isinstance(value, Tuple | Record)
+        items = value.items if isinstance(value, Tuple) else fields_of(b, value).values()
+        known = [constant_of(b, item, pin) for item in items]
+        if all(item is not VARIES for item in known):
+            return range(*known) if value.cls is range else assemble(value.cls, known)
+    return VARIES
+
+
+def require_constant(b: Builder, value: Abstract, what: str) -> Any:
+    if (known := constant_of(b, value, pin=True)) is VARIES:
+        b.give_up(f"{what} is not known until the code runs")
+    return known

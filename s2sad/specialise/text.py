@@ -1,0 +1,54 @@
+"""Calls that only show their arguments: printing, logging, formatting and making exceptions."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from s2sad.ir import language
+from s2sad.ir.nodes import Const, Value, variables
+from s2sad.ir.types import TEXT, Object, Type
+from s2sad.specialise.builder import Unreachable
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.numeric import emit_typed, operand
+from s2sad.specialise.values import Abstract, Tuple, describe
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Keywords, Tracer
+
+_LEVELS = ("debug", "info", "warning", "error", "critical")
+_REPORTS = (print, warnings.warn, *(getattr(logging.Logger, level) for level in _LEVELS))
+FORMATTERS = (format, repr, str, ascii, str.format, language.build_string)
+
+
+def sink(
+    t: Tracer, function: Any, kind: Type | None, args: list[Abstract], keywords: Keywords
+) -> Abstract:
+    for arg in (*args, *keywords.values()):
+        if isinstance(arg, Tuple) and arg.cls is not tuple:
+            t.give_up(f"it shows {describe(arg)}")
+    operands = [operand(t, arg) for arg in args]
+    named = {name: operand(t, arg) for name, arg in keywords.items()}
+    for value in variables([*operands[function in _REPORTS[2:] :], *named.values()]):
+        if isinstance(value.type, Object) and value in t.inputs.leaves:
+            t.give_up(f"it shows {describe(value)}")
+    return emit_typed(t, function, kind, operands, named)
+
+
+@handles(*_REPORTS, named=True)
+def _report(t: Tracer, function: Any, /, *args: Abstract, **keywords: Abstract) -> Abstract:
+    return sink(t, function, None, list(args), keywords)
+
+
+@handles(*FORMATTERS, named=True)
+def _format(t: Tracer, function: Any, /, *args: Abstract, **keywords: Abstract) -> Abstract:
+    if function is language.build_string and all(isinstance(arg, Const) for arg in args):
+        return Const("".join(getattr(arg, "value", "") for arg in args))
+    return sink(t, function, TEXT, list(args), keywords)
+
+
+@handles(language.throw, language.unbound, named=True)
+def throw(t: Tracer, function: Any, *args: Value) -> Abstract:
+    t.emit_effect(function, *(operand(t, arg) for arg in args))
+    raise Unreachable

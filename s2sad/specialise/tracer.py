@@ -1,0 +1,228 @@
+"""Runs untyped IR on abstract values, inlining every call, and so writes typed IR."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from s2sad import frontend
+from s2sad.errors import NotStatic, Position
+from s2sad.ir import language
+from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Undefined, Value
+from s2sad.runtime.compiled import Outlined
+from s2sad.specialise import control, iteration, numeric, objects
+from s2sad.specialise.builder import Builder
+
+from s2sad.specialise.folding import fold
+from s2sad.specialise.handlers import HANDLERS, takes_choices
+from s2sad.specialise.merging import Layout
+from s2sad.specialise.records import field_of, fields_of, sequence_items
+from s2sad.specialise.values import (
+    NONE,
+    Abstract,
+    Choice,
+    Closure,
+    Generator,
+    Partial,
+    Record,
+    Tuple,
+    describe,
+    lift,
+)
+
+MOST_CALL_DEPTH = 40
+MOST_STEPS = 400_000
+Keywords = dict[str, Abstract]
+
+
+@dataclass
+class Frame:
+    """One inlined call: what its untyped values stand for."""
+
+    function: Function
+    caller: Position | None
+    is_rule: bool
+    on_yield: Callable[[Abstract], None] | None = None
+    values: dict[Value, Abstract] = field(default_factory=dict)
+
+    def get(self, value: Value) -> Abstract:
+        if isinstance(value, Const):
+            return lift(value.value)
+        return value if isinstance(value, Undefined) else self.values[value]
+
+    def bind(self, targets: Sequence[Value], values: Sequence[Abstract]) -> None:
+        for target, value in zip(targets, values, strict=True):
+            self.values[target] = value
+            if not self.is_rule and type(value) is Value and not value.name:
+                value.name = target.name
+
+
+class Tracer(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.loop_hints: dict[Hashable, list[Layout]] = {}
+        self._frames: list[Frame] = []
+        self._steps = 0
+
+    def apply(self, function: Any, *args: Abstract, **keywords: Abstract) -> Abstract:
+        """Trace a call of a real function."""
+        return self.call(self.inputs.fixed(function), list(args), keywords)
+
+    def compute(self, function: Any, *args: Abstract, **keywords: Abstract) -> Value:
+        """Trace a call that gives a number, an array or a shape."""
+        result = self.apply(function, *args, **keywords)
+        if not isinstance(result, Value):
+            self.give_up(f"{describe(result)} stands where a number or an array is needed")
+        return result
+
+    def call(self, callee: Abstract, args: list[Abstract], keywords: Keywords) -> Abstract:
+        match callee:
+            case Closure():
+                return self._call_closure(callee, args, keywords)
+            case Partial():
+                merged = callee.keywords | keywords
+                return self.call(callee.function, [*callee.args, *args], merged)
+            case Choice():
+                return control.split(self, callee, lambda each: self.call(each, args, keywords))
+            case Record(cls) if cls is partial:
+                return self.call(self._open_partial(callee), args, keywords)
+            case Record() | Tuple():
+                return self.call(objects.special_method(self, callee, "__call__"), args, keywords)
+            case Const(value=Outlined(function)):
+                return Tuple(tuple(self.inline(function, args)))
+            case Const(value=function) if isinstance(function, Hashable):
+                return self._call_primitive(function, args, keywords)
+        self.give_up(f"it calls {describe(callee)}")
+
+    def _open_partial(self, record: Record) -> Partial:
+        function, args, keywords = (field_of(self, record, k) for k in ("func", "args", "keywords"))
+        assert isinstance(args, Tuple) and isinstance(keywords, Record)
+        return Partial(function, args.items, fields_of(self, keywords))
+
+    def _call_primitive(self, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
+        if function not in takes_choices:
+            for k, arg in enumerate(args):
+                if isinstance(arg, Undefined):
+                    return arg  # this path is never taken
+                if isinstance(arg, Choice):
+                    return control.split(
+                        self,
+                        arg,
+                        lambda each, k=k: self._call_primitive(  # type: ignore[misc]
+                            function, [*args[:k], each, *args[k + 1 :]], keywords
+                        ),
+                    )
+        if (folded := fold(self, function, args, keywords)) is not None:
+            return folded
+        if function in HANDLERS:
+            return HANDLERS[function](self, args, keywords)
+        if objects.is_constructible(function):
+            return objects.construct(self, function, args, keywords)
+        return numeric.call_by_rule(self, function, args, keywords)
+
+    def _call_closure(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> Abstract:
+        package = str(closure.globals.get("__name__")).partition(".")[0]
+        if package in ("numpy", "scipy"):
+            self.give_up(f"{closure.code.co_name} of {package} has no rule")
+        try:
+            function = frontend.lower(closure.code)
+        except NotStatic as error:
+            raise NotStatic(error.reason, self.position) from None
+        bound = [closure, *self._bind(closure, args, keywords)]
+        if closure.code.co_flags & inspect.CO_GENERATOR:
+            return Generator(partial(self.inline, function, bound, closure.is_ours), self.loop_depth)
+        return self.inline(function, bound, closure.is_ours)[0]
+
+    def _bind(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> list[Abstract]:
+        """Match arguments to parameters as Python does."""
+        code, keywords = closure.code, dict(keywords)
+        count, extra = code.co_argcount, args[code.co_argcount :]
+        bound = args[:count]
+        for k in range(len(bound), count + code.co_kwonlyargcount):
+            name = code.co_varnames[k]
+            if name in keywords and k >= code.co_posonlyargcount:
+                bound.append(keywords.pop(name))
+            else:
+                bound.append(self._default(closure, name, k - count))
+        if code.co_flags & inspect.CO_VARARGS:
+            bound.append(Tuple(tuple(extra)))
+        elif extra:
+            self.give_up(f"{code.co_name} is given too many arguments")
+        repeats = not keywords.keys().isdisjoint(code.co_varnames[code.co_posonlyargcount : count])
+        if code.co_flags & inspect.CO_VARKEYWORDS and not repeats:
+            bound.append(self.new_record(dict, keywords))
+        elif keywords:
+            self.give_up(f"{code.co_name} does not take the argument {next(iter(keywords))}")
+        return bound
+
+    def _default(self, closure: Closure, name: str, offset: int) -> Abstract:
+        """`offset` counts from the end of the positional parameters."""
+        attribute, key = ("__defaults__", offset) if offset < 0 else ("__kwdefaults__", name)
+        if (source := closure.source) is None:
+            table = closure.defaults if offset < 0 else closure.keyword_defaults
+            if isinstance(table, Record):
+                return field_of(self, table, name)
+            if isinstance(table, Tuple) and 0 < -offset <= len(table.items):
+                return table.items[offset]
+        else:
+            real = getattr(source.example, attribute) or ()
+            if len(real) >= -offset if offset < 0 else name in real:
+                if closure.is_ours:
+                    return self.inputs.fixed(real[key])
+                return self.inputs.read(real[key], f"{source.variable}.{attribute}[{key!r}]", name)
+        self.give_up(f"{closure.code.co_name} is not given its argument {name}")
+
+    def inline(
+        self,
+        function: Function,
+        args: list[Abstract],
+        is_rule: bool = False,
+        on_yield: Callable[[Abstract], None] | None = None,
+    ) -> list[Abstract]:
+        is_recursive = not is_rule and sum(f.function is function for f in self._frames) > 3
+        if is_recursive or len(self._frames) > MOST_CALL_DEPTH:
+            self.give_up(f"{function.name} is recursive")
+        frame = Frame(function, self.position, is_rule, on_yield)
+        was_in_rule, self.in_rule = self.in_rule, is_rule
+        self._frames.append(frame)
+        try:
+            return self.run(frame, function.body, args)
+        finally:
+            self._frames.pop()
+            self.position, self.in_rule = frame.caller, was_in_rule
+
+    def run(self, frame: Frame, region: Region, args: Sequence[Abstract]) -> list[Abstract]:
+        frame.bind(region.params, args)
+        for op in region.operations:
+            self._steps += 1
+            if self._steps > MOST_STEPS:
+                self.give_up("it is too large to compile in one piece")
+            self.in_rule = frame.is_rule
+            if op.position is not None and not frame.is_rule:
+                self.position = op.position.called_from(frame.caller)
+            frame.bind(op.results, self._step(frame, op))
+        return [frame.get(value) for value in region.results]
+
+    def _step(self, frame: Frame, op: Operation) -> list[Abstract]:
+        if isinstance(op, If):
+            condition = frame.get(op.condition)
+            then, otherwise = (partial(self.run, frame, region, ()) for region in op.regions)
+            return control.branch(self, iteration.as_condition(self, condition), then, otherwise)
+        if isinstance(op, Loop):
+            return iteration.trace_loop(self, frame, op)
+        if not isinstance(op, Call):
+            self.give_up("it has a try or with statement")
+        args = [frame.get(arg) for arg in op.args]
+        if op.function is language.yield_value and frame.on_yield:
+            frame.on_yield(args[0])
+            return [NONE] * len(op.results)
+        keywords = {name: frame.get(arg) for name, arg in op.keywords.items()}
+        result = self.call(frame.get(op.callee), args, keywords)
+        if not op.unpacks or isinstance(result, Undefined):
+            return [result] * len(op.results)
+        items = sequence_items(self, result)
+        assert items is not None
+        return items

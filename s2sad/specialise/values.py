@@ -1,0 +1,169 @@
+"""What the specialiser knows about a Python value.
+
+Numbers and arrays are IR values. Whatever only holds them together (a tuple, an instance, a
+closure) exists at compile time alone, as one of the classes here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, TypeAlias
+
+from s2sad.ir.nodes import Const, Value
+from s2sad.ir.types import Array, Scalar
+
+Step = tuple[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """An object from outside the call, and how each later call finds its counterpart."""
+
+    example: Any
+    variable: str  # its name in the guard code
+    text: str  # how the user would write it
+    argument: int | str | None = None  # the argument that leads to it, if any
+    path: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Tuple:
+    """A tuple, a namedtuple or a slice."""
+
+    items: tuple[Abstract, ...]
+    cls: type = tuple
+
+
+@dataclass(eq=False)
+class Record:
+    """A list, dict, cell or instance. Its fields are in the builder's heap.
+
+    The fields of one from outside are read from `source` on first use, and kept in `loaded`.
+    One that stands for several, after a branch or in a loop, is `frozen` along with them.
+    """
+
+    cls: type
+    source: Source | None = None
+    loaded: dict[Any, Abstract] = field(default_factory=dict)
+    frozen: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A Python function. One from outside has a `source`; one made here has the other parts."""
+
+    code: CodeType
+    globals: dict[str, Any]
+    source: Source | None = None
+    cells: tuple[Abstract, ...] = ()
+    defaults: Abstract | None = None
+    keyword_defaults: Abstract | None = None
+
+    @property
+    def is_ours(self) -> bool:
+        """Tell whether this is part of s2sad, such as a rule, which no user rebinds or reads."""
+        return str(self.globals.get("__name__")).startswith("s2sad.")
+
+
+@dataclass(frozen=True, eq=False)
+class Partial:
+    """A bound method, or a `functools.partial`."""
+
+    function: Abstract
+    args: tuple[Abstract, ...]
+    keywords: dict[str, Abstract] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """One of two values that have no common type, such as None and a float."""
+
+    flag: Value
+    yes: Abstract
+    no: Abstract
+
+
+@dataclass(eq=False)
+class Items:
+    """An iterable whose items are found by number: a range, a zip, a view of a dict.
+
+    With `bound`, there are at most so many and `get` needs a constant. With `span`, they are
+    those of `range(*span)`. An iterator has the `depth` of the loops in which it was made.
+    """
+
+    length: Callable[[], Value]
+    get: Callable[[Value], Abstract]
+    bound: int | None = None
+    span: tuple[Value, ...] | None = None
+    reverse: bool = False
+    depth: int | None = None
+
+
+@dataclass(eq=False)
+class Generator:
+    """A generator that has not started. `run` inlines it, handing on each item that it yields."""
+
+    run: Callable[[Callable[[Abstract], None]], object]
+    depth: int | None
+
+
+Abstract: TypeAlias = Value | Tuple | Record | Closure | Partial | Choice | Items | Generator
+Fields = dict[Any, Abstract]
+Heap = dict[Record, Fields]
+
+NONE = Const(None)
+EMPTY = Const(type("Empty", (), {})())  # what a cell holds before it is assigned
+CONTENTS = "cell_contents"
+
+
+def lift(constant: Any) -> Abstract:
+    """Return the abstract form of an immutable object."""
+    if isinstance(constant, tuple):
+        return Tuple(tuple(map(lift, constant)), type(constant))
+    if isinstance(constant, slice):
+        return Tuple(tuple(map(lift, (constant.start, constant.stop, constant.step))), slice)
+    return Const(constant)
+
+
+def assemble(cls: type, items: list[Any]) -> Any:
+    """Make the real counterpart of a `Tuple`, or a list."""
+    if cls is slice:
+        return slice(*items)
+    return items if cls is list else tuple.__new__(cls, items)
+
+
+def is_number(value: Abstract) -> bool:
+    return isinstance(value, Value) and isinstance(value.type, Scalar | Array)
+
+
+def is_array(value: Abstract) -> bool:
+    return isinstance(value, Value) and isinstance(value.type, Array)
+
+
+def is_integer(value: Abstract) -> bool:
+    kind = value.type if isinstance(value, Value) else None
+    return isinstance(kind, Scalar) and kind.dtype.kind in "iu"
+
+
+def is_same(a: Abstract, b: Abstract) -> bool:
+    if isinstance(a, Const) and isinstance(b, Const):
+        x, y = a.value, b.value
+        is_literal = type(x) is type(y) and isinstance(x, int | float | str)
+        return x is y or (is_literal and repr(x) == repr(y))
+    return a is b
+
+
+def describe(value: Abstract) -> str:
+    """Name a value's kind for a message."""
+    match value:
+        case Const():
+            return getattr(value.value, "__name__", None) or f"a {type(value.value).__name__}"
+        case Value():
+            return f"a value of type {value.type}"
+        case Tuple() | Record():
+            return f"a {value.cls.__name__}"
+        case Closure() | Partial():
+            return "a function"
+    return "an iterator" if isinstance(value, Items | Generator) else "a value of varying type"
