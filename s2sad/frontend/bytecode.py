@@ -56,13 +56,13 @@ def _instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
         yield (step.opname, index_at[step.argval]) if step.opcode in _JUMPS else _normalised(step)
 
 
-def _computations(code: CodeType, skipped: Container[int]) -> dict[tuple[Any, ...], None]:
-    found = {}
+def _computations(code: CodeType, skipped: Container[int]) -> set[tuple[Any, ...]]:
+    found = set()
     for step in dis.get_instructions(code):
         line = step.positions and step.positions.lineno
         implicit = step.opname == "LOAD_CONST" and step.argval is None
         if line and line not in skipped and step.opname.startswith(_COMPUTATIONS) and not implicit:
-            found[step.positions, _normalised(step)] = None
+            found.add((step.positions, _normalised(step)))
     return found
 
 

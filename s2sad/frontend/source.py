@@ -142,8 +142,8 @@ class _Unit:
         while pending:
             node, owner = pending.pop()
             if isinstance(node, _NAMED):
-                first = (node.decorator_list or [node])[0]
-                self.scopes[node.name, first.lineno].append((node, owner))
+                line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+                self.scopes[node.name, line].append((node, owner))
             elif type(node) in _ANONYMOUS:
                 self.scopes[_ANONYMOUS[type(node)], node.lineno].append((node, owner))
             elif isinstance(node, ast.Assert):

@@ -53,7 +53,7 @@ def lower_definition(definition: Definition) -> Function:
 def _text(definition: Definition, node: Node) -> str:
     if node.lineno != node.end_lineno:
         return " ".join(gast.unparse(node).splitlines())
-    line = definition.lines[node.lineno - 1].encode()  # columns count bytes
+    line: bytes = definition.lines[node.lineno - 1].encode()  # columns count bytes
     return line[node.col_offset : node.end_col_offset].decode()
 
 
@@ -68,7 +68,7 @@ def _header(definition: Definition, node: Node) -> str:
         case gast.With():
             return f"with {', '.join(text(item.context_expr) for item in node.items)}:"
     if isinstance(getattr(node, "body", None), list) or isinstance(node, gast.Match):
-        return definition.lines[node.lineno - 1].strip()
+        return str(definition.lines[node.lineno - 1]).strip()
     return text(node)
 
 
@@ -252,7 +252,8 @@ class Statements(Patterns):
                 self.block(node.body)
                 return
             completed = self.attempt(partial(self.block, node.body), catch)
-            self.choose(completed, partial(self.block, node.orelse))
+            if node.orelse:
+                self.choose(completed, partial(self.block, node.orelse))
 
         def unwind(error: Value) -> None:
             self.block(node.finalbody)

@@ -1,0 +1,172 @@
+"""Constants as syntax: bound as globals in loaded code, and spelt out in a dump."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import keyword
+import math
+import re
+import sys
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from functools import reduce
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.python.program import Comment, call, load
+from s2sad.ir.types import NUMPY_NUMBERS
+
+_LITERALS = type(None), type(...), bool, int, float, complex, str, bytes
+_CUSTOMARY = {"numpy": "np"}
+# Libraries whose functions are written with their module. It is searched for under these names.
+_QUALIFIED = "numpy", "numpy.linalg", "numpy.fft", "numpy.random", "math", "cmath", "operator"
+
+
+def identifier(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name)  # as the parser does
+    if not name.isidentifier():
+        name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
+        name = name if name.isidentifier() else f"value{name}"
+    return name + "_" * (keyword.iskeyword(name) or name == "__debug__")
+
+
+class Constants(ABC):
+    """Gives the syntax of constants, and keeps the global names that this takes."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self.taken = set(reserved)
+        self.counters: dict[str, count[int]] = {}
+
+    def claim(self, wanted: str) -> str:
+        name = wanted
+        while name in self.taken:
+            name = f"{wanted}_{next(self.counters.setdefault(wanted, count(1)))}"
+        self.taken.add(name)
+        return name
+
+    @abstractmethod
+    def node(self, value: Any) -> ast.expr:
+        """Return an expression that gives the value."""
+
+
+def _suggested_name(value: Any) -> str:
+    name = getattr(value, "__name__", None) if callable(value) else None
+    return identifier(name if isinstance(name, str) else type(value).__name__.upper())
+
+
+class BoundConstants(Constants):
+    def __init__(self) -> None:
+        super().__init__()
+        self.namespace: dict[str, Any] = {}
+        self.names: dict[int, str] = {}
+
+    def node(self, value: Any) -> ast.expr:
+        if type(value) in _LITERALS:
+            return ast.Constant(value)
+        if id(value) not in self.names:
+            self.names[id(value)] = name = self.claim(_suggested_name(value).strip("_") + "_")
+            self.namespace[name] = value
+        return load(self.names[id(value)])
+
+
+def _address(value: Any) -> tuple[str, list[str]] | None:
+    """Return the module that a function or class can be imported from, and its path there."""
+    if isinstance(owner := getattr(value, "__self__", None), np.ufunc):
+        found = _address(owner)
+        return found and (found[0], [*found[1], value.__name__])
+    name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
+    if not isinstance(name, str):
+        return None
+    home = getattr(getattr(value, "__objclass__", value), "__module__", None) or "scipy.special"
+    parts = home.split(".")
+    packages = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
+    public = ["s2sad.runtime"] if parts[0] == "s2sad" else ["builtins", *_QUALIFIED]
+    for module in [*public, *packages]:
+        for path in [name.rpartition(".")[2]], name.split("."):
+            scope = vars(sys.modules[module]) if module in sys.modules else {}
+            found = reduce(lambda x, part: getattr(x, part, None), path[1:], scope.get(path[0]))
+            if found is value:
+                return module, path
+    return None
+
+
+class WrittenConstants(Constants):
+    def __init__(self, reserved: Iterable[str], imports: Iterable[str]) -> None:
+        super().__init__(reserved)
+        self.given = list(imports)
+        self.imported: dict[tuple[str, str | None], str] = {}  # by module and member
+        self.definitions: list[ast.stmt] = []
+        self.defined: dict[int, tuple[str, Any]] = {}
+        for statement in ast.parse("\n".join(self.given)).body:
+            for alias in getattr(statement, "names", ()):
+                self.taken.add((alias.asname or alias.name).partition(".")[0])
+
+    def imports(self) -> str:
+        lines = {*self.given}
+        members: dict[str, list[str]] = {}
+        for (module, member), name in self.imported.items():
+            original = member or module
+            text = original if name == original else f"{original} as {name}"
+            if member is None:
+                lines.add(f"import {text}")
+            elif module != "builtins" or name != member:
+                members.setdefault(module, []).append(text)
+        for module, names in members.items():
+            lines.add(f"from {module} import {', '.join(sorted(names))}")
+        return "\n".join(sorted(lines, key=lambda line: (line.startswith("from"), line)))
+
+    def _import(self, module: str, member: str | None) -> ast.expr:
+        if (module, member) not in self.imported:
+            name = member or _CUSTOMARY.get(module, module)
+            line = f"import {module}" + f" as {name}" * (name != module)
+            given = (f"from {module} import {member}" if member else line) in self.given
+            self.imported[module, member] = name if given else self.claim(name)
+        return load(self.imported[module, member])
+
+    def _dotted(self, module: str, path: list[str]) -> ast.expr:
+        if module in _QUALIFIED:
+            package, *inner = module.split(".")
+            root, path = self._import(package, None), [*inner, *path]
+        else:
+            root, path = self._import(module, path[0]), path[1:]
+        return reduce(lambda node, name: ast.Attribute(node, name, ast.Load()), path, root)
+
+    def node(self, value: Any) -> ast.expr:
+        kind = type(value)
+        if kind is complex and (repr(value)[0] in "(-" or not math.isfinite(value.imag)):
+            return call(self.node(complex), self.node(value.real), self.node(value.imag))
+        if kind in (int, float) and repr(value).startswith("-"):
+            return ast.UnaryOp(ast.USub(), self.node(-value))
+        if kind is float and not math.isfinite(value):
+            return self._dotted("numpy", [repr(value)])
+        if kind in _LITERALS:
+            return ast.Constant(value)
+        if kind in NUMPY_NUMBERS:
+            return call(self.node(kind), self.node(value.item()))
+        if isinstance(value, np.dtype) and value.type in NUMPY_NUMBERS:
+            return self.node(value.type)
+        if kind is list:
+            return ast.List([self.node(item) for item in value], ast.Load())
+        if kind is range:
+            return call(self.node(range), *map(self.node, (value.start, value.stop, value.step)))
+        if value is NotImplemented or value is builtins.__build_class__:
+            return self._dotted("builtins", [getattr(value, "__name__", repr(value))])
+        address = _address(value) if callable(value) else None
+        return self._dotted(*address) if address else self._define(value)
+
+    def _define(self, value: Any) -> ast.expr:
+        if id(value) not in self.defined:
+            name = self.claim(_suggested_name(value))
+            self.defined[id(value)] = name, value
+            if type(value) is np.ndarray:
+                text = call(self.node(np.array), self.node(value.tolist()), self.node(value.dtype))
+            else:
+                text = ast.Constant(...)
+                kind = type(value).__name__
+                self.definitions.append(Comment(f"Set this to its {kind}, which has no source."))
+            self.definitions.append(ast.Assign([ast.Name(name, ast.Store())], text))
+        return load(self.defined[id(value)][0])

@@ -1,0 +1,142 @@
+"""Assembles the `def` of a function, with its pullback inside it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+
+import numpy as np
+
+from s2sad.backends.python.constants import Constants, WrittenConstants
+from s2sad.backends.python.emit import Emitter, passed_on, substituted
+from s2sad.backends.python.program import Assign, Comment, Expression, Scope, load, locate
+from s2sad.backends.python.signature import Signature
+from s2sad.backends.python.statements import Writer
+from s2sad.backends.python.syntax import Syntax
+from s2sad.backends.python.variables import Liveness, Namer
+from s2sad.ir.nodes import Function, Value
+from s2sad.ir.types import Tape
+
+Template = Callable[[list[str]], str]
+_SUGGESTED = {id(len): "n", id(range): "steps", id(np.shape): "shape", id(np.size): "size"}
+
+
+def define(
+    function: Function,
+    constants: Constants,
+    signature: Signature | None,
+    *,
+    guarded: bool,
+    bare: bool,
+) -> ast.FunctionDef:
+    """Return the syntax of a function. With `bare`, a lone result is not put in a tuple."""
+    is_dump = isinstance(constants, WrittenConstants)
+    writer = Writer(function, Syntax(constants, guarded))
+    forward = writer.scope(function.body, 1)
+    if signature:
+        _bind_inputs(forward, signature, writer)
+    scopes = [forward]
+    if function.pullback:
+        writer.syntax.backward = True
+        scopes.append(writer.scope(function.pullback, 2))
+    templates = [signature.value, signature.gradient] if signature else [None, None]
+    for scope, template in zip(scopes, templates):
+        if template:  # it may read a parameter, say for the shape of a zero
+            text = ast.parse(template(["_"] * len(scope.results)), mode="eval")
+            mentioned = {node.id for node in ast.walk(text) if isinstance(node, ast.Name)}
+            scope.also_reads += [v for v, name in forward.pinned.items() if name in mentioned]
+
+    pullback_name = constants.claim("pullback") if function.pullback else ""
+    names, lives = _name_variables(writer, scopes, constants)
+    bodies, needed = [], passed_on(writer, names, scopes)
+    for scope, liveness in zip(scopes, lives):
+        emitter = Emitter(writer, names, set(liveness.conflicts), needed, is_dump)
+        emitter.backward = scope is not forward
+        bodies.append(emitter.block(scope.block))
+
+    value = _returned(forward, templates[0], bare)
+    if function.pullback:
+        parameters = [names[param] for param in function.pullback.params]
+        if (
+            signature
+            and signature.seed
+            and not (target := signature.seed(parameters)).isidentifier()
+        ):
+            parameters = [constants.claim("seed")]
+            bodies[1][:0] = ast.parse(f"{target} = {parameters[0]}").body
+        elif signature and signature.seed:
+            parameters = [target]
+        bodies[1].append(ast.Return(_returned(scopes[1], templates[1], is_dump)))
+        gap = [Comment()] * is_dump
+        pullback = _def(pullback_name, _arguments(parameters), bodies[1])
+        bodies[0] += [*gap * bool(bodies[0]), pullback, *gap]
+        value = ast.Tuple([value, load(pullback_name)], ast.Load())
+    arguments = signature.arguments if signature else _arguments([names[p] for p in forward.params])
+    node = _def(function.name, arguments, [*bodies[0], ast.Return(value)])
+    return locate(node, function.position, writer.file)
+
+
+def _bind_inputs(scope: Scope, signature: Signature, writer: Writer) -> None:
+    """Make the inputs that are not simply parameters into assignments at the top."""
+    parameters = signature.parameter_names
+    for value, text in zip(scope.params, signature.inputs):
+        if text in parameters and text not in scope.pinned.values():
+            scope.pinned[value] = text
+    loads = [
+        Assign([value], Expression(ast.parse(text, mode="eval").body, tuple(scope.pinned)))
+        for value, text in zip(scope.params, signature.inputs)
+        if value not in scope.pinned and writer.usage.counts[value]
+    ]
+    scope.params, scope.block = list(scope.pinned), [*loads, *scope.block]
+
+
+def _name_variables(
+    writer: Writer, scopes: list[Scope], constants: Constants
+) -> tuple[dict[Value, str], list[Liveness]]:
+    usage, carried = writer.usage, set(writer.aliases.values())
+
+    def suggest(value: Value) -> str:
+        if not usage.counts[value] and value not in carried:
+            return "_"
+        if isinstance(value.type, Tape):
+            return "saved"
+        producer = usage.call_of(value)
+        return _SUGGESTED.get(id(producer.function), "") if producer else ""
+
+    lives = [Liveness(scope) for scope in scopes[1:]]
+    captured = [value for liveness in lives for value in liveness.free]
+    scopes[0].also_reads += captured
+    lives.insert(0, Liveness(scopes[0]))
+    saved = {popped: writer.variable(pushed) for popped, pushed in usage.saved.items()}
+    namer = Namer(suggest, saved)
+    namer.name_scope(scopes[0], lives[0], constants.taken)
+    for scope, liveness in zip(scopes[1:], lives[1:]):
+        # Assigning one of these names would hide the variable that the pullback closes over.
+        hidden = {namer.names[value] for value in captured}
+        reusable = set(scopes[0].pinned.values())
+        namer.name_scope(scope, liveness, constants.taken - reusable | hidden)
+    for node, value in writer.mentions:
+        node.id = namer.names.get(value, "")
+    constants.taken.update(namer.names.values())
+    return namer.names, lives
+
+
+def _returned(scope: Scope, template: Template | None, bare: bool) -> ast.expr:
+    nodes = [result.node for result in scope.results]
+    if template:
+        holes = {f"_result_{index}_": node for index, node in enumerate(nodes)}
+        return substituted(ast.parse(template(list(holes)), mode="eval").body, holes)
+    return nodes[0] if bare and len(nodes) == 1 else ast.Tuple(nodes, ast.Load())
+
+
+def _arguments(names: list[str]) -> ast.arguments:
+    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
+
+
+def _def(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
+    node = ast.parse("def f(): pass").body[0]  # its fields vary with the version of Python
+    assert isinstance(node, ast.FunctionDef)
+    node.name, node.args, node.body = name, arguments, body
+    for place in node._attributes:
+        delattr(node, place)
+    return node

@@ -1,0 +1,225 @@
+"""Writes statements as Python's syntax tree, once their variables have names."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import os
+from collections.abc import Iterator, Mapping
+
+from s2sad.backends.python.program import (
+    Assign,
+    Attempt,
+    Block,
+    Branch,
+    Comment,
+    Do,
+    Expression,
+    Move,
+    Repeat,
+    Scope,
+    Statement,
+    Turn,
+    Update,
+    load,
+    locate,
+    negated,
+    statements,
+)
+from s2sad.backends.python.statements import Writer
+from s2sad.errors import Position
+from s2sad.ir.nodes import Const, Undefined, Value, variables
+from s2sad.ir.types import ANY, Scalar
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_ARITHMETIC = ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Constant, ast.cmpop, ast.boolop, ast.unaryop
+
+
+def store(name: str) -> ast.Name:
+    return ast.Name(name, ast.Store())
+
+
+def _users_statement(position: Position | None) -> Position | None:
+    while position is not None and position.file.startswith(_PACKAGE):
+        position = position.caller
+    return position
+
+
+def substituted(node: ast.expr, replacements: Mapping[str, ast.expr]) -> ast.expr:
+    class Substitute(ast.NodeTransformer):
+        def visit_Name(self, name: ast.Name) -> ast.expr:
+            return replacements.get(name.id, name)
+
+    result: ast.expr = Substitute().visit(copy.deepcopy(node))
+    return result
+
+
+def _is_plainly_true(test: ast.expr) -> bool:
+    """Tell whether a comparison of literals, such as `0 < 10`, holds."""
+    if not all(isinstance(node, _ARITHMETIC) for node in ast.walk(test)):
+        return False
+    if any(getattr(node, "value", 0).__class__ not in (int, float) for node in ast.walk(test)):
+        return False
+    tree = ast.fix_missing_locations(ast.Expression(copy.deepcopy(test)))
+    return bool(eval(compile(tree, "", "eval")))
+
+
+def passed_on(writer: Writer, names: dict[Value, str], scopes: list[Scope]) -> set[str]:
+    """Return the variables that are copied blindly, and so need a value even on a dead path."""
+    values = [value for scope in scopes for result in scope.results for value in result.reads]
+    for push in writer.usage.pushes.values():
+        values += map(writer.variable, variables(push.args))
+    for statement in statements([each for scope in scopes for each in scope.block]):
+        for target, source in statement.sources.items() if isinstance(statement, Move) else ():
+            if type(source) is Value and names[source] != names[target]:
+                values.append(source)
+    return {names[value] for value in values}
+
+
+class Emitter:
+    """Emits one scope."""
+
+    def __init__(
+        self, writer: Writer, names: dict[Value, str], own: set[Value], needed: set[str], dump: bool
+    ) -> None:
+        self.writer, self.names, self.passed_on, self.comments = writer, names, needed, dump
+        self.locals = {names[value] for value in own}
+        self.backward = False
+        self.commented: str | None = None
+
+    def block(self, block: Block) -> list[ast.stmt]:
+        nodes: list[ast.stmt] = []
+        for statement in block:
+            if isinstance(statement, Turn):
+                self.backward = True
+                nodes += [Comment()] * self.comments
+                continue
+            comment = list(self._comment(statement))
+            made = [locate(n, statement.position, self.writer.file) for n in self._emit(statement)]
+            nodes += [*comment, *made] if made else []
+            if isinstance(statement, Repeat | Branch):
+                self.commented = None
+        return nodes
+
+    def _comment(self, statement: Statement) -> Iterator[Comment]:
+        if isinstance(statement, Repeat):
+            self.commented = None
+        elif self.comments and self.backward and not isinstance(statement, Move):
+            position = _users_statement(statement.position)
+            text = position.statement if position else ""
+            if text and text != self.commented and not text.startswith(("def ", "for ", "while ")):
+                self.commented = text
+                yield Comment(text)
+
+    def _emit(self, statement: Statement) -> list[ast.stmt]:
+        match statement:
+            case Assign():
+                return [self._assign(statement)]
+            case Update():
+                target = store(self.names[statement.target])
+                return [ast.AugAssign(target, statement.operator, statement.value.node)]
+            case Do(node=ast.AugAssign(target=ast.Subscript() as place) as node):
+                whole = isinstance(place.slice, ast.Constant) and place.slice.value is ...
+                if whole and isinstance(place.value, ast.Name) and place.value.id in self.locals:
+                    return [ast.AugAssign(store(place.value.id), node.op, node.value)]
+                return [node]
+            case Do():
+                return [statement.node]
+            case Move():
+                return self._move(statement)
+            case Branch():
+                then = self.block(statement.then)
+                self.commented = None
+                test, otherwise = statement.condition.test, self.block(statement.otherwise)
+                if otherwise and not then:
+                    return [ast.If(negated(test), otherwise, [])]
+                if then or statement.condition.ordered:
+                    return [ast.If(test, then or [ast.Pass()], otherwise)]
+                return []
+            case Repeat():
+                return [*self._move(statement.enter), self._loop(statement)]
+        assert isinstance(statement, Attempt)
+        body, handler = self.block(statement.body), self.block(statement.handler)
+        # Python unbinds the name in an `except` clause, which a later statement may still read.
+        caught = self.writer.syntax.constants.claim("caught")
+        handler.insert(0, ast.Assign([store(self.names[statement.error])], load(caught)))
+        clause = ast.ExceptHandler(statement.catches.node, caught, handler)
+        return [ast.Try(body or [ast.Pass()], [clause], [], [])]
+
+    def _target(self, values: list[Value], unpacks: bool) -> ast.expr:
+        names: list[ast.expr] = [store(self.names[value]) for value in values]
+        return ast.Tuple(names, ast.Store()) if unpacks else names[0]
+
+    def _assign(self, statement: Assign) -> ast.stmt:
+        target, node = self._target(statement.targets, statement.unpacks), statement.value.node
+        if isinstance(node, ast.BinOp) and isinstance(node.left, ast.Name):
+            # On an array, `+=` would write the old value, which others may still hold.
+            is_number = isinstance(statement.targets[0].type, Scalar)
+            updates = isinstance(target, ast.Name) and target.id == node.left.id
+            if is_number and updates and self._holds_number(statement.value, node.left.id):
+                return ast.AugAssign(store(node.left.id), node.op, node.right)
+        return ast.Assign([target], node)
+
+    def _holds_number(self, expression: Expression, name: str) -> bool:
+        return all(isinstance(v.type, Scalar) for v in expression.reads if self.names[v] == name)
+
+    def _source(self, value: Value) -> ast.expr:
+        if isinstance(value, Undefined):
+            return ast.Constant(None)
+        if isinstance(value, Const):
+            return self.writer.syntax.constant(value.value)
+        return load(self.names[value])
+
+    def _move(self, move: Move) -> list[ast.stmt]:
+        copies: dict[str, str] = {}
+        fills: dict[object, tuple[list[ast.expr], Value]] = {}
+        for target, source in move.sources.items():
+            name = self.names[target]
+            if type(source) is Value:
+                copies[name] = self.names[source]
+            elif isinstance(source, Const):
+                kind = repr(source) if isinstance(source.type, Scalar) else source
+                fills.setdefault(kind, ([], source))[0].append(store(name))
+            elif name in self.passed_on or target.type == ANY:
+                fills.setdefault(None, ([], source))[0].append(store(name))
+        copies = {target: source for target, source in copies.items() if target != source}
+        nodes: list[ast.stmt] = [ast.Assign([store(t)], load(s)) for t, s in copies.items()]
+        if not copies.keys().isdisjoint(copies.values()):
+            targets = ast.Tuple([store(name) for name in copies], ast.Store())
+            nodes = [
+                ast.Assign([targets], ast.Tuple([load(s) for s in copies.values()], ast.Load()))
+            ]
+        return nodes + [ast.Assign(names, self._source(value)) for names, value in fills.values()]
+
+    def _loop(self, loop: Repeat) -> ast.stmt:
+        body = self.block([*loop.body, loop.advance])
+        if loop.iterable is None and (test := self._common_test(loop)):
+            return ast.While(test, body or [ast.Pass()], [])
+        if loop.again is not None:
+            test = loop.again.test
+            never = isinstance(test, ast.Constant) and not test.value
+            body.append(ast.Break() if never else ast.If(negated(test), [ast.Break()], []))
+        node: ast.stmt = ast.While(ast.Constant(True), body or [ast.Pass()], [])
+        if loop.iterable is not None:
+            groups = [self._target(group, len(group) != 1) for group in loop.targets]
+            target = groups[0] if len(groups) == 1 else ast.Tuple(groups, ast.Store())
+            node = ast.For(target, loop.iterable.node, body or [ast.Pass()], [])
+        return ast.If(loop.first.test, [node], []) if loop.first else node
+
+    def _common_test(self, loop: Repeat) -> ast.expr | None:
+        """Return a test that can stand both for the first and for the later ones, if any can."""
+        if loop.again is None:
+            return None
+        state = {self.names[value] for value in loop.advance.sources}
+        advanced = {
+            self.names[source]: load(self.names[target])
+            for target, source in loop.advance.sources.items()
+            if type(source) is Value and self.names[source] not in state
+        }
+        test = substituted(loop.again.test, advanced)
+        entered = {self.names[t]: self._source(source) for t, source in loop.enter.sources.items()}
+        at_first = substituted(test, entered)
+        if loop.first is None:
+            return test if _is_plainly_true(at_first) else None
+        first = substituted(loop.first.test, entered)
+        return test if ast.dump(first) == ast.dump(at_first) else None

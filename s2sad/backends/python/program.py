@@ -1,0 +1,164 @@
+"""A program between IR and syntax: Python's statements, over variables that have no names yet."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from s2sad.errors import Position
+from s2sad.ir.nodes import Value
+
+Node = TypeVar("Node", bound=ast.AST)
+
+
+class Comment(ast.stmt):
+    """A line of a dump that is not code. With no text it is blank."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__()
+        self.text = text
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def call(callee: ast.expr, *args: ast.expr) -> ast.expr:
+    return ast.Call(callee, list(args), [])
+
+
+def method(owner: ast.expr, name: str, *args: ast.expr) -> ast.expr:
+    return call(ast.Attribute(owner, name, ast.Load()), *args)
+
+
+def negated(test: ast.expr) -> ast.expr:
+    """Return a test with the opposite truth. `not a < b` stays, since either may be NaN."""
+    match test:
+        case ast.UnaryOp(op=ast.Not()):
+            return test.operand
+        case ast.Compare(ops=[ast.In()]):
+            return ast.Compare(test.left, [ast.NotIn()], test.comparators)
+    return ast.UnaryOp(ast.Not(), test)
+
+
+def locate(node: Node, position: Position | None, file: str | None) -> Node:
+    """Give a node the innermost line that is in `file`, and no columns."""
+    while position is not None and position.file != file:
+        position = position.caller
+    if position is not None:
+        line = position.line
+        vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
+    return node
+
+
+@dataclass(slots=True)
+class Expression:
+    node: ast.expr
+    reads: tuple[Value, ...] = ()
+    width: int = 0  # roughly, in columns
+    ordered: bool = False  # it may have an effect, or depend on one
+    volatile: bool = False  # it reads the elements of an array
+    shorter: ast.expr | None = None  # has the same truth, where only that matters
+
+    @property
+    def test(self) -> ast.expr:
+        return self.shorter or self.node
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Statement:
+    position: Position | None = None
+
+
+Block = list[Statement]
+
+
+@dataclass(eq=False, slots=True)
+class Assign(Statement):
+    targets: list[Value]
+    value: Expression
+    unpacks: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Update(Statement):
+    """An augmented assignment: it reads its target, and may rebind it."""
+
+    target: Value
+    operator: ast.operator
+    value: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Do(Statement):
+    """A statement that is complete, and binds no variable."""
+
+    node: ast.stmt
+    reads: tuple[Value, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Move(Statement):
+    """Assignments that happen at once. Most vanish, when both sides get the same name."""
+
+    sources: dict[Value, Value]
+
+
+@dataclass(eq=False, slots=True)
+class Branch(Statement):
+    condition: Expression
+    then: Block
+    otherwise: Block
+
+
+@dataclass(eq=False, slots=True)
+class Repeat(Statement):
+    """A loop. `first` is tested after `enter`, and `again` after the body and `advance`."""
+
+    enter: Move
+    first: Expression | None
+    iterable: Expression | None
+    targets: list[list[Value]]  # one group for each iterable that is zipped
+    body: Block
+    advance: Move
+    again: Expression | None
+
+
+@dataclass(eq=False, slots=True)
+class Attempt(Statement):
+    body: Block
+    catches: Expression
+    error: Value
+    handler: Block
+
+
+@dataclass(eq=False, slots=True)
+class Turn(Statement):
+    """The start of the backward sweep."""
+
+
+@dataclass(eq=False)
+class Scope:
+    """The statements of one `def`."""
+
+    params: list[Value]
+    block: Block
+    results: list[Expression]
+    pinned: dict[Value, str] = field(default_factory=dict)  # parameters whose names are given
+    also_reads: list[Value] = field(default_factory=list)  # at its end, as a pullback does
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    """Yield every statement, each before those that it encloses."""
+    pending = block[::-1]
+    while pending:
+        yield (statement := pending.pop())
+        match statement:
+            case Branch():
+                pending += [*statement.then, *statement.otherwise][::-1]
+            case Repeat():
+                pending += [statement.enter, *statement.body, statement.advance][::-1]
+            case Attempt():
+                pending += [*statement.body, *statement.handler][::-1]

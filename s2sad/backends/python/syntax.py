@@ -1,0 +1,246 @@
+"""The syntax for each call: an operator, a subscript, a method, or just a call."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.python.constants import BoundConstants, Constants
+from s2sad.backends.python.program import call, method, negated
+from s2sad.ir import language, primitives
+from s2sad.ir.nodes import Call, Const, Value
+from s2sad.ir.types import Array, Object, Scalar, is_inexact
+from s2sad.runtime import chain, chain_matmul, real_power
+
+_OPERATORS: dict[str, type[ast.operator]] = {
+    "add": ast.Add,
+    "sub": ast.Sub,
+    "mul": ast.Mult,
+    "matmul": ast.MatMult,
+    "truediv": ast.Div,
+    "floordiv": ast.FloorDiv,
+    "mod": ast.Mod,
+    "pow": ast.Pow,
+    "lshift": ast.LShift,
+    "rshift": ast.RShift,
+    "or": ast.BitOr,
+    "xor": ast.BitXor,
+    "and": ast.BitAnd,
+}
+_COMPARISONS: dict[str, type[ast.cmpop]] = {
+    "eq": ast.Eq,
+    "ne": ast.NotEq,
+    "lt": ast.Lt,
+    "le": ast.LtE,
+    "gt": ast.Gt,
+    "ge": ast.GtE,
+    "is_": ast.Is,
+    "is_not": ast.IsNot,
+}
+_SIGNS: dict[str, type[ast.unaryop]] = {"neg": ast.USub, "pos": ast.UAdd, "invert": ast.Invert}
+
+# Callees are looked up by identity, since a user's callable may be unhashable or define `==`.
+BINARY = {id(getattr(operator, f"__{name}__")): node for name, node in _OPERATORS.items()}
+IN_PLACE = {id(getattr(operator, f"i{name}")): node for name, node in _OPERATORS.items()}
+_COMPARE = {id(getattr(operator, name)): node for name, node in _COMPARISONS.items()}
+_UNARY = {id(getattr(operator, name)): node for name, node in _SIGNS.items()}
+_ATTRIBUTES = {id(np.transpose): "T", id(np.shape): "shape", id(np.size): "size"}
+_METHODS = {id(np.reshape): "reshape", id(np.astype): "astype", id(np.ravel): "ravel"}
+# These read well as functions, but as methods they skip microseconds of dispatch.
+_FASTER = {id(f): f.__name__ for f in (np.sum, np.max, np.min, np.prod, np.cumsum)}
+_NEVER_RAISING = {
+    id(operator.truediv): np.divide,
+    id(operator.floordiv): np.floor_divide,
+    id(operator.mod): np.mod,
+    id(operator.pow): np.power,
+    id(real_power): np.power,
+    **{
+        id(getattr(math, name)): ufunc
+        for name in set(dir(math)) - {"remainder"}  # NumPy's is another function
+        if isinstance(ufunc := getattr(np, name, None), np.ufunc)
+    },
+}
+
+
+def _is_name(value: Value) -> bool:
+    name = value.value if isinstance(value, Const) else None
+    return (
+        type(name) is str and name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    )
+
+
+def evaluation_order(op: Call) -> list[Value]:
+    """Return the operands in the order in which the syntax for the call evaluates them."""
+    if op.function is operator.setitem and len(op.args) == 3:
+        return [op.args[2], *op.args[:2]]
+    if op.function is operator.contains and len(op.args) == 2:
+        return op.args[::-1]
+    return op.operands
+
+
+def _without_sign(node: ast.expr) -> ast.expr | None:
+    """If a product starts with a minus sign, return it without."""
+    match node:
+        case ast.UnaryOp(op=ast.USub()):
+            return node.operand
+        case ast.BinOp(op=ast.Mult() | ast.Div()):
+            left = _without_sign(node.left)
+            return left and ast.copy_location(ast.BinOp(left, node.op, node.right), node)
+    return None
+
+
+class Syntax:
+    def __init__(self, constants: Constants, guarded: bool) -> None:
+        self.constants, self.guarded = constants, guarded
+        self.backward = False
+        self.slices: set[ast.expr] = set()
+
+    def slice(self, *parts: ast.expr) -> ast.expr:
+        self.slices.add(node := call(self.constants.node(slice), *parts))
+        return node
+
+    def constant(self, value: Any) -> ast.expr:
+        if type(value) is tuple:
+            return ast.Tuple([self.constant(item) for item in value], ast.Load())
+        if type(value) is slice:
+            return self.slice(*map(self.constant, (value.start, value.stop, value.step)))
+        return self.constants.node(value)
+
+    def subscript(
+        self, array: ast.expr, index: ast.expr, context: ast.expr_context
+    ) -> ast.Subscript:
+        def part(node: ast.expr) -> ast.expr:
+            if not (isinstance(node, ast.Call) and node in self.slices):
+                return node
+            lower, upper, step = (
+                None if isinstance(arg, ast.Constant) and arg.value is None else arg
+                for arg in node.args
+            )
+            return ast.Slice(lower, upper, step)
+
+        if isinstance(index, ast.Tuple):
+            index = ast.Tuple([part(item) for item in index.elts], ast.Load())
+        return ast.Subscript(array, part(index), context)
+
+    def statement(self, op: Call, args: list[ast.expr]) -> ast.stmt | None:
+        """Return the statement for a call that gives nothing, if it has one."""
+        function = op.function
+        if op.keywords:
+            return None
+        if function is operator.setitem and len(args) == 3:
+            return ast.Assign([self.subscript(args[0], args[1], ast.Store())], args[2])
+        if function is primitives.add_item or function is primitives.subtract_item:
+            sign, term = self._signed(function is primitives.add_item, args[2])
+            return ast.AugAssign(self.subscript(args[0], args[1], ast.Store()), sign, term)
+        if function is primitives.push:
+            record = args[1] if len(args) == 2 else ast.Tuple(args[1:], ast.Load())
+            return ast.Expr(method(args[0], "append", record))
+        if function is language.throw:
+            return ast.Raise(args[0], args[1] if len(args) > 1 else None)
+        return None
+
+    def _signed(self, adds: bool, term: ast.expr) -> tuple[ast.operator, ast.expr]:
+        positive = _without_sign(term) if self.backward else None
+        return ast.Add() if adds == (positive is None) else ast.Sub(), positive or term
+
+    def expression(
+        self, op: Call, callee: ast.expr | None, args: list[ast.expr], keywords: list[ast.keyword]
+    ) -> ast.expr:
+        if callee is not None:
+            return ast.Call(callee, args, keywords)
+        function = self._never_raising(op) or op.function
+        node = None if keywords else self._operator(op, function, args)
+        node = node or self._method(op, function, args, keywords)
+        return node or ast.Call(self.constants.node(function), args, keywords)
+
+    def _never_raising(self, op: Call) -> Any:
+        ufunc = _NEVER_RAISING.get(id(op.function)) if self.guarded and self.backward else None
+        if not (ufunc and ufunc.nin == len(op.args) and op.results):
+            return None
+        if not is_inexact(op.results[0].type):
+            return None
+        of_integers = not any(is_inexact(arg.type) for arg in op.args)
+        return np.float_power if ufunc is np.power and of_integers else ufunc
+
+    def _operator(self, op: Call, function: Any, args: list[ast.expr]) -> ast.expr | None:
+        if function is language.build_tuple:
+            return ast.Tuple(args, ast.Load())
+        if function is language.build_list or function is primitives.new_tape:
+            return ast.List(args, ast.Load())
+        if function is slice and len(args) == 3:
+            return self.slice(*args)
+        if len(args) == 1:
+            return self._unary(function, *args)
+        return self._binary(op, function, *args) if len(args) == 2 else None
+
+    def _unary(self, function: Any, operand: ast.expr) -> ast.expr | None:
+        if id(function) in _UNARY:
+            return ast.UnaryOp(_UNARY[id(function)](), operand)
+        if function is operator.not_:
+            doubled = isinstance(operand, ast.UnaryOp) and isinstance(operand.op, ast.Not)
+            return ast.UnaryOp(ast.Not(), operand) if doubled else negated(operand)
+        if function is language.yield_value:
+            return ast.Yield(operand)
+        if function is language.yield_from:
+            return ast.YieldFrom(operand)
+        for special, builtin in (
+            (operator.truth, bool),
+            (operator.abs, abs),
+            (primitives.rewind, reversed),
+            (primitives.pop, next),
+        ):
+            if function is special:
+                return call(self.constants.node(builtin), operand)
+        return None
+
+    def _binary(self, op: Call, function: Any, left: ast.expr, right: ast.expr) -> ast.expr | None:
+        if function is chain and not self.guarded:
+            match left:
+                case ast.BinOp(left=ast.Constant(value=1), op=ast.Div()):
+                    return ast.BinOp(right, ast.Div(), left.right)
+            return ast.BinOp(left, ast.Mult(), right)
+        if function is chain_matmul and not self.guarded:
+            return ast.BinOp(left, ast.MatMult(), right)
+        if (function is operator.add or function is operator.sub) and is_inexact(op.args[1].type):
+            return ast.BinOp(left, *self._signed(function is operator.add, right))
+        if id(function) in BINARY:
+            return ast.BinOp(left, BINARY[id(function)](), right)
+        if id(function) in _COMPARE:
+            literal = any(isinstance(x, ast.Constant | ast.Tuple) for x in (left, right))
+            singleton = isinstance(right, ast.Constant) and right.value is None
+            if _COMPARE[id(function)] in (ast.Is, ast.IsNot) and literal:
+                if not singleton or isinstance(left, ast.Constant | ast.Tuple):
+                    return None  # Python warns of `is` with a literal
+            return ast.Compare(left, [_COMPARE[id(function)]()], [right])
+        if function is operator.contains:
+            return ast.Compare(right, [ast.In()], [left])
+        if function is operator.getitem:
+            return self.subscript(left, right, ast.Load())
+        if function is getattr and isinstance(right, ast.Constant) and _is_name(op.args[1]):
+            return ast.Attribute(left, str(right.value), ast.Load())
+        return None
+
+    def _method(
+        self, op: Call, function: Any, args: list[ast.expr], keywords: list[ast.keyword]
+    ) -> ast.expr | None:
+        kind = op.args[0].type if op.args else None
+        if isinstance(kind, Array) and kind.ndim is not None:
+            if id(function) in _ATTRIBUTES and len(args) == 1 and not keywords:
+                return ast.Attribute(args[0], _ATTRIBUTES[id(function)], ast.Load())
+            name = None if keywords else _METHODS.get(id(function))
+            if isinstance(self.constants, BoundConstants):
+                name = name or _FASTER.get(id(function))
+            if name:
+                return ast.Call(ast.Attribute(args[0], name, ast.Load()), args[1:], keywords)
+        if isinstance(kind, Scalar) or kind is None or isinstance(op.args[0], Const):
+            return None
+        cls = kind.cls if isinstance(kind, Object) else np.ndarray
+        name = getattr(function, "__name__", None)
+        if cls is not object and isinstance(name, str) and getattr(cls, name, None) is function:
+            return ast.Call(ast.Attribute(args[0], name, ast.Load()), args[1:], keywords)
+        return None
