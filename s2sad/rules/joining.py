@@ -47,7 +47,7 @@ def _cast_first(join: Function) -> Function:
     ) -> Array:
         parts = [as_array(a) for a in arrays]
         target = np.result_type(*parts) if dtype is None else dtype
-        if not all([np.can_cast(part.dtype, target, casting) for part in parts]):  # type: ignore[arg-type]
+        if not all(np.can_cast(part.dtype, target, casting) for part in parts):  # type: ignore[arg-type]
             raise TypeError(f"Cannot cast array data according to the rule {casting!r}")
         return join([cast(part, dtype) for part in parts], axis)
 
@@ -235,7 +235,7 @@ def _pad_constant(a: Array, widths: Any, constant_values: Any = 0) -> Array:
     return padded
 
 
-def _pad_copies(a: Array, axis: int, low: int, high: int, mode: str, reflect_type: str) -> Array:
+def _pad_copies(a: Array, axis: int, low: int, high: int, mode: str, reflect_type: Option) -> Array:
     n = a.shape[axis]
     places = np.arange(-low, n + high)
     if mode == "edge":
@@ -286,7 +286,7 @@ def pad(array: Array, pad_width: Option, mode: Option = "constant", **options: A
             raise ValueError("index can't contain negative values")
     if mode in ("constant", "empty"):
         return _pad_constant(a, widths, **options)
-    if mode not in _PAD_OPTIONS or any([name != _PAD_OPTIONS[mode] for name in options]):
+    if mode not in _PAD_OPTIONS or any(name != _PAD_OPTIONS[mode] for name in options):
         unsupported("np.pad with this mode and these options")
     option = options.get(_PAD_OPTIONS[mode], 0 if mode == "linear_ramp" else None)
     for axis, (low, high) in enumerate(widths):

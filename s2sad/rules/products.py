@@ -155,7 +155,7 @@ def grouped(a: Array, *groups: Sequence[int]) -> Array:
     """Reorder the axes, and merge each group of them into one."""
     order = [k for group in groups for k in group]
     moved = a if order == list(range(a.ndim)) else np.transpose(a, tuple(order))
-    if all([len(group) == 1 for group in groups]):
+    if all(len(group) == 1 for group in groups):
         return moved
     return np.reshape(moved, [size_of([a.shape[k] for k in group]) for group in groups])
 

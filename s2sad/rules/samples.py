@@ -47,7 +47,7 @@ def masked(mask: Any, fill: float = 0.0) -> Sample:
 
 
 def well_conditioned(*shape: int) -> Sample:
-    return Sample(shape, -1.0, 1.0, lambda a: a + 4 * np.eye(*shape[-2:]))
+    return Sample(shape, -1.0, 1.0, lambda a: a + 4 * np.eye(shape[-2], shape[-1]))
 
 
 def positive_definite(*shape: int) -> Sample:

@@ -22,7 +22,7 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.registry import Function, composite, example, linear
-from s2sad.rules.samples import Sample, signed
+from s2sad.rules.samples import Sample, real, signed
 from s2sad.runtime import unbroadcast
 
 BLOCK = signed(2, 3, 4)
@@ -330,6 +330,6 @@ def strided_within(
         unsupported("as_strided of an array that is not evenly spaced in memory")
     steps = [stride // unit for stride in strides]
     reach = sum([step * (length - 1) for step, length in zip(steps, shape)])
-    if any([stride % unit or stride < 0 for stride in strides]) or reach >= len(flat):
+    if any(stride % unit or stride < 0 for stride in strides) or reach >= len(flat):
         unsupported("as_strided with strides that leave the array's own elements")
     return _strided(flat, tuple(shape), tuple(steps), writeable)
