@@ -124,6 +124,22 @@ def merged_last(a: Array, axis: Axes) -> Array:
     return np.reshape(moved, (*[shape[k] for k in kept], size_of([shape[k] for k in axes])))
 
 
+def chain_bilinear(product: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
+    """Return a sum of products `x[i] * y[j]`, each of them taken as `chain` takes it."""
+    result = product(x, y)
+    if np.any(np.isnan(result)):
+        x_finite, y_finite = np.isfinite(x), np.isfinite(y)
+        spoilt = product(1.0 - x_finite, 1.0 * (y != 0)) + product(1.0 * (x != 0), 1.0 - y_finite)
+        finite = product(np.where(x_finite, x, 0), np.where(y_finite, y, 0))
+        result = np.where(spoilt > 0.5, result, finite)
+    return result
+
+
+def held(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Call a function as a constant, whatever its rule. A composite finds its indices so."""
+    return function(*args, **keywords)
+
+
 def refuse(summary: str, *advice: str) -> NoReturn:
     """Raise the error for users, placed at the innermost line that is not s2sad's own."""
     frame: FrameType | None = sys._getframe(1)
@@ -189,3 +205,4 @@ def nested_leaves(x: Any) -> list[Any]:
 
 constant(refuse, effect=True, probe=returning(None))
 constant(unsupported, effect=True, probe=not_static("a rule does not cover these arguments"))
+constant(held)

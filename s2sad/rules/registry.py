@@ -179,9 +179,9 @@ def find_rule(function: object) -> Rule | None:
 
 
 def all_rules() -> list[Rule]:
-    """Return every rule, loading the families of all the libraries that are installed."""
+    """Return s2sad's own rules, loading the families of all the libraries that are installed."""
     _load_families(everything=True)
-    return list(_rules.values())
+    return [rule for function, rule in _rules.items() if function not in _custom]
 
 
 def register(rule: Rule) -> None:
@@ -262,11 +262,3 @@ def frule(function: Function) -> Callable[[F], F]:
 def constant(*functions: Any, **traits: Unpack[Traits]) -> None:
     for function in functions:
         register(Constant(function=function, **traits))
-
-
-def is_built_in(rule: Rule) -> bool:
-    """Tell whether a rule that has a derivative is s2sad's own."""
-    parts = [
-        getattr(rule, name, None) for name in ("partials", "transpose", "definition", "reverse")
-    ]
-    return any(getattr(part, "__module__", "").startswith("s2sad.") for part in parts)

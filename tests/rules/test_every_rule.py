@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import random
 import warnings
 
 import numpy as np
@@ -20,11 +21,7 @@ def name_of(function):
     return f"{prefix}.{getattr(function, '__name__', type(function).__name__)}"
 
 
-RULES = [
-    rule
-    for rule in registry.all_rules()
-    if not isinstance(rule, Constant) and registry.is_built_in(rule)
-]
+RULES = [rule for rule in registry.all_rules() if not isinstance(rule, Constant)]
 every_rule = pytest.mark.parametrize("rule", RULES, ids=[name_of(r.function) for r in RULES])
 
 
@@ -81,6 +78,8 @@ def plain(function):
 
     def run(*args, **keywords):
         args, keywords = tree_map(fresh, (args, keywords))
+        np.random.seed(0)
+        random.seed(0)
         result = call(*args, **keywords)
         return args if result is None else comparable(result)
 
@@ -90,7 +89,7 @@ def plain(function):
 def fresh(x):
     return (
         copy.deepcopy(x)
-        if isinstance(x, np.ndarray | np.random.Generator | np.random.RandomState)
+        if isinstance(x, np.ndarray | np.random.Generator | np.random.RandomState | random.Random)
         else x
     )
 
