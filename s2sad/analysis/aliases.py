@@ -58,6 +58,12 @@ class Aliases:
     def root(self, array: Value) -> Value:
         return self._roots.get(array, array)
 
+    def born(self, array: Value) -> int:
+        return self._born[array]
+
+    def last_read(self, array: Value) -> int:
+        return self._last_read.get(self.root(array), -1)
+
     def sharing(self, array: Value) -> set[Value]:
         """Return the roots that may share memory with an array, its own among them."""
         root = self.root(array)
@@ -74,20 +80,20 @@ class Aliases:
         """Tell whether the elements that an array holds just after `op` may change later."""
         start = self._earliest_later(self.moments[op], self.root(array))
         writes = (write for root in self.sharing(array) for write in self.writes.get(root, ()))
-        return any(self.moments[write].time > start for write in writes) or self._is_recycled(array)
+        return any(self.moments[write].time > start for write in writes) or self.is_recycled(array)
 
     def is_read_after(self, array: Value, op: Operation) -> bool:
         """Tell whether an array that exists before `op` may be used, through its root, later."""
         root, moment = self.root(array), self.moments[op]
         if self._born[root] >= moment.time:
             return False
-        return self._last_read.get(root, -1) > self._earliest_later(moment, root)
+        return self.last_read(root) > self._earliest_later(moment, root)
 
     def _earliest_later(self, moment: Moment, root: Value) -> int:
         """A loop that goes round while the root lives brings back all of its body."""
         return next((t for t in moment.loops if t > self._born[root]), moment.time)
 
-    def _is_recycled(self, array: Value) -> bool:
+    def is_recycled(self, array: Value) -> bool:
         """Tell whether the memory may pass to a later iteration that writes it."""
         seen: set[Value] = set()
         pending = list(self._carriers(self.sharing(array)))

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from s2sad.ir import language, primitives
-from s2sad.ir.nodes import Call, Const, Loop, Operation, Pack, Value, variables
+from s2sad.ir.nodes import Call, Const, Function, Loop, Operation, Pack, Value, variables, walk
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.rules.registry import find_rule
 
@@ -83,3 +83,7 @@ def is_view(op: Operation) -> bool:
     if op.function is operator.getitem:
         return isinstance(op.args[0].type, Array) and is_basic(op.args[1])
     return op.function is np.transpose and isinstance(op.args[0].type, Array)
+
+
+def has_loop(function: Function) -> bool:
+    return any(isinstance(op, Loop) for op in walk(function.body))

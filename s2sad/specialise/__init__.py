@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
@@ -11,17 +11,19 @@ from s2sad.errors import NotStatic, Position
 from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
 from s2sad.runtime.compiled import Outlined
+from s2sad.runtime.structure import attributes
 from s2sad.specialise import intrinsics, operators
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.inputs import Loader, Unknown
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.outputs import Outputs
-from s2sad.specialise.records import sequence_items
+from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.tracer import Tracer
-from s2sad.specialise.values import NONE, Abstract, Source
+from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
 
-__all__ = ["Specialisation", "Tracer", "Unknown", "inline_typed", "specialise"]
+__all__ = ["Loader", "Specialisation", "Tracer", "Unknown", "inline_typed", "specialise"]
 _REGISTER_HANDLERS = intrinsics, operators
+MOST_RECORDS = 200
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def _origin(callee: Any) -> tuple[str, Sequence[str], Position | None]:
 
 
 def specialise(
-    callee: Any, args: Sequence[Any], keywords: dict[str, Any]
+    callee: Any, args: Sequence[Any], keywords: dict[str, Any], wrt: Sequence[int | str] = ()
 ) -> tuple[Specialisation | NotStatic, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds."""
     t = Tracer()
@@ -58,22 +60,42 @@ def specialise(
             for k, arg in enumerate(args)
         ]
         named = {k: t.inputs.read(arg, f"keywords[{k!r}]", k, k) for k, arg in keywords.items()}
+        for key in wrt:
+            _read_instances(t, given[key] if isinstance(key, int) else named[key], set())
         try:
             returned = t.call(function, given, named)
         except Unreachable:
             returned = NONE
         outputs = Outputs(t, NONE if isinstance(returned, Undefined) else returned)
     except NotStatic as reason:
-        return reason.with_traceback(None), t.inputs.loader([])
+        return NotStatic(reason.reason, reason.position or t.position), t.inputs.loader([])
     body = Region([], t.region.operations, list(outputs.results))
-    needed = set(free_variables(body))
-    is_argument = {leaf for leaf, source in t.inputs.leaves.items() if source.argument is not None}
+    needed = set(t.inputs.leaves if t.needed_by_rules else free_variables(body))
     body.params = [
-        leaf for leaf in t.inputs.leaves if leaf in needed | is_argument and leaf not in outputs.objects
+        leaf
+        for leaf, source in t.inputs.leaves.items()
+        if (leaf in needed or (wrt and source.argument is not None)) and leaf not in outputs.objects
     ] + outputs.objects
     sources = [t.inputs.leaves[leaf] for leaf in body.params]
+    if not t.needed_by_rules:
+        t.inputs.forget_examples()
     flat = Function(name if name.isidentifier() else "function", body, position=position)
     return Specialisation(flat, sources, outputs, t), t.inputs.loader(body.params)
+
+
+def _read_instances(t: Tracer, value: Abstract, seen: set[Record]) -> None:
+    """Meet every instance in a differentiated argument, to notice if a second route reaches it."""
+    parts: Iterable[Abstract] = value.items if isinstance(value, Tuple) else ()
+    if isinstance(value, Record) and value.source is not None and value not in seen:
+        seen.add(value)
+        if len(seen) > MOST_RECORDS:
+            t.give_up("an argument is made of too many parts")
+        if value.cls in (list, dict):
+            parts = fields_of(t, value).values()
+        else:
+            parts = [field_of(t, value, name) for name in attributes(value.source.example)]
+    for part in parts:
+        _read_instances(t, part, seen)
 
 
 def inline_typed(function: Callable[..., Any], types: Sequence[Type]) -> Function:

@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, NoReturn
 
 from s2sad.errors import NotStatic, Position
-from s2sad.ir.nodes import Call, Const, Operation, Region, Value
+from s2sad.ir.nodes import Call, Const, Function, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Type
 from s2sad.specialise.inputs import Inputs
@@ -30,6 +30,7 @@ class Builder:
         self.loop_depth = 0
         self.last_write = 0
         self.definitions: dict[Value, Call] = {}
+        self.adopted: dict[Value, Value] = {}  # the parameter that stands for each leaf
         self.naturals: set[Value] = set()  # integers that are known not to be negative
         self._clock = count(1)
         self._born: dict[Value | Record, int] = {}
@@ -85,6 +86,29 @@ class Builder:
             yield region
         finally:
             self.region = outer
+
+    @contextmanager
+    def adopting(self, function: Function, copies: dict[Value, Value]) -> Iterator[None]:
+        """Trace the adjoint of a copy of the function that was traced here."""
+        calls = (op for op in walk(function.body) if isinstance(op, Call))
+        self.definitions = {result: op for op in calls for result in op.results}
+        self.adopted = {leaf: copies[leaf] for leaf in self.inputs.leaves if leaf in copies}
+        heap, self.heap, self.position = self.heap, dict(self.heap), function.position
+        self.in_adjoint = self.inputs.is_closed = True
+        self.loop_depth = 0
+        try:
+            yield
+        finally:
+            self.heap = heap
+
+    @contextmanager
+    def as_primal(self) -> Iterator[None]:
+        """Trace forward code in the midst of an adjoint."""
+        self.in_adjoint = False
+        try:
+            yield
+        finally:
+            self.in_adjoint = True
 
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that takes back all that is traced from now on."""

@@ -32,7 +32,7 @@ def _is_immutable(thing: Any) -> bool:
 
 def _is_pure(b: Builder, function: Any) -> bool:
     rule = find_rule(function)
-    if function in _PURE or getattr(function, "__objclass__", None) in (str, tuple):
+    if function in _PURE or getattr(function, "__objclass__", None) in (str, tuple) or function is list.index:
         return True
     if rule is None:
         module = getattr(function, "__module__", None) or ""

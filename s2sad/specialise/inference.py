@@ -112,7 +112,7 @@ def _class_choices(scalars: list[Scalar]) -> Iterator[Sequence[type]]:
 def _without_rank(result: Result) -> Result:
     if isinstance(result, tuple):
         return result[0], tuple(map(_without_rank, result[1]))
-    return Array(result.dtype, None) if isinstance(result, Scalar | Array) else result
+    return Array(result.dtype, None) if isinstance(result, Array) else result
 
 
 def infer(

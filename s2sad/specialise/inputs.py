@@ -42,7 +42,10 @@ class Inputs:
     def __init__(self) -> None:
         self.leaves: dict[Value, Source] = {}
         self.shares_instances = False
+        self.is_closed = False  # the loader has been made, so nothing new can be read
         self._lines: list[str] = []
+        self._sources: list[Source] = []
+        self._required: set[str] = set()
         self._names: dict[str, Any] = {}
         self._read: dict[str, Abstract] = {}
         self._instances: dict[int, Record] = {}
@@ -53,8 +56,9 @@ class Inputs:
         return name
 
     def require(self, condition: str) -> None:
-        if (line := f"if not ({condition}): return None") not in self._lines:
-            self._lines.append(line)
+        if condition not in self._required:
+            self._required.add(condition)
+            self._lines.append(f"if not ({condition}): return None")
 
     def read(
         self,
@@ -66,9 +70,12 @@ class Inputs:
     ) -> Abstract:
         """Return the abstract form of what the expression `code` gives in the loader."""
         if code not in self._read:
+            if self.is_closed:
+                raise NotStatic(f"a rule reads {text} only in its backward pass")
             variable = f"v{len(self._lines)}"
             self._lines.append(f"{variable} = {code}")
-            self._read[code] = self._abstract(Source(example, variable, text, argument, path))
+            self._sources.append(source := Source(example, variable, text, argument, path))
+            self._read[code] = self._abstract(source)
         return self._read[code]
 
     def item(self, parent: Source, key: Any) -> Abstract:
@@ -87,12 +94,14 @@ class Inputs:
 
     def fixed(self, constant: Any, text: str = "") -> Abstract:
         """Return the abstract form of an object that nobody rebinds, such as `np.pi`."""
-        if isinstance(constant, FunctionType) and find_rule(constant) is None:
+        if isinstance(constant, FunctionType) and not _is_primitive(constant):
             closure = Closure(constant.__code__, constant.__globals__)
             if closure.is_ours:
                 source = Source(constant, self.name(constant), constant.__name__)
                 return Closure(closure.code, closure.globals, source)
-        if isinstance(constant, np.ndarray | list | dict | FunctionType | partial):
+        if isinstance(constant, np.ndarray | list | dict | partial) or (
+            isinstance(constant, FunctionType) and not _is_primitive(constant)
+        ):
             return self.read(constant, self.name(constant), text)
         return lift(constant)
 
@@ -121,7 +130,8 @@ class Inputs:
         kind = type_of(example)
         if isinstance(kind, Array):
             dtype = self.name(kind.dtype)
-            self.require(f"{variable}.ndim == {kind.ndim} and {variable}.dtype == {dtype}")
+            self.require(f"{variable}.ndim == {kind.ndim}")
+            self.require(f"{variable}.dtype is {dtype} or {variable}.dtype == {dtype}")
         elif cls is np.ndarray:
             self.require(f"{variable}.dtype == {self.name(example.dtype)}")
         elif cls is str or isinstance(example, np.dtype):
@@ -173,13 +183,30 @@ class Inputs:
         self.require(f"len({source.variable}) == {len(source.example)}")
 
     def loader(self, leaves: Sequence[Value]) -> Loader:
-        found = "".join(f"{self.leaves[leaf].variable}, " for leaf in leaves)
-        body = "".join(f"        {line}\n" for line in [*self._lines, f"return ({found})"])
-        missing = "    except (LookupError, AttributeError, ValueError):\n        return None\n"
-        namespace = dict(self._names)
-        exec(f"def load(callee, args, keywords):\n    try:\n{body}{missing}", namespace)
-        loader: Loader = namespace["load"]
-        return loader
+        return self.guarded([f"return ({''.join(v + ', ' for v in self.variables(leaves))})"], {})
+
+    def variables(self, leaves: Sequence[Value]) -> list[str]:
+        return [self.leaves[leaf].variable for leaf in leaves]
+
+    def guarded(self, lines: list[str], names: dict[str, Any]) -> Callable[..., Any]:
+        """Make a function of a call that runs `lines` if the guards hold, else returns None."""
+        text = [
+            "def load(callee, args, keywords):",
+            "    try:",
+            *(f"        {line}" for line in self._lines),
+            "    except (LookupError, AttributeError, ValueError):",
+            "        return None",
+            *(f"    {line}" for line in lines),
+        ]
+        namespace = self._names | names
+        exec(compile("\n".join(text), "<s2sad guards>", "exec"), namespace)
+        function: Callable[..., Any] = namespace["load"]
+        return function
+
+    def forget_examples(self) -> None:
+        """Let go of the first call's data, which a cache should not keep alive."""
+        for source in self._sources:
+            source.example = None
 
 
 def _is_primitive(example: Any) -> bool:

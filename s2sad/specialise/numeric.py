@@ -142,6 +142,7 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
     signature = signature_of(rule)
     if "out" in keywords and not (signature and "out" in signature.parameters):
         return _call_with_out(t, function, args, dict(keywords))
+    rule = rule.for_call(len(args), keywords)
     if isinstance(function, np.ufunc) and function.signature is None and keywords:
         if keywords.keys() != {"dtype"}:
             t.give_up(f"{name_of(function)} is given {', '.join(keywords)}")
@@ -158,16 +159,13 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         args = [as_number(t, a) if _is_data(t, rule, a) else a for a in args]
     operands = [operand(t, arg) for arg in args]
     named = {name: operand(t, arg) for name, arg in keywords.items()}
-    if isinstance(rule, General) and not rule.function.__module__.startswith(_LIBRARIES):
+    if isinstance(rule, General) and not str(rule.reverse.__module__).startswith("s2sad."):
         result = _type_by_rule(t, rule, args, keywords)
     else:
         result = infer_type(t, rule.probe or function, operands, named)
     if function in (operator.pow, pow) and isinstance(result, Scalar):
         function, result = _python_power(t, operands, result)
     return emit_typed(t, function, result, operands, named)
-
-
-_LIBRARIES = ("numpy", "scipy", "s2sad.", "_operator", "math", "cmath", "builtins")
 
 
 def _is_data(t: Tracer, rule: General, value: Abstract) -> bool:
@@ -190,6 +188,7 @@ def _type_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keyw
         t.give_up(f"the rule of {name_of(rule.function)} does not return a value and a pullback")
     value, pullback = returned
     t.call(pullback, [value], {})
+    t.needed_by_rules = True
     parts = sequence_items(t, value)
     kinds = [operand(t, part).type for part in ([value] if parts is None else parts)]
     if any(isinstance(kind, Object) for kind in kinds):

@@ -45,8 +45,9 @@ def _class_member(t: Tracer, cls: type, name: str, owner: Abstract | None, after
         return function if isinstance(member, staticmethod) else Partial(function, (Const(cls),))
     if type(member) is property and owner is not None:
         return t.call(t.inputs.read(member.fget, f"{code}.fget", text), [owner], {})
-    if isinstance(member, FunctionType) or hasattr(member, "__objclass__") and callable(member):
-        function = t.inputs.read(member, code, text)
+    if isinstance(member, FunctionType) or (hasattr(member, "__objclass__") and callable(member)):
+        is_built_in = not isinstance(member, FunctionType) and cls.__module__ == "builtins"
+        function = Const(member) if is_built_in else t.inputs.read(member, code, text)
         return function if owner is None else Partial(function, (owner,))
     if hasattr(type(member), "__get__"):
         t.give_up(f"{cls.__name__}.{name} is a descriptor")

@@ -7,6 +7,7 @@ from types import CellType
 from typing import Any
 
 from s2sad.ir.nodes import Const, Value
+from s2sad.ir.types import TEXT, Object
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.values import (
     Abstract,
@@ -68,6 +69,7 @@ class Outputs:
                 return lambda objects, results, built: constant
             case Value():
                 k = self._result(value)
+                self.has_outside_parts |= isinstance(value.type, Object) and value.type != TEXT
                 return lambda objects, results, built: results[k]
             case Record(source=Source() as source) | Closure(source=Source() as source):
                 self.has_outside_parts = True

@@ -64,6 +64,7 @@ class Tracer(Builder):
     def __init__(self) -> None:
         super().__init__()
         self.loop_hints: dict[Hashable, list[Layout]] = {}
+        self.needed_by_rules = False  # leaves that no operation reads may be read by a user's rule
         self._frames: list[Frame] = []
         self._steps = 0
 

@@ -17,7 +17,7 @@ from s2sad.ir.types import Array, Scalar
 Step = tuple[str, Any]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Source:
     """An object from outside the call, and how each later call finds its counterpart."""
 

@@ -1,0 +1,94 @@
+"""Which values need an adjoint: those that depend on an input and on which an output depends."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import MEASURES, written_by
+from s2sad.errors import NotStatic
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Value, variables, walk
+from s2sad.ir.printer import describe
+from s2sad.ir.types import is_inexact
+from s2sad.rules.registry import Constant, Linear, find_rule
+
+Graph = dict[Value, list[Value]]
+
+
+def _flows(op: Operation) -> Iterator[tuple[Value, Value]]:
+    """Yield pairs of a value and one whose derivative may depend on it."""
+    if isinstance(op, Loop):
+        for flow in (op.initial, op.next_state, op.results):
+            yield from zip(flow, op.state)
+        yield from zip(op.state, op.results)
+    elif not isinstance(op, Call):
+        for region in op.regions:
+            yield from zip(region.results, op.results)
+    elif op.function not in MEASURES and not isinstance(find_rule(op.function), Constant):
+        for target in op.results or written_by(op):
+            yield from ((source, target) for source in variables(op.operands))
+
+
+def _reached(graph: Graph, starts: Iterable[Value]) -> set[Value]:
+    found, pending = set(), list(starts)
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            pending += graph.get(value, ())
+    return found
+
+
+class Activity:
+    """An array counts as a whole, by its root, and for all of its life.
+
+    Adjoints in variables treat two roots as separate memory. That is right unless one is written
+    and the other used afterwards, which is checked here. With `in_place`, the parameters are used
+    afterwards, by whoever made the call.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        aliases: Aliases,
+        inputs: Iterable[Value],
+        outputs: Iterable[Value],
+        in_place: bool,
+    ) -> None:
+        self._aliases = aliases
+        ahead: Graph = defaultdict(list)
+        back: Graph = defaultdict(list)
+        for op in walk(function.body):
+            for source, target in _flows(op):
+                if type(source) is Value and is_inexact(source.type) and is_inexact(target.type):
+                    ahead[aliases.root(source)].append(aliases.root(target))
+                    back[aliases.root(target)].append(aliases.root(source))
+        outliving = {p for p in function.body.params if in_place and aliases.is_written(p)}
+        self._varied = _reached(ahead, inputs)
+        self._active = self._varied & _reached(back, [*map(aliases.root, outputs), *outliving])
+        self._check_writes(outliving)
+        for op in walk(function.body):
+            if isinstance(op, Call):
+                self._check_options(op)
+
+    def __contains__(self, value: Value) -> bool:
+        return self._aliases.root(value) in self._active and is_inexact(value.type)
+
+    def _check_writes(self, outliving: set[Value]) -> None:
+        for root, writes in self._aliases.writes.items():
+            for other in self._aliases.sharing(root) - {root}:
+                if root in self._varied or other in self._varied:
+                    for op in writes:
+                        if other in outliving or self._aliases.is_read_after(other, op):
+                            name = other.name or "another array"
+                            reason = f"it writes memory that {name} may share and use later"
+                            raise NotStatic(reason, op.position)
+
+    def _check_options(self, op: Call) -> None:
+        """No value that varies may go where a rule has no derivative for it."""
+        rule = find_rule(op.function)
+        if rule is not None and (rule.fixed or isinstance(rule, Linear)):
+            options = op.operands[1 if rule.fixed else 2 :]
+            if any(self._aliases.root(v) in self._varied for v in variables(options)):
+                reason = f"{describe(op.function)} has no derivative by one of its arguments"
+                raise NotStatic(reason, op.position)

@@ -1,0 +1,175 @@
+"""Differentiates a top-level call that is typed throughout, with no tape and no shadow table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from s2sad.api.selection import Invocation, Key
+from s2sad.autodiff import Request, Reversed
+from s2sad.backends.choice import Runner
+from s2sad.compiler import Compiler, Program
+from s2sad.errors import NotStatic
+from s2sad.ir.types import Array, Scalar, is_inexact
+from s2sad.options import enabled
+from s2sad.runtime.shadow import overlap, overlaps_itself
+from s2sad.runtime.trees import gradient_of, seeds_of, skeleton
+
+Gradients = tuple[Any, ...]
+Pullback = Callable[[Any], Gradients]
+
+
+def find_direct(
+    compiler: Compiler, call: Invocation, has_aux: bool, scalar: bool
+) -> tuple[Direct, Sequence[Any]] | NotStatic:
+    """Return the adjoint that serves a call, and the call's leaves; or why there is none."""
+    if not enabled("promote"):
+        return NotStatic("S2SAD_DISABLE names promote")
+    found = compiler.specialise(call.callee, call.args, call.keywords, call.wrt)
+    if isinstance(found, NotStatic):
+        return found
+    program, leaves = found
+    if (key := (has_aux, scalar)) not in program.calls:
+        try:
+            program.calls[key] = Direct(program, call.wrt, has_aux, scalar)
+        except NotStatic as why:
+            program.calls[key] = why.with_traceback(None)
+    direct: Direct | NotStatic = program.calls[key]
+    if isinstance(direct, NotStatic):
+        return direct
+    return NotStatic("its arguments share memory") if direct.is_entangled(leaves) else (direct, leaves)
+
+
+class Direct:
+    """If a `scalar` is wanted and that is what the program returns, both passes run as one."""
+
+    def __init__(self, program: Program, wrt: tuple[Key, ...], has_aux: bool, scalar: bool) -> None:
+        self.program, self.wrt = program, wrt
+        outputs, sources = program.outputs, program.specialisation.sources
+        params, results = program.function.body.params, program.function.body.results
+        if outputs.has_outside_parts:
+            raise NotStatic("it returns or stores an object that it did not make")
+        if program.specialisation.tracer.inputs.shares_instances:
+            raise NotStatic("it reaches one instance by two routes")
+        self.inputs = [
+            k for k, source in enumerate(sources) if source.argument in wrt and is_inexact(params[k].type)
+        ]
+        self.places = [(sources[k].argument, sources[k].path) for k in self.inputs]
+        top = (("item", 0),) * has_aux
+        self.paths = [
+            (path, k, flags)
+            for path, k, flags in outputs.paths
+            if path[: len(top)] == top and is_inexact(results[k].type)
+        ]
+        is_plain = [(path, flags) for path, _, flags in self.paths] == [(top, ())]
+        kind = results[self.paths[0][1]].type if is_plain else None
+        self.is_fused = scalar and isinstance(kind, Scalar) and kind.dtype.kind == "f"
+        seeded = list(dict.fromkeys(k for _, k, _ in self.paths))
+        self.adjoint: Reversed = program.differentiate(Request(self.inputs, seeded, not self.is_fused))
+
+        arrays = [k for k, param in enumerate(params) if isinstance(param.type, Array)]
+        in_instances = [k for k in self.inputs if any(how == "attr" for how, _ in sources[k].path)]
+        self._rivals = [
+            (a, b)
+            for a, b in combinations(arrays, 2)
+            if a in program.written or b in program.written or {a, b}.issubset(in_instances)
+        ]
+
+    @cached_property
+    def runner(self) -> Runner:
+        return Runner(self.adjoint.function, self.program.backend, self.is_fused, in_place=False)
+
+    def is_entangled(self, leaves: Sequence[Any]) -> bool:
+        """Tell whether arrays that the adjoint takes to be separate are not."""
+        for a, b in self._rivals:
+            x, y = leaves[a], leaves[b]
+            if x is y or ((x.base is not None or y.base is not None) and overlap(x, y)):
+                return True
+        return any(overlaps_itself(leaves[k]) for k in self.program.written)
+
+    def value_and_gradients(self, call: Invocation, leaves: Sequence[Any]) -> tuple[Any, Gradients]:
+        trees = self._trees(call, self.program.outputs.stores)
+        flat, count = self._run(leaves), len(self.program.function.body.results)
+        return self.program.finish(leaves, flat[:count]), self._gradients(trees, flat[count:])
+
+    def value_and_pullback(self, call: Invocation, leaves: Sequence[Any]) -> tuple[Any, Pullback]:
+        trees = self._trees(call, True)
+        results, pull_back = self._run(leaves)
+        value = self.program.finish(leaves, results)
+        model = skeleton(value)
+
+        def pullback(seed: Any) -> Gradients:
+            given, totals = seeds_of(model, seed), dict[int, Any]()
+            for path, k, flags in self.paths:
+                if path in given and all(bool(results[flag]) == wanted for flag, wanted in flags):
+                    totals[k] = totals[k] + given[path] if k in totals else given[path]
+            seeds = [_as_seed(totals.get(k), results[k]) for k in self.adjoint.seeds]
+            return self._gradients(trees, pull_back(*seeds))
+
+        return value, pullback
+
+    def _run(self, leaves: Sequence[Any]) -> Any:
+        """Attributes are stored only at the end, so after an exception the arrays go back too."""
+        if not (self.program.outputs.stores and self.program.written):
+            return self.runner.call(*leaves)
+        before = [(leaves[k], leaves[k].copy()) for k in self.program.written]
+        try:
+            return self.runner.call(*leaves)
+        except BaseException:
+            for array, contents in before:
+                if array.flags.writeable:
+                    array[...] = contents
+            raise
+
+    def _trees(self, call: Invocation, may_change: bool) -> list[Any]:
+        return [skeleton(call[key]) if may_change else call[key] for key in self.wrt]
+
+    def _gradients(self, trees: list[Any], flat: Sequence[Any]) -> Gradients:
+        found = dict(zip(self.places, flat))
+        return tuple(
+            gradient_of(tree, lambda path, _, key=key: found.pop((key, path), None))  # type: ignore[misc]
+            for key, tree in zip(self.wrt, trees)
+        )
+
+    def shortcut(self, call: Invocation, wants_value: bool, bare: bool) -> Callable[..., Any] | None:
+        """Generate the whole of a call in one function, where arguments and result are plain.
+
+        It returns None for a call that its guards do not admit.
+        """
+        program, inputs = self.program, self.program.specialisation.tracer.inputs
+        is_plain = self.places == [(key, ()) for key in sorted(self.wrt, key=self._order)]
+        if not (self.is_fused and is_plain and call.is_as_given) or program.outputs.stores:
+            return None
+        if program.outputs.paths != [((), 0, ())]:
+            return None
+        leaves = inputs.variables(program.function.body.params)
+        parts = []
+        for key in self.wrt:
+            k = self.places.index((key, ()))
+            is_array = isinstance(call[key], np.ndarray)
+            parts.append(f"flat[{k + 1}]" if is_array else f"{inputs.name(type(call[key]))}(flat[{k + 1}])")
+        gradient = parts[0] if bare else f"({', '.join(parts)},)"
+        form = f"len(args) != {len(call.args)} or " + (
+            f"list(keywords) != {inputs.name(list(call.keywords))}" if call.keywords else "keywords"
+        )
+        lines = [
+            f"if {form}: return None",
+            *([f"if direct.is_entangled(({', '.join(leaves)},)): return None"] * bool(program.written)),
+            f"flat = runner.call({', '.join(leaves)})",
+            f"return flat[0], {gradient}" if wants_value else f"return {gradient}",
+        ]
+        return inputs.guarded(lines, {"direct": self, "runner": self.runner})
+
+    def _order(self, key: Key) -> int:
+        return next((k for k, place in enumerate(self.places) if place[0] == key), -1)
+
+
+def _as_seed(seed: Any, result: Any) -> Any:
+    """Return a seed in the type that a pullback takes for this result."""
+    if isinstance(result, np.ndarray):
+        return np.zeros_like(result) if seed is None else np.asarray(seed, result.dtype)
+    return (complex if np.iscomplexobj(result) else float)(0 if seed is None else seed)

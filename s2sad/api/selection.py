@@ -1,0 +1,151 @@
+"""Works out which arguments of a call `wrt` and `outputs` name."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from s2sad.errors import DifferentiationError, Position, refusal
+from s2sad.runtime.structure import leaves
+from s2sad.specialise import Unknown
+
+Key = int | str  # a position among a call's arguments, or one of its keywords
+Selector = Key | Sequence[Key]
+
+
+def position_of(function: Any) -> Position | None:
+    plain = getattr(function, "func", function)
+    for candidate in (inspect.unwrap(plain), plain, type(plain).__call__):
+        if code := getattr(candidate, "__code__", None):
+            return Position(code.co_filename, code.co_firstlineno, code.co_name)
+    return None
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def as_keys(selector: Selector, option: str) -> tuple[Key, ...]:
+    keys = tuple(selector) if isinstance(selector, tuple | list) else (selector,)
+    for key in keys:
+        if not isinstance(key, int | str) or isinstance(key, bool):
+            raise TypeError(f"{option} takes positions and names of parameters, not {key!r}")
+    return keys  # type: ignore[return-value]
+
+
+def _parameters(function: Any) -> list[inspect.Parameter] | None:
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return None  # some built-in functions do not tell
+
+
+def check_keys(function: Any, keys: Sequence[Key], option: str) -> None:
+    """Complain early about a position or a name that no call could have."""
+    if (parameters := _parameters(function)) is None:
+        return
+    kinds = [parameter.kind for parameter in parameters]
+    count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    names += ["self"] * isinstance(function, MethodType)
+    for key in keys:
+        if isinstance(key, str):
+            is_possible = key in names or inspect.Parameter.VAR_KEYWORD in kinds
+        else:
+            is_possible = -count <= key < count or inspect.Parameter.VAR_POSITIONAL in kinds
+        if not is_possible:
+            raise wrong_selection(
+                function,
+                f"{option}={key!r} is not a parameter of {name_of(function)}",
+                f"Its parameters are: {', '.join(names) or 'none'}.",
+            )
+
+
+class WrongSelection(DifferentiationError, ValueError, TypeError):
+    """`wrt` or `outputs` does not fit the function or the call."""
+
+
+def wrong_selection(function: Any, summary: str, *advice: str) -> WrongSelection:
+    return WrongSelection(*refusal(summary, position_of(function), *advice).args)
+
+
+@dataclass
+class Invocation:
+    """A call, with each selected parameter among its arguments."""
+
+    callee: Any
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+    wrt: tuple[Key, ...] = ()
+    outputs: tuple[Key, ...] = ()
+    converted: tuple[str, ...] = ()  # the names of ints that now count as floats
+    is_as_given: bool = True
+
+    def __getitem__(self, key: Key) -> Any:
+        return self.args[key] if isinstance(key, int) else self.keywords[key]
+
+    def __setitem__(self, key: Key, value: Any) -> None:
+        self.is_as_given = False
+        if isinstance(key, int):
+            self.args = (*self.args[:key], value, *self.args[key + 1 :])
+        else:
+            self.keywords = self.keywords | {key: value}
+
+
+def invoke(
+    function: Any,
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+    wrt: Sequence[Key],
+    outputs: Sequence[Key] = (),
+    parameters: list[inspect.Parameter] | None = None,
+) -> Invocation:
+    call = Invocation(function, args, keywords)
+    parameters = parameters or _parameters(function) or []
+    found = [_locate(function, call, parameters, key) for key in (*wrt, *outputs)]
+    if isinstance(function, MethodType) and "self" in found:
+        call.callee, call.args, call.is_as_given = function.__func__, (function.__self__, *call.args), False
+        found = [0 if key == "self" else key + 1 if isinstance(key, int) else key for key in found]
+    call.wrt, call.outputs = tuple(found[: len(wrt)]), tuple(found[len(wrt) :])
+    for given, key in zip(wrt, call.wrt):
+        is_named = isinstance(given, int) and 0 <= given < len(parameters)
+        name = parameters[given].name if is_named and isinstance(given, int) else str(given)
+        _require_float(function, call, key, name)
+    return call
+
+
+def _locate(function: Any, call: Invocation, parameters: list[inspect.Parameter], key: Key) -> Key:
+    positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    if key == "self" and isinstance(function, MethodType):
+        return key
+    if isinstance(key, int) and key < 0:
+        key += max(len(positional), len(call.args))
+    index = positional.index(key) if key in positional else key
+    if isinstance(index, int) and 0 <= index < len(call.args):
+        return index
+    name = positional[index] if isinstance(index, int) and 0 <= index < len(positional) else key
+    parameter = next((p for p in parameters if p.name == name), None)
+    if name not in call.keywords:
+        if parameter is None or parameter.default is parameter.empty:
+            raise wrong_selection(function, f"{name_of(function)} is not given its argument {name}")
+        call[name] = parameter.default
+    return name
+
+
+def _require_float(function: Any, call: Invocation, key: Key, name: str) -> None:
+    value = call[key]
+    if type(value) is int or isinstance(value, np.integer):
+        call[key], call.converted = float(value), (*call.converted, name)
+    elif next(leaves(value), None) is None and value is not Unknown:
+        what = f"an array of {value.dtype}" if hasattr(value, "dtype") else f"of type {type(value).__name__}"
+        raise wrong_selection(
+            function,
+            f"cannot differentiate {name_of(function)} with respect to {name}",
+            f"It is {what}, and holds no floating-point number.",
+            "Convert it to floats, or choose another argument with wrt=.",
+        )

@@ -1,0 +1,124 @@
+"""The transforms, and the decorator that offers them all."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from s2sad.api.selection import Selector
+from s2sad.api.transformed import Grad, Options, ValueAndGrad, Vjp
+from s2sad.ir.nodes import Function
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.__wrapped__ if isinstance(function, Differentiable) else function
+
+
+def grad(
+    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, backend: str = "auto"
+) -> Grad:
+    """Return a function that takes the arguments of `f` and gives the gradient of its result.
+
+    `wrt` is a position, a name, or a tuple of them, which gives a tuple of gradients. With
+    `has_aux`, `f` returns `(value, aux)` and this gives `(gradient, aux)`. `backend` is "auto",
+    "numpy" (never compile) or "native" (compile every numerical loop, or refuse).
+    """
+    return Grad(_plain(f), Options(wrt, has_aux, backend), f)
+
+
+def value_and_grad(
+    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, backend: str = "auto"
+) -> ValueAndGrad:
+    """As `grad`, but give `(value, gradient)`; with `has_aux`, `((value, aux), gradient)`."""
+    return ValueAndGrad(_plain(f), Options(wrt, has_aux, backend), f)
+
+
+def vjp(
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    outputs: Selector = (),
+    has_aux: bool = False,
+    backend: str = "auto",
+) -> Vjp:
+    """Return a function that gives `(value, pullback)`; with `has_aux`, `(value, pullback, aux)`.
+
+    `pullback(seed)` is the gradient of the value weighted by a seed of the value's own form.
+    `outputs` names parameters that `f` writes its result into; they then make up the value.
+    """
+    return Vjp(_plain(f), Options(wrt, has_aux, backend, outputs), f)
+
+
+class Differentiable(Generic[P, R]):
+    """A function that runs as it always did, and offers its derivatives as attributes."""
+
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._options = options
+
+    def __call__(self, /, *args: P.args, **keywords: P.kwargs) -> R:
+        return self.__wrapped__(*args, **keywords)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Differentiable[..., R]:
+        bind = getattr(self.__wrapped__, "__get__", None)
+        if instance is None or bind is None:
+            return self
+        return Differentiable(bind(instance, owner), self._options)
+
+    def __reduce__(self) -> Any:
+        function = self.__wrapped__
+        if hasattr(function, "__self__"):
+            return getattr, (function.__self__, function.__name__)
+        return getattr(function, "__qualname__", None) or (type(self), (function, self._options))
+
+    @functools.cached_property
+    def grad(self) -> Grad:
+        return Grad(self.__wrapped__, self._options, self)
+
+    @functools.cached_property
+    def value_and_grad(self) -> ValueAndGrad:
+        return ValueAndGrad(self.__wrapped__, self._options, self)
+
+    @functools.cached_property
+    def vjp(self) -> Vjp:
+        return Vjp(self.__wrapped__, self._options, self)
+
+    def source(self, /, *args: Any, **keywords: Any) -> str:
+        """Return the adjoint for such arguments, as the text of a module."""
+        return self.vjp.source(*args, **keywords)
+
+    def ir(self, /, *args: Any, **keywords: Any) -> Function:
+        """Return the IR of the adjoint for such arguments."""
+        return self.vjp.ir(*args, **keywords)
+
+    def explain(self, /, *args: Any, **keywords: Any) -> str:
+        """Say for each loop whether it runs as native code and, if not, what prevents that."""
+        return self.value_and_grad.explain(*args, **keywords)
+
+
+@overload
+def differentiate(
+    f: Callable[P, R], /, *, wrt: Selector = ..., has_aux: bool = ..., backend: str = ...
+) -> Differentiable[P, R]: ...
+@overload
+def differentiate(
+    *, wrt: Selector = ..., has_aux: bool = ..., backend: str = ...
+) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
+def differentiate(
+    f: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False, backend: str = "auto"
+) -> Any:
+    """Give a function or method `.grad`, `.value_and_grad`, `.vjp`, `.source`, `.ir`, `.explain`.
+
+    Use it bare, or with the options of `grad`.
+    """
+    if f is None:
+        return functools.partial(differentiate, wrt=wrt, has_aux=has_aux, backend=backend)
+    if not callable(f):
+        raise TypeError(f"expected a function to differentiate, not {f!r}; options go by name")
+    return Differentiable(_plain(f), Options(wrt, has_aux, backend))

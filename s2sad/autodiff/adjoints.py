@@ -1,0 +1,246 @@
+"""The adjoint of each forward value, at the point that the backward sweep has reached.
+
+Contributions wait as symbolic terms until their source line ends. That lets signs cancel and
+like terms collect, so a line's adjoint reads as a person would write it.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.shapes import Shapes
+from s2sad.ir.nodes import Call, Const, Value
+from s2sad.ir.primitives import add_item, subtract_item
+from s2sad.ir.types import Array, Scalar, Type, is_complex, scalar
+from s2sad.rules.registry import Linear, find_rule
+from s2sad.runtime import chain, unbroadcast
+from s2sad.specialise import Tracer
+from s2sad.specialise.numeric import WHOLE, abstract
+
+_REAL = scalar(float, np.float64)
+_COMPLEX = scalar(complex, np.complex128)
+
+
+@dataclass(frozen=True)
+class Term:
+    """The chain-rule product `coefficient * factors... * seed`."""
+
+    seed: Value
+    coefficient: float = 1
+    factors: tuple[Value, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sum:
+    """`base` plus `terms`. A buffer belongs to this adjoint alone, and is updated in place."""
+
+    base: Value | None = None
+    terms: tuple[Term, ...] = ()
+    is_buffer: bool = False
+
+
+def adjoint_type(primal: Value) -> Type:
+    if isinstance(primal.type, Array):
+        return primal.type
+    return _COMPLEX if is_complex(primal.type) else _REAL
+
+
+def adjoint_name(primal: Value) -> str:
+    return f"d_{primal.name}" if primal.name else ""
+
+
+def _collected(terms: tuple[Term, ...]) -> list[Term]:
+    """Merge like terms, and put those that are added before those that are subtracted."""
+    merged: dict[Any, Term] = {}
+    for term in terms:
+        key = term.seed, frozenset(Counter(term.factors).items())
+        total = term.coefficient + (merged[key].coefficient if key in merged else 0)
+        merged[key] = replace(merged.get(key, term), coefficient=total)
+    return sorted(merged.values(), key=lambda term: term.coefficient < 0)
+
+
+class Adjoints:
+    """Roots have adjoints. That of a view is the same view of its root's."""
+
+    def __init__(self, t: Tracer, aliases: Aliases, shapes: Shapes) -> None:
+        self.t, self.aliases, self.shapes = t, aliases, shapes
+        self.sums: dict[Value, Sum] = {}
+        self._waiting: dict[Value, None] = {}
+
+    def add(self, primal: Value, term: Term) -> None:
+        """Add a contribution that has the shape of `primal`."""
+        if not is_complex(primal.type) and any(is_complex(v.type) for v in (term.seed, *term.factors)):
+            term = Term(self.t.compute(np.real, self.value_of(term, primal)))
+        view = self.aliases.views.get(primal)
+        if view is None:
+            old = self.sums.get(primal, Sum())
+            self.sums[primal], self._waiting[primal] = replace(old, terms=(*old.terms, term)), None
+        elif view.function is operator.getitem:
+            self.add_at(view.args[0], view.args[1], term, primal)
+        else:
+            rule = find_rule(view.function)
+            assert isinstance(rule, Linear)
+            seed = self.value_of(replace(term, coefficient=1), primal)
+            seed = self._apply(rule.transpose, view, seed, view.args[0])
+            self.add(view.args[0], Term(seed, term.coefficient))
+
+    def add_at(self, array: Value, index: Value, term: Term, selected: Value) -> None:
+        """Add to the adjoint of `selected`, which is `array[index]` for a basic index."""
+        self._update(self.buffer(array), index, term, selected)
+
+    def add_broadcast(self, primal: Value, term: Term, result: Value) -> None:
+        """Add a contribution in the shape of `result`, to which `primal` was broadcast."""
+        if not self.shapes.same(primal, result):
+            value = self.value_of(replace(term, coefficient=1), result)
+            if isinstance(primal.type, Scalar):
+                value = value if isinstance(value.type, Scalar) else self.t.compute(np.sum, value)
+            else:
+                value = self.t.compute(unbroadcast, value, self.t.apply(np.shape, primal))
+            term = Term(value, term.coefficient)
+        self.add(primal, term)
+
+    def give(self, primal: Value, adjoint: Sum) -> None:
+        """Hand over a finished adjoint. A buffer moves, if that is all that `primal` has."""
+        if adjoint.base is not None:
+            is_first = primal not in self.sums and primal not in self.aliases.views
+            if is_first and adjoint.base.type == adjoint_type(primal):
+                self.sums[primal] = adjoint
+            else:
+                self.add(primal, Term(adjoint.base))
+
+    def has_any(self, primal: Value) -> bool:
+        return self.aliases.root(primal) in self.sums
+
+    def take(self, root: Value) -> Sum:
+        """Remove a root's adjoint, now that the sweep has come to where it was made."""
+        self._settle(root)
+        return self.sums.pop(root, Sum())
+
+    def drop(self, root: Value) -> None:
+        self._waiting.pop(root, None)
+        self.sums.pop(root, None)
+
+    def take_term(self, root: Value, most_factors: int) -> Term | None:
+        """As `take`, but leave a lone term of a nameless value symbolic."""
+        total = self.sums.get(root, Sum())
+        if total.base is None and len(total.terms) == 1 and not root.name:
+            if len(total.terms[0].factors) <= most_factors:
+                self._waiting.pop(root, None)
+                return self.sums.pop(root).terms[0]
+        base = self.take(root).base
+        return None if base is None else Term(base)
+
+    def settle(self) -> None:
+        """Write out all waiting terms: last those of an adjoint that others are made from."""
+        seeds = {term.seed for root in self._waiting for term in self.sums[root].terms}
+        for root in sorted(self._waiting, key=lambda root: _is_source(self.sums[root], seeds)):
+            self._settle(root)
+
+    def _settle(self, root: Value) -> None:
+        if root not in self._waiting:
+            return
+        del self._waiting[root]
+        total, t = self.sums[root], self.t
+        base = total.base
+        for term in _collected(total.terms):
+            if base is None:
+                base = self.value_of(term, root)
+            elif total.is_buffer:
+                self._update(base, WHOLE, term, root)
+            else:
+                combine = operator.sub if term.coefficient < 0 else operator.add
+                size = replace(term, coefficient=abs(term.coefficient))
+                base = t.compute(combine, base, self.value_of(size, root))
+        assert base is not None
+        self.sums[root] = Sum(self._named(self._fitted(base, root), root), (), total.is_buffer)
+
+    def _update(self, buffer: Value, index: Value, term: Term, like: Value) -> None:
+        value = self.value_of(replace(term, coefficient=abs(term.coefficient)), like)
+        value = self._compact(value) or value
+        self.t.emit_effect(subtract_item if term.coefficient < 0 else add_item, buffer, index, value)
+
+    def value_of(self, term: Term, like: Value) -> Value:
+        """Write out a term that has the shape of `like`."""
+        t, seed, coefficient = self.t, term.seed, term.coefficient
+        if any(self.shapes.same(factor, like) for factor in term.factors):
+            seed = self._compact(seed) or seed
+        parts = sorted(term.factors, key=lambda factor: isinstance(factor.type, Array))
+        is_scalar_seed = isinstance(seed.type, Scalar) and isinstance(like.type, Array)
+        parts.insert(0 if is_scalar_seed else len(parts), seed)
+        if coefficient == -1:
+            parts[0] = t.compute(operator.neg, parts[0])
+        elif coefficient != 1:
+            parts[0] = t.compute(operator.mul if coefficient else chain, Const(coefficient), parts[0])
+        return reduce(partial(t.compute, chain), parts)
+
+    def _compact(self, value: Value) -> Value | None:
+        """Return what a value was broadcast from."""
+        op = self.t.definitions.get(value)
+        return op.args[0] if op and op.derived and op.function is np.broadcast_to else None
+
+    def _fitted(self, value: Value, root: Value) -> Value:
+        """Give an adjoint the kind and dtype of its root."""
+        have, want = value.type, root.type
+        assert isinstance(have, Scalar | Array) and isinstance(want, Scalar | Array)
+        if isinstance(want, Scalar):
+            if have.ndim == 0 and isinstance(have, Array):
+                value = self.t.compute(operator.getitem, value, abstract(self.t, Const(())))
+            lacks_phase = is_complex(want) and not is_complex(have)
+            return self.t.compute(operator.add, value, Const(0j)) if lacks_phase else value
+        if have == want or None in (have.ndim, want.ndim):
+            return value
+        convert = np.astype if isinstance(have, Array) else np.asarray
+        return self.t.compute(convert, value, Const(want.dtype))
+
+    def _named(self, value: Value, root: Value) -> Value:
+        op = self.t.definitions.get(value)
+        if op is not None and op.derived and not value.name:
+            value.name = adjoint_name(root)
+        return value
+
+    def zero(self, primal: Value) -> Value:
+        kind = primal.type
+        if not isinstance(kind, Array):
+            return Const(0j if is_complex(kind) else 0.0)
+        dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
+        zeros = self.t.compute(np.zeros, self.t.apply(np.shape, primal), **dtype)
+        return self._named(zeros, primal)
+
+    def owned(self, adjoint: Sum, primal: Value) -> Value:
+        """Return a settled adjoint as a value that nothing else refers to."""
+        if adjoint.base is None:
+            return self.zero(primal)
+        if adjoint.is_buffer or not isinstance(primal.type, Array):
+            return adjoint.base
+        return self._named(copy_of(self.t, adjoint.base), primal)
+
+    def buffer(self, array: Value) -> Value:
+        """Return an array's adjoint as memory that may be updated in place."""
+        if view := self.aliases.views.get(array):
+            whole = self.buffer(view.args[0])
+            return self.t.emit(view.function, array.type, whole, *view.args[1:], **view.keywords)
+        memory = self.owned(self.take(array), array)
+        self.sums[array] = Sum(memory, (), True)
+        return memory
+
+    def _apply(self, function: Any, op: Call, *first: Value) -> Value:
+        rest = [abstract(self.t, arg) for arg in op.args[1:]]
+        named = {name: abstract(self.t, arg) for name, arg in op.keywords.items()}
+        return self.t.compute(function, *first, *rest, **named)
+
+
+def _is_source(total: Sum, seeds: set[Value]) -> bool:
+    return any(term.seed in seeds and not term.factors for term in total.terms) or total.base in seeds
+
+
+def copy_of(t: Tracer, array: Value) -> Value:
+    is_ranked = isinstance(array.type, Array) and array.type.ndim is not None
+    kind = array.type if isinstance(array.type, Array) else Array(np.dtype(float), None)
+    return t.emit(np.ndarray.copy if is_ranked else np.copy, kind, array)

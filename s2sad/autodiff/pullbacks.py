@@ -1,0 +1,230 @@
+"""The backward step of one call, by the kind of its rule."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.activity import Activity
+from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic, is_view
+from s2sad.autodiff.adjoints import Adjoints, Term, copy_of
+from s2sad.autodiff.snapshots import Snapshots
+from s2sad.ir.nodes import Call, Const, Pack, Region, Value, free_variables, substitute, walk
+from s2sad.ir.primitives import WRITES, subtract_item
+from s2sad.ir.printer import describe
+from s2sad.ir.types import Array, Scalar, is_complex
+from s2sad.rules.registry import Constant, Elementwise, General, Linear, find_rule
+from s2sad.runtime import last_writes, real_power
+from s2sad.specialise import Tracer
+from s2sad.specialise.numeric import abstract, operand
+from s2sad.specialise.records import sequence_items
+from s2sad.specialise.values import NONE, Abstract, Tuple, is_same
+
+_POWERS = (operator.pow, pow, np.power, real_power)
+_PRODUCTS = (operator.mul, np.multiply)
+
+
+class Pullbacks:
+    def __init__(self, adjoints: Adjoints, active: Activity, snapshots: Snapshots) -> None:
+        self.t: Tracer = adjoints.t
+        self.adjoints, self.active, self.snapshots = adjoints, active, snapshots
+        self.expanded: dict[Value, Value] = {}  # results that a general rule now computes
+        self.removed: set[Any] = set()
+
+    def step(self, op: Call) -> None:
+        if op.function in WRITES:
+            if op.args[0] in self.active and self.adjoints.has_any(op.args[0]):
+                self._write(op)
+        elif not is_view(op) and any(result in self.adjoints.sums for result in op.results):
+            function = IN_PLACE.get(op.function, op.function)
+            match find_rule(function):
+                case _ if function is operator.getitem:
+                    self._read(op)
+                case _ if function in (min, max):
+                    self._elementwise(op, function, _pick_partials)
+                case Elementwise(partials=partials):
+                    self._elementwise(op, function, partials)
+                case Linear(transpose=transpose):
+                    self._linear(op, transpose)
+                case General(reverse=reverse) if reverse is not None:
+                    self._general(op, reverse)
+                case Constant():
+                    for result in op.results:
+                        self.adjoints.drop(result)
+                case _:
+                    self.t.give_up(f"{describe(function)} has no rule for reverse mode")
+
+    def _read(self, op: Call) -> None:
+        (array, index), (result,) = op.args, op.results
+        term = self.adjoints.take_term(result, most_factors=8)
+        assert term is not None
+        if is_basic(index):
+            self.adjoints.add_at(array, index, term, result)
+        else:
+            seed, index = self.adjoints.value_of(term, result), self.snapshots.kept(index, op)
+            self.t.emit_effect(np.add.at, self.adjoints.buffer(array), index, seed)
+
+    def _write(self, op: Call) -> None:
+        t, (array, index, value) = self.t, op.args
+        if op.function is not operator.setitem and value not in self.active:
+            return
+        buffer, index = self.adjoints.buffer(array), self.snapshots.kept(index, op)
+        if value in self.active:
+            is_whole = isinstance(index, Const) and index.value is ...
+            seed = buffer if is_whole else t.compute(operator.getitem, buffer, abstract(t, index))
+            if is_basic(index) and isinstance(seed.type, Array):
+                seed = copy_of(t, seed)
+            elif op.function is operator.setitem and any(map(_may_repeat, index_parts(index))):
+                last = t.apply(last_writes, t.apply(np.shape, array), abstract(t, index))
+                seed = t.compute(np.where, last, seed, Const(0))
+            self.adjoints.shapes.select(seed, array, index)
+        if op.function is operator.setitem:
+            t.emit_effect(operator.setitem, buffer, index, Const(0.0))
+        if value in self.active:
+            term = Term(seed, -1 if op.function is subtract_item else 1)
+            self.adjoints.add_broadcast(value, term, seed)
+
+    def _elementwise(self, op: Call, function: Any, partials: Any) -> None:
+        t, (result,) = self.t, op.results
+        receivers = sum(arg in self.active for arg in op.args)
+        most_factors = 1 if isinstance(result.type, Scalar) else 0 if receivers > 1 else 2
+        term = self.adjoints.take_term(result, most_factors)
+        assert term is not None
+        args = [self.snapshots.kept(arg, op) for arg in op.args]
+        if function in _POWERS and isinstance(args[1], Const):
+            slopes = [_power_slope(t, args[0], args[1].value), NONE]
+        else:
+            extra = {"pick": Const(function)} if partials is _pick_partials else {}
+            found = t.apply(partials, *args, result=self.snapshots.kept(result, op), **extra)
+            slopes = sequence_items(t, found) or [found]
+        for arg, slope in zip(op.args, slopes):
+            if arg in self.active and not is_same(slope, NONE):
+                self.adjoints.add_broadcast(arg, self._times(term, operand(t, slope)), result)
+
+    def _times(self, term: Term, slope: Value) -> Term:
+        """Multiply a term by a partial derivative, taking a short product apart."""
+        if is_complex(slope.type):
+            slope = self.t.compute(np.conj, slope)
+        if isinstance(slope, Const) and not is_complex(slope.type) and np.isfinite(slope.value):
+            number = slope.value if type(slope.value) is int else float(slope.value)
+            return replace(term, coefficient=term.coefficient * number)
+        op = self.t.definitions.get(slope)
+        if op and not slope.name and (op.derived or isinstance(slope.type, Scalar)):
+            is_real = all(getattr(a.type, "dtype", np.dtype(int)).kind == "f" or isinstance(a, Const)
+                          for a in op.args)
+            if op.function is operator.neg and is_real:
+                return self._times(replace(term, coefficient=-term.coefficient), op.args[0])
+            if op.function in _PRODUCTS and is_real and len(term.factors) < 2:
+                is_simple = not any(self._is_product(arg) for arg in op.args)
+                if is_simple:
+                    return self._times(self._times(term, op.args[0]), op.args[1])
+        return replace(term, factors=(slope, *term.factors))
+
+    def _is_product(self, value: Value) -> bool:
+        op = self.t.definitions.get(value)
+        return op is not None and op.function in _PRODUCTS and not value.name
+
+    def _linear(self, op: Call, transpose: Any) -> None:
+        t = self.t
+        args = [abstract(t, op.args[0]), *(self._kept(arg, op) for arg in op.args[1:])]
+        named = {name: self._kept(arg, op) for name, arg in op.keywords.items()}
+        self._distribute(op.args[0], t.apply(transpose, self._seed(op), *args, **named))
+
+    def _kept(self, value: Value, op: Call) -> Abstract:
+        return abstract(self.t, self.snapshots.kept(value, op))
+
+    def _seed(self, op: Call) -> Abstract:
+        seeds = [self.adjoints.take(result).base or self.adjoints.zero(result) for result in op.results]
+        return Tuple(tuple(seeds)) if op.unpacks else seeds[0]
+
+    def _distribute(self, primal: Value, gradient: Abstract) -> None:
+        """Add a gradient to an operand, or its parts to those of a nested list."""
+        if isinstance(primal, Pack) and not is_same(gradient, NONE):
+            parts = sequence_items(self.t, gradient)
+            for k, item in enumerate(primal.items):
+                if isinstance(item, Pack) or item in self.active:
+                    part = parts[k] if parts else self.t.apply(operator.getitem, gradient, Const(k))
+                    self._distribute(item, part)
+        elif primal in self.active and not is_same(gradient, NONE):
+            value = operand(self.t, gradient)
+            ranks = {getattr(each.type, "ndim", -1) for each in (value, primal)}
+            if len(ranks) > 1 and None not in ranks:
+                self.t.give_up("a rule gives a gradient whose rank is not that of its argument")
+            self.adjoints.add(primal, Term(value))
+
+    def _general(self, op: Call, reverse: Any) -> None:
+        """Let the rule compute the value too, since its pullback may use what that leaves."""
+        t, forward = self.t, Region()
+        args = [abstract(t, arg) for arg in op.args]
+        named = {name: abstract(t, arg) for name, arg in op.keywords.items()}
+        with t.inside(forward), t.as_primal():
+            value, pullback = sequence_items(t, t.apply(reverse, *args, **named)) or ()
+        values = [operand(t, part) for part in (sequence_items(t, value) or [value])]
+        self.snapshots.after[op].operations += forward.operations
+        self.expanded.update(zip(op.results, values, strict=True))
+        self.removed.add(op)
+
+        seed, backward = self._seed(op), Region()
+        with t.inside(backward):
+            found = t.call(pullback, [seed], {})
+            gradients = sequence_items(t, found) or [found]
+            backward.results = [operand(t, gradient) for gradient in gradients]
+        names = general_parameters(reverse)
+        given = dict(zip(names, op.args)) | op.keywords
+        by_name = dict(zip(names, range(len(gradients))))
+        for region in (forward, backward):
+            substitute(region, t.adopted)
+        substitute(backward, self._intact(op, forward, values, backward))
+        t.region.operations += backward.operations
+        if len(gradients) not in (len(names), len(op.args) + len(op.keywords.keys() & names)):
+            t.give_up(f"the rule of {describe(op.function)} gives the wrong number of gradients")
+        for name, arg in given.items():
+            if name in by_name:
+                self._distribute(arg, abstract(t, backward.results[by_name[name]]))
+            elif any(value in self.active for value in free_variables(Region(results=[arg]))):
+                t.give_up(f"the rule of {describe(op.function)} gives no gradient for {name}")
+
+    def _intact(
+        self, op: Call, forward: Region, values: list[Value], backward: Region
+    ) -> dict[Value, Value]:
+        """Return copies of the arrays that a pullback closes over and that may change."""
+        snapshots, copies = self.snapshots, {}
+        inner = {result for each in walk(forward) for result in each.results}
+        operands = free_variables(forward) + free_variables(Region(results=op.operands))
+        changing = {
+            array
+            for array in (*operands, *op.results)
+            if isinstance(array.type, Array) and snapshots.exposure.may_change(array, op)
+        }
+        for array in free_variables(backward):
+            if array in inner and isinstance(array.type, Array):
+                if op.results[values.index(array)] in changing if array in values else changing:
+                    copies[array] = snapshots.copy(array, snapshots.after[op])
+            elif array in operands or array in self.t.adopted.values():
+                copies[array] = snapshots.kept(array, op)
+        return copies
+
+
+def general_parameters(reverse: Any) -> list[str]:
+    code = reverse.__code__
+    return list(code.co_varnames[: code.co_argcount])
+
+
+def _may_repeat(part: Value) -> bool:
+    return isinstance(part.type, Array) and part.type.dtype.kind != "b"
+
+
+def _power_slope(t: Tracer, base: Value, exponent: Any) -> Abstract:
+    if exponent in (0, 1):
+        return Const(1) if exponent else NONE
+    lower = base if exponent == 2 else t.compute(operator.pow, base, Const(exponent - 1))
+    return t.compute(operator.mul, Const(exponent), lower)
+
+
+def _pick_partials(a: Any, b: Any, *, result: Any, pick: Any) -> tuple[Any, Any]:
+    """Python's min and max keep the first argument unless the second is strictly better."""
+    second = b < a if pick is min else b > a
+    return not second, second

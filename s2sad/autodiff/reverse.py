@@ -1,0 +1,222 @@
+"""Reverse mode: a sweep from the last operation to the first that mirrors the control flow.
+
+The backward code that is built here reads forward values freely, even those of a loop's body.
+`saving` then decides how each of them gets there.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from s2sad.analysis.activity import Activity
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import arrays_read, written_by
+from s2sad.analysis.shapes import Shapes
+from s2sad.autodiff.adjoints import Adjoints, Sum, adjoint_name, adjoint_type
+from s2sad.autodiff.pullbacks import Pullbacks
+from s2sad.autodiff.saving import connect
+from s2sad.autodiff.snapshots import Exposure, Snapshots
+from s2sad.ir.cloning import clone_region
+from s2sad.ir.nodes import Call, Const, Function, If, Loop, Region, Value, free_variables, substitute, walk
+from s2sad.ir.types import INT, Array, Scalar
+from s2sad.specialise import Tracer
+
+
+@dataclass(frozen=True)
+class Request:
+    """Which derivative is wanted, by the positions of parameters and results.
+
+    If `exposed`, the caller may write parameters and results before it calls the pullback.
+    If `in_place`, the pullback takes the adjoints of array parameters, and updates them.
+    """
+
+    inputs: Sequence[int]
+    outputs: Sequence[int]
+    exposed: bool = True
+    in_place: bool = False
+
+
+@dataclass(frozen=True)
+class Reversed:
+    """The pullback takes the adjoints of `seeds` and `buffers`, and returns those of `returned`."""
+
+    function: Function
+    seeds: tuple[int, ...]
+    buffers: tuple[int, ...]
+    returned: tuple[int, ...]
+
+
+def reverse(primal: Function, request: Request, t: Tracer) -> Reversed:
+    """`t` is the tracer that made `primal`, since users' rules may read its inputs."""
+    copies: dict[Value, Value] = {}
+    function = Function(primal.name, clone_region(primal.body, copies), Region(), primal.position)
+    with t.adopting(function, copies):
+        return _Sweep(function, request, t).run()
+
+
+class _Sweep:
+    def __init__(self, function: Function, request: Request, t: Tracer) -> None:
+        self.function, self.request, self.t = function, request, t
+        params, results = function.body.params, function.body.results
+        self.aliases, self.shapes = Aliases(function), Shapes(function)
+        inputs, outputs = [params[k] for k in request.inputs], [results[k] for k in request.outputs]
+        self.active = Activity(function, self.aliases, inputs, outputs, request.in_place)
+        exposure = Exposure(function, self.aliases, request.exposed)
+        self.adjoints = Adjoints(t, self.aliases, self.shapes)
+        self.snapshots = Snapshots(t, self.aliases, self.shapes, exposure)
+        self.pullbacks = Pullbacks(self.adjoints, self.active, self.snapshots)
+        self.mirrors: dict[Loop, Loop] = {}
+        self.indexed = {
+            self.aliases.root(op.args[0])
+            for op in walk(function.body)
+            if isinstance(op, Call) and op.function is operator.getitem
+        }
+
+    def run(self) -> Reversed:
+        function, request, adjoints = self.function, self.request, self.adjoints
+        params, results, pullback = function.body.params, function.body.results, function.pullback
+        assert pullback is not None
+        seeds = [k for k in request.outputs if results[k] in self.active]
+        buffers: list[int] = []
+        if request.in_place:
+            buffers = [k for k, p in enumerate(params) if p in self.active and _is_array(p)]
+            seeds = [k for k in seeds if not (_is_array(results[k]) and self._is_view(results[k]))]
+        wanted = (k for k in request.inputs if not request.in_place or params[k] in self.active)
+        returned = [k for k in wanted if k not in buffers]
+
+        primals = [*(results[k] for k in seeds), *(params[k] for k in buffers)]
+        pullback.params = [self._variable(primal) for primal in primals]
+        with self.t.inside(pullback):
+            for k, buffer in zip(buffers, pullback.params[len(seeds) :]):
+                adjoints.sums[params[k]] = Sum(buffer, (), True)
+            for k, seed in zip(seeds, pullback.params):
+                seed.name = seed.name or "d_result"
+                adjoints.give(results[k], Sum(seed))
+            self._sweep(function.body)
+            pullback.results = [adjoints.owned(adjoints.take(params[k]), params[k]) for k in returned]
+
+        self.snapshots.insert(function.body, self.pullbacks.removed)
+        for region in function.regions:
+            substitute(region, _resolved(self.pullbacks.expanded))
+        connect(function, self.mirrors, request.exposed)
+        return Reversed(function, tuple(seeds), tuple(buffers), tuple(returned))
+
+    def _is_view(self, result: Value) -> bool:
+        return self.aliases.root(result) in self.function.body.params
+
+    def _variable(self, primal: Value) -> Value:
+        return self.t.new_value(adjoint_type(primal), adjoint_name(primal))
+
+    def _sweep(self, region: Region) -> None:
+        for op in reversed(region.operations):
+            old, new = self.t.position, op.position
+            if not isinstance(op, Call) or _statement(old) != _statement(new):
+                self.adjoints.settle()
+            self.t.position = new
+            if isinstance(op, Call):
+                self.pullbacks.step(op)
+            elif any(map(self.adjoints.has_any, (*op.results, *written_by(op)))):
+                self.snapshots.enclosing.append(op)
+                if isinstance(op, Loop):
+                    self._loop(op)
+                elif isinstance(op, If):
+                    self._branch(op)
+                self.snapshots.enclosing.pop()
+        self.adjoints.settle()
+
+    def _branch(self, op: If) -> None:
+        adjoints, t = self.adjoints, self.t
+        seeds = [adjoints.take(result) for result in op.results]
+        before, mirror = adjoints.sums, If(op.condition, Region(), Region())
+        ends = []
+        for forward, backward in zip(op.regions, mirror.regions):
+            adjoints.sums = dict(before)
+            with t.inside(backward):
+                self._give(forward.results, seeds)
+                self._sweep(forward)
+            ends.append(adjoints.sums)
+        changed = [
+            root
+            for root in {**ends[0], **ends[1]}
+            if len({end.get(root, Sum()).base for end in ends} | {before.get(root, Sum()).base}) > 1
+        ]
+        in_place = [any(end.get(root, Sum()).is_buffer for end in ends) for root in changed]
+        for end, backward in zip(ends, mirror.regions):
+            with t.inside(backward):
+                sums = [end.get(root, Sum()) for root in changed]
+                backward.results = list(map(self._leaving, sums, changed, in_place))
+        mirror.results = [self._variable(root) for root in changed]
+        t.position = op.position
+        t.append(mirror)
+        merged = (Sum(value, (), owned) for value, owned in zip(mirror.results, in_place))
+        adjoints.sums = before | dict(zip(changed, merged))
+
+    def _loop(self, op: Loop) -> None:
+        adjoints, t, root = self.adjoints, self.t, self.aliases.root
+        carried = [k for k, value in enumerate(op.state) if value in self.active]
+        state, following = [op.state[k] for k in carried], [op.next_state[k] for k in carried]
+        in_place = [self._wants_buffer(a) or self._wants_buffer(b) for a, b in zip(state, following)]
+        read = {a for each in walk(op.body) for a in arrays_read(each)} | set(following)
+        outer = [value for value in free_variables(op.body) if value in self.active]
+        for array in dict.fromkeys(root(v) for v in outer if _is_array(v) and self._is_used(v, op, read)):
+            adjoints.buffer(array)
+        totals = [value for value in outer if isinstance(value.type, Scalar)]
+        primals, in_place = state + totals, in_place + [False] * len(totals)
+
+        ends = [op.results[k] for k in carried] + totals
+        initial = list(map(self._leaving, map(adjoints.take, ends), ends, in_place))
+        body = Region([t.new_value(INT, op.item.name), *map(self._variable, primals)])
+        with t.inside(body):
+            entering = [Sum(value, (), owned) for value, owned in zip(body.params[1:], in_place)]
+            adjoints.sums.update(zip(totals, entering[len(state) :]))
+            self._give(following, entering)
+            self._sweep(op.body)
+            leaving = map(self._leaving, map(adjoints.take, primals), primals, in_place)
+            body.results = [Const(True), *leaving]
+        mirror = Loop(op.iterable, Const(True), initial, body, not op.reverse)
+        mirror.results = [self._variable(primal) for primal in primals]
+        t.position, self.mirrors[mirror] = op.position, op
+        t.append(mirror)
+        final = [Sum(value, (), owned) for value, owned in zip(mirror.results, in_place)]
+        adjoints.sums.update(zip(totals, final[len(state) :]))
+        self._give([op.initial[k] for k in carried], final)
+
+    def _is_used(self, array: Value, loop: Loop, read: set[Value]) -> bool:
+        yielded = (value for op in walk(loop.body) for r in op.regions for value in r.results)
+        return array in read or array in yielded
+
+    def _give(self, primals: Sequence[Value], seeds: Sequence[Sum]) -> None:
+        for primal, seed in zip(primals, seeds):
+            if primal in self.active:
+                self.adjoints.give(primal, seed)
+
+    def _leaving(self, adjoint: Sum, primal: Value, in_place: bool) -> Value:
+        """Return the value in which an adjoint crosses the edge of a region."""
+        if in_place or adjoint.base is None:
+            return self.adjoints.owned(adjoint, primal)
+        return adjoint.base
+
+    def _wants_buffer(self, value: Value) -> bool:
+        """Where single elements are touched, a copy in each iteration would cost too much."""
+        if not _is_array(value) or type(value) is not Value:
+            return False
+        return self.aliases.is_written(value) or bool(self.indexed & self.aliases.sharing(value))
+
+
+def _is_array(value: Value) -> bool:
+    return isinstance(value.type, Array)
+
+
+def _statement(position: object) -> tuple[object, ...]:
+    return getattr(position, "statement", None), getattr(position, "caller", None)
+
+
+def _resolved(replacements: dict[Value, Value]) -> dict[Value, Value]:
+    """Follow chains, as when one rule returns the result of another."""
+    final = dict(replacements)
+    for key in final:
+        while final[key] in replacements:
+            final[key] = replacements[final[key]]
+    return final

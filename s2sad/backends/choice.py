@@ -1,0 +1,120 @@
+"""Decides whether an adjoint runs as Python or as native code, and gives both one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.effects import has_loop
+from s2sad.backends import python
+from s2sad.errors import NotStatic, refusal
+from s2sad.ir.nodes import Function
+from s2sad.passes.closures import fuse, separate
+
+BACKENDS = ("auto", "numpy", "native")
+PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is worth compiling
+LARGE = 100_000  # elements in the arguments, from which it is worth compiling at once
+Run = Callable[..., Any]
+
+
+class Runner:
+    """`call` runs the adjoint: if `fused`, for a seed of one, giving results and then gradients.
+
+    An `in_place` pullback updates buffers, so it cannot be tried plainly first and run again.
+    """
+
+    def __init__(self, adjoint: Function, backend: str, fused: bool, in_place: bool) -> None:
+        self._adjoint, self._backend = adjoint, backend
+        self._fused, self._in_place = fused, in_place
+        self._python = cache(self._load_python)
+        self._spent = 0.0
+        self.call: Run = self._first_call
+
+    def _first_call(self, *leaves: Any) -> Any:
+        size = sum(leaf.size for leaf in leaves if isinstance(leaf, np.ndarray))
+        if self._backend == "numpy":
+            self.call = self._python()
+        elif has_loop(self._adjoint) or (size >= LARGE and not self._in_place):
+            self._compile()
+        else:
+            self.call = self._timed_call
+        return self.call(*leaves)
+
+    def _timed_call(self, *leaves: Any) -> Any:
+        run, start = self._python(), perf_counter()
+        results = run(*leaves)
+        self._spent += perf_counter() - start
+        if self._spent > PATIENCE:
+            self._compile()
+        return results
+
+    def _compile(self) -> None:
+        try:
+            self.call = load_native(fuse(self._adjoint) if self._fused else self._adjoint)
+        except NotStatic as why:
+            if self._backend == "native" and has_loop(self._adjoint):
+                raise refusal(
+                    "cannot compile this function to native code",
+                    why.position or self._adjoint.position,
+                    f"That is because {why.reason}.",
+                    'Change that, or use backend="auto", which then runs it as Python.',
+                ) from None
+            self.call = self._python()
+
+    def _load_python(self) -> Run:
+        if self._in_place:
+            return python.load(self._adjoint, guarded=True)
+        run = _Hopeful(self._adjoint)
+        return run.fused if self._fused else run.forward
+
+
+def load_native(function: Function) -> Run:
+    from s2sad.backends import native  # llvmlite takes a while to import
+
+    return native.load(function, _fallback)
+
+
+def _fallback(function: Function) -> Run:
+    """Return the Python form of what a kernel gave up on."""
+    return python.load(function, guarded=True)
+
+
+class _Hopeful:
+    """Runs a pullback with plain products. Only if a NaN comes out does it take the guarded
+    form, in which zero times anything is zero, and then it keeps to that.
+    """
+
+    def __init__(self, adjoint: Function) -> None:
+        forward, self._backward = separate(adjoint)
+        self._count = len(adjoint.body.results)
+        self._seeds = (1.0,) * len(adjoint.pullback.params if adjoint.pullback else ())
+        self._forward, self._plain = python.load(forward), python.load(self._backward)
+        self._guarded: Run | None = None
+
+    def forward(self, *leaves: Any) -> tuple[Sequence[Any], Run]:
+        results = self._forward(*leaves)
+        return results[: self._count], partial(self._pull_back, results[self._count :])
+
+    def fused(self, *leaves: Any) -> tuple[Any, ...]:
+        results, pullback = self.forward(*leaves)
+        return *results, *pullback(*self._seeds)
+
+    def _pull_back(self, captured: Sequence[Any], *seeds: Any) -> Any:
+        with np.errstate(all="ignore"):
+            if self._guarded is None:
+                try:
+                    gradients = self._plain(*captured)[1](*seeds)
+                    if not any(map(_has_nan, gradients)):
+                        return gradients
+                except ArithmeticError:
+                    pass  # Python's floats raise where NumPy's give inf
+                self._guarded = python.load(self._backward, guarded=True)
+            return self._guarded(*captured)[1](*seeds)
+
+
+def _has_nan(gradient: Any) -> bool:
+    return bool(np.isnan(gradient).any() if isinstance(gradient, np.ndarray) else gradient != gradient)

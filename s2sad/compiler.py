@@ -1,0 +1,150 @@
+"""The pipeline, and the cache of what it has made in this process.
+
+    source -> untyped IR (frontend) -> flat typed IR (specialise) -> adjoint (autodiff)
+           -> passes -> Python or native code (backends)
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from types import FunctionType, MethodType
+from typing import Any
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import has_loop
+from s2sad.autodiff import Request, Reversed, reverse
+from s2sad.backends.choice import Runner
+from s2sad.errors import NotStatic
+from s2sad.ir import language
+from s2sad.ir.nodes import Call, Operation, Region
+from s2sad.ir.types import TEXT, is_inexact
+from s2sad.ir.verifier import verify
+from s2sad.passes import optimise
+from s2sad.rules import registry
+from s2sad.runtime.compiled import Adjoint
+from s2sad.specialise import Loader, Specialisation, specialise
+
+MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
+MOST_KINDS = 20_000
+Args = tuple[Any, ...]
+Wrt = tuple[int | str, ...]
+_compiling = threading.RLock()
+
+
+class Program:
+    """A call that is typed throughout, and the adjoints that have been made of it."""
+
+    def __init__(self, specialisation: Specialisation, backend: str) -> None:
+        self.specialisation, self.backend = specialisation, backend
+        self.function = optimise(specialisation.function)
+        self.outputs = specialisation.outputs
+        aliases, params = Aliases(self.function), self.function.body.params
+        usual = list(_usual_calls(self.function.body))
+        self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
+        self.has_loop = has_loop(self.function)
+        self.has_effects = any(_is_observable(op) for op in usual)
+        self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
+        self.calls: dict[Hashable, Any] = {}  # for the API, which adds its own entry points
+        self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
+
+    def differentiate(self, request: Request) -> Reversed:
+        with _compiling:
+            result = reverse(self.function, request, self.specialisation.tracer)
+        verify(optimise(result.function))
+        return result
+
+    def adjoint(self, active: tuple[bool, ...]) -> Adjoint | NotStatic:
+        """Return the adjoint in the form in which the dispatcher uses it."""
+        if active not in self._pieces:
+            params, results = self.function.body.params, self.function.body.results
+            inputs = [k for k, is_active in enumerate(active) if is_active]
+            outputs = [k for k, result in enumerate(results) if is_inexact(result.type)]
+            try:
+                if not all(is_inexact(params[k].type) for k in inputs):
+                    raise NotStatic("it handles an array of a special kind")
+                made = self.differentiate(Request(inputs, outputs, in_place=True))
+            except NotStatic as why:
+                self._pieces[active] = why.with_traceback(None)
+            else:
+                runner = Runner(made.function, self.backend, fused=False, in_place=True)
+                self._pieces[active] = Adjoint(
+                    lambda *leaves: runner.call(*leaves), made.seeds, made.buffers, made.returned
+                )
+        return self._pieces[active]
+
+    def finish(self, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
+        return self.outputs.finish(leaves[len(leaves) - len(self.outputs.objects) :], results)
+
+
+def _usual_calls(region: Region) -> Iterator[Call]:
+    """Yield the calls that do not merely prepare an exception."""
+    if not any(getattr(op, "function", None) is language.throw for op in region.operations):
+        for op in region.operations:
+            yield from [op] if isinstance(op, Call) else ()
+            for inner in op.regions:
+                yield from _usual_calls(inner)
+
+
+def _is_observable(op: Operation) -> bool:
+    rule = registry.find_rule(getattr(op, "function", None))
+    return rule is not None and rule.effect
+
+
+class Compiler:
+    def __init__(self, backend: str) -> None:
+        self.backend = backend
+        self._variants: dict[Hashable, list[tuple[Loader, Program | NotStatic]]] = {}
+
+    def specialise(
+        self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt = ()
+    ) -> tuple[Program, Sequence[Any]] | NotStatic:
+        """Return a call's program and its leaves, or why it has none.
+
+        Guards decide whether an earlier program fits. They look at types, and at the identity of
+        every function that was inlined, but not at sizes or at the values of numbers.
+        """
+        key = _kind_of(callee), wrt, *map(type, args), *keywords
+        variants = self._variants.get(key, ())
+        for load, outcome in variants:
+            if (leaves := load(callee, args, keywords)) is not None:
+                return outcome if isinstance(outcome, NotStatic) else (outcome, leaves)
+        with _compiling:
+            found, load = specialise(callee, args, keywords, wrt)
+            outcome = found if isinstance(found, NotStatic) else Program(found, self.backend)
+            if len(variants) == MOST_VARIANTS and not wrt:
+                outcome = NotStatic("it is called in too many different ways")
+                load = lambda *call: ()  # noqa: E731
+            if len(self._variants) > MOST_KINDS:
+                self._variants.clear()
+            self._variants[key] = [*variants[-MOST_VARIANTS:], (load, outcome)]
+        if isinstance(outcome, NotStatic):
+            return outcome
+        leaves = load(callee, args, keywords)
+        return NotStatic("what it reads keeps changing") if leaves is None else (outcome, leaves)
+
+
+def _kind_of(callee: Any) -> Hashable:
+    """Closures that share their code share their programs, as do the methods of instances."""
+    if type(callee) is MethodType:
+        callee = callee.__func__
+    if type(callee) is FunctionType:
+        return id(callee.__code__)
+    is_primitive = type(callee).__module__.partition(".")[0] in ("builtins", "numpy", "s2sad")
+    return id(callee) if is_primitive and not hasattr(callee, "__self__") else _name_or_class(callee)
+
+
+def _name_or_class(callee: Any) -> Hashable:
+    return type(callee), getattr(callee, "__qualname__", None) if type(callee).__module__ == "builtins" else None
+
+
+def compiler_for(backend: str) -> Compiler:
+    """Return the compiler for the present rules and switches."""
+    return _compiler(backend, registry.version[0], os.environ.get("S2SAD_DISABLE"))
+
+
+@lru_cache(maxsize=8)
+def _compiler(backend: str, rules: int, switches: str | None) -> Compiler:
+    return Compiler(backend)

@@ -1,0 +1,20 @@
+"""Optimisations of typed IR. Each changes a function in place, and can be switched off."""
+
+from s2sad.ir.nodes import Function
+from s2sad.options import enabled
+from s2sad.passes.copies import elide_copies
+from s2sad.passes.cse import share_common
+from s2sad.passes.dead import remove_dead
+from s2sad.passes.simplify import simplify
+
+__all__ = ["optimise", "remove_dead", "simplify"]
+_PIPELINE = (("fold", simplify), ("cse", share_common), ("copies", elide_copies))
+
+
+def optimise(function: Function) -> Function:
+    for name, improve in _PIPELINE:
+        if enabled(name):
+            improve(function)
+        if enabled("dce"):
+            remove_dead(function)
+    return function

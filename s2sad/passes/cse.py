@@ -1,0 +1,75 @@
+"""Computes a common subexpression once."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, MutableMapping
+
+import numpy as np
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import MEASURES, arrays_read, has_effects, is_view, written_by
+from s2sad.ir import primitives
+from s2sad.ir.nodes import Call, Const, Function, Loop, Pack, Region, Value, replaced, variables
+from s2sad.ir.types import Array
+
+# These cost nothing, and read better where they are used; or each call makes something new.
+_LEFT_ALONE = (*MEASURES, range, np.empty, np.zeros, primitives.new_tape, primitives.rewind)
+
+
+def share_common(function: Function) -> None:
+    """The user's own scalar arithmetic stays as written; LLVM shares that by itself."""
+    sharing = _Sharing(function)
+    for region in function.regions:
+        sharing.run(region, {})
+
+
+class _Sharing:
+    def __init__(self, function: Function) -> None:
+        self.aliases = Aliases(function)
+        results = (value for region in function.regions for value in variables(region.results))
+        self.returned = {self.aliases.root(value) for value in results}
+        self.replacements: dict[Value, Value] = {}
+        self.views: dict[Value, Hashable] = {}
+        self.epoch = 0  # advances wherever memory may change
+
+    def run(self, region: Region, known: MutableMapping[Hashable, list[Value]]) -> None:
+        kept = []
+        for op in region.operations:
+            op.rewrite_operands(lambda value: replaced(value, self.replacements))
+            self.epoch += isinstance(op, Loop) or any(written_by(op))
+            for inner in op.regions:
+                self.run(inner, ChainMap({}, known))
+            if isinstance(op, Call) and is_view(op):
+                self.views[op.results[0]] = self._call_key(op)
+            elif isinstance(op, Call) and self._can_share(op):
+                is_steady = not any(map(self.aliases.is_written, arrays_read(op)))
+                earlier = known.setdefault((self._call_key(op), is_steady or -self.epoch), op.results)
+                is_costly = any(isinstance(value.type, Array) for value in op.results)
+                if earlier is not op.results and (op.derived or is_costly):
+                    self.replacements.update(zip(op.results, earlier))
+                    continue
+            kept.append(op)
+        region.operations = kept
+        region.results = [replaced(value, self.replacements) for value in region.results]
+
+    def _can_share(self, op: Call) -> bool:
+        if op.function in _LEFT_ALONE or has_effects(op):
+            return False
+        arrays = [value for value in op.results if isinstance(value.type, Array)]
+        return not any(
+            self.aliases.is_written(array)
+            or self.returned & self.aliases.sharing(array)
+            or self.aliases.is_recycled(array)
+            for array in arrays
+        )
+
+    def _call_key(self, op: Call) -> Hashable:
+        return tuple(op.keywords), *map(self._key, op.operands)
+
+    def _key(self, value: Value) -> Hashable:
+        if isinstance(value, Pack):
+            return value.kind, *map(self._key, value.items)
+        if isinstance(value, Const):
+            return id(value.value) if callable(value.value) else (value.type, repr(value.value))
+        return self.views.get(value, value)

@@ -1,0 +1,67 @@
+"""Removes what nothing reads."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import compress
+
+from s2sad.analysis.effects import has_effects, may_fail
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
+
+Needs = dict[Value | Operation, list[Value | Operation]]
+
+
+def remove_dead(function: Function) -> None:
+    """Keep what a result or an effect needs. The user's code also stays if it may raise."""
+    needs: Needs = defaultdict(list)
+    pending: list[Value | Operation] = []
+    for region in function.regions:
+        pending += variables(region.results)
+        _link(region, None, needs, pending)
+    live: set[Value | Operation] = set()
+    while pending:
+        if (item := pending.pop()) not in live:
+            live.add(item)
+            pending += needs.get(item, ())
+    for region in function.regions:
+        _prune(region, live)
+
+
+def _link(region: Region, owner: Operation | None, needs: Needs, roots: list[Value | Operation]) -> None:
+    for op in region.operations:
+        if may_fail(op) or (isinstance(op, Call) and has_effects(op)):
+            roots.append(op)
+        needs[op] += [owner] if owner else []
+        for result in op.results:
+            needs[result].append(op)
+        if isinstance(op, Loop):
+            needs[op] += variables([op.iterable or op.condition, op.condition, op.body.results[0]])
+            for result, state, *sources in zip(op.results, op.state, op.initial, op.next_state):
+                needs[result].append(state)
+                needs[state] += variables(sources)
+        else:
+            needs[op] += variables(op.operands)
+            for inner in op.regions:
+                for result, source in zip(op.results, inner.results):
+                    needs[result] += variables([source])
+        for inner in op.regions:
+            _link(inner, op, needs, roots)
+
+
+def _prune(region: Region, live: set[Value | Operation]) -> None:
+    region.operations = [op for op in region.operations if op in live]
+    for op in region.operations:
+        if op.regions:
+            keep_results(op, [v in live for v in (op.state if isinstance(op, Loop) else op.results)])
+        for inner in op.regions:
+            _prune(inner, live)
+
+
+def keep_results(op: Operation, kept: list[bool]) -> None:
+    """Drop some results of a branch, or some of a loop's state."""
+    op.results = list(compress(op.results, kept))
+    if isinstance(op, Loop):
+        op.initial, kept = list(compress(op.initial, kept)), [True, *kept]
+        op.body.params = list(compress(op.body.params, kept))
+    for region in op.regions:
+        region.results = list(compress(region.results, kept))
