@@ -27,7 +27,17 @@ from s2sad.runtime.structure import (
 )
 from s2sad.runtime.tangent import Tangent
 
-__all__ = ["Path", "Step", "add_into", "gradient_of", "leaves", "seeds_of", "show", "skeleton"]
+__all__ = [
+    "Path",
+    "Step",
+    "add_into",
+    "gradient_of",
+    "leaves",
+    "seeded_leaves",
+    "seeds_of",
+    "show",
+    "skeleton",
+]
 
 
 def skeleton(value: Any) -> Any:
@@ -47,17 +57,22 @@ def _shell(node: Any) -> Any:
 
 def seeds_of(value: Any, seed: Any) -> dict[Path, Any]:
     """Return the seed of each leaf that has one, in the leaf's class and dtype."""
-    found = {}
-    for path, leaf, part in _paired(value, seed, "seed"):
+    return {path: part for path, _, part in seeded_leaves(value, seed)}
+
+
+def seeded_leaves(value: Any, seed: Any, name: str = "seed") -> list[tuple[Path, Any, Any]]:
+    """Return the path, the leaf and the seed of each leaf that has one. Errors use `name`."""
+    found = []
+    for path, leaf, part in _paired(value, seed, name):
         numbers = np.asarray(part)
         if numbers.dtype.kind not in "biufcV" or numbers.dtype.names != _dtype(leaf).names:
-            raise ValueError(f"seed{show(path)} is {_kind(part)}, but the value is {_kind(leaf)}")
+            raise ValueError(f"{name}{show(path)} is {_kind(part)}, but the value is {_kind(leaf)}")
         if numbers.shape != np.shape(leaf):
             raise ValueError(
-                f"seed{show(path)} has shape {numbers.shape}, "
+                f"{name}{show(path)} has shape {numbers.shape}, "
                 f"but the value has shape {np.shape(leaf)}"
             )
-        found[path] = like(leaf, numbers)
+        found.append((path, leaf, like(leaf, numbers)))
     return found
 
 

@@ -1,0 +1,206 @@
+"""Calls to functions, classes and callable objects: compiled, transformed, plain or refused."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.python import load
+from s2sad.dispatch.binding import bind, parameter_names
+from s2sad.dispatch.instrumenting import instrument
+from s2sad.dispatch.lookup import BUILT_IN, call_method, lookup, written_method
+from s2sad.dispatch.methods import MOVING_CLASSES, by_rule
+from s2sad.dispatch.pieces import offer
+from s2sad.dispatch.primitives import call_rule
+from s2sad.dispatch.reach import library_of, library_of_class
+from s2sad.dispatch.recording import (
+    HOLD_CONSTANT,
+    TRANSFORMED,
+    Args,
+    Keywords,
+    Recording,
+    handles_instances,
+    name_of,
+)
+from s2sad.dispatch.text import is_reporting, sink
+from s2sad.errors import NotStatic
+from s2sad.frontend import NoSource, lower
+from s2sad.rules.registry import Constant, find_rule
+
+_CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
+_COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
+_transformed: dict[int, Callable[..., Any] | NoSource] = {}
+
+
+def _transform(code: CodeType) -> Callable[..., Any] | NoSource:
+    found = _transformed.get(id(code))
+    if found is None:
+        try:
+            found = load(instrument(lower(code)), single=True)
+            TRANSFORMED.add(found.__code__)
+        except NoSource as error:
+            found = NoSource(error.reason, error.position)
+        _transformed[id(code)] = found
+        weakref.finalize(code, _transformed.pop, id(code), None)
+    return found
+
+
+@handles_instances(FunctionType)
+def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
+    library = library_of(function.__code__.co_filename)
+    is_followed = library in run.followed
+    rule = find_rule(function)
+    if rule and (
+        not is_followed or isinstance(rule, Constant) or run.reaches_active(args, keywords)
+    ):
+        return call_rule(run, rule, function, args, keywords)
+    if is_followed:
+        outcome = offer(run, function, args, keywords)
+        if not isinstance(outcome, NotStatic):
+            return outcome
+    # A context manager that begins with constants may well end with active values.
+    elif function.__module__ != "contextlib":
+        if not run.reaches_active(function, args, keywords):
+            return run.plain(function, args, keywords)
+        if handler := _library_handler(run, function, args):
+            return handler(run, function, args, keywords)
+        if library not in ("python", "numpy", "scipy", "s2sad"):
+            run.followed.add(library)  # its globals may now come to hold active values
+    transformed = _transform(function.__code__)
+    if isinstance(transformed, NoSource):
+        return _without_source(run, function, args, keywords, transformed.reason)
+    return transformed(run.call, function, *bind(function, args, keywords))
+
+
+def _library_handler(run: Recording, function: Any, args: Args) -> Any:
+    """Return what stands in for a library function whose source must not be followed."""
+    package, *path = str(function.__module__).split(".")
+    if is_reporting(function):
+        return sink
+    if package in _CONCURRENT:
+        return _refuse_concurrency
+    if package == "scipy" and path[:1] == ["sparse"]:
+        from s2sad.dispatch.sparse import handler_for
+
+        return handler_for(run, function, args)
+    is_compiler = package == "s2sad" and path[0] not in ("rules", "dispatch", "runtime", "api")
+    return _refuse_nesting if is_compiler else None
+
+
+def _refuse_concurrency(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
+    run.refuse(
+        name_of(function),
+        f"{run.dependence(args, keywords)}, and work in another thread or process is not recorded.",
+        f"Do that work in a plain loop, or {HOLD_CONSTANT}.",
+    )
+
+
+def _refuse_nesting(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
+    run.refuse(
+        "another derivative",
+        f"This call to s2sad depends on {run.variables}, and second derivatives are not built.",
+        f"Write the inner derivative by hand, or {HOLD_CONSTANT}.",
+    )
+
+
+def _without_source(run: Recording, function: Any, args: Args, keywords: Keywords, why: str) -> Any:
+    """The methods that dataclasses and named tuples generate are known without their source."""
+    name, subject = function.__name__, args[0] if args else None
+    if function.__code__.co_filename == "<string>":
+        if name == "__new__" and hasattr(subject, "_fields"):
+            return function(*args, **keywords)
+        if dataclasses.is_dataclass(subject):
+            if name == "__init__":
+                return _initialise_dataclass(run, function, args, keywords)
+            if name == "__repr__":
+                return sink(run, function, args, keywords)
+            if name in _COMPARISONS or name in ("__setattr__", "__delattr__"):
+                return function(*args, **keywords)
+    return run.opaque(function, args, keywords, f"its source cannot be used, because {why}")
+
+
+def _initialise_dataclass(run: Recording, init: Any, args: Args, keywords: Keywords) -> None:
+    instance, *values = bind(init, args, keywords)
+    given = dict(zip(parameter_names(init.__code__)[1:], values))
+    cls = next(c for c in type(instance).__mro__ if vars(c).get("__init__") is init)
+    stored = dataclasses.fields(cls)
+    assign = object.__setattr__ if vars(cls)["__dataclass_params__"].frozen else setattr
+    for field in stored:
+        value = given.pop(field.name, field.default if "__slots__" in vars(cls) else _ABSENT)
+        if field.default_factory is not _ABSENT and (value is _ABSENT or value is _FROM_FACTORY):
+            value = run.call(field.default_factory)
+        if value is not _ABSENT:
+            run.call(assign, instance, field.name, value)
+    if hasattr(cls, "__post_init__"):
+        extras = [given[name] for name in vars(cls)["__dataclass_fields__"] if name in given]
+        run.call(run.call(getattr, instance, "__post_init__"), *extras)
+
+
+_ABSENT: Any = dataclasses.MISSING
+_FROM_FACTORY = vars(dataclasses)["_HAS_DEFAULT_FACTORY"]
+
+
+@handles_instances(MethodType)
+def _bound_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
+    if rule := find_rule(method):
+        return call_rule(run, rule, method, args, keywords)
+    return run.call(method.__func__, method.__self__, *args, **keywords)
+
+
+@handles_instances(np.ufunc)
+def _ufunc(run: Recording, ufunc: Any, args: Args, keywords: Keywords) -> Any:
+    return by_rule(run, ufunc, args, keywords)
+
+
+@handles_instances(object)
+def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if rule := find_rule(callee):
+        return call_rule(run, rule, callee, args, keywords)
+    if method := written_method(callee, "__call__"):
+        return call_method(run, method, callee, *args, **keywords)
+    if isinstance(callee, type):
+        return construct(run, callee, args, keywords)
+    if not callable(callee):
+        raise TypeError(f"{type(callee).__name__!r} object is not callable")
+    if isinstance(callee, staticmethod):
+        return run.call(callee.__func__, *args, **keywords)
+    if isinstance(callee, weakref.ref):
+        return callee()
+    source = getattr(callee, "_implementation", None)  # of a NumPy function
+    if isinstance(source, FunctionType) and run.reaches_active(args, keywords):
+        return run.call(source, *args, **keywords)
+    return run.opaque(callee, args, keywords)
+
+
+def construct(run: Recording, cls: Any, args: Args, keywords: Keywords) -> Any:
+    """Do what `type.__call__` does."""
+    new, init = lookup(cls, "__new__"), lookup(cls, "__init__")
+    if isinstance(new, BUILT_IN) and isinstance(init, BUILT_IN):
+        if new is object.__new__ and init is object.__init__:
+            return type.__call__(cls, *args, **keywords)
+        if not issubclass(cls, (*MOVING_CLASSES, float, complex)):
+            return run.opaque(cls, args, keywords)
+    if library_of_class(cls) not in run.followed and cls.__module__ != "contextlib":
+        if not run.reaches_active(args, keywords):
+            return run.plain(type.__call__, (cls, *args), keywords)
+        if cls.__module__.startswith("scipy.sparse") and hasattr(cls, "tocoo"):
+            from s2sad.dispatch.sparse import construct_sparse
+
+            return construct_sparse(run, cls, args, keywords)
+    if new is object.__new__:
+        instance = object.__new__(cls)
+    else:
+        instance = run.call(cls.__new__, cls, *args, **keywords)
+    if isinstance(instance, cls) and (init := lookup(type(instance), "__init__")) is not _NO_INIT:
+        returned = call_method(run, init, instance, *args, **keywords)
+        if returned is not None:
+            raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
+    return instance
+
+
+_NO_INIT = object.__init__

@@ -1,0 +1,288 @@
+"""Applies a rule as plain Python: the value now, and a step on the tape for its derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from s2sad.dispatch.binding import bind
+from s2sad.dispatch.operands import accumulate, base_view, refuse_dtype
+from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, name_of
+from s2sad.errors import DifferentiationError
+from s2sad.rules.registry import Elementwise, General, Linear, Rule
+from s2sad.runtime.arithmetic import chain
+from s2sad.runtime.shadow import MEMORY, Adjoints, Home, same_bits
+from s2sad.runtime.structure import is_leaf, leaves, like, rebuild
+from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
+
+_REAL = frozenset({float, np.float64})
+
+
+def is_users_rule(rule: Rule) -> bool:
+    module = getattr(getattr(rule, "reverse", None), "__module__", None)
+    return isinstance(rule, General) and not str(module).startswith("s2sad.")
+
+
+def _has_derivative(run: Recording, callee: Any, result: Any) -> bool:
+    if type(result) in _REAL or is_leaf(result):
+        return True
+    if np.asarray(result).dtype.kind not in "biu":
+        refuse_dtype(run, name_of(callee), np.asarray(result))
+    return False
+
+
+def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> Any:
+    """Apply an elementwise rule to numbers and arrays."""
+    homes = list(map(run.home, args))
+    if not any(homes):
+        return callee(*args)
+    if rule.complex_definition and any(map(np.iscomplexobj, args)):
+        return run.call(rule.complex_definition, *args)
+    result = callee(*args)
+    if not _has_derivative(run, callee, result):
+        return result
+    if not isinstance(result, np.ndarray) and np.ndarray not in map(type, args):
+        result, slot = run.shadow.add_number(result)
+        run.tape.append((_through_numbers, slot, rule.partials, result, args, homes))
+        return result
+
+    result, home = run.born(result)
+    if home is None:
+        return result
+    seen = [*map(base_view, args), base_view(result)]
+    with np.errstate(all="ignore"):
+        slopes = rule.partials(*map(_never_raising, seen[:-1]), result=_never_raising(seen[-1]))
+    terms = []
+    for source, arg, slope in zip(homes, args, slopes if type(slopes) is tuple else (slopes,)):
+        if source and slope is not None:
+            if isinstance(slope, np.ndarray) and any(np.may_share_memory(slope, a) for a in seen):
+                slope = run.snapshots.of(slope)
+            terms.append((source, slope, np.iscomplexobj(arg)))
+    run.tape.append((_through_slopes, home, terms))
+    return result
+
+
+def _never_raising(number: Any) -> Any:
+    """Return a number in a class whose arithmetic gives inf or NaN where Python's would raise."""
+    cls = type(number)
+    if cls is float or (cls is int and number.bit_length() > 62):
+        return np.float64(number)
+    return np.complex128(number) if cls is complex else number
+
+
+def _through_numbers(
+    adjoints: Adjoints, slot: int, partials: Callable[..., Any], result: Any, args: Args, homes: Any
+) -> None:
+    numbers = adjoints.numbers
+    d = numbers.pop(slot, None)
+    if d is None:
+        return
+    slopes = partials(*map(_never_raising, args), result=_never_raising(result))
+    for home, arg, slope in zip(homes, args, slopes if type(slopes) is tuple else (slopes,)):
+        if home and slope is not None:
+            term = slope * d
+            if type(term) in _REAL and term == term and type(home) is int:
+                numbers[home] = numbers[home] + term if home in numbers else term
+            else:
+                accumulate(adjoints, home, chain(np.conj(slope), d), np.iscomplexobj(arg))
+
+
+def _through_slopes(adjoints: Adjoints, home: Home, terms: list[tuple[Home, Any, bool]]) -> None:
+    d = adjoints.release(home)
+    if d is None:
+        return
+    for source, slope, is_complex in terms:
+        if type(slope) is int and slope == 1:
+            term = d
+        else:
+            term = chain(np.conj(slope) if np.iscomplexobj(slope) else slope, d)
+        accumulate(adjoints, source, term, is_complex)
+
+
+def linear(run: Recording, rule: Linear, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Apply a linear rule, whose first argument is an array or a list of them."""
+    first, *options = args
+    result = callee(*args, **keywords)
+    if not _has_derivative(run, callee, result) or result is first:
+        return result
+    is_list = isinstance(first, list)
+    parts = first if is_list else [first]
+    sources = [(run.home(part), np.iscomplexobj(part)) for part in parts]
+    result, home = run.born(result)
+    if home is not None:
+        dtype = np.result_type(base_view(result))
+        if any(np.asarray(part).dtype != dtype for part in parts if _is_record(part, result)):
+            refuse_dtype(run, name_of(callee), np.asarray(result))
+        outlines = [_outline(base_view(part)) for part in parts]
+        saved = [outlines if is_list else outlines[0], *map(run.snapshots.of, options)]
+        named = {name: run.snapshots.of(option) for name, option in keywords.items()}
+        step = _through_transpose, home, dtype, rule.transpose, saved, named, sources
+        run.tape.append(step)
+    return result
+
+
+def _is_record(*values: Any) -> bool:
+    return any(isinstance(value, MEMORY) and value.dtype.names for value in values)
+
+
+def _outline(value: Any) -> Any:
+    """Return what has a value's shape and dtype, but does not keep a large temporary alive."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.nbytes > 1024 and value.flags.c_contiguous:
+        return np.ndarray(value.shape, value.dtype, bytes(value.itemsize), 0, (0,) * value.ndim)
+    return value.view()
+
+
+def _through_transpose(
+    adjoints: Adjoints,
+    home: Home,
+    dtype: np.dtype[Any],
+    transpose: Callable[..., Any],
+    args: list[Any],
+    keywords: Keywords,
+    sources: list[tuple[Home | None, bool]],
+) -> None:
+    d = adjoints.release(home)
+    if d is None:
+        return
+    gradient = transpose(dtype.type(d) if isinstance(home, int) else d, *args, **keywords)
+    parts = gradient if isinstance(args[0], list) else [gradient]
+    for (source, is_complex), part in zip(sources, parts):
+        if source:
+            accumulate(adjoints, source, part, is_complex)
+
+
+def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Apply a rule with a pullback. It works on copies, so later writes cannot reach it."""
+    reverse: Any = rule.reverse
+    positional = _positional(reverse, args, keywords)
+    sources = [
+        skeleton(arg) if run.reaches_active(arg) else None for arg in positional
+    ]  # pins the leaves, for `homes`
+    homes = {id(leaf): run.home(leaf) for source in sources for _, leaf in leaves(source)}
+    _require_visible(run, callee, positional, keywords)
+
+    is_users = is_users_rule(rule)
+    copies: list[tuple[Any, Any]] = []
+
+    def copied(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        copies.append((value, value.copy("K") if is_users else run.snapshots.of(value)))
+        return copies[-1][1]
+
+    def private(arg: Any) -> Any:
+        if isinstance(arg, np.ndarray | list | tuple | dict) or run.reaches_active(arg):
+            return rebuild(arg, lambda _, leaf: copied(leaf), copied)
+        return arg
+
+    outcome = reverse(*map(private, args), **{name: private(v) for name, v in keywords.items()})
+    if not (isinstance(outcome, tuple) and len(outcome) == 2 and callable(outcome[1])):
+        raise TypeError(f"the rule for {name_of(callee)} must return (value, pullback)")
+    if is_users and not all(same_bits(*map(np.asarray, pair)) for pair in copies):
+        run.refuse(
+            name_of(callee),
+            "Its rule writes an argument, and a pullback has no way to describe that.",
+            "Give the rule to a function that returns a new array, and assign the result.",
+        )
+    results: dict[int, Home | None] = {}
+
+    def activated(_: Any, leaf: Any) -> Any:
+        leaf, home = run.born(leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf)
+        results[id(leaf)] = home
+        return leaf
+
+    value = rebuild(outcome[0], activated, lambda v: v.copy() if isinstance(v, np.ndarray) else v)
+    outputs = {path: results[id(leaf)] for path, leaf in leaves(value)}
+    shapes = rebuild(value, lambda _, leaf: _outline(leaf))
+    inputs = [
+        None
+        if source is None
+        else (
+            rebuild(source, lambda _, leaf: _outline(leaf)),
+            {path: homes[id(leaf)] for path, leaf in leaves(source)},
+        )
+        for source in sources
+    ]
+    fault = _Fault(run, callee) if is_users else None
+    run.tape.append((_through_pullback, outcome[1], shapes, outputs, inputs, fault))
+    if is_users or all(type(original) is np.ndarray for original, _ in copies):
+        return value
+    labelled = callee(*args, **keywords)  # only the function knows which class its result has
+    return like(labelled, value) if isinstance(labelled, np.ndarray) else value
+
+
+def _positional(reverse: Any, args: Args, keywords: Keywords) -> list[Any]:
+    """Return the value of each positional parameter, for which the pullback gives a gradient."""
+    if not hasattr(reverse, "__code__") or hasattr(reverse, "__self__"):
+        return list(args)
+    count = reverse.__code__.co_argcount
+    return [*bind(reverse, args, keywords)[:count], *args[count:]]
+
+
+def _require_visible(run: Recording, callee: Any, positional: list[Any], named: Keywords) -> None:
+    """Refuse a call in which something active lies where a pullback cannot give it a gradient."""
+    hidden = [callee, *(v for v in named.values() if not any(v is arg for arg in positional))]
+    rebuild(positional, lambda _, leaf: None, hidden.append)
+    if run.reaches_active(hidden):
+        run.refuse(
+            name_of(callee),
+            "Its rule gives gradients only for positional parameters, but it can reach a value "
+            f"that depends on {run.variables} through a keyword, a closure or a global.",
+            f"Pass that value as a positional parameter, or {HOLD_CONSTANT}.",
+        )
+
+
+class _Fault:
+    """Words the errors of a user's pullback, which runs when the call's frames are gone."""
+
+    def __init__(self, run: Recording, callee: Any) -> None:
+        self.heading = str(run.explain(f"the rule for {name_of(callee)} is faulty", "", "")).strip()
+
+    def error(self, cause: str) -> DifferentiationError:
+        advice = (
+            "It must return a tuple: for each positional parameter, a gradient like it or None."
+        )
+        return DifferentiationError(f"{self.heading}\n{cause}\n{advice}")
+
+
+def _through_pullback(
+    adjoints: Adjoints,
+    pullback: Callable[[Any], Any],
+    shapes: Any,
+    outputs: dict[Any, Home | None],
+    inputs: list[Any],
+    fault: _Fault | None,
+) -> None:
+    seeds = {path: home and adjoints.release(home) for path, home in outputs.items()}
+    if all(seed is None for seed in seeds.values()):
+        return
+    gradients = pullback(gradient_of(shapes, lambda path, _: seeds[path]))
+    if fault is not None:
+        gradients = _counted(gradients, len(inputs), fault)
+    for index, (source, gradient) in enumerate(zip(inputs, gradients)):
+        if source is None:
+            continue
+        template, homes = source
+        try:
+            parts = seeded_leaves(template, gradient, f"gradient {index + 1}")
+        except ValueError as mismatch:
+            if fault is None:
+                raise
+            raise fault.error(f"Its pullback's {mismatch}.") from None
+        for path, _, part in parts:
+            if home := homes.get(path):
+                adjoints.add(home, base_view(part))
+
+
+def _counted(gradients: Any, count: int, fault: _Fault) -> Any:
+    if count == 1 and not isinstance(gradients, tuple):
+        return (gradients,)
+    if not isinstance(gradients, tuple | list):
+        raise fault.error(f"Its pullback returned one {type(gradients).__name__}, not {count}.")
+    if len(gradients) != count:
+        raise fault.error(f"Its pullback returned {len(gradients)} gradients, not {count}.")
+    return gradients

@@ -1,0 +1,128 @@
+"""One differentiated call on the dispatched route: its value, and a pullback over its tape."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from s2sad import options
+from s2sad.dispatch.arguments import Arguments
+from s2sad.dispatch.recording import Args, Keywords, Observer, Recording
+from s2sad.errors import Position
+from s2sad.runtime.compiled import Compiler
+from s2sad.runtime.shadow import Adjoints, Home, Place
+from s2sad.runtime.structure import leaves
+from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
+
+_FRAMES_PER_CALL = 8  # at most, for each of the user's
+_DEEPEST = 20_000  # frames, beyond which the C stack would be at risk
+
+
+def record(
+    compiler: Compiler | None,
+    function: Any,
+    args: Args,
+    keywords: Keywords,
+    wrt: tuple[int | str, ...],
+    observer: Observer | None = None,
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """Make a call, and return its value and the pullback to the arguments that `wrt` selects.
+
+    `observer` is told the position of each loop that is met, and why it was not compiled.
+    """
+    given: dict[int | str, Any] = {**dict(enumerate(args)), **keywords}
+    varied = list(dict.fromkeys(wrt))
+    promoting = compiler if options.enabled("promote") else None
+    run = Recording(promoting, [_parameter_name(function, key) for key in varied], observer)
+    others = [function, *(value for key, value in given.items() if key not in varied)]
+    arguments = Arguments(run, _position_of(function), others, [given[key] for key in varied])
+    try:
+        try:
+            given |= {key: arguments.enter(k, given[key]) for k, key in enumerate(varied)}
+            inputs = [skeleton(given[key]) for key in wrt]
+            with _room_to_recurse():
+                named = {name: given[name] for name in keywords}
+                value = run.call(function, *[given[k] for k in range(len(args))], **named)
+            output = skeleton(value)
+        finally:
+            arguments.leave()
+        homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
+        pullback = _Pullback(run.tape, inputs, output, homes)
+    except Exception as error:
+        if run.refused is None or run.refused is error:
+            raise
+        raise run.refused from None
+    finally:
+        run.close()
+    if failure := run.refused or run.must_not_return:
+        raise failure
+    return arguments.original(value), pullback
+
+
+class _Pullback:
+    def __init__(
+        self, tape: list[Any], inputs: list[Any], output: Any, homes: dict[int, Home | None]
+    ) -> None:
+        """`homes` goes by the identities of the leaves, which `inputs` and `output` keep."""
+        self._tape, self._inputs, self._output, self._homes = tape, inputs, output, homes
+
+    def __call__(self, seed: Any) -> tuple[Any, ...]:
+        adjoints = Adjoints()
+        with np.errstate(all="ignore"):
+            for _, leaf, part in seeded_leaves(self._output, seed):
+                if home := self._homes.get(id(leaf)):
+                    adjoints.add(home, part)
+            for step, *saved in reversed(self._tape):
+                step(adjoints, *saved)
+            handed_out: set[int] = set()
+            return tuple(self._gradient(adjoints, value, handed_out) for value in self._inputs)
+
+    def _gradient(self, adjoints: Adjoints, value: Any, handed_out: set[int]) -> Any:
+        """The arrays of one variable get views of one block. A lone part of a block is copied."""
+        homes = [self._homes.get(id(leaf)) for _, leaf in leaves(value)]
+        sharers = Counter(home.allocation for home in homes if isinstance(home, Place))
+        is_repeat = not handed_out.isdisjoint(map(id, sharers))
+        handed_out.update(map(id, sharers))
+
+        def at(_: Any, leaf: Any) -> Any:
+            home = self._homes.get(id(leaf))
+            if not isinstance(home, Place):
+                return home and adjoints.peek(home)
+            view = adjoints.view(home)
+            is_whole = view.flags.forc and view.nbytes == home.allocation.size
+            is_shared = sharers[home.allocation] > 1
+            return view if (is_whole or is_shared) and not is_repeat else view.copy()
+
+        return gradient_of(value, at)
+
+
+@contextmanager
+def _room_to_recurse() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, min(limit * _FRAMES_PER_CALL, _DEEPEST)))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _code_of(function: Any) -> Any:
+    return getattr(function, "__code__", None)
+
+
+def _parameter_name(function: Any, key: int | str) -> str:
+    code = _code_of(function)
+    if isinstance(key, str):
+        return key
+    index = key + hasattr(function, "__self__")
+    return str(code.co_varnames[index]) if code and index < code.co_argcount else f"argument {key}"
+
+
+def _position_of(function: Any) -> Position | None:
+    code = _code_of(function) or _code_of(type(function).__call__)
+    return Position(code.co_filename, code.co_firstlineno, code.co_name) if code else None

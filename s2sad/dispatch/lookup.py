@@ -1,0 +1,52 @@
+"""Finds special methods as Python does, and tells written ones from built-in ones."""
+
+from __future__ import annotations
+
+from types import (
+    BuiltinFunctionType,
+    ClassMethodDescriptorType,
+    FunctionType,
+    MethodDescriptorType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from s2sad.dispatch.recording import Recording
+from s2sad.ir.types import NUMBERS
+
+BUILT_IN = (
+    WrapperDescriptorType,
+    MethodDescriptorType,
+    ClassMethodDescriptorType,
+    BuiltinFunctionType,
+)
+NUMERIC = (int, float, complex, np.ndarray, np.generic)
+PLAIN = NUMBERS | {np.ndarray}  # the exact classes whose operators are those that rules describe
+_HEAP_TYPE = 1 << 9
+
+
+def lookup(cls: type, name: str, default: Any = None) -> Any:
+    for base in cls.__mro__:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return default
+
+
+def written_method(value: Any, name: str) -> Any:
+    """Return a method of a value's class if it is not built in, and so must be dispatched."""
+    cls = type(value)
+    if not cls.__flags__ & _HEAP_TYPE:
+        return None
+    method = lookup(cls, name)
+    return None if isinstance(method, BUILT_IN) else method
+
+
+def call_method(run: Recording, method: Any, value: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Call what was found on a value's class, as a method of the value."""
+    if isinstance(method, FunctionType):
+        return run.call(method, value, *args, **keywords)
+    bind = lookup(type(method), "__get__")
+    bound = run.call(bind, method, value, type(value)) if bind else method
+    return run.call(bound, *args, **keywords)

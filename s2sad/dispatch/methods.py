@@ -1,0 +1,174 @@
+"""Calls to the methods of built-in classes: containers, generators, numbers and arrays."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import OrderedDict, defaultdict, deque
+from types import (
+    BuiltinFunctionType,
+    ClassMethodDescriptorType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from s2sad.dispatch import access
+from s2sad.dispatch.access import check_key, entries
+from s2sad.dispatch.arrays import add_at
+from s2sad.dispatch.iteration import check_native_iterator, elements, iterate
+from s2sad.dispatch.lookup import BUILT_IN, NUMERIC, written_method
+from s2sad.dispatch.movers import CACHE, kept, keys, move, moving, nested, with_sort_key
+from s2sad.dispatch.operands import same_number
+from s2sad.dispatch.operators import number_method
+from s2sad.dispatch.primitives import call_rule
+from s2sad.dispatch.reach import library_of
+from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles_instances
+from s2sad.dispatch.text import sink
+from s2sad.rules.registry import find_rule
+
+_MAPPINGS = dict, OrderedDict, defaultdict, MappingProxyType
+_VIEWS = [type(view()) for d in ({}, OrderedDict()) for view in (d.keys, d.values, d.items)]
+# Every method of these classes only moves references.
+MOVING_CLASSES = (
+    *(list, tuple, deque, set, frozenset, *_MAPPINGS, *_VIEWS, slice),
+    *(SimpleNamespace, BaseException, FunctionType, property, classmethod, staticmethod, CACHE),
+)
+_SET_ALGEBRA = "update union intersection difference symmetric_difference issubset issuperset"
+_ADAPTED: dict[tuple[type, str], Handler] = {
+    **{(c, n): moving(kept, iterate) for c in (list, deque) for n in ("__init__", "__iadd__")},
+    **{(c, n): moving(kept, iterate) for c in (list, deque) for n in ("extend", "extendleft")},
+    **{(c, n): moving(kept, entries) for c in _MAPPINGS for n in ("__init__", "update", "__ior__")},
+    **{(c, n): moving(kept, check_key) for c in _MAPPINGS for n in ("get", "pop", "setdefault")},
+    **{(c, "fromkeys"): moving(kept, keys) for c in _MAPPINGS},
+    **{(c, n): moving(kept, rest=keys) for c in (set, frozenset) for n in _SET_ALGEBRA.split()},
+    (defaultdict, "__init__"): moving(kept, kept, entries),
+    (tuple, "__new__"): moving(kept, iterate),
+    (frozenset, "__new__"): moving(kept, keys),
+    (set, "__init__"): moving(kept, keys),
+    (set, "add"): moving(kept, check_key),
+    (str, "join"): moving(kept, iterate),
+    (itertools.chain, "from_iterable"): moving(kept, nested),
+}
+_TEXT = frozenset({"__repr__", "__str__", "__format__", "hex"})
+_QUERIES = frozenset({"is_integer", "__len__", "__bool__", "__contains__", "setflags"})
+
+
+@handles_instances(BuiltinFunctionType, MethodWrapperType)
+def _built_in_function(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    owner = callee.__self__
+    if owner is None or isinstance(owner, ModuleType | np.ufunc) or callee.__name__ == "__set__":
+        if owner is np.add and callee.__name__ == "at":
+            return add_at(run, callee, args, keywords)
+        return by_rule(run, callee, args, keywords)
+    if callee.__name__ == "__new__":
+        return _method_of(run, owner, callee, args, keywords)
+    # The first built-in one, since a class that overrides it gets here only through `super()`.
+    classes = [callee.__objclass__] if hasattr(callee, "__objclass__") else type(owner).__mro__
+    for cls in (*classes, *(owner.__mro__ if isinstance(owner, type) else ())):
+        if isinstance(method := cls.__dict__.get(callee.__name__), BUILT_IN):
+            return run.call(method, owner, *args, **keywords)
+    return by_rule(run, callee, args, keywords)
+
+
+def by_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if rule := find_rule(callee):
+        return call_rule(run, rule, callee, args, keywords)
+    return run.opaque(callee, args, keywords)
+
+
+@handles_instances(MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
+def _unbound_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
+    return _method_of(run, method.__objclass__, method, args, keywords)
+
+
+def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Keywords) -> Any:
+    name = method.__name__
+    if not args:
+        return method(**keywords)  # raises Python's own error
+    if adapted := _ADAPTED.get((cls, name)):
+        return adapted(run, method, args, keywords)
+    if name in _PROTOCOLS:
+        return _PROTOCOLS[name](run, method, *args)
+    if name in _TEXT:
+        return sink(run, method, args, keywords)
+    if cls is list and name == "sort":
+        return method(*args, **with_sort_key(run, keywords))
+    if issubclass(cls, MOVING_CLASSES) and name != "__hash__":
+        return move(run, method, args, keywords)
+    if cls is GeneratorType or name == "__next__":
+        check_native_iterator(run, args[0])
+        return run.call(next, *args) if name == "__next__" else method(*args)
+    if cls is type and name == "__call__":
+        from s2sad.dispatch.calls import construct
+
+        return construct(run, args[0], args[1:], keywords)
+    if cls is object and name != "__hash__":
+        return _object_method(run, method, args, keywords)
+    if issubclass(cls, NUMERIC) and run.reaches_active(args, keywords):
+        return _numeric_method(run, cls, method, args, keywords)
+    if cls.__name__ == "SuperLU" and name == "solve":
+        from s2sad.dispatch.sparse import solve_factorised
+
+        return solve_factorised(run, *args, *keywords.values())
+    if cls is np.ndarray and name == "__iter__":
+        return elements(run, *args)
+    if cls is np.flatiter and name in ("copy", "__array__"):
+        return run.call(np.ndarray.flatten, args[0].base)
+    return by_rule(run, method, args, keywords)
+
+
+_PROTOCOLS: dict[str, Any] = {
+    "__getattribute__": lambda run, method, *args: access.built_in_attribute(run, *args),
+    "__setattr__": access.set_built_in_attribute,
+    "__getitem__": access.built_in_item,
+    "__setitem__": access.set_built_in_item,
+}
+
+
+def _object_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
+    """These move references, but `copy` reaches the user's methods through `__reduce_ex__`."""
+    if method.__name__ == "__reduce_ex__":
+        if written := written_method(args[0], "__reduce__"):
+            return run.call(written, args[0])
+        for name in "__getstate__", "__getnewargs__", "__getnewargs_ex__":
+            code = getattr(written_method(args[0], name), "__code__", None)
+            if code and library_of(code.co_filename) is None:
+                return run.opaque(method, args, keywords, f"it would call {name} unseen")
+    return method(*args, **keywords)
+
+
+def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords: Keywords) -> Any:
+    name, (value, *rest) = method.__name__, args
+    if name in _QUERIES:
+        return method(*args, **keywords)
+    if name == "__new__" and cls in (float, complex):
+        number = run.call(cls, *rest, **keywords)
+        return same_number(run, method(value, number), number)
+    if name in ("__copy__", "__deepcopy__") and not value.dtype.hasobject:
+        return run.call(np.ndarray.copy, value, "K") if cls is np.ndarray else value
+    if name == "__array__":
+        return run.call(np.asarray, *args, **keywords)
+    if name == "__iter__":
+        return elements(run, value)
+    if name in ("__array_wrap__", "__array_finalize__"):
+        return method(*args, **keywords)  # gives a view, or nothing
+    if name.endswith("__"):
+        return number_method(run, method, args)
+    if cls is np.ndarray or find_rule(method):
+        return by_rule(run, method, args, keywords)
+    if name == "conjugate" and isinstance(value, float | complex):
+        return same_number(run, method(value), run.call(np.conjugate, value))
+    if not issubclass(cls, np.generic) or not hasattr(np.ndarray, name):
+        return run.opaque(method, args, keywords)
+    result = run.call(getattr(np.ndarray, name), run.call(np.asarray, value), *rest, **keywords)
+    is_scalar = isinstance(result, np.ndarray) and not result.ndim
+    return run.call(operator.getitem, result, ()) if is_scalar else result

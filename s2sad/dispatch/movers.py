@@ -1,0 +1,245 @@
+"""The closed list of built-in functions that only move references, and so need no derivative.
+
+They run natively. What they iterate over is iterated by us, and what they call is dispatched.
+"""
+
+from __future__ import annotations
+
+import bisect
+import builtins
+import collections
+import dis
+import functools
+import gc
+import heapq
+import itertools
+import math
+import operator
+import types
+import weakref
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from s2sad.dispatch.access import check_key, entries
+from s2sad.dispatch.iteration import iterate
+from s2sad.dispatch.lookup import written_method
+from s2sad.dispatch.operands import same_number
+from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles, handles_instances
+from s2sad.ir import language
+
+Adapter = Callable[[Recording, Any], Any]
+CACHE = type(functools.cache(len))
+
+
+def callback(run: Recording, function: Any) -> Any:
+    return None if function is None else partial(run.call, function)
+
+
+def keys(run: Recording, iterable: Any) -> Iterator[Any]:
+    return map(partial(check_key, run), iterate(run, iterable))
+
+
+def kept(run: Recording, value: Any) -> Any:
+    return value
+
+
+def moving(*positional: Adapter, rest: Adapter = kept, **named: Adapter) -> Handler:
+    """Return the handler that adapts each argument, and then makes the call."""
+
+    def move(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+        adapters = itertools.chain(positional, itertools.repeat(rest))
+        return callee(
+            *[adapt(run, arg) for adapt, arg in zip(adapters, args)],
+            **{name: named.get(name, kept)(run, value) for name, value in keywords.items()},
+        )
+
+    return move
+
+
+@handles(type)
+@handles(isinstance, issubclass, id, callable, vars, dir, super, object, property, range, slice)
+@handles(staticmethod, classmethod, partial, weakref.ref, weakref.proxy)
+@handles(types.MethodType, types.SimpleNamespace, types.MappingProxyType, itertools.repeat)
+@handles(operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.length_hint)
+@handles(operator.is_, operator.is_not, operator.concat, language.build_tuple, language.build_list)
+@handles(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
+def move(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    return callee(*args, **keywords)
+
+
+def _register(handler: Handler, *callees: Any) -> None:
+    handles(*callees)(handler)
+
+
+def _present(module: object, names: Collection[str]) -> list[Any]:
+    return [getattr(module, name) for name in names if hasattr(module, name)]
+
+
+_ITERATE_FIRST = [
+    *(enumerate, any, all, collections.deque),
+    *_present(itertools, ["islice", "cycle", "tee", "pairwise", "batched", "permutations"]),
+    *(itertools.combinations, itertools.combinations_with_replacement),
+]
+_register(moving(iterate, iterable=iterate), *_ITERATE_FIRST)
+_register(moving(rest=iterate), zip, itertools.chain, itertools.product, itertools.zip_longest)
+_register(moving(rest=iterate), itertools.compress, list)
+_register(moving(callback, rest=iterate), map, filter, itertools.filterfalse)
+_register(moving(callback, iterate), itertools.takewhile, itertools.dropwhile, functools.reduce)
+_register(moving(iterate, callback, key=callback), itertools.groupby)
+_register(moving(key=callback), bisect.bisect_left, bisect.bisect_right)
+_register(moving(key=callback), bisect.insort_left, bisect.insort_right)
+_register(moving(keys), set, frozenset)
+_register(moving(rest=check_key), language.build_set)
+_register(moving(entries), dict, collections.OrderedDict)
+_register(moving(kept, entries), collections.defaultdict)
+_register(moving(callback), CACHE)
+
+
+@handles(tuple)
+def _tuple(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    return tuple(*[arg if type(arg) is tuple else iterate(run, arg) for arg in args])
+
+
+@handles(language.build_dict)
+def _build_dict(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    for key in args[::2]:
+        check_key(run, key)
+    return callee(*args)
+
+
+@handles(language.apply)
+def _apply(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    return run.call(args[0], *iterate(run, args[1]), **args[2])
+
+
+@handles(*_present(operator, ["call"]))
+def _call(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    return run.call(*args, **keywords)
+
+
+@handles_instances(partial)
+def _partial(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if callee.func == run.call:  # one of our own callbacks
+        return callee(*args, **keywords)
+    return run.call(callee.func, *callee.args, *args, **callee.keywords | keywords)
+
+
+@handles_instances(CACHE)
+def _cached(run: Recording, cache: Any, args: Args, keywords: Keywords) -> Any:
+    """A cache that was made in this call holds our callback, and so moves what that returns."""
+    for key in (*args, *keywords.values()):
+        check_key(run, key)
+    if any(getattr(held, "func", None) == run.call for held in gc.get_referents(cache)):
+        return cache(*args, **keywords)
+    return run.opaque(cache, args, keywords, "its cache may hold a result from an earlier call")
+
+
+@handles(builtins.__build_class__)
+def _build_class(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Methods are dispatched when they are called, but the body of a class runs as it stands."""
+    body = args[0]
+    loads = [s for s in dis.get_instructions(body) if s.opname.startswith("LOAD")]
+    names = {step.argval for step in loads if step.opname.endswith(("DEREF", "NAME", "GLOBAL"))}
+    cells = [
+        c for name, c in zip(body.__code__.co_freevars, body.__closure__ or ()) if name in names
+    ]
+    if run.reaches_active(cells, [body.__globals__.get(name) for name in names]):
+        run.refuse(
+            f"the body of class {args[1]}",
+            f"It reads a value that depends on {run.variables}.",
+            "Use that value only inside methods, or assign it to the class afterwards.",
+        )
+    return callee(*args, **keywords)
+
+
+# Ordering
+
+
+class _Ordered:
+    """A sort key whose comparisons are written in Python, and so are dispatched."""
+
+    def __init__(self, run: Recording, key: Any) -> None:
+        self.run, self.key = run, key
+
+    def _holds(self, op: Any, other: Any) -> bool:
+        other = other.key if isinstance(other, _Ordered) else other
+        return bool(self.run.call(bool, self.run.call(op, self.key, other)))
+
+    def __lt__(self, other: Any) -> bool:
+        return self._holds(operator.lt, other)
+
+    def __gt__(self, other: Any) -> bool:
+        return self._holds(operator.gt, other)
+
+
+def with_sort_key(run: Recording, keywords: Keywords) -> Keywords:
+    function = keywords.get("key")
+
+    def key(item: Any) -> Any:
+        item = item if function is None else run.call(function, item)
+        is_written = written_method(item, "__lt__") or written_method(item, "__gt__")
+        return _Ordered(run, item) if is_written else item
+
+    return keywords | {"key": key}
+
+
+@handles(sorted, min, max)
+def _by_order(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    items = [iterate(run, *args)] if len(args) == 1 else args
+    return callee(*items, **with_sort_key(run, keywords))
+
+
+@handles(functools.cmp_to_key)
+def _comparison_to_key(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    return callee(callback(run, *args, *keywords.values()))
+
+
+handles_instances(type(functools.cmp_to_key(operator.sub)))(move)
+
+
+# Those that also do arithmetic
+
+
+@handles(sum, math.prod)
+def _total(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    iterable, *start = *args, *keywords.values()
+    combine, identity = (operator.add, 0) if callee is sum else (operator.mul, 1)
+    callee((), *args[1:], **keywords)  # rejects what Python rejects
+    total = start[0] if start else identity
+    for item in iterate(run, iterable):
+        total = run.call(combine, total, item)
+    return total
+
+
+@handles(math.fsum)
+def _exact_sum(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    items = [run.call(float, item) for item in iterate(run, *args)]
+    return same_number(run, math.fsum(items), run.call(np.sum, items))
+
+
+@handles(itertools.accumulate)
+def _accumulate(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    def accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+        return callee(iterate(run, iterable), callback(run, func or operator.add), initial=initial)
+
+    return accumulate(*args, **keywords)
+
+
+@handles(itertools.count)
+def _count(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    def count(start: Any = 0, step: Any = 1) -> Any:
+        return run.call(itertools.accumulate, itertools.repeat(step), initial=start)
+
+    return (count if run.reaches_active(args, keywords) else callee)(*args, **keywords)
+
+
+@handles(itertools.starmap)
+def _starmap(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    return callee(callback(run, args[0]), nested(run, args[1]))
+
+
+def nested(run: Recording, iterables: Any) -> Iterator[Any]:
+    return map(partial(iterate, run), iterate(run, iterables))

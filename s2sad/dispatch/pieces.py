@@ -1,0 +1,187 @@
+"""Hands a function or a loop to the compiler, and ties the piece that it gives to the tape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.dispatch.instrumenting import enter_try, leave_try, ran_dispatched
+from s2sad.dispatch.reach import library_of
+from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
+from s2sad.errors import DifferentiationError, NotStatic
+from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
+from s2sad.runtime.shadow import Adjoints, Home, Place, boxed, overlap, overlaps_itself
+
+_NOT_PROMOTED = NotStatic("S2SAD_DISABLE names promote")
+
+
+def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Run a call as one compiled piece and return its value, or return why it cannot be one."""
+    if run.compiler is None:
+        return _NOT_PROMOTED
+    found = run.compiler.specialise(callee, args, keywords)
+    if isinstance(found, NotStatic):
+        return found
+    piece, leaves = found
+    written = [leaves[index] for index in piece.written]
+    if any(_is_aliased(index, leaves) for index in piece.written):
+        return NotStatic("an array that it writes shares memory with another that it uses")
+    if run.catching and written and not piece.has_loop:
+        return NotStatic("undoing it after an exception would cost more than compiling it saves")
+    homes = [run.home(leaf) for leaf in leaves]
+    adjoint = piece.adjoint(tuple(home is not None for home in homes))
+    if isinstance(adjoint, NotStatic):
+        return adjoint
+    for array in written:
+        run.check_write(array)
+
+    can_undo = not piece.has_effects and (run.catching or not (written or piece.has_loop))
+    before = [array.copy() for array in written] if can_undo else []
+    try:
+        results, pullback = adjoint.forward(*leaves)
+    except Exception as error:
+        if can_undo:  # the dispatcher will get as far again, and keep a tape of it
+            for array, contents in zip(written, before):
+                array[...] = contents
+            return NotStatic(f"it raises {type(error).__name__}")
+        run.must_not_return = run.must_not_return or _lost_pullback(run, error)
+        raise
+    run.made_text |= piece.makes_text and any(home is not None for home in homes)
+    return _record(run, piece, adjoint, leaves, homes, list(results), pullback)
+
+
+def _is_aliased(index: int, leaves: Sequence[Any]) -> bool:
+    others = (a for i, a in enumerate(leaves) if i != index and isinstance(a, np.ndarray))
+    return overlaps_itself(leaves[index]) or any(overlap(leaves[index], a) for a in others)
+
+
+def _lost_pullback(run: Recording, error: Exception) -> DifferentiationError:
+    if isinstance(error, DifferentiationError):
+        return error
+    return run.explain(
+        f"cannot differentiate past a {type(error).__name__} that was caught",
+        "It came out of compiled code that cannot be run a second time to record how far it got.",
+        "Move the prints and random draws out of the `try`, or set S2SAD_DISABLE=promote.",
+    )
+
+
+def _record(
+    run: Recording,
+    piece: Specialised,
+    adjoint: Adjoint,
+    leaves: Sequence[Any],
+    homes: list[Home | None],
+    results: list[Any],
+    pullback: Callable[..., Sequence[Any]],
+) -> Any:
+    buffers: list[tuple[Place | None, Any]] = []  # with a shape and dtype if it needs a temporary
+    for count, index in enumerate(adjoint.buffers):
+        leaf, home = leaves[index], homes[index]
+        if index in piece.written and leaf.size:
+            buffers.append((run.about_to_write(leaf), None))
+            continue
+        assert not isinstance(home, int)
+        rivals = [
+            leaves[other]
+            for other, (place, _) in zip(adjoint.buffers[:count], buffers)
+            if home and place and place.allocation is home.allocation
+        ]
+        is_alone = home and not overlaps_itself(leaf) and not any(overlap(leaf, a) for a in rivals)
+        buffers.append((home, None if is_alone else (leaf.shape, leaf.dtype)))
+
+    for index, result in enumerate(results):
+        if index not in adjoint.seeds and isinstance(run.home(result), int):
+            results[index] = boxed(result)  # held constant, yet the same object as a leaf
+    seeds: list[tuple[Home | None, Any]] = []  # with what stands for zero
+    fresh = []
+    for index in adjoint.seeds:
+        result = results[index]
+        if not isinstance(result, np.ndarray):
+            number = float(result) if isinstance(result, int | np.integer | np.bool_) else result
+            if number is result:
+                results[index], home = run.shadow.add_number(result)
+            seeds.append((home if number is result else None, type(number)))
+            continue
+        place = run.shadow.place(result)
+        if place is None and result.size:
+            fresh.append((place := run.shadow.add_array(result)).allocation)
+        is_fresh = place is not None and place.allocation in fresh
+        seeds.append((place if is_fresh else None, (result.shape, result.dtype)))
+
+    if buffers or adjoint.scalars or seeds:
+        scalars = [homes[index] for index in adjoint.scalars]
+        writes = bool(piece.written)
+        run.tape.append((_pull_back, pullback, seeds, fresh, buffers, scalars, writes))
+    return piece.finish(leaves, results)
+
+
+def _pull_back(
+    adjoints: Adjoints,
+    pullback: Callable[..., Sequence[Any]],
+    seeds: list[tuple[Any, Any]],
+    fresh: list[Any],
+    buffers: list[tuple[Any, Any]],
+    scalars: list[Any],
+    writes: bool,
+) -> None:
+    take = adjoints.release if len(seeds) == 1 else adjoints.take
+    found = [
+        None if home is None else adjoints.release(home) if type(home) is int else take(home)
+        for home, _ in seeds
+    ]
+    for allocation in fresh:
+        adjoints.free(allocation)
+    if not writes and all(seed is None for seed in found):
+        return
+    given = [
+        kind(0 if seed is None else seed)
+        if isinstance(kind, type)
+        else (np.zeros(*kind) if seed is None else seed)
+        for seed, (_, kind) in zip(found, seeds)
+    ]
+    views = [np.zeros(*apart) if apart else adjoints.view(place) for place, apart in buffers]
+    for home, gradient in zip(scalars, pullback(*given, *views)):
+        adjoints.add(home, gradient)
+    for view, (place, apart) in zip(views, buffers):
+        if apart and place:
+            adjoints.add(place, view)
+
+
+@handles_instances(Outlined)
+def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) -> Any:
+    outcome = offer(run, loop, args, keywords)
+    position = loop.function.position
+    is_declined = isinstance(outcome, NotStatic)
+    if run.observer and position and library_of(position.file) in run.followed:
+        run.observer(position, outcome if is_declined else None)
+    return _Declined(outcome, len(run.tape)) if is_declined else outcome
+
+
+class _Declined(NotStatic):
+    def __init__(self, why: NotStatic, steps: int) -> None:
+        self.reason, self.position, self.steps = why.reason, why.position, steps
+
+
+@handles(ran_dispatched)
+def _insist_on_native(run: Recording, _: Any, args: Args, keywords: Keywords) -> None:
+    loop, why, iterable = args
+    if (
+        run.compiler is not None
+        and run.compiler.backend == "native"
+        and len(run.tape) > why.steps
+        and (iterable is None or isinstance(iterable, range | np.ndarray))
+        and library_of(loop.function.position.file) is None
+    ):
+        place = f" ({why.position})" if why.position else ""
+        run.refuse(
+            "this loop as native code",
+            f"It cannot be compiled, because {why.reason}{place}.",
+            'Change that, or use backend="auto", which runs such a loop as Python.',
+        )
+
+
+@handles(enter_try, leave_try)
+def _count_try(run: Recording, mark: Any, args: Args, keywords: Keywords) -> None:
+    run.catching += 1 if mark is enter_try else -1

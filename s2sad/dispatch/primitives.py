@@ -1,0 +1,303 @@
+"""Calls to functions that have a rule: their operands, their `out`, and which rule serves."""
+
+from __future__ import annotations
+
+import operator
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from s2sad.dispatch import derivatives
+from s2sad.dispatch.binding import bind, parameter_names
+from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, written_method
+from s2sad.dispatch.operands import operand, redefinitions, refuse_dtype
+from s2sad.dispatch.pieces import offer
+from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, handles, name_of
+from s2sad.dispatch.text import sink
+from s2sad.errors import NotStatic
+from s2sad.rules import common
+from s2sad.rules.directives import stop_gradient
+from s2sad.rules.registry import (
+    Composite,
+    Constant,
+    Elementwise,
+    General,
+    Linear,
+    Rule,
+)
+from s2sad.runtime.shadow import Adjoints, boxed
+from s2sad.runtime.structure import is_leaf
+
+_LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
+_CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
+_chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
+
+
+def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if isinstance(callee, np.ufunc) and len(args) > callee.nin:
+        args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
+    is_plain = not keywords and PLAIN.issuperset(map(type, args))
+    if isinstance(rule, Constant) and not (rule.fixed or rule.effect or "out" in keywords):
+        return _constant(run, callee, args, keywords)
+    if not (_any_active(run, args) if is_plain else run.reaches_active(args, keywords)):
+        return run.plain(callee, args, keywords)
+    if isinstance(rule, Constant):
+        return _constant_with_traits(run, rule, callee, args, keywords)
+
+    is_users = derivatives.is_users_rule(rule)
+    if not (is_plain or is_users):
+        outcome = _overridden(run, callee, args, keywords)
+        if outcome is not NotImplemented:
+            return outcome
+        if isinstance(callee, np.ufunc) and keywords:
+            return _ufunc_with_options(run, callee, args, keywords)
+        if "out" in keywords:
+            options = {name: value for name, value in keywords.items() if name != "out"}
+            return _deliver(run, call_rule(run, rule, callee, args, options), keywords["out"])
+    chosen = _choose(rule, args, keywords)
+    if chosen is None:
+        return run.opaque(callee, args, keywords, "its rule does not take these arguments")
+    if isinstance(chosen, General) and is_users:
+        return derivatives.general(run, chosen, callee, args, keywords)
+    if isinstance(chosen, Linear | Elementwise) and keywords:
+        args, keywords = _by_position(chosen, args, keywords)
+    if not is_plain:
+        args, keywords = _coerced(run, chosen, callee, args, keywords)
+    return _apply(run, chosen, callee, args, keywords)
+
+
+def _any_active(run: Recording, args: Args) -> bool:
+    return any(map(run.home, args)) or any(
+        type(arg) is np.ndarray and arg.dtype.hasobject and run.reaches_active(arg) for arg in args
+    )
+
+
+def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if isinstance(rule, Composite):
+        if rule.view and run.home(view := callee(*args, **keywords)):
+            return view
+        return run.call(rule.definition, *args, **keywords)
+    for arg in args:
+        if isinstance(arg, np.ndarray) and arg.dtype.hasobject:
+            refuse_dtype(run, name_of(callee), arg)
+    if isinstance(rule, Linear):
+        if len(args) + len(keywords) > 1 and run.reaches_active(args[1:], keywords):
+            return run.opaque(callee, args, keywords, "its rule covers only its first argument")
+        return derivatives.linear(run, rule, callee, args, keywords)
+    if any(np.size(arg) > _LARGE for arg in args if type(arg) is np.ndarray):
+        outcome = NotStatic("") if all(map(run.home, args)) else offer(run, callee, args, keywords)
+        if not isinstance(outcome, NotStatic):
+            return outcome
+    if isinstance(rule, Elementwise):
+        return derivatives.elementwise(run, rule, callee, args)
+    assert isinstance(rule, General)
+    return derivatives.general(run, rule, callee, args, keywords)
+
+
+def _definition(rule: Rule) -> tuple[Any, int]:
+    """Return a rule's own function, and how many parameters it has before the callee's."""
+    if isinstance(rule, Linear):
+        return rule.transpose, 1
+    return getattr(rule, "partials", getattr(rule, "definition", getattr(rule, "reverse", None))), 0
+
+
+def _choose(rule: Rule, args: Args, keywords: Keywords) -> Rule | None:
+    """Return the rule that takes these arguments, if there is one."""
+    key = (id(rule), len(args), *keywords)
+    if key not in _chosen:
+        chosen: Rule | None = rule.for_call(len(args), keywords)
+        assert chosen is not None
+        function, skipped = _definition(chosen)
+        result = {"result": None} if isinstance(chosen, Elementwise) else {}
+        try:
+            if isinstance(function, FunctionType):
+                bind(function, (None,) * skipped + args, {**keywords, **result})
+        except TypeError:
+            function = None
+        _chosen[key] = rule, chosen if function else None  # `rule` keeps its identity valid
+    return _chosen[key][1]
+
+
+def _by_position(rule: Rule, args: Args, keywords: Keywords) -> tuple[Args, Keywords]:
+    """Move to `args` the operands that were given by name."""
+    function, skipped = _definition(rule)
+    names = parameter_names(function.__code__)[skipped : function.__code__.co_argcount]
+    rest = dict(keywords)
+    for name in names[len(args) : 1 if isinstance(rule, Linear) else None]:
+        if name not in rest:
+            break
+        args += (rest.pop(name),)
+    return args, rest
+
+
+def _coerced(
+    run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords
+) -> tuple[Args, Keywords]:
+    """Make arrays of the operands. A composite does so itself, but for those of other classes."""
+    function, skipped = _definition(rule)
+    names = parameter_names(function.__code__)[skipped:]
+    count = function.__code__.co_argcount - skipped
+    is_scalar_function = getattr(callee, "__module__", "") in ("math", "cmath", "builtins")
+
+    def coerce(name: str, value: Any, is_first: bool) -> Any:
+        kind = function.__annotations__.get(name)
+        if is_scalar_function and (method := written_method(value, "__float__")):
+            return call_method(run, method, value)
+        if isinstance(rule, Composite):
+            is_foreign = written_method(value, "__array__") or isinstance(value, np.flatiter)
+            is_wanted = is_foreign and not is_scalar_function
+        elif kind == "Arrays" and not isinstance(value, np.ndarray):
+            return [_checked(run, rule, callee, operand(run, item)) for item in value]
+        else:
+            is_wanted = isinstance(rule, Elementwise) or kind == "Array" or is_first
+        return _checked(run, rule, callee, operand(run, value) if is_wanted else value)
+
+    variadic = names[count + function.__code__.co_kwonlyargcount :][:1]
+    by_position = [*names[:count], *variadic * len(args)]
+    is_linear = isinstance(rule, Linear)
+    return (
+        tuple(coerce(by_position[k], arg, is_linear and k == 0) for k, arg in enumerate(args)),
+        {name: coerce(name, value, False) for name, value in keywords.items()},
+    )
+
+
+def _checked(run: Recording, rule: Rule, callee: Any, value: Any) -> Any:
+    """Refuse an operand to which a rule that was written for arrays does not apply."""
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        changed = redefinitions(type(value))
+        is_ufunc = isinstance(rule, Elementwise) and not isinstance(value, np.ma.MaskedArray)
+        is_harmless = is_ufunc and "__array_ufunc__" not in changed
+        if changed and not is_harmless and callee not in _CONVERSIONS:
+            run.refuse(
+                f"{name_of(callee)} of a {type(value).__name__}",
+                f"The rule is for plain arrays, and this class redefines {min(changed)}.",
+                "Convert it with np.asarray first.",
+            )
+    elif (
+        not isinstance(value, NUMERIC)
+        and not isinstance(rule, Composite)
+        and run.reaches_active(value)
+        and isinstance(rule, Elementwise | Linear)
+    ):
+        run.refuse(
+            f"{name_of(callee)} of a {type(value).__name__}",
+            f"That object depends on {run.variables}, and is neither a number nor an array.",
+            "Convert it to an array first, or give its class an __array__ method.",
+        )
+    return value
+
+
+def _overridden(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Let an argument take over a NumPy function, as NumPy does; or return NotImplemented."""
+    ufunc = getattr(callee, "__self__", callee)
+    for arg in args:
+        if isinstance(ufunc, np.ufunc):
+            if method := written_method(arg, "__array_ufunc__"):
+                how = "__call__" if ufunc is callee else callee.__name__
+                return call_method(run, method, arg, ufunc, how, *args, **keywords)
+        elif hasattr(callee, "_implementation"):
+            if method := written_method(arg, "__array_function__"):
+                return call_method(run, method, arg, callee, (type(arg),), args, keywords)
+            if arg is args[0] and _is_delegated(callee, arg):
+                return run.call(callee._implementation, *args, **keywords)
+    return NotImplemented
+
+
+def _is_delegated(function: Any, value: Any) -> bool:
+    """Tell whether, like `np.sum`, the function's source defers to the value's own method."""
+    name = {"amax": "max", "amin": "min", "around": "round"}.get(function.__name__)
+    name = name or function.__name__
+    code = getattr(function._implementation, "__code__", None)
+    return (
+        code is not None
+        and name in (*code.co_consts, *code.co_names)
+        and function.__module__ == "numpy"
+        and (
+            name in redefinitions(type(value))
+            if isinstance(value, np.ndarray)
+            else bool(written_method(value, name))
+        )
+        and name not in ("ravel", "trace", "diagonal", "sort", "copy")  # these convert it first
+    )
+
+
+def _ufunc_with_options(run: Recording, ufunc: Any, args: Args, keywords: Keywords) -> Any:
+    options = dict(keywords)
+    out, where = options.pop("out", None), options.pop("where", True)
+    dtype, casting = options.pop("dtype", None), options.pop("casting", "same_kind")
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    if options or (where is not True and any(target is None for target in outs)):
+        return run.opaque(ufunc, args, keywords, "its rule does not take these options")
+    if dtype is not None and np.dtype(dtype).kind != "b":
+        args = tuple(run.call(np.asarray, arg, dtype) for arg in args)
+    results = run.call(ufunc, *args)
+    delivered = []
+    for result, target in zip(results if ufunc.nout > 1 else (results,), outs):
+        if target is not None:
+            if not np.can_cast(result.dtype, target.dtype, casting) or (
+                np.broadcast_shapes(np.shape(result), target.shape) != target.shape
+            ):
+                return ufunc(*args, **keywords)  # raises NumPy's own error
+            kept = result if where is True else run.call(np.where, where, result, target)
+            run.call(operator.setitem, np.asarray(target), ..., kept)
+        delivered.append(result if target is None else target)
+    return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+def _deliver(run: Recording, result: Any, out: Any) -> Any:
+    target = out[0] if isinstance(out, tuple) else out
+    if target is None:
+        return result
+    if np.shape(result) != target.shape:
+        raise ValueError(f"out has shape {target.shape}, but the result has {np.shape(result)}")
+    run.call(operator.setitem, np.asarray(target), ..., result)
+    return target
+
+
+def _constant(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Call a function whose result has no derivative, even if it is one of the arguments."""
+    result = run.plain(callee, args, keywords)
+    if type(result) in (bool, np.bool_, int):
+        return result
+    if not is_leaf(result):
+        return stop_gradient(result) if run.reaches_active(result) else result
+    home = run.home(result)
+    if home is None:
+        return result
+    if isinstance(home, int):
+        return boxed(result)
+    is_numpys = str(getattr(callee, "__module__", "")).startswith("numpy")
+    if is_numpys and any(result is out for out in (*args[1:], keywords.get("out"))):
+        run.check_write(result)
+        run.tape.append((Adjoints.take, home))
+        return result
+    return result.copy("K")
+
+
+def _constant_with_traits(
+    run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords
+) -> Any:
+    if isinstance(callee, np.ufunc):
+        return _ufunc_with_options(run, callee, args, keywords)
+    inputs = {name: value for name, value in keywords.items() if name != "out"}
+    if rule.fixed and run.reaches_active(args, inputs):
+        run.refuse(
+            name_of(callee),
+            f"{run.dependence(args, keywords)}, and it has no derivative by its arguments.",
+            f"Write it with other functions, or {HOLD_CONSTANT}.",
+        )
+    if rule.effect and "out" not in keywords:
+        return sink(run, callee, args, keywords)
+    return _constant(run, callee, args, keywords)
+
+
+@handles(common.refuse, common.unsupported)
+def _refusal_of_a_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Give the refusal all the calls that led to it, which only the dispatcher knows."""
+    try:
+        callee(*args, **keywords)
+    except Exception as error:
+        summary, *lines = (line for line in str(error).splitlines() if not line.startswith(" "))
+        run.refused = run.refused or run.explain(summary, *lines[:1], " ".join(lines[1:]))
+        raise run.refused from None

@@ -1,0 +1,133 @@
+"""All that a value gives access to, and whose code a function is."""
+
+from __future__ import annotations
+
+import dis
+import enum
+import gc
+import logging
+import os
+import sys
+import sysconfig
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache, lru_cache
+from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
+from typing import Any
+
+import numpy as np
+
+from s2sad.runtime.structure import attributes
+
+_OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_INERT = frozenset(
+    {type(None), bool, int, str, bytes, range, np.bool_, np.int64, np.ufunc, type(...)}
+    | {CodeType, FrameType, TracebackType, ModuleType}
+)
+# Of their objects, only the user's function matters, and not the compiler's own state.
+_STATEFUL_MODULES = frozenset({"s2sad.api", "s2sad.compiler", "s2sad.dispatch.recording"})
+_ENDS = frozenset({float, complex, np.float64})
+
+
+@cache
+def is_own(file: str) -> bool:
+    return file.startswith(_OWN)
+
+
+@cache
+def library_of(file: str) -> str | None:
+    """Return the installed package that a source file belongs to, or None if it is the user's."""
+    if is_own(file):
+        return "s2sad"
+    parts = file.split(os.sep)
+    for folder in "site-packages", "dist-packages":
+        if folder in parts[:-1]:
+            return parts[parts.index(folder) + 1].removesuffix(".py")
+    return "python" if file.startswith((_STANDARD, "<frozen ")) else None
+
+
+def _library_of_module(module: ModuleType | None) -> str | None:
+    if module is None or module.__name__ == "__main__":
+        return None
+    file = vars(module).get("__file__")
+    return library_of(file) if file else "python" if module.__spec__ else None
+
+
+def library_of_class(cls: type) -> str | None:
+    return _library_of_module(sys.modules.get(cls.__module__))
+
+
+@lru_cache(maxsize=4096)
+def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """Return the globals that code and its nested functions read, and every name that they use."""
+    loads = "LOAD_GLOBAL", "LOAD_NAME"
+    read = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
+    used = set(code.co_names)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            read |= _names(inner)[0]
+            used |= _names(inner)[1]
+    return frozenset(read), frozenset(used)
+
+
+def _globals_read(function: FunctionType, followed: Collection[str | None]) -> list[Any]:
+    read, used = _names(function.__code__)
+    namespace = function.__globals__
+    found = [namespace[name] for name in read if name in namespace]
+    found += filter(None, map(sys.modules.get, used - read))  # those that it imports itself
+    modules = set()
+    for value in found:  # grows as it goes, to take in `package.module.name`
+        if isinstance(value, ModuleType) and value not in modules:
+            modules.add(value)
+            if _library_of_module(value) in followed:
+                found += (vars(value)[name] for name in used if name in vars(value))
+    return found
+
+
+def reachable(
+    roots: Iterable[Any],
+    followed: Collection[str | None] = (None,),
+    on_globals: Callable[[list[Any]], object] | None = None,
+) -> Iterator[Any]:
+    """Yield the roots, what they hold, and the globals that their functions and methods name.
+
+    Globals and classes count only in the `followed` libraries, where None is the user's code.
+    With `on_globals`, globals are handed to it and not visited.
+    """
+    pending = list(roots)
+    seen: dict[int, Any] = {}
+    while pending:
+        value = pending.pop()
+        cls = type(value)
+        if cls in _ENDS:
+            yield value
+        elif cls not in _INERT and id(value) not in seen:
+            seen[id(value)] = value
+            yield value
+            if cls is FunctionType and library_of(value.__code__.co_filename) in followed:
+                (on_globals or pending.extend)(_globals_read(value, followed))
+            pending += _held_by(value, followed)
+
+
+def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
+    cls = type(value)
+    if cls in (tuple, list):
+        return value  # type: ignore[no-any-return]
+    if issubclass(cls, np.ndarray):
+        elements = np.asarray(value).ravel().tolist() if value.dtype.hasobject else []
+        return elements if cls is np.ndarray else [*elements, *attributes(value).values()]
+    if cls is FunctionType:
+        return [value.__closure__, value.__defaults__, value.__kwdefaults__, *vars(value).values()]
+    if issubclass(cls, type):
+        is_followed = library_of_class(value) in followed
+        return [*vars(value).values(), *value.__bases__] if is_followed else ()
+    if cls is np.flatiter:
+        return [value.base]
+    if cls is weakref.ref:
+        return [value()]
+    if issubclass(cls, np.generic | np.dtype | enum.Enum | logging.Filterer | ModuleType):
+        return ()
+    if cls.__module__ in _STATEFUL_MODULES:
+        return [getattr(value, "__wrapped__", None)]
+    return gc.get_referents(value)

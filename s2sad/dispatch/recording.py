@@ -1,0 +1,248 @@
+"""The state of one dispatched call: its tape, its shadow table, and the way to dispatch."""
+
+from __future__ import annotations
+
+import io
+import numbers
+import re
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import CodeType, FrameType
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from s2sad.dispatch.reach import is_own, library_of, reachable
+from s2sad.errors import DifferentiationError, NotStatic, Position, refusal
+from s2sad.runtime.compiled import Compiler
+from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, Shadow, Snapshots, overlap
+from s2sad.runtime.structure import is_leaf
+
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
+Handler = Callable[["Recording", Any, Args, Keywords], Any]
+Observer = Callable[[Position, NotStatic | None], object]
+H = TypeVar("H", bound=Handler)
+
+HOLD_CONSTANT = "hold the argument constant with s2sad.stop_gradient"
+TRANSFORMED: weakref.WeakSet[CodeType] = weakref.WeakSet()  # the code of instrumented functions
+_by_identity: dict[int, Handler] = {}
+_by_class: dict[type, Handler] = {}
+_registered: list[Any] = []  # keeps the identities valid
+_NUMERAL = re.compile(r"(?<![\w.])\d")
+
+
+def handles(*callees: Any) -> Callable[[H], H]:
+    """Register what happens when one of these very objects is called."""
+
+    def decorate(handler: H) -> H:
+        _registered.extend(callees)
+        _by_identity.update((id(callee), handler) for callee in callees)
+        return handler
+
+    return decorate
+
+
+def handles_instances(*classes: type) -> Callable[[H], H]:
+    """Register what happens when an object of exactly this class is called, or of any: `object`."""
+
+    def decorate(handler: H) -> H:
+        _by_class.update((cls, handler) for cls in classes)
+        return handler
+
+    return decorate
+
+
+def name_of(callee: Any) -> str:
+    """Return the name by which a user would know a function."""
+    name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
+    if not isinstance(name, str):
+        return f"a {type(callee).__name__} object"
+    if isinstance(getattr(callee, "__self__", None), np.ufunc):
+        return f"{name_of(callee.__self__)}.{callee.__name__}"
+    module = str(getattr(callee, "__module__", None) or "builtins").lstrip("_")
+    public = [part for part in module.split(".") if not part.startswith("_")]
+    return name if module in ("builtins", "main__") else ".".join([*public, name])
+
+
+class Recording:
+    """Runs a call, and leaves on `tape` the steps of its backward pass.
+
+    A step is a function and its arguments after the first, which is the `Adjoints`.
+    """
+
+    def __init__(
+        self, compiler: Compiler | None, variables: Sequence[str], observer: Observer | None
+    ) -> None:
+        self.compiler, self.observer = compiler, observer
+        self.variables = " or ".join(variables)  # the differentiated parameters, for messages
+        self.tape: list[tuple[Any, ...]] = []
+        self.shadow, self.snapshots = Shadow(), Snapshots()
+        self.home = self.shadow.home
+        self.followed: set[str | None] = {None}  # whose code always runs transformed
+        self.refused: DifferentiationError | None = None
+        self.must_not_return: DifferentiationError | None = None
+        self.catching = 0  # how many `try` blocks could catch an exception raised now
+        self.made_text = False
+        self.contested_arrays: list[Any] = []  # differentiated, and reached by a second route
+        self.contested_nodes: set[int] = set()
+        self.notes: dict[int, Any] = {}  # what handlers know about an object beyond its fields
+
+    def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
+        handler = _by_identity.get(id(callee)) or _by_class.get(type(callee)) or _by_class[object]
+        return handler(self, callee, args, keywords)
+
+    @contextmanager
+    def may_catch(self) -> Iterator[None]:
+        """Enclose a call whose exception is part of a protocol, as `StopIteration` is."""
+        self.catching += 1
+        try:
+            yield
+        finally:
+            self.catching -= 1
+
+    def close(self) -> None:
+        """From now on, a generator or a callback that outlives the call runs as plain code."""
+        self.shadow.clear()
+        self.notes.clear()
+        self.compiler = self.observer = None
+        self.tape, self.made_text = [], False
+        self.contested_arrays, self.contested_nodes = [], set()
+
+    # What is active
+
+    def reaches_active(self, *roots: Any) -> bool:
+        home = self.home
+        return any(
+            home(value) is not None or id(value) in self.notes
+            for value in reachable(roots, self.followed)
+        )
+
+    def born(self, value: Any) -> tuple[Any, Home | None]:
+        """Make a result active. It has no home of its own if it is empty, or a view."""
+        if not isinstance(value, MEMORY):
+            return self.shadow.add_number(value)
+        if not np.size(value) or self.shadow.place(value) is not None:
+            return value, None
+        return value, self.shadow.add_array(value)
+
+    def about_to_write(self, array: Any) -> Place:
+        """Return the place of a non-empty array that is to be written, and so becomes active."""
+        place = self.shadow.place(array)
+        if place is None:
+            place = self.shadow.add_array(array)
+            self.tape.append((Adjoints.free, place.allocation))
+        return place
+
+    def check_write(self, target: Any) -> None:
+        if id(target) in self.contested_nodes or (
+            self.contested_arrays
+            and isinstance(target, MEMORY)
+            and any(overlap(np.asarray(target), array) for array in self.contested_arrays)
+        ):
+            raise self.ambiguous_write()
+
+    # Calls that leave the dispatcher
+
+    def plain(self, callee: Any, args: Args, keywords: Keywords) -> Any:
+        """Make a call that can reach nothing active."""
+        result = callee(*args, **keywords)
+        if self.made_text and _holds_numerals([*args, *keywords.values()]) and _has_reals(result):
+            self.refuse_parsing(callee)
+        return result
+
+    def opaque(self, callee: Any, args: Args, keywords: Keywords, lack: str = "") -> Any:
+        """Make a call into which the dispatcher cannot see, if that is harmless."""
+        if not self.reaches_active(callee, args, keywords):
+            return self.plain(callee, args, keywords)
+        self.refuse(
+            name_of(callee),
+            f"{self.dependence(args, keywords)}, and "
+            f"{lack or 'it has neither Python source nor a rule'}.",
+            f"Give it a rule with s2sad.rrule, or {HOLD_CONSTANT}.",
+        )
+
+    # Refusals
+
+    def dependence(self, args: Args, keywords: Keywords) -> str:
+        ordinals = [f"{word} argument" for word in ("first", "second", "third", "fourth")]
+        labels = [*ordinals, *(f"argument {n + 1}" for n in range(4, len(args)))]
+        labelled = [*zip(labels, args), *((f"argument {k}", v) for k, v in keywords.items())]
+        for label, value in labelled:
+            if self.reaches_active(value):
+                return f"Its {label} depends on {self.variables}"
+        return f"It can read a value that depends on {self.variables}"
+
+    def refuse(self, what: str, cause: str, way_out: str) -> NoReturn:
+        """Refuse to go through `what`. The refusal is kept, so that nothing can swallow it."""
+        error = self.explain(f"cannot differentiate through {what}", cause, way_out)
+        self.refused = self.refused or error
+        raise error
+
+    def refuse_parsing(self, callee: Any) -> NoReturn:
+        self.refuse(
+            f"text, which {name_of(callee)} parses",
+            f"A value that depends on {self.variables} became text earlier in this call, and a "
+            "number read from text has no derivative.",
+            "Parse the text before the call, or format s2sad.stop_gradient(value) instead.",
+        )
+
+    def ambiguous_write(self, position: Position | None = None) -> DifferentiationError:
+        error = self.explain(
+            "cannot differentiate a write to data that is reached in two ways",
+            f"Data in {self.variables} can also be reached through another argument, a global "
+            "or a closure. The gradient holds that other route fixed, but a write changes both.",
+            "Pass a copy, or use only one of the routes.",
+            position,
+        )
+        self.refused = self.refused or error
+        return error
+
+    def explain(
+        self, summary: str, cause: str, way_out: str, position: Position | None = None
+    ) -> DifferentiationError:
+        """Build a refusal at the present line or, if there is none, at `position`."""
+        for frame in _transformed_frames(sys._getframe()):
+            code = frame.f_code
+            position = Position(code.co_filename, frame.f_lineno, code.co_name, caller=position)
+        if position is not None and library_of(position.file) is not None:
+            entered = [place for place in position.stack() if library_of(place.file)][0]
+            way_out += f" A rule for {entered.function} would bypass its source."
+        return refusal(summary, position, cause, way_out)
+
+
+def _transformed_frames(frame: FrameType | None) -> list[FrameType]:
+    """Return the frames that run others' code in transformed form, outermost first."""
+    found = []
+    while frame is not None:
+        if frame.f_code in TRANSFORMED and not is_own(frame.f_code.co_filename):
+            found.append(frame)
+        frame = frame.f_back
+    return found[::-1]
+
+
+def _holds_numerals(values: Any) -> bool:
+    for value in values:
+        if isinstance(value, bytes):
+            value = value.decode("latin-1")
+        if isinstance(value, str):
+            if _NUMERAL.search(value):
+                return True
+        elif isinstance(value, list | tuple):
+            if _holds_numerals(value):
+                return True
+        elif isinstance(value, io.StringIO) or (
+            isinstance(value, np.ndarray) and value.dtype.kind in "SUT"
+        ):
+            return True
+    return False
+
+
+def _has_reals(result: Any) -> bool:
+    return any(
+        is_leaf(value)
+        or (isinstance(value, numbers.Number) and not isinstance(value, numbers.Integral))
+        for value in reachable([result], followed=())
+    )

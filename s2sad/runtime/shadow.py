@@ -1,0 +1,267 @@
+"""The shadow table, which finds where a value's adjoint lives from the value's identity.
+
+The forward pass turns identities into homes: a slot number for a scalar, and for an array its
+place in an allocation. The tape holds only homes, and each run of a pullback has its own
+`Adjoints` to fill them.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import weakref
+from bisect import bisect_right, insort
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from s2sad.runtime.structure import attributes, float_fields, has_floats, store
+
+MEMORY = (np.ndarray, np.void)  # a record is a view of the array that it came from
+_read_pointer = ctypes.c_size_t.from_address
+_FIRST_FIELD = object.__basicsize__
+
+
+def address(array: Any) -> int:
+    """Return `array.ctypes.data`, which NumPy's ABI keeps first in the object, ten times faster."""
+    return _read_pointer(id(array) + _FIRST_FIELD).value
+
+
+def owner(array: Any) -> Any:
+    """Return an array that spans all the memory from which this one was cut."""
+    root = holder = array
+    while holder is not None:
+        if isinstance(holder, np.ndarray):
+            root = holder
+        elif holder is not root and isinstance(holder, bytearray | ctypes.Array | _mmap_type()):
+            return np.frombuffer(holder, np.uint8)
+        holder = holder.obj if isinstance(holder, memoryview) else getattr(holder, "base", None)
+    return root
+
+
+def _mmap_type() -> type:
+    return sys.modules["mmap"].mmap if "mmap" in sys.modules else bytearray
+
+
+def bounds(array: Any) -> tuple[int, int]:
+    if array.flags.forc:
+        return (start := address(array)), start + array.nbytes
+    return np.lib.array_utils.byte_bounds(array)
+
+
+def overlaps_itself(array: Any) -> bool:
+    """Tell whether two elements may be the same memory, as in the result of `broadcast_to`."""
+    if array.flags.forc:
+        return False
+    covered = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape)):
+        if length > 1 and stride < covered:
+            return True
+        covered += stride * (length - 1)
+    return False
+
+
+def overlap(a: Any, b: Any) -> bool:
+    if not np.may_share_memory(a, b):
+        return False
+    try:
+        return bool(np.shares_memory(a, b, max_work=10_000))  # type: ignore[arg-type,unused-ignore]
+    except np.exceptions.TooHardError:
+        return True
+
+
+class Allocation:
+    """A block of memory whose floats have adjoints. These lie in a block of the same layout."""
+
+    __slots__ = ("size", "start")
+
+    def __init__(self, start: int, end: int) -> None:
+        self.start, self.size = start, end - start
+
+
+class Place(NamedTuple):
+    allocation: Allocation
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+Home = int | Place
+
+
+def boxed(number: Any) -> Any:
+    """Return an equal number that is a new object."""
+    if type(number) in (float, complex) or isinstance(number, np.generic):
+        negated = -number
+        return -negated
+    base: Any = float if isinstance(number, float) else complex
+    box = base.__new__(type(number), number)
+    for name, item in attributes(number).items():
+        store(box, ("attr", name), item)
+    return box
+
+
+class Shadow:
+    """The active values of one call. It keeps no temporary alive for long."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[int, tuple[int, Any]] = {}  # id -> slot, and the number, to pin its id
+        self._slots = 0
+        self._sweep_at = 4096
+        self._starts: list[int] = []
+        self._allocations: dict[int, tuple[Allocation, Any]] = {}  # with what watches its owner
+        self._freed: list[int] = []
+
+    def home(self, value: Any) -> Home | None:
+        """Return the home of an active number or array, and None for anything else."""
+        entry = self._numbers.get(id(value))
+        if entry is not None:
+            return entry[0]
+        return self.place(value) if isinstance(value, MEMORY) else None
+
+    def place(self, array: Any) -> Place | None:
+        if type(array) is not np.ndarray:
+            array = np.asarray(array)
+        dtype = array.dtype
+        if not (self._starts and array.size and (dtype.kind == "f" or has_floats(dtype))):
+            return None
+        while self._freed:
+            start = self._freed.pop()
+            del self._allocations[start], self._starts[bisect_right(self._starts, start) - 1]
+        first = address(array)
+        if index := bisect_right(self._starts, first):
+            allocation = self._allocations[self._starts[index - 1]][0]
+            if (offset := first - allocation.start) < allocation.size:
+                return Place(allocation, offset, array.shape, array.strides, dtype)
+        return None
+
+    def add_number(self, number: Any, slot: int | None = None) -> tuple[Any, int]:
+        """Box a number anew, and return the box and its slot: a new one, unless one is given."""
+        if slot is None:
+            slot = self._slots = self._slots + 1
+        if len(self._numbers) >= self._sweep_at:
+            self._forget_unreachable_numbers()
+        number = boxed(number)
+        self._numbers[id(number)] = slot, number
+        return number, slot
+
+    def _forget_unreachable_numbers(self) -> None:
+        entries = self._numbers.items()
+        self._numbers = {key: entry for key, entry in entries if sys.getrefcount(entry[1]) > 2}
+        self._sweep_at = max(4096, 2 * len(self._numbers))
+
+    def add_array(self, array: Any) -> Place:
+        """Make active the whole allocation of a non-empty array for which `place` gave None."""
+        root = owner(np.asarray(array))
+        start, end = bounds(root)
+        freed = self._freed
+        # Memory that another object lends can outlive the array, so that array is kept.
+        dies_with_root = root.base is None or type(root.base).__name__ == "PyCapsule"
+        watch = weakref.ref(root, lambda _: freed.append(start)) if dies_with_root else root
+        self._allocations[start] = Allocation(start, end), watch
+        insort(self._starts, start)
+        place = self.place(array)
+        assert place is not None
+        return place
+
+    def clear(self) -> None:
+        for table in self._numbers, self._starts, self._allocations, self._freed:
+            table.clear()
+
+
+class Adjoints:
+    """The adjoints of one run of a pullback. One that nothing has added to is None."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[int, Any] = {}
+        self._blocks: dict[Allocation, Any] = {}
+
+    def view(self, place: Place) -> Any:
+        allocation, offset, shape, strides, dtype = place
+        block = self._blocks.get(allocation)
+        if block is None:
+            block = self._blocks[allocation] = np.zeros(allocation.size, np.uint8)
+        return np.ndarray(shape, dtype, block, offset, strides)
+
+    def peek(self, home: Home) -> Any:
+        if isinstance(home, int):
+            return self.numbers.get(home)
+        return self.view(home) if home.allocation in self._blocks else None
+
+    def add(self, home: Home, adjoint: Any) -> None:
+        """Add an adjoint of the value's shape. For a real value, it must be real."""
+        if isinstance(home, int):
+            known = self.numbers.get(home)
+            self.numbers[home] = adjoint if known is None else known + adjoint
+            return
+        view = self.view(home)
+        if view.dtype.names is not None or overlaps_itself(view):
+            self.add_at(home, ..., adjoint)
+        else:
+            view += adjoint
+
+    def add_at(self, place: Place, index: Any, adjoint: Any) -> None:
+        fields = zip(float_fields(self.view(place)), float_fields(np.asarray(adjoint)))
+        for target, part in fields:
+            np.add.at(target, index, part)
+
+    def take(self, place: Place) -> Any:
+        """Return an adjoint and leave zero: the elements were written here, so had no past."""
+        view = self.peek(place)
+        if view is None:
+            return None
+        taken = view.copy()
+        if overlaps_itself(view):
+            offsets = np.tensordot(view.strides, np.indices(view.shape), 1)
+            repeats = np.ones(view.size, bool)
+            repeats[np.unique(offsets, return_index=True)[1]] = False
+            taken[repeats.reshape(view.shape)] = 0
+        view[...] = 0
+        return taken
+
+    def release(self, home: Home) -> Any:
+        """Return the adjoint of the one value that was born in a slot or allocation, and free it."""
+        if isinstance(home, int):
+            return self.numbers.pop(home, None)
+        adjoint = self.peek(home)
+        if adjoint is not None and overlaps_itself(adjoint):
+            adjoint = self.take(home)
+        self.free(home.allocation)
+        return adjoint
+
+    def free(self, allocation: Allocation) -> None:
+        self._blocks.pop(allocation, None)
+
+
+class Snapshots:
+    """Copies of arrays that may be overwritten. The last copy serves again while it is equal."""
+
+    _WORTH_COMPARING = 2048  # bytes
+
+    def __init__(self) -> None:
+        self._latest: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, list | tuple) and type(value) in (list, tuple):
+            return type(value)(map(self.of, value))
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.nbytes < self._WORTH_COMPARING or value.dtype.hasobject:
+            return np.array(value, order="K")
+        key = address(value), value.shape, value.strides, value.dtype
+        copy = self._latest.get(key)
+        if copy is None or not same_bits(np.asarray(value), copy):
+            copy = self._latest[key] = np.array(value, order="K")
+        return copy
+
+
+def same_bits(a: Any, b: Any) -> bool:
+    if a.dtype.names is not None:
+        return all(same_bits(a[name], b[name]) for name in a.dtype.names)
+    if a.dtype.kind == "c":
+        return same_bits(a.real, b.real) and same_bits(a.imag, b.imag)
+    if a.itemsize not in (1, 2, 4, 8):
+        return bool(a.tobytes() == b.tobytes())
+    bits = f"u{a.itemsize}"
+    return np.array_equal(a.view(bits), b.view(bits))
