@@ -73,7 +73,7 @@ class Writer:
 
     def __init__(self, function: Function, syntax: Syntax) -> None:
         self.syntax, self.usage = syntax, Usage(function)
-        self.file = function.position and function.position.file
+        self.file = function.position.file if function.position else None
         self.parameters = set(function.body.params)
         self.mentions: list[tuple[ast.Name, Value]] = []  # to be filled in with the names
         self.aliases: dict[Value, Value] = {}  # a loop's result is the variable of its state

@@ -74,6 +74,12 @@ def _is_name(value: Value) -> bool:
     )
 
 
+def _is_literal(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return node.value is not None and type(node.value) is not bool
+    return isinstance(node, ast.Tuple)
+
+
 def evaluation_order(op: Call) -> list[Value]:
     """Return the operands in the order in which the syntax for the call evaluates them."""
     if op.function is operator.setitem and len(op.args) == 3:
@@ -211,11 +217,9 @@ class Syntax:
         if id(function) in BINARY:
             return ast.BinOp(left, BINARY[id(function)](), right)
         if id(function) in _COMPARE:
-            literal = any(isinstance(x, ast.Constant | ast.Tuple) for x in (left, right))
-            singleton = isinstance(right, ast.Constant) and right.value is None
-            if _COMPARE[id(function)] in (ast.Is, ast.IsNot) and literal:
-                if not singleton or isinstance(left, ast.Constant | ast.Tuple):
-                    return None  # Python warns of `is` with a literal
+            is_identity = function is operator.is_ or function is operator.is_not
+            if is_identity and (_is_literal(left) or _is_literal(right)):
+                return None  # Python would warn
             return ast.Compare(left, [_COMPARE[id(function)]()], [right])
         if function is operator.contains:
             return ast.Compare(right, [ast.In()], [left])

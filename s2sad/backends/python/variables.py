@@ -34,7 +34,7 @@ class Liveness:
     """Finds, for each variable that a scope assigns, what is alive where it does so."""
 
     def __init__(self, scope: Scope) -> None:
-        self.bits = defaultdict[Value, int](lambda: 1 << len(self.bits))
+        self.bits: dict[Value, int] = defaultdict(lambda: 1 << len(self.bits))
         self.conflicts: dict[Value, int] = {}  # in reverse order of assignment
         self.exposed: dict[Repeat, int] = {}  # what an iteration reads before assigning it
         self.on_error = 0  # what the enclosing handlers read
@@ -187,9 +187,10 @@ class Namer:
             group_of[value] = _Group([value], bit, conflicts, name, value in scope.pinned)
         for pair in _copies(scope.block):
             one, other = (group_of.get(value) for value in pair)
-            if one and other and one is not other and one.fits(other):
-                if one.name == other.name or not (one.name and other.name):
-                    small, large = sorted((one, other), key=lambda group: len(group.members))
-                    large.absorb(small)
-                    group_of.update(dict.fromkeys(small.members, large))
+            if not one or not other or one is other:
+                continue
+            if (one.name == other.name or not (one.name and other.name)) and one.fits(other):
+                small, large = sorted((one, other), key=lambda group: len(group.members))
+                large.absorb(small)
+                group_of.update(dict.fromkeys(small.members, large))
         return list(dict.fromkeys(group_of.values()))
