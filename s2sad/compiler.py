@@ -1,7 +1,7 @@
 """The pipeline, and the cache of what it has made in this process.
 
-    source -> untyped IR (frontend) -> flat typed IR (specialise) -> adjoint (autodiff)
-           -> passes -> Python or native code (backends)
+source -> untyped IR (frontend) -> flat typed IR (specialise) -> adjoint (autodiff)
+       -> passes -> Python or native code (backends)
 """
 
 from __future__ import annotations
@@ -133,11 +133,15 @@ def _kind_of(callee: Any) -> Hashable:
     if type(callee) is FunctionType:
         return id(callee.__code__)
     is_primitive = type(callee).__module__.partition(".")[0] in ("builtins", "numpy", "s2sad")
-    return id(callee) if is_primitive and not hasattr(callee, "__self__") else _name_or_class(callee)
+    return (
+        id(callee) if is_primitive and not hasattr(callee, "__self__") else _name_or_class(callee)
+    )
 
 
 def _name_or_class(callee: Any) -> Hashable:
-    return type(callee), getattr(callee, "__qualname__", None) if type(callee).__module__ == "builtins" else None
+    return type(callee), getattr(callee, "__qualname__", None) if type(
+        callee
+    ).__module__ == "builtins" else None
 
 
 def compiler_for(backend: str) -> Compiler:

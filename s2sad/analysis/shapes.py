@@ -82,7 +82,9 @@ class Shapes:
                 steady = [k for k, value in enumerate(op.state) if value not in self._changing]
                 for k in steady:
                     if _rank(op.state[k]) == _rank(op.initial[k]):
-                        self._keys[op.state[k]] = self._keys[op.results[k]] = self.key(op.initial[k])
+                        self._keys[op.state[k]] = self._keys[op.results[k]] = self.key(
+                            op.initial[k]
+                        )
                 self._scan(op.body)
                 self._changing.update(
                     op.state[k] for k in steady if not self.same(op.state[k], op.next_state[k])
@@ -107,8 +109,11 @@ class Shapes:
                 self._lengths[result] = self.key(first)[axis]
         elif _rank(result) is None:
             if is_elementwise(op) or op.function in IN_PLACE:
-                parts = [self.key(arg)[0] if _rank(arg) is None else _symbol(self.key(arg))
-                         for arg in op.args if _rank(arg) != 0]
+                parts = [
+                    self.key(arg)[0] if _rank(arg) is None else _symbol(self.key(arg))
+                    for arg in op.args
+                    if _rank(arg) != 0
+                ]
                 self._keys[result] = (_ONE.union(*parts),)
         elif (key := self._result_key(op, first)) is not None and len(key) == _rank(result):
             self._keys[result] = key
@@ -122,7 +127,11 @@ class Shapes:
             shape = op.args[-1 if function is np.broadcast_to else 0]
             if isinstance(shape.type, Scalar):
                 return (self._length(shape),)
-            return self.key(shape) if isinstance(shape, Pack) or isinstance(shape.type, Shape) else None
+            return (
+                self.key(shape)
+                if isinstance(shape, Pack) or isinstance(shape.type, Shape)
+                else None
+            )
         if not isinstance(first.type, Array):
             return None
         if function in _KEEP_SHAPE or (function in _LIKE and len(op.operands) == 2):

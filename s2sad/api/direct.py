@@ -41,7 +41,9 @@ def find_direct(
     direct: Direct | NotStatic = program.calls[key]
     if isinstance(direct, NotStatic):
         return direct
-    return NotStatic("its arguments share memory") if direct.is_entangled(leaves) else (direct, leaves)
+    return (
+        NotStatic("its arguments share memory") if direct.is_entangled(leaves) else (direct, leaves)
+    )
 
 
 class Direct:
@@ -56,7 +58,9 @@ class Direct:
         if program.specialisation.tracer.inputs.shares_instances:
             raise NotStatic("it reaches one instance by two routes")
         self.inputs = [
-            k for k, source in enumerate(sources) if source.argument in wrt and is_inexact(params[k].type)
+            k
+            for k, source in enumerate(sources)
+            if source.argument in wrt and is_inexact(params[k].type)
         ]
         self.places = [(sources[k].argument, sources[k].path) for k in self.inputs]
         top = (("item", 0),) * has_aux
@@ -69,7 +73,9 @@ class Direct:
         kind = results[self.paths[0][1]].type if is_plain else None
         self.is_fused = scalar and isinstance(kind, Scalar) and kind.dtype.kind == "f"
         seeded = list(dict.fromkeys(k for _, k, _ in self.paths))
-        self.adjoint: Reversed = program.differentiate(Request(self.inputs, seeded, not self.is_fused))
+        self.adjoint: Reversed = program.differentiate(
+            Request(self.inputs, seeded, not self.is_fused)
+        )
 
         arrays = [k for k, param in enumerate(params) if isinstance(param.type, Array)]
         in_instances = [k for k in self.inputs if any(how == "attr" for how, _ in sources[k].path)]
@@ -135,7 +141,9 @@ class Direct:
             for key, tree in zip(self.wrt, trees)
         )
 
-    def shortcut(self, call: Invocation, wants_value: bool, bare: bool) -> Callable[..., Any] | None:
+    def shortcut(
+        self, call: Invocation, wants_value: bool, bare: bool
+    ) -> Callable[..., Any] | None:
         """Generate the whole of a call in one function, where arguments and result are plain.
 
         It returns None for a call that its guards do not admit.
@@ -151,14 +159,19 @@ class Direct:
         for key in self.wrt:
             k = self.places.index((key, ()))
             is_array = isinstance(call[key], np.ndarray)
-            parts.append(f"flat[{k + 1}]" if is_array else f"{inputs.name(type(call[key]))}(flat[{k + 1}])")
+            parts.append(
+                f"flat[{k + 1}]" if is_array else f"{inputs.name(type(call[key]))}(flat[{k + 1}])"
+            )
         gradient = parts[0] if bare else f"({', '.join(parts)},)"
         form = f"len(args) != {len(call.args)} or " + (
             f"list(keywords) != {inputs.name(list(call.keywords))}" if call.keywords else "keywords"
         )
         lines = [
             f"if {form}: return None",
-            *([f"if direct.is_entangled(({', '.join(leaves)},)): return None"] * bool(program.written)),
+            *(
+                [f"if direct.is_entangled(({', '.join(leaves)},)): return None"]
+                * bool(program.written)
+            ),
             f"flat = runner.call({', '.join(leaves)})",
             f"return flat[0], {gradient}" if wants_value else f"return {gradient}",
         ]

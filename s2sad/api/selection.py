@@ -109,7 +109,11 @@ def invoke(
     parameters = parameters or _parameters(function) or []
     found = [_locate(function, call, parameters, key) for key in (*wrt, *outputs)]
     if isinstance(function, MethodType) and "self" in found:
-        call.callee, call.args, call.is_as_given = function.__func__, (function.__self__, *call.args), False
+        call.callee, call.args, call.is_as_given = (
+            function.__func__,
+            (function.__self__, *call.args),
+            False,
+        )
         found = [0 if key == "self" else key + 1 if isinstance(key, int) else key for key in found]
     call.wrt, call.outputs = tuple(found[: len(wrt)]), tuple(found[len(wrt) :])
     for given, key in zip(wrt, call.wrt):
@@ -142,7 +146,11 @@ def _require_float(function: Any, call: Invocation, key: Key, name: str) -> None
     if type(value) is int or isinstance(value, np.integer):
         call[key], call.converted = float(value), (*call.converted, name)
     elif next(leaves(value), None) is None and value is not Unknown:
-        what = f"an array of {value.dtype}" if hasattr(value, "dtype") else f"of type {type(value).__name__}"
+        what = (
+            f"an array of {value.dtype}"
+            if hasattr(value, "dtype")
+            else f"of type {type(value).__name__}"
+        )
         raise wrong_selection(
             function,
             f"cannot differentiate {name_of(function)} with respect to {name}",

@@ -48,7 +48,9 @@ class Transformed:
         if not callable(function):
             raise TypeError(f"expected a function to differentiate, not {function!r}")
         if options.backend not in BACKENDS:
-            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {options.backend!r}")
+            raise ValueError(
+                f"backend must be one of {', '.join(BACKENDS)}, not {options.backend!r}"
+            )
         self._function, self._options, self._named = function, options, named
         self._wrt, self._outputs = as_keys(options.wrt, "wrt"), as_keys(options.outputs, "outputs")
         self._is_bare = not isinstance(options.wrt, tuple | list)
@@ -61,10 +63,17 @@ class Transformed:
         self._version = rules_version[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (type(self), self._named, self._named is not self._function, self._options)
+        return _restored, (
+            type(self),
+            self._named,
+            self._named is not self._function,
+            self._options,
+        )
 
     def __repr__(self) -> str:
-        return f"<s2sad.{type(self).__name__} of {name_of(self._function)} by {self._options.wrt!r}>"
+        return (
+            f"<s2sad.{type(self).__name__} of {name_of(self._function)} by {self._options.wrt!r}>"
+        )
 
     def source(self, /, *args: Any, **keywords: Any) -> str:
         """Return the adjoint for such arguments, as the text of a module. Nothing is run."""
@@ -77,7 +86,9 @@ class Transformed:
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """Say for each loop whether it runs as native code and, if not, what prevents that."""
         options = self._options
-        return views.explain(self._invoke(args, keywords), options.has_aux, self.scalar, options.backend)
+        return views.explain(
+            self._invoke(args, keywords), options.has_aux, self.scalar, options.backend
+        )
 
     def _example(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
         if not args and not keywords:
@@ -101,13 +112,17 @@ class Transformed:
             try:
                 value, pullback = record(compiler, call.callee, call.args, call.keywords, call.wrt)
             except (TypeError, IndexError) as error:
-                if call.converted and any(word in str(error) for word in ("integer", "int ", "ind")):
+                if call.converted and any(
+                    word in str(error) for word in ("integer", "int ", "ind")
+                ):
                     self._refuse_count(call, error)
                 raise
         if not self._options.has_aux:
             return value, pullback
         if not isinstance(value, tuple | list) or len(value) != 2:
-            self._refuse_result(f"With has_aux it must return a pair, but it returns {_kind(value)}.")
+            self._refuse_result(
+                f"With has_aux it must return a pair, but it returns {_kind(value)}."
+            )
         return value, lambda seed: pullback((seed, None))
 
     def _refuse_count(self, call: Invocation, error: Exception) -> NoReturn:
@@ -129,7 +144,9 @@ class Transformed:
         return gradients[0] if self._is_bare else gradients
 
 
-def _restored(cls: type[Transformed], named: Any, is_wrapped: bool, options: Options) -> Transformed:
+def _restored(
+    cls: type[Transformed], named: Any, is_wrapped: bool, options: Options
+) -> Transformed:
     return cls(named.__wrapped__ if is_wrapped else named, options, named)
 
 
@@ -174,7 +191,10 @@ class ValueAndGrad(Transformed):
             direct, flat = found
             if direct not in self._shortcuts:
                 self._shortcuts[direct] = direct.shortcut(call, self._wants_value, self._is_bare)
-            self._shortcut, self._version = self._shortcuts[direct] or _no_shortcut, rules_version[0]
+            self._shortcut, self._version = (
+                self._shortcuts[direct] or _no_shortcut,
+                rules_version[0],
+            )
             value, gradients = direct.value_and_gradients(call, flat)
         else:
             value, pullback = self._pull(call, found)

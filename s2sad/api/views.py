@@ -1,62 +1,80 @@
-"""What a person can look at: the adjoint's text and IR, and how its loops will run."""
+"""What a person can look at: a function's IR, and the text of its adjoint."""
 
 from __future__ import annotations
 
 import inspect
-import keyword
-import operator
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from s2sad import frontend
 from s2sad.api.direct import Direct, find_direct
-from s2sad.api.selection import Invocation, Key, name_of, position_of
+from s2sad.api.presentation import signature_of
+from s2sad.api.selection import Invocation, name_of, position_of
 from s2sad.backends import python
 from s2sad.compiler import compiler_for
-from s2sad.dispatch import instrument, record
-from s2sad.errors import NotStatic, Position, refusal
+from s2sad.dispatch import instrument
+from s2sad.errors import NotStatic, refusal
 from s2sad.ir.cloning import clone_function
-from s2sad.ir.nodes import Function, Loop, walk
-from s2sad.specialise import Unknown
+from s2sad.ir.nodes import Call, Const, Function
 
 
 def untyped_ir(function: Any) -> Function:
-    plain = getattr(function, "__func__", function)
+    plain = getattr(function, "func", function)
+    candidates = (getattr(plain, "__func__", plain), type(plain).__call__)
     try:
-        if not inspect.isfunction(plain):
-            raise NotStatic("it is not a Python function")
-        return clone_function(frontend.lower(plain.__code__))
+        if (found := next(filter(inspect.isfunction, candidates), None)) is None:
+            raise NotStatic("it is not written in Python")
+        return clone_function(frontend.lower(found.__code__))
     except NotStatic as why:
-        raise refusal(
-            f"cannot read {name_of(function)}",
-            why.position or position_of(function),
-            f"That is because {why.reason}.",
-        ) from None
+        position = why.position or position_of(function)
+        raise refusal(f"cannot read {name_of(function)}", position, sentence(why.reason)) from None
 
 
-def _direct(call: Invocation, has_aux: bool) -> Direct | NotStatic:
-    found = find_direct(compiler_for("numpy"), call, has_aux, scalar=False)
-    return found if isinstance(found, NotStatic) else found[0]
+def sentence(reason: str) -> str:
+    return f"That is because {reason}."
+
+
+def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
+    """Return the IR of `f`. Nothing is run.
+
+    With example arguments it is typed, and every call is inlined, if the code allows that.
+    """
+    plain = f.__wrapped__ if hasattr(f, "value_and_grad") else f  # type: ignore[attr-defined]
+    found = compiler_for("numpy").specialise(plain, args, keywords) if args or keywords else None
+    return clone_function(found[0].function) if isinstance(found, tuple) else untyped_ir(plain)
+
+
+def _direct(call: Invocation, has_aux: bool) -> tuple[Direct, Sequence[Any]] | NotStatic:
+    return find_direct(compiler_for("numpy"), call, has_aux, scalar=False)
 
 
 def adjoint_ir(call: Invocation, has_aux: bool) -> Function:
-    direct = _direct(call, has_aux)
-    if isinstance(direct, NotStatic):
+    found = _direct(call, has_aux)
+    if isinstance(found, NotStatic):
         return instrument(untyped_ir(call.callee))
-    return clone_function(direct.adjoint.function)
+    return clone_function(found[0].adjoint.function)
 
 
-def source(call: Invocation, has_aux: bool) -> str:
-    function = adjoint_ir(call, has_aux)
-    return python.module_text(replace(function, name=function.name + "_vjp"))
+def source(call: Invocation, has_aux: bool, is_bare: bool) -> str:
+    function, found = adjoint_ir(call, has_aux), _direct(call, has_aux)
+    if isinstance(found, NotStatic):
+        return _dispatched_note(found) + python.module_text(function)
+    direct, leaves = found
+    body, outputs = function.body, direct.program.outputs
+    for owner, name, result in outputs.plain_stores:
+        target = body.params[owner - len(outputs.objects)]
+        body.operations.append(Call(Const(setattr), [target, Const(name), body.results[result]]))
+    signature = signature_of(direct, call, leaves, is_bare)
+    return python.module_text(replace(function, name=f"{function.name}_vjp"), signature)
 
 
-def assumed_arguments(function, wrt):
-    raise NotImplementedError
-
-
-def explain(call, has_aux, scalar, backend):
-    raise NotImplementedError
+def _dispatched_note(why: NotStatic) -> str:
+    place = f" ({why.position})" if why.position else ""
+    note = (
+        f"This function has no single adjoint, because {why.reason}{place}. It runs in the form "
+        "below: `call` differentiates each operation, and each whole loop, for the types that it "
+        "meets, and keeps their pullbacks on a tape."
+    )
+    return "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(note.split()), 96)) + "\n"

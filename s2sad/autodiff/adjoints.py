@@ -76,7 +76,9 @@ class Adjoints:
 
     def add(self, primal: Value, term: Term) -> None:
         """Add a contribution that has the shape of `primal`."""
-        if not is_complex(primal.type) and any(is_complex(v.type) for v in (term.seed, *term.factors)):
+        if not is_complex(primal.type) and any(
+            is_complex(v.type) for v in (term.seed, *term.factors)
+        ):
             term = Term(self.t.compute(np.real, self.value_of(term, primal)))
         view = self.aliases.views.get(primal)
         if view is None:
@@ -164,7 +166,9 @@ class Adjoints:
     def _update(self, buffer: Value, index: Value, term: Term, like: Value) -> None:
         value = self.value_of(replace(term, coefficient=abs(term.coefficient)), like)
         value = self._compact(value) or value
-        self.t.emit_effect(subtract_item if term.coefficient < 0 else add_item, buffer, index, value)
+        self.t.emit_effect(
+            subtract_item if term.coefficient < 0 else add_item, buffer, index, value
+        )
 
     def value_of(self, term: Term, like: Value) -> Value:
         """Write out a term that has the shape of `like`."""
@@ -177,7 +181,9 @@ class Adjoints:
         if coefficient == -1:
             parts[0] = t.compute(operator.neg, parts[0])
         elif coefficient != 1:
-            parts[0] = t.compute(operator.mul if coefficient else chain, Const(coefficient), parts[0])
+            parts[0] = t.compute(
+                operator.mul if coefficient else chain, Const(coefficient), parts[0]
+            )
         return reduce(partial(t.compute, chain), parts)
 
     def _compact(self, value: Value) -> Value | None:
@@ -237,7 +243,9 @@ class Adjoints:
 
 
 def _is_source(total: Sum, seeds: set[Value]) -> bool:
-    return any(term.seed in seeds and not term.factors for term in total.terms) or total.base in seeds
+    return (
+        any(term.seed in seeds and not term.factors for term in total.terms) or total.base in seeds
+    )
 
 
 def copy_of(t: Tracer, array: Value) -> Value:

@@ -38,7 +38,9 @@ def cheapest_to_save(needed: Iterable[Value], costs_of: Callable[[Value], Costs]
     for value in needed:
         while _augment((value, True), supply, into, behind):
             pass
-    return {value for value, is_available in behind if is_available and (value, False) not in behind}
+    return {
+        value for value, is_available in behind if is_available and (value, False) not in behind
+    }
 
 
 def _augment(

@@ -113,8 +113,10 @@ class Pullbacks:
             return replace(term, coefficient=term.coefficient * number)
         op = self.t.definitions.get(slope)
         if op and not slope.name and (op.derived or isinstance(slope.type, Scalar)):
-            is_real = all(getattr(a.type, "dtype", np.dtype(int)).kind == "f" or isinstance(a, Const)
-                          for a in op.args)
+            is_real = all(
+                getattr(a.type, "dtype", np.dtype(int)).kind == "f" or isinstance(a, Const)
+                for a in op.args
+            )
             if op.function is operator.neg and is_real:
                 return self._times(replace(term, coefficient=-term.coefficient), op.args[0])
             if op.function in _PRODUCTS and is_real and len(term.factors) < 2:
@@ -137,7 +139,9 @@ class Pullbacks:
         return abstract(self.t, self.snapshots.kept(value, op))
 
     def _seed(self, op: Call) -> Abstract:
-        seeds = [self.adjoints.take(result).base or self.adjoints.zero(result) for result in op.results]
+        seeds = [
+            self.adjoints.take(result).base or self.adjoints.zero(result) for result in op.results
+        ]
         return Tuple(tuple(seeds)) if op.unpacks else seeds[0]
 
     def _distribute(self, primal: Value, gradient: Abstract) -> None:

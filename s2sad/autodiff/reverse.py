@@ -19,7 +19,18 @@ from s2sad.autodiff.pullbacks import Pullbacks
 from s2sad.autodiff.saving import connect
 from s2sad.autodiff.snapshots import Exposure, Snapshots
 from s2sad.ir.cloning import clone_region
-from s2sad.ir.nodes import Call, Const, Function, If, Loop, Region, Value, free_variables, substitute, walk
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Loop,
+    Region,
+    Value,
+    free_variables,
+    substitute,
+    walk,
+)
 from s2sad.ir.types import INT, Array, Scalar
 from s2sad.specialise import Tracer
 
@@ -95,7 +106,9 @@ class _Sweep:
                 seed.name = seed.name or "d_result"
                 adjoints.give(results[k], Sum(seed))
             self._sweep(function.body)
-            pullback.results = [adjoints.owned(adjoints.take(params[k]), params[k]) for k in returned]
+            pullback.results = [
+                adjoints.owned(adjoints.take(params[k]), params[k]) for k in returned
+            ]
 
         self.snapshots.insert(function.body, self.pullbacks.removed)
         for region in function.regions:
@@ -157,10 +170,14 @@ class _Sweep:
         adjoints, t, root = self.adjoints, self.t, self.aliases.root
         carried = [k for k, value in enumerate(op.state) if value in self.active]
         state, following = [op.state[k] for k in carried], [op.next_state[k] for k in carried]
-        in_place = [self._wants_buffer(a) or self._wants_buffer(b) for a, b in zip(state, following)]
+        in_place = [
+            self._wants_buffer(a) or self._wants_buffer(b) for a, b in zip(state, following)
+        ]
         read = {a for each in walk(op.body) for a in arrays_read(each)} | set(following)
         outer = [value for value in free_variables(op.body) if value in self.active]
-        for array in dict.fromkeys(root(v) for v in outer if _is_array(v) and self._is_used(v, op, read)):
+        for array in dict.fromkeys(
+            root(v) for v in outer if _is_array(v) and self._is_used(v, op, read)
+        ):
             adjoints.buffer(array)
         totals = [value for value in outer if isinstance(value.type, Scalar)]
         primals, in_place = state + totals, in_place + [False] * len(totals)

@@ -61,9 +61,13 @@ def connect(function: Function, mirrors: dict[Loop, Loop], exposed: bool) -> Non
     planner.copy_parameters()
 
 
-def _call(function: Any, args: list[Value], results: list[Value], position: Position | None) -> Call:
+def _call(
+    function: Any, args: list[Value], results: list[Value], position: Position | None
+) -> Call:
     unpacks = function is primitives.pop
-    return Call(Const(function), args, {}, unpacks, results=results, position=position, derived=True)
+    return Call(
+        Const(function), args, {}, unpacks, results=results, position=position, derived=True
+    )
 
 
 def _measure_forward(function: Function) -> None:
@@ -75,7 +79,9 @@ def _measure_forward(function: Function) -> None:
     shapes = Shapes(function)
     models: dict[Value, tuple[Value, Region, Operation | None]] = {}
 
-    def scan(region: Region, visible: MutableMapping[Any, tuple[Value, Region, Operation | None]]) -> None:
+    def scan(
+        region: Region, visible: MutableMapping[Any, tuple[Value, Region, Operation | None]]
+    ) -> None:
         for op in (None, *region.operations):
             for inner in op.regions if op else ():
                 scan(inner, ChainMap({}, visible))
@@ -217,7 +223,12 @@ class _Planner:
         region.results = [self._provide(v, region, local, known, position) for v in region.results]
 
     def _provide(
-        self, wanted: Value, region: Region, local: set[Value], known: Known, position: Position | None
+        self,
+        wanted: Value,
+        region: Region,
+        local: set[Value],
+        known: Known,
+        position: Position | None,
     ) -> Value:
         pending = [wanted]
         while pending:
@@ -231,7 +242,9 @@ class _Planner:
                 continue
             if isinstance(op, If):
                 condition, k = known.get(op.condition, op.condition), op.results.index(value)
-                again: Operation = If(condition, Region(), Region(), results=[Value(value.type, value.name)])
+                again: Operation = If(
+                    condition, Region(), Region(), results=[Value(value.type, value.name)]
+                )
                 for old, new in zip(op.regions, again.regions):
                     inner = ChainMap({}, known)
                     new.results = [self._provide(old.results[k], new, local, inner, position)]

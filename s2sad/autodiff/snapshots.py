@@ -73,7 +73,9 @@ class Snapshots:
     def _earliest(self, array: Value, op: Operation) -> Operation:
         """Return the outermost loop around `op` during which the array stays as it is."""
         moments = self.aliases.moments
-        writes = [w for root in self.aliases.sharing(array) for w in self.aliases.writes.get(root, ())]
+        writes = [
+            w for root in self.aliases.sharing(array) for w in self.aliases.writes.get(root, ())
+        ]
         for loop in self.enclosing:
             time = moments[loop].time
             is_outside = isinstance(loop, Loop) and self.aliases.born(array) < time
@@ -87,6 +89,8 @@ class Snapshots:
         for op in region.operations:
             for inner in op.regions:
                 self.insert(inner, removed)
-            before, after = (side.get(op, Region()).operations for side in (self.before, self.after))
+            before, after = (
+                side.get(op, Region()).operations for side in (self.before, self.after)
+            )
             operations += [*before, *([] if op in removed else [op]), *after]
         region.operations = operations

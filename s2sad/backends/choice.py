@@ -117,4 +117,6 @@ class _Hopeful:
 
 
 def _has_nan(gradient: Any) -> bool:
-    return bool(np.isnan(gradient).any() if isinstance(gradient, np.ndarray) else gradient != gradient)
+    return bool(
+        np.isnan(gradient).any() if isinstance(gradient, np.ndarray) else gradient != gradient
+    )

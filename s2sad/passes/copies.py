@@ -60,7 +60,9 @@ def _source_stays_intact(aliases: Aliases, op: Call, region: Region) -> bool:
     """The copy is only read, and only until the source next changes."""
     (source,), (copy,) = op.args, op.results
     holders = aliases.sharing(copy)
-    makers = {value for each in region.operations if isinstance(each, Call) for value in each.results}
+    makers = {
+        value for each in region.operations if isinstance(each, Call) for value in each.results
+    }
     leaving = {aliases.root(value) for value in variables(region.results)}
     if aliases.is_written(copy) or not holders <= makers - leaving:
         return False

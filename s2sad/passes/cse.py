@@ -44,7 +44,9 @@ class _Sharing:
                 self.views[op.results[0]] = self._call_key(op)
             elif isinstance(op, Call) and self._can_share(op):
                 is_steady = not any(map(self.aliases.is_written, arrays_read(op)))
-                earlier = known.setdefault((self._call_key(op), is_steady or -self.epoch), op.results)
+                earlier = known.setdefault(
+                    (self._call_key(op), is_steady or -self.epoch), op.results
+                )
                 is_costly = any(isinstance(value.type, Array) for value in op.results)
                 if earlier is not op.results and (op.derived or is_costly):
                     self.replacements.update(zip(op.results, earlier))

@@ -27,7 +27,9 @@ def remove_dead(function: Function) -> None:
         _prune(region, live)
 
 
-def _link(region: Region, owner: Operation | None, needs: Needs, roots: list[Value | Operation]) -> None:
+def _link(
+    region: Region, owner: Operation | None, needs: Needs, roots: list[Value | Operation]
+) -> None:
     for op in region.operations:
         if may_fail(op) or (isinstance(op, Call) and has_effects(op)):
             roots.append(op)
@@ -52,7 +54,9 @@ def _prune(region: Region, live: set[Value | Operation]) -> None:
     region.operations = [op for op in region.operations if op in live]
     for op in region.operations:
         if op.regions:
-            keep_results(op, [v in live for v in (op.state if isinstance(op, Loop) else op.results)])
+            keep_results(
+                op, [v in live for v in (op.state if isinstance(op, Loop) else op.results)]
+            )
         for inner in op.regions:
             _prune(inner, live)
 

@@ -85,7 +85,9 @@ def _simplify_branch(op: If, replacements: Replacements) -> list[Operation]:
             negation = Call(Const(operator.not_), [op.condition], results=[opposite])
             negation.position, negation.derived = op.position, op.derived
             later.append(negation)
-        elif first.setdefault((yes, no), result) is not result and first[yes, no].type == result.type:
+        elif (
+            first.setdefault((yes, no), result) is not result and first[yes, no].type == result.type
+        ):
             replacements[result] = first[yes, no]
     keep_results(op, [result not in replacements for result in op.results])
     return [op, *later]
@@ -94,7 +96,9 @@ def _simplify_branch(op: If, replacements: Replacements) -> list[Operation]:
 def _simplify_loop(op: Loop, replacements: Replacements) -> None:
     steady = {}
     for result, state, initial, following in zip(op.results, op.state, op.initial, op.next_state):
-        if (following is state or is_same(following, initial)) and not isinstance(initial, Undefined):
+        if (following is state or is_same(following, initial)) and not isinstance(
+            initial, Undefined
+        ):
             steady[state] = replacements[result] = initial
     if steady:
         keep_results(op, [state not in steady for state in op.state])

@@ -31,7 +31,9 @@ def _changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
         if fields is not old and t.born(record) < start:
             if record.source is None and list(fields) != list(old):
                 what = "length" if record.cls is list else "keys"
-                raise NotStatic(f"a {record.cls.__name__} changes its {what} as it runs", t.position)
+                raise NotStatic(
+                    f"a {record.cls.__name__} changes its {what} as it runs", t.position
+                )
             slots += [(record, key) for key in fields if fields[key] is not old.get(key)]
     return slots
 

@@ -32,13 +32,19 @@ def _is_immutable(thing: Any) -> bool:
 
 def _is_pure(b: Builder, function: Any) -> bool:
     rule = find_rule(function)
-    if function in _PURE or getattr(function, "__objclass__", None) in (str, tuple) or function is list.index:
+    if (
+        function in _PURE
+        or getattr(function, "__objclass__", None) in (str, tuple)
+        or function is list.index
+    ):
         return True
     if rule is None:
         module = getattr(function, "__module__", None) or ""
         return b.in_rule and module.startswith(("numpy", "math")) and not isinstance(function, type)
     is_scalar_function = isinstance(rule, Elementwise) or isinstance(function, np.ufunc)
-    return not rule.effect and (is_scalar_function or (isinstance(rule, Constant) and _of_math(rule)))
+    return not rule.effect and (
+        is_scalar_function or (isinstance(rule, Constant) and _of_math(rule))
+    )
 
 
 def _of_math(rule: Constant) -> bool:
@@ -61,8 +67,8 @@ def fold(b: Builder, function: Any, args: list[Abstract], keywords: dict[str, Ab
             result = function(*known[: len(args)], **dict(zip(keywords, known[len(args) :])))
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None  # so it raises when it runs, if it does run
-    if not _is_immutable(result) or (type(result) is list and any(map(is_list, args)) and (
-        function is not sorted
-    )):
+    if not _is_immutable(result) or (
+        type(result) is list and any(map(is_list, args)) and (function is not sorted)
+    ):
         return None
     return new_list(b, map(lift, result)) if type(result) is list else lift(result)

@@ -135,7 +135,9 @@ def infer(
     return _known[key]
 
 
-def _attempt(function: Any, operands: list[Value], names: list[str], classes: Sequence[type]) -> Result:
+def _attempt(
+    function: Any, operands: list[Value], names: list[str], classes: Sequence[type]
+) -> Result:
     if type(owner := getattr(function, "__self__", None)) in _SCRATCH and type_of(owner) != TEXT:
         function = getattr(_SCRATCH[type(owner)](), function.__name__)  # spare the global state
     count = len(operands) - len(names)

@@ -102,7 +102,9 @@ def _merge_keywords(t: Tracer, first: Abstract, second: Abstract) -> Abstract:
 
 
 @handles(dict.update)
-def _update(t: Tracer, target: Record, other: Abstract = Tuple(()), /, **more: Abstract) -> Abstract:  # noqa: B008
+def _update(
+    t: Tracer, target: Record, other: Abstract = Tuple(()), /, **more: Abstract
+) -> Abstract:  # noqa: B008
     set_fields(t, target, fields_of(t, target) | _mapping(t, other) | more)
     return NONE
 
@@ -208,7 +210,9 @@ def _make_function(
     t: Tracer, parent: Closure, code: Const, cells: Tuple, defaults: Abstract, named: Abstract
 ) -> Abstract:
     has_keywords = isinstance(named, Record) and fields_of(t, named)
-    return Closure(code.value, parent.globals, None, cells.items, defaults, named if has_keywords else None)
+    return Closure(
+        code.value, parent.globals, None, cells.items, defaults, named if has_keywords else None
+    )
 
 
 def _classes(t: Tracer, value: Abstract) -> frozenset[type]:

@@ -224,7 +224,9 @@ def _unpack(t: Tracer, value: Abstract, count: Const, star: Const = NONE) -> Abs
             error = ValueError, f"wrong number of values to unpack (expected {count.value})"
             fails = partial(throw_new, t, *error)
             control.branch(t, t.compute(operator.ne, length, count), fails, list)
-            return Tuple(tuple(t.apply(operator.getitem, value, Const(k)) for k in range(count.value)))
+            return Tuple(
+                tuple(t.apply(operator.getitem, value, Const(k)) for k in range(count.value))
+            )
     try:
         parts = language.unpack(all_items(t, value), count.value, star.value)
     except ValueError as error:

@@ -94,8 +94,10 @@ class Merger:
         return self._expand(value, heap, depth)
 
     def _is_older(self, value: Abstract) -> bool:
-        return isinstance(value, Value | Record) and self.builder.born(value) < self.start or (
-            isinstance(value, Closure) and value.source is not None
+        return (
+            isinstance(value, Value | Record)
+            and self.builder.born(value) < self.start
+            or (isinstance(value, Closure) and value.source is not None)
         )
 
     def _expand(self, value: Abstract, heap: Heap, depth: int = 0) -> Layout:
@@ -224,8 +226,14 @@ class Merger:
             case Parts(_, parts, rebuild):
                 return rebuild([self.unpack(part, leaves) for part in parts])
             case Either(yes, no):
-                flag, first, second = next(leaves), self.unpack(yes, leaves), self.unpack(no, leaves)
-                return first if no is None else second if yes is None else Choice(flag, first, second)
+                flag, first, second = (
+                    next(leaves),
+                    self.unpack(yes, leaves),
+                    self.unpack(no, leaves),
+                )
+                return (
+                    first if no is None else second if yes is None else Choice(flag, first, second)
+                )
         return Undefined()
 
     def variables(self, layouts: list[Layout], names: list[str]) -> list[Value]:

@@ -172,8 +172,10 @@ def _is_data(t: Tracer, rule: General, value: Abstract) -> bool:
     """Tell whether a library would turn this list or tuple into an array."""
     is_sequence = sequence_items(t, value) is not None
     has_variables = is_sequence and any(variables([operand(t, value)]))
-    return rule.function is operator.matmul and is_sequence or (
-        has_variables and rule.function.__module__.startswith("numpy.linalg")
+    return (
+        rule.function is operator.matmul
+        and is_sequence
+        or (has_variables and rule.function.__module__.startswith("numpy.linalg"))
     )
 
 

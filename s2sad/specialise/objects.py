@@ -33,7 +33,9 @@ def lookup(cls: type, name: str, after: type | None = None) -> Any:
     return next((vars(base)[name] for base in bases if name in vars(base)), _MISSING)
 
 
-def _class_member(t: Tracer, cls: type, name: str, owner: Abstract | None, after: Any = None) -> Abstract:
+def _class_member(
+    t: Tracer, cls: type, name: str, owner: Abstract | None, after: Any = None
+) -> Abstract:
     """Return a class's attribute as `owner` sees it; with no owner, as the class does."""
     member = lookup(cls, name, after)
     if member is _MISSING:
@@ -84,7 +86,9 @@ def get_attribute(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
         case Record():
             return _instance_attribute(t, owner, name)
         case Tuple(items, cls):
-            names = ("start", "stop", "step") if cls in (slice, range) else getattr(cls, "_fields", ())
+            names = (
+                ("start", "stop", "step") if cls in (slice, range) else getattr(cls, "_fields", ())
+            )
             if name == "_replace":
                 return Partial(Const(dataclasses.replace), (owner,))
             return items[names.index(name)] if name in names else _class_member(t, cls, name, owner)
@@ -136,7 +140,9 @@ def _instance_attribute(t: Tracer, record: Record, name: str) -> Abstract:
 
 
 @handles(setattr, object.__setattr__, named=True, moves=True)
-def _set_attribute(t: Tracer, how: Any, owner: Abstract, attribute: Abstract, value: Abstract) -> Abstract:
+def _set_attribute(
+    t: Tracer, how: Any, owner: Abstract, attribute: Abstract, value: Abstract
+) -> Abstract:
     name = require_constant(t, attribute, "the name of an attribute")
     if not isinstance(owner, Record) or not is_plain_class(owner.cls):
         t.give_up(f"it assigns the attribute {name} of {describe(owner)}")
@@ -224,7 +230,9 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
     return record
 
 
-def _generated_arguments(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) -> Keywords:
+def _generated_arguments(
+    t: Tracer, cls: type, args: list[Abstract], keywords: Keywords
+) -> Keywords:
     """Bind the arguments of a constructor that has no source. Factories are left to the caller."""
     signature = inspect.signature(cls)
     try:

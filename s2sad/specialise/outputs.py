@@ -101,7 +101,11 @@ class Outputs:
         parts = {key: self._plan(field) for key, field in self._builder.heap[record].items()}
 
     def _locate(
-        self, value: Abstract, path: Path, flags: tuple[tuple[int, bool], ...], above: tuple[Any, ...]
+        self,
+        value: Abstract,
+        path: Path,
+        flags: tuple[tuple[int, bool], ...],
+        above: tuple[Any, ...],
     ) -> None:
         """Note where each result sits in the returned value, and under which flags."""
         if isinstance(value, Choice):

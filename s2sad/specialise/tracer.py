@@ -134,7 +134,9 @@ class Tracer(Builder):
             raise NotStatic(error.reason, self.position) from None
         bound = [closure, *self._bind(closure, args, keywords)]
         if closure.code.co_flags & inspect.CO_GENERATOR:
-            return Generator(partial(self.inline, function, bound, closure.is_ours), self.loop_depth)
+            return Generator(
+                partial(self.inline, function, bound, closure.is_ours), self.loop_depth
+            )
         return self.inline(function, bound, closure.is_ours)[0]
 
     def _bind(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> list[Abstract]:

@@ -1,0 +1,93 @@
+"""Says how each loop of a function will run, and what keeps it from running natively."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import io
+import textwrap
+from collections.abc import Iterator
+
+from s2sad.api.direct import Direct, find_direct
+from s2sad.api.selection import Invocation, name_of
+from s2sad.compiler import compiler_for
+from s2sad.dispatch import record
+from s2sad.errors import NotStatic, Position
+from s2sad.ir.nodes import Call, Function, Loop, walk
+from s2sad.ir.printer import describe
+
+# What to change, by words of the reason. The first that fits is given.
+_ADVICE = (
+    (("recursive",), "Write the recursion as a loop, or move it out of this one."),
+    (("try or with",), "Put the try or with statement around the loop, not inside it."),
+    (("has no rule",), "Compute it before the loop, or give it a rule with s2sad.rrule."),
+    (("changes its length", "from outside, is changed"), "Allocate an array first, and fill it."),
+    (("long list", "long tuple", "long dict"), "Convert it with np.asarray before the loop."),
+    (("may share", "shares memory", "share memory"), "Write through one name only, or use a copy."),
+    (("changes its type", "too many different", "do not settle"), "Give the variable one type."),
+    (("",), "Move that line out of the loop, or write it with numbers, arrays and tuples."),
+)
+
+
+def explain(call: Invocation, has_aux: bool, scalar: bool, backend: str) -> str:
+    """A function that cannot be typed as a whole is run once, silently, on copied arguments."""
+    found = find_direct(compiler_for(backend), call, has_aux, scalar)
+    lines = _dispatched(call, found) if isinstance(found, NotStatic) else _whole(found[0], backend)
+    return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
+
+
+def _advised(why: NotStatic) -> Iterator[str]:
+    yield from textwrap.wrap(
+        f"because {why.reason}", 96, initial_indent="    ", subsequent_indent="    "
+    )
+    if why.position:
+        yield f"      {why.position}"
+    yield "    " + next(
+        text for words, text in _ADVICE if any(word in why.reason for word in words)
+    )
+
+
+def _whole(direct: Direct, backend: str) -> Iterator[str]:
+    function = direct.adjoint.function
+    loops = {str(op.position): op for op in walk(function.body) if isinstance(op, Loop)}
+    if backend == "numpy":
+        yield 'is typed throughout, and runs as Python because backend="numpy".'
+        yield from (f"  {place}\n    runs as Python" for place in loops)
+    elif not loops:
+        yield "is typed throughout and has no loop. It runs as NumPy until compiling it pays."
+    else:
+        yield "is typed throughout, and is compiled as one kernel."
+        yield from _native_loops(function, loops)
+
+
+def _native_loops(function: Function, loops: dict[str, Loop]) -> Iterator[str]:
+    from s2sad.backends import native
+
+    try:
+        called_back = set(native.call_backs(function))
+    except NotStatic as why:
+        for place in loops:
+            yield from (f"  {place}", "    runs as Python", *_advised(why))
+        return
+    for place, loop in loops.items():
+        yield from (f"  {place}", "    runs as native code")
+        slow = (op for op in loop.body.operations if op in called_back and isinstance(op, Call))
+        yield from dict.fromkeys(
+            f"    and calls Python for {describe(op.function)} at {op.position}" for op in slow
+        )
+
+
+def _dispatched(call: Invocation, why: NotStatic) -> Iterator[str]:
+    outcomes: dict[str, NotStatic | None] = {}
+
+    def observe(position: Position, declined: NotStatic | None) -> None:
+        outcomes[str(position)] = outcomes.get(str(position)) or declined
+
+    callee, args, keywords = copy.deepcopy((call.callee, call.args, call.keywords))
+    with contextlib.redirect_stdout(io.StringIO()):
+        record(compiler_for("numpy"), callee, args, keywords, call.wrt, observe)
+    yield "is dispatched, one operation or loop at a time,"
+    yield from list(_advised(why))[:-1]
+    for place, declined in outcomes.items():
+        yield from (f"  {place}", "    runs as " + ("Python" if declined else "native code"))
+        yield from _advised(declined) if declined else ()
