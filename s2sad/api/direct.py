@@ -14,7 +14,7 @@ from s2sad.autodiff import Request, Reversed
 from s2sad.backends.choice import Runner
 from s2sad.compiler import Compiler, Program
 from s2sad.errors import NotStatic
-from s2sad.ir.types import Array, Scalar, is_inexact
+from s2sad.ir.types import NUMERIC, Array, Scalar, is_inexact
 from s2sad.options import enabled
 from s2sad.runtime.shadow import overlap, overlaps_itself
 from s2sad.runtime.trees import gradient_of, seeds_of, skeleton
@@ -50,7 +50,7 @@ class Direct:
     """If a `scalar` is wanted and that is what the program returns, both passes run as one."""
 
     def __init__(self, program: Program, wrt: tuple[Key, ...], has_aux: bool, scalar: bool) -> None:
-        self.program, self.wrt = program, wrt
+        self.program, self.wrt, self.has_aux = program, wrt, has_aux
         outputs, sources = program.outputs, program.specialisation.sources
         params, results = program.function.body.params, program.function.body.results
         if outputs.has_outside_parts:
@@ -79,6 +79,7 @@ class Direct:
 
         arrays = [k for k, param in enumerate(params) if isinstance(param.type, Array)]
         in_instances = [k for k in self.inputs if any(how == "attr" for how, _ in sources[k].path)]
+        self._is_assumed = any(param.type == NUMERIC for param in params)  # it is only for a dump
         self._rivals = [
             (a, b)
             for a, b in combinations(arrays, 2)
@@ -91,6 +92,8 @@ class Direct:
 
     def is_entangled(self, leaves: Sequence[Any]) -> bool:
         """Tell whether arrays that the adjoint takes to be separate are not."""
+        if self._is_assumed:
+            return False
         for a, b in self._rivals:
             x, y = leaves[a], leaves[b]
             if x is y or ((x.base is not None or y.base is not None) and overlap(x, y)):

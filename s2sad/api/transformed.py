@@ -10,7 +10,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from s2sad.api import views
+from s2sad.api.assumptions import assumed_arguments
 from s2sad.api.direct import Gradients, Pullback, find_direct
+from s2sad.api.explanation import explain
 from s2sad.api.selection import (
     Invocation,
     Selector,
@@ -77,7 +79,7 @@ class Transformed:
 
     def source(self, /, *args: Any, **keywords: Any) -> str:
         """Return the adjoint for such arguments, as the text of a module. Nothing is run."""
-        return views.source(self._example(args, keywords), self._options.has_aux)
+        return views.source(self._example(args, keywords), self._options.has_aux, self._is_bare)
 
     def ir(self, /, *args: Any, **keywords: Any) -> Function:
         """Return the IR of the adjoint for such arguments. Nothing is run."""
@@ -86,13 +88,13 @@ class Transformed:
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """Say for each loop whether it runs as native code and, if not, what prevents that."""
         options = self._options
-        return views.explain(
+        return explain(
             self._invoke(args, keywords), options.has_aux, self.scalar, options.backend
         )
 
     def _example(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
         if not args and not keywords:
-            args, keywords = views.assumed_arguments(self._function, self._wrt)
+            args, keywords = assumed_arguments(self._function, self._wrt)
         return self._invoke(args, keywords)
 
     def _invoke(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from s2sad.errors import NotStatic, Position
@@ -21,7 +21,7 @@ from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.tracer import Tracer
 from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
 
-__all__ = ["Loader", "Specialisation", "Tracer", "Unknown", "inline_typed", "specialise"]
+__all__ = ["Loader", "Specialisation", "Tracer", "Unknown", "argument_names", "inline_typed", "specialise"]
 _REGISTER_HANDLERS = intrinsics, operators
 MOST_RECORDS = 200
 
@@ -34,17 +34,27 @@ class Specialisation:
     tracer: Tracer
 
 
-def _origin(callee: Any) -> tuple[str, Sequence[str], Position | None]:
-    """Return a callee's name, the names of its positional parameters, and where it is."""
-    if isinstance(callee, Outlined):
-        function = callee.function
-        return function.name, [p.name for p in function.body.params], function.position
+def _code_of(callee: Any) -> CodeType | None:
     plain = callee.__func__ if isinstance(callee, MethodType) else callee
-    if not isinstance(plain, FunctionType):
-        return getattr(callee, "__name__", "call"), (), None
-    code = plain.__code__
-    names = code.co_varnames[plain is not callee : code.co_argcount]
-    return code.co_name, names, Position(code.co_filename, code.co_firstlineno, code.co_name)
+    return plain.__code__ if isinstance(plain, FunctionType) else None
+
+
+def argument_names(callee: Any, count: int) -> list[str]:
+    """Name the positional arguments of a call."""
+    known: Sequence[str] = ()
+    if isinstance(callee, Outlined):
+        known = [param.name for param in callee.function.body.params]
+    elif code := _code_of(callee):
+        known = code.co_varnames[isinstance(callee, MethodType) : code.co_argcount]
+    return [*known, *(f"arg{k}" for k in range(len(known), count))][:count]
+
+
+def _origin(callee: Any) -> tuple[str, Position | None]:
+    if isinstance(callee, Outlined):
+        return callee.function.name, callee.function.position
+    if code := _code_of(callee):
+        return code.co_name, Position(code.co_filename, code.co_firstlineno, code.co_name)
+    return getattr(callee, "__name__", "call"), None
 
 
 def specialise(
@@ -52,11 +62,11 @@ def specialise(
 ) -> tuple[Specialisation | NotStatic, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds."""
     t = Tracer()
-    name, names, position = _origin(callee)
+    (name, position), names = _origin(callee), argument_names(callee, len(args))
     try:
         function = t.inputs.read(callee, "callee", name)
         given = [
-            t.inputs.read(arg, f"args[{k}]", names[k] if k < len(names) else "", k)
+            t.inputs.read(arg, f"args[{k}]", names[k], k)
             for k, arg in enumerate(args)
         ]
         named = {k: t.inputs.read(arg, f"keywords[{k!r}]", k, k) for k, arg in keywords.items()}

@@ -121,6 +121,7 @@ class Inputs:
     def _abstract(self, source: Source) -> Abstract:
         example, variable, cls = source.example, source.variable, type(source.example)
         if example is Unknown:
+            self.require(f"{variable} is {self.name(Unknown)}")
             return self.leaf(source)
         if isinstance(example, _SINGLETONS) or _is_primitive(example):
             is_bound = isinstance(example, BuiltinFunctionType | MethodType)

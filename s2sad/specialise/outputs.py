@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Number
 from types import CellType
 from typing import Any
+
+import numpy as np
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import TEXT, Object
@@ -36,16 +39,25 @@ class Outputs:
         self._records: dict[Record, Recipe] = {}
         self._recipe = self._plan(returned)
         self._locate(returned, (), (), ())
-        self._stores = [
-            (self._outside(record.source), key, self._plan(value))
-            for record, fields in list(builder.heap.items())
-            if record.source is not None
-            for key, value in fields.items()
-        ]
+        self._stores: list[tuple[Recipe, Any, Recipe]] = []
+        self.plain_stores: list[tuple[int, str, int]] = []  # object, attribute and result
+        for record, fields in list(builder.heap.items()):
+            if record.source is not None:
+                owner, k = self._outside(record.source), len(self.objects) - 1
+                self._stores += [(owner, key, self._plan(value)) for key, value in fields.items()]
+                plain = ((key, v) for key, v in fields.items() if type(v) is Value)
+                self.plain_stores += [(k, key, self._result(value)) for key, value in plain]
 
     @property
     def stores(self) -> bool:
         return bool(self._stores)
+
+    @property
+    def is_nested_tuples(self) -> bool:
+        def holds(value: Abstract) -> bool:
+            return all(map(holds, value.items)) if isinstance(value, Tuple) else isinstance(value, Value)
+
+        return holds(self._returned)
 
     def finish(self, objects: Sequence[Any], results: Sequence[Any]) -> Any:
         built: dict[Record, Any] = {}
@@ -121,23 +133,29 @@ class Outputs:
         elif type(value) is Value:
             self.paths.append((path, self._result(value), flags))
 
-    def text(self, names: list[str], value: Abstract | None = None) -> str:
+    def text(self, names: list[str], constant: str = "") -> str:
         """Write the returned value as an expression, given the text of each result."""
-        match value := value or self._returned:
-            case Const():
-                return repr(value.value) if type(value.value).__module__ == "builtins" else "None"
-            case Value():
-                return names[self._result(value)]
-            case Choice(flag, yes, no):
-                return f"({self.text(names, yes)} if {self.text(names, flag)} else {self.text(names, no)})"
-            case Tuple(items):
-                return f"({''.join(self.text(names, item) + ', ' for item in items)})"
-            case Record(cls, None):
-                fields = {k: self.text(names, v) for k, v in self._builder.heap[value].items()}
-                if cls is list:
-                    return f"[{', '.join(fields.values())}]"
-                return "{" + ", ".join(f"{key!r}: {text}" for key, text in fields.items()) + "}"
-        return getattr(getattr(value, "source", None), "text", "None")
+
+        def write(value: Abstract) -> str:
+            match value:
+                case Const(value=known):
+                    plain = known.item() if isinstance(known, np.generic) else known
+                    if isinstance(plain, float) and not np.isfinite(plain):
+                        return constant or f"float({str(plain)!r})"
+                    return constant or repr(plain if isinstance(plain, Number | str) else None)
+                case Value():
+                    return names[self._result(value)]
+                case Choice(flag, yes, no):
+                    return f"({write(yes)} if {write(flag)} else {write(no)})"
+                case Tuple(items):
+                    return f"({''.join(write(item) + ', ' for item in items)})"
+            assert isinstance(value, Record)
+            fields = {key: write(field) for key, field in self._builder.heap[value].items()}
+            if value.cls is list:
+                return f"[{', '.join(fields.values())}]"
+            return "{" + ", ".join(f"{key!r}: {text}" for key, text in fields.items()) + "}"
+
+        return write(self._returned)
 
 
 def _assign(owner: Any, key: Any, value: Any) -> None:
