@@ -1,0 +1,52 @@
+"""Typed IR as machine code, through LLVM. Importing this package does not import llvmlite."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from s2sad.ir.nodes import Function, Operation
+
+__all__ = ["call_backs", "llvm_text", "load", "release_memory"]
+
+
+def load(
+    function: Function, fallback: Callable[[Function], Callable[..., Any]]
+) -> Callable[..., Any]:
+    """Return a function as a kernel, which is compiled when it is first called.
+
+    `fallback` loads the Python form, which runs a call that the kernel gives up.
+    Raises `NotStatic` if native code cannot hold the function, or cannot run here.
+    """
+    from s2sad.backends.native import kernel, library, program
+
+    prepared = program.Program(function)
+    library.install()
+    if function.pullback is None:
+        return kernel.Kernel(prepared, fallback).function
+    return kernel.with_pullback(prepared, fallback)
+
+
+def llvm_text(function: Function, *, optimised: bool = False) -> str:
+    """Return the LLVM code of a function for contiguous arguments, and then its pullback's."""
+    from s2sad.backends.native import entry, program
+    from s2sad.backends.native.llvm import jit
+
+    texts = [module.text() for module, _ in entry.write_kernels(program.Program(function))]
+    return "\n".join(str(jit.optimised(text)) if optimised else text for text in texts)
+
+
+def call_backs(function: Function) -> list[Operation]:
+    """Return the calls that have no native form, for which the kernel calls Python."""
+    from s2sad.backends.native import entry, program
+
+    prepared = program.Program(function)
+    listed = (call for _, notes in entry.write_kernels(prepared) for call in notes["call_backs"])
+    return [prepared.called_at(place) for place, always, _ in listed if always]
+
+
+def release_memory() -> int:
+    """Free the memory that kernels keep for reuse between calls. Return how many bytes it was."""
+    library = sys.modules.get(f"{__name__}.library")
+    return 0 if library is None else int(library.release_memory())

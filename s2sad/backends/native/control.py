@@ -1,0 +1,130 @@
+"""Branches and loops of the IR."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, Protocol
+
+from s2sad.analysis.effects import COMPARISONS
+from s2sad.backends.native.arithmetic import truth
+from s2sad.backends.native.frame import Counting, frame
+from s2sad.backends.native.llvm.code import (
+    LIMIT,
+    NO_PARTIAL_UNROLLING,
+    PLAIN,
+    Variable,
+    branches,
+    repeat,
+    when,
+)
+from s2sad.backends.native.llvm.module import Scope, inside, module, write
+from s2sad.backends.native.llvm.registers import ONE, TRUE, ZERO, Int, Reg
+from s2sad.backends.native.lowering.shapes import trip_count
+from s2sad.backends.native.transport import Carrier, State, merge
+from s2sad.backends.native.values import Range, whole
+from s2sad.ir.nodes import Call, If, Loop, Operation, Region, Value
+from s2sad.ir.types import Scalar
+from s2sad.options import enabled
+
+_FEW_ITERATIONS = 64
+
+
+class Writer(Protocol):
+    definitions: dict[Value, Operation]
+
+    def carried(self, value: Value, target: Value) -> Any:
+        """Return a value in the form that the target's type has; None if it is undefined."""
+
+    def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
+        """Write a region, and return its results as `carried` gives them."""
+
+
+@contextmanager
+def _beneath(loop: Counting | None) -> Iterator[None]:
+    frame().loops.append(loop)
+    yield
+    frame().loops.pop()
+
+
+def _compares_floats(writer: Writer, condition: Value) -> bool:
+    """Such a test seldom protects an index, so the checks beneath it may leave the loop."""
+    op = writer.definitions.get(condition)
+    if not isinstance(op, Call) or not op.args:
+        return False
+    if op.function in (operator.truth, operator.not_):
+        return _compares_floats(writer, op.args[0])
+    kinds = [arg.type.dtype.kind for arg in op.args if isinstance(arg.type, Scalar)]
+    return op.function in COMPARISONS and "f" in kinds
+
+
+def _condition(writer: Writer, value: Value) -> Reg:
+    return truth(writer.carried(value, value))
+
+
+def write_if(writer: Writer, op: If) -> list[Any]:
+    condition = _condition(writer, op.condition)
+    if condition.value is not None:
+        write(scope := Scope(module().scope))
+        taken = [(scope, op.then if condition.value else op.otherwise)]
+    else:
+        taken = list(zip(branches(condition), op.regions))
+    is_open = condition.value is not None or _compares_floats(writer, op.condition)
+    arms, cursors = [], []
+    for scope, region in taken:
+        with (
+            inside(scope),
+            nullcontext() if is_open else _beneath(None),
+            frame().region() as cursor,
+        ):
+            arms.append((scope, writer.write_region(region, [], op.results)))
+        cursors.append(cursor)
+    results = merge(op.results, arms)
+    for (scope, _), cursor in zip(arms, cursors):
+        with inside(scope):
+            frame().let_go(cursor)
+    return results
+
+
+def write_loop(writer: Writer, op: Loop) -> list[Any]:
+    steps = writer.carried(op.iterable, op.iterable) if op.iterable else None
+    count = ONE if steps is None else trip_count(steps)
+    states = [State(s, writer.carried(value, s)) for value, s in zip(op.initial, op.state)]
+    carriers = [state.carrier for state in states]
+    Carrier.send(carriers, [state.initial for state in states])
+    with when(_condition(writer, op.condition) & (count > 0)):
+        before = Scope(module().scope)
+        write(before, rest := Scope(before))
+        with inside(rest):
+            _write_iterations(writer, op, steps, count, states, before)
+    return [carrier.receive(result) for carrier, result in zip(carriers, op.results)]
+
+
+def _write_iterations(
+    writer: Writer, op: Loop, steps: Range | None, count: Int, states: list[State], before: Scope
+) -> None:
+    """The counter runs down in a reversed loop, so an item has one form in both sweeps."""
+    first, last = (count - 1, ZERO) if op.reverse else (ZERO, count - 1)
+    counter, carriers = Variable(first), [state.carrier for state in states]
+    hints, loops_before = [NO_PARTIAL_UNROLLING], frame().loops_written
+    with repeat(lambda: again, hints), frame().region() as cursor:
+        position: Int = counter.get(0, max(1, min(count.interval[1] - 1, 32 * LIMIT)))
+        item = position if steps is None else steps.start + position * steps.step
+        counting = Counting(position.atoms.pop(), count, before) if op.is_counted else None
+        params = [whole(item.narrowed(-64 * LIMIT, 64 * LIMIT)), *(c.receive() for c in carriers)]
+        with _beneath(counting):
+            going, *results = writer.write_region(op.body, params, [op.body.results[0], *op.state])
+        Carrier.send(carriers, [state.parts(result) for state, result in zip(states, results)])
+        frame().let_go(cursor)
+        is_innermost = frame().loops_written == loops_before
+        is_brief = count.value is not None and count.value <= _FEW_ITERATIONS
+        is_bounded = counting is not None and counting.indexes_an_array
+        if steps is None or not (is_brief or (is_bounded and is_innermost)):
+            frame().poll(len(op.body.operations))
+        if not is_brief and not (is_innermost and enabled("vectorise")):
+            hints[:] = PLAIN
+        counter.set(position + (0 if steps is None else -1 if op.reverse else 1))
+        again = truth(going) & (TRUE if steps is None else position.ne(last))
+    if not is_brief or steps is None:
+        frame().spend(count * len(op.body.operations))

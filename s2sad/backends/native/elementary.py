@@ -1,0 +1,32 @@
+"""Elementary functions of a real register: an instruction, inlined vector code, or a call of C."""
+
+from __future__ import annotations
+
+from s2sad.backends.native import vector_math
+from s2sad.backends.native.frame import frame
+from s2sad.backends.native.llvm import jit
+from s2sad.backends.native.llvm.code import call, intrinsic
+from s2sad.backends.native.llvm.module import module
+from s2sad.backends.native.llvm.registers import Reg
+from s2sad.options import enabled
+
+_INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
+
+
+def _is_inlined(name: str) -> bool:
+    if not module().is_vector_code or name not in vector_math.FUNCTIONS:
+        return False
+    is_accurate = name not in ("sin", "cos") or frame().assumes("angles")
+    return is_accurate and jit.has_fused_multiply_add() and enabled("vector_math")
+
+
+def elementary(name: str, x: Reg, *rest: Reg) -> Reg:
+    """Compute the function that has this name in C."""
+    if name in _INSTRUCTIONS:
+        result: Reg = intrinsic(name, x, *rest)
+    elif _is_inlined(name):
+        doubles = (operand.cast("fpext", "double") for operand in (x, *rest))
+        result = vector_math.FUNCTIONS[name](*doubles).cast("fptrunc", x.type)
+    else:
+        result = call(x.type, name + "f" * (x.type == "float"), x, *rest, is_pure=True)
+    return result

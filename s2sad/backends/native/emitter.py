@@ -1,0 +1,280 @@
+"""Walks the operations of a region, and writes the code of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.effects import MEASURES
+from s2sad.backends.native.arithmetic import convert, widen
+from s2sad.backends.native.boxing import (
+    STRIDED,
+    Expected,
+    box,
+    invoke,
+    items_of,
+    unbox,
+    unbox_result,
+)
+from s2sad.backends.native.control import write_if, write_loop
+from s2sad.backends.native.flows import Family, may_return_a_view
+from s2sad.backends.native.frame import frame
+from s2sad.backends.native.fusion import Fuser
+from s2sad.backends.native.llvm.code import LIMIT, Variable
+from s2sad.backends.native.llvm.registers import FALSE, HIGHEST, LOWEST, Int, Reg, integer
+from s2sad.backends.native.lowering import Site, lower
+from s2sad.backends.native.program import Program, is_observable, operands_of
+from s2sad.backends.native.scalars import find_formula
+from s2sad.backends.native.steps import Pending
+from s2sad.backends.native.tapes import Store
+from s2sad.backends.native.values import (
+    Boxed,
+    Memory,
+    Number,
+    Range,
+    Span,
+    Unsupported,
+    literal,
+)
+from s2sad.errors import NotStatic
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    If,
+    Loop,
+    Operation,
+    Pack,
+    Region,
+    Undefined,
+    Value,
+    reads,
+    variables,
+)
+from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind, turn
+from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
+
+_SHAPE_READERS = (*MEASURES, np.zeros_like, np.ones_like, np.empty_like)
+
+
+@dataclass(frozen=True)
+class _Recording:
+    """A tape that may still grow."""
+
+    store: Store
+    first: Int
+
+
+class Emitter:
+    def __init__(self, program: Program, journal: Reg | None) -> None:
+        self.program, self.journal = program, journal
+        self.definitions = {value: op for op in program.operations for value in op.results}
+        self.fuser = Fuser()
+        self.stores: dict[Family, Store] = {}
+        self.call_backs: dict[Call, bool] = {}  # whether it is the only way to make the call
+        self._items: dict[Value, Any] = {}
+        self._last_use: dict[Value, int] = {}
+        self._postponed: dict[Value, Call] = {}
+
+    def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
+        self.write_operations(region, params)
+        self.catch_up()
+        return [self.carried(value, target) for value, target in zip(region.results, targets)]
+
+    def write_operations(
+        self, region: Region, params: Sequence[Any], kept: Sequence[Value] = ()
+    ) -> None:
+        """Write all but what can still wait. Besides its results, `kept` are read after a region."""
+        cursor, line, end = frame().cursor, frame().line, len(region.operations)
+        uses: dict[Value, int] = {}
+        for now, op in enumerate(region.operations):
+            is_measure = isinstance(op, Call) and op.function in _SHAPE_READERS
+            uses.update(
+                (v, now) for v in reads(op) if not (is_measure and isinstance(v.type, Array))
+            )
+        uses.update(dict.fromkeys(variables([*region.results, *kept]), end))
+        own = (*region.params, *(value for op in region.operations for value in op.results))
+        self._last_use.update((value, uses.get(value, -1)) for value in own)
+        self.bind(region.params, params)
+        for cursor.now, op in enumerate(region.operations):
+            frame().line = self.program.lines[op]
+            self._write(op)
+            frame().let_go(cursor, self.fuser.slots_in_use())
+        cursor.now, frame().line = end, line
+
+    def catch_up(self) -> None:
+        """Write all that is waiting."""
+        self.fuser.flush()
+        for value in list(self._postponed):
+            self.evaluate(value)
+
+    def bind(self, values: Sequence[Value], items: Sequence[Any]) -> None:
+        for value, item in zip(values, items):
+            self._items[value] = item = self._conformed(item, value)
+            until = self._last_use.get(value, -1)
+            if isinstance(item, Pending):
+                item.until, item = max(item.until, until), item.stored
+            slot = item.slot if isinstance(item, Memory | Boxed) else None
+            if slot is not None and slot.region is frame().cursor:
+                slot.until = max(slot.until, until)
+
+    def _conformed(self, item: Any, value: Value) -> Any:
+        """A lowering may give a number for an array of rank 0, or the other way round."""
+        if isinstance(value.type, Scalar) and isinstance(item, Memory):
+            item = self.fuser.readable(item).load()
+        if isinstance(item, Number) and isinstance(value.type, Array):
+            array = frame().allocate(value.type.dtype, (), value)
+            array.store(convert(item, scalar(value.type.dtype.type)))
+            return array
+        if isinstance(item, Number) and isinstance(value.type, Scalar):
+            return convert(item, value.type)
+        return item
+
+    def evaluate(self, value: Value) -> Any:
+        if isinstance(value, Pack):
+            items = [*map(self.evaluate, value.items)]
+            return slice(*items) if value.kind is slice else value.kind(items)
+        if isinstance(value, Const):
+            if isinstance(value.type, Array):
+                return unbox(self._entry(value), value, Expected(STRIDED))
+            return _constant(value.value)
+        if op := self._postponed.pop(value, None):
+            self._write_call(op)
+        item = self._items[value]
+        if isinstance(item, _Recording):
+            return Span(item.first, (item.store.used - item.first).narrowed(0, LIMIT))
+        if isinstance(item, Pending) and (item.stored or isinstance(value.type, Scalar)):
+            item = self._items[value] = self._conformed(self.fuser.memory(item), value)
+        return item
+
+    def _entry(self, key: Operation | Value) -> Reg:
+        return frame().entry(self.program.places[key])
+
+    def carried(self, value: Value, target: Value) -> Any:
+        if isinstance(value, Undefined):
+            return None
+        kind = target.type
+        if isinstance(value, Const) and isinstance(kind, Object) and kind != RANGE:
+            return Boxed(self._entry(value))
+        item = self.evaluate(value)
+        if isinstance(item, int | range):  # a constant that is too large
+            frame().require(FALSE)
+            return None
+        if isinstance(kind, Scalar):
+            return widen(item, kind)
+        if isinstance(item, Pending):
+            return self.fuser.memory(item)
+        if isinstance(kind, Object) and kind != RANGE and not isinstance(item, Boxed):
+            boxed = box(item, detach=True)
+            return Boxed(boxed, frame().hold(boxed))
+        return item
+
+    def _write(self, op: Operation) -> None:
+        if isinstance(op, If | Loop):
+            self.catch_up()
+            self.bind(
+                op.results, write_if(self, op) if isinstance(op, If) else write_loop(self, op)
+            )
+        elif isinstance(op, Call) and self._can_wait(op):
+            self._postponed[op.results[0]] = op
+        elif isinstance(op, Call):
+            self._write_call(op)
+
+    def _can_wait(self, op: Call) -> bool:
+        """Arithmetic on a sum that is not yet needed must not cut the sum's loop short."""
+        values = [*op.results, *operands_of(op)]
+        if len(op.results) != 1 or not all(isinstance(v.type, Scalar) for v in values):
+            return False
+        items = (self._items.get(value) for value in values[1:])
+        waits = any(item is None or isinstance(item, Pending) and not item.stored for item in items)
+        return waits and find_formula(op.function) is not None
+
+    def _write_call(self, op: Call) -> None:
+        if op.function is turn:
+            for value in list(self._postponed) * any(map(_may_raise, self._postponed)):
+                self.evaluate(value)
+            frame().checks_arithmetic = False
+        elif op.function in (new_tape, push, rewind, pop):
+            self.bind(op.results, self._use_tape(op))
+        else:
+            args = [*map(self.evaluate, op.args)]
+            keywords = {name: self.evaluate(value) for name, value in op.keywords.items()}
+            try:
+                items = [
+                    lower(Site(op, self.fuser, partial(self._one_call_back, op)), args, keywords)
+                ]
+            except Unsupported:
+                items = self._call_back(op)
+            frame().has_written |= op.function in WRITES and frame().flows[op.args[0]].given > 0
+            self.bind(op.results, items)
+
+    def _one_call_back(self, op: Call) -> Any:
+        return self._call_back(op, counts=False)[0]
+
+    def _call_back(self, op: Call, *, counts: bool = True) -> list[Any]:
+        self.call_backs[op] = counts
+        is_write, observable = op.function in WRITES, is_observable(op)
+        if observable:
+            self.catch_up()
+            frame().settle()
+        items = [self.evaluate(value) for value in operands_of(op)]
+        for k, item in enumerate(items):
+            if isinstance(item, Memory | Pending):
+                items[k] = (self.fuser.writable if is_write and k == 0 else self.fuser.readable)(
+                    item
+                )
+        if observable:
+            assert self.journal is not None
+            items.append(Boxed(self.journal))
+        result = invoke(self._entry(op), items, lends_first=is_write)
+        frame().spend(integer(1000))
+        objects = items_of(result.owner, len(op.results)) if op.unpacks else [result.owner]
+        is_new = not may_return_a_view(op)
+        assert result.slot is not None
+        return [unbox_result(x, v, result.slot, is_new=is_new) for x, v in zip(objects, op.results)]
+
+    def store_of(self, tape: Value) -> Store:
+        family = frame().flows[tape]
+        if family not in self.stores:
+            if len(frame().flows.pushes.get(family, ())) > 1:
+                raise NotStatic("two loops save into the same tape")
+            self.stores[family] = Store(family.name, outlives=bool(family.outlives))
+        return self.stores[family]
+
+    def _use_tape(self, op: Call) -> list[Any]:
+        if op.function is new_tape:
+            store = self.store_of(op.results[0])
+            for tape in frame().flows.ended_by(op):
+                self.store_of(tape).reset()
+            return [_Recording(store, store.used)]
+        tape, *values = op.args
+        if op.function is push:
+            self.catch_up()
+            self.store_of(tape).push(values, [self.carried(value, value) for value in values])
+            return []
+        if op.function is rewind:
+            span = self.evaluate(tape)
+            return [Variable(span.first + span.count)]
+        cursor = self._items[tape]
+        cursor.set(position := cursor.get(0, LIMIT) - 1)
+        return self.store_of(tape).read(position, op.results)
+
+
+def _may_raise(value: Value) -> bool:
+    return isinstance(value.type, Scalar) and value.type.may_be_python
+
+
+def _constant(value: Any) -> Any:
+    kind = type(value)
+    if kind in NUMBERS and (kind is not int or LOWEST <= value <= HIGHEST):
+        return literal(value, scalar(kind))
+    if kind in (tuple, list):
+        return kind(map(_constant, value))
+    if kind is slice:
+        return slice(*map(_constant, (value.start, value.stop, value.step)))
+    if kind is range and all(abs(end) < LIMIT for end in (value.start, value.stop, value.step)):
+        return Range(*map(integer, (value.start, value.stop, value.step)))
+    return value

@@ -1,0 +1,172 @@
+"""A kernel as Python sees it: one callable, which chooses and compiles variants as it is used.
+
+The callable is a builtin. At first its code only passes each call on to `Kernel`; once the choice
+of variant has settled, its code is that variant's, and Python takes no part in a call.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.native import library
+from s2sad.backends.native.boxing import DENSE, ROWS, STRIDED, Expected
+from s2sad.backends.native.entry import Variant, has_journal, write_kernel
+from s2sad.backends.native.frame import ANOMALY, ERRSTATE, LAYOUT, WARMING, assumption, kind_of
+from s2sad.backends.native.journal import Journal, with_journal
+from s2sad.backends.native.llvm import jit
+from s2sad.backends.native.program import QUIET_ERRSTATE, Program, is_observable, make_adapter
+from s2sad.ir.nodes import Function
+from s2sad.options import enabled
+
+Fallback = Callable[[Function], Callable[..., Any]]
+Arguments = tuple[Any, ...]
+
+SMALL = 8  # the largest length for which a variant may be specialised
+HOT_CALLS, HOT_SECONDS = 3, 0.02
+_THROUGH_PYTHON = "s2sad_enter_python"
+
+
+def _layout(argument: Any) -> int:
+    if type(argument) is not np.ndarray or argument.flags.c_contiguous:
+        return DENSE
+    return ROWS if argument.strides[-1] == argument.itemsize else STRIDED
+
+
+def _small_sizes(argument: Any) -> tuple[int | None, ...]:
+    sizes = (
+        argument.shape if type(argument) is np.ndarray else (argument,) * (type(argument) is int)
+    )
+    return tuple(size if 0 <= size <= SMALL else None for size in sizes)
+
+
+class Kernel:
+    def __init__(self, program: Program, fallback: Fallback, saved: str | None = None) -> None:
+        self._program, self._fallback = program, fallback
+        region = program.function.regions[saved is not None]
+        self._count, self._has_journal = len(region.params), has_journal(region)
+        self._table = program.new_table(self._handle)
+        self._front = library.Builtin(_THROUGH_PYTHON, self._table)
+        self._variant = Variant((Expected(),) * self._count, saved=saved)
+        self._compiled: dict[Variant, tuple[str, Callable[..., Any]]] = {}
+        self._current: Callable[..., Any] | None = None
+        self._sizes: list[tuple[int | None, ...]] | None = None  # that no call so far has changed
+        self._calls, self._seconds = 0, 0.0
+        self.descriptions: dict[int, str] = {}  # of the tapes that its variants leave to a pullback
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        call = self._front.function
+        return (lambda *args: call(*args, Journal())) if self._has_journal else call
+
+    def _handle(self, code: int, args: Arguments) -> Any:
+        if code == WARMING:
+            return self._warm_up(args)
+        if self._has_journal:
+            args[-1].rewind()
+        if code == ANOMALY:
+            return self._in_python(args)
+        if code == ERRSTATE:
+            if not {"raise", "call"}.isdisjoint(np.geterr().values()):
+                return self._in_python(args)
+            self._table[QUIET_ERRSTATE] = library.errstate()
+            return self._use(self._variant)(*args)
+        before = self._variant
+        after = self._widened(args) if code == LAYOUT else self._without(code)
+        try:
+            return self._use(after)(*args)
+        except Exception:  # the call was at fault, and not the assumption
+            self._use(before)
+            raise
+
+    def _warm_up(self, args: Arguments) -> Any:
+        """Make a call. Once the kernel is hot, specialise it on the small sizes that never changed."""
+        run = self._current or self._use(self._widened(args))
+        sizes = [*map(_small_sizes, args[: self._count])]
+        self._sizes = [
+            tuple(size if size == other else None for size, other in zip(new, old))
+            for new, old in zip(sizes, self._sizes or sizes)
+        ]
+        has_sizes = enabled("specialise") and any(n is not None for row in self._sizes for n in row)
+        if not has_sizes or (self._calls >= HOT_CALLS and self._seconds >= HOT_SECONDS):
+            pairs = zip(self._variant.arguments, self._sizes)
+            sized = tuple(replace(expected, sizes=row * has_sizes) for expected, row in pairs)
+            self._calls = -1
+            return self._use(replace(self._variant, arguments=sized))(*args)
+        start, known = perf_counter(), len(self._compiled)
+        result = run(*args)
+        if known == len(self._compiled) and self._calls >= 0:
+            self._calls += 1
+            self._seconds += perf_counter() - start
+        return result
+
+    def _widened(self, args: Arguments) -> Variant:
+        """Return a variant that serves these arguments and all earlier ones."""
+        pairs = zip(self._variant.arguments, args)
+        layouts = (Expected(max(expected.layout, _layout(x))) for expected, x in pairs)
+        return replace(self._variant, arguments=tuple(layouts))
+
+    def _without(self, code: int) -> Variant:
+        """Withdraw an assumption at one line; after the second such line, everywhere."""
+        withdrawn, kind = self._variant.withdrawn, kind_of(code)
+        is_third = sum(kind_of(other) == kind for other in withdrawn - {code}) >= 2
+        return replace(
+            self._variant, withdrawn=withdrawn | {assumption(kind, 0) if is_third else code}
+        )
+
+    def _use(self, variant: Variant) -> Callable[..., Any]:
+        if variant not in self._compiled:
+            self._compiled[variant] = self._load(variant)
+        name, self._current = self._compiled[variant]
+        self._variant = variant
+        self._front.enter(name if self._calls < 0 else _THROUGH_PYTHON)
+        return self._current
+
+    def _load(self, variant: Variant) -> tuple[str, Callable[..., Any]]:
+        program = self._program
+        choices = repr((variant.arguments, sorted(variant.withdrawn), variant.saved))
+        key = jit.make_key(program.fingerprint, choices, os.environ.get("S2SAD_DISABLE", ""))
+        notes = jit.load(key, partial(write_kernel, program, variant, name := f"kernel_{key}"))
+        for place, _, copies in notes["call_backs"]:
+            if self._table[place] is None:
+                op = program.called_at(place)
+                self._table[place] = make_adapter(op, journalled=is_observable(op), copies=copies)
+        self.descriptions.update([notes["saved"]] if "saved" in notes else [])
+        return name, library.Builtin(name, self._table).function
+
+    @cached_property
+    def _python_form(self) -> Callable[..., Any]:
+        function = self._program.function
+        return self._fallback(with_journal(function) if self._has_journal else function)
+
+    def _in_python(self, args: Arguments) -> Any:
+        if self._variant.saved is not None:
+            raise ValueError(
+                "a pullback was given, or computed, an array of the wrong type or shape"
+            )
+        outcome = self._python_form(*args)
+        return (outcome, None) if self._program.function.pullback else outcome
+
+
+def with_pullback(program: Program, fallback: Fallback) -> Callable[..., Any]:
+    """Join the forward kernel to the kernels of its pullback, one for each layout of the tapes."""
+    kernel, pullbacks = Kernel(program, fallback), dict[int, Callable[..., Any]]()
+    run = kernel.function
+
+    def forward(*args: Any) -> Any:
+        outcome = run(*args)
+        state, number = outcome[-2:]
+        if number is None:
+            return state  # the results and the pullback of the Python form
+        if number not in pullbacks:
+            pullbacks[number] = Kernel(program, fallback, kernel.descriptions[number]).function
+        backward = pullbacks[number]
+        return outcome[:-2], lambda *seeds: backward(*seeds, state)
+
+    return forward

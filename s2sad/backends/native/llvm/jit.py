@@ -1,0 +1,121 @@
+"""From LLVM text to object code, through the disk cache, and into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import llvmlite
+from llvmlite import binding
+
+from s2sad import cache as disk
+from s2sad.backends.native.llvm.module import Module
+from s2sad.errors import NotStatic
+
+Notes = dict[str, Any]  # what the writer of a module needs to know again when it is loaded
+_loaded: dict[str, Notes] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@cache
+def host() -> tuple[str, str, str]:
+    """Return the triple, the name and the features of this machine."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot list them on every system
+        features = ""
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+
+
+def has_fused_multiply_add() -> bool:
+    triple, _, features = host()
+    return "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
+
+
+def _new_machine() -> Any:
+    triple, cpu, features = host()
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, opt=2, codemodel="jitdefault", jit=True)
+
+
+_machine = cache(_new_machine)
+
+
+@cache
+def _engine() -> Any:
+    try:
+        binding.check_jit_execution()
+    except OSError as error:
+        raise NotStatic("this system does not let a process run code that it has made") from error
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine())
+
+
+def optimised(text: str, *, straight_vectors: bool = False) -> Any:
+    """Parse and optimise a module. `straight_vectors` also vectorises code outside loops."""
+    machine = _machine()
+    parsed = binding.parse_assembly(text, binding.create_context())
+    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+    parsed.verify()
+    tuning = binding.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization, tuning.slp_vectorization = True, straight_vectors
+    builder = binding.create_pass_builder(machine, tuning)
+    builder.getModulePassManager().run(parsed, builder)
+    return parsed
+
+
+def make_key(*parts: str) -> str:
+    return disk.make_key(llvmlite.__version__, str(binding.llvm_version_info), *host(), *parts)
+
+
+def load(key: str, build: Callable[[], tuple[Module, Notes]]) -> Notes:
+    """Bring a module into the process, building it only if no cache has it. It then stays."""
+    with _lock:
+        if key not in _loaded:
+            payload = disk.read(key)
+            if payload is None:
+                payload = _compile(*build())
+                disk.write(key, payload)
+            header, _, code = payload.partition(b"\0")
+            imports, notes = json.loads(header)
+            engine = _engine()
+            for name in imports:
+                _resolve(name)
+            engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _loaded[key] = notes
+        return _loaded[key]
+
+
+def _compile(module: Module, notes: Notes) -> bytes:
+    parsed = optimised(module.text(), straight_vectors=notes.get("straight_vectors", False))
+    code: bytes = _machine().emit_object(parsed)
+    return json.dumps([module.imports(), notes]).encode() + b"\0" + code
+
+
+def _resolve(name: str) -> None:
+    """LLVM would end the process over a missing symbol, so look for each one first."""
+    if not binding.address_of_symbol(name):
+        if not hasattr(ctypes.pythonapi, name):
+            raise NotStatic(f"this Python does not provide the C function {name}")
+        provide(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+
+
+def provide(name: str, address: int) -> None:
+    binding.add_symbol(name, address)
+
+
+def address_of(name: str) -> int:
+    with _lock:
+        address: int = _engine().get_function_address(name)
+    return address

@@ -1,0 +1,49 @@
+"""The native forms of calls, one module for each family of functions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from s2sad.backends.native.lowering import (
+    creation,
+    elementwise,
+    indexing,
+    matrices,
+    reductions,
+    shapes,
+)
+from s2sad.backends.native.lowering.site import LOWERINGS, Site
+from s2sad.backends.native.scalars import find_formula
+from s2sad.backends.native.values import Unsupported
+
+__all__ = [
+    "Site",
+    "creation",
+    "has_lowering",
+    "indexing",
+    "lower",
+    "matrices",
+    "reductions",
+    "shapes",
+]
+
+
+def has_lowering(function: Any) -> bool:
+    try:
+        return function in LOWERINGS or find_formula(function) is not None
+    except TypeError:  # it cannot be hashed
+        return False
+
+
+def lower(site: Site, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Write a call as native code and return its result, or raise `Unsupported`."""
+    function = site.op.function
+    if not has_lowering(function) or site.op.unpacks:
+        raise Unsupported
+    if not site.op.results and function not in indexing.WRITES:
+        raise Unsupported
+    lowering, signature = LOWERINGS.get(function) or LOWERINGS[elementwise.ANY_FORMULA]
+    try:
+        signature.bind(site, *args, **keywords)
+    except TypeError:
+        raise Unsupported from None
+    return lowering(site, *args, **keywords)

@@ -1,0 +1,241 @@
+"""The loop nest of a group of fused steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from s2sad.backends.native.arithmetic import convert
+from s2sad.backends.native.frame import frame
+from s2sad.backends.native.llvm.code import (
+    NO_UNROLLING,
+    PLAIN,
+    Variable,
+    independent_iterations,
+    loop,
+)
+from s2sad.backends.native.llvm.module import module
+from s2sad.backends.native.llvm.registers import FALSE, ONE, ZERO, Int, select
+from s2sad.backends.native.steps import Group, Map, Pending, Ramp, Reduce, Source, Step, Store
+from s2sad.backends.native.values import (
+    Memory,
+    Number,
+    dense_strides,
+    element_type,
+    known_shape,
+    literal,
+    size_of,
+    whole,
+)
+from s2sad.ir.types import Scalar
+from s2sad.options import enabled
+
+UNROLLED = 16  # elements of a loop that is written out as straight code
+Walked = Memory | Ramp
+
+
+def is_unrolled(dims: Sequence[Int], limit: int = UNROLLED) -> bool:
+    return known_shape(dims, limit) is not None and enabled("tiny")
+
+
+def each_index(dims: Sequence[Int], unroll: bool | None = None) -> Iterator[tuple[Int, ...]]:
+    """Loop over a shape in C order."""
+    unroll = is_unrolled(dims) if unroll is None else unroll
+    if not dims:
+        yield ()
+        return
+    for first in loop(dims[0], unroll=unroll):
+        for rest in each_index(dims[1:], unroll):
+            yield first, *rest
+
+
+def fill(array: Memory, number: Number) -> None:
+    """Set every element of a contiguous array."""
+    size = size_of(array.dims)
+    for k in loop(size, (NO_UNROLLING,), unroll=is_unrolled([size])):
+        array.store(number, k * array.dtype.itemsize)
+
+
+class Accumulator:
+    """A number that a loop updates."""
+
+    def __init__(self, initial: Number) -> None:
+        self._type, self._parts = initial.type, [Variable(part) for part in initial.parts]
+
+    def get(self) -> Number:
+        return Number(self._type, *(part.get() for part in self._parts))
+
+    def set(self, number: Number) -> None:
+        for variable, part in zip(self._parts, number.parts):
+            variable.set(part)
+
+
+def write_nest(group: Group) -> None:
+    steps = _needed(group)
+    if steps:
+        _Nest(group, steps).write()
+
+
+def _sources(step: Step) -> list[Source]:
+    return step.operands if isinstance(step, Map) else [step.source]
+
+
+def _is_wanted(result: Pending) -> bool:
+    return result.until >= frame().cursor.now or isinstance(result.origin.type, Scalar)
+
+
+def _needed(group: Group) -> list[Step]:
+    """Drop the steps that nothing reads. One that checks indices may have to bail out, and stays."""
+    keeps_all = not all(access.aligned for access in group.accesses)
+    read: set[Source] = set()
+    needed = []
+    for step in reversed(group.steps):
+        result = None if isinstance(step, Store) else step.result
+        if result is None or keeps_all or result in read or _is_wanted(result):
+            needed.append(step)
+            read.update(_sources(step))
+    return needed[::-1]
+
+
+def _allocate(result: Pending) -> Memory:
+    if isinstance(result.origin.type, Scalar):
+        result.stored = frame().on_stack(result.dtype, (), result.origin)
+    else:
+        result.stored = frame().allocate(result.dtype, result.dims, result.origin)
+    if result.stored.slot is not None:
+        result.stored.slot.until = result.until
+    return result.stored
+
+
+class _Nest:
+    def __init__(self, group: Group, steps: list[Step]) -> None:
+        self.group, self.steps = group, steps
+        self.targets: dict[Step, Memory] = {}
+        for step in steps:
+            if isinstance(step, Store):
+                self.targets[step] = step.target
+            elif isinstance(step, Reduce):
+                self.targets[step] = self._spread(_allocate(step.result), step)
+            elif step.result is not None and _is_wanted(step.result):
+                self.targets[step] = _allocate(step.result)
+        operands = (s for step in steps for s in _sources(step) if isinstance(s, Walked))
+        self.dims, self.strides = _collapsed(group.dims, [*operands, *self.targets.values()])
+        self.reductions = [step for step in steps if isinstance(step, Reduce)]
+        # A reduction along the innermost axis is kept in a register while that loop runs.
+        self.in_registers = [r for r in self.reductions if self._inner_stride(r).value == 0]
+
+    def _spread(self, result: Memory, step: Reduce) -> Memory:
+        """View a reduction's result in the shape of the loop, repeating it along reduced axes."""
+        layout = zip(step.kept, dense_strides(step.kept, result.dtype), self.group.dims)
+        strides = [
+            ZERO if n.value == 1 else stride if n.is_same(full) else select(n.eq(1), ZERO, stride)
+            for n, stride, full in layout
+        ]
+        return result.view(self.group.dims, strides)
+
+    def _inner_stride(self, step: Step) -> Int:
+        return self.strides[self.targets[step]][-1]
+
+    def _identity(self, step: Reduce) -> Number:
+        return literal(step.reduction.identity, element_type(step.reduction.dtype))
+
+    def _is_written_once(self, step: Reduce) -> bool:
+        """Tell whether each element of a reduction's result takes in just one inner loop."""
+        outer = zip(step.kept, self.group.dims)
+        is_whole = all(n.value == 1 or n.is_same(full) for n, full in outer)
+        moves = all(stride.value != 0 for stride in self.strides[self.targets[step]][:-1])
+        return is_whole and moves and step in self.in_registers
+
+    def write(self) -> None:
+        for step in self.reductions:
+            assert step.result.stored is not None
+            if not self._is_written_once(step):
+                fill(step.result.stored, self._identity(step))
+        frame().spend(size_of(self.dims))
+        unroll = is_unrolled(self.dims)
+        self.is_inaccurate = Variable(FALSE)
+        for outer in each_index(self.dims[:-1], unroll):
+            self._row(outer, unroll)
+        if module().wide_angles:
+            module().wide_angles.clear()
+            frame().speculate("angles", ~self.is_inaccurate.get(), everywhere=True)
+
+    def _place(self, operand: Walked, index: Sequence[Int]) -> Int:
+        return sum((i * stride for i, stride in zip(index, self.strides[operand])), ZERO)
+
+    def _row(self, outer: Sequence[Int], unroll: bool) -> None:
+        totals = {step: Accumulator(self._identity(step)) for step in self.in_registers}
+        is_vector = (
+            not unroll
+            and self.dims[-1].value != 1
+            and self._is_independent()
+            and enabled("vectorise")
+        )
+        module().is_vector_code = is_vector
+        for last in loop(self.dims[-1], self._hints() if is_vector else PLAIN, unroll=unroll):
+            self._element((*outer, last), totals)
+            for is_wide in module().wide_angles:
+                self.is_inaccurate.set(self.is_inaccurate.get() | is_wide)
+        module().is_vector_code = False
+        for step, total in totals.items():
+            target, number = self.targets[step], total.get()
+            place = self._place(target, outer)
+            if not self._is_written_once(step):
+                number = step.reduction.combine(target.load(place), number)
+            target.store(number, place)
+
+    def _is_independent(self) -> bool:
+        moves = all(self._inner_stride(step).value is not None for step in self.reductions)
+        return moves and all(access.aligned for access in self.group.accesses)
+
+    def _hints(self) -> list[str]:
+        """Interleaving hides the latency of a sum. In a long body it only takes time to compile."""
+        copies = 1 if len(self.steps) > 8 or not self.in_registers else 2
+        hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
+        return hints if is_unrolled(self.dims[-1:], 2 * UNROLLED) else [*hints, NO_UNROLLING]
+
+    def _element(self, index: Sequence[Int], totals: dict[Reduce, Accumulator]) -> None:
+        computed: dict[Pending, Number] = {}
+
+        def read(source: Source) -> Number:
+            if isinstance(source, Memory):
+                return source.load(self._place(source, index))
+            if isinstance(source, Ramp):
+                return whole(self._place(source, index))
+            return computed[source] if isinstance(source, Pending) else source
+
+        for step in self.steps:
+            target = self.targets.get(step)
+            if isinstance(step, Map):
+                number = step.compute(*map(read, step.operands))
+                if step.result is not None:
+                    computed[step.result] = number
+            elif isinstance(step, Store):
+                number = step.combine(partial(read, step.target), read(step.source))
+            else:
+                number = convert(read(step.source), element_type(step.reduction.dtype))
+                if step in totals:
+                    totals[step].set(step.reduction.combine(totals[step].get(), number))
+                    continue
+                number = step.reduction.combine(read(self.targets[step]), number)
+            if target is not None:
+                target.store(number, self._place(target, index))
+
+
+def _collapsed(
+    dims: Sequence[Int], operands: Sequence[Walked]
+) -> tuple[list[Int], dict[Walked, list[Int]]]:
+    """Drop axes of length 1, and join neighbours that every operand walks as one. One is left."""
+    lengths: list[Int] = []
+    strides: dict[Walked, list[Int]] = {operand: [] for operand in operands}
+    for axis, length in enumerate(dims):
+        if length.value == 1:
+            continue
+        if lengths and all(s[-1].is_same(x.strides[axis] * length) for x, s in strides.items()):
+            length *= lengths.pop()
+            for steps in strides.values():
+                steps.pop()
+        lengths.append(length)
+        for operand, steps in strides.items():
+            steps.append(operand.strides[axis])
+    return (lengths, strides) if lengths else ([ONE], {operand: [ZERO] for operand in strides})

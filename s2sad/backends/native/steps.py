@@ -1,0 +1,89 @@
+"""The steps of a fused loop, each done for every element of one shape."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from s2sad.backends.native.values import Dims, DType, Memory, Number
+from s2sad.ir.nodes import Value
+
+
+@dataclass(eq=False)
+class Pending:
+    """An array whose loop may not have been written yet. The IR reads it up to `until`."""
+
+    dtype: DType
+    dims: Dims
+    origin: Value
+    group: Group
+    until: float
+    is_total: bool = False  # the result of a reduction, which is whole only after the loop
+    stored: Memory | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Ramp:
+    """An integer operand: the element's index along each axis, times a stride, summed."""
+
+    strides: Dims
+
+
+Source: TypeAlias = Number | Memory | Pending | Ramp
+Combine = Callable[[Callable[[], Number], Number], Number]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    dtype: DType  # in which it accumulates
+    identity: Any
+    combine: Callable[[Number, Number], Number]  # may be applied in any order
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    result: Pending | None
+    compute: Callable[..., Any]
+    operands: list[Source]
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    target: Memory
+    source: Source
+    combine: Combine
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce:
+    result: Pending
+    reduction: Reduction
+    source: Source
+    kept: Dims
+
+
+Step: TypeAlias = Map | Store | Reduce
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """A use of memory. An `aligned` one touches, for each element, only that element."""
+
+    array: Memory
+    writes: bool
+    aligned: bool
+
+
+@dataclass(eq=False)
+class Group:
+    dims: Dims
+    steps: list[Step] = field(default_factory=list)
+    accesses: list[Access] = field(default_factory=list)
+
+    def absorb(self, other: Group) -> None:
+        for step in other.steps:
+            if not isinstance(step, Store) and step.result is not None:
+                step.result.group = self
+        self.steps += other.steps
+        self.accesses += other.accesses
