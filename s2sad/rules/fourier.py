@@ -30,7 +30,7 @@ LINES = [
 BLOCKS = [(signed(2, 3, 4),), (signed(2, 3, 4), (3, 5), (2, 0), "ortho")]
 
 
-def _opposite(norm: Option) -> Option:
+def opposite(norm: Option) -> Option:
     return "ortho" if norm == "ortho" else "backward" if norm == "forward" else "forward"
 
 
@@ -45,23 +45,23 @@ def resized(d: Array, a: Array, axis: int) -> Array:
 
 @linear(np.fft.fft, examples=LINES)
 def fft(d: Array, a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
-    return resized(np.fft.ifft(d, axis=axis, norm=_opposite(norm)), a, axis)
+    return resized(np.fft.ifft(d, axis=axis, norm=opposite(norm)), a, axis)
 
 
 @linear(np.fft.ifft, examples=LINES)
 def ifft(d: Array, a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
-    return resized(np.fft.fft(d, axis=axis, norm=_opposite(norm)), a, axis)
+    return resized(np.fft.fft(d, axis=axis, norm=opposite(norm)), a, axis)
 
 
 @linear(np.fft.rfft, examples=LINES)
 def rfft(d: Array, a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
     n = np.shape(a)[axis] if n is None else n
-    return resized(np.fft.ifft(d, n, axis, _opposite(norm)), a, axis)
+    return resized(np.fft.ifft(d, n, axis, opposite(norm)), a, axis)
 
 
 @linear(np.fft.irfft, examples=LINES)
 def irfft(d: Array, a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
-    spectrum = np.fft.rfft(d, axis=axis, norm=_opposite(norm))
+    spectrum = np.fft.rfft(d, axis=axis, norm=opposite(norm))
     k = lying_along(np.arange(spectrum.shape[axis]), axis, d.ndim)
     mirrored = (k > 0) & (2 * k < d.shape[axis])  # these stand for their conjugates as well
     return resized(np.where(mirrored, 2 * spectrum, spectrum), a, axis)
@@ -69,12 +69,12 @@ def irfft(d: Array, a: Array, n: Option = None, axis: int = -1, norm: Option = N
 
 @composite(np.fft.hfft, examples=LINES)
 def hfft(a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
-    return np.fft.irfft(np.conj(a), n, axis, _opposite(norm))
+    return np.fft.irfft(np.conj(a), n, axis, opposite(norm))
 
 
 @composite(np.fft.ihfft, examples=LINES)
 def ihfft(a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
-    return np.conj(np.fft.rfft(a, n, axis, _opposite(norm)))
+    return np.conj(np.fft.rfft(a, n, axis, opposite(norm)))
 
 
 def lengths_and_axes(a: Array, s: Option, axes: Axes) -> list[tuple[Any, int]]:

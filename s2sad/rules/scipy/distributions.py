@@ -1,0 +1,285 @@
+"""The standard forms of common distributions: no location, and unit scale."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from s2sad.rules.common import Array
+from s2sad.rules.scipy.special import student_log_density
+
+LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution:
+    """A density and a distribution function, and the other functions that follow from them.
+
+    Each takes a point within the support, then the shape parameters.
+    """
+
+    low, high, within = -math.inf, math.inf, 0.0
+    logpdf: Any
+    cdf: Any
+    ppf: Any
+
+    def allows(self, *shapes: Array) -> Array:
+        return math.prod([shape > 0 for shape in shapes]) > 0
+
+    def pdf(self, x: Array, *shapes: Array) -> Array:
+        return np.exp(self.logpdf(x, *shapes))
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return self.cdf(-x, *shapes)
+
+    def logcdf(self, x: Array, *shapes: Array) -> Array:
+        return np.log(self.cdf(x, *shapes))
+
+    def logsf(self, x: Array, *shapes: Array) -> Array:
+        return np.log(self.sf(x, *shapes))
+
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        return -self.ppf(q, *shapes) if self.low < 0 else self.ppf(1 - q, *shapes)
+
+
+class Positive(Distribution):
+    """Those with a lower bound are not symmetric, and so give their own `sf`."""
+
+    low, within = 0.0, 0.5
+
+
+class Normal(Distribution):
+    def logpdf(self, x: Array) -> Array:
+        return -0.5 * x**2 - LOG_ROOT_2_PI
+
+    def cdf(self, x: Array) -> Array:
+        return special.ndtr(x)
+
+    def logcdf(self, x: Array, *shapes: Array) -> Array:
+        return special.log_ndtr(x)
+
+    def logsf(self, x: Array, *shapes: Array) -> Array:
+        return special.log_ndtr(-x)
+
+    def ppf(self, q: Array) -> Array:
+        return special.ndtri(q)
+
+
+class Student(Distribution):
+    def logpdf(self, x: Array, df: Array) -> Array:
+        return student_log_density(df, x)
+
+    def cdf(self, x: Array, df: Array) -> Array:
+        return special.stdtr(df, x)
+
+    def ppf(self, q: Array, df: Array) -> Array:
+        return special.stdtrit(df, q)
+
+
+class Laplace(Distribution):
+    def logpdf(self, x: Array) -> Array:
+        return -np.abs(x) - math.log(2)
+
+    def cdf(self, x: Array) -> Array:
+        tail = 0.5 * np.exp(np.where(x > 0, -x, x))
+        return np.where(x > 0, 1 - tail, tail)
+
+    def ppf(self, q: Array) -> Array:
+        return np.where(q > 0.5, -np.log(2 * (1 - q)), np.log(2 * q))
+
+
+class Cauchy(Distribution):
+    def logpdf(self, x: Array) -> Array:
+        return -np.log1p(x**2) - math.log(math.pi)
+
+    def cdf(self, x: Array) -> Array:
+        return np.arctan2(1, -x) / math.pi
+
+    def ppf(self, q: Array) -> Array:
+        return -1 / np.tan(math.pi * q)
+
+
+class Logistic(Distribution):
+    def logpdf(self, x: Array) -> Array:
+        return special.log_expit(x) + special.log_expit(-x)
+
+    def cdf(self, x: Array) -> Array:
+        return special.expit(x)
+
+    def ppf(self, q: Array) -> Array:
+        return special.logit(q)
+
+
+class Gamma(Positive):
+    def logpdf(self, x: Array, a: Array) -> Array:
+        return special.xlogy(a - 1.0, x) - x - special.gammaln(a)
+
+    def cdf(self, x: Array, a: Array) -> Array:
+        return special.gammainc(a, x)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return special.gammaincc(shapes[0], x)
+
+    def ppf(self, q: Array, a: Array) -> Array:
+        return special.gammaincinv(a, q)
+
+
+class ChiSquared(Positive):
+    def logpdf(self, x: Array, df: Array) -> Array:
+        return special.xlogy(df / 2 - 1, x / 2) - x / 2 - special.gammaln(df / 2) - math.log(2)
+
+    def cdf(self, x: Array, df: Array) -> Array:
+        return special.gammainc(df / 2, x / 2)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return special.gammaincc(shapes[0] / 2, x / 2)
+
+    def ppf(self, q: Array, df: Array) -> Array:
+        return 2 * special.gammaincinv(df / 2, q)
+
+
+class Weibull(Positive):
+    """With no shape it is the exponential distribution."""
+
+    def logpdf(self, x: Array, c: Array = 1) -> Array:
+        return np.log(c) + special.xlogy(c - 1, x) - x**c
+
+    def cdf(self, x: Array, c: Array = 1) -> Array:
+        return -np.expm1(-(x**c))
+
+    def logsf(self, x: Array, *shapes: Array) -> Array:
+        return -(x ** shapes[0]) if shapes else -x
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return np.exp(self.logsf(x, *shapes))
+
+    def ppf(self, q: Array, c: Array = 1) -> Array:
+        return (-np.log1p(-q)) ** (1 / c)
+
+
+class LogNormal(Positive):
+    def logpdf(self, x: Array, s: Array) -> Array:
+        log = np.log(np.where(x > 0, x, 1))
+        return np.where(x > 0, -0.5 * (log / s) ** 2 - log - np.log(s) - LOG_ROOT_2_PI, -np.inf)
+
+    def cdf(self, x: Array, s: Array) -> Array:
+        return special.ndtr(np.log(x) / s)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return special.ndtr(-np.log(x) / shapes[0])
+
+    def ppf(self, q: Array, s: Array) -> Array:
+        return np.exp(s * special.ndtri(q))
+
+
+class Beta(Positive):
+    high = 1.0
+
+    def logpdf(self, x: Array, a: Array, b: Array) -> Array:
+        return special.xlogy(a - 1.0, x) + special.xlog1py(b - 1.0, -x) - special.betaln(a, b)
+
+    def cdf(self, x: Array, a: Array, b: Array) -> Array:
+        return special.betainc(a, b, x)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return special.betainc(shapes[1], shapes[0], 1 - x)
+
+    def ppf(self, q: Array, a: Array, b: Array) -> Array:
+        return special.betaincinv(a, b, q)
+
+
+class Uniform(Positive):
+    high = 1.0
+
+    def logpdf(self, x: Array) -> Array:
+        return 0 * x
+
+    def cdf(self, x: Array) -> Array:
+        return x
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return 1 - x
+
+    def ppf(self, q: Array) -> Array:
+        return q
+
+
+class Poisson(Positive):
+    """For a discrete distribution, `logpdf` is the logarithm of the mass at a whole number."""
+
+    within = 0.0
+
+    def allows(self, *shapes: Array) -> Array:
+        return shapes[0] >= 0
+
+    def logpdf(self, k: Array, mu: Array) -> Array:
+        return special.xlogy(k, mu) - special.gammaln(k + 1) - mu
+
+    def cdf(self, k: Array, mu: Array) -> Array:
+        return special.gammaincc(k + 1, mu)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return special.gammainc(x + 1, shapes[0])
+
+
+class Binomial(Positive):
+    """With one shape it is Bernoulli's distribution."""
+
+    within = 0.0
+
+    def allows(self, *shapes: Array) -> Array:
+        n = shapes[0] if len(shapes) > 1 else 1
+        return (shapes[-1] >= 0) & (shapes[-1] <= 1) & (n >= 0) & (n % 1 == 0)
+
+    def logpdf(self, k: Array, *shapes: Array) -> Array:
+        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        rest = np.maximum(n - k, 0)
+        ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(rest + 1)
+        return np.where(k > n, -np.inf, ways + special.xlogy(k, p) + special.xlog1py(rest, -p))
+
+    def cdf(self, k: Array, *shapes: Array) -> Array:
+        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        return np.where(k < n, special.betainc(np.maximum(n - k, 1), k + 1, 1 - p), 1)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        return np.where(x < n, special.betainc(x + 1, np.maximum(n - x, 1), p), 0)
+
+
+class NegativeBinomial(Positive):
+    within = 0.0
+
+    def allows(self, *shapes: Array) -> Array:
+        return (shapes[0] > 0) & (shapes[1] > 0) & (shapes[1] <= 1)
+
+    def logpdf(self, k: Array, n: Array, p: Array) -> Array:
+        ways = special.gammaln(n + k) - special.gammaln(k + 1) - special.gammaln(n)
+        return ways + n * np.log(p) + special.xlog1py(k, -p)
+
+    def cdf(self, k: Array, n: Array, p: Array) -> Array:
+        return special.betainc(n, k + 1, p)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return special.betainc(x + 1, shapes[0], 1 - shapes[1])
+
+
+BY_NAME: dict[str, Distribution] = {
+    "norm": Normal(),
+    "t": Student(),
+    "laplace": Laplace(),
+    "cauchy": Cauchy(),
+    "logistic": Logistic(),
+    "gamma": Gamma(),
+    "chi2": ChiSquared(),
+    "expon": Weibull(),
+    "weibull_min": Weibull(),
+    "lognorm": LogNormal(),
+    "beta": Beta(),
+    "uniform": Uniform(),
+    "poisson": Poisson(),
+    "binom": Binomial(),
+    "bernoulli": Binomial(),
+    "nbinom": NegativeBinomial(),
+}

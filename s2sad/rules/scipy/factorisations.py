@@ -1,0 +1,147 @@
+"""`scipy.linalg`: what the rules of NumPy's factorisations cover, and special matrices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from s2sad.rules.common import (
+    Array,
+    Option,
+    Pair,
+    as_array,
+    conj,
+    dagger,
+    flattened,
+    held,
+    unsupported,
+)
+from s2sad.rules.linalg import from_triangle
+from s2sad.rules.registry import composite, example
+from s2sad.rules.samples import real, signed
+from s2sad.rules.scipy.linalg import DEFINITE, checked, single, substitute
+
+
+def _aligned(v: Array, reference: Array) -> Array:
+    """Give each column the sign or phase that SciPy's own routine chose."""
+    return v * held(np.sign, np.sum(conj(v) * reference, axis=-2, keepdims=True))
+
+
+@composite(
+    linalg.eigh,
+    examples=[
+        (signed(3, 3),),
+        example(signed(3, 3), DEFINITE, lower=False, subset_by_index=[0, 1]),
+    ],
+)
+def eigh(
+    a: Array,
+    b: Array = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    subset_by_index: Option = None,
+    driver: Option = None,
+    **options: Option,
+) -> Any:
+    standard = from_triangle(checked(a, options), lower)
+    if b is not None:
+        single(a, b)
+        low = np.linalg.cholesky(from_triangle(checked(b, options), lower))
+        standard = substitute(low, dagger(substitute(low, standard, True, False)), True, False)
+    kept = (
+        slice(None)
+        if subset_by_index is None
+        else slice(subset_by_index[0], subset_by_index[1] + 1)
+    )
+    if eigvals_only:
+        return np.linalg.eigvalsh(standard)[..., kept]
+    w, v = np.linalg.eigh(standard)
+    chosen = held(linalg.eigh, a, b, lower=lower, subset_by_index=subset_by_index, driver=driver)[1]
+    v = _aligned(v[..., kept], chosen if b is None else dagger(low) @ chosen)
+    return w[..., kept], v if b is None else substitute(dagger(low), v, False, False)
+
+
+@composite(linalg.eigvalsh, examples=[(signed(3, 3), DEFINITE)])
+def eigvalsh(a: Array, b: Array = None, **options: Option) -> Array:
+    return eigh(a, b, eigvals_only=True, **options)
+
+
+@composite(linalg.eigvals, examples=[(signed(3, 3),)])
+def eigvals(a: Array, **options: Option) -> Array:
+    return np.linalg.eigvals(checked(a, options)) + 0j
+
+
+@composite(linalg.eig, examples=[(real(signed(3, 3)),)])
+def eig(a: Array, **options: Option) -> Pair:
+    w, v = np.linalg.eig(checked(a, options))
+    return w + 0j, v
+
+
+@composite(linalg.svd, examples=[(signed(3, 2),), (signed(3, 2), False, False)])
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, **options: Option) -> Any:
+    if options.get("lapack_driver", "gesdd") != "gesdd" and compute_uv:
+        unsupported("the vectors of scipy.linalg.svd with another driver")
+    result = np.linalg.svd(checked(a, options), full_matrices, compute_uv)
+    return tuple(result) if compute_uv else result
+
+
+@composite(linalg.svdvals, examples=[(signed(3, 2),)])
+def svdvals(a: Array, **options: Option) -> Array:
+    return np.linalg.svdvals(checked(a, options))
+
+
+@composite(linalg.qr, examples=[example(signed(4, 2), mode=m) for m in ("full", "economic", "r")])
+def qr(a: Array, *, mode: str = "full", **options: Option) -> Any:
+    if mode not in ("full", "economic", "r"):
+        unsupported(f"scipy.linalg.qr with mode={mode!r}")
+    q, r = np.linalg.qr(checked(a, options), "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+@composite(linalg.pinv, examples=[(signed(4, 2),)])
+def pinv(a: Array, *, rtol: Option = None, **options: Option) -> Array:
+    return np.linalg.pinv(checked(a, options), rtol=rtol)
+
+
+@composite(linalg.lstsq, examples=[(signed(4, 2), signed(4)), (signed(2, 3), signed(2, 2))])
+def lstsq(a: Array, b: Array, cond: Option = None, **options: Option) -> Any:
+    single(a, b)
+    x, residuals, rank, s = np.linalg.lstsq(checked(a, options), checked(b, options), cond or -1)
+    return x, residuals[0] if x.ndim == 1 and len(residuals) else residuals, int(rank), s
+
+
+@composite(linalg.block_diag, examples=[(signed(2, 3), signed(2), signed())])
+def block_diag(*arrs: Array) -> Array:
+    single(*arrs)
+    blocks = [np.atleast_2d(a) for a in arrs] or [np.zeros((1, 0))]
+    shape = sum([a.shape[0] for a in blocks]), sum([a.shape[1] for a in blocks])
+    matrix, i, j = np.zeros(shape, np.result_type(*blocks)), 0, 0
+    for a in blocks:
+        matrix[i : i + a.shape[0], j : j + a.shape[1]] = a
+        i, j = i + a.shape[0], j + a.shape[1]
+    return matrix
+
+
+def _vector(c: Array) -> Array:
+    single(as_array(c)[None])
+    return flattened(c)
+
+
+@composite(linalg.toeplitz, examples=[(signed(3), signed(4)), (signed(3),)])
+def toeplitz(c: Array, r: Array = None) -> Array:
+    c, r = _vector(c), conj(_vector(c)) if r is None else _vector(r)
+    return np.concatenate((c, r[:0:-1]))[np.arange(len(c))[:, None] - np.arange(len(r))]
+
+
+@composite(linalg.circulant, examples=[(signed(3),)])
+def circulant(c: Array) -> Array:
+    return _vector(c)[np.arange(len(c))[:, None] - np.arange(len(c))]
+
+
+@composite(linalg.hankel, examples=[(signed(3), signed(4)), (signed(3),)])
+def hankel(c: Array, r: Array = None) -> Array:
+    c, r = _vector(c), np.zeros_like(_vector(c)) if r is None else _vector(r)
+    return np.concatenate((c, r[1:]))[np.arange(len(c))[:, None] + np.arange(len(r))]

@@ -1,0 +1,120 @@
+"""Functions of a matrix, and the matrix equations of control theory."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import linalg
+
+from s2sad.rules.common import Array, Pair, Reversed, as_array, conj, dagger, held, transposed
+from s2sad.rules.registry import Function, composite, frule, rrule
+from s2sad.rules.samples import Sample, real, signed, well_conditioned
+from s2sad.rules.scipy.linalg import SQUARE, single
+
+STABLE = Sample((3, 3), -0.4, 0.4)
+
+
+def _size(a: Array) -> float:
+    return float(np.max(np.abs(a), initial=0)) or 1.0
+
+
+def _register_matrix_function(function: Function, *samples: Sample) -> None:
+    """The derivative along `e` is the upper right block of the function of `[[a, e], [0, a]]`."""
+
+    def change(a: Array, e: Array) -> Array:
+        n, scale = a.shape[-1], held(_size, a) / held(_size, e)
+        return function(np.block([[a, scale * e], [np.zeros_like(a), a]]))[..., :n, n:] / scale
+
+    @frule(function)
+    def forward(a: Array, d_a: Array, /) -> Pair:
+        return function(a), change(a, d_a)
+
+    @rrule(function, examples=[(sample,) for sample in samples])
+    def reverse(a: Array, /) -> Reversed:
+        def pullback(d: Array) -> tuple[Array]:
+            return (conj(change(transposed(a), conj(d))),)
+
+        return function(a), pullback
+
+
+_register_matrix_function(
+    linalg.expm, signed(3, 3), Sample((2, 2, 2), finish=lambda a: a * np.eye(2))
+)
+for each in linalg.logm, linalg.sqrtm, linalg.sinm, linalg.cosm, linalg.sinhm, linalg.coshm:
+    _register_matrix_function(each, SQUARE)
+
+
+@frule(linalg.solve_sylvester)
+def sylvester_forward(a: Array, b: Array, q: Array, d_a: Array, d_b: Array, d_q: Array) -> Pair:
+    x = linalg.solve_sylvester(a, b, q)
+    return x, linalg.solve_sylvester(a, b, d_q - d_a @ x - x @ d_b)  # from a @ x + x @ b = q
+
+
+@rrule(linalg.solve_sylvester, examples=[(SQUARE, well_conditioned(2, 2), signed(3, 2))])
+def sylvester_reverse(a: Array, b: Array, q: Array) -> Reversed:
+    x = linalg.solve_sylvester(a, b, q)
+
+    def pullback(d_x: Array) -> tuple[Array, Array, Array]:
+        d_q = linalg.solve_sylvester(dagger(a), dagger(b), d_x)
+        return -d_q @ dagger(x), -dagger(x) @ d_q, d_q
+
+    return x, pullback
+
+
+@composite(linalg.solve_continuous_lyapunov, examples=[(SQUARE, signed(3, 3))])
+def continuous_lyapunov(a: Array, q: Array) -> Array:
+    dtype = np.result_type(as_array(a), as_array(q), 1.0)
+    a, q = np.asarray(a, dtype), np.asarray(q, dtype)
+    return linalg.solve_sylvester(a, dagger(a), q)
+
+
+@frule(linalg.solve_discrete_lyapunov)
+def discrete_lyapunov_forward(a: Array, q: Array, d_a: Array, d_q: Array) -> Pair:
+    x = linalg.solve_discrete_lyapunov(a, q)  # x = a @ x @ a.T + q
+    return x, linalg.solve_discrete_lyapunov(a, d_q + d_a @ x @ dagger(a) + a @ x @ dagger(d_a))
+
+
+@rrule(linalg.solve_discrete_lyapunov, examples=[(STABLE, signed(3, 3))])
+def discrete_lyapunov_reverse(a: Array, q: Array) -> Reversed:
+    x = linalg.solve_discrete_lyapunov(a, q)
+
+    def pullback(d_x: Array) -> Pair:
+        d_q = linalg.solve_discrete_lyapunov(dagger(a), d_x)
+        return d_q @ a @ dagger(x) + dagger(d_q) @ a @ x, d_q
+
+    return x, pullback
+
+
+def _riccati(solver: Function, gain: Function, cost: Function, *matrices: Array) -> Array:
+    """The solution is the cost of the best gain, so Newton's step from it gives its derivatives.
+
+    Each step doubles the order to which they are exact, and the first is exact to first order.
+    """
+    single(*matrices)
+    a, b, q, r = [np.atleast_2d(m) for m in matrices]
+    q, r = 0.5 * (q + dagger(q)), 0.5 * (r + dagger(r))
+    k = held(gain, a, b, r, held(solver, *matrices))
+    x = cost(dagger(a - b @ k), q + dagger(k) @ r @ k)
+    k = gain(a, b, r, x)
+    return cost(dagger(a - b @ k), q + dagger(k) @ r @ k)
+
+
+CONTROLLED = [(real(STABLE), real(signed(3, 2)), np.eye(3, dtype=int), np.eye(2, dtype=int))]
+
+
+@composite(linalg.solve_discrete_are, examples=CONTROLLED)
+def discrete_riccati(a: Array, b: Array, q: Array, r: Array) -> Array:
+    def gain(a: Array, b: Array, r: Array, x: Array) -> Array:
+        return np.linalg.solve(r + dagger(b) @ x @ b, dagger(b) @ x @ a)
+
+    return _riccati(linalg.solve_discrete_are, gain, linalg.solve_discrete_lyapunov, a, b, q, r)
+
+
+@composite(linalg.solve_continuous_are, examples=CONTROLLED)
+def continuous_riccati(a: Array, b: Array, q: Array, r: Array) -> Array:
+    def gain(a: Array, b: Array, r: Array, x: Array) -> Array:
+        return np.linalg.solve(r, dagger(b) @ x)
+
+    def cost(a: Array, q: Array) -> Array:
+        return linalg.solve_continuous_lyapunov(a, -q)
+
+    return _riccati(linalg.solve_continuous_are, gain, cost, a, b, q, r)
