@@ -1,0 +1,40 @@
+"""Every acceptance case, against finite differences of its plain function."""
+
+import pathlib
+
+import check
+import pytest
+
+CASES = check.load([pathlib.Path(__file__).parent / "suites"])
+NUMERICAL = ("core", "mutation", "kernels", "traps")
+
+
+def of(*suites):
+    return [name for name in CASES if name.startswith(suites)]
+
+
+def judge(name, backend):
+    status, detail = check.verdict(CASES[name], check.s2sad_engine(backend), strict=True)
+    assert status == "ok", detail
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_as_numpy(name):
+    judge(name, "numpy")
+
+
+@pytest.mark.parametrize("name", of(*NUMERICAL))
+def test_with_loops_compiled(name):
+    judge(name, "native" if name.startswith("kernels") else "auto")
+
+
+@pytest.mark.parametrize("name", of("core", "mutation", "python", "structured", "traps"))
+def test_with_every_adjoint_in_the_table(name, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", "promote")
+    judge(name, "numpy")
+
+
+@pytest.mark.parametrize("name", of("core", "mutation", "kernels"))
+def test_with_no_optimisation(name, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", "fold,cse,dce,copies,stores,recompute")
+    judge(name, "numpy")
