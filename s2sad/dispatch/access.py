@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict, deque
-from collections.abc import Mapping
-from functools import reduce
+from collections.abc import Hashable, Mapping
+from functools import partial, reduce
 from types import GetSetDescriptorType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from s2sad.dispatch import arrays
 from s2sad.dispatch.iteration import iterate
-from s2sad.dispatch.lookup import NUMERIC, call_method, lookup, written_method
+from s2sad.dispatch.lookup import NUMERIC, call_method, is_inherited, lookup, written_method
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
 from s2sad.rules.registry import find_rule
 from s2sad.rules.writers import Flat, setter
@@ -66,7 +66,7 @@ def built_in_attribute(run: Recording, value: Any, name: str) -> Any:
         if is_data or cls is super or name not in getattr(value, "__dict__", ()):
             return call_method(run, getter, descriptor, subject, type(subject))
     base = next(c for c in cls.__mro__ if hasattr(vars(c).get("__getattribute__"), "__objclass__"))
-    found = base.__getattribute__(value, name)
+    found = vars(base)["__getattribute__"](value, name)
     if isinstance(subject, NUMERIC) and type(descriptor) in _FIELDS:
         return arrays.attribute(run, subject, name, found)
     if id(value) in run.notes and type(descriptor) in _FIELDS and any(leaves(found)):
@@ -148,7 +148,9 @@ def check_key(run: Recording, key: Any) -> Any:
 def _hashes_active(run: Recording, key: Any) -> bool:
     if isinstance(key, tuple | frozenset):
         return any(_hashes_active(run, part) for part in key)
-    return type(key).__hash__ not in (object.__hash__, None) and run.reaches_active(key)
+    return (
+        not is_inherited(key, "__hash__") and isinstance(key, Hashable) and run.reaches_active(key)
+    )
 
 
 @handles(operator.getitem)
@@ -244,6 +246,7 @@ def _getter(run: Recording, getter: Any, args: Args, keywords: Keywords) -> Any:
 
 @handles_instances(operator.methodcaller)
 def _method_caller(run: Recording, caller: Any, args: Args, keywords: Keywords) -> Any:
-    constructor, rest = caller.__reduce__()
-    name, *rest = *getattr(constructor, "args", ()), *rest
-    return run.call(_attribute(run, *args, name), *rest, **getattr(constructor, "keywords", {}))
+    constructor, given = caller.__reduce__()  # with keywords, a partial that holds the name too
+    bound = partial(constructor, *given)
+    method = run.call(getattr, *args, bound.args[0])
+    return run.call(method, *bound.args[1:], **bound.keywords)

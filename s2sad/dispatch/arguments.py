@@ -17,7 +17,6 @@ import numpy as np
 
 from s2sad.dispatch.reach import reachable
 from s2sad.dispatch.recording import Recording
-from s2sad.errors import Position
 from s2sad.runtime.shadow import (
     MEMORY,
     Home,
@@ -46,10 +45,8 @@ from s2sad.runtime.structure import (
 
 
 class Arguments:
-    def __init__(
-        self, run: Recording, position: Position | None, others: Any, varied: Sequence[Any]
-    ) -> None:
-        self.run, self.position = run, position
+    def __init__(self, run: Recording, others: Any, varied: Sequence[Any]) -> None:
+        self.run = run
         self.homes: dict[int, Home | None] = {}  # by the identity of each active leaf
         self._taken: dict[int, Any] = {}  # the objects that a route has reached, by identity
         self._memory: dict[int, list[Any]] = defaultdict(list)  # likewise arrays, by allocation
@@ -122,7 +119,6 @@ class Arguments:
             f"It is part of {self.run.variables}, and the call can also reach it through another "
             "argument, a global or a closure, so it is unclear which uses should count.",
             "Pass everything that refers to it as one argument, or pass a copy.",
-            self.position,
         )
 
     def _copy_of(self, node: Any) -> Any:
@@ -216,7 +212,7 @@ class Arguments:
                 if id(child) in self._originals:
                     store(node, step, self.original(child))
         if is_written:
-            self.run.ambiguous_write(self.position)
+            self.run.ambiguous_write()
 
 
 def _is_same(now: list[tuple[Step, Any]], before: list[tuple[Step, Any]]) -> bool:

@@ -115,7 +115,7 @@ def _write_back(
 
 
 def _write_without_floats(run: Recording, target: Any, index: Any, value: Any) -> None:
-    """Integers truncate and strings format. An object array holds references, if it is given one."""
+    """Integers truncate and strings format. An object array holds references."""
     if target.dtype.hasobject:
         is_spread = (
             isinstance(value, MEMORY) or np.ndim(value if isinstance(value, list) else 0) > 1
@@ -207,6 +207,17 @@ def _view(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
             f"Convert it with astype, or {HOLD_CONSTANT}.",
         )
     return view
+
+
+@handles(np.ndarray.getfield, np.ndarray.setfield)
+def _by_offset(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """This is how a record array reaches its fields."""
+    array, *value = args[:-2] or (None,)
+    fields = getattr(array, "dtype", np.dtype(float)).fields or {}
+    for name, field in fields.items():
+        if field[:2] == args[-2:] and not keywords:
+            return write(run, array, name, *value) if value else callee(*args)
+    return run.opaque(callee, args, keywords)
 
 
 def _real_dtype(dtype: np.dtype[Any]) -> type | None:

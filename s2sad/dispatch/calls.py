@@ -17,7 +17,7 @@ from s2sad.dispatch.lookup import BUILT_IN, call_method, lookup, written_method
 from s2sad.dispatch.methods import MOVING_CLASSES, by_rule
 from s2sad.dispatch.pieces import offer
 from s2sad.dispatch.primitives import call_rule
-from s2sad.dispatch.reach import library_of, library_of_class
+from s2sad.dispatch.reach import library_of, library_of_class, module_of
 from s2sad.dispatch.recording import (
     HOLD_CONSTANT,
     TRANSFORMED,
@@ -33,6 +33,7 @@ from s2sad.frontend import NoSource, lower
 from s2sad.rules.registry import Constant, find_rule
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
+_PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
 _COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
 _transformed: dict[int, Callable[..., Any] | NoSource] = {}
 
@@ -64,7 +65,7 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
         if not isinstance(outcome, NotStatic):
             return outcome
     # A context manager that begins with constants may well end with active values.
-    elif function.__module__ != "contextlib":
+    elif module_of(function) != "contextlib":
         if not run.reaches_active(function, args, keywords):
             return run.plain(function, args, keywords)
         if handler := _library_handler(run, function, args):
@@ -79,7 +80,7 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
 
 def _library_handler(run: Recording, function: Any, args: Args) -> Any:
     """Return what stands in for a library function whose source must not be followed."""
-    package, *path = str(function.__module__).split(".")
+    package, *path = module_of(function).split(".")
     if is_reporting(function):
         return sink
     if package in _CONCURRENT:
@@ -88,7 +89,11 @@ def _library_handler(run: Recording, function: Any, args: Args) -> Any:
         from s2sad.dispatch.sparse import handler_for
 
         return handler_for(run, function, args)
-    is_compiler = package == "s2sad" and path[0] not in ("rules", "dispatch", "runtime", "api")
+    is_compiler = (
+        package == "s2sad"
+        and path[0] not in ("rules", "dispatch", "runtime")
+        and not function.__qualname__.startswith(_PASSING_ON)
+    )
     return _refuse_nesting if is_compiler else None
 
 

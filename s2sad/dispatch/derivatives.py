@@ -240,7 +240,7 @@ class _Fault:
     """Words the errors of a user's pullback, which runs when the call's frames are gone."""
 
     def __init__(self, run: Recording, callee: Any) -> None:
-        self.heading = str(run.explain(f"the rule for {name_of(callee)} is faulty", "", "")).strip()
+        self.heading = str(run.explain(f"the rule for {name_of(callee)} is faulty"))
 
     def error(self, cause: str) -> DifferentiationError:
         advice = (

@@ -162,7 +162,7 @@ def rearranged(
     def numbered(value: Any) -> Any:
         if value is None:
             return None
-        if isinstance(value, list | tuple) or getattr(value, "dtype", None) == object:
+        if isinstance(value, list | tuple) or getattr(value, "dtype", "") == "O":
             return [numbered(part) for part in value]
         keys, values = merged(run, entries_of(run, value))
         numbers = np.arange(len(keys), dtype=float) + sum(map(len, sources))

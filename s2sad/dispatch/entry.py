@@ -35,12 +35,13 @@ def record(
 
     `observer` is told the position of each loop that is met, and why it was not compiled.
     """
-    given: dict[int | str, Any] = {**dict(enumerate(args)), **keywords}
+    given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
     varied = list(dict.fromkeys(wrt))
     promoting = compiler if options.enabled("promote") else None
-    run = Recording(promoting, [_parameter_name(function, key) for key in varied], observer)
+    names = [_parameter_name(function, key) for key in varied]
+    run = Recording(promoting, names, _position_of(function), observer)
     others = [function, *(value for key, value in given.items() if key not in varied)]
-    arguments = Arguments(run, _position_of(function), others, [given[key] for key in varied])
+    arguments = Arguments(run, others, [given[key] for key in varied])
     try:
         try:
             given |= {key: arguments.enter(k, given[key]) for k, key in enumerate(varied)}

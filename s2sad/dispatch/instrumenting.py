@@ -1,4 +1,4 @@
-"""Rewrites untyped IR so that its calls go through the dispatcher, and its loops are offered whole."""
+"""Rewrites untyped IR so that its calls are dispatched, and its loops are first offered whole."""
 
 from __future__ import annotations
 

@@ -43,9 +43,14 @@ def written_method(value: Any, name: str) -> Any:
     return None if isinstance(method, BUILT_IN) else method
 
 
+def is_inherited(value: Any, name: str) -> bool:
+    """Tell whether a value's special method is the one that every object has."""
+    return lookup(type(value), name) is vars(object)[name]
+
+
 def call_method(run: Recording, method: Any, value: Any, /, *args: Any, **keywords: Any) -> Any:
     """Call what was found on a value's class, as a method of the value."""
-    if isinstance(method, FunctionType):
+    if isinstance(method, FunctionType | WrapperDescriptorType | MethodDescriptorType):
         return run.call(method, value, *args, **keywords)
     bind = lookup(type(method), "__get__")
     bound = run.call(bind, method, value, type(value)) if bind else method

@@ -21,14 +21,14 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.dispatch import access
+from s2sad.dispatch import access, arrays
 from s2sad.dispatch.access import check_key, entries
-from s2sad.dispatch.arrays import add_at
 from s2sad.dispatch.iteration import check_native_iterator, elements, iterate
 from s2sad.dispatch.lookup import BUILT_IN, NUMERIC, written_method
-from s2sad.dispatch.movers import CACHE, kept, keys, move, moving, nested, with_sort_key
+from s2sad.dispatch.movers import CACHE, kept, keys, move, moving, nested
 from s2sad.dispatch.operands import same_number
 from s2sad.dispatch.operators import number_method
+from s2sad.dispatch.ordering import search, with_sort_key
 from s2sad.dispatch.primitives import call_rule
 from s2sad.dispatch.reach import library_of
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles_instances
@@ -36,7 +36,9 @@ from s2sad.dispatch.text import sink
 from s2sad.rules.registry import find_rule
 
 _MAPPINGS = dict, OrderedDict, defaultdict, MappingProxyType
-_VIEWS = [type(view()) for d in ({}, OrderedDict()) for view in (d.keys, d.values, d.items)]
+_VIEWS = [
+    type(view()) for d in ({0: 0}, OrderedDict({0: 0})) for view in (d.keys, d.values, d.items)
+]
 # Every method of these classes only moves references.
 MOVING_CLASSES = (
     *(list, tuple, deque, set, frozenset, *_MAPPINGS, *_VIEWS, slice),
@@ -50,6 +52,7 @@ _ADAPTED: dict[tuple[type, str], Handler] = {
     **{(c, n): moving(kept, check_key) for c in _MAPPINGS for n in ("get", "pop", "setdefault")},
     **{(c, "fromkeys"): moving(kept, keys) for c in _MAPPINGS},
     **{(c, n): moving(kept, rest=keys) for c in (set, frozenset) for n in _SET_ALGEBRA.split()},
+    **{(c, n): search for c in (list, tuple, deque) for n in ("index", "count", "remove")},
     (defaultdict, "__init__"): moving(kept, kept, entries),
     (tuple, "__new__"): moving(kept, iterate),
     (frozenset, "__new__"): moving(kept, keys),
@@ -65,9 +68,11 @@ _QUERIES = frozenset({"is_integer", "__len__", "__bool__", "__contains__", "setf
 @handles_instances(BuiltinFunctionType, MethodWrapperType)
 def _built_in_function(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     owner = callee.__self__
-    if owner is None or isinstance(owner, ModuleType | np.ufunc) or callee.__name__ == "__set__":
+    if isinstance(owner, np.ufunc) and callee.__name__ == "__call__":
+        return run.call(owner, *args, **keywords)
+    if owner is None or isinstance(owner, ModuleType | np.ufunc) or find_rule(callee):
         if owner is np.add and callee.__name__ == "at":
-            return add_at(run, callee, args, keywords)
+            return arrays.add_at(run, callee, args, keywords)
         return by_rule(run, callee, args, keywords)
     if callee.__name__ == "__new__":
         return _method_of(run, owner, callee, args, keywords)
@@ -100,6 +105,13 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
         return _PROTOCOLS[name](run, method, *args)
     if name in _TEXT:
         return sink(run, method, args, keywords)
+    if name == "__get__":
+        is_read = cls is property and args[1] is not None
+        return run.call(args[0].fget, args[1]) if is_read else _described(run, method, args)
+    if name == "__set__" and cls is property:
+        return run.call(args[0].fset, *args[1:])
+    if name == "__call__" and cls is not type:
+        return run.call(*args, **keywords)
     if cls is list and name == "sort":
         return method(*args, **with_sort_key(run, keywords))
     if issubclass(cls, MOVING_CLASSES) and name != "__hash__":
@@ -124,6 +136,11 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
     if cls is np.flatiter and name in ("copy", "__array__"):
         return run.call(np.ndarray.flatten, args[0].base)
     return by_rule(run, method, args, keywords)
+
+
+def _described(run: Recording, method: Any, args: Args) -> Any:
+    """Bind a built-in descriptor, which may be an attribute of a number or an array."""
+    return arrays.attribute(run, args[1], getattr(args[0], "__name__", ""), method(*args))
 
 
 _PROTOCOLS: dict[str, Any] = {

@@ -5,13 +5,11 @@ They run natively. What they iterate over is iterated by us, and what they call 
 
 from __future__ import annotations
 
-import bisect
 import builtins
 import collections
 import dis
 import functools
 import gc
-import heapq
 import itertools
 import math
 import operator
@@ -25,8 +23,8 @@ import numpy as np
 
 from s2sad.dispatch.access import check_key, entries
 from s2sad.dispatch.iteration import iterate
-from s2sad.dispatch.lookup import written_method
 from s2sad.dispatch.operands import same_number
+from s2sad.dispatch.reach import names_in
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles, handles_instances
 from s2sad.ir import language
 
@@ -61,11 +59,10 @@ def moving(*positional: Adapter, rest: Adapter = kept, **named: Adapter) -> Hand
 
 @handles(type)
 @handles(isinstance, issubclass, id, callable, vars, dir, super, object, property, range, slice)
-@handles(staticmethod, classmethod, partial, weakref.ref, weakref.proxy)
+@handles(staticmethod, classmethod, partial, weakref.ref)
 @handles(types.MethodType, types.SimpleNamespace, types.MappingProxyType, itertools.repeat)
 @handles(operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.length_hint)
 @handles(operator.is_, operator.is_not, operator.concat, language.build_tuple, language.build_list)
-@handles(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
 def move(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     return callee(*args, **keywords)
 
@@ -89,8 +86,6 @@ _register(moving(rest=iterate), itertools.compress, list)
 _register(moving(callback, rest=iterate), map, filter, itertools.filterfalse)
 _register(moving(callback, iterate), itertools.takewhile, itertools.dropwhile, functools.reduce)
 _register(moving(iterate, callback, key=callback), itertools.groupby)
-_register(moving(key=callback), bisect.bisect_left, bisect.bisect_right)
-_register(moving(key=callback), bisect.insort_left, bisect.insort_right)
 _register(moving(keys), set, frozenset)
 _register(moving(rest=check_key), language.build_set)
 _register(moving(entries), dict, collections.OrderedDict)
@@ -115,7 +110,7 @@ def _apply(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     return run.call(args[0], *iterate(run, args[1]), **args[2])
 
 
-@handles(*_present(operator, ["call"]))
+@handles(operator.call)
 def _call(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     return run.call(*args, **keywords)
 
@@ -155,49 +150,18 @@ def _build_class(run: Recording, callee: Any, args: Args, keywords: Keywords) ->
     return callee(*args, **keywords)
 
 
-# Ordering
-
-
-class _Ordered:
-    """A sort key whose comparisons are written in Python, and so are dispatched."""
-
-    def __init__(self, run: Recording, key: Any) -> None:
-        self.run, self.key = run, key
-
-    def _holds(self, op: Any, other: Any) -> bool:
-        other = other.key if isinstance(other, _Ordered) else other
-        return bool(self.run.call(bool, self.run.call(op, self.key, other)))
-
-    def __lt__(self, other: Any) -> bool:
-        return self._holds(operator.lt, other)
-
-    def __gt__(self, other: Any) -> bool:
-        return self._holds(operator.gt, other)
-
-
-def with_sort_key(run: Recording, keywords: Keywords) -> Keywords:
-    function = keywords.get("key")
-
-    def key(item: Any) -> Any:
-        item = item if function is None else run.call(function, item)
-        is_written = written_method(item, "__lt__") or written_method(item, "__gt__")
-        return _Ordered(run, item) if is_written else item
-
-    return keywords | {"key": key}
-
-
-@handles(sorted, min, max)
-def _by_order(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    items = [iterate(run, *args)] if len(args) == 1 else args
-    return callee(*items, **with_sort_key(run, keywords))
-
-
-@handles(functools.cmp_to_key)
-def _comparison_to_key(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    return callee(callback(run, *args, *keywords.values()))
-
-
-handles_instances(type(functools.cmp_to_key(operator.sub)))(move)
+@handles(eval, exec)
+def _evaluate(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Text is judged by the names in it, and not by all that its namespaces hold."""
+    source, *namespaces = args
+    code = compile(source.strip(), "<string>", callee.__name__) if type(source) is str else source
+    if isinstance(code, types.CodeType) and namespaces:
+        names = names_in(code)[1]
+        named = [space[name] for space in namespaces if space for name in names if name in space]
+        sees_all = names & {"locals", "globals", "vars", "eval", "exec"}
+        if not sees_all and not run.reaches_active(named):
+            return run.plain(callee, args, keywords)
+    return run.opaque(callee, args, keywords, "the text that it runs is not transformed")
 
 
 # Those that also do arithmetic

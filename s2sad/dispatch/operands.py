@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,14 @@ from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, written_method
 from s2sad.dispatch.recording import Recording
 from s2sad.runtime.arithmetic import unbroadcast
 from s2sad.runtime.shadow import Adjoints, Home
+from s2sad.runtime.structure import per_class
 
 # What a subclass of ndarray may define without changing the meaning of NumPy's functions.
 _LABELLING = frozenset(
     f"__{name}__"
     for name in """new init doc module array_finalize array_priority array_wrap repr str format hash
-    getitem setitem getattribute setattr reduce reduce_ex setstate class_getitem dir""".split()  # noqa: SIM905
+    getitem setitem getattribute setattr reduce reduce_ex setstate class_getitem dir dict name
+    qualname annotations""".split()  # noqa: SIM905
 )
 
 
@@ -97,7 +98,7 @@ def accumulate(adjoints: Adjoints, home: Home, adjoint: Any, is_complex: bool) -
     adjoints.add(home, adjoint if shape else np.asarray(adjoint)[()])
 
 
-@lru_cache(maxsize=256)
+@per_class
 def redefinitions(cls: type) -> frozenset[str]:
     """Return the names to which a subclass of ndarray gives a meaning of its own."""
     own = (name for base in cls.__mro__ if base not in (np.ndarray, object) for name in vars(base))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, ItemsView, KeysView
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ import numpy as np
 from s2sad.dispatch import arrays
 from s2sad.dispatch.derivatives import elementwise
 from s2sad.dispatch.iteration import iterate
-from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, lookup, written_method
+from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, is_inherited, lookup, written_method
 from s2sad.dispatch.operands import is_array_like, operand, same_number
+from s2sad.dispatch.ordering import compare_sequences, is_compared_in_python, matches
 from s2sad.dispatch.primitives import call_rule
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles
-from s2sad.dispatch.text import sink
+from s2sad.dispatch.text import formatting
 from s2sad.ir.types import NUMBERS
 from s2sad.rules.registry import Elementwise, find_rule
 
@@ -50,7 +51,7 @@ _UNARY: dict[Operator, str] = {
     **{function: function.__name__ for function in (math.floor, math.ceil, math.trunc)},
 }
 _SEQUENCES = (list, tuple, deque)
-_COLLECTIONS = (*_SEQUENCES, dict, set, frozenset, type({}.keys()), type({}.items()), OrderedDict)
+_COLLECTIONS = (*_SEQUENCES, dict, set, frozenset, KeysView, ItemsView)
 
 
 def _by_rule(run: Recording, function: Operator, args: Args) -> Any:
@@ -68,7 +69,7 @@ def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
     if type(a) in PLAIN and type(b) in PLAIN:
         return op(a, b) if type(a) is int is type(b) else _by_rule(run, op, args)
     if op is operator.mod and isinstance(a, str | bytes):
-        return sink(run, op, args, keywords)
+        return formatting(run, op, args, keywords)
     name, symbol, ufunc = _BINARY[op]
     forward, reflected = f"__{name}__", f"__r{name}__"
     turns = [(a, forward, b), (b, reflected, a)][: 1 if type(a) is type(b) else 2]
@@ -107,7 +108,7 @@ def _accepts(number: Any, other: Any) -> bool:
         return True
     if hasattr(type(other), "__array_ufunc__"):
         return type(other).__array_ufunc__ is not None
-    if getattr(other, "__array_priority__", -1e6) > number.__array_priority__:  # type: ignore[union-attr]
+    if getattr(other, "__array_priority__", -1e6) > number.__array_priority__:
         return False
     return isinstance(number, np.ndarray) or is_array_like(other)
 
@@ -154,6 +155,9 @@ def _compare(run: Recording, op: Operator, args: Args, keywords: Keywords) -> An
     a, b = args
     if type(a) in PLAIN and type(b) in PLAIN:
         return op(a, b)
+    if type(a) is type(b) and type(a) in (list, tuple):
+        is_written = is_compared_in_python([a, b], "__eq__", "__lt__", "__gt__")
+        return compare_sequences(run, op, a, b) if is_written else op(a, b)
     turns = [(a, op.__name__, b), (b, _MIRRORED[op.__name__], a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
         turns.reverse()
@@ -162,7 +166,7 @@ def _compare(run: Recording, op: Operator, args: Args, keywords: Keywords) -> An
             result = call_method(run, method, owner, other)
             if result is not NotImplemented:
                 return result
-        elif lookup(type(owner), f"__{name}__") is not getattr(object, f"__{name}__") and (
+        elif not is_inherited(owner, f"__{name}__") and (
             not isinstance(owner, NUMERIC) or _accepts(owner, other)
         ):
             break
@@ -200,7 +204,7 @@ def _length(run: Recording, function: Operator, args: Args, keywords: Keywords) 
 
 @handles(hash)
 def _hash(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
-    if len(args) == 1 and type(args[0]).__hash__ is object.__hash__:
+    if len(args) == 1 and is_inherited(args[0], "__hash__"):
         return hash(*args)
     return run.opaque(hash, args, keywords, "a hash has no derivative")
 
@@ -210,6 +214,8 @@ def _contains(run: Recording, function: Operator, args: Args, keywords: Keywords
     container, item = args
     if method := written_method(container, "__contains__"):
         return run.call(bool, call_method(run, method, container, item))
+    if isinstance(container, _SEQUENCES) and is_compared_in_python(item, "__eq__"):
+        return any(matches(run, container, item))
     return item in (container if hasattr(container, "__contains__") else iterate(run, container))
 
 

@@ -28,14 +28,14 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     written = [leaves[index] for index in piece.written]
     if any(_is_aliased(index, leaves) for index in piece.written):
         return NotStatic("an array that it writes shares memory with another that it uses")
+    if any(map(run.is_contested, written)):
+        return NotStatic("it writes an array that the call reaches in two ways")
     if run.catching and written and not piece.has_loop:
         return NotStatic("undoing it after an exception would cost more than compiling it saves")
     homes = [run.home(leaf) for leaf in leaves]
     adjoint = piece.adjoint(tuple(home is not None for home in homes))
     if isinstance(adjoint, NotStatic):
         return adjoint
-    for array in written:
-        run.check_write(array)
 
     can_undo = not piece.has_effects and (run.catching or not (written or piece.has_loop))
     before = [array.copy() for array in written] if can_undo else []
@@ -151,10 +151,14 @@ def _pull_back(
 
 @handles_instances(Outlined)
 def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) -> Any:
-    outcome = offer(run, loop, args, keywords)
     position = loop.function.position
+    assert position is not None
+    library = library_of(position.file)
+    if library not in run.followed and library != "s2sad":
+        return _Declined(NotStatic("it is part of a library"), len(run.tape))
+    outcome = offer(run, loop, args, keywords)
     is_declined = isinstance(outcome, NotStatic)
-    if run.observer and position and library_of(position.file) in run.followed:
+    if run.observer and library != "s2sad":
         run.observer(position, outcome if is_declined else None)
     return _Declined(outcome, len(run.tape)) if is_declined else outcome
 

@@ -15,7 +15,7 @@ from s2sad.dispatch.operands import operand, redefinitions, refuse_dtype
 from s2sad.dispatch.pieces import offer
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, handles, name_of
 from s2sad.dispatch.text import sink
-from s2sad.errors import NotStatic
+from s2sad.errors import DifferentiationError, NotStatic
 from s2sad.rules import common
 from s2sad.rules.directives import stop_gradient
 from s2sad.rules.registry import (
@@ -297,7 +297,6 @@ def _refusal_of_a_rule(run: Recording, callee: Any, args: Args, keywords: Keywor
     """Give the refusal all the calls that led to it, which only the dispatcher knows."""
     try:
         callee(*args, **keywords)
-    except Exception as error:
+    except DifferentiationError as error:
         summary, *lines = (line for line in str(error).splitlines() if not line.startswith(" "))
-        run.refused = run.refused or run.explain(summary, *lines[:1], " ".join(lines[1:]))
-        raise run.refused from None
+        raise run.kept(run.explain(summary, *lines)) from None

@@ -26,7 +26,7 @@ _INERT = frozenset(
     | {CodeType, FrameType, TracebackType, ModuleType}
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
-_STATEFUL_MODULES = frozenset({"s2sad.api", "s2sad.compiler", "s2sad.dispatch.recording"})
+_STATEFUL = frozenset({"Recording", "Transformed", "Compiler"})
 _ENDS = frozenset({float, complex, np.float64})
 
 
@@ -54,25 +54,30 @@ def _library_of_module(module: ModuleType | None) -> str | None:
     return library_of(file) if file else "python" if module.__spec__ else None
 
 
+def module_of(function: FunctionType) -> str:
+    """Return the name of the module that holds a function's code, whatever it claims to wrap."""
+    return str(function.__globals__.get("__name__"))
+
+
 def library_of_class(cls: type) -> str | None:
     return _library_of_module(sys.modules.get(cls.__module__))
 
 
 @lru_cache(maxsize=4096)
-def _names(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
     """Return the globals that code and its nested functions read, and every name that they use."""
     loads = "LOAD_GLOBAL", "LOAD_NAME"
     read = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
     used = set(code.co_names)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            read |= _names(inner)[0]
-            used |= _names(inner)[1]
+            read |= names_in(inner)[0]
+            used |= names_in(inner)[1]
     return frozenset(read), frozenset(used)
 
 
 def _globals_read(function: FunctionType, followed: Collection[str | None]) -> list[Any]:
-    read, used = _names(function.__code__)
+    read, used = names_in(function.__code__)
     namespace = function.__globals__
     found = [namespace[name] for name in read if name in namespace]
     found += filter(None, map(sys.modules.get, used - read))  # those that it imports itself
@@ -128,6 +133,6 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
         return [value()]
     if issubclass(cls, np.generic | np.dtype | enum.Enum | logging.Filterer | ModuleType):
         return ()
-    if cls.__module__ in _STATEFUL_MODULES:
-        return [getattr(value, "__wrapped__", None)]
+    if any(c.__name__ in _STATEFUL and c.__module__.startswith("s2sad.") for c in cls.__mro__):
+        return [vars(value).get("_function")]
     return gc.get_referents(value)

@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from types import CodeType, FrameType
 from typing import Any, NoReturn, TypeVar
 
@@ -74,9 +75,14 @@ class Recording:
     """
 
     def __init__(
-        self, compiler: Compiler | None, variables: Sequence[str], observer: Observer | None
+        self,
+        compiler: Compiler | None,
+        variables: Sequence[str],
+        position: Position | None,
+        observer: Observer | None,
     ) -> None:
         self.compiler, self.observer = compiler, observer
+        self.position = position  # of the function, for refusals that belong to no line of it
         self.variables = " or ".join(variables)  # the differentiated parameters, for messages
         self.tape: list[tuple[Any, ...]] = []
         self.shadow, self.snapshots = Shadow(), Snapshots()
@@ -136,12 +142,15 @@ class Recording:
             self.tape.append((Adjoints.free, place.allocation))
         return place
 
-    def check_write(self, target: Any) -> None:
-        if id(target) in self.contested_nodes or (
-            self.contested_arrays
+    def is_contested(self, target: Any) -> bool:
+        return id(target) in self.contested_nodes or (
+            bool(self.contested_arrays)
             and isinstance(target, MEMORY)
             and any(overlap(np.asarray(target), array) for array in self.contested_arrays)
-        ):
+        )
+
+    def check_write(self, target: Any) -> None:
+        if self.is_contested(target):
             raise self.ambiguous_write()
 
     # Calls that leave the dispatcher
@@ -177,9 +186,19 @@ class Recording:
 
     def refuse(self, what: str, cause: str, way_out: str) -> NoReturn:
         """Refuse to go through `what`. The refusal is kept, so that nothing can swallow it."""
-        error = self.explain(f"cannot differentiate through {what}", cause, way_out)
+        frames = _transformed_frames(sys._getframe())
+        inside = list(takewhile(lambda f: library_of(f.f_code.co_filename), reversed(frames)))
+        if inside:  # users know the library's function that they called, and not its insides
+            entered = inside[-1].f_locals[inside[-1].f_code.co_varnames[1]]
+            what, cause = (
+                name_of(entered),
+                f"It has no rule, and its source leads to {what}. {cause}",
+            )
+        raise self.kept(self.explain(f"cannot differentiate through {what}", cause, way_out))
+
+    def kept(self, error: DifferentiationError) -> DifferentiationError:
         self.refused = self.refused or error
-        raise error
+        return error
 
     def refuse_parsing(self, callee: Any) -> NoReturn:
         self.refuse(
@@ -189,28 +208,22 @@ class Recording:
             "Parse the text before the call, or format s2sad.stop_gradient(value) instead.",
         )
 
-    def ambiguous_write(self, position: Position | None = None) -> DifferentiationError:
+    def ambiguous_write(self) -> DifferentiationError:
         error = self.explain(
             "cannot differentiate a write to data that is reached in two ways",
             f"Data in {self.variables} can also be reached through another argument, a global "
             "or a closure. The gradient holds that other route fixed, but a write changes both.",
             "Pass a copy, or use only one of the routes.",
-            position,
         )
-        self.refused = self.refused or error
-        return error
+        return self.kept(error)
 
-    def explain(
-        self, summary: str, cause: str, way_out: str, position: Position | None = None
-    ) -> DifferentiationError:
-        """Build a refusal at the present line or, if there is none, at `position`."""
+    def explain(self, summary: str, *advice: str) -> DifferentiationError:
+        """Build a refusal at the present line, with the calls that led there."""
+        position = None
         for frame in _transformed_frames(sys._getframe()):
             code = frame.f_code
             position = Position(code.co_filename, frame.f_lineno, code.co_name, caller=position)
-        if position is not None and library_of(position.file) is not None:
-            entered = [place for place in position.stack() if library_of(place.file)][0]
-            way_out += f" A rule for {entered.function} would bypass its source."
-        return refusal(summary, position, cause, way_out)
+        return refusal(summary, position or self.position, *advice)
 
 
 def _transformed_frames(frame: FrameType | None) -> list[FrameType]:

@@ -77,7 +77,7 @@ def _by_formula(
     if not in_place:
         return made
     run.check_write(args[0])
-    vars(args[0]).update(vars(made))
+    args[0].__dict__.update(vars(made))
     run.notes.pop(id(args[0]), None)
     if note := run.notes.pop(id(made), None):
         run.notes[id(args[0])] = args[0], *note[1:]

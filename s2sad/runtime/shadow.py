@@ -8,6 +8,7 @@ place in an allocation. The tape holds only homes, and each run of a pullback ha
 from __future__ import annotations
 
 import ctypes
+import mmap
 import sys
 import weakref
 from bisect import bisect_right, insort
@@ -33,14 +34,10 @@ def owner(array: Any) -> Any:
     while holder is not None:
         if isinstance(holder, np.ndarray):
             root = holder
-        elif holder is not root and isinstance(holder, bytearray | ctypes.Array | _mmap_type()):
-            return np.frombuffer(holder, np.uint8)
+        elif isinstance(holder, bytearray | ctypes.Array | mmap.mmap):
+            return np.frombuffer(memoryview(holder), np.uint8)
         holder = holder.obj if isinstance(holder, memoryview) else getattr(holder, "base", None)
     return root
-
-
-def _mmap_type() -> type:
-    return sys.modules["mmap"].mmap if "mmap" in sys.modules else bytearray
 
 
 def bounds(array: Any) -> tuple[int, int]:
@@ -221,7 +218,7 @@ class Adjoints:
         return taken
 
     def release(self, home: Home) -> Any:
-        """Return the adjoint of the one value that was born in a slot or allocation, and free it."""
+        """Return the adjoint of the one value born in a slot or an allocation, and free it."""
         if isinstance(home, int):
             return self.numbers.pop(home, None)
         adjoint = self.peek(home)

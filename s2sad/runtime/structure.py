@@ -12,15 +12,21 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
 from functools import lru_cache
 from types import BuiltinFunctionType, MemberDescriptorType, SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
+T = TypeVar("T")
 Step = tuple[Literal["item", "attr"], Any]
 Path = tuple[Step, ...]
 Task = Generator["Task", Any, Any]
 
 CONTAINERS = (tuple, list, dict, deque)
+
+
+def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    """Remember a fact about each class."""
+    return cast(Callable[[type], T], lru_cache(maxsize=1024)(function))
 
 
 def show(path: Path) -> str:
@@ -54,12 +60,12 @@ def is_sparse(value: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(value))
 
 
-@lru_cache(maxsize=1024)
-def _built_in_base(cls: type) -> type:
+@per_class
+def _built_in_base(cls: type) -> Any:
     return next(c for c in cls.__mro__ if isinstance(vars(c).get("__new__"), BuiltinFunctionType))
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def _slots(cls: type) -> dict[str, Any]:
     members = (vars(c).items() for c in reversed(cls.__mro__) if "__slots__" in vars(c))
     return {n: m for found in members for n, m in found if isinstance(m, MemberDescriptorType)}
