@@ -8,6 +8,7 @@ from types import CodeType
 from s2sad.frontend.source import NoSource, find_definition
 from s2sad.frontend.statements import lower_definition
 from s2sad.ir.nodes import Function
+from s2sad.recursion import with_deep_stack
 
 __all__ = ["NoSource", "lower"]
 
@@ -15,6 +16,7 @@ __all__ = ["NoSource", "lower"]
 _lowered: dict[int, Function | NoSource] = {}
 
 
+@with_deep_stack
 def lower(code: CodeType) -> Function:
     """Return the untyped IR of a code object. It is shared, so clone it before changing it.
 

@@ -62,7 +62,8 @@ def _header(definition: Definition, node: Node) -> str:
     text = partial(_text, definition)
     match node:
         case gast.If() | gast.While():
-            return f"{type(node).__name__.lower()} {text(node.test)}:"
+            is_elif = definition.lines[node.lineno - 1].startswith("elif", node.col_offset)
+            return f"{'el' * is_elif}{type(node).__name__.lower()} {text(node.test)}:"
         case gast.For():
             return f"for {text(node.target)} in {text(node.iter)}:"
         case gast.With():

@@ -1,6 +1,7 @@
 """IR as Python: a function to call, or a module to read.
 
 statements.py   operations become statements, and temporaries nest into expressions
+order.py        assignments wait until the old value of their variable is done with
 variables.py    values share a variable where their lives allow, and get names
 emit.py         statements become Python's syntax tree
 text.py         the tree becomes text
@@ -17,10 +18,12 @@ from s2sad.backends.python.definition import define
 from s2sad.backends.python.signature import Signature
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
+from s2sad.recursion import with_deep_stack
 
 __all__ = ["Signature", "load", "module_text"]
 
 
+@with_deep_stack
 def load(function: Function, *, guarded: bool = False, single: bool = False) -> Callable[..., Any]:
     """Compile IR to `f(*params) -> results`, or `(results, pullback)` if it has a pullback.
 
@@ -43,6 +46,7 @@ def load(function: Function, *, guarded: bool = False, single: bool = False) -> 
     return made[tree.name]
 
 
+@with_deep_stack
 def module_text(function: Function, signature: Signature | None = None) -> str:
     """Write IR as a module that runs as it stands."""
     from s2sad.backends.python.text import to_text  # only a dump pays for importing astor

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from s2sad.backends.python.constants import Constants, WrittenConstants
+from s2sad.backends.python.constants import Constants, WrittenConstants, identifier
 from s2sad.backends.python.emit import Emitter, passed_on, substituted
 from s2sad.backends.python.program import Assign, Comment, Expression, Scope, load, locate
 from s2sad.backends.python.signature import Signature
 from s2sad.backends.python.statements import Writer
 from s2sad.backends.python.syntax import Syntax
 from s2sad.backends.python.variables import Liveness, Namer
+from s2sad.ir import language
 from s2sad.ir.nodes import Function, Value
-from s2sad.ir.types import Tape
+from s2sad.ir.types import Scalar, Tape
 
 Template = Callable[[list[str]], str]
-_SUGGESTED = {id(len): "n", id(range): "steps", id(np.shape): "shape", id(np.size): "size"}
+_SUGGESTED = {
+    id(len): ["n", "m"],
+    id(range): ["steps"],
+    id(np.shape): ["shape"],
+    id(np.size): ["size"],
+    id(language.new_cell): ["cell"],
+    id(language.closure_cell): ["cell"],
+}
+_ASPECTS = {id(f): f.__name__ for f in (np.shape, np.size, np.copy, np.ndarray.copy)}
 
 
 def define(
@@ -95,13 +104,17 @@ def _name_variables(
 ) -> tuple[dict[Value, str], list[Liveness]]:
     usage, carried = writer.usage, set(writer.aliases.values())
 
-    def suggest(value: Value) -> str:
+    def suggest(value: Value) -> Sequence[str]:
         if not usage.counts[value] and value not in carried:
-            return "_"
+            return ["_"]
         if isinstance(value.type, Tape):
-            return "saved"
+            return ["saved"]
+        if value in usage.items:
+            return ["i", "j", "k"] if isinstance(value.type, Scalar) else ["item"]
         producer = usage.call_of(value)
-        return _SUGGESTED.get(id(producer.function), "") if producer else ""
+        if producer and id(producer.function) in _ASPECTS and producer.args[0].name:
+            return [f"{identifier(producer.args[0].name)}_{_ASPECTS[id(producer.function)]}"]
+        return _SUGGESTED.get(id(producer.function), []) if producer else []
 
     lives = [Liveness(scope) for scope in scopes[1:]]
     captured = [value for liveness in lives for value in liveness.free]

@@ -14,7 +14,6 @@ from s2sad.backends.python.program import (
     Branch,
     Comment,
     Do,
-    Expression,
     Move,
     Repeat,
     Scope,
@@ -32,6 +31,7 @@ from s2sad.ir.nodes import Const, Undefined, Value, variables
 from s2sad.ir.types import ANY, Scalar
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_CHAINED = 5  # the most targets in `a = b = 0.0`
 _ARITHMETIC = ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Constant, ast.cmpop, ast.boolop, ast.unaryop
 
 
@@ -52,6 +52,19 @@ def substituted(node: ast.expr, replacements: Mapping[str, ast.expr]) -> ast.exp
 
     result: ast.expr = Substitute().visit(copy.deepcopy(node))
     return result
+
+
+def _as_elif(block: list[ast.stmt]) -> list[ast.stmt]:
+    """Fold what precedes a lone `if` into it, so that a ladder of branches stays flat."""
+    match block:
+        case [Comment() as comment, ast.If() as branch]:
+            branch.body.insert(0, comment)
+            return [branch]
+        case [ast.Assign([ast.Name() as target], value), ast.If(ast.Name(name)) as branch]:
+            if name == target.id:
+                branch.test = ast.NamedExpr(target, value)
+                return [branch]
+    return block
 
 
 def _is_plainly_true(test: ast.expr) -> bool:
@@ -107,7 +120,9 @@ class Emitter:
         elif self.comments and self.backward and not isinstance(statement, Move):
             position = _users_statement(statement.position)
             text = position.statement if position else ""
-            if text and text != self.commented and not text.startswith(("def ", "for ", "while ")):
+            # What a header contributes is mostly book-keeping, such as an index computed again.
+            is_header = text.startswith(("def ", "for ", "while "))
+            if text and text != self.commented and (isinstance(statement, Do) or not is_header):
                 self.commented = text
                 yield Comment(text)
 
@@ -130,7 +145,10 @@ class Emitter:
             case Branch():
                 then = self.block(statement.then)
                 self.commented = None
-                test, otherwise = statement.condition.test, self.block(statement.otherwise)
+                test, otherwise = (
+                    statement.condition.test,
+                    _as_elif(self.block(statement.otherwise)),
+                )
                 if otherwise and not then:
                     return [ast.If(negated(test), otherwise, [])]
                 if then or statement.condition.ordered:
@@ -152,16 +170,18 @@ class Emitter:
 
     def _assign(self, statement: Assign) -> ast.stmt:
         target, node = self._target(statement.targets, statement.unpacks), statement.value.node
-        if isinstance(node, ast.BinOp) and isinstance(node.left, ast.Name):
-            # On an array, `+=` would write the old value, which others may still hold.
-            is_number = isinstance(statement.targets[0].type, Scalar)
-            updates = isinstance(target, ast.Name) and target.id == node.left.id
-            if is_number and updates and self._holds_number(statement.value, node.left.id):
-                return ast.AugAssign(store(node.left.id), node.op, node.right)
+        name = self.names[statement.targets[0]] if not statement.unpacks else ""
+        versions = [
+            v for v in (*statement.targets, *statement.value.reads) if self.names[v] == name
+        ]
+        # On an array, `+=` would write the old value, which others may still hold.
+        if isinstance(node, ast.BinOp) and all(isinstance(v.type, Scalar) for v in versions):
+            sides = [(node.left, node.right), (node.right, node.left)]
+            commutes = self.backward and isinstance(node.op, ast.Mult | ast.Add)
+            for old, change in sides[: 1 + commutes]:
+                if isinstance(old, ast.Name) and old.id == name:
+                    return ast.AugAssign(store(name), node.op, change)
         return ast.Assign([target], node)
-
-    def _holds_number(self, expression: Expression, name: str) -> bool:
-        return all(isinstance(v.type, Scalar) for v in expression.reads if self.names[v] == name)
 
     def _source(self, value: Value) -> ast.expr:
         if isinstance(value, Undefined):
@@ -189,7 +209,10 @@ class Emitter:
             nodes = [
                 ast.Assign([targets], ast.Tuple([load(s) for s in copies.values()], ast.Load()))
             ]
-        return nodes + [ast.Assign(names, self._source(value)) for names, value in fills.values()]
+        for names, value in fills.values():
+            for start in range(0, len(names), _CHAINED):
+                nodes.append(ast.Assign(names[start : start + _CHAINED], self._source(value)))
+        return nodes
 
     def _loop(self, loop: Repeat) -> ast.stmt:
         body = self.block([*loop.body, loop.advance])
@@ -221,5 +244,9 @@ class Emitter:
         at_first = substituted(test, entered)
         if loop.first is None:
             return test if _is_plainly_true(at_first) else None
+        if isinstance(at_first, ast.BoolOp) and isinstance(at_first.op, ast.And):
+            flag, *rest = at_first.values  # `looping and ...`, which starts as `True and ...`
+            if isinstance(flag, ast.Constant) and flag.value is True:
+                at_first = rest[0] if len(rest) == 1 else ast.BoolOp(ast.And(), rest)
         first = substituted(loop.first.test, entered)
         return test if ast.dump(first) == ast.dump(at_first) else None

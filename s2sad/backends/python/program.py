@@ -80,6 +80,7 @@ class Assign(Statement):
     targets: list[Value]
     value: Expression
     unpacks: bool = False
+    can_wait: bool = False  # till after an effect, since it neither raises nor reads an array
 
 
 @dataclass(eq=False, slots=True)
@@ -97,6 +98,7 @@ class Do(Statement):
 
     node: ast.stmt
     reads: tuple[Value, ...] = ()
+    has_effect: bool = True  # a push has none that other statements could notice
 
 
 @dataclass(eq=False, slots=True)

@@ -11,7 +11,10 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from s2sad.analysis import effects
+from s2sad.backends.python.order import delay_updates
 from s2sad.backends.python.program import (
     Assign,
     Attempt,
@@ -77,7 +80,7 @@ class Writer:
         self.parameters = set(function.body.params)
         self.mentions: list[tuple[ast.Name, Value]] = []  # to be filled in with the names
         self.aliases: dict[Value, Value] = {}  # a loop's result is the variable of its state
-        self.ranges: dict[Value, Expression] = {}  # written out in each header that has them
+        self.repeated: dict[Value, Expression] = {}  # written out at each use
 
     def variable(self, value: Value) -> Value:
         return self.aliases.get(value, value)
@@ -100,7 +103,6 @@ class BlockWriter:
         self.block: Block = []
         self.pending: dict[Value, Assign] = {}
         self.stack: list[Value] = []  # the pending values that are ordered
-        self.droppable: set[Value] = set()  # those that may wait till after an effect
         self.absorbed: set[Statement] = set()
 
     def write(self, region: Region) -> BlockWriter:
@@ -119,6 +121,9 @@ class BlockWriter:
         return self
 
     def finish(self) -> Block:
+        return delay_updates(self._remaining(), same_line=self.syntax.backward)
+
+    def _remaining(self) -> Block:
         return [statement for statement in self.block if statement not in self.absorbed]
 
     def inner(self, region: Region) -> BlockWriter:
@@ -164,8 +169,8 @@ class BlockWriter:
                 return _combine(self.syntax.slice(*nodes), items, 1)
             display = ast.Tuple if value.kind is tuple else ast.List
             return _combine(display(nodes, ast.Load()), items, 2 * len(items))
-        if value in self.writer.ranges:
-            return self.writer.ranges[value]
+        if value in self.writer.repeated:
+            return self.writer.repeated[value]
         value = self.writer.variable(value)
         node = self.writer.mention(value, ast.Load())
         return Expression(node, (value,), len(value.name) or _NAME_WIDTH)
@@ -178,21 +183,19 @@ class BlockWriter:
         self.block.append(statement)
         if effect:
             self.stack.clear()
-            self.pending = {v: s for v, s in self.pending.items() if v in self.droppable}
+            self.pending = {v: s for v, s in self.pending.items() if s.can_wait}
 
     def _assign(self, op: Operation, value: Expression) -> None:
         result = op.results[0]
         uses = self.usage.counts[result]
         if uses == self.usage.tests[result] and result.type != ANY:
             value = replace(value, node=value.test)
-        statement = Assign([result], value)
+        statement = Assign([result], value, can_wait=op.derived and not value.volatile)
         if uses == 1 and not result.name:
             self._add(statement, op, effect=False)
             self.pending[result] = statement
             if value.ordered:
                 self.stack.append(result)
-            elif op.derived and not value.volatile:
-                self.droppable.add(result)
             return
         self._add(statement, op, effect=value.ordered)
         if result.name:  # to wait past this would keep the old value of that name alive
@@ -224,7 +227,8 @@ class BlockWriter:
         statement = None if used else self._augmented(op, args) or self.syntax.statement(op, args)
         if statement is not None:
             reads = tuple(value for part in parts for value in part.reads)
-            self._add(Do(statement, reads), op, effect=op.function is not primitives.push)
+            effect = op.function is not primitives.push
+            self._add(Do(statement, reads, effect), op, effect=effect)
             return
         keywords = [ast.keyword(*pair) for pair in zip(op.keywords, named)]
         node = self.syntax.expression(op, callee, args, keywords)
@@ -239,8 +243,10 @@ class BlockWriter:
         elif op.unpacks:
             is_record = op.function is primitives.pop and len(op.results) == 1
             self._add(Assign(op.results, value, not is_record), op, effect=True)
-        elif op.function is range and self._can_repeat(op.results[0], value):
-            self.writer.ranges[op.results[0]] = value
+        elif (op.function is range or op.function is np.shape) and self._can_repeat(
+            op.results[0], value
+        ):
+            self.writer.repeated[op.results[0]] = value
         else:
             self._assign(op, value)
 
@@ -251,9 +257,9 @@ class BlockWriter:
         return 3 if is_syntax else len(str(name)) + 3 + spelt
 
     def _can_repeat(self, result: Value, value: Expression) -> bool:
-        """Tell whether a range may be written again in each loop's header, whenever that runs."""
+        """Tell whether a range or a shape may be written out at each use, whenever that runs."""
         uses = self.usage.counts[result]
-        if result.name or value.volatile or not 1 < uses == self.usage.iterations[result]:
+        if result.name or value.volatile or not 1 < uses == self.usage.light[result]:
             return False
         return all(isinstance(v.type, Scalar) or v in self.writer.parameters for v in value.reads)
 
@@ -308,7 +314,7 @@ class BlockWriter:
         self._add(Branch(condition, then, otherwise), op, effect=True)
 
     def _is_expression(self, result: Value) -> bool:
-        return self.finish() == ([self.pending[result]] if result in self.pending else [])
+        return self._remaining() == ([self.pending[result]] if result in self.pending else [])
 
     def _take_all(self) -> dict[Value, Expression]:
         return {value: statement.value for value, statement in self.pending.items()}
@@ -346,7 +352,7 @@ class BlockWriter:
             targets.append([op.item])
         if tape and pop:
             sources.append(backwards(self.operand(tape, {})))
-            targets.append(pop.results)
+            targets.append(pop.results or [Value()])
         if len(sources) < 2:
             return next(iter(sources), None), targets
         zipped = call(self.syntax.constant(zip), *(source.node for source in sources))

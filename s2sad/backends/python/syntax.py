@@ -89,22 +89,12 @@ def evaluation_order(op: Call) -> list[Value]:
     return op.operands
 
 
-def _without_sign(node: ast.expr) -> ast.expr | None:
-    """If a product starts with a minus sign, return it without."""
-    match node:
-        case ast.UnaryOp(op=ast.USub()):
-            return node.operand
-        case ast.BinOp(op=ast.Mult() | ast.Div()):
-            left = _without_sign(node.left)
-            return left and ast.copy_location(ast.BinOp(left, node.op, node.right), node)
-    return None
-
-
 class Syntax:
     def __init__(self, constants: Constants, guarded: bool) -> None:
         self.constants, self.guarded = constants, guarded
         self.backward = False
         self.slices: set[ast.expr] = set()
+        self.wrapping: set[ast.expr] = set()  # integer arithmetic, from which no sign may move
 
     def slice(self, *parts: ast.expr) -> ast.expr:
         self.slices.add(node := call(self.constants.node(slice), *parts))
@@ -151,8 +141,20 @@ class Syntax:
         return None
 
     def _signed(self, adds: bool, term: ast.expr) -> tuple[ast.operator, ast.expr]:
-        positive = _without_sign(term) if self.backward else None
+        """In the backward pass, write `+ -a * b` as `- a * b`."""
+        positive = self._without_sign(term) if self.backward else None
         return ast.Add() if adds == (positive is None) else ast.Sub(), positive or term
+
+    def _without_sign(self, node: ast.expr) -> ast.expr | None:
+        match node:
+            case ast.UnaryOp(op=ast.USub()) if node not in self.wrapping:
+                return node.operand
+            case ast.BinOp(op=ast.Mult() | ast.Div() | ast.MatMult()) if node not in self.wrapping:
+                if left := self._without_sign(node.left):
+                    return ast.copy_location(ast.BinOp(left, node.op, node.right), node)
+                if right := self._without_sign(node.right):
+                    return ast.copy_location(ast.BinOp(node.left, node.op, right), node)
+        return None
 
     def expression(
         self, op: Call, callee: ast.expr | None, args: list[ast.expr], keywords: list[ast.keyword]
@@ -161,6 +163,8 @@ class Syntax:
             return ast.Call(callee, args, keywords)
         function = self._never_raising(op) or op.function
         node = None if keywords else self._operator(op, function, args)
+        if node and not any(is_inexact(result.type) for result in op.results):
+            self.wrapping.add(node)
         node = node or self._method(op, function, args, keywords)
         return node or ast.Call(self.constants.node(function), args, keywords)
 

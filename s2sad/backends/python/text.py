@@ -6,7 +6,9 @@ import ast
 import textwrap
 import tokenize
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 from s2sad.backends.python.program import Comment
 
@@ -23,7 +25,9 @@ class _Generator(astor.SourceGenerator):  # type: ignore[misc]
     def visit(self, node: ast.AST) -> None:
         if isinstance(node, ast.Tuple) and node.elts:
             text = ast.unparse(node)  # a whole target or value needs brackets only to be wrapped
-            self.write(text if len(text) > _COLUMNS - 30 else text[1:-1])
+            self.write(text if len(text) > _COLUMNS - 24 else text[1:-1])
+        elif isinstance(node, ast.NamedExpr):
+            self.write(ast.unparse(node)[1:-1])
         elif isinstance(node, ast.expr | ast.arguments):
             self.write(ast.unparse(node))
         elif isinstance(node, Comment):
@@ -40,7 +44,15 @@ def to_text(body: list[ast.stmt]) -> str:
     generator = _Generator("    ")
     generator.visit(ast.Module(body, []))
     lines = "".join(generator.result).strip("\n").split("\n")
+    neighbours = zip(["", *lines], lines, [*lines[1:], ""])
+    lines = [line for before, line, after in neighbours if not _echoes(line, before, after)]
     return "\n".join(piece for line in lines for piece in _wrapped(line.rstrip()))
+
+
+def _echoes(line: str, *neighbours: str) -> bool:
+    """Tell whether a line is a comment that only repeats the header of a branch."""
+    text = line.strip()
+    return text.endswith(":") and any(text == f"# {other.strip()}" for other in neighbours)
 
 
 def _wrapped(line: str) -> Iterator[str]:
@@ -64,10 +76,12 @@ def _wrapped(line: str) -> Iterator[str]:
 
 
 def _pieces(text: str) -> Iterator[str]:
-    start = depth = 0
+    """Split after the outermost commas that are inside brackets."""
+    depth, commas = 0, defaultdict(list)
     for token in tokenize.generate_tokens(iter([text, ""]).__next__):
         if token.type == tokenize.OP:
             depth += (token.string in "([{") - (token.string in ")]}")
-            if token.string == "," and depth == 1 and text[token.end[1]] == " ":
-                yield text[start : (start := token.end[1] + 1)]
-    yield text[start:]
+            if token.string == "," and depth and text[token.end[1]] == " ":
+                commas[depth].append(token.end[1] + 1)
+    for start, end in pairwise([0, *commas[min(commas, default=0)], len(text)]):
+        yield text[start:end]

@@ -7,13 +7,15 @@ from collections import Counter
 
 from s2sad.ir import primitives
 from s2sad.ir.nodes import Call, Function, If, Loop, Operation, Region, Value, variables, walk
+from s2sad.ir.types import Shape
 
 
 class Usage:
     def __init__(self, function: Function) -> None:
         self.counts = Counter[Value]()
         self.tests = Counter[Value]()  # uses that need only its truth
-        self.iterations = Counter[Value]()  # uses as the iterable of a loop
+        self.light = Counter[Value]()  # uses of a range in a header, or of a shape for an item
+        self.items: set[Value] = set()
         self.producers: dict[Value, Operation] = {}
         self.pushes: dict[Value, Call] = {}  # by tape
         self.saved: dict[Value, Value] = {}  # for what is popped, the value that was pushed
@@ -28,6 +30,10 @@ class Usage:
         for op in operations:
             if isinstance(op, Loop):
                 self._find_replay(op)
+                self.items.add(op.item)
+            for index, result in enumerate(op.results if isinstance(op, If) else ()):
+                if self.counts[result] == self.tests[result]:
+                    self.tests.update(region.results[index] for region in op.regions)
 
     def _count(self, op: Operation) -> None:
         self.producers.update(dict.fromkeys(op.results, op))
@@ -38,11 +44,13 @@ class Usage:
             self.tests[op.condition] += 1
         elif isinstance(op, Loop):
             self.tests.update([op.condition, op.body.results[0]])
-            self.iterations.update([op.iterable] if op.iterable else [])
+            self.light.update([op.iterable] if op.iterable else [])
         elif isinstance(op, Call):
             if op.function is operator.not_ or op.function is primitives.push:
                 self.tests.update(op.args)
-            if op.function is primitives.push:
+            if op.function is operator.getitem and isinstance(op.args[0].type, Shape):
+                self.light[op.args[0]] += 1
+            elif op.function is primitives.push:
                 self.pushes[op.args[0]] = op
             elif op.function is primitives.pop and (rewind := self._rewind_of(op)):
                 push = self.pushes.get(self._origin(rewind.args[0]))
@@ -72,7 +80,7 @@ class Usage:
             self.replayed[loop] = rewind.args[0]
             self.implied.update([pop, rewind])
             if loop.iterable and not self.counts[loop.item]:
-                self.iterations[loop.iterable] -= 1
+                self.light[loop.iterable] -= 1
                 self._release(loop.iterable)
 
     def _release(self, value: Value) -> None:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -142,7 +142,9 @@ def _copies(block: Block) -> Iterator[tuple[Value, Value]]:
 class Namer:
     """Names the variables of a function, and then those of its pullback."""
 
-    def __init__(self, suggest: Callable[[Value], str], saved: dict[Value, Value]) -> None:
+    def __init__(
+        self, suggest: Callable[[Value], Sequence[str]], saved: dict[Value, Value]
+    ) -> None:
         self.suggest, self.saved = suggest, saved
         self.names: dict[Value, str] = {}
         self.temporaries = count(1)
@@ -157,8 +159,11 @@ class Namer:
         def candidates(group: _Group) -> Iterator[str]:
             pushed = (self.saved.get(value) for value in group.members)
             inherited = next((self.names[value] for value in pushed if value in self.names), "")
-            base = group.name or next(filter(None, map(self.suggest, group.members)), "")
-            yield from filter(None, (inherited, base))
+            suggested = next(filter(None, map(self.suggest, group.members)), [""])
+            base = group.name or suggested[0]
+            yield from filter(None, (inherited, group.name))
+            if base and not group.name:
+                yield from (name for name in suggested if name == "_" or name not in wanted)
             numbered = (f"{base}_{number}" for number in range(1, _SUFFIXES_TRIED) if base)
             yield from (name for name in numbered if name not in wanted)
             while True:
