@@ -65,6 +65,8 @@ class Program:
             try:
                 if not all(is_inexact(params[k].type) for k in inputs):
                     raise NotStatic("it handles an array of a special kind")
+                if self.outputs.has_series:
+                    raise NotStatic("it hands on a list that changes its length")
                 made = self.differentiate(Request(inputs, outputs, in_place=True))
             except NotStatic as why:
                 self._pieces[active] = why.with_traceback(None)

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import MEASURES, written_by
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Value, variables, walk
+from s2sad.ir.primitives import pop, push
 from s2sad.ir.printer import describe
-from s2sad.ir.types import is_inexact
+from s2sad.ir.types import Tape, Type, is_inexact
 from s2sad.rules.registry import Constant, Linear, find_rule
 
 Graph = dict[Value, list[Value]]
+
+
+@cache
+def tape_field(kind: Type, k: int) -> Value:
+    """Return what stands for one field of every record, in all the tapes of a type."""
+    assert isinstance(kind, Tape)
+    return Value(kind.fields[k])
 
 
 def _flows(op: Operation) -> Iterator[tuple[Value, Value]]:
@@ -25,6 +34,10 @@ def _flows(op: Operation) -> Iterator[tuple[Value, Value]]:
     elif not isinstance(op, Call):
         for region in op.regions:
             yield from zip(region.results, op.results)
+    elif op.function in (push, pop):
+        for k, value in enumerate(op.results or op.args[1:]):
+            yield value, tape_field(op.args[0].type, k)
+            yield tape_field(op.args[0].type, k), value
     elif op.function not in MEASURES and not isinstance(find_rule(op.function), Constant):
         for target in op.results or written_by(op):
             yield from ((source, target) for source in variables(op.operands))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
@@ -21,10 +21,17 @@ from s2sad.rules.registry import find_rule
 
 @dataclass(frozen=True, slots=True)
 class Moment:
-    """A point in the program text, and the times at which the loops around it begin."""
+    """A point in the program text, with the loops and the arms of branches around it.
+
+    Those are known by the times at which they begin.
+    """
 
     time: int
-    loops: tuple[int, ...]
+    loops: tuple[int, ...] = ()
+    arms: tuple[tuple[int, int], ...] = ()
+
+    def excludes(self, other: Moment) -> bool:
+        return any(a[0] == b[0] and a != b for a, b in zip(self.arms, other.arms))
 
 
 def _may_return_a_view(op: Call) -> bool:
@@ -45,13 +52,13 @@ class Aliases:
         self.moments: dict[Operation, Moment] = {}
         self._roots: dict[Value, Value] = {}
         self._born: dict[Value, int] = {}
-        self._last_read: dict[Value, int] = {}
+        self._reads: dict[Value, list[Moment]] = defaultdict(list)
         self._carried_as: dict[Value, list[Value]] = defaultdict(list)
         self._others: dict[Value, set[Value]] = defaultdict(set)
         self._merges: list[tuple[Sequence[Value], list[Sequence[Value]]]] = []
         self._clock = 0
         for region in function.regions:
-            self._scan(region, ())
+            self._scan(region, Moment(0))
         while sum([self._relate(*merge) for merge in self._merges]):
             pass  # pairs are only ever added, so this ends
 
@@ -62,7 +69,7 @@ class Aliases:
         return self._born[array]
 
     def last_read(self, array: Value) -> int:
-        return self._last_read.get(self.root(array), -1)
+        return max((read.time for read in self._reads.get(self.root(array), ())), default=-1)
 
     def sharing(self, array: Value) -> set[Value]:
         """Return the roots that may share memory with an array, its own among them."""
@@ -87,7 +94,9 @@ class Aliases:
         root, moment = self.root(array), self.moments[op]
         if self._born[root] >= moment.time:
             return False
-        return self.last_read(root) > self._earliest_later(moment, root)
+        start = self._earliest_later(moment, root)
+        later = (read for read in reversed(self._reads.get(root, ())) if read.time > start)
+        return any(start < moment.time or not moment.excludes(read) for read in later)
 
     def _earliest_later(self, moment: Moment, root: Value) -> int:
         """A loop that goes round while the root lives brings back all of its body."""
@@ -110,15 +119,15 @@ class Aliases:
         for root in roots:
             yield from self._carried_as.get(root, ())
 
-    def _scan(self, region: Region, loops: tuple[int, ...]) -> None:
+    def _scan(self, region: Region, around: Moment) -> None:
         self._define(region.params)
         for op in region.operations:
             self._clock += 1
-            self.moments[op] = Moment(self._clock, loops)
-            self._read(arrays_read(op))
+            now = self.moments[op] = Moment(self._clock, around.loops, around.arms)
+            self._read(arrays_read(op), now)
             if isinstance(op, Loop):
                 self._merges.append((op.state, [op.initial, op.next_state]))
-                self._scan(op.body, (*loops, self._clock))
+                self._scan(op.body, replace(now, loops=(*now.loops, now.time)))
                 self._merges.append((op.results, [op.initial, op.next_state]))
                 for value, state, result in zip(op.next_state, op.state, op.results):
                     if _is_array(value):
@@ -126,12 +135,12 @@ class Aliases:
             elif isinstance(op, Call):
                 self._scan_call(op)
             else:
-                for inner in op.regions:
-                    self._scan(inner, loops)
+                for k, inner in enumerate(op.regions):
+                    self._scan(inner, replace(now, arms=(*now.arms, (now.time, k))))
                 self._merges.append((op.results, [inner.results for inner in op.regions]))
             self._define(op.results)
         self._clock += 1
-        self._read(filter(_is_array, variables(region.results)))
+        self._read(filter(_is_array, variables(region.results)), replace(around, time=self._clock))
 
     def _scan_call(self, op: Call) -> None:
         for target in written_by(op):
@@ -147,8 +156,9 @@ class Aliases:
         self._clock += 1
         self._born.update((value, self._clock) for value in values if _is_array(value))
 
-    def _read(self, arrays: Iterable[Value]) -> None:
-        self._last_read.update((self.root(array), self._clock) for array in arrays)
+    def _read(self, arrays: Iterable[Value], moment: Moment) -> None:
+        for array in arrays:
+            self._reads[self.root(array)].append(moment)
 
     def _relate(self, results: Sequence[Value], paths: list[Sequence[Value]]) -> int:
         """Give each result the aliases of what flows into it. Return how many pairs are new."""

@@ -119,7 +119,7 @@ class Shapes:
             self._keys[result] = key
 
     def _result_key(self, op: Call, first: Value) -> Key | None:
-        function, key = op.function, self.key(first)
+        function, key = op.function, () if isinstance(first, Pack) else self.key(first)
         if is_elementwise(op):
             columns = zip_longest(*(self.key(arg)[::-1] for arg in op.args), fillvalue=_ONE)
             return tuple(map(_broadcast, columns))[::-1]

@@ -64,6 +64,8 @@ class Direct:
         ]
         self.places = [(sources[k].argument, sources[k].path) for k in self.inputs]
         top = (("item", 0),) * has_aux
+        if any(path[: len(top)] == top for path in outputs.growing):
+            raise NotStatic("it returns a list that changes its length")
         self.paths = [
             (path, k, flags)
             for path, k, flags in outputs.paths

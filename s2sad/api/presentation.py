@@ -36,7 +36,7 @@ def signature_of(
     hidden, inputs = dict[str, str](), []
     for source, leaf in zip(direct.program.specialisation.sources, leaves):
         if source.argument is not None:
-            inputs.append(names[source.argument] + show(source.path))  # type: ignore[arg-type]
+            inputs.append(source.conversion.format(names[source.argument] + show(source.path)))  # type: ignore[arg-type]
         elif (
             source.text in defaults
             and source.text not in positional
@@ -57,7 +57,7 @@ def signature_of(
         parts = [_gradient(call[key], key, (), names[key], found) for key in direct.wrt]
         return parts[0] if is_bare else f"({', '.join(parts)},)"
 
-    written = text + gradient(["_"] * len(direct.places))
+    written = text + "".join(inputs) + gradient(["_"] * len(direct.places))
     imports = [_NUMPY] * ("np." in written) + ["from s2sad import Tangent"] * (
         "Tangent(" in written
     )

@@ -88,9 +88,7 @@ class Transformed:
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """Say for each loop whether it runs as native code and, if not, what prevents that."""
         options = self._options
-        return explain(
-            self._invoke(args, keywords), options.has_aux, self.scalar, options.backend
-        )
+        return explain(self._invoke(args, keywords), options.has_aux, self.scalar, options.backend)
 
     def _example(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
         if not args and not keywords:

@@ -1,5 +1,6 @@
 """Transforms from typed IR to the typed IR of a derivative."""
 
+from s2sad.autodiff.forward import Pushed, forward
 from s2sad.autodiff.reverse import Request, Reversed, reverse
 
-__all__ = ["Request", "Reversed", "reverse"]
+__all__ = ["Pushed", "Request", "Reversed", "forward", "reverse"]

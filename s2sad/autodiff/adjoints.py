@@ -16,6 +16,7 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.shapes import Shapes
+from s2sad.autodiff.slopes import fitted
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import Array, Scalar, Type, is_complex, scalar
@@ -161,7 +162,7 @@ class Adjoints:
                 size = replace(term, coefficient=abs(term.coefficient))
                 base = t.compute(combine, base, self.value_of(size, root))
         assert base is not None
-        self.sums[root] = Sum(self._named(self._fitted(base, root), root), (), total.is_buffer)
+        self.sums[root] = Sum(self._named(fitted(t, base, root), root), (), total.is_buffer)
 
     def _update(self, buffer: Value, index: Value, term: Term, like: Value) -> None:
         value = self.value_of(replace(term, coefficient=abs(term.coefficient)), like)
@@ -190,20 +191,6 @@ class Adjoints:
         """Return what a value was broadcast from."""
         op = self.t.definitions.get(value)
         return op.args[0] if op and op.derived and op.function is np.broadcast_to else None
-
-    def _fitted(self, value: Value, root: Value) -> Value:
-        """Give an adjoint the kind and dtype of its root."""
-        have, want = value.type, root.type
-        assert isinstance(have, Scalar | Array) and isinstance(want, Scalar | Array)
-        if isinstance(want, Scalar):
-            if have.ndim == 0 and isinstance(have, Array):
-                value = self.t.compute(operator.getitem, value, abstract(self.t, Const(())))
-            lacks_phase = is_complex(want) and not is_complex(have)
-            return self.t.compute(operator.add, value, Const(0j)) if lacks_phase else value
-        if have == want or None in (have.ndim, want.ndim):
-            return value
-        convert = np.astype if isinstance(have, Array) else np.asarray
-        return self.t.compute(convert, value, Const(want.dtype))
 
     def _named(self, value: Value, root: Value) -> Value:
         op = self.t.definitions.get(value)

@@ -11,19 +11,19 @@ import numpy as np
 from s2sad.analysis.activity import Activity
 from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic, is_view
 from s2sad.autodiff.adjoints import Adjoints, Term, copy_of
+from s2sad.autodiff.slopes import has_slopes, slopes_of
 from s2sad.autodiff.snapshots import Snapshots
 from s2sad.ir.nodes import Call, Const, Pack, Region, Value, free_variables, substitute, walk
 from s2sad.ir.primitives import WRITES, subtract_item
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, is_complex
-from s2sad.rules.registry import Constant, Elementwise, General, Linear, find_rule
-from s2sad.runtime import last_writes, real_power
+from s2sad.rules.registry import Constant, General, Linear, find_rule
+from s2sad.runtime import last_writes
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
 from s2sad.specialise.records import sequence_items
 from s2sad.specialise.values import NONE, Abstract, Tuple, is_same
 
-_POWERS = (operator.pow, pow, np.power, real_power)
 _PRODUCTS = (operator.mul, np.multiply)
 
 
@@ -43,10 +43,8 @@ class Pullbacks:
             match find_rule(function):
                 case _ if function is operator.getitem:
                     self._read(op)
-                case _ if function in (min, max):
-                    self._elementwise(op, function, _pick_partials)
-                case Elementwise(partials=partials):
-                    self._elementwise(op, function, partials)
+                case _ if has_slopes(function):
+                    self._elementwise(op, function)
                 case Linear(transpose=transpose):
                     self._linear(op, transpose)
                 case General(reverse=reverse) if reverse is not None:
@@ -87,22 +85,17 @@ class Pullbacks:
             term = Term(seed, -1 if op.function is subtract_item else 1)
             self.adjoints.add_broadcast(value, term, seed)
 
-    def _elementwise(self, op: Call, function: Any, partials: Any) -> None:
+    def _elementwise(self, op: Call, function: Any) -> None:
         t, (result,) = self.t, op.results
         receivers = sum(arg in self.active for arg in op.args)
         most_factors = 1 if isinstance(result.type, Scalar) else 0 if receivers > 1 else 2
         term = self.adjoints.take_term(result, most_factors)
         assert term is not None
         args = [self.snapshots.kept(arg, op) for arg in op.args]
-        if function in _POWERS and isinstance(args[1], Const):
-            slopes = [_power_slope(t, args[0], args[1].value), NONE]
-        else:
-            extra = {"pick": Const(function)} if partials is _pick_partials else {}
-            found = t.apply(partials, *args, result=self.snapshots.kept(result, op), **extra)
-            slopes = sequence_items(t, found) or [found]
+        slopes = slopes_of(t, function, args, self.snapshots.kept(result, op))
         for arg, slope in zip(op.args, slopes):
-            if arg in self.active and not is_same(slope, NONE):
-                self.adjoints.add_broadcast(arg, self._times(term, operand(t, slope)), result)
+            if arg in self.active and slope is not None:
+                self.adjoints.add_broadcast(arg, self._times(term, slope), result)
 
     def _times(self, term: Term, slope: Value) -> Term:
         """Multiply a term by a partial derivative, taking a short product apart."""
@@ -177,6 +170,7 @@ class Pullbacks:
             gradients = sequence_items(t, found) or [found]
             backward.results = [operand(t, gradient) for gradient in gradients]
         names = general_parameters(reverse)
+        names += [f"argument {k}" for k in range(len(names), len(op.args))]  # those in *args
         given = dict(zip(names, op.args)) | op.keywords
         by_name = dict(zip(names, range(len(gradients))))
         for region in (forward, backward):
@@ -219,16 +213,3 @@ def general_parameters(reverse: Any) -> list[str]:
 
 def _may_repeat(part: Value) -> bool:
     return isinstance(part.type, Array) and part.type.dtype.kind != "b"
-
-
-def _power_slope(t: Tracer, base: Value, exponent: Any) -> Abstract:
-    if exponent in (0, 1):
-        return Const(1) if exponent else NONE
-    lower = base if exponent == 2 else t.compute(operator.pow, base, Const(exponent - 1))
-    return t.compute(operator.mul, Const(exponent), lower)
-
-
-def _pick_partials(a: Any, b: Any, *, result: Any, pick: Any) -> tuple[Any, Any]:
-    """Python's min and max keep the first argument unless the second is strictly better."""
-    second = b < a if pick is min else b > a
-    return not second, second

@@ -18,6 +18,7 @@ from s2sad.autodiff.adjoints import Adjoints, Sum, adjoint_name, adjoint_type
 from s2sad.autodiff.pullbacks import Pullbacks
 from s2sad.autodiff.saving import connect
 from s2sad.autodiff.snapshots import Exposure, Snapshots
+from s2sad.errors import NotStatic
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
     Call,
@@ -25,14 +26,19 @@ from s2sad.ir.nodes import (
     Function,
     If,
     Loop,
+    Operation,
     Region,
     Value,
     free_variables,
     substitute,
     walk,
 )
-from s2sad.ir.types import INT, Array, Scalar
+from s2sad.ir.primitives import WRITES
+from s2sad.ir.types import INT, Array, Scalar, Tape
+from s2sad.options import enabled
 from s2sad.specialise import Tracer
+
+MOST_NESTING = 6
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,9 @@ class Reversed:
 
 def reverse(primal: Function, request: Request, t: Tracer) -> Reversed:
     """`t` is the tracer that made `primal`, since users' rules may read its inputs."""
+    for op in walk(primal.body):
+        if any(isinstance(value.type, Tape) for value in op.results):
+            raise NotStatic("it takes the gradient of a loop, inside another gradient", op.position)
     copies: dict[Value, Value] = {}
     function = Function(primal.name, clone_region(primal.body, copies), Region(), primal.position)
     with t.adopting(function, copies):
@@ -78,11 +87,12 @@ class _Sweep:
         self.adjoints = Adjoints(t, self.aliases, self.shapes)
         self.snapshots = Snapshots(t, self.aliases, self.shapes, exposure)
         self.pullbacks = Pullbacks(self.adjoints, self.active, self.snapshots)
+        self.nesting = 0  # of branches that have taken in the operations before them
         self.mirrors: dict[Loop, Loop] = {}
         self.indexed = {
             self.aliases.root(op.args[0])
             for op in walk(function.body)
-            if isinstance(op, Call) and op.function is operator.getitem
+            if isinstance(op, Call) and op.function in (operator.getitem, *WRITES)
         }
 
     def run(self) -> Reversed:
@@ -105,7 +115,7 @@ class _Sweep:
             for k, seed in zip(seeds, pullback.params):
                 seed.name = seed.name or "d_result"
                 adjoints.give(results[k], Sum(seed))
-            self._sweep(function.body)
+            self._sweep(function.body.operations)
             pullback.results = [
                 adjoints.owned(adjoints.take(params[k]), params[k]) for k in returned
             ]
@@ -122,8 +132,8 @@ class _Sweep:
     def _variable(self, primal: Value) -> Value:
         return self.t.new_value(adjoint_type(primal), adjoint_name(primal))
 
-    def _sweep(self, region: Region) -> None:
-        for op in reversed(region.operations):
+    def _sweep(self, operations: Sequence[Operation]) -> None:
+        for k, op in reversed(list(enumerate(operations))):
             old, new = self.t.position, op.position
             if not isinstance(op, Call) or _statement(old) != _statement(new):
                 self.adjoints.settle()
@@ -131,15 +141,20 @@ class _Sweep:
             if isinstance(op, Call):
                 self.pullbacks.step(op)
             elif any(map(self.adjoints.has_any, (*op.results, *written_by(op)))):
-                self.snapshots.enclosing.append(op)
                 if isinstance(op, Loop):
+                    self.snapshots.enclosing.append(op)
                     self._loop(op)
-                elif isinstance(op, If):
-                    self._branch(op)
-                self.snapshots.enclosing.pop()
+                    self.snapshots.enclosing.pop()
+                elif isinstance(op, If) and self._branch(op, operations[:k]):
+                    break
         self.adjoints.settle()
 
-    def _branch(self, op: If) -> None:
+    def _branch(self, op: If, earlier: Sequence[Operation]) -> bool:
+        """Return whether the operations that come `earlier` have been swept too.
+
+        If they matter on one path only, as they do before a cutoff or a `continue`, their
+        adjoint goes inside that path.
+        """
         adjoints, t = self.adjoints, self.t
         seeds = [adjoints.take(result) for result in op.results]
         before, mirror = adjoints.sums, If(op.condition, Region(), Region())
@@ -148,8 +163,17 @@ class _Sweep:
             adjoints.sums = dict(before)
             with t.inside(backward):
                 self._give(forward.results, seeds)
-                self._sweep(forward)
+                self._sweep(forward.operations)
             ends.append(adjoints.sums)
+        matters = [self._needs_sweep(earlier, end) for end in ends]
+        if absorbs := sum(matters) == 1 and self.nesting < MOST_NESTING and enabled("sink"):
+            k = matters.index(True)
+            with t.inside(mirror.regions[k]):
+                adjoints.sums = ends[k]
+                self.nesting += 1
+                self._sweep(earlier)
+                self.nesting -= 1
+                ends[k] = adjoints.sums
         changed = [
             root
             for root in {**ends[0], **ends[1]}
@@ -165,6 +189,11 @@ class _Sweep:
         t.append(mirror)
         merged = (Sum(value, (), owned) for value, owned in zip(mirror.results, in_place))
         adjoints.sums = before | dict(zip(changed, merged))
+        return absorbs
+
+    def _needs_sweep(self, operations: Sequence[Operation], sums: dict[Value, Sum]) -> bool:
+        touched = (value for op in reversed(operations) for value in (*op.results, *written_by(op)))
+        return any(self.aliases.root(value) in sums for value in touched)
 
     def _loop(self, op: Loop) -> None:
         adjoints, t, root = self.adjoints, self.t, self.aliases.root
@@ -189,7 +218,7 @@ class _Sweep:
             entering = [Sum(value, (), owned) for value, owned in zip(body.params[1:], in_place)]
             adjoints.sums.update(zip(totals, entering[len(state) :]))
             self._give(following, entering)
-            self._sweep(op.body)
+            self._sweep(op.body.operations)
             leaving = map(self._leaving, map(adjoints.take, primals), primals, in_place)
             body.results = [Const(True), *leaving]
         mirror = Loop(op.iterable, Const(True), initial, body, not op.reverse)
@@ -219,7 +248,7 @@ class _Sweep:
         """Where single elements are touched, a copy in each iteration would cost too much."""
         if not _is_array(value) or type(value) is not Value:
             return False
-        return self.aliases.is_written(value) or bool(self.indexed & self.aliases.sharing(value))
+        return not self.indexed.isdisjoint(self.aliases.sharing(value))
 
 
 def _is_array(value: Value) -> bool:

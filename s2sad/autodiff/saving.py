@@ -132,6 +132,7 @@ class _Planner:
         self.makers: dict[Value, tuple[Region, Operation]] = {}
         self.owners: dict[Region, tuple[Region, If]] = {}
         self.places: dict[Operation, Region] = {}
+        self.lifted: dict[Value, Value] = {}  # what a saved value is outside its branch
 
     def plan(self, forward: Region, backward: Region, mirror: Loop | None) -> None:
         """Serve one loop body, or the top level, with the branches in it. Inner loops go first."""
@@ -152,6 +153,7 @@ class _Planner:
         in_order = (*forward.params, *(v for _, op in _scope(forward) for v in op.results))
         saved = [value for value in in_order if value in chosen]
         lifted = [self._lift(value, forward) for value in saved]
+        self.lifted.update(zip(saved, lifted))
         if mirror is None:
             known.update(zip(saved, lifted))
         else:
@@ -162,8 +164,7 @@ class _Planner:
 
     def _costs(self, value: Value, local: set[Value], known: Known, mirror: Loop | None) -> Costs:
         weight, op = _weight(value.type), self.makers.get(value, (None, None))[1]
-        is_snapshot_view = value in self.aliases.views and self._is_copied(value)
-        must_recompute = value.type == RANGE or is_snapshot_view
+        must_recompute = value.type == RANGE
         if mirror is None and not must_recompute:
             return Costs(1)  # the pullback closes over it
         cost, operands = self._recomputation(value, op) if op else (NEVER, [])
@@ -171,9 +172,6 @@ class _Planner:
             return Costs(SAVE * weight)
         operands = [v for v in variables(operands) if v in local and v not in known]
         return Costs(NEVER if must_recompute else SAVE * weight, cost, operands)
-
-    def _is_copied(self, array: Value) -> bool:
-        return self.aliases.root(array) in self.exposure.copied_whole
 
     def _recomputation(self, value: Value, op: Operation) -> tuple[int, list[Value]]:
         """Return the cost of making a value again, and what that takes."""
@@ -274,10 +272,16 @@ class _Planner:
     def copy_parameters(self) -> None:
         body, pullback = self.function.body, self.function.pullback
         assert pullback is not None
-        read = {array for op in walk(pullback) for array in arrays_read(op)}
+        pushes = (
+            op for op in walk(body) if isinstance(op, Call) and op.function is primitives.push
+        )
+        kept = {array for op in (*walk(pullback), *pushes) for array in arrays_read(op)}
+        kept.update(source for source, lifted in self.lifted.items() if lifted in kept)
         for param in body.params:
-            if param in self.exposure.copied_whole and param in read:
+            is_kept = any(self.aliases.may_alias(param, array) for array in kept)
+            if param in self.exposure.copied_on_entry and is_kept:
                 copy = Value(param.type, param.name)
+                for region in self.function.regions:
+                    substitute(region, {param: copy})
                 function = np.copy if getattr(param.type, "ndim", 0) is None else np.ndarray.copy
-                body.operations.append(_call(function, [param], [copy], self.function.position))
-                substitute(pullback, {param: copy})
+                body.operations.insert(0, _call(function, [param], [copy], self.function.position))

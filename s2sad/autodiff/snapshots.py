@@ -16,20 +16,21 @@ from s2sad.specialise import Tracer
 class Exposure:
     """The arrays that a caller can write before it calls the pullback.
 
-    A parameter that loop nests only read is `copied_whole`, once, and so counts as intact.
+    A parameter that is only read, by a loop nest or as the start of a loop's state, is
+    `copied_on_entry` if the pullback needs it at all. It then counts as intact.
     """
 
     def __init__(self, function: Function, aliases: Aliases, applies: bool) -> None:
         body = function.body
         returned = {aliases.root(value) for value in variables(body.results)}
-        nested = (op for op in walk(body) if len(aliases.moments[op].loops) > 1)
-        hot = {aliases.root(array) for op in nested for array in arrays_read(op)}
-        self.copied_whole = {
+        busy = (op for op in walk(body) if isinstance(op, Loop) or aliases.moments[op].loops[1:])
+        hot = {aliases.root(array) for op in busy for array in arrays_read(op)}
+        self.copied_on_entry = {
             p
-            for p in hot.intersection(body.params) - returned
-            if applies and aliases.sharing(p) == {p} and not aliases.is_written(p)
+            for p in hot.intersection(body.params)
+            if applies and returned.isdisjoint(aliases.sharing(p)) and not aliases.is_written(p)
         }
-        self._shared = {*body.params, *returned} - self.copied_whole if applies else set()
+        self._shared = {*body.params, *returned} - self.copied_on_entry if applies else set()
         self._aliases = aliases
 
     def may_change(self, array: Value, op: Operation) -> bool:

@@ -92,7 +92,7 @@ class _Hopeful:
         forward, self._backward = separate(adjoint)
         self._count = len(adjoint.body.results)
         self._seeds = (1.0,) * len(adjoint.pullback.params if adjoint.pullback else ())
-        self._forward, self._plain = python.load(forward), python.load(self._backward)
+        self._forward, self._plain = python.load(forward, guarded=True), python.load(self._backward)
         self._guarded: Run | None = None
 
     def forward(self, *leaves: Any) -> tuple[Sequence[Any], Run]:

@@ -6,9 +6,15 @@ from s2sad.passes.copies import elide_copies
 from s2sad.passes.cse import share_common
 from s2sad.passes.dead import remove_dead
 from s2sad.passes.simplify import simplify
+from s2sad.passes.stores import remove_dead_stores
 
 __all__ = ["optimise", "remove_dead", "simplify"]
-_PIPELINE = (("fold", simplify), ("cse", share_common), ("copies", elide_copies))
+_PIPELINE = (
+    ("fold", simplify),
+    ("cse", share_common),
+    ("copies", elide_copies),
+    ("stores", remove_dead_stores),
+)
 
 
 def optimise(function: Function) -> Function:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Hashable, MutableMapping
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import MEASURES, arrays_read, has_effects, is_view, written_by
 from s2sad.ir import primitives
-from s2sad.ir.nodes import Call, Const, Function, Loop, Pack, Region, Value, replaced, variables
+from s2sad.ir.nodes import Call, Const, Function, If, Pack, Region, Value, replaced, variables
 from s2sad.ir.types import Array
 
 # These cost nothing, and read better where they are used; or each call makes something new.
@@ -31,24 +31,25 @@ class _Sharing:
         self.returned = {self.aliases.root(value) for value in results}
         self.replacements: dict[Value, Value] = {}
         self.views: dict[Value, Hashable] = {}
-        self.epoch = 0  # advances wherever memory may change
+        self.versions = Counter[Value]()  # by root; each advances wherever that memory may change
 
     def run(self, region: Region, known: MutableMapping[Hashable, list[Value]]) -> None:
         kept = []
         for op in region.operations:
             op.rewrite_operands(lambda value: replaced(value, self.replacements))
-            self.epoch += isinstance(op, Loop) or any(written_by(op))
+            if not isinstance(op, If):
+                for array in set(written_by(op)):
+                    self.versions.update(self.aliases.sharing(array))
             for inner in op.regions:
                 self.run(inner, ChainMap({}, known))
             if isinstance(op, Call) and is_view(op):
                 self.views[op.results[0]] = self._call_key(op)
             elif isinstance(op, Call) and self._can_share(op):
-                is_steady = not any(map(self.aliases.is_written, arrays_read(op)))
-                earlier = known.setdefault(
-                    (self._call_key(op), is_steady or -self.epoch), op.results
-                )
+                versions = [self.versions[self.aliases.root(array)] for array in arrays_read(op)]
+                earlier = known.setdefault((self._call_key(op), *versions), op.results)
                 is_costly = any(isinstance(value.type, Array) for value in op.results)
-                if earlier is not op.results and (op.derived or is_costly):
+                is_taped = any(map(self.aliases.is_written, arrays_read(op)))
+                if earlier is not op.results and (op.derived or is_costly or is_taped):
                     self.replacements.update(zip(op.results, earlier))
                     continue
             kept.append(op)

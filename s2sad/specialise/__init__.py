@@ -12,7 +12,7 @@ from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
 from s2sad.runtime.compiled import Outlined
 from s2sad.runtime.structure import attributes
-from s2sad.specialise import intrinsics, operators
+from s2sad.specialise import intrinsics, operators, series
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.inputs import Loader, Unknown
 from s2sad.specialise.numeric import operand
@@ -21,7 +21,15 @@ from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.tracer import Tracer
 from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
 
-__all__ = ["Loader", "Specialisation", "Tracer", "Unknown", "argument_names", "inline_typed", "specialise"]
+__all__ = [
+    "Loader",
+    "Specialisation",
+    "Tracer",
+    "Unknown",
+    "argument_names",
+    "inline_typed",
+    "specialise",
+]
 _REGISTER_HANDLERS = intrinsics, operators
 MOST_RECORDS = 200
 
@@ -61,14 +69,11 @@ def specialise(
     callee: Any, args: Sequence[Any], keywords: dict[str, Any], wrt: Sequence[int | str] = ()
 ) -> tuple[Specialisation | NotStatic, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds."""
-    t = Tracer()
+    t = Tracer(wrt)
     (name, position), names = _origin(callee), argument_names(callee, len(args))
     try:
         function = t.inputs.read(callee, "callee", name)
-        given = [
-            t.inputs.read(arg, f"args[{k}]", names[k], k)
-            for k, arg in enumerate(args)
-        ]
+        given = [t.inputs.read(arg, f"args[{k}]", names[k], k) for k, arg in enumerate(args)]
         named = {k: t.inputs.read(arg, f"keywords[{k!r}]", k, k) for k, arg in keywords.items()}
         for key in wrt:
             _read_instances(t, given[key] if isinstance(key, int) else named[key], set())
@@ -77,9 +82,11 @@ def specialise(
         except Unreachable:
             returned = NONE
         outputs = Outputs(t, NONE if isinstance(returned, Undefined) else returned)
+        body = Region(list(t.inputs.leaves), t.region.operations, list(outputs.results))
+        series.check_unwritten(t, Function(name, body))
     except NotStatic as reason:
         return NotStatic(reason.reason, reason.position or t.position), t.inputs.loader([])
-    body = Region([], t.region.operations, list(outputs.results))
+    body.params = []
     needed = set(t.inputs.leaves if t.needed_by_rules else free_variables(body))
     body.params = [
         leaf

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -20,8 +21,8 @@ class Unreachable(Exception):
 
 
 class Builder:
-    def __init__(self) -> None:
-        self.inputs = Inputs()
+    def __init__(self, wrt: Sequence[int | str] = ()) -> None:
+        self.inputs = Inputs(wrt)
         self.region = Region()
         self.heap: Heap = {}
         self.position: Position | None = None
@@ -31,6 +32,8 @@ class Builder:
         self.last_write = 0
         self.definitions: dict[Value, Call] = {}
         self.adopted: dict[Value, Value] = {}  # the parameter that stands for each leaf
+        self.facts: dict[Value, bool] = {}  # the conditions of the branches that lead here
+        self.consumed: tuple[object, ...] = ()  # iterators that have been started
         self.naturals: set[Value] = set()  # integers that are known not to be negative
         self._clock = count(1)
         self._born: dict[Value | Record, int] = {}
@@ -95,7 +98,7 @@ class Builder:
         self.adopted = {leaf: copies[leaf] for leaf in self.inputs.leaves if leaf in copies}
         heap, self.heap, self.position = self.heap, dict(self.heap), function.position
         self.in_adjoint = self.inputs.is_closed = True
-        self.loop_depth = 0
+        self.loop_depth, self.facts = 0, {}
         try:
             yield
         finally:
@@ -110,15 +113,26 @@ class Builder:
         finally:
             self.in_adjoint = True
 
+    @contextmanager
+    def assuming(self, condition: Value, outcome: bool) -> Iterator[None]:
+        before, self.facts = self.facts, self.facts | {condition: outcome}
+        while (op := self.definitions.get(condition)) and op.function is operator.not_:
+            condition, outcome = op.args[0], not outcome
+            self.facts[condition] = outcome
+        try:
+            yield
+        finally:
+            self.facts = before
+
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that takes back all that is traced from now on."""
         region, length, heap = self.region, len(self.region.operations), dict(self.heap)
-        state = self.position, self.in_rule, self.loop_depth
+        state = self.position, self.in_rule, self.loop_depth, self.consumed
 
         def restore() -> None:
             del region.operations[length:]
             self.heap = heap
-            self.position, self.in_rule, self.loop_depth = state
+            self.position, self.in_rule, self.loop_depth, self.consumed = state
 
         return restore
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable
 from types import CellType
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ from s2sad.ir.types import INT, Scalar
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
 from s2sad.specialise.records import field_of
+from s2sad.specialise.series import Grows
 from s2sad.specialise.values import Abstract, Choice, Heap, Record
 
 if TYPE_CHECKING:
@@ -30,10 +32,9 @@ def _changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
         old = before.get(record, {})
         if fields is not old and t.born(record) < start:
             if record.source is None and list(fields) != list(old):
-                what = "length" if record.cls is list else "keys"
-                raise NotStatic(
-                    f"a {record.cls.__name__} changes its {what} as it runs", t.position
-                )
+                if record.cls is list:
+                    raise Grows(t, record, fields)
+                raise NotStatic(f"a {record.cls.__name__} changes its keys as it runs", t.position)
             slots += [(record, key) for key in fields if fields[key] is not old.get(key)]
     return slots
 
@@ -54,13 +55,14 @@ def _slot_names(slots: list[Slot]) -> list[str]:
 
 def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstract]:
     """Trace `then() if condition else otherwise()`."""
-    if isinstance(condition, Const):
-        return then() if condition.value else otherwise()
+    known = condition.value if isinstance(condition, Const) else t.facts.get(condition)
+    if known is not None:
+        return then() if known else otherwise()
     position, before, start = t.position, t.heap, t.now()
     regions, ends = (Region(), Region()), dict[int, tuple[list[Abstract], Heap]]()
     for k, arm in enumerate((then, otherwise)):
         t.heap = dict(before)
-        with t.inside(regions[k]):
+        with t.inside(regions[k]), t.assuming(condition, k == 0):
             try:
                 ends[k] = arm(), t.heap
             except Unreachable:
@@ -73,6 +75,14 @@ def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstr
     slots = [s for _, heap in ends.values() for s in _changed(t, before, heap, start)]
     slots = list(dict.fromkeys(slots))
     flows = {k: values + _contents(t, slots, heap) for k, (values, heap) in ends.items()}
+    if not any(region.operations for region in regions) and len(flows) == 2 and not slots:
+        answers = [[getattr(value, "value", None) for value in flow] for flow in flows.values()]
+        if (
+            len(answers[0]) == 1
+            and {type(a[0]) for a in answers} == {bool}
+            and answers[0] != answers[1]
+        ):
+            return [condition if answers[0][0] else t.compute(operator.not_, condition)]
     merger = Merger(t, start)
     layouts: list[Layout] = [None] * len(next(iter(flows.values())))
     for k, values in flows.items():

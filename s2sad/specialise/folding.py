@@ -35,7 +35,7 @@ def _is_pure(b: Builder, function: Any) -> bool:
     if (
         function in _PURE
         or getattr(function, "__objclass__", None) in (str, tuple)
-        or function is list.index
+        or function in (list.index, list.count)
     ):
         return True
     if rule is None:

@@ -13,13 +13,25 @@ import numpy as np
 
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Const, Value
-from s2sad.ir.types import NUMERIC, Array, Scalar, type_of
+from s2sad.ir.types import NUMERIC, Array, Scalar, scalar, type_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Outlined
-from s2sad.specialise.values import Abstract, Closure, Partial, Record, Source, Step, Tuple, lift
+from s2sad.specialise.handlers import HANDLERS
+from s2sad.specialise.values import (
+    ELEMENT,
+    Abstract,
+    Closure,
+    Partial,
+    Record,
+    Source,
+    Step,
+    Tuple,
+    lift,
+)
 
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
+MOST_LISTED = 16
 _HEAP_TYPE = 1 << 9
 _SINGLETONS = (type, ModuleType, Enum, np.ufunc, Outlined, type(None), type(...), property)
 
@@ -36,10 +48,19 @@ def is_plain_class(cls: type) -> bool:
     return in_python and not hooked and cls.__new__ is object.__new__
 
 
+def as_numbers(items: list[Any]) -> Any:
+    """Return a long list of numbers of one class as an array; any other list as None."""
+    if len(items) <= MOST_LISTED or len(classes := set(map(type, items))) > 1:
+        return None
+    return np.array(items) if classes <= {int, float, np.float64} else None
+
+
 class Inputs:
     """Each read adds lines to a loader, which returns the leaves or None if a guard fails."""
 
-    def __init__(self) -> None:
+    def __init__(self, wrt: Sequence[int | str] = ()) -> None:
+        """`wrt` is given for a whole call, in which nothing else can be differentiated."""
+        self._wrt = wrt
         self.leaves: dict[Value, Source] = {}
         self.shares_instances = False
         self.is_closed = False  # the loader has been made, so nothing new can be read
@@ -157,11 +178,26 @@ class Inputs:
         if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
             self.require_length(source)
             return Tuple(tuple(self.item(source, k) for k in range(len(example))), cls)
+        if cls is list and self._wrt and source.argument not in self._wrt:
+            if (numbers := as_numbers(example)) is not None:
+                return self._data(source, numbers)
         if cls in (list, dict, partial):
             return Record(cls, source)
         if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":
             return self._instance(source)
         return self.leaf(source)
+
+    def _data(self, source: Source, numbers: Any) -> Record:
+        """A long list of constants is read as an array, so that its length is not compiled in."""
+        variable, place = source.variable, (source.text, source.argument, source.path)
+        first = type(source.example[0])
+        self.require(f"{variable} and type({variable}[0]) is {self.name(first)}")
+        values = self.read(numbers, f"{self.name(as_numbers)}({variable})", *place)
+        count = self.read(len(numbers), f"len({variable})", f"{source.text}_length", *place[1:])
+        assert isinstance(values, Value) and isinstance(count, Value)
+        self.leaves[values].conversion, self.leaves[count].conversion = "np.array({})", "len({})"
+        fields = {ELEMENT: Const(scalar(first)), "values": values, "count": count}
+        return Record(list, source, fields)
 
     def _instance(self, source: Source) -> Record:
         """An instance has an identity: one that two routes reach is one record."""
@@ -222,4 +258,7 @@ def _is_primitive(example: Any) -> bool:
     is_descriptor = hasattr(example, "__objclass__")
     is_language = getattr(example, "__module__", None) == "s2sad.ir.language"
     is_library = module == "numpy" and not isinstance(example, MethodType)
-    return is_descriptor or is_language or is_library or find_rule(example) is not None
+    is_handled = isinstance(example, FunctionType) and example in HANDLERS
+    return (
+        is_descriptor or is_language or is_library or is_handled or find_rule(example) is not None
+    )

@@ -15,7 +15,7 @@ import numpy as np
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Object, Scalar, Shape
-from s2sad.specialise import control
+from s2sad.specialise import control, series
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import all_items, listed
 from s2sad.specialise.merging import join_types
@@ -24,6 +24,7 @@ from s2sad.specialise.records import (
     field_of,
     fields_of,
     has_field,
+    is_series,
     new_list,
     require_constant,
     set_field,
@@ -37,6 +38,7 @@ from s2sad.specialise.values import (
     Abstract,
     Choice,
     Closure,
+    Generator,
     Partial,
     Record,
     Tuple,
@@ -75,6 +77,8 @@ def _slice(t: Tracer, *bounds: Abstract) -> Abstract:
 def _collect(t: Tracer, cls: type, iterable: Abstract = Tuple(())) -> Abstract:  # noqa: B008
     if cls is tuple and isinstance(iterable, Value) and isinstance(iterable.type, Shape):
         return iterable
+    if cls is list and isinstance(iterable, Generator):
+        return t.apply(_collected, iterable)
     items = all_items(t, iterable)
     return Tuple(tuple(items)) if cls is tuple else new_list(t, items)
 
@@ -115,6 +119,16 @@ def _get(t: Tracer, mapping: Record, key: Abstract, default: Abstract = NONE) ->
     return field_of(t, mapping, known) if has_field(t, mapping, known) else default
 
 
+@handles(dict.pop)
+def _pop(t: Tracer, mapping: Record, key: Abstract, *default: Abstract) -> Abstract:
+    fields, known = dict(fields_of(t, mapping)), require_constant(t, key, "a key")
+    if known not in fields and not default:
+        t.give_up(f"a dict has no {known!r}")
+    value = fields.pop(known, *default)
+    set_fields(t, mapping, fields)
+    return value
+
+
 @handles(dict.keys, dict.values, dict.items, named=True)
 def _view(t: Tracer, which: Any, mapping: Record) -> Abstract:
     mapping.frozen = True  # a view would show later changes
@@ -127,6 +141,8 @@ def _view(t: Tracer, which: Any, mapping: Record) -> Abstract:
 @handles(list.append, list.extend, list.insert, list.pop, list.reverse, list.copy, named=True)
 def _list_method(t: Tracer, method: Any, target: Record, *args: Abstract) -> Abstract:
     """These only move references, so the real method can do it on a list of abstract values."""
+    if method is list.append and is_series(t, target) and len(args) == 1:
+        return series.append(t, target, args[0])
     items = list(fields_of(t, target).values())
     given: list[Any] = list(args)
     if method is list.extend:
@@ -149,7 +165,9 @@ def _apply(t: Tracer, callee: Abstract, args: Abstract, keywords: Abstract) -> A
 
 
 @handles(language.load_global)
-def _load_global(t: Tracer, function: Closure, name: Const) -> Abstract:
+def _load_global(t: Tracer, function: Abstract, name: Const) -> Abstract:
+    if not isinstance(function, Closure):
+        t.give_up("it is part of a function that has a rule")
     names, key = function.globals, name.value
     example = names.get(key, vars(builtins).get(key, EMPTY))
     if example is EMPTY:
@@ -177,7 +195,7 @@ def _closure_cell(t: Tracer, function: Closure, name: Const) -> Abstract:
     if (source := function.source) is None:
         return function.cells[k]
     cell = source.example.__closure__[k]
-    if function.is_ours:
+    if function.is_ours and source.variable == t.inputs.name(source.example):  # not an argument
         return t.new_record(CellType, {CONTENTS: t.inputs.fixed(cell.cell_contents, name.value)})
     return t.inputs.read(cell, f"{source.variable}.__closure__[{k}]", name.value)
 
@@ -322,6 +340,10 @@ def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
 
 
 # What follows is traced, not run.
+
+
+def _collected(iterable: Any) -> list[Any]:
+    return [item for item in iterable]  # noqa: C416
 
 
 def _accumulate(function: Any, iterable: Any, total: Any) -> Any:

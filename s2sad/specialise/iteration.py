@@ -13,7 +13,7 @@ from s2sad.errors import NotStatic
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Object, Shape
-from s2sad.specialise import control
+from s2sad.specialise import control, series
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import (
@@ -21,6 +21,7 @@ from s2sad.specialise.records import (
     constant_of,
     field_of,
     fields_of,
+    is_series,
     new_list,
     require_constant,
     set_field,
@@ -93,6 +94,8 @@ def items_of(t: Tracer, value: Abstract) -> Items:
             return _range_items(t, (start, stop, step if known is VARIES else Const(known)))
         case Tuple(items, cls) if cls is not slice:
             return listed(list(items))
+        case Record() if is_series(t, value):
+            return series.items(t, value)
         case Record(cls) if cls in (list, dict):
             return _record_items(t, value)
         case Value(type=Shape(ndim=int(ndim))):
@@ -119,9 +122,9 @@ def items_of(t: Tracer, value: Abstract) -> Items:
 
 def _consume(t: Tracer, iterator: Items | Generator) -> None:
     if iterator.depth is not None:
-        if iterator.depth != t.loop_depth:
+        if iterator.depth != t.loop_depth or iterator in t.consumed:
             t.give_up("an iterator is used in more than one place")
-        iterator.depth = -1
+        t.consumed += (iterator,)
 
 
 def _record_items(t: Tracer, record: Record) -> Items:

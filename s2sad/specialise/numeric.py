@@ -16,8 +16,16 @@ from s2sad.ir.printer import describe as name_of
 from s2sad.ir.types import BOOL, PYTHON_NUMBERS, Array, Object, Scalar, Shape, is_complex, scalar
 from s2sad.rules.registry import Composite, Elementwise, General, Linear, Rule, find_rule
 from s2sad.runtime import real_power
+from s2sad.specialise import series
 from s2sad.specialise.inference import Result, infer
-from s2sad.specialise.records import VARIES, constant_of, new_list, require_constant, sequence_items
+from s2sad.specialise.records import (
+    VARIES,
+    constant_of,
+    is_series,
+    new_list,
+    require_constant,
+    sequence_items,
+)
 from s2sad.specialise.values import NONE, Abstract, Items, Tuple, describe, is_array, lift
 
 if TYPE_CHECKING:
@@ -147,6 +155,13 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         if keywords.keys() != {"dtype"}:
             t.give_up(f"{name_of(function)} is given {', '.join(keywords)}")
         args, keywords = [t.apply(np.asarray, arg, keywords["dtype"]) for arg in args], {}
+    if args and is_series(t, args[0]) and not isinstance(rule, Composite):
+        if function in (np.array, np.asarray, np.stack, np.concatenate) and len(args) == 1 > len(
+            keywords
+        ):
+            return series.as_array(t, args[0], joined=function is np.concatenate)
+        if function not in (np.stack, np.concatenate):
+            args = [series.as_array(t, args[0]), *args[1:]]
     args, keywords = _normalise(t, rule, args, keywords)
     if isinstance(rule, Composite):
         return t.apply(rule.definition, *args, **keywords)
@@ -163,7 +178,11 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         result = _type_by_rule(t, rule, args, keywords)
     else:
         result = infer_type(t, rule.probe or function, operands, named)
-    if function in (operator.pow, pow) and isinstance(result, Scalar):
+    if (
+        function in (operator.pow, pow)
+        and isinstance(result, Scalar)
+        and not any(map(is_array, args))
+    ):
         function, result = _python_power(t, operands, result)
     return emit_typed(t, function, result, operands, named)
 
@@ -202,7 +221,8 @@ def _type_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keyw
 def _python_power(t: Tracer, operands: list[Value], result: Scalar) -> tuple[Any, Scalar]:
     """Between Python's numbers, the type of a power depends on their signs."""
     base, exponent = operands[:2]
-    assert isinstance(base.type, Scalar) and isinstance(exponent.type, Scalar)
+    if not (isinstance(base.type, Scalar) and isinstance(exponent.type, Scalar)):
+        return operator.pow, result
     if not all(v.type.classes & set(PYTHON_NUMBERS) for v in (base, exponent)):  # type: ignore[union-attr]
         return operator.pow, result
     if int in result.classes and not isinstance(exponent, Const) and exponent not in t.naturals:

@@ -10,8 +10,8 @@ import numpy as np
 
 from s2sad.analysis.effects import BINARY, COMPARISONS, IN_PLACE
 from s2sad.ir.nodes import Const, Value, is_const
-from s2sad.ir.types import BOOL, INT, TEXT, Array, Object, Scalar, Shape
-from s2sad.specialise import control, indexing
+from s2sad.ir.types import NUMPY_NUMBERS, BOOL, INT, TEXT, Array, Object, Scalar, Shape
+from s2sad.specialise import control, indexing, series
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import all_items, items_of, throw_new
 from s2sad.specialise.numeric import as_number, call_by_rule, emit_typed, infer_type, operand
@@ -23,6 +23,7 @@ from s2sad.specialise.records import (
     fields_of,
     has_field,
     is_list,
+    is_series,
     new_list,
     require_constant,
     sequence_items,
@@ -80,6 +81,9 @@ def _binary(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
         return sink(t, function, TEXT, [a, b], {})
     if is_same(a, NONE) or is_same(b, NONE):
         return _fail(t, a, b)
+    if function is operator.or_ and isinstance(a, Record) and isinstance(b, Record):
+        if a.cls is b.cls is dict:
+            return t.new_record(dict, fields_of(t, a) | fields_of(t, b))
     left, right = _parts(t, a), _parts(t, b)
     if function is operator.add and left is not None and right is not None:
         if is_list(a) == is_list(b):
@@ -173,6 +177,9 @@ def _truth(t: Tracer, function: Any, value: Abstract) -> Abstract:
 def _identity(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     if not is_same(a, b):
         constants = [v for v in (a, b) if isinstance(v, Const) and not is_number(v)]
+        constants += [
+            v for v, other in ((a, b), (b, a)) if isinstance(v, Const) and is_array(other)
+        ]
         are_records = all(isinstance(v, Record) and not (v.frozen or v.source) for v in (a, b))
         if not (constants or are_records):
             t.give_up("it asks whether two values are one object")
@@ -225,6 +232,11 @@ def _get_item(t: Tracer, container: Abstract, index: Abstract) -> Abstract:
         return t.call(special_method(t, container, "__getitem__"), [index], {})
     if isinstance(container, Record) and container.cls is dict:
         return field_of(t, container, require_constant(t, index, "a key"))
+    if isinstance(container, Value) and isinstance(container.type, Scalar):
+        if container.type.classes <= NUMPY_NUMBERS and constant_of(t, index) == ():
+            return container
+    if is_series(t, container):
+        return series.get(t, container, index)
     key = constant_of(t, index, pin=not is_integer(index))
     if isinstance(container, Value) and isinstance(container.type, Shape) and type(key) is int:
         ndim = container.type.ndim

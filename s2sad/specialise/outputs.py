@@ -12,6 +12,8 @@ import numpy as np
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import TEXT, Object
 from s2sad.specialise.builder import Builder
+from s2sad.specialise.records import is_series
+from s2sad.specialise.series import as_list
 from s2sad.specialise.values import (
     Abstract,
     Choice,
@@ -35,6 +37,8 @@ class Outputs:
         self.objects: list[Value] = []  # leaves that are handed back, or stored into
         self.paths: list[tuple[Path, int, tuple[tuple[int, bool], ...]]] = []
         self.has_outside_parts = False  # it returns or stores an object that it did not make
+        self.has_series = False
+        self.growing: list[Path] = []  # lists that have grown, whose items are not results
         self._builder, self._returned = builder, returned
         self._records: dict[Record, Recipe] = {}
         self._recipe = self._plan(returned)
@@ -55,7 +59,11 @@ class Outputs:
     @property
     def is_nested_tuples(self) -> bool:
         def holds(value: Abstract) -> bool:
-            return all(map(holds, value.items)) if isinstance(value, Tuple) else isinstance(value, Value)
+            return (
+                all(map(holds, value.items))
+                if isinstance(value, Tuple)
+                else isinstance(value, Value)
+            )
 
         return holds(self._returned)
 
@@ -94,6 +102,12 @@ class Outputs:
             case Choice():
                 flag, yes, no = map(self._plan, (value.flag, value.yes, value.no))
                 return lambda *state: (yes if flag(*state) else no)(*state)
+            case Record() if is_series(self._builder, value):
+                self.has_series = True
+                parts = [self._plan(field) for field in self._builder.heap[value].values()]
+                return lambda *state: state[2].setdefault(
+                    value, as_list(*(p(*state) for p in parts))
+                )
             case Record(cls) if cls not in (CellType, super):
                 if value not in self._records:
                     self._plan_record(value)
@@ -126,6 +140,8 @@ class Outputs:
         elif isinstance(value, Tuple):
             for k, item in enumerate(value.items):
                 self._locate(item, (*path, ("item", k)), flags, above)
+        elif is_series(self._builder, value):
+            self.growing.append(path)
         elif isinstance(value, Record) and value.source is None and value not in above:
             how = "item" if value.cls in (list, dict) else "attr"
             for key, field in self._builder.heap[value].items():
@@ -150,6 +166,9 @@ class Outputs:
                 case Tuple(items):
                     return f"({''.join(write(item) + ', ' for item in items)})"
             assert isinstance(value, Record)
+            if is_series(self._builder, value):
+                _, values, count, *table = map(write, self._builder.heap[value].values())
+                return f"({values}, {table[0]}[:{count}])" if table else f"list({values}[:{count}])"
             fields = {key: write(field) for key, field in self._builder.heap[value].items()}
             if value.cls is list:
                 return f"[{', '.join(fields.values())}]"

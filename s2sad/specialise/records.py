@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeGuard
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.values import (
     CONTENTS,
+    ELEMENT,
     Abstract,
     Fields,
     Heap,
@@ -61,6 +62,8 @@ def field_of(b: Builder, record: Record, key: Any, heap: Heap | None = None) -> 
 
 def fields_of(b: Builder, record: Record) -> Fields:
     """Return all that a list or dict holds."""
+    if is_series(b, record):
+        b.give_up("a list that changes its length is used as a whole")
     if (source := record.source) is None:
         return b.heap[record]
     b.inputs.require_length(source)
@@ -95,6 +98,10 @@ def is_list(value: Abstract) -> bool:
     return isinstance(value, Record) and value.cls is list
 
 
+def is_series(b: Builder, value: Abstract) -> TypeGuard[Record]:
+    return isinstance(value, Record) and ELEMENT in b.heap.get(value, value.loaded)
+
+
 def sequence_items(b: Builder, value: Abstract) -> list[Abstract] | None:
     """Return the items of a tuple or a list; for anything else, None."""
     if isinstance(value, Tuple) and issubclass(value.cls, tuple):
@@ -115,6 +122,8 @@ def constant_of(b: Builder, value: Abstract, pin: bool = False) -> Any:
         source = b.inputs.leaves.get(value)
         can_pin = pin and source is not None and type(source.example) in (int, bool)
         return b.inputs.pin(value).value if can_pin else VARIES
+    if is_series(b, value):
+        return VARIES
     if isinstance(value, Tuple) or (is_list(value) and (pin or not getattr(value, "source", None))):
         assert isinstance(value, Tuple | Record)
         items = value.items if isinstance(value, Tuple) else fields_of(b, value).values()

@@ -13,7 +13,7 @@ from s2sad.errors import NotStatic, Position
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Undefined, Value
 from s2sad.runtime.compiled import Outlined
-from s2sad.specialise import control, iteration, numeric, objects
+from s2sad.specialise import control, iteration, numeric, objects, series
 from s2sad.specialise.builder import Builder
 
 from s2sad.specialise.folding import fold
@@ -61,10 +61,13 @@ class Frame:
 
 
 class Tracer(Builder):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, wrt: Sequence[int | str] = ()) -> None:
+        super().__init__(wrt)
         self.loop_hints: dict[Hashable, list[Layout]] = {}
         self.needed_by_rules = False  # leaves that no operation reads may be read by a user's rule
+        self.listed: list[
+            tuple[Value, Operation]
+        ] = []  # arrays that a growing list holds, and since
         self._frames: list[Frame] = []
         self._steps = 0
 
@@ -206,8 +209,20 @@ class Tracer(Builder):
             self.in_rule = frame.is_rule
             if op.position is not None and not frame.is_rule:
                 self.position = op.position.called_from(frame.caller)
-            frame.bind(op.results, self._step(frame, op))
+            frame.bind(op.results, (self._control if op.regions else self._step)(frame, op))
         return [frame.get(value) for value in region.results]
+
+    def _control(self, frame: Frame, op: Operation) -> list[Abstract]:
+        """Trace a branch or a loop, and again whenever a list proves to grow in it."""
+        while True:
+            restore, start = self.checkpoint(), self.now()
+            try:
+                return self._step(frame, op)
+            except series.Grows as why:
+                if self.born(why.record) > start:
+                    raise
+                restore()
+                series.start(self, why)
 
     def _step(self, frame: Frame, op: Operation) -> list[Abstract]:
         if isinstance(op, If):

@@ -26,6 +26,7 @@ class Source:
     text: str  # how the user would write it
     argument: int | str | None = None  # the argument that leads to it, if any
     path: tuple[Step, ...] = ()
+    conversion: str = "{}"  # how a leaf is made from what is at that path
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +116,7 @@ Heap = dict[Record, Fields]
 
 NONE = Const(None)
 EMPTY = Const(type("Empty", (), {})())  # what a cell holds before it is assigned
+ELEMENT = object()  # the key under which a list that is held in an array has its items' type
 CONTENTS = "cell_contents"
 
 

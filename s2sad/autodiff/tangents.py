@@ -1,0 +1,220 @@
+"""The tangent of each value along one direction, and that of one call by the kind of its rule.
+
+An array's tangent mirrors its memory: a view has the same view of its root's tangent, and a write
+is repeated on the tangent. So the tangent of a written array belongs to that array alone.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.activity import Activity
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view
+from s2sad.analysis.shapes import Shapes, is_elementwise
+from s2sad.autodiff.adjoints import adjoint_type, copy_of
+from s2sad.autodiff.slopes import fitted, has_slopes, slopes_of
+from s2sad.ir.nodes import Call, Const, Pack, Undefined, Value, is_const, variables
+from s2sad.ir.primitives import WRITES
+from s2sad.ir.printer import describe
+from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
+from s2sad.rules.registry import Constant, General, Linear, find_rule, forward_arguments
+from s2sad.runtime import chain, chain_matmul
+from s2sad.specialise import Tracer
+from s2sad.specialise.numeric import abstract, operand
+from s2sad.specialise.records import sequence_items
+from s2sad.specialise.values import NONE, Abstract, is_same
+
+_MATRIX_PRODUCTS = (operator.matmul, chain_matmul)
+
+
+class Tangents:
+    """`suffix` turns the name of a value into that of its tangent."""
+
+    def __init__(
+        self, t: Tracer, active: Activity, aliases: Aliases, shapes: Shapes, suffix: str
+    ) -> None:
+        self.t, self.active, self.aliases, self.shapes = t, active, aliases, shapes
+        self.known: dict[Value, Value] = {}
+        self.fresh: set[Value] = set()  # tangents in memory that was made for them
+        self._suffix = suffix
+
+    def variable(self, primal: Value) -> Value:
+        """Make the tangent of a parameter, or of what a region or a tape yields."""
+        self.known[primal] = self.t.new_value(adjoint_type(primal), self._name(primal))
+        return self.known[primal]
+
+    def _name(self, primal: Value) -> str:
+        return primal.name and primal.name + self._suffix
+
+    def of(self, primal: Value, like: Value | None = None) -> Value:
+        """Return the tangent of an operand, or zero. `like` is the variable that it flows into."""
+        if isinstance(primal, Pack):
+            return Pack(primal.kind, map(self.of, primal.items))
+        if isinstance(primal, Undefined):
+            return Undefined(adjoint_type(like or primal))
+        if primal in self.known:
+            return self.known[primal]
+        kind = primal.type
+        if not isinstance(kind, Array):
+            return Const(0j if is_complex((like or primal).type) else 0.0)
+        dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
+        zeros = self.t.compute(np.zeros, self.t.apply(np.shape, primal), **dtype)
+        self.fresh.add(zeros)
+        return zeros
+
+    def define(self, primal: Value, tangent: Value, is_shared: bool = False) -> None:
+        """`is_shared` says that a write to either memory would spoil another array's tangent."""
+        made = fitted(self.t, tangent, primal)
+        if is_shared and made is tangent and isinstance(primal.type, Array):
+            made = copy_of(self.t, tangent)
+        if made is not tangent:
+            self.fresh.add(made)
+        op = self.t.definitions.get(made)
+        if op is not None and op.derived and not made.name:
+            made.name = self._name(primal)
+        self.known[primal] = made
+
+    def is_written(self, *values: Value) -> bool:
+        arrays = (value for value in variables(values) if isinstance(value.type, Array))
+        return any(self.aliases.is_written(a) or self.aliases.is_recycled(a) for a in arrays)
+
+    def needs_rule(self, op: Call) -> bool:
+        """Tell whether a general rule gives the tangent, and with it the value."""
+        varied = [value in self.known for value in variables(op.operands)]
+        is_scaling = op.function in _MATRIX_PRODUCTS and sum(varied) == 1
+        is_general = isinstance(find_rule(op.function), General) and not is_scaling
+        return is_general and any(varied) and any(result in self.active for result in op.results)
+
+    def step(self, op: Call) -> None:
+        """Trace what a call does to tangents, unless it needs a general rule."""
+        function = IN_PLACE.get(op.function, op.function)
+        if function in WRITES:
+            return self._write(op)
+        results = [result for result in op.results if result in self.active]
+        if not results:
+            return None
+        rule = find_rule(function)
+        if isinstance(rule, Constant) or not any(v in self.known for v in variables(op.operands)):
+            for result in results:
+                self.define(result, self.of(result))
+        elif is_view(op) or function is operator.getitem:
+            whole, (result,) = self.of(op.args[0]), results
+            self.define(
+                result, self.t.emit(function, result.type, whole, *op.args[1:], **op.keywords)
+            )
+        elif has_slopes(function):
+            self._elementwise(op, function)
+        elif function in _MATRIX_PRODUCTS:
+            product = self.t.compute(chain_matmul, *(self.known.get(arg, arg) for arg in op.args))
+            self.fresh.add(product)
+            self.define(results[0], product)
+        elif isinstance(rule, Linear):
+            self._linear(op, rule)
+        else:
+            self.t.give_up(f"{describe(function)} has no rule for forward mode")
+
+    def _write(self, op: Call) -> None:
+        array, index, value = op.args
+        if array in self.active and (op.function is operator.setitem or value in self.known):
+            source = self.known.get(value, Const(0.0))
+            self.t.emit_effect(op.function, self.known[array], index, source)
+
+    def _linear(self, op: Call, rule: Linear) -> None:
+        t = self.t
+        args = [abstract(t, arg) for arg in (self.of(op.args[0]), *op.args[1:])]
+        named = {name: abstract(t, arg) for name, arg in op.keywords.items()}
+        found = t.apply(op.function, *args, **named)
+        parts = (sequence_items(t, found) or []) if op.unpacks else [found]
+        for result, part in zip(op.results, parts, strict=True):
+            tangent = operand(t, part)
+            is_source = any(tangent is self.known.get(v) for v in variables(op.args[:1]))
+            if not (rule.view or is_source):
+                self.fresh.add(tangent)
+            self.define(result, tangent, is_source and self.is_written(result, op.args[0]))
+
+    def _elementwise(self, op: Call, function: Any) -> None:
+        t, (result,) = self.t, op.results
+        value = t.compute(function, *op.args) if op.function in IN_PLACE else result
+        terms, involved = [], set[Value]()
+        for arg, slope in zip(op.args, slopes_of(t, function, op.args, value)):
+            if arg in self.known and slope is not None:
+                terms.append(self._term(slope, self.known[arg]))
+                involved.update([arg], self._operands_behind(slope, {*op.args, value}))
+        if not terms:
+            return self.define(result, self.of(value))
+        (is_negative, total), *rest = sorted(terms, key=lambda term: term[0])
+        total = t.compute(operator.neg, total) if is_negative else total
+        for is_negative, term in rest:
+            total = t.compute(operator.sub if is_negative else operator.add, total, term)
+        is_new = all(total is not self.known.get(arg) for arg in op.args)
+        if value not in involved and not all(self._is_spanned(arg, involved) for arg in op.args):
+            total, is_new = t.compute(np.broadcast_to, total, t.apply(np.shape, value)), False
+        if is_new:
+            self.fresh.add(total)
+        sources = (arg for arg in op.args if arg in self.known)
+        return self.define(result, total, not is_new and self.is_written(result, *sources))
+
+    def _term(self, slope: Value, tangent: Value) -> tuple[bool, Value]:
+        """Return whether the chain-rule product is to be subtracted, and its size."""
+        op = self.t.definitions.get(slope)
+        if op and op.function is operator.neg and op.derived and is_inexact(slope.type):
+            is_negative, size = self._term(op.args[0], tangent)
+            return not is_negative, size
+        if is_const(slope, 1) or is_const(slope, -1):
+            return is_const(slope, -1), tangent
+        is_plain = isinstance(slope, Const) and slope.value != 0 and np.isfinite(slope.value)
+        return False, self.t.compute(operator.mul if is_plain else chain, slope, tangent)
+
+    def _operands_behind(self, slope: Value, operands: set[Value]) -> Iterator[Value]:
+        """Yield the operands to whose shapes a slope is sure to have been broadcast."""
+        op = self.t.definitions.get(slope)
+        if slope in operands:
+            yield slope
+        elif op and is_elementwise(op):
+            for array in arrays_read(op):
+                yield from self._operands_behind(array, operands)
+
+    def _is_spanned(self, arg: Value, involved: set[Value]) -> bool:
+        return isinstance(arg.type, Scalar) or any(self.shapes.same(arg, v) for v in involved)
+
+    def expand(self, op: Call) -> list[Value]:
+        """Trace a general rule in place of its call, and return the values that it computes."""
+        t, rule = self.t, find_rule(op.function)
+        assert isinstance(rule, General)
+        if rule.forward is None:
+            t.give_up(f"{describe(op.function)} has no rule for forward mode")
+        args, keywords = forward_arguments(rule, op.args, op.keywords)
+        if any(v in self.known for v in variables(keywords.values())):
+            t.give_up(f"the rule of {describe(op.function)} takes no tangent for a keyword")
+        given = [*map(self._argument, args), *(abstract(t, self._offered(arg)) for arg in args)]
+        named = {name: self._argument(arg) for name, arg in keywords.items()}
+        pair = sequence_items(t, t.apply(rule.forward, *given, **named)) or []
+        parts = [(sequence_items(t, part) or []) if op.unpacks else [part] for part in pair]
+        if [len(part) for part in parts] != [len(op.results)] * 2:
+            t.give_up(f"the rule of {describe(op.function)} does not give a value and a tangent")
+        values = [operand(t, part) for part in parts[0]]
+        for k, (result, value, part) in enumerate(zip(op.results, values, parts[1])):
+            if result in self.active:
+                tangent = self.of(value) if is_same(part, NONE) else operand(t, part)
+                if len({getattr(v.type, "ndim", -1) for v in (tangent, result)} - {None}) > 1:
+                    t.give_up("a rule gives a tangent whose rank is not that of its value")
+                self.define(result, tangent, self.is_written(result, *op.operands))
+            if any(value is other for other in (*op.operands, *parts[1], *values[:k])):
+                is_exposed = isinstance(value.type, Array) and self.is_written(result, *op.operands)
+                values[k] = copy_of(t, value) if is_exposed else value
+        return values
+
+    def _argument(self, given: Any) -> Abstract:
+        return abstract(self.t, given) if isinstance(given, Value) else self.t.inputs.fixed(given)
+
+    def _offered(self, given: Any) -> Value:
+        """A rule gets zeros for a float that is constant, and None for what is no float."""
+        if isinstance(given, Pack):
+            return Pack(given.kind, map(self._offered, given.items))
+        value = given if isinstance(given, Value) else Const(given)
+        return self.of(value) if is_inexact(value.type) else NONE

@@ -1,0 +1,37 @@
+"""Removes writes to an adjoint that nothing reads afterwards."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import arrays_read, is_view
+from s2sad.ir.nodes import Call, Function, Region, Value, reads, variables
+from s2sad.ir.primitives import WRITES
+
+
+def remove_dead_stores(function: Function) -> None:
+    if function.pullback is not None:
+        _prune(function.pullback, Aliases(function))
+
+
+def _prune(region: Region, aliases: Aliases) -> None:
+    """Only a buffer that this region makes can be seen to die in it."""
+    made = {
+        op.results[0]
+        for op in region.operations
+        if isinstance(op, Call) and op.function in (np.zeros, np.ndarray.copy) and op.results
+    }
+    read: set[Value] = set(map(aliases.root, variables(region.results)))
+    kept = []
+    for op in reversed(region.operations):
+        if isinstance(op, Call) and op.function in WRITES:
+            holders = aliases.sharing(op.args[0])
+            if aliases.root(op.args[0]) in made and read.isdisjoint(holders):
+                continue
+        if not is_view(op):
+            read.update(map(aliases.root, reads(op) if op.regions else arrays_read(op)))
+        for inner in op.regions:
+            _prune(inner, aliases)
+        kept.append(op)
+    region.operations = kept[::-1]
