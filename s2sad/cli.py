@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.api import views
+from s2sad.api.assumptions import assumed_arguments
 from s2sad.api.selection import as_keys
 from s2sad.api.transformed import Options, Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
@@ -122,7 +123,7 @@ def _answer(request: argparse.Namespace) -> str:
     if not (args or keywords):
         if request.stage == "llvm":
             raise UsageError(f"native code depends on the arguments; give some: {_EXAMPLE}")
-        args, keywords = views.assumed_arguments(function, as_keys(options.wrt, "wrt"))
+        args, keywords = assumed_arguments(function, as_keys(options.wrt, "wrt"))
     try:
         found = compiler_for("numpy").specialise(function, args, keywords)
         if isinstance(found, NotStatic):

@@ -83,6 +83,11 @@ def test_stages(command, stage, sign):
     assert status == 0 and sign in out
 
 
+def test_the_typed_stage_needs_no_arguments(command):
+    status, out, _ = command("dump", "cli_model.py:power", "--stage", "typed")
+    assert status == 0 and "%n: int" in out
+
+
 def test_explain_names_the_loop(command):
     status, out, _ = command("explain", "cli_model.py:power", "--args", "2.0, 3")
     assert status == 0 and "for _ in range(n):" in out

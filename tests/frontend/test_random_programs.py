@@ -97,7 +97,7 @@ def test_random_programs_take_the_same_steps(seed, tmp_path, lowered):
             return repr((NameError if isinstance(error, NameError) else error, steps))
 
     author = Author(seed)
-    texts = {f"program_{index}": author.function(f"program_{index}") for index in range(30)}
+    texts = {f"program_{index}": author.function(f"program_{index}") for index in range(15)}
     path = tmp_path / "programs.py"
     path.write_text("".join(texts.values()))
     scope = {

@@ -81,7 +81,9 @@ def _address(value: Any) -> tuple[str, list[str]] | None:
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if not isinstance(name, str):
         return None
-    home = getattr(getattr(value, "__objclass__", value), "__module__", None) or "scipy.special"
+    # A method belongs with its class, as `random.random` does. SciPy's ufuncs name no module.
+    homes = (getattr(x, "__module__", None) for x in (value, getattr(value, "__objclass__", owner)))
+    home = next(filter(None, homes), "scipy.special")
     parts = home.split(".")
     packages = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
     public = ["s2sad.runtime"] if parts[0] == "s2sad" else ["builtins", *_QUALIFIED]

@@ -169,7 +169,8 @@ class Syntax:
         return node or ast.Call(self.constants.node(function), args, keywords)
 
     def _never_raising(self, op: Call) -> Any:
-        ufunc = _NEVER_RAISING.get(id(op.function)) if self.guarded and self.backward else None
+        is_guarded = self.guarded and (self.backward or op.derived)
+        ufunc = _NEVER_RAISING.get(id(op.function)) if is_guarded else None
         if not (ufunc and ufunc.nin == len(op.args) and op.results):
             return None
         if not is_inexact(op.results[0].type):

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import random
 
 import numpy as np
 import pytest
@@ -40,8 +41,8 @@ def run(request):
     "constant",
     [-0.0, -math.inf, math.nan, 2**70, -1.5j, 1 + 2j, np.float32(0.1), np.complex64(1j), np.True_]
     + ["it's\n# \\ text", b"\xff", (1, (), (None,)), slice(1, None, -2), range(1, 9, 2)]
-    + [np.eye(2, dtype=np.int8), np.linalg.norm, np.add, math.erf, ValueError, ...],
-    ids=repr,
+    + [np.eye(2, dtype=np.int8), np.linalg.norm, np.add, math.erf, ValueError, ...]
+    + [random.random, np.random.normal, np.ndarray.copy, np.add.at],
 )
 def test_constants_keep_their_value_and_type(constant, run):
     result = run(Function("f", Region([], [], [Const(constant)])))()
