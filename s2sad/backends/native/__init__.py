@@ -19,9 +19,10 @@ def load(
     `fallback` loads the Python form, which runs a call that the kernel gives up.
     Raises `NotStatic` if native code cannot hold the function, or cannot run here.
     """
-    from s2sad.backends.native import kernel, library, program
+    from s2sad.backends.native import kernel, library, program, threads
 
     prepared = program.Program(function)
+    threads.configure()
     library.install()
     if function.pullback is None:
         return kernel.Kernel(prepared, fallback).function

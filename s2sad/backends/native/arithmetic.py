@@ -156,6 +156,12 @@ def add(a: Number, b: Number) -> Number:
     return a.like(*(x + y for x, y in zip(a.parts, b.parts)))
 
 
+def add_in_any_order(a: Number, b: Number) -> Number:
+    if a.dtype.kind not in "fc":
+        return add(a, b)
+    return a.like(*(x.binary("fadd reassoc nsz contract", y) for x, y in zip(a.parts, b.parts)))
+
+
 def subtract(a: Number, b: Number) -> Number:
     if a.dtype.kind in "iu":
         return _integer("sub", a, b)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Protocol
 
 from s2sad.analysis.effects import COMPARISONS
-from s2sad.backends.native.arithmetic import truth
+from s2sad.backends.native.arithmetic import choose, truth
 from s2sad.backends.native.frame import Counting, frame
 from s2sad.backends.native.llvm.code import (
     LIMIT,
@@ -21,14 +23,22 @@ from s2sad.backends.native.llvm.code import (
 )
 from s2sad.backends.native.llvm.module import Scope, inside, module, write
 from s2sad.backends.native.llvm.registers import ONE, TRUE, ZERO, Int, Reg
+from s2sad.backends.native.lowering import has_lowering
 from s2sad.backends.native.lowering.shapes import trip_count
 from s2sad.backends.native.transport import Carrier, State, merge
-from s2sad.backends.native.values import Range, whole
-from s2sad.ir.nodes import Call, If, Loop, Operation, Region, Value
+from s2sad.backends.native.values import Range, literal, whole
+from s2sad.ir.nodes import Call, If, Loop, Operation, Region, Value, reads
 from s2sad.ir.types import Scalar
 from s2sad.options import enabled
+from s2sad.runtime import chain
 
 _FEW_ITERATIONS = 64
+_MOST_SELECTED = 8
+_COSTS: dict[Any, int] = {
+    **dict.fromkeys((operator.add, operator.sub, operator.mul, chain, min, max, *COMPARISONS), 1),
+    **dict.fromkeys((operator.neg, operator.truth, operator.not_, abs, float), 0),
+    operator.truediv: 7,
+}
 
 
 class Writer(Protocol):
@@ -63,8 +73,72 @@ def _condition(writer: Writer, value: Value) -> Reg:
     return truth(writer.carried(value, value))
 
 
+def _cost(region: Region) -> float:
+    """Estimate the cost of running a branch whether or not it is taken. It is infinite if unsafe."""
+    total = 0.0
+    for op in region.operations:
+        values = [*op.results, *op.operands[isinstance(op, Call) :]]
+        if not all(
+            isinstance(value.type, Scalar) and value.type.dtype.kind != "c" for value in values
+        ):
+            return math.inf
+        if isinstance(op, If):
+            total += len(op.results) + _cost(op.then) + _cost(op.otherwise)
+        elif isinstance(op, Call) and has_lowering(op.function) and op.results:
+            total += _COSTS.get(op.function, math.inf)
+        else:
+            return math.inf
+    return total
+
+
+def _is_selection(op: If) -> bool:
+    """Tell whether to run both branches and select, which cannot be mispredicted."""
+    has_numbers = all(isinstance(value.type, Scalar) for value in op.results)
+    return (
+        has_numbers and _cost(op.then) + _cost(op.otherwise) <= _MOST_SELECTED and enabled("select")
+    )
+
+
+def _write_selection(writer: Writer, op: If, condition: Reg) -> list[Any]:
+    outer, arms = frame().predicate, []
+    for region, is_taken in zip(op.regions, (condition, ~condition)):
+        frame().predicate = outer & is_taken
+        with frame().region():
+            arms.append(writer.write_region(region, [], op.results))
+    frame().predicate = outer
+    blanks = (literal(0, value.type) for value in op.results if isinstance(value.type, Scalar))
+    return [
+        choose(condition, a, b) if a and b else a or b or blank
+        for a, b, blank in zip(*arms, blanks)
+    ]
+
+
+def _plain_sums(op: Loop) -> Iterator[Operation]:
+    """Yield each `total += term` of a loop that reads its running total nowhere else."""
+    readers = defaultdict(list)
+    for inner in op.body.operations:
+        for value in reads(inner):
+            readers[value].append(inner)
+    yields = Counter(op.body.results)
+    for state, final in zip(op.state, op.next_state):
+        if (
+            len(readers[state]) == 1
+            and not readers[final]
+            and (yields[state], yields[final]) == (0, 1)
+        ):
+            (reader,) = readers[state]
+            if (
+                isinstance(reader, Call)
+                and reader.function is operator.add
+                and reader.results == [final]
+            ):
+                yield reader
+
+
 def write_if(writer: Writer, op: If) -> list[Any]:
     condition = _condition(writer, op.condition)
+    if condition.value is None and _is_selection(op):
+        return _write_selection(writer, op, condition)
     if condition.value is not None:
         write(scope := Scope(module().scope))
         taken = [(scope, op.then if condition.value else op.otherwise)]
@@ -96,8 +170,11 @@ def write_loop(writer: Writer, op: Loop) -> list[Any]:
     with when(_condition(writer, op.condition) & (count > 0)):
         before = Scope(module().scope)
         write(before, rest := Scope(before))
+        frame().depth += 1
+        frame().sums.update(_plain_sums(op) if enabled("reassociate") else ())
         with inside(rest):
             _write_iterations(writer, op, steps, count, states, before)
+        frame().depth -= 1
     return [carrier.receive(result) for carrier, result in zip(carriers, op.results)]
 
 

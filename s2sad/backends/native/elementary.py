@@ -14,7 +14,8 @@ _INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
 
 
 def _is_inlined(name: str) -> bool:
-    if not module().is_vector_code or name not in vector_math.FUNCTIONS:
+    """Arrays of every size get the same code, so that a value that is recomputed is the same."""
+    if not module().is_array_code or name not in vector_math.FUNCTIONS:
         return False
     is_accurate = name not in ("sin", "cos") or frame().assumes("angles")
     return is_accurate and jit.has_fused_multiply_add() and enabled("vector_math")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from s2sad.backends.native.fusion import Fuser
 from s2sad.backends.native.llvm.code import LIMIT, Variable
 from s2sad.backends.native.llvm.registers import FALSE, HIGHEST, LOWEST, Int, Reg, integer
 from s2sad.backends.native.lowering import Site, lower
+from s2sad.backends.native.lowering.stencils import find_stencils, gather
 from s2sad.backends.native.program import Program, is_observable, operands_of
 from s2sad.backends.native.scalars import find_formula
 from s2sad.backends.native.steps import Pending
@@ -78,6 +78,7 @@ class Emitter:
         self._items: dict[Value, Any] = {}
         self._last_use: dict[Value, int] = {}
         self._postponed: dict[Value, Call] = {}
+        self._stencils: dict[Operation, list[Call]] = {}
 
     def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
         self.write_operations(region, params)
@@ -87,7 +88,7 @@ class Emitter:
     def write_operations(
         self, region: Region, params: Sequence[Any], kept: Sequence[Value] = ()
     ) -> None:
-        """Write all but what can still wait. Besides its results, `kept` are read after a region."""
+        """Write all but what can still wait. Like its results, `kept` are read after a region."""
         cursor, line, end = frame().cursor, frame().line, len(region.operations)
         uses: dict[Value, int] = {}
         for now, op in enumerate(region.operations):
@@ -98,6 +99,7 @@ class Emitter:
         uses.update(dict.fromkeys(variables([*region.results, *kept]), end))
         own = (*region.params, *(value for op in region.operations for value in op.results))
         self._last_use.update((value, uses.get(value, -1)) for value in own)
+        self._stencils |= {op: run for run in find_stencils(region.operations) for op in run}
         self.bind(region.params, params)
         for cursor.now, op in enumerate(region.operations):
             frame().line = self.program.lines[op]
@@ -178,10 +180,26 @@ class Emitter:
             self.bind(
                 op.results, write_if(self, op) if isinstance(op, If) else write_loop(self, op)
             )
+        elif op in self._stencils:
+            if op is self._stencils[op][-1]:
+                self._write_stencil(self._stencils[op])
         elif isinstance(op, Call) and self._can_wait(op):
             self._postponed[op.results[0]] = op
         elif isinstance(op, Call):
             self._write_call(op)
+
+    def _write_stencil(self, updates: list[Call]) -> None:
+        array, _, value = map(self.evaluate, updates[0].args)
+        indices = [self.evaluate(op.args[1]) for op in updates]
+        try:
+            gather(self._site(updates[0]), updates, array, indices, value)
+        except Unsupported:
+            for op in updates:
+                self._write_call(op)
+        frame().has_written = True
+
+    def _site(self, op: Call) -> Site:
+        return Site(op, self.fuser, lambda: self._call_back(op, is_only_way=False)[0])
 
     def _can_wait(self, op: Call) -> bool:
         """Arithmetic on a sum that is not yet needed must not cut the sum's loop short."""
@@ -203,19 +221,14 @@ class Emitter:
             args = [*map(self.evaluate, op.args)]
             keywords = {name: self.evaluate(value) for name, value in op.keywords.items()}
             try:
-                items = [
-                    lower(Site(op, self.fuser, partial(self._one_call_back, op)), args, keywords)
-                ]
+                items = [lower(self._site(op), args, keywords)]
             except Unsupported:
                 items = self._call_back(op)
             frame().has_written |= op.function in WRITES and frame().flows[op.args[0]].given > 0
             self.bind(op.results, items)
 
-    def _one_call_back(self, op: Call) -> Any:
-        return self._call_back(op, counts=False)[0]
-
-    def _call_back(self, op: Call, *, counts: bool = True) -> list[Any]:
-        self.call_backs[op] = counts
+    def _call_back(self, op: Call, *, is_only_way: bool = True) -> list[Any]:
+        self.call_backs[op] = is_only_way
         is_write, observable = op.function in WRITES, is_observable(op)
         if observable:
             self.catch_up()

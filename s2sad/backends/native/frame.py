@@ -54,7 +54,7 @@ from s2sad.backends.native.values import (
     known_shape,
     size_of,
 )
-from s2sad.ir.nodes import Value
+from s2sad.ir.nodes import Operation, Value
 from s2sad.options import enabled
 
 # Why a kernel hands a call to Python. Speculations take the codes from `SPECULATION` on.
@@ -115,6 +115,8 @@ class Frame:
         self.predicate = TRUE  # of code that runs whether or not its branch is taken
         self.guards_chains = True
         self.loops_written = 0
+        self.depth = 0  # of the loops around the code that is being written
+        self.sums: set[Operation] = set()  # additions that may be done in any order
         self.loops: list[Counting | None] = []  # None marks what a check must not be moved out of
         self.slots: list[Slot] = []
         self.snapshots: list[tuple[int, Slot]] = []

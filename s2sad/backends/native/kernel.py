@@ -29,6 +29,7 @@ Fallback = Callable[[Function], Callable[..., Any]]
 Arguments = tuple[Any, ...]
 
 SMALL = 8  # the largest length for which a variant may be specialised
+LARGE = 1000  # elements or steps, from which a first call counts as hot
 HOT_CALLS, HOT_SECONDS = 3, 0.02
 _THROUGH_PYTHON = "s2sad_enter_python"
 
@@ -44,6 +45,12 @@ def _small_sizes(argument: Any) -> tuple[int | None, ...]:
         argument.shape if type(argument) is np.ndarray else (argument,) * (type(argument) is int)
     )
     return tuple(size if 0 <= size <= SMALL else None for size in sizes)
+
+
+def _extent(argument: Any) -> int:
+    return (
+        argument.size if type(argument) is np.ndarray else argument if type(argument) is int else 0
+    )
 
 
 class Kernel:
@@ -86,19 +93,24 @@ class Kernel:
             raise
 
     def _warm_up(self, args: Arguments) -> Any:
-        """Make a call. Once the kernel is hot, specialise it on the small sizes that never changed."""
-        run = self._current or self._use(self._widened(args))
-        sizes = [*map(_small_sizes, args[: self._count])]
+        """Make a call. Once the kernel is hot, specialise it on small sizes that never changed."""
+        if self._current is None:
+            self._variant = self._widened(args)
+        is_large = self._current is None and sum(map(_extent, args)) >= LARGE
+        sizes = [
+            () if is_large and type(x) is int else _small_sizes(x) for x in args[: self._count]
+        ]
         self._sizes = [
             tuple(size if size == other else None for size, other in zip(new, old))
             for new, old in zip(sizes, self._sizes or sizes)
         ]
         has_sizes = enabled("specialise") and any(n is not None for row in self._sizes for n in row)
-        if not has_sizes or (self._calls >= HOT_CALLS and self._seconds >= HOT_SECONDS):
+        if is_large or not has_sizes or (self._calls >= HOT_CALLS and self._seconds >= HOT_SECONDS):
             pairs = zip(self._variant.arguments, self._sizes)
             sized = tuple(replace(expected, sizes=row * has_sizes) for expected, row in pairs)
             self._calls = -1
             return self._use(replace(self._variant, arguments=sized))(*args)
+        run = self._current or self._use(self._variant)
         start, known = perf_counter(), len(self._compiled)
         result = run(*args)
         if known == len(self._compiled) and self._calls >= 0:

@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from s2sad.backends.native import threads
 from s2sad.backends.native.arithmetic import convert
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import (
+    LIMIT,
     NO_UNROLLING,
     PLAIN,
     Variable,
+    closure,
     independent_iterations,
+    load,
     loop,
+    stack,
+    store,
+    when,
 )
 from s2sad.backends.native.llvm.module import module
-from s2sad.backends.native.llvm.registers import FALSE, ONE, ZERO, Int, select
+from s2sad.backends.native.llvm.registers import FALSE, ONE, TRUE, ZERO, Int, select
 from s2sad.backends.native.steps import Group, Map, Pending, Ramp, Reduce, Source, Step, Store
 from s2sad.backends.native.values import (
     Memory,
@@ -27,10 +34,12 @@ from s2sad.backends.native.values import (
     size_of,
     whole,
 )
+from s2sad.ir.nodes import Value
 from s2sad.ir.types import Scalar
 from s2sad.options import enabled
 
 UNROLLED = 16  # elements of a loop that is written out as straight code
+_SETUP_LINES = 20
 Walked = Memory | Ramp
 
 
@@ -85,7 +94,7 @@ def _is_wanted(result: Pending) -> bool:
 
 
 def _needed(group: Group) -> list[Step]:
-    """Drop the steps that nothing reads. One that checks indices may have to bail out, and stays."""
+    """Drop the steps that nothing reads, unless some step checks indices and may bail out."""
     keeps_all = not all(access.aligned for access in group.accesses)
     read: set[Source] = set()
     needed = []
@@ -120,6 +129,7 @@ class _Nest:
                 self.targets[step] = _allocate(step.result)
         operands = (s for step in steps for s in _sources(step) if isinstance(s, Walked))
         self.dims, self.strides = _collapsed(group.dims, [*operands, *self.targets.values()])
+        self.outermost = next((k for k, n in enumerate(group.dims) if n.value != 1), 0)
         self.reductions = [step for step in steps if isinstance(step, Reduce)]
         # A reduction along the innermost axis is kept in a register while that loop runs.
         self.in_registers = [r for r in self.reductions if self._inner_stride(r).value == 0]
@@ -152,31 +162,82 @@ class _Nest:
             if not self._is_written_once(step):
                 fill(step.result.stored, self._identity(step))
         frame().spend(size_of(self.dims))
-        unroll = is_unrolled(self.dims)
-        self.is_inaccurate = Variable(FALSE)
-        for outer in each_index(self.dims[:-1], unroll):
-            self._row(outer, unroll)
+        self.strays = stack(1)  # set if an angle was too wide
+        store(FALSE, self.strays)
+        if self._can_be_shared():
+            self._write_shared()
+        else:
+            self._write_part(ZERO, self.dims[0])
         if module().wide_angles:
             module().wide_angles.clear()
-            frame().speculate("angles", ~self.is_inaccurate.get(), everywhere=True)
+            frame().speculate("angles", ~load("i1", self.strays), everywhere=True)
+
+    def _is_whole(self, step: Reduce) -> bool:
+        return all(stride.value == 0 for stride in self.strides[self.targets[step]])
+
+    def _can_be_shared(self) -> bool:
+        """Threads split the outermost axis. Deep in loops an array is too short to pay for it."""
+        apart = (
+            step.kept[self.outermost].is_same(self.group.dims[self.outermost])
+            for step in self.reductions
+            if not self._is_whole(step)
+        )
+        is_deep = (
+            frame().depth >= 1 + len(self.group.dims) or known_shape(self.dims, 4096) is not None
+        )
+        return not is_deep and self._is_independent() and all(apart) and enabled("threads")
+
+    def _write_shared(self) -> None:
+        """Each part reduces into a cell of its own, and the cells are combined in order."""
+        totals = {step: self.targets[step] for step in self.reductions if self._is_whole(step)}
+        cells = {
+            step: frame().on_stack(t.dtype, [threads.MOST_PARTS], Value())
+            for step, t in totals.items()
+        }
+
+        def write_part(part: Int, first: Int, last: Int) -> None:
+            for step, total in totals.items():
+                self.targets[step] = local = frame().on_stack(total.dtype, (), Value())
+                self.strides[local] = self.strides[total]
+                local.store(self._identity(step))
+            self._write_part(first.narrowed(0, LIMIT), (last - first).narrowed(0, LIMIT))
+            for step in totals:
+                cells[step][part,] = self.targets[step].load()
+
+        body, context, length = closure(["i64"] * 3, write_part)
+        work = size_of(self.dims) * max(1, length - _SETUP_LINES)
+        parts = threads.share(body, context, self.dims[0], work)
+        for step, total in totals.items():
+            total.store(cells[step][ZERO,])
+        for part in loop(parts - 1) if totals else ():
+            for step, total in totals.items():
+                total.store(step.reduction.combine(total.load(), cells[step][part + 1,]))
+
+    def _write_part(self, first: Int, count: Int) -> None:
+        dims, unroll = [count, *self.dims[1:]], is_unrolled(self.dims)
+        for outer in each_index(dims[:-1], unroll):
+            if outer:
+                self._row((first + outer[0], *outer[1:]), ZERO, dims[-1], unroll)
+            else:
+                self._row((), first, count, unroll)
 
     def _place(self, operand: Walked, index: Sequence[Int]) -> Int:
         return sum((i * stride for i, stride in zip(index, self.strides[operand])), ZERO)
 
-    def _row(self, outer: Sequence[Int], unroll: bool) -> None:
+    def _row(self, outer: Sequence[Int], first: Int, count: Int, unroll: bool) -> None:
         totals = {step: Accumulator(self._identity(step)) for step in self.in_registers}
-        is_vector = (
-            not unroll
-            and self.dims[-1].value != 1
-            and self._is_independent()
-            and enabled("vectorise")
-        )
-        module().is_vector_code = is_vector
-        for last in loop(self.dims[-1], self._hints() if is_vector else PLAIN, unroll=unroll):
-            self._element((*outer, last), totals)
-            for is_wide in module().wide_angles:
-                self.is_inaccurate.set(self.is_inaccurate.get() | is_wide)
-        module().is_vector_code = False
+        is_vector = not unroll and self._is_independent() and enabled("vectorise")
+        current, strays = module(), Variable(FALSE)
+        current.is_array_code, current.is_vector_code = True, is_vector
+        for k in loop(count, self._hints() if is_vector else PLAIN, unroll=unroll):
+            before = len(current.wide_angles)
+            self._element((*outer, first + k), totals)
+            for is_wide in current.wide_angles[before:]:
+                strays.set(strays.get() | is_wide)
+        current.is_array_code = current.is_vector_code = False
+        if current.wide_angles:
+            with when(strays.get(), likely=False):
+                store(TRUE, self.strays)
         for step, total in totals.items():
             target, number = self.targets[step], total.get()
             place = self._place(target, outer)

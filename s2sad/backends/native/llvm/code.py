@@ -156,8 +156,11 @@ def procedure(
     return name
 
 
-def closure(parameters: Sequence[str], body: Callable[..., None]) -> tuple[Reg, Reg]:
-    """Define a procedure that reads values of this scope. Return it and its first argument."""
+def closure(parameters: Sequence[str], body: Callable[..., None]) -> tuple[Reg, Reg, int]:
+    """Define a procedure that reads values of this scope.
+
+    Return it, the context that it takes as its first argument, and its number of lines.
+    """
     current = module()
     first, scope = current.serial(), Scope(current.scope)
     scope.allocas = []
@@ -166,7 +169,8 @@ def closure(parameters: Sequence[str], body: Callable[..., None]) -> tuple[Reg, 
         listed = ", ".join(map(str, params))
         body(*params[1:])
         write("ret void")
-    used = dict.fromkeys(re.findall(r"%v\d+", "\n".join(scope.flattened())))
+    lines = list(scope.flattened())
+    used = dict.fromkeys(re.findall(r"%v\d+", "\n".join(lines)))
     captured = [Reg(current.types[name], name) for name in used if int(name[2:]) < first]
     for k, value in enumerate(captured):
         scope.allocas += [
@@ -174,7 +178,7 @@ def closure(parameters: Sequence[str], body: Callable[..., None]) -> tuple[Reg, 
             f"{value.text} = load {value.type}, ptr %place{k}",
         ]
     define(f"part{first}", f"internal void @part{first}({listed}) nounwind", scope)
-    return Reg("ptr", f"@part{first}"), spill(captured)
+    return Reg("ptr", f"@part{first}"), spill(captured), len(lines)
 
 
 def label() -> str:

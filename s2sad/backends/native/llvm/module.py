@@ -53,7 +53,8 @@ class Module:
         self.types: dict[str, str] = {}  # of each register, by name
         self.definitions: dict[str, str] = {}  # of procedures and variables, by symbol
         self.declarations: dict[str, str] = {}
-        self.is_vector_code = False  # whether the code being written is meant to be vectorised
+        self.is_array_code = False  # whether the code being written acts on an array's elements
+        self.is_vector_code = False  # and whether it is in a loop that is meant to be vectorised
         self.wide_angles: list[Any] = []  # conditions under which vector code is not accurate
         self._metadata: dict[str, int] = {}
         self._serials = count()

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.native.arithmetic import convert
+from s2sad.backends.native.arithmetic import add_in_any_order, convert
+from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.registers import ZERO
 from s2sad.backends.native.lowering.site import Numeric, Site, broadcast, known, lowers, tensor
 from s2sad.backends.native.scalars import find_formula, has_unrolled_power, power, real_part
@@ -34,6 +35,8 @@ def apply(site: Site, *values: Any) -> Numeric:
         raise Unsupported
     numbers = [operand for operand in operands if isinstance(operand, Number)]
     if len(numbers) == len(operands):
+        if site.op in frame().sums:
+            formula = replace(formula, compute=add_in_any_order)
         return formula(result, types, *numbers)
     if isinstance(site.result.type, Scalar) or isinstance(function, type):
         raise Unsupported  # such as the truth of an array, or a cast that may be a view

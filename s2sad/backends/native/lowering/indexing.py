@@ -19,6 +19,7 @@ from s2sad.backends.native.lowering.site import (
     Site,
     Tensor,
     as_int,
+    as_ints,
     broadcast,
     fit,
     lowers,
@@ -30,10 +31,13 @@ from s2sad.backends.native.values import (
     Memory,
     Number,
     Unsupported,
+    dense_strides,
     element_type,
 )
+from s2sad.ir.nodes import Value
 from s2sad.ir.primitives import WRITES, add_item, subtract_item
-from s2sad.ir.types import INT, Scalar
+from s2sad.ir.types import BOOL, INT, Scalar
+from s2sad.runtime import last_writes
 
 __all__ = ["WRITES", "assign"]
 
@@ -45,6 +49,8 @@ class Selection:
     view: Memory
     arrays: dict[int, Tensor]  # by axis of the view
     place: int  # where the shape of the index arrays goes among the other axes
+    corner: list[Int]  # where each axis of the view starts
+    is_unit_stepped: bool
 
 
 def _parts(index: Any, ndim: int) -> list[Any]:
@@ -69,14 +75,14 @@ def _parts(index: Any, ndim: int) -> list[Any]:
     return [*parts[: gap + 1], *[slice(None)] * missing, *parts[gap + 1 :]]
 
 
-def _select(site: Site, array: Any, index: Any) -> Selection:
+def select_from(site: Site, array: Any, index: Any) -> Selection:
     parts = _parts(index, len(tensor(array).dims))
     source = site.memory(array)
     axes = iter(zip(source.dims, source.strides))
     dims: list[Int] = []
     strides: list[Int] = []
     arrays: dict[int, Tensor] = {}
-    skip = ZERO
+    skip, corner, is_unit_stepped = ZERO, [], True
     for part in parts:
         if part is Ellipsis:
             continue
@@ -84,10 +90,13 @@ def _select(site: Site, array: Any, index: Any) -> Selection:
         if isinstance(part, Number):
             skip += checked(as_int(part), length) * stride
             continue
+        corner.append(ZERO)
         if isinstance(part, slice):
             ends = (None if x is None else as_int(x) for x in (part.start, part.stop, part.step))
             taken = sliced(next(ends), next(ends), next(ends), length)
             skip, length, stride = skip + taken.start * stride, taken.stop, taken.step * stride
+            corner[-1] = taken.start
+            is_unit_stepped &= taken.step.value == 1
         elif part is not None:
             arrays[len(dims)] = part
         dims.append(length)
@@ -95,7 +104,8 @@ def _select(site: Site, array: Any, index: Any) -> Selection:
     # Among index arrays an integer counts as one. If they are apart, their shape comes first.
     advanced = [k for k, part in enumerate(parts) if isinstance(part, Numeric)]
     together = arrays and advanced[-1] - advanced[0] < len(advanced)
-    return Selection(source.view(dims, strides, skip), arrays, min(arrays) if together else 0)
+    view, place = source.view(dims, strides, skip), min(arrays) if together else 0
+    return Selection(view, arrays, place, corner, is_unit_stepped)
 
 
 def _addresses(site: Site, selection: Selection) -> tuple[Dims, list[Source], Callable[..., Int]]:
@@ -132,13 +142,12 @@ def _addresses(site: Site, selection: Selection) -> tuple[Dims, list[Source], Ca
 def get_item(site: Site, container: Any, index: Any, /) -> Any:
     if isinstance(container, tuple | list):
         return _item_of(container, index, site.element)
-    selection = _select(site, container, index)
+    selection = select_from(site, container, index)
     view = selection.view
     if not selection.arrays:
         return site.fuser.readable(view).load() if isinstance(site.result.type, Scalar) else view
-    if len(selection.arrays) < len(view.dims) and 0 not in selection.arrays:
-        if frame().flows[site.result].shows_layout:
-            raise Unsupported
+    if 0 not in selection.arrays and frame().flows[site.result].shows_layout:
+        raise Unsupported  # NumPy puts the axes of the index arrays first in memory
     site.keep_layout(view, *selection.arrays.values())
     dims, operands, address = _addresses(site, selection)
 
@@ -199,7 +208,7 @@ def set_item(site: Site, array: Any, index: Any, value: Any, /) -> None:
     combine = _updating(update, type)
     if isinstance(index, Tensor) and index.dtype.kind == "b":
         return _set_masked(site, site.memory(array), index, value, combine)
-    selection = _select(site, array, index)
+    selection = select_from(site, array, index)
     view = selection.view
     if not selection.arrays:
         if len(value.dims) > len(view.dims):
@@ -215,6 +224,27 @@ def set_item(site: Site, array: Any, index: Any, value: Any, /) -> None:
         view.store(combine(lambda: view.load(place), new), place)
 
     site.fuser.scatter(view, write, [value, *operands], dims)
+
+
+@lowers(last_writes)
+def surviving_writes(site: Site, shape: Any, index: Any) -> Tensor:
+    """Write each entry's number where it points, and see which numbers are still there."""
+    dtype = INT.dtype
+    lengths = tuple(frame().bounded(length, 0) for length in as_ints(shape))
+    selection = select_from(site, frame().allocate(dtype, lengths, Value()), index)
+    if not selection.arrays:
+        raise Unsupported
+    view, (dims, operands, address) = selection.view, _addresses(site, selection)
+    operands.insert(0, Ramp(dense_strides(dims, dtype)))
+
+    def write(entry: Number, *numbers: Number) -> None:
+        view.store(entry, address(*numbers))
+
+    def survives(entry: Number, *numbers: Number) -> Number:
+        return Number(BOOL, view.load(address(*numbers)).real.eq(entry.real))
+
+    site.fuser.scatter(view, write, operands, dims)
+    return site.fuser.map(survives, operands, dims, site.dtype, site.result, gathers=view)
 
 
 def _set_masked(site: Site, target: Memory, mask: Tensor, value: Numeric, combine: Combine) -> None:

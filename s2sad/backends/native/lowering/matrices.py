@@ -16,11 +16,13 @@ from s2sad.backends.native.llvm.code import (
     Variable,
     branches,
     call,
+    leave,
     loop,
     procedure,
+    when,
 )
 from s2sad.backends.native.llvm.module import inside
-from s2sad.backends.native.llvm.registers import ONE, TRUE, ZERO, Int, Reg, integer
+from s2sad.backends.native.llvm.registers import FALSE, ONE, TRUE, ZERO, Int, Reg, integer
 from s2sad.backends.native.lowering.reductions import reduced, summing
 from s2sad.backends.native.lowering.site import Site, Tensor, lowers, tensor
 from s2sad.backends.native.nests import Accumulator, each_index, is_unrolled
@@ -36,6 +38,7 @@ from s2sad.backends.native.values import (
 )
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import BOOL
+from s2sad.options import enabled
 from s2sad.runtime import chain_matmul
 
 _MOST_PRODUCTS = 4096  # beyond which BLAS makes up for the cost of calling it
@@ -44,7 +47,13 @@ _LARGEST_ORDER = 12  # of a matrix that is factorised here
 Term = Callable[[Number, Number], Number]
 
 
-def _by_size(site: Site, is_small: Reg, dims: Dims, by_loops: Callable[[], Any]) -> Any:
+def _by_size(
+    site: Site,
+    is_small: Reg,
+    dims: Dims,
+    by_loops: Callable[[], Any],
+    otherwise: Callable[[], Any] | None = None,
+) -> Any:
     """Choose between loops and NumPy as the kernel runs. Both give a result of this shape."""
 
     def by_numpy() -> Any:
@@ -54,9 +63,9 @@ def _by_size(site: Site, is_small: Reg, dims: Dims, by_loops: Callable[[], Any])
         return result
 
     if is_small.value is not None:
-        return by_loops() if is_small.value else by_numpy()
+        return by_loops() if is_small.value else (otherwise or by_numpy)()
     arms = []
-    for scope, compute in zip(branches(is_small), (by_loops, by_numpy)):
+    for scope, compute in zip(branches(is_small), (by_loops, otherwise or by_numpy)):
         with inside(scope):
             arms.append((scope, [compute()]))
     return merge([site.result], arms)[0]
@@ -188,6 +197,40 @@ def _eliminate(a: Memory, b: Memory, determinant: Memory, unroll: bool = False) 
     return regular
 
 
+def _substitute(a: Memory, b: Memory, x: Memory) -> Reg:
+    """Solve `a x = b` for one column, if `a` is lower triangular and regular. Return whether so."""
+    order, type = a.dims[0], element_type(x.dtype)
+    for i in loop(order):
+        is_clear = Variable(truth(a[i, i]))
+        for j in loop(order - i - 1):
+            is_clear.set(is_clear.get() & ~truth(a[i, i + j + 1]))
+        with when(~is_clear.get()):
+            leave(FALSE)
+    for i in loop(order):
+        known = Accumulator(literal(0, type))
+        for j in loop(i, ()):
+            term = arithmetic.term(convert(a[i, j], type), x[j, ZERO])
+            known.set(arithmetic.add_in_any_order(known.get(), term))
+        rest = arithmetic.subtract(convert(b[i, ZERO], type), known.get())
+        x[i, ZERO] = arithmetic.divide(rest, convert(a[i, i], type))
+    return TRUE
+
+
+def _flipped(matrix: Memory) -> Memory:
+    corner = matrix.place([length - 1 for length in matrix.dims])
+    return matrix.view(matrix.dims, [-stride for stride in matrix.strides], corner)
+
+
+def _solve_large(site: Site, a: Memory, b: Memory) -> Any:
+    """NumPy has no triangular solve, so programs pass it factors. It would factorise them again."""
+    made = frame().allocate(site.dtype, b.dims, site.result)
+    matrices = a, _as_matrix(b, column=True), _as_matrix(made, column=True)
+    is_solved = Variable(_call_routine("substitute", _substitute, "i1", *matrices))
+    with when(~is_solved.get()):
+        is_solved.set(_call_routine("substitute", _substitute, "i1", *map(_flipped, matrices)))
+    return _by_size(site, is_solved.get(), b.dims, lambda: made)
+
+
 def _solved(site: Site, a: Any, b: Tensor | None, *, inverts: bool = False) -> Any:
     """Return the solution for `b`, or the inverse, or else the determinant."""
     if len(tensor(a).dims) != 2 or (b is not None and len(b.dims) not in (1, 2)):
@@ -221,6 +264,8 @@ def _solved(site: Site, a: Any, b: Tensor | None, *, inverts: bool = False) -> A
         return made
 
     is_small = (order <= _LARGEST_ORDER) & (columns <= _LARGEST_ORDER)
+    if right is not None and len(dims) == 1 and enabled("triangular"):
+        return _by_size(site, is_small, dims, by_loops, lambda: _solve_large(site, matrix, right))
     return _by_size(site, is_small, dims, by_loops)
 
 

@@ -42,16 +42,10 @@ from s2sad.ir.types import BOOL, Scalar
 from s2sad.runtime import unbroadcast
 
 
-def _add_in_any_order(a: Number, b: Number) -> Number:
-    if a.dtype.kind not in "fc":
-        return arithmetic.add(a, b)
-    return a.like(*(x.binary("fadd reassoc nsz contract", y) for x, y in zip(a.parts, b.parts)))
-
-
 def summing(dtype: DType) -> Reduction:
     """Single precision is summed in double, which is as good as NumPy's pairwise sum."""
     wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
-    return Reduction(wide, 0, _add_in_any_order)
+    return Reduction(wide, 0, arithmetic.add_in_any_order)
 
 
 ANY_TRUE = Reduction(np.dtype(bool), False, arithmetic.add)
