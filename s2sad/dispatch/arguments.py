@@ -20,11 +20,10 @@ from s2sad.dispatch.recording import Recording
 from s2sad.runtime.shadow import (
     MEMORY,
     Home,
-    address,
-    bounds,
+    allocation_of,
+    copied_together,
     overlap,
     overlaps_itself,
-    owner,
     same_bits,
 )
 from s2sad.runtime.structure import (
@@ -66,7 +65,7 @@ class Arguments:
     def _take(self, values: Iterable[Any]) -> None:
         for value in values:
             if isinstance(value, MEMORY) and is_leaf(value):
-                self._memory[bounds(owner(np.asarray(value)))[0]].append(np.asarray(value))
+                self._memory[allocation_of(value)].append(np.asarray(value))
             elif not is_leaf(value):
                 self._taken[id(value)] = value
 
@@ -159,7 +158,7 @@ class Arguments:
             node, is_inside = pending.pop()
             if is_leaf(node):
                 if is_inside and isinstance(node, MEMORY):
-                    groups[bounds(owner(np.asarray(node)))[0]][id(node)] = node
+                    groups[allocation_of(node)][id(node)] = node
             elif (id(node), is_inside) not in seen and (is_container(node) or is_instance(node)):
                 seen.add((id(node), is_inside))
                 is_inside = is_inside or not is_container(node)
@@ -173,11 +172,15 @@ class Arguments:
     def _arrays(self, group: list[Any]) -> list[Any]:
         """Activate arrays of one allocation as one variable, in a copy if others use it too."""
         views = [np.asarray(array) for array in group]
-        rivals = self._memory[bounds(owner(views[0]))[0]]
+        rivals = self._memory[allocation_of(views[0])]
         is_alone = len(group) == 1
         entered = group
         if views[0].size and (rivals or (is_alone and overlaps_itself(views[0]))):
-            copies = [views[0].copy()] if is_alone and overlaps_itself(views[0]) else _copied(views)
+            copies = (
+                [views[0].copy()]
+                if is_alone and overlaps_itself(views[0])
+                else copied_together(views)
+            )
             entered = []
             for array, view, copy in zip(group, views, copies):
                 if any(overlap(view, rival) for rival in rivals) or overlaps_itself(view):
@@ -219,15 +222,3 @@ def _is_same(now: list[tuple[Step, Any]], before: list[tuple[Step, Any]]) -> boo
     return len(now) == len(before) and all(
         new[0] == old[0] and operator.is_(new[1], old[1]) for new, old in zip(now, before)
     )
-
-
-def _copied(arrays: list[Any]) -> list[Any]:
-    """Copy arrays, keeping their strides and what they share."""
-    starts, ends = zip(*map(bounds, arrays))
-    block = np.zeros(max(ends) - min(starts), np.uint8)
-    copies = []
-    for array in arrays:
-        offset = address(array) - min(starts)
-        copies.append(np.ndarray(array.shape, array.dtype, block, offset, array.strides))
-        copies[-1][...] = array
-    return copies

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.dispatch.operands import accumulate, operand, refuse_dtype
+from s2sad.dispatch.operands import accumulate, holds_complex, operand, refuse_dtype
 from s2sad.dispatch.primitives import call_rule
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, handles
 from s2sad.rules.registry import find_rule
@@ -88,7 +88,7 @@ def write(run: Recording, array: Any, index: Any, value: Any) -> None:
     target[index] = value
     if target.size:
         place = place or run.about_to_write(target)
-        run.tape.append((_write_back, place, saved, source, np.iscomplexobj(value)))
+        run.tape.append((_write_back, place, saved, source, holds_complex(value)))
 
 
 def _check_not_text(run: Recording, value: Any) -> None:
@@ -187,7 +187,7 @@ def add_at(run: Recording, callee: Any, args: Args, keywords: Keywords) -> None:
     source = run.home(value)
     np.add.at(array, index, value)
     if array.size and source is not None:
-        step = _gather, run.about_to_write(array), saved, source, np.iscomplexobj(value)
+        step = _gather, run.about_to_write(array), saved, source, holds_complex(value)
         run.tape.append(step)
 
 

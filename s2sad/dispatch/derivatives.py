@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.dispatch.binding import bind
-from s2sad.dispatch.operands import accumulate, base_view, refuse_dtype
+from s2sad.dispatch.operands import accumulate, base_view, holds_complex, refuse_dtype
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, name_of
 from s2sad.errors import DifferentiationError
 from s2sad.rules.registry import Elementwise, General, Linear, Rule
@@ -38,7 +38,7 @@ def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> A
     homes = list(map(run.home, args))
     if not any(homes):
         return callee(*args)
-    if rule.complex_definition and any(map(np.iscomplexobj, args)):
+    if rule.complex_definition and any(map(holds_complex, args)):
         return run.call(rule.complex_definition, *args)
     result = callee(*args)
     if not _has_derivative(run, callee, result):
@@ -51,25 +51,31 @@ def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> A
     result, home = run.born(result)
     if home is None:
         return result
-    seen = [*map(base_view, args), base_view(result)]
+    seen = [
+        value if type(value) is np.ndarray else _for_partials(value) for value in (*args, result)
+    ]
     with np.errstate(all="ignore"):
-        slopes = rule.partials(*map(_never_raising, seen[:-1]), result=_never_raising(seen[-1]))
+        slopes = rule.partials(*seen[:-1], result=seen[-1])
     terms = []
     for source, arg, slope in zip(homes, args, slopes if type(slopes) is tuple else (slopes,)):
         if source and slope is not None:
-            if isinstance(slope, np.ndarray) and any(np.may_share_memory(slope, a) for a in seen):
-                slope = run.snapshots.of(slope)
-            terms.append((source, slope, np.iscomplexobj(arg)))
+            if isinstance(slope, np.ndarray) and (
+                slope.base is not None or id(slope) in map(id, seen)
+            ):
+                slope = run.snapshots.of(slope)  # it is the user's memory
+            terms.append((source, slope, holds_complex(arg)))
     run.tape.append((_through_slopes, home, terms))
     return result
 
 
-def _never_raising(number: Any) -> Any:
-    """Return a number in a class whose arithmetic gives inf or NaN where Python's would raise."""
+def _for_partials(number: Any) -> Any:
+    """Return a value in a plain NumPy class, which gives inf or NaN where Python would raise."""
     cls = type(number)
     if cls is float or (cls is int and number.bit_length() > 62):
         return np.float64(number)
-    return np.complex128(number) if cls is complex else number
+    if cls is np.float64:
+        return number
+    return np.complex128(number) if cls is complex else base_view(number)
 
 
 def _through_numbers(
@@ -79,14 +85,14 @@ def _through_numbers(
     d = numbers.pop(slot, None)
     if d is None:
         return
-    slopes = partials(*map(_never_raising, args), result=_never_raising(result))
+    slopes = partials(*map(_for_partials, args), result=_for_partials(result))
     for home, arg, slope in zip(homes, args, slopes if type(slopes) is tuple else (slopes,)):
         if home and slope is not None:
             term = slope * d
             if type(term) in _REAL and term == term and type(home) is int:
                 numbers[home] = numbers[home] + term if home in numbers else term
             else:
-                accumulate(adjoints, home, chain(np.conj(slope), d), np.iscomplexobj(arg))
+                accumulate(adjoints, home, chain(np.conj(slope), d), holds_complex(arg))
 
 
 def _through_slopes(adjoints: Adjoints, home: Home, terms: list[tuple[Home, Any, bool]]) -> None:
@@ -97,7 +103,7 @@ def _through_slopes(adjoints: Adjoints, home: Home, terms: list[tuple[Home, Any,
         if type(slope) is int and slope == 1:
             term = d
         else:
-            term = chain(np.conj(slope) if np.iscomplexobj(slope) else slope, d)
+            term = chain(np.conj(slope) if holds_complex(slope) else slope, d)
         accumulate(adjoints, source, term, is_complex)
 
 
@@ -109,7 +115,7 @@ def linear(run: Recording, rule: Linear, callee: Any, args: Args, keywords: Keyw
         return result
     is_list = isinstance(first, list)
     parts = first if is_list else [first]
-    sources = [(run.home(part), np.iscomplexobj(part)) for part in parts]
+    sources = [(run.home(part), holds_complex(part)) for part in parts]
     result, home = run.born(result)
     if home is not None:
         dtype = np.result_type(base_view(result))

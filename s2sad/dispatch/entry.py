@@ -95,9 +95,8 @@ class _Pullback:
             if not isinstance(home, Place):
                 return home and adjoints.peek(home)
             view = adjoints.view(home)
-            is_whole = view.flags.forc and view.nbytes == home.allocation.size
             is_shared = sharers[home.allocation] > 1
-            return view if (is_whole or is_shared) and not is_repeat else view.copy()
+            return view if (home.is_whole or is_shared) and not is_repeat else view.copy()
 
         return gradient_of(value, at)
 

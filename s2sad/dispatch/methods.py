@@ -61,6 +61,10 @@ _ADAPTED: dict[tuple[type, str], Handler] = {
     (str, "join"): moving(kept, iterate),
     (itertools.chain, "from_iterable"): moving(kept, nested),
 }
+_WRITERS = frozenset(
+    {"append", "appendleft", "extend", "extendleft", "insert", "remove", "reverse", "rotate"}
+    | {"clear", "pop", "popitem", "popleft", "sort", "update", "__iadd__", "__imul__", "__ior__"}
+)
 _TEXT = frozenset({"__repr__", "__str__", "__format__", "hex"})
 _QUERIES = frozenset({"is_integer", "__len__", "__bool__", "__contains__", "setflags"})
 
@@ -70,7 +74,7 @@ def _built_in_function(run: Recording, callee: Any, args: Args, keywords: Keywor
     owner = callee.__self__
     if isinstance(owner, np.ufunc) and callee.__name__ == "__call__":
         return run.call(owner, *args, **keywords)
-    if owner is None or isinstance(owner, ModuleType | np.ufunc) or find_rule(callee):
+    if owner is None or isinstance(owner, ModuleType | np.ufunc) or callee.__name__ == "__set__":
         if owner is np.add and callee.__name__ == "at":
             return arrays.add_at(run, callee, args, keywords)
         return by_rule(run, callee, args, keywords)
@@ -99,6 +103,8 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
     name = method.__name__
     if not args:
         return method(**keywords)  # raises Python's own error
+    if name in _WRITERS:
+        run.check_write(args[0])
     if adapted := _ADAPTED.get((cls, name)):
         return adapted(run, method, args, keywords)
     if name in _PROTOCOLS:

@@ -62,7 +62,7 @@ def _assembled(run: Recording, sequence: Any) -> Any:
     items = [operand(run, item) for item in sequence]
     array = np.array(items)
     homes = list(map(run.home, items))
-    parts = [(k, home, np.iscomplexobj(items[k])) for k, home in enumerate(homes) if home]
+    parts = [(k, home, holds_complex(items[k])) for k, home in enumerate(homes) if home]
     if not parts:
         return array
     if array.dtype.kind not in "fc":
@@ -87,15 +87,21 @@ def refuse_dtype(run: Recording, what: str, array: Any) -> None:
     )
 
 
+def holds_complex(value: Any) -> bool:
+    """Do what `np.iscomplexobj` does for a number or an array, several times faster."""
+    return value.dtype.kind == "c" if hasattr(value, "dtype") else isinstance(value, complex)
+
+
 def accumulate(adjoints: Adjoints, home: Home, adjoint: Any, is_complex: bool) -> None:
     """Add the adjoint of a value that may have been broadcast, or made complex."""
     shape = () if isinstance(home, int) else home.shape
-    if not is_complex and np.iscomplexobj(adjoint):
+    adjoint = np.asarray(adjoint)
+    if not is_complex and adjoint.dtype.kind == "c":
         adjoint = adjoint.real
-    if np.shape(adjoint) != shape:
-        extra = max(len(shape) - np.ndim(adjoint), 0)  # an assignment drops leading axes of one
-        adjoint = np.reshape(unbroadcast(adjoint, shape[extra:]), shape)
-    adjoints.add(home, adjoint if shape else np.asarray(adjoint)[()])
+    if adjoint.shape != shape:
+        extra = max(len(shape) - adjoint.ndim, 0)  # an assignment drops leading axes of one
+        adjoint = unbroadcast(adjoint, shape[extra:]).reshape(shape) if shape else adjoint.sum()
+    adjoints.add(home, adjoint if shape else adjoint[()])
 
 
 @per_class

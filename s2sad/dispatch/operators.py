@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from s2sad.dispatch import arrays
-from s2sad.dispatch.derivatives import elementwise
 from s2sad.dispatch.iteration import iterate
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, is_inherited, lookup, written_method
 from s2sad.dispatch.operands import is_array_like, operand, same_number
@@ -20,7 +19,7 @@ from s2sad.dispatch.primitives import call_rule
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles
 from s2sad.dispatch.text import formatting
 from s2sad.ir.types import NUMBERS
-from s2sad.rules.registry import Elementwise, find_rule
+from s2sad.rules.registry import find_rule
 
 Operator = Callable[..., Any]
 
@@ -58,8 +57,6 @@ def _by_rule(run: Recording, function: Operator, args: Args) -> Any:
     rule = find_rule(function)
     if rule is None:
         return run.opaque(function, args, {})
-    if type(rule) is Elementwise and NUMBERS.issuperset(map(type, args)):
-        return elementwise(run, rule, function, args)
     return call_rule(run, rule, function, args, {})
 
 

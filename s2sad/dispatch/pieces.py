@@ -28,8 +28,8 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     written = [leaves[index] for index in piece.written]
     if any(_is_aliased(index, leaves) for index in piece.written):
         return NotStatic("an array that it writes shares memory with another that it uses")
-    if any(map(run.is_contested, written)):
-        return NotStatic("it writes an array that the call reaches in two ways")
+    if any(map(run.is_contested, written)) or (run.contested_nodes and piece.stores):
+        return NotStatic("it may write data that the call reaches in two ways")
     if run.catching and written and not piece.has_loop:
         return NotStatic("undoing it after an exception would cost more than compiling it saves")
     homes = [run.home(leaf) for leaf in leaves]

@@ -11,11 +11,11 @@ import numpy as np
 from s2sad.dispatch import derivatives
 from s2sad.dispatch.binding import bind, parameter_names
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, written_method
-from s2sad.dispatch.operands import operand, redefinitions, refuse_dtype
+from s2sad.dispatch.operands import base_view, operand, redefinitions, refuse_dtype
 from s2sad.dispatch.pieces import offer
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, handles, name_of
-from s2sad.dispatch.text import sink
 from s2sad.errors import DifferentiationError, NotStatic
+from s2sad.ir.types import NUMBERS
 from s2sad.rules import common
 from s2sad.rules.directives import stop_gradient
 from s2sad.rules.registry import (
@@ -27,7 +27,7 @@ from s2sad.rules.registry import (
     Rule,
 )
 from s2sad.runtime.shadow import Adjoints, boxed
-from s2sad.runtime.structure import is_leaf
+from s2sad.runtime.structure import is_leaf, leaves, rebuild
 
 _LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
 _CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
@@ -35,10 +35,12 @@ _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
 
 
 def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
+        return derivatives.elementwise(run, rule, callee, args)
     if isinstance(callee, np.ufunc) and len(args) > callee.nin:
         args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
     is_plain = not keywords and PLAIN.issuperset(map(type, args))
-    if isinstance(rule, Constant) and not (rule.fixed or rule.effect or "out" in keywords):
+    if isinstance(rule, Constant) and not (rule.fixed or "out" in keywords):
         return _constant(run, callee, args, keywords)
     if not (_any_active(run, args) if is_plain else run.reaches_active(args, keywords)):
         return run.plain(callee, args, keywords)
@@ -62,9 +64,21 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
         return derivatives.general(run, chosen, callee, args, keywords)
     if isinstance(chosen, Linear | Elementwise) and keywords:
         args, keywords = _by_position(chosen, args, keywords)
+    if not is_plain and np.matrix in map(type, args) and callee not in _CONVERSIONS:
+        return _of_matrices(run, rule, callee, args, keywords)
     if not is_plain:
         args, keywords = _coerced(run, chosen, callee, args, keywords)
     return _apply(run, chosen, callee, args, keywords)
+
+
+def _is_everyday(rule: Elementwise, args: Args) -> bool:
+    """Tell whether the rule applies as it stands: to just its operands, all plain and small."""
+    for arg in args:
+        if type(arg) not in NUMBERS and (
+            type(arg) is not np.ndarray or arg.size > _LARGE or arg.dtype.kind not in "fcbiu"
+        ):
+            return False
+    return len(args) == rule.partials.__code__.co_argcount
 
 
 def _any_active(run: Recording, args: Args) -> bool:
@@ -93,6 +107,22 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         return derivatives.elementwise(run, rule, callee, args)
     assert isinstance(rule, General)
     return derivatives.general(run, rule, callee, args, keywords)
+
+
+def _of_matrices(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """NumPy's functions give the same numbers for an `np.matrix`, in another class and shape."""
+    result = call_rule(run, rule, callee, tuple(map(base_view, args)), keywords)
+    if not any(leaves(result)):
+        return result
+    natives = (leaf for _, leaf in leaves(callee(*args, **keywords)))
+
+    def converted(_: Any, leaf: Any) -> Any:
+        native = next(natives)
+        if not isinstance(native, np.ndarray):
+            return leaf
+        return run.call(np.reshape, run.call(np.asarray, leaf), native.shape).view(type(native))
+
+    return rebuild(result, converted)
 
 
 def _definition(rule: Rule) -> tuple[Any, int]:
@@ -287,8 +317,6 @@ def _constant_with_traits(
             f"{run.dependence(args, keywords)}, and it has no derivative by its arguments.",
             f"Write it with other functions, or {HOLD_CONSTANT}.",
         )
-    if rule.effect and "out" not in keywords:
-        return sink(run, callee, args, keywords)
     return _constant(run, callee, args, keywords)
 
 

@@ -63,9 +63,11 @@ def name_of(callee: Any) -> str:
         return f"a {type(callee).__name__} object"
     if isinstance(getattr(callee, "__self__", None), np.ufunc):
         return f"{name_of(callee.__self__)}.{callee.__name__}"
-    module = str(getattr(callee, "__module__", None) or "builtins").lstrip("_")
-    public = [part for part in module.split(".") if not part.startswith("_")]
-    return name if module in ("builtins", "main__") else ".".join([*public, name])
+    path = str(getattr(callee, "__module__", None) or "builtins").split(".")
+    packages = [".".join(path[: k + 1]) for k in range(len(path))]
+    top = name.partition(".")[0]
+    module = next((p for p in packages if top in vars(sys.modules.get(p, sys))), packages[-1])
+    return name if module in ("builtins", "__main__") else f"{module.lstrip('_')}.{name}"
 
 
 class Recording:

@@ -67,6 +67,29 @@ def overlap(a: Any, b: Any) -> bool:
         return True
 
 
+def allocation_of(array: Any) -> int:
+    """Return a number that is the same for arrays that were cut from the same memory."""
+    return bounds(owner(np.asarray(array)))[0]
+
+
+def addresses(array: Any) -> Any:
+    """Return the address of each element."""
+    axes = zip(np.indices(array.shape, sparse=True), array.strides)
+    return np.broadcast_to(address(array) + sum(k * stride for k, stride in axes), array.shape)
+
+
+def copied_together(arrays: list[Any]) -> list[Any]:
+    """Copy arrays, keeping their strides and what they share."""
+    starts, ends = zip(*map(bounds, arrays))
+    block = np.zeros(max(ends) - min(starts), np.uint8)
+    copies = []
+    for array in arrays:
+        offset = address(array) - min(starts)
+        copies.append(np.ndarray(array.shape, array.dtype, block, offset, array.strides))
+        copies[-1][...] = array
+    return copies
+
+
 class Allocation:
     """A block of memory whose floats have adjoints. These lie in a block of the same layout."""
 
@@ -82,6 +105,7 @@ class Place(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: np.dtype[Any]
+    is_whole: bool  # it is all of the allocation, in C order
 
 
 Home = int | Place
@@ -108,7 +132,8 @@ class Shadow:
         self._sweep_at = 4096
         self._starts: list[int] = []
         self._allocations: dict[int, tuple[Allocation, Any]] = {}  # with what watches its owner
-        self._freed: list[int] = []
+        self._owners: dict[int, Place] = {}  # a shortcut, by id, for arrays that are not views
+        self._freed: list[tuple[int, int]] = []  # the start and the id of each owner that has died
 
     def home(self, value: Any) -> Home | None:
         """Return the home of an active number or array, and None for anything else."""
@@ -118,19 +143,23 @@ class Shadow:
         return self.place(value) if isinstance(value, MEMORY) else None
 
     def place(self, array: Any) -> Place | None:
+        while self._freed:
+            start, key = self._freed.pop()
+            self._owners.pop(key, None)
+            del self._allocations[start], self._starts[bisect_right(self._starts, start) - 1]
+        place = self._owners.get(id(array))
+        if place is not None and place.shape == array.shape:
+            return place
         if type(array) is not np.ndarray:
             array = np.asarray(array)
         dtype = array.dtype
         if not (self._starts and array.size and (dtype.kind == "f" or has_floats(dtype))):
             return None
-        while self._freed:
-            start = self._freed.pop()
-            del self._allocations[start], self._starts[bisect_right(self._starts, start) - 1]
         first = address(array)
         if index := bisect_right(self._starts, first):
             allocation = self._allocations[self._starts[index - 1]][0]
-            if (offset := first - allocation.start) < allocation.size:
-                return Place(allocation, offset, array.shape, array.strides, dtype)
+            if first < allocation.start + allocation.size:
+                return _place_in(allocation, first, array)
         return None
 
     def add_number(self, number: Any, slot: int | None = None) -> tuple[Any, int]:
@@ -150,21 +179,30 @@ class Shadow:
 
     def add_array(self, array: Any) -> Place:
         """Make active the whole allocation of a non-empty array for which `place` gave None."""
-        root = owner(np.asarray(array))
+        array = np.asarray(array)
+        root = array if array.base is None else owner(array)
         start, end = bounds(root)
-        freed = self._freed
+        freed, entry = self._freed, (start, id(root))
         # Memory that another object lends can outlive the array, so that array is kept.
         dies_with_root = root.base is None or type(root.base).__name__ == "PyCapsule"
-        watch = weakref.ref(root, lambda _: freed.append(start)) if dies_with_root else root
-        self._allocations[start] = Allocation(start, end), watch
+        watch = weakref.ref(root, lambda _: freed.append(entry)) if dies_with_root else root
+        allocation = Allocation(start, end)
+        self._allocations[start] = allocation, watch
         insort(self._starts, start)
-        place = self.place(array)
-        assert place is not None
+        place = _place_in(allocation, address(array), array)
+        if root is array:
+            self._owners[id(array)] = place
         return place
 
     def clear(self) -> None:
-        for table in self._numbers, self._starts, self._allocations, self._freed:
+        for table in self._numbers, self._starts, self._allocations, self._owners, self._freed:
             table.clear()
+
+
+def _place_in(allocation: Allocation, first: int, array: Any) -> Place:
+    is_whole = array.nbytes == allocation.size and array.flags.c_contiguous
+    offset = first - allocation.start
+    return Place(allocation, offset, array.shape, array.strides, array.dtype, is_whole)
 
 
 class Adjoints:
@@ -175,10 +213,12 @@ class Adjoints:
         self._blocks: dict[Allocation, Any] = {}
 
     def view(self, place: Place) -> Any:
-        allocation, offset, shape, strides, dtype = place
+        allocation, offset, shape, strides, dtype, is_whole = place
         block = self._blocks.get(allocation)
         if block is None:
             block = self._blocks[allocation] = np.zeros(allocation.size, np.uint8)
+        elif is_whole and block.shape == shape and block.dtype is dtype:
+            return block
         return np.ndarray(shape, dtype, block, offset, strides)
 
     def peek(self, home: Home) -> Any:
@@ -191,6 +231,9 @@ class Adjoints:
         if isinstance(home, int):
             known = self.numbers.get(home)
             self.numbers[home] = adjoint if known is None else known + adjoint
+            return
+        if home.is_whole and home.allocation not in self._blocks and home.dtype.names is None:
+            self._blocks[home.allocation] = np.array(adjoint, home.dtype, order="C")
             return
         view = self.view(home)
         if view.dtype.names is not None or overlaps_itself(view):
@@ -210,9 +253,8 @@ class Adjoints:
             return None
         taken = view.copy()
         if overlaps_itself(view):
-            offsets = np.tensordot(view.strides, np.indices(view.shape), 1)
             repeats = np.ones(view.size, bool)
-            repeats[np.unique(offsets, return_index=True)[1]] = False
+            repeats[np.unique(addresses(view), return_index=True)[1]] = False
             taken[repeats.reshape(view.shape)] = 0
         view[...] = 0
         return taken
@@ -222,7 +264,7 @@ class Adjoints:
         if isinstance(home, int):
             return self.numbers.pop(home, None)
         adjoint = self.peek(home)
-        if adjoint is not None and overlaps_itself(adjoint):
+        if adjoint is not None and not home.is_whole and overlaps_itself(adjoint):
             adjoint = self.take(home)
         self.free(home.allocation)
         return adjoint

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import operator
 import reprlib
+from collections import defaultdict
 from collections.abc import Callable
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from s2sad.runtime.shadow import addresses, allocation_of, copied_together, overlap
 from s2sad.runtime.structure import Path, float_fields, leaves, like, rebuild, show
 
 
@@ -43,7 +46,7 @@ class Tangent:
     def __mul__(self, factor: complex) -> Any:
         if not isinstance(factor, int | float | complex | np.number):
             return NotImplemented
-        return rebuild(self, lambda _, leaf: _by_field(lambda part: part * factor, leaf))
+        return _mapped(self, lambda _, leaf: _by_field(lambda part: part * factor, leaf))
 
     __rmul__ = __mul__
 
@@ -56,7 +59,10 @@ class Tangent:
 
 def _by_field(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     if np.asarray(first).dtype.names is None:
-        return function(first, *others)
+        result = function(first, *others)
+        return (
+            result.item() if type(first) in (float, complex) and hasattr(result, "item") else result
+        )
     result = np.zeros_like(first)
     for target, *parts in zip(*(float_fields(np.asarray(a)) for a in (result, first, *others))):
         target[...] = function(*parts)
@@ -69,7 +75,7 @@ def _combine(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     for path in shapes[0] | shapes[1]:
         if shapes[0].get(path) != shapes[1].get(path):
             raise ValueError(f"the two tangents differ in structure at {show(path)}")
-    return rebuild(left, lambda path, leaf: _by_field(function, leaf, parts[path]))
+    return _mapped(left, lambda path, leaf: _by_field(function, leaf, parts[path]))
 
 
 def _real_parts(array: Any) -> list[Any]:
@@ -77,34 +83,63 @@ def _real_parts(array: Any) -> list[Any]:
     return [p for f in fields for p in ((f.real, f.imag) if f.dtype.kind == "c" else (f,))]
 
 
+def _sharing_copy(value: Any) -> tuple[Any, bool]:
+    """Copy a value so that arrays which overlap inside instances still do. Tell if any did."""
+    groups = defaultdict(list)
+    for path, leaf in leaves(value):
+        if isinstance(leaf, np.ndarray) and leaf.size and any(how == "attr" for how, _ in path):
+            groups[allocation_of(leaf)].append((path, np.asarray(leaf)))
+    shared: dict[Path, Any] = {}
+    for group in groups.values():
+        paths, arrays = zip(*group)
+        if any(overlap(a, b) for a, b in combinations(arrays, 2)):
+            shared.update(zip(paths, copied_together(list(arrays))))
+    copy = rebuild(value, lambda p, leaf: like(leaf, shared[p] if p in shared else np.array(leaf)))
+    return copy, bool(shared)
+
+
+def _mapped(value: Any, image: Callable[[Path, Any], Any]) -> Any:
+    """Map the leaves of a gradient elementwise, keeping what they share."""
+    copy, shares = _sharing_copy(value)
+    images = {path: image(path, leaf) for path, leaf in leaves(value)}
+
+    def assigned(path: Path, leaf: Any) -> Any:
+        if not (shares and isinstance(leaf, np.ndarray) and leaf.dtype == images[path].dtype):
+            return images[path]
+        leaf[...] = images[path]
+        return leaf
+
+    return rebuild(copy, assigned)
+
+
 def flatten(value: Any) -> tuple[Any, Callable[[Any], Any]]:
     """Return a value's floating-point numbers as one real vector, and the inverse function.
 
-    A gradient flattens in the order of its value.
+    A gradient flattens in the order of its value. Memory that is shared inside an instance, as
+    by tied weights, appears once, and is shared again in what the inverse returns.
     """
-    template = rebuild(value, lambda _, leaf: like(leaf, np.array(leaf)))
-    parts = [part.ravel() for _, leaf in leaves(template) for part in _real_parts(leaf)]
-    size = sum(part.size for part in parts)
+    template, shares = _sharing_copy(value)
+    parts = [part for _, leaf in leaves(template) for part in _real_parts(leaf)]
+    numbers = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)], dtype=float)
+    sources = np.arange(len(numbers))  # where in the vector each of the numbers lies
+    if shares:
+        places = np.concatenate([addresses(part).ravel() for part in parts])
+        _, firsts, groups = np.unique(places, return_index=True, return_inverse=True)
+        numbers, sources = numbers[np.sort(firsts)], np.argsort(np.argsort(firsts))[groups]
+    size = len(numbers)
 
     def unflatten(vector: Any) -> Any:
-        rest = np.asarray(vector)
-        if rest.shape != (size,):
-            raise ValueError(f"expected a vector of {size} numbers, not shape {rest.shape}")
+        if np.shape(vector) != (size,):
+            raise ValueError(f"expected a vector of {size} numbers, not shape {np.shape(vector)}")
+        rest = np.asarray(vector)[sources]
 
         def fill(_: Path, leaf: Any) -> Any:
             nonlocal rest
-            array = np.array(leaf)
+            array = np.asarray(leaf)
             for part in _real_parts(array):
                 part[...], rest = rest[: part.size].reshape(part.shape), rest[part.size :]
-            return like(leaf, array)
+            return leaf if isinstance(leaf, np.ndarray) else like(leaf, array)
 
-        return rebuild(template, fill)
+        return rebuild(_sharing_copy(template)[0], fill)
 
-    return np.concatenate([np.zeros(0), *parts], dtype=float), unflatten
-
-
-def natural(value: Any, gradient: Any) -> Any:
-    """Return the gradient of a matrix wrapper as a dense matrix."""
-    from s2sad.dispatch.dense import natural
-
-    return natural(value, gradient)
+    return numbers, unflatten

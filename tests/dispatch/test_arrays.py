@@ -215,6 +215,13 @@ def subclass_redefines_an_operator(x):
     return np.asarray(x.view(Squaring) * x[::-1])
 
 
+@program
+def matrices_and_masked_arrays(x):
+    a = np.matrix(x.reshape(2, 3))
+    gain = (a * a.T).I ** 2 * np.multiply(a, a).sum(axis=1) / np.linalg.norm(a)
+    return gain.A1 * np.ma.masked_less(x, 0).mean() + np.trace(a.T * a)
+
+
 class Quantity:
     def __init__(self, value):
         self.value = value
