@@ -45,6 +45,7 @@ class Program:
         usual = list(_usual_calls(self.function.body))
         self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
         self.has_loop = has_loop(self.function)
+        self.stores = self.outputs.stores
         self.has_effects = any(_is_observable(op) for op in usual)
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.calls: dict[Hashable, Any] = {}  # for the API, which adds its own entry points

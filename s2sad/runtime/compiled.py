@@ -40,6 +40,7 @@ class Specialised(Protocol):
     written: tuple[int, ...]  # the leaves that it may write; each must overlap no other leaf
     makes_text: bool  # whether it may turn a number into a string
     has_loop: bool
+    stores: bool  # whether it assigns to an object outside it
     has_effects: bool  # whether it prints or draws, and so cannot be run a second time
 
     def adjoint(self, active: tuple[bool, ...]) -> Adjoint | NotStatic:
