@@ -82,7 +82,7 @@ def class_object(cls: type) -> Reg:
 
 
 def descriptor(dtype: np.dtype[Any]) -> Reg:
-    return symbol(f"s2sad_dtype_{dtype.char}")
+    return symbol(f"s2sad_dtype_{dtype.num}")
 
 
 def c_int(value: int) -> Reg:
@@ -292,9 +292,10 @@ def current_errstate() -> Reg:
 
 @routine("i1")
 def poll() -> Reg:
-    """Let other threads and signal handlers run. Return false if a handler raised."""
-    call("void", "PyEval_RestoreThread", call("ptr", "PyEval_SaveThread"))
-    result: Reg = call("i32", "PyErr_CheckSignals").eq(0)
+    """Enter the interpreter, which lets other threads and signal handlers run. Did none raise?"""
+    outcome = call("ptr", "PyObject_CallNoArgs", symbol("s2sad_nothing"))
+    decref(outcome)
+    result: Reg = outcome.ne(NULL)
     return result
 
 
@@ -375,7 +376,8 @@ def install() -> None:
     for cls in (*NUMBERS, np.ndarray, tuple):
         _provide_object(f"s2sad_class_{cls.__module__}_{cls.__name__}", cls)
     for cls in NUMPY_NUMBERS:
-        _provide_object(f"s2sad_dtype_{np.dtype(cls).char}", np.dtype(cls))
+        _provide_object(f"s2sad_dtype_{np.dtype(cls).num}", np.dtype(cls))
+    _provide_object("s2sad_nothing", lambda: None)
     _provide_object("s2sad_errstate", core.umath._extobj_contextvar)
     with np.errstate(all="ignore"):
         _provide_object("s2sad_quiet", errstate())

@@ -177,8 +177,9 @@ def _sine(x: Real, quarter_turns: int) -> Real:
     biased = _fma(x, 2 / math.pi, _ROUNDER)
     k = biased - _ROUNDER
     first = _fma(k, -_HALF_PI[0], x)
-    r = _fma(k, -_HALF_PI[1], first)
-    tail = _fma(k, -_HALF_PI[2], _fma(k, -_HALF_PI[1], first - r))
+    second, second_tail = _exact_product(k, -_HALF_PI[1])
+    r, tail = _exact_sum(first, second)
+    tail += _fma(k, -_HALF_PI[2], second_tail)
     z = r * r
     sine = r + _fma(r * z, _polynomial(z, _SIN), tail)
     cosine = _fma(z, _fma(z, _polynomial(z, _COS), -0.5), -(r * tail)) + 1

@@ -75,7 +75,7 @@ def _call_routine(
     name: str, body: Callable[..., Reg | None], result: str, *matrices: Memory
 ) -> Any:
     """Run loops on matrices. Unless they unroll, one copy of the loops serves the whole kernel."""
-    name = f"{name}_{''.join(matrix.dtype.char for matrix in matrices)}"
+    name = f"{name}_{''.join(str(matrix.dtype) for matrix in matrices)}"
 
     def rebuilt(*params: Any) -> Reg | None:
         groups = zip(matrices, (params[k : k + 5] for k in range(0, len(params), 5)))
