@@ -1,8 +1,18 @@
 """Source-to-source differentiation of unchanged Python and NumPy code."""
 
+from s2sad.api import nesting, splicing  # noqa: F401  (they teach both routes about transforms)
 from s2sad.api.checking import check_grad
-from s2sad.api.custom import non_differentiable, rrule
-from s2sad.api.transforms import differentiate, grad, value_and_grad, vjp
+from s2sad.api.custom import frule, non_differentiable, rrule
+from s2sad.api.transforms import (
+    differentiate,
+    grad,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    value_and_grad,
+    vjp,
+)
 from s2sad.api.views import to_ir
 from s2sad.dispatch.dense import natural
 from s2sad.errors import DifferentiationError
@@ -15,7 +25,12 @@ __all__ = [
     "check_grad",
     "differentiate",
     "flatten",
+    "frule",
     "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
     "natural",
     "non_differentiable",
     "rrule",

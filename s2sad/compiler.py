@@ -15,14 +15,16 @@ from typing import Any
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import has_loop
-from s2sad.autodiff import Request, Reversed, reverse
+from s2sad.autodiff import Pushed, Request, Reversed, forward, reverse
 from s2sad.backends.choice import Runner
 from s2sad.errors import NotStatic
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Operation, Region
+from s2sad.ir.cloning import sharing_params
+from s2sad.ir.nodes import Call, Function, Operation, Region
 from s2sad.ir.types import TEXT, is_inexact
 from s2sad.ir.verifier import verify
 from s2sad.passes import optimise
+from s2sad.piecewise import Tangential
 from s2sad.rules import registry
 from s2sad.runtime.compiled import Adjoint
 from s2sad.specialise import Loader, Specialisation, specialise
@@ -50,25 +52,38 @@ class Program:
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.calls: dict[Hashable, Any] = {}  # for the API, which adds its own entry points
         self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
+        self._tangents: dict[Hashable, Tangential | NotStatic] = {}
 
-    def differentiate(self, request: Request) -> Reversed:
+    def differentiate(self, request: Request, function: Function | None = None) -> Reversed:
+        """`function` stands in for the program's own, with the same parameters."""
         with _compiling:
-            result = reverse(self.function, request, self.specialisation.tracer)
+            result = reverse(function or self.function, request, self.specialisation.tracer)
         verify(optimise(result.function))
         return result
+
+    def push_forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:
+        """`function` is the program's own or one made from it, such as its gradient."""
+        function = sharing_params(function, self.function)
+        with _compiling:
+            result = forward(function, request, self.specialisation.tracer, directions)
+        verify(optimise(result.function))
+        return result
+
+    def _piece_request(self, active: tuple[bool, ...]) -> Request:
+        params, results = self.function.body.params, self.function.body.results
+        inputs = [k for k, is_active in enumerate(active) if is_active]
+        outputs = [k for k, result in enumerate(results) if is_inexact(result.type)]
+        if not all(is_inexact(params[k].type) for k in inputs):
+            raise NotStatic("it handles an array of a special kind")
+        if self.outputs.has_series:
+            raise NotStatic("it hands on a list that changes its length")
+        return Request(inputs, outputs, in_place=True)
 
     def adjoint(self, active: tuple[bool, ...]) -> Adjoint | NotStatic:
         """Return the adjoint in the form in which the dispatcher uses it."""
         if active not in self._pieces:
-            params, results = self.function.body.params, self.function.body.results
-            inputs = [k for k, is_active in enumerate(active) if is_active]
-            outputs = [k for k, result in enumerate(results) if is_inexact(result.type)]
             try:
-                if not all(is_inexact(params[k].type) for k in inputs):
-                    raise NotStatic("it handles an array of a special kind")
-                if self.outputs.has_series:
-                    raise NotStatic("it hands on a list that changes its length")
-                made = self.differentiate(Request(inputs, outputs, in_place=True))
+                made = self.differentiate(self._piece_request(active))
             except NotStatic as why:
                 self._pieces[active] = why.with_traceback(None)
             else:
@@ -77,6 +92,15 @@ class Program:
                     lambda *leaves: runner.call(*leaves), made.seeds, made.buffers, made.returned
                 )
         return self._pieces[active]
+
+    def tangents(self, active: tuple[bool, ...], sweeps: int) -> Tangential | NotStatic:
+        """Likewise for forward mode, and the sweeps that come afterwards."""
+        if (key := (active, sweeps)) not in self._tangents:
+            try:
+                self._tangents[key] = Tangential(self, self._piece_request(active), sweeps)
+            except NotStatic as why:
+                self._tangents[key] = why.with_traceback(None)
+        return self._tangents[key]
 
     def finish(self, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
         return self.outputs.finish(leaves[len(leaves) - len(self.outputs.objects) :], results)
@@ -131,6 +155,8 @@ class Compiler:
 
 def _kind_of(callee: Any) -> Hashable:
     """Closures that share their code share their programs, as do the methods of instances."""
+    if type(callee).__module__.startswith("s2sad.api.") and hasattr(callee, "_function"):
+        return type(callee), _kind_of(callee._function)  # a derivative, perhaps made for one call
     if type(callee) is MethodType:
         callee = callee.__func__
     if type(callee) is FunctionType:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from s2sad.api.transforms import Differentiable
@@ -26,6 +27,24 @@ def rrule(function: Callable[..., Any]) -> Callable[[F], F]:
     with one gradient, or None, for each positional parameter.
     """
     return registry.rrule(ruled(function), view=True)
+
+
+def frule(function: Callable[..., Any]) -> Callable[[F], F]:
+    """Register the decorated function as the forward rule of `function`.
+
+    It takes each positional parameter, defaults included, and then a tangent for each: zeros for
+    a float that is constant, None for what is no float. It returns `(value, tangent)`.
+    """
+    target = ruled(function)
+
+    def decorate(forward: F) -> F:
+        known = registry.find_rule(target)
+        is_paired = isinstance(known, registry.General)
+        rule = known if is_paired else registry.General(function=target, view=True)
+        registry.register(replace(rule, forward=forward))  # type: ignore[type-var,arg-type]
+        return forward
+
+    return decorate
 
 
 def non_differentiable(function: F) -> F:

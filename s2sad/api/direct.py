@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from s2sad.api.selection import Invocation, Key
 from s2sad.autodiff import Request, Reversed
 from s2sad.backends.choice import Runner
+from s2sad.backends.python import Signature
 from s2sad.compiler import Compiler, Program
 from s2sad.errors import NotStatic
+from s2sad.ir.nodes import Function
 from s2sad.ir.types import NUMERIC, Array, Scalar, is_inexact
 from s2sad.options import enabled
 from s2sad.runtime.shadow import overlap, overlaps_itself
@@ -21,11 +23,12 @@ from s2sad.runtime.trees import gradient_of, seeds_of, skeleton
 
 Gradients = tuple[Any, ...]
 Pullback = Callable[[Any], Gradients]
+D = TypeVar("D", bound="Direct")
 
 
 def find_direct(
-    compiler: Compiler, call: Invocation, has_aux: bool, scalar: bool
-) -> tuple[Direct, Sequence[Any]] | NotStatic:
+    compiler: Compiler, call: Invocation, has_aux: bool, scalar: bool, form: type[D]
+) -> tuple[D, Sequence[Any]] | NotStatic:
     """Return the adjoint that serves a call, and the call's leaves; or why there is none."""
     if not enabled("promote"):
         return NotStatic("S2SAD_DISABLE names promote")
@@ -33,12 +36,7 @@ def find_direct(
     if isinstance(found, NotStatic):
         return found
     program, leaves = found
-    if (key := (has_aux, scalar)) not in program.calls:
-        try:
-            program.calls[key] = Direct(program, call.wrt, has_aux, scalar)
-        except NotStatic as why:
-            program.calls[key] = why.with_traceback(None)
-    direct: Direct | NotStatic = program.calls[key]
+    direct = _direct_of(program, call.wrt, has_aux, scalar, form)
     if isinstance(direct, NotStatic):
         return direct
     return (
@@ -46,8 +44,21 @@ def find_direct(
     )
 
 
+def _direct_of(
+    program: Program, wrt: tuple[Key, ...], has_aux: bool, scalar: bool, form: type[D]
+) -> D | NotStatic:
+    if (key := (has_aux, scalar, form)) not in program.calls:
+        try:
+            program.calls[key] = form(program, wrt, has_aux, scalar)
+        except NotStatic as why:
+            program.calls[key] = why.with_traceback(None)
+    return program.calls[key]  # type: ignore[no-any-return]
+
+
 class Direct:
     """If a `scalar` is wanted and that is what the program returns, both passes run as one."""
+
+    suffix = "vjp"  # of its name in a dump
 
     def __init__(self, program: Program, wrt: tuple[Key, ...], has_aux: bool, scalar: bool) -> None:
         self.program, self.wrt, self.has_aux = program, wrt, has_aux
@@ -75,9 +86,7 @@ class Direct:
         kind = results[self.paths[0][1]].type if is_plain else None
         self.is_fused = scalar and isinstance(kind, Scalar) and kind.dtype.kind == "f"
         seeded = list(dict.fromkeys(k for _, k, _ in self.paths))
-        self.adjoint: Reversed = program.differentiate(
-            Request(self.inputs, seeded, not self.is_fused)
-        )
+        self.function = self._derive(seeded)
 
         arrays = [k for k, param in enumerate(params) if isinstance(param.type, Array)]
         in_instances = [k for k in self.inputs if any(how == "attr" for how, _ in sources[k].path)]
@@ -88,9 +97,23 @@ class Direct:
             if a in program.written or b in program.written or {a, b}.issubset(in_instances)
         ]
 
+    def _derive(self, seeded: list[int]) -> Function:
+        request = Request(self.inputs, seeded, not self.is_fused)
+        self.adjoint: Reversed = self.program.differentiate(request)
+        return self.adjoint.function
+
+    def sibling(self, form: type[D]) -> D | None:
+        """Return another derivative of the same call, if it can be had."""
+        found = _direct_of(self.program, self.wrt, self.has_aux, False, form)
+        return None if isinstance(found, NotStatic) else found
+
+    def presented(self, signature: Signature, call: Invocation, is_bare: bool) -> Signature:
+        """Return the signature of a dump, given that of an adjoint."""
+        return signature
+
     @cached_property
     def runner(self) -> Runner:
-        return Runner(self.adjoint.function, self.program.backend, self.is_fused, in_place=False)
+        return Runner(self.function, self.program.backend, self.is_fused, in_place=False)
 
     def is_entangled(self, leaves: Sequence[Any]) -> bool:
         """Tell whether arrays that the adjoint takes to be separate are not."""
@@ -103,14 +126,19 @@ class Direct:
         return any(overlaps_itself(leaves[k]) for k in self.program.written)
 
     def value_and_gradients(self, call: Invocation, leaves: Sequence[Any]) -> tuple[Any, Gradients]:
-        trees = self._trees(call, self.program.outputs.stores)
-        flat, count = self._run(leaves), len(self.program.function.body.results)
+        trees = self.trees(call, self.program.outputs.stores)
+        flat, count = self.run(self.runner, leaves), len(self.program.function.body.results)
         return self.program.finish(leaves, flat[:count]), self._gradients(trees, flat[count:])
 
     def value_and_pullback(self, call: Invocation, leaves: Sequence[Any]) -> tuple[Any, Pullback]:
-        trees = self._trees(call, True)
-        results, pull_back = self._run(leaves)
+        trees = self.trees(call, True)
+        results, pull_back = self.run(self.runner, leaves)
         value = self.program.finish(leaves, results)
+        return value, self.pullback_of(trees, value, results, pull_back)
+
+    def pullback_of(
+        self, trees: list[Any], value: Any, results: Sequence[Any], pull_back: Callable[..., Any]
+    ) -> Pullback:
         model = skeleton(value)
 
         def pullback(seed: Any) -> Gradients:
@@ -121,22 +149,22 @@ class Direct:
             seeds = [_as_seed(totals.get(k), results[k]) for k in self.adjoint.seeds]
             return self._gradients(trees, pull_back(*seeds))
 
-        return value, pullback
+        return pullback
 
-    def _run(self, leaves: Sequence[Any]) -> Any:
+    def run(self, runner: Runner, leaves: Sequence[Any]) -> Any:
         """Attributes are stored only at the end, so after an exception the arrays go back too."""
         if not (self.program.outputs.stores and self.program.written):
-            return self.runner.call(*leaves)
+            return runner.call(*leaves)
         before = [(leaves[k], leaves[k].copy()) for k in self.program.written]
         try:
-            return self.runner.call(*leaves)
+            return runner.call(*leaves)
         except BaseException:
             for array, contents in before:
                 if array.flags.writeable:
                     array[...] = contents
             raise
 
-    def _trees(self, call: Invocation, may_change: bool) -> list[Any]:
+    def trees(self, call: Invocation, may_change: bool) -> list[Any]:
         return [skeleton(call[key]) if may_change else call[key] for key in self.wrt]
 
     def _gradients(self, trees: list[Any], flat: Sequence[Any]) -> Gradients:

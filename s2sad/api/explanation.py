@@ -29,9 +29,9 @@ _ADVICE = (
 )
 
 
-def explain(call: Invocation, has_aux: bool, scalar: bool, backend: str) -> str:
+def explain(call: Invocation, has_aux: bool, scalar: bool, backend: str, form: type[Direct]) -> str:
     """A function that cannot be typed as a whole is run once, silently, on copied arguments."""
-    found = find_direct(compiler_for(backend), call, has_aux, scalar)
+    found = find_direct(compiler_for(backend), call, has_aux, scalar, form)
     lines = _dispatched(call, found) if isinstance(found, NotStatic) else _whole(found[0], backend)
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
 
@@ -48,7 +48,7 @@ def _advised(why: NotStatic) -> Iterator[str]:
 
 
 def _whole(direct: Direct, backend: str) -> Iterator[str]:
-    function = direct.adjoint.function
+    function = direct.function
     loops = {str(op.position): op for op in walk(function.body) if isinstance(op, Loop)}
     if backend == "numpy":
         yield 'is typed throughout, and runs as Python because backend="numpy".'

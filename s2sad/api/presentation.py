@@ -66,7 +66,7 @@ def signature_of(
         inputs,
         value=direct.program.outputs.text,
         gradient=gradient,
-        seed=_seed_target(direct),
+        seed=_seed_target(direct) if direct.function.pullback else None,
         imports=imports,
     )
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from s2sad.api import views
 from s2sad.api.assumptions import assumed_arguments
-from s2sad.api.direct import Gradients, Pullback, find_direct
+from s2sad.api.direct import Direct, Gradients, Pullback, find_direct
 from s2sad.api.explanation import explain
 from s2sad.api.selection import (
     Invocation,
@@ -38,12 +39,15 @@ class Options:
     has_aux: bool = False
     backend: str = "auto"
     outputs: Selector = ()
+    mode: str = "auto"
+    sparse: bool = False
 
 
 class Transformed:
     """A derivative of `function`. It takes the arguments that `function` takes."""
 
     scalar = False  # whether the function must return one real number
+    _form: type[Direct] = Direct  # the derivative that serves a call that is typed throughout
 
     def __init__(self, function: Callable[..., Any], options: Options, named: Any) -> None:
         """`named` is `function` or its decorated form, whichever its module knows by name."""
@@ -79,16 +83,20 @@ class Transformed:
 
     def source(self, /, *args: Any, **keywords: Any) -> str:
         """Return the adjoint for such arguments, as the text of a module. Nothing is run."""
-        return views.source(self._example(args, keywords), self._options.has_aux, self._is_bare)
+        return views.source(
+            self._example(args, keywords), self._options.has_aux, self._is_bare, self._form
+        )
 
     def ir(self, /, *args: Any, **keywords: Any) -> Function:
         """Return the IR of the adjoint for such arguments. Nothing is run."""
-        return views.adjoint_ir(self._example(args, keywords), self._options.has_aux)
+        return views.adjoint_ir(self._example(args, keywords), self._options.has_aux, self._form)
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """Say for each loop whether it runs as native code and, if not, what prevents that."""
         options = self._options
-        return explain(self._invoke(args, keywords), options.has_aux, self.scalar, options.backend)
+        return explain(
+            self._invoke(args, keywords), options.has_aux, self.scalar, options.backend, self._form
+        )
 
     def _example(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
         if not args and not keywords:
@@ -109,21 +117,56 @@ class Transformed:
             value, pullback = found[0].value_and_pullback(call, found[1])
         else:
             compiler = compiler_for(self._options.backend)
-            try:
+            with self._minding_counts(call):
                 value, pullback = record(compiler, call.callee, call.args, call.keywords, call.wrt)
-            except (TypeError, IndexError) as error:
-                if call.converted and any(
-                    word in str(error) for word in ("integer", "int ", "ind")
-                ):
-                    self._refuse_count(call, error)
-                raise
         if not self._options.has_aux:
             return value, pullback
+        self._main(value)
+        return value, lambda seed: pullback((seed, None))
+
+    def _main(self, value: Any) -> Any:
+        """Return what is differentiated of a value that may have an auxiliary part."""
+        if not self._options.has_aux:
+            return value
         if not isinstance(value, tuple | list) or len(value) != 2:
             self._refuse_result(
                 f"With has_aux it must return a pair, but it returns {_kind(value)}."
             )
-        return value, lambda seed: pullback((seed, None))
+        return value[0]
+
+    def _with_aux(self, seed: Any) -> Any:
+        return (seed, None) if self._options.has_aux else seed
+
+    def _require_value(self, value: Any) -> None:
+        if value is None:
+            self._refuse_result(
+                "It returns None. Is a return statement missing?",
+                "If it writes its result into an argument, name that argument with outputs=.",
+            )
+
+    def _unit_seed(self, value: Any) -> float | None:
+        is_number = isinstance(value, int | float | complex | np.number | np.ndarray)
+        if is_number and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf":
+            return 1.0
+        if value is None:
+            self._refuse_result(
+                "It returns None. Is a return statement missing?",
+                "If it writes its result into an argument, use s2sad.vjp(f, outputs=...).",
+            )
+        self._refuse_result(
+            f"A gradient needs one real number, but it returns {_kind(value)}.",
+            "Use s2sad.vjp and give the pullback a seed, or reduce the result to a real number"
+            + (", or set has_aux=True." if isinstance(value, tuple) else "."),
+        )
+
+    @contextmanager
+    def _minding_counts(self, call: Invocation) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, IndexError) as error:
+            if call.converted and any(word in str(error) for word in ("integer", "int ", "ind")):
+                self._refuse_count(call, error)
+            raise
 
     def _refuse_count(self, call: Invocation, error: Exception) -> NoReturn:
         home = position_of(self._function)
@@ -186,7 +229,7 @@ class ValueAndGrad(Transformed):
             if result is not None:
                 return result
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(compiler_for(options.backend), call, options.has_aux, scalar=True)
+        found = find_direct(compiler_for(options.backend), call, options.has_aux, True, Direct)
         if not isinstance(found, NotStatic) and found[0].is_fused:
             direct, flat = found
             if direct not in self._shortcuts:
@@ -199,25 +242,13 @@ class ValueAndGrad(Transformed):
         else:
             value, pullback = self._pull(call, found)
             gradients = pullback(self._unit_seed(value[0] if options.has_aux else value))
+        return self._returned(value, gradients)
+
+    def _returned(self, value: Any, gradients: Gradients) -> Any:
         gradient = self._shaped(gradients)
         if self._wants_value:
             return value, gradient
-        return (gradient, value[1]) if options.has_aux else gradient
-
-    def _unit_seed(self, value: Any) -> float | None:
-        is_number = isinstance(value, int | float | complex | np.number | np.ndarray)
-        if is_number and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf":
-            return 1.0
-        if value is None:
-            self._refuse_result(
-                "It returns None. Is a return statement missing?",
-                "If it writes its result into an argument, use s2sad.vjp(f, outputs=...).",
-            )
-        self._refuse_result(
-            f"A gradient needs one real number, but it returns {_kind(value)}.",
-            "Use s2sad.vjp and give the pullback a seed, or reduce the result to a real number"
-            + (", or set has_aux=True." if isinstance(value, tuple) else "."),
-        )
+        return (gradient, value[1]) if self._options.has_aux else gradient
 
 
 class Grad(ValueAndGrad):
@@ -227,13 +258,9 @@ class Grad(ValueAndGrad):
 class Vjp(Transformed):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(compiler_for(options.backend), call, options.has_aux, scalar=False)
+        found = find_direct(compiler_for(options.backend), call, options.has_aux, False, Direct)
         value, pull_back = self._pull(call, found)
-        if value is None:
-            self._refuse_result(
-                "It returns None. Is a return statement missing?",
-                "If it writes its result into an argument, name that argument with outputs=.",
-            )
+        self._require_value(value)
 
         def pullback(seed: Any, into: Any = None) -> Any:
             """Return the gradient of the value weighted by `seed`; also add it to `into`."""

@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
+from s2sad.api.directional import Hvp, Jvp
+from s2sad.api.matrices import Hessian, Jacobian
 from s2sad.api.selection import Selector
 from s2sad.api.transformed import Grad, Options, ValueAndGrad, Vjp
 from s2sad.ir.nodes import Function
@@ -53,6 +55,63 @@ def vjp(
     return Vjp(_plain(f), Options(wrt, has_aux, backend, outputs), f)
 
 
+def jvp(
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    outputs: Selector = (),
+    has_aux: bool = False,
+    backend: str = "auto",
+) -> Jvp:
+    """Return a function that gives `(value, derivative)` along a direction, in forward mode.
+
+    It takes the arguments of `f` and `tangent=`, which has the form of the gradient that `grad`
+    would give; None is zero. With `has_aux` it gives `(value, derivative, aux)`.
+    """
+    return Jvp(_plain(f), Options(wrt, has_aux, backend, outputs), f)
+
+
+def hvp(
+    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, backend: str = "auto"
+) -> Hvp:
+    """Return a function that gives the product of the Hessian of `f` with its `tangent=`."""
+    return Hvp(_plain(f), Options(wrt, has_aux, backend), f)
+
+
+def jacobian(
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    mode: str = "auto",
+    sparse: bool = False,
+    outputs: Selector = (),
+    has_aux: bool = False,
+    backend: str = "auto",
+) -> Jacobian:
+    """Return a function that gives the Jacobian, of shape `value.shape + argument.shape`.
+
+    `mode` is "forward", "reverse" or "auto", which goes by the sizes. With `sparse` it is a
+    SciPy CSR array of shape `(value.size, argument.size)`. Where the value is a tuple or another
+    structure, each array in it is replaced by its Jacobians, in the form of a gradient.
+    """
+    return Jacobian(_plain(f), Options(wrt, has_aux, backend, outputs, mode, sparse), f)
+
+
+def hessian(
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    sparse: bool = False,
+    has_aux: bool = False,
+    backend: str = "auto",
+) -> Hessian:
+    """Return a function that gives the Jacobian of the gradient of `f`."""
+    return Hessian(_plain(f), Options(wrt, has_aux, backend, sparse=sparse), f)
+
+
+TRANSFORMS = grad, value_and_grad, vjp, jvp, hvp, jacobian, hessian
+
+
 class Differentiable(Generic[P, R]):
     """A function that runs as it always did, and offers its derivatives as attributes."""
 
@@ -89,6 +148,10 @@ class Differentiable(Generic[P, R]):
     def vjp(self) -> Vjp:
         return Vjp(self.__wrapped__, self._options, self)
 
+    @functools.cached_property
+    def jvp(self) -> Jvp:
+        return Jvp(self.__wrapped__, self._options, self)
+
     def source(self, /, *args: Any, **keywords: Any) -> str:
         """Return the adjoint for such arguments, as the text of a module."""
         return self.vjp.source(*args, **keywords)
@@ -113,9 +176,9 @@ def differentiate(
 def differentiate(
     f: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False, backend: str = "auto"
 ) -> Any:
-    """Give a function or method `.grad`, `.value_and_grad`, `.vjp`, `.source`, `.ir`, `.explain`.
+    """Give a function or method `.grad`, `.value_and_grad`, `.vjp` and `.jvp`.
 
-    Use it bare, or with the options of `grad`.
+    It also gets `.source`, `.ir` and `.explain`. Use it bare, or with the options of `grad`.
     """
     if f is None:
         return functools.partial(differentiate, wrt=wrt, has_aux=has_aux, backend=backend)

@@ -46,19 +46,21 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
     return clone_function(found[0].function) if isinstance(found, tuple) else untyped_ir(plain)
 
 
-def _direct(call: Invocation, has_aux: bool) -> tuple[Direct, Sequence[Any]] | NotStatic:
-    return find_direct(compiler_for("numpy"), call, has_aux, scalar=False)
+def _direct(
+    call: Invocation, has_aux: bool, form: type[Direct]
+) -> tuple[Direct, Sequence[Any]] | NotStatic:
+    return find_direct(compiler_for("numpy"), call, has_aux, False, form)
 
 
-def adjoint_ir(call: Invocation, has_aux: bool) -> Function:
-    found = _direct(call, has_aux)
+def adjoint_ir(call: Invocation, has_aux: bool, form: type[Direct]) -> Function:
+    found = _direct(call, has_aux, form)
     if isinstance(found, NotStatic):
         return instrument(untyped_ir(call.callee))
-    return clone_function(found[0].adjoint.function)
+    return clone_function(found[0].function)
 
 
-def source(call: Invocation, has_aux: bool, is_bare: bool) -> str:
-    function, found = adjoint_ir(call, has_aux), _direct(call, has_aux)
+def source(call: Invocation, has_aux: bool, is_bare: bool, form: type[Direct]) -> str:
+    function, found = adjoint_ir(call, has_aux, form), _direct(call, has_aux, form)
     if isinstance(found, NotStatic):
         return _dispatched_note(found) + python.module_text(function)
     direct, leaves = found
@@ -66,8 +68,8 @@ def source(call: Invocation, has_aux: bool, is_bare: bool) -> str:
     for owner, name, result in outputs.plain_stores:
         target = body.params[owner - len(outputs.objects)]
         body.operations.append(Call(Const(setattr), [target, Const(name), body.results[result]]))
-    signature = signature_of(direct, call, leaves, is_bare)
-    return python.module_text(replace(function, name=f"{function.name}_vjp"), signature)
+    signature = direct.presented(signature_of(direct, call, leaves, is_bare), call, is_bare)
+    return python.module_text(replace(function, name=f"{function.name}_{form.suffix}"), signature)
 
 
 def _dispatched_note(why: NotStatic) -> str:
@@ -75,6 +77,6 @@ def _dispatched_note(why: NotStatic) -> str:
     note = (
         f"This function has no single adjoint, because {why.reason}{place}. It runs in the form "
         "below: `call` differentiates each operation, and each whole loop, for the types that it "
-        "meets, and keeps their pullbacks on a tape."
+        "meets."
     )
     return "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(note.split()), 96)) + "\n"

@@ -85,7 +85,7 @@ class Tangents:
 
     def needs_rule(self, op: Call) -> bool:
         """Tell whether a general rule gives the tangent, and with it the value."""
-        varied = [value in self.known for value in variables(op.operands)]
+        varied = [value in self.active for value in variables(op.operands)]
         is_scaling = op.function in _MATRIX_PRODUCTS and sum(varied) == 1
         is_general = isinstance(find_rule(op.function), General) and not is_scaling
         return is_general and any(varied) and any(result in self.active for result in op.results)

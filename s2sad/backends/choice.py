@@ -25,11 +25,19 @@ class Runner:
     """`call` runs the adjoint: if `fused`, for a seed of one, giving results and then gradients.
 
     An `in_place` pullback updates buffers, so it cannot be tried plainly first and run again.
+    Nor can a `guarded` function, which has no pullback and computes tangents as it goes.
     """
 
-    def __init__(self, adjoint: Function, backend: str, fused: bool, in_place: bool) -> None:
+    def __init__(
+        self,
+        adjoint: Function,
+        backend: str,
+        fused: bool = False,
+        in_place: bool = False,
+        guarded: bool = False,
+    ) -> None:
         self._adjoint, self._backend = adjoint, backend
-        self._fused, self._in_place = fused, in_place
+        self._fused, self._in_place, self._guarded = fused, in_place, guarded
         self._python = cache(self._load_python)
         self._spent = 0.0
         self.call: Run = self._first_call
@@ -66,10 +74,18 @@ class Runner:
             self.call = self._python()
 
     def _load_python(self) -> Run:
+        if self._guarded:
+            return partial(_quietly, python.load(self._adjoint, guarded=True))
         if self._in_place:
             return python.load(self._adjoint, guarded=True)
         run = _Hopeful(self._adjoint)
         return run.fused if self._fused else run.forward
+
+
+def _quietly(run: Run, *leaves: Any) -> Any:
+    """Tangents must not warn, and like a kernel this cannot tell them from the values."""
+    with np.errstate(**{kind: "ignore" for kind, how in np.geterr().items() if how == "warn"}):  # type: ignore[arg-type]
+        return run(*leaves)
 
 
 def load_native(function: Function) -> Run:

@@ -28,7 +28,7 @@ def read(run: Recording, array: Any, index: Any) -> Any:
     result, home = run.born(result)
     if home is not None:
         saved = index if type(index) is int else _saved_index(run, index)
-        run.tape.append((_read_back, home, place, saved))
+        run.tape.append((read_back, home, place, saved))
     return result
 
 
@@ -43,7 +43,7 @@ def _saved_index(run: Recording, index: Any) -> Any:
     return array if array.size or array.dtype == bool else array.astype(np.intp)
 
 
-def _read_back(adjoints: Adjoints, home: Home, place: Place, index: Any) -> None:
+def read_back(adjoints: Adjoints, home: Home, place: Place, index: Any) -> None:
     d = adjoints.release(home)
     if d is None:
         return
@@ -88,7 +88,7 @@ def write(run: Recording, array: Any, index: Any, value: Any) -> None:
     target[index] = value
     if target.size:
         place = place or run.about_to_write(target)
-        run.tape.append((_write_back, place, saved, source, holds_complex(value)))
+        run.tape.append((write_back, place, saved, source, holds_complex(value)))
 
 
 def _check_not_text(run: Recording, value: Any) -> None:
@@ -99,7 +99,7 @@ def _check_not_text(run: Recording, value: Any) -> None:
         run.refuse_parsing(operator.setitem)
 
 
-def _write_back(
+def write_back(
     adjoints: Adjoints, place: Place, index: Any, source: Home | None, is_complex: bool
 ) -> None:
     view = adjoints.peek(place)
@@ -187,11 +187,11 @@ def add_at(run: Recording, callee: Any, args: Args, keywords: Keywords) -> None:
     source = run.home(value)
     np.add.at(array, index, value)
     if array.size and source is not None:
-        step = _gather, run.about_to_write(array), saved, source, holds_complex(value)
+        step = gather, run.about_to_write(array), saved, source, holds_complex(value)
         run.tape.append(step)
 
 
-def _gather(adjoints: Adjoints, place: Place, index: Any, source: Home, is_complex: bool) -> None:
+def gather(adjoints: Adjoints, place: Place, index: Any, source: Home, is_complex: bool) -> None:
     if (view := adjoints.peek(place)) is not None:
         accumulate(adjoints, source, view[index].copy(), is_complex)
 

@@ -21,11 +21,10 @@ _REAL = frozenset({float, np.float64})
 
 
 def is_users_rule(rule: Rule) -> bool:
-    module = getattr(getattr(rule, "reverse", None), "__module__", None)
-    return isinstance(rule, General) and not str(module).startswith("s2sad.")
+    return isinstance(rule, General) and rule.is_users
 
 
-def _has_derivative(run: Recording, callee: Any, result: Any) -> bool:
+def has_derivative(run: Recording, callee: Any, result: Any) -> bool:
     if type(result) in _REAL or is_leaf(result):
         return True
     if np.asarray(result).dtype.kind not in "biu":
@@ -41,7 +40,7 @@ def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> A
     if rule.complex_definition and any(map(holds_complex, args)):
         return run.call(rule.complex_definition, *args)
     result = callee(*args)
-    if not _has_derivative(run, callee, result):
+    if not has_derivative(run, callee, result):
         return result
     if not isinstance(result, np.ndarray) and np.ndarray not in map(type, args):
         result, slot = run.shadow.add_number(result)
@@ -52,7 +51,7 @@ def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> A
     if home is None:
         return result
     seen = [
-        value if type(value) is np.ndarray else _for_partials(value) for value in (*args, result)
+        value if type(value) is np.ndarray else for_partials(value) for value in (*args, result)
     ]
     with np.errstate(all="ignore"):
         slopes = rule.partials(*seen[:-1], result=seen[-1])
@@ -68,7 +67,7 @@ def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> A
     return result
 
 
-def _for_partials(number: Any) -> Any:
+def for_partials(number: Any) -> Any:
     """Return a value in a plain NumPy class, which gives inf or NaN where Python would raise."""
     cls = type(number)
     if cls is float or (cls is int and number.bit_length() > 62):
@@ -85,7 +84,7 @@ def _through_numbers(
     d = numbers.pop(slot, None)
     if d is None:
         return
-    slopes = partials(*map(_for_partials, args), result=_for_partials(result))
+    slopes = partials(*map(for_partials, args), result=for_partials(result))
     for home, arg, slope in zip(homes, args, slopes if type(slopes) is tuple else (slopes,)):
         if home and slope is not None:
             term = slope * d
@@ -111,7 +110,7 @@ def linear(run: Recording, rule: Linear, callee: Any, args: Args, keywords: Keyw
     """Apply a linear rule, whose first argument is an array or a list of them."""
     first, *options = args
     result = callee(*args, **keywords)
-    if not _has_derivative(run, callee, result) or result is first:
+    if not has_derivative(run, callee, result) or result is first:
         return result
     is_list = isinstance(first, list)
     parts = first if is_list else [first]
@@ -121,10 +120,10 @@ def linear(run: Recording, rule: Linear, callee: Any, args: Args, keywords: Keyw
         dtype = np.result_type(base_view(result))
         if any(np.asarray(part).dtype != dtype for part in parts if _is_record(part, result)):
             refuse_dtype(run, name_of(callee), np.asarray(result))
-        outlines = [_outline(base_view(part)) for part in parts]
+        outlines = [outline(base_view(part)) for part in parts]
         saved = [outlines if is_list else outlines[0], *map(run.snapshots.of, options)]
         named = {name: run.snapshots.of(option) for name, option in keywords.items()}
-        step = _through_transpose, home, dtype, rule.transpose, saved, named, sources
+        step = through_transpose, home, dtype, rule, saved, named, sources
         run.tape.append(step)
     return result
 
@@ -133,7 +132,7 @@ def _is_record(*values: Any) -> bool:
     return any(isinstance(value, MEMORY) and value.dtype.names for value in values)
 
 
-def _outline(value: Any) -> Any:
+def outline(value: Any) -> Any:
     """Return what has a value's shape and dtype, but does not keep a large temporary alive."""
     if not isinstance(value, np.ndarray):
         return value
@@ -142,11 +141,11 @@ def _outline(value: Any) -> Any:
     return value.view()
 
 
-def _through_transpose(
+def through_transpose(
     adjoints: Adjoints,
     home: Home,
     dtype: np.dtype[Any],
-    transpose: Callable[..., Any],
+    rule: Linear,
     args: list[Any],
     keywords: Keywords,
     sources: list[tuple[Home | None, bool]],
@@ -154,7 +153,7 @@ def _through_transpose(
     d = adjoints.release(home)
     if d is None:
         return
-    gradient = transpose(dtype.type(d) if isinstance(home, int) else d, *args, **keywords)
+    gradient = rule.transpose(dtype.type(d) if isinstance(home, int) else d, *args, **keywords)
     parts = gradient if isinstance(args[0], list) else [gradient]
     for (source, is_complex), part in zip(sources, parts):
         if source:
@@ -169,7 +168,7 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
         skeleton(arg) if run.reaches_active(arg) else None for arg in positional
     ]  # pins the leaves, for `homes`
     homes = {id(leaf): run.home(leaf) for source in sources for _, leaf in leaves(source)}
-    _require_visible(run, callee, positional, keywords)
+    require_visible(run, callee, positional, keywords)
 
     is_users = is_users_rule(rule)
     copies: list[tuple[Any, Any]] = []
@@ -203,12 +202,12 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
 
     value = rebuild(outcome[0], activated, lambda v: v.copy() if isinstance(v, np.ndarray) else v)
     outputs = {path: results[id(leaf)] for path, leaf in leaves(value)}
-    shapes = rebuild(value, lambda _, leaf: _outline(leaf))
+    shapes = rebuild(value, lambda _, leaf: outline(leaf))
     inputs = [
         None
         if source is None
         else (
-            rebuild(source, lambda _, leaf: _outline(leaf)),
+            rebuild(source, lambda _, leaf: outline(leaf)),
             {path: homes[id(leaf)] for path, leaf in leaves(source)},
         )
         for source in sources
@@ -229,7 +228,7 @@ def _positional(reverse: Any, args: Args, keywords: Keywords) -> list[Any]:
     return [*bind(reverse, args, keywords)[:count], *args[count:]]
 
 
-def _require_visible(run: Recording, callee: Any, positional: list[Any], named: Keywords) -> None:
+def require_visible(run: Recording, callee: Any, positional: list[Any], named: Keywords) -> None:
     """Refuse a call in which something active lies where a pullback cannot give it a gradient."""
     hidden = [callee, *(v for v in named.values() if not any(v is arg for arg in positional))]
     rebuild(positional, lambda _, leaf: None, hidden.append)

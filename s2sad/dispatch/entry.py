@@ -30,10 +30,12 @@ def record(
     keywords: Keywords,
     wrt: tuple[int | str, ...],
     observer: Observer | None = None,
-) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    begin: Callable[[Recording, list[Any], dict[int, Home | None]], object] | None = None,
+) -> tuple[Any, Recorded]:
     """Make a call, and return its value and the pullback to the arguments that `wrt` selects.
 
     `observer` is told the position of each loop that is met, and why it was not compiled.
+    `begin` is given the recording, the inputs and their homes, just before the call.
     """
     given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
     varied = list(dict.fromkeys(wrt))
@@ -46,6 +48,8 @@ def record(
         try:
             given |= {key: arguments.enter(k, given[key]) for k, key in enumerate(varied)}
             inputs = [skeleton(given[key]) for key in wrt]
+            if begin is not None:
+                begin(run, inputs, arguments.homes)
             with _room_to_recurse():
                 named = {name: given[name] for name in keywords}
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)
@@ -53,7 +57,7 @@ def record(
         finally:
             arguments.leave()
         homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
-        pullback = _Pullback(run.tape, inputs, output, homes)
+        pullback = Recorded(run.tape, inputs, output, homes)
     except Exception as error:
         if run.refused is None or run.refused is error:
             raise
@@ -65,33 +69,43 @@ def record(
     return arguments.original(value), pullback
 
 
-class _Pullback:
+class Recorded:
+    """The tape of a call. Calling it pulls a seed back."""
+
     def __init__(
         self, tape: list[Any], inputs: list[Any], output: Any, homes: dict[int, Home | None]
     ) -> None:
         """`homes` goes by the identities of the leaves, which `inputs` and `output` keep."""
-        self._tape, self._inputs, self._output, self._homes = tape, inputs, output, homes
+        self.tape, self.inputs, self.output, self.homes = tape, inputs, output, homes
 
     def __call__(self, seed: Any) -> tuple[Any, ...]:
+        adjoints = self.seeded(seed)
+        with np.errstate(all="ignore"):
+            for step, *saved in reversed(self.tape):
+                step(adjoints, *saved)
+            return self.gradients(adjoints)
+
+    def seeded(self, seed: Any) -> Adjoints:
         adjoints = Adjoints()
         with np.errstate(all="ignore"):
-            for _, leaf, part in seeded_leaves(self._output, seed):
-                if home := self._homes.get(id(leaf)):
+            for _, leaf, part in seeded_leaves(self.output, seed):
+                if home := self.homes.get(id(leaf)):
                     adjoints.add(home, part)
-            for step, *saved in reversed(self._tape):
-                step(adjoints, *saved)
-            handed_out: set[int] = set()
-            return tuple(self._gradient(adjoints, value, handed_out) for value in self._inputs)
+        return adjoints
+
+    def gradients(self, adjoints: Adjoints) -> tuple[Any, ...]:
+        handed_out: set[int] = set()
+        return tuple(self._gradient(adjoints, value, handed_out) for value in self.inputs)
 
     def _gradient(self, adjoints: Adjoints, value: Any, handed_out: set[int]) -> Any:
         """The arrays of one variable get views of one block. A lone part of a block is copied."""
-        homes = [self._homes.get(id(leaf)) for _, leaf in leaves(value)]
+        homes = [self.homes.get(id(leaf)) for _, leaf in leaves(value)]
         sharers = Counter(home.allocation for home in homes if isinstance(home, Place))
         is_repeat = not handed_out.isdisjoint(map(id, sharers))
         handed_out.update(map(id, sharers))
 
         def at(_: Any, leaf: Any) -> Any:
-            home = self._homes.get(id(leaf))
+            home = self.homes.get(id(leaf))
             if not isinstance(home, Place):
                 return home and adjoints.peek(home)
             view = adjoints.view(home)

@@ -67,11 +67,11 @@ def _assembled(run: Recording, sequence: Any) -> Any:
         return array
     if array.dtype.kind not in "fc":
         refuse_dtype(run, "a list that becomes an array", array)
-    run.tape.append((_scatter_to_items, run.born(array)[1], parts))
+    run.tape.append((scatter_to_items, run.born(array)[1], parts))
     return array
 
 
-def _scatter_to_items(adjoints: Adjoints, place: Home, parts: list[tuple[int, Home, bool]]) -> None:
+def scatter_to_items(adjoints: Adjoints, place: Home, parts: list[tuple[int, Home, bool]]) -> None:
     d_array = adjoints.release(place)
     if d_array is not None:
         for k, home, is_complex in parts:

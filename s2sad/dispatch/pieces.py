@@ -10,10 +10,12 @@ import numpy as np
 from s2sad.dispatch.instrumenting import enter_try, leave_try, ran_dispatched
 from s2sad.dispatch.reach import library_of
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
-from s2sad.errors import DifferentiationError, NotStatic
+from s2sad.dispatch.replayed import run_piece
+from s2sad.errors import NotStatic
 from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
 from s2sad.runtime.shadow import Adjoints, Home, Place, boxed, overlap, overlaps_itself
 
+_CHEAP_TO_COPY = 1 << 18  # bytes
 _NOT_PROMOTED = NotStatic("S2SAD_DISABLE names promote")
 
 
@@ -30,23 +32,29 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
         return NotStatic("an array that it writes shares memory with another that it uses")
     if any(map(run.is_contested, written)) or (run.contested_nodes and piece.stores):
         return NotStatic("it may write data that the call reaches in two ways")
-    if run.catching and written and not piece.has_loop:
+    if run.catching and (written or piece.has_effects) and not piece.has_loop:
         return NotStatic("undoing it after an exception would cost more than compiling it saves")
+    if run.is_replayable:
+        return run_piece(run, piece, leaves)
     homes = [run.home(leaf) for leaf in leaves]
     adjoint = piece.adjoint(tuple(home is not None for home in homes))
     if isinstance(adjoint, NotStatic):
         return adjoint
 
-    can_undo = not piece.has_effects and (run.catching or not (written or piece.has_loop))
+    # After an exception, stores are lost and so is the pullback. The dispatcher loses neither.
+    is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
+    is_needed = piece.stores or not (written or piece.has_loop)
+    can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
     before = [array.copy() for array in written] if can_undo else []
     try:
         results, pullback = adjoint.forward(*leaves)
     except Exception as error:
-        if can_undo:  # the dispatcher will get as far again, and keep a tape of it
+        if can_undo:
             for array, contents in zip(written, before):
-                array[...] = contents
+                if array.flags.writeable:
+                    array[...] = contents
             return NotStatic(f"it raises {type(error).__name__}")
-        run.must_not_return = run.must_not_return or _lost_pullback(run, error)
+        run.must_not_return = run.must_not_return or run.lost_derivative(error)
         raise
     run.made_text |= piece.makes_text and any(home is not None for home in homes)
     return _record(run, piece, adjoint, leaves, homes, list(results), pullback)
@@ -55,16 +63,6 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 def _is_aliased(index: int, leaves: Sequence[Any]) -> bool:
     others = (a for i, a in enumerate(leaves) if i != index and isinstance(a, np.ndarray))
     return overlaps_itself(leaves[index]) or any(overlap(leaves[index], a) for a in others)
-
-
-def _lost_pullback(run: Recording, error: Exception) -> DifferentiationError:
-    if isinstance(error, DifferentiationError):
-        return error
-    return run.explain(
-        f"cannot differentiate past a {type(error).__name__} that was caught",
-        "It came out of compiled code that cannot be run a second time to record how far it got.",
-        "Move the prints and random draws out of the `try`, or set S2SAD_DISABLE=promote.",
-    )
 
 
 def _record(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.dispatch import derivatives
+from s2sad.dispatch import derivatives, operations
 from s2sad.dispatch.binding import bind, parameter_names
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, written_method
 from s2sad.dispatch.operands import base_view, operand, redefinitions, refuse_dtype
@@ -36,7 +36,7 @@ _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
 
 def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
     if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
-        return derivatives.elementwise(run, rule, callee, args)
+        return (operations if run.is_replayable else derivatives).elementwise(run, rule, callee, args)
     if isinstance(callee, np.ufunc) and len(args) > callee.nin:
         args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
     is_plain = not keywords and PLAIN.issuperset(map(type, args))
@@ -61,7 +61,7 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
     if chosen is None:
         return run.opaque(callee, args, keywords, "its rule does not take these arguments")
     if isinstance(chosen, General) and is_users:
-        return derivatives.general(run, chosen, callee, args, keywords)
+        return _general(run, chosen, callee, args, keywords)
     if isinstance(chosen, Linear | Elementwise) and keywords:
         args, keywords = _by_position(chosen, args, keywords)
     if not is_plain and np.matrix in map(type, args) and callee not in _CONVERSIONS:
@@ -104,9 +104,14 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         if not isinstance(outcome, NotStatic):
             return outcome
     if isinstance(rule, Elementwise):
-        return derivatives.elementwise(run, rule, callee, args)
+        return (operations if run.is_replayable else derivatives).elementwise(run, rule, callee, args)
     assert isinstance(rule, General)
-    return derivatives.general(run, rule, callee, args, keywords)
+    return _general(run, rule, callee, args, keywords)
+
+
+def _general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
+    steps = operations if run.is_replayable or rule.reverse is None else derivatives
+    return steps.general(run, rule, callee, args, keywords)
 
 
 def _of_matrices(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
@@ -134,6 +139,8 @@ def _definition(rule: Rule) -> tuple[Any, int]:
 
 def _choose(rule: Rule, args: Args, keywords: Keywords) -> Rule | None:
     """Return the rule that takes these arguments, if there is one."""
+    if isinstance(rule, General) and rule.reverse is None:
+        return rule
     key = (id(rule), len(args), *keywords)
     if key not in _chosen:
         chosen: Rule | None = rule.for_call(len(args), keywords)

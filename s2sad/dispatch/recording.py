@@ -87,6 +87,9 @@ class Recording:
         self.position = position  # of the function, for refusals that belong to no line of it
         self.variables = " or ".join(variables)  # the differentiated parameters, for messages
         self.tape: list[tuple[Any, ...]] = []
+        self.is_replayable = False  # whether the steps must also be able to run forward
+        self.tangents: Adjoints | None = None  # if they do so at once, and are not kept
+        self.order = 1  # of the derivatives that will be taken of what runs now
         self.shadow, self.snapshots = Shadow(), Snapshots()
         self.home = self.shadow.home
         self.followed: set[str | None] = {None}  # whose code always runs transformed
@@ -201,6 +204,16 @@ class Recording:
     def kept(self, error: DifferentiationError) -> DifferentiationError:
         self.refused = self.refused or error
         return error
+
+    def lost_derivative(self, error: Exception) -> DifferentiationError:
+        if isinstance(error, DifferentiationError):
+            return error
+        return self.explain(
+            f"cannot differentiate past a {type(error).__name__} that was caught",
+            "It came out of compiled code that cannot be run a second time to record how far it "
+            "got.",
+            "Move the prints and random draws out of the `try`, or set S2SAD_DISABLE=promote.",
+        )
 
     def refuse_parsing(self, callee: Any) -> NoReturn:
         self.refuse(

@@ -33,6 +33,14 @@ def clone_region(region: Region, copies: dict[Value, Value]) -> Region:
     return Region(params, operations, [replaced(value, copies) for value in region.results])
 
 
+def sharing_params(function: Function, model: Function) -> Function:
+    """Return a copy of a derived function whose first parameters are the very ones of its source."""
+    shared = dict(zip(function.body.params, model.body.params))
+    body = Region([], function.body.operations, function.body.results)
+    params = [shared.get(param, param) for param in function.body.params]
+    return replace(function, body=replace(clone_region(body, shared), params=params))
+
+
 def clone_function(function: Function) -> Function:
     copies: dict[Value, Value] = {}
     body = clone_region(function.body, copies)

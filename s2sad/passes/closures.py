@@ -8,16 +8,23 @@ from s2sad.ir.nodes import Call, Const, Function, Region, free_variables, substi
 from s2sad.passes import optimise
 
 
-def fuse(adjoint: Function) -> Function:
-    """Return one function of the results and then the gradients, for a seed of one."""
+def joined(adjoint: Function) -> Function:
+    """Return one function, from the parameters and the seeds to the results and the gradients."""
     function = clone_function(adjoint)
     body, pullback = function.body, function.pullback
     assert pullback is not None
-    substitute(pullback, {seed: Const(1.0) for seed in pullback.params})
     turn = Call(Const(primitives.turn), [], position=function.position, derived=True)
     operations = [*body.operations, turn, *pullback.operations]
-    whole = Region(body.params, operations, [*body.results, *pullback.results])
-    return optimise(Function(function.name, whole, None, function.position))
+    whole = Region(body.params + pullback.params, operations, body.results + pullback.results)
+    return Function(function.name, whole, None, function.position)
+
+
+def fuse(adjoint: Function) -> Function:
+    """Return one function of the results and then the gradients, for a seed of one."""
+    function, count = joined(adjoint), len(adjoint.body.params)
+    substitute(function.body, {seed: Const(1.0) for seed in function.body.params[count:]})
+    del function.body.params[count:]
+    return optimise(function)
 
 
 def separate(adjoint: Function) -> tuple[Function, Function]:

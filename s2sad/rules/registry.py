@@ -108,6 +108,11 @@ class General(Rule):
     reverse: Function | None = None
     forward: Function | None = None
 
+    @property
+    def is_users(self) -> bool:
+        modules = (getattr(f, "__module__", None) for f in (self.reverse, self.forward) if f)
+        return not all(str(module).startswith("s2sad.") for module in modules)
+
 
 @dataclass(frozen=True)
 class Constant(Rule):
@@ -139,6 +144,18 @@ def _takes(signature: inspect.Signature, positional: int, keywords: Iterable[str
     except TypeError:
         return False
     return True
+
+
+def forward_arguments(
+    rule: General, args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Return a call's arguments as `forward` takes them: by position where it can, defaults too."""
+    try:
+        bound = _signature_of(rule).bind(*args, **keywords)
+    except ValueError:  # a built-in function need not have a signature
+        return args, keywords
+    bound.apply_defaults()
+    return bound.args, bound.kwargs
 
 
 _rules: dict[Hashable, Rule] = {}

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
 
+Flat = Callable[..., Sequence[Any]]
+
 
 @dataclass(frozen=True, eq=False)
 class Outlined:
@@ -34,6 +36,43 @@ class Adjoint:
     scalars: tuple[int, ...]  # active scalar leaves
 
 
+class Tangents(Protocol):
+    """A call in forward mode, for one choice of active leaves. Its functions take the leaves first.
+
+    The last four write nothing. They treat the call as a function from the leaves in `inputs`
+    to the results in `given`, followed by the final contents of the leaves in `changed`.
+    """
+
+    inputs: tuple[int, ...]
+    taken: tuple[int, ...]  # the leaves that need tangents; a written one's is updated in place
+    given: tuple[int, ...]
+    changed: tuple[int, ...]
+
+    @property
+    def run(self) -> Flat:
+        """Make the call, and return its results."""
+
+    @property
+    def advance(self) -> Flat:
+        """From the tangents of `taken`, make the call; return its results and those of `given`."""
+
+    @property
+    def push(self) -> Flat:
+        """From tangents to tangents."""
+
+    @property
+    def pull(self) -> Flat:
+        """From seeds to gradients."""
+
+    @property
+    def curve(self) -> Flat:
+        """From seeds and then tangents, to the tangents of what `pull` gives."""
+
+    @property
+    def bend(self) -> Flat:
+        """From two sets of tangents, to the tangents along the second of what `push` gives."""
+
+
 class Specialised(Protocol):
     """A call as a flat function, from the numbers and arrays it reads to those it returns."""
 
@@ -45,6 +84,11 @@ class Specialised(Protocol):
 
     def adjoint(self, active: tuple[bool, ...]) -> Adjoint | NotStatic:
         """Differentiate it by the leaves that are marked, or say why that cannot be done."""
+
+    def tangents(self, active: tuple[bool, ...], sweeps: int) -> Tangents | NotStatic:
+        """Likewise in forward mode. `sweeps` is the order of those over it that must be possible
+        afterwards: 0, 1 or 2.
+        """
 
     def finish(self, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
         """Build what the call returns, and store what it assigned to objects outside it."""

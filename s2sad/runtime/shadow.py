@@ -12,6 +12,7 @@ import mmap
 import sys
 import weakref
 from bisect import bisect_right, insort
+from collections.abc import MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ def copied_together(arrays: list[Any]) -> list[Any]:
 class Allocation:
     """A block of memory whose floats have adjoints. These lie in a block of the same layout."""
 
-    __slots__ = ("size", "start")
+    __slots__ = ("__weakref__", "size", "start")
 
     def __init__(self, start: int, end: int) -> None:
         self.start, self.size = start, end - start
@@ -177,6 +178,10 @@ class Shadow:
         self._numbers = {key: entry for key, entry in entries if sys.getrefcount(entry[1]) > 2}
         self._sweep_at = max(4096, 2 * len(self._numbers))
 
+    def slots(self) -> set[int]:
+        """Return the slots of the numbers that may still be in use."""
+        return {slot for slot, _ in self._numbers.values()}
+
     def add_array(self, array: Any) -> Place:
         """Make active the whole allocation of a non-empty array for which `place` gave None."""
         array = np.asarray(array)
@@ -208,9 +213,9 @@ def _place_in(allocation: Allocation, first: int, array: Any) -> Place:
 class Adjoints:
     """The adjoints of one run of a pullback. One that nothing has added to is None."""
 
-    def __init__(self) -> None:
+    def __init__(self, blocks: MutableMapping[Allocation, Any] | None = None) -> None:
         self.numbers: dict[int, Any] = {}
-        self._blocks: dict[Allocation, Any] = {}
+        self._blocks = {} if blocks is None else blocks
 
     def view(self, place: Place) -> Any:
         allocation, offset, shape, strides, dtype, is_whole = place

@@ -47,10 +47,10 @@ def skeleton(value: Any) -> Any:
 
 def gradient_of(value: Any, at: Callable[[Path, Any], Any | None]) -> Any:
     """Build a value's gradient from that of each leaf, which is not copied. None means zeros."""
-    return rebuild(value, lambda path, leaf: like(leaf, at(path, leaf)), lambda _: None, _shell)
+    return rebuild(value, lambda path, leaf: like(leaf, at(path, leaf)), lambda _: None, shell_of)
 
 
-def _shell(node: Any) -> Any:
+def shell_of(node: Any) -> Any:
     keeps_class = is_container(node) or is_sparse(node) or dataclasses.is_dataclass(node)
     return blank(node) if keeps_class else Tangent()
 

@@ -17,6 +17,7 @@ from s2sad.ir.types import NUMERIC, Array, Scalar, scalar, type_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Outlined
 from s2sad.specialise.handlers import HANDLERS
+from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.values import (
     ELEMENT,
     Abstract,
@@ -250,6 +251,8 @@ def _is_primitive(example: Any) -> bool:
     """Tell whether this is a function that is known by its identity, not by its parts."""
     if not callable(example):
         return False
+    if isinstance(example, FunctionType) and example in HANDLERS:
+        return True
     if isinstance(example, BuiltinFunctionType):
         return isinstance(example.__self__, ModuleType | np.ufunc | type | None) or bool(
             find_rule(example)

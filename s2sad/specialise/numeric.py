@@ -13,8 +13,8 @@ from s2sad.analysis.effects import COMPARISONS
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Const, Pack, Value, is_const, variables
 from s2sad.ir.printer import describe as name_of
-from s2sad.ir.types import BOOL, PYTHON_NUMBERS, Array, Object, Scalar, Shape, is_complex, scalar
-from s2sad.rules.registry import Composite, Elementwise, General, Linear, Rule, find_rule
+from s2sad.ir.types import BOOL, PYTHON_NUMBERS, Array, Object, Scalar, Shape, is_complex, is_inexact, scalar
+from s2sad.rules.registry import Composite, Elementwise, General, Linear, Rule, find_rule, forward_arguments
 from s2sad.runtime import real_power
 from s2sad.specialise import series
 from s2sad.specialise.inference import Result, infer
@@ -174,7 +174,7 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         args = [as_number(t, a) if _is_data(t, rule, a) else a for a in args]
     operands = [operand(t, arg) for arg in args]
     named = {name: operand(t, arg) for name, arg in keywords.items()}
-    if isinstance(rule, General) and not str(rule.reverse.__module__).startswith("s2sad."):
+    if isinstance(rule, General) and rule.is_users:
         result = _type_by_rule(t, rule, args, keywords)
     else:
         result = infer_type(t, rule.probe or function, operands, named)
@@ -203,7 +203,15 @@ def _type_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keyw
 
     This also finds what the rule reads from outside, which must be known before it is needed.
     """
+    if rule.reverse is None:
+        t.give_up(f"{name_of(rule.function)} has a rule for forward mode only")
     restore = t.checkpoint()
+    if rule.forward is not None:
+        given, named = forward_arguments(rule, args, keywords)
+        given = [a if isinstance(a, Abstract) else t.inputs.fixed(a) for a in given]
+        named = {k: a if isinstance(a, Abstract) else t.inputs.fixed(a) for k, a in named.items()}
+        tangents = [a if is_inexact(operand(t, a).type) else NONE for a in given]
+        t.apply(rule.forward, *given, *tangents, **named)
     returned = sequence_items(t, t.apply(rule.reverse, *args, **keywords)) or []
     if len(returned) != 2:
         t.give_up(f"the rule of {name_of(rule.function)} does not return a value and a pullback")

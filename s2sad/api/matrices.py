@@ -1,0 +1,260 @@
+"""The callables that `jacobian` and `hessian` return."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from s2sad.api.direct import Direct, find_direct
+from s2sad.api.products import Taped, Typed
+from s2sad.api.pushing import Curving, Pushing
+from s2sad.api.selection import Invocation, name_of, position_of
+from s2sad.api.sparsity import AT_ONCE, Pattern, sparse_matrix
+from s2sad.api.transformed import Options, Transformed
+from s2sad.compiler import compiler_for
+from s2sad.dispatch.linearised import Linearised
+from s2sad.errors import NotStatic, refusal
+from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
+from s2sad.runtime.tangent import Tangent
+from s2sad.runtime.trees import gradient_of, shell_of
+
+MODES = ("auto", "forward", "reverse")
+WIDTH = 8  # directions in one sweep for a dense matrix with many columns
+
+
+class Layout:
+    """Where the leaves of a tree lie in a real vector. A complex one has its real parts first."""
+
+    def __init__(self, tree: Any) -> None:
+        self.tree, self.leaves = tree, dict(leaves(tree))
+        sizes = [np.size(leaf) * (1 + np.iscomplexobj(leaf)) for leaf in self.leaves.values()]
+        ends = list(accumulate(sizes, initial=0))
+        self.spans = dict(zip(self.leaves, map(slice, ends, ends[1:])))
+        self.size: int = ends[-1]
+
+    def of_vector(self, vector: Any) -> Any:
+        def part(path: Path, leaf: Any) -> Any:
+            return _complex(vector[self.spans[path]], leaf).reshape(np.shape(leaf))[()]
+
+        return gradient_of(self.tree, part)
+
+    def to_vector(self, tree: Any) -> Any:
+        parts = [_real(leaf) for _, leaf in leaves(tree)]
+        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0), *parts])
+
+
+def _real(leaf: Any) -> Any:
+    numbers = np.ravel(np.asarray(leaf))
+    return np.concatenate([numbers.real, numbers.imag]) if np.iscomplexobj(leaf) else numbers
+
+
+def _complex(rows: Any, leaf: Any, call: Callable[..., Any] = operator.call) -> Any:
+    """Join the rows for the real and the imaginary parts of a leaf."""
+    if not np.iscomplexobj(leaf):
+        return rows
+    real, imaginary = (
+        call(operator.getitem, rows, s) for s in np.s_[: np.size(leaf), np.size(leaf) :]
+    )
+    return call(operator.add, real, call(operator.mul, 1j, imaginary))
+
+
+def _units(size: int, start: int, stop: int) -> Any:
+    return np.eye(min(stop, size) - start, size, start)
+
+
+def _shell(node: Any) -> Any:
+    return Tangent() if is_sparse(node) else shell_of(node)
+
+
+class Jacobian(Transformed):
+    _form: type[Direct] = Pushing
+
+    def __init__(self, function: Callable[..., Any], options: Options, named: Any) -> None:
+        if options.mode not in MODES:
+            raise ValueError(f"mode must be one of {', '.join(MODES)}, not {options.mode!r}")
+        super().__init__(function, options, named)
+        self._form = Direct if options.mode == "reverse" else self._form
+        self._patterns: dict[bool, Pattern] = {}  # the latest, by whether it is of the transpose
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        call, options = self._invoke(args, keywords), self._options
+        columns = self._columns([call[key] for key in call.wrt])
+        products = self._typed(call, columns.size) or self._taped(call)
+        columns = Layout(tuple(products.inputs))
+        width = AT_ONCE if options.sparse or columns.size <= AT_ONCE else WIDTH
+        width = min(width, max(columns.size, 1)) if columns.size <= 2 else width
+        units = [] if options.sparse else _units(columns.size, 0, width)
+        begun = products.begin(list(map(columns.of_vector, units)), width)
+        rows = self._rows(products.value, columns)
+
+        def push(vectors: Any) -> Any:
+            images = products.push(list(map(columns.of_vector, vectors)), width)
+            return np.array(list(map(rows.to_vector, images)))
+
+        def pull(vectors: Any) -> Any:
+            seeds = (self._with_aux(rows.of_vector(vector)) for vector in vectors)
+            return np.array([columns.to_vector(products.pull(seed)) for seed in seeds])
+
+        if options.sparse:
+            matrix = self._sparse(products, rows, columns, push, pull)
+        elif self._goes_forward(products, rows.size, columns.size - len(begun)):
+            matrix = np.zeros((rows.size, columns.size))
+            matrix.T[: len(begun)] = np.reshape(
+                list(map(rows.to_vector, begun)), (len(begun), rows.size)
+            )
+            for k in range(len(begun), columns.size, width):
+                matrix.T[k : k + width] = push(_units(columns.size, k, k + width))
+        else:
+            matrix = np.zeros((rows.size, columns.size))
+            for k in range(rows.size):
+                matrix[k] = pull(_units(rows.size, k, k + 1))
+        blocks = self._blocks(matrix, rows, columns)
+        return (blocks, products.value[1]) if options.has_aux else blocks
+
+    def _columns(self, arguments: Sequence[Any]) -> Layout:
+        columns = Layout(tuple(arguments))
+        self._require_plain(columns, "f", "with respect to")
+        return columns
+
+    def _rows(self, value: Any, columns: Layout) -> Layout:
+        self._require_value(value)
+        rows = Layout(self._main(value))
+        self._require_plain(rows, "fc", "of")
+        return rows
+
+    def _require_plain(self, layout: Layout, kinds: str, role: str) -> None:
+        for leaf in layout.leaves.values():
+            if (dtype := np.result_type(leaf)).kind not in kinds:
+                raise refusal(
+                    f"cannot make a matrix of the derivatives of {name_of(self._function)}",
+                    position_of(self._function),
+                    f"They would be derivatives {role} numbers of type {dtype}.",
+                    "Make a real vector of those with s2sad.flatten, or use s2sad.jvp or s2sad.vjp.",
+                )
+
+    def _find(self, call: Invocation, form: type[Direct]) -> tuple[Direct, Sequence[Any]] | None:
+        options = self._options
+        found = find_direct(compiler_for(options.backend), call, options.has_aux, self.scalar, form)
+        is_repeated = form is not Direct and not isinstance(found, NotStatic)
+        return (
+            None
+            if isinstance(found, NotStatic) or (is_repeated and found[0].program.has_effects)
+            else found
+        )
+
+    def _typed(self, call: Invocation, size: int) -> Typed | None:
+        """The size of the value is not known yet, so start with the mode that is likely to serve."""
+        mode = self._options.mode
+        forms = {"forward": [Pushing], "reverse": [Direct]}.get(mode) or [Pushing, Direct]
+        if mode == "auto" and size > WIDTH and not self._options.sparse:
+            forms.reverse()
+        for form in forms:
+            if found := self._find(call, form):
+                direct, flat = found
+                others = [other for other in forms if other is not form]
+                return Typed(
+                    call,
+                    flat,
+                    direct,
+                    lambda: direct.sibling(*others) if others else None,
+                    self._main,
+                )
+        return None
+
+    def _linearised(self, call: Invocation, order: int) -> Linearised:
+        compiler = compiler_for(self._options.backend)
+        with self._minding_counts(call):
+            return Linearised(compiler, call.callee, call.args, call.keywords, call.wrt, order)
+
+    def _taped(self, call: Invocation) -> Taped:
+        made, has_aux = self._linearised(call, 1), self._options.has_aux
+        return Taped(
+            made, lambda tangents: made.push(tangents)[0] if has_aux else made.push(tangents)
+        )
+
+    def _goes_forward(self, products: Typed | Taped, rows: int, columns: int) -> bool:
+        if self._options.mode != "auto":
+            return self._options.mode == "forward"
+        if columns <= rows:
+            return products.can_push
+        return not products.can_pull
+
+    def _sparse(
+        self, products: Typed | Taped, rows: Layout, columns: Layout, push: Any, pull: Any
+    ) -> Any:
+        """A wide matrix has long rows, so it is coloured by rows."""
+        is_transposed = not self._goes_forward(products, 2 * rows.size, columns.size)
+        shape, has_both = (rows.size, columns.size), self._options.mode == "auto"
+        if is_transposed:
+            shape, push, pull, has_both = shape[::-1], pull, push, has_both and products.can_push
+        else:
+            has_both = has_both and products.can_pull
+        return self._coloured(shape, push, pull if has_both else None, is_transposed, rows, columns)
+
+    def _coloured(
+        self, shape: tuple[int, int], push: Any, pull: Any, is_transposed: bool, *layouts: Layout
+    ) -> Any:
+        dtypes = (np.result_type(leaf) for layout in layouts for leaf in layout.leaves.values())
+        epsilon = max((float(np.finfo(dtype).eps) for dtype in dtypes), default=0.0)
+        guess = self._patterns.get(is_transposed)
+        matrix, self._patterns[is_transposed] = sparse_matrix(shape, push, pull, guess, epsilon)
+        return matrix.T.tocsr() if is_transposed else matrix
+
+    def _blocks(
+        self, matrix: Any, rows: Layout, columns: Layout, call: Callable[..., Any] = operator.call
+    ) -> Any:
+        """Cut the matrix up: in place of each leaf of the value, a tree like the gradient."""
+
+        def band(row: Path, result: Any) -> Any:
+            def block(column: Path, argument: Any) -> Any:
+                part, dtype = matrix, np.result_type(np.asarray(result), np.asarray(argument))
+                if len(rows.leaves) > 1 or len(columns.leaves) > 1:
+                    part = call(operator.getitem, matrix, (rows.spans[row], columns.spans[column]))
+                part = _complex(part, result, call)
+                if is_sparse(part):
+                    return part.astype(dtype, copy=False)
+                part = call(
+                    np.reshape, call(np.asarray, part, dtype), np.shape(result) + np.shape(argument)
+                )
+                return part if part.ndim else call(operator.getitem, part, ())
+
+            return self._shaped(rebuild(columns.tree, block, lambda _: None, _shell))
+
+        return self._by_row(rebuild(rows.tree, band, lambda _: None, _shell))
+
+    def _by_row(self, bands: Any) -> Any:
+        return bands
+
+
+class Hessian(Jacobian):
+    """The Jacobian of the gradient, in forward mode."""
+
+    scalar = True
+    _form = Curving
+
+    def _rows(self, value: Any, columns: Layout) -> Layout:
+        self._unit_seed(self._main(value))
+        return columns
+
+    def _typed(self, call: Invocation, size: int) -> Typed | None:
+        found = self._find(call, Curving)
+        return found and Typed(call, found[1], found[0], lambda: None, self._main)
+
+    def _taped(self, call: Invocation) -> Taped:
+        made = self._linearised(call, 2)
+        return Taped(made, lambda tangents: made.curve(self._with_aux(1.0), tangents))
+
+    def _goes_forward(self, products: Typed | Taped, rows: int, columns: int) -> bool:
+        return True
+
+    def _sparse(
+        self, products: Typed | Taped, rows: Layout, columns: Layout, push: Any, pull: Any
+    ) -> Any:
+        return self._coloured((rows.size, columns.size), push, push, False, columns)
+
+    def _by_row(self, bands: Any) -> Any:
+        return self._shaped(bands)

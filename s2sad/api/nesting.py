@@ -1,0 +1,90 @@
+"""What a transformed function does when a function that is being dispatched calls it."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from s2sad.api import transforms
+from s2sad.api.directional import Hvp, Jvp
+from s2sad.api.matrices import Hessian, Jacobian, Layout
+from s2sad.api.transformed import Grad, Transformed, ValueAndGrad, Vjp
+from s2sad.dispatch.nested import Segment, require_room
+from s2sad.dispatch.pieces import offer
+from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
+from s2sad.errors import NotStatic
+from s2sad.runtime.structure import leaves
+
+
+@handles(*transforms.TRANSFORMS)
+def _transform(run: Recording, transform: Any, args: Args, keywords: Keywords) -> Any:
+    return transform(*args, **keywords)
+
+
+@handles_instances(Grad, ValueAndGrad, Vjp, Jvp, Hvp, Jacobian, Hessian)
+def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -> Any:
+    if not isinstance(callee, Vjp) and not run.reaches_active(callee, args, keywords):
+        return run.plain(callee, args, keywords)
+    if not isinstance(outcome := offer(run, callee, args, keywords), NotStatic):
+        return outcome
+    require_room(run, 2 if isinstance(callee, Hvp | Hessian) else 1)
+    call = callee._invoke(args, keywords)
+    segment = Segment(run, call.callee, call.args, call.keywords, call.wrt)
+    value, main = segment.value, callee._main(segment.value)
+    if isinstance(callee, ValueAndGrad):
+        gradients = segment.pull_back(callee._with_aux(callee._unit_seed(main)))
+        return callee._returned(value, gradients)
+    callee._require_value(value)
+    aux = (value[1],) if callee._options.has_aux else ()
+    if isinstance(callee, Jvp):
+        derivative = segment.push_forward(callee._tangents(keywords))
+        return main, callee._main(derivative), *aux
+    if isinstance(callee, Jacobian):
+        blocks = _jacobian(run, callee, segment)
+        return (blocks, *aux) if aux else blocks
+    return main, _Pullback(callee, segment), *aux
+
+
+def _jacobian(run: Recording, callee: Jacobian, segment: Segment) -> Any:
+    if callee._options.sparse:
+        run.refuse(
+            "a sparse Jacobian",
+            f"It depends on {run.variables}, and its pattern is that of one point only.",
+            "Use sparse=False, or s2sad.jvp.",
+        )
+    columns = callee._columns(segment.recorded.inputs)
+    rows = Layout(callee._rows(segment.recorded.output, columns).tree)
+
+    def column(unit: Any) -> Any:
+        parts = [np.zeros(0)]
+        for _, leaf in leaves(callee._main(segment.push_forward(columns.of_vector(unit)))):
+            flat = run.call(np.ravel, leaf)
+            is_complex = np.iscomplexobj(leaf)
+            parts += [run.call(np.real, flat), run.call(np.imag, flat)] if is_complex else [flat]
+        return run.call(np.concatenate, parts)
+
+    matrix = run.call(np.stack, list(map(column, np.eye(columns.size))), 1)
+    return callee._blocks(matrix, rows, columns, run.call)
+
+
+class _Pullback:
+    """It serves for as long as the outer call lasts, since its results are active there."""
+
+    def __init__(self, callee: Transformed, segment: Segment) -> None:
+        self._callee, self._segment = callee, segment
+
+    def __call__(self, seed: Any, into: Any = None) -> Any:
+        callee, run = self._callee, self._segment.run
+        gradient = callee._shaped(self._segment.pull_back(callee._with_aux(seed)))
+        buffers = dict(leaves(into))
+        for path, part in leaves(gradient):
+            if path in buffers:
+                run.call(operator.iadd, buffers[path], part)
+        return gradient
+
+
+@handles_instances(_Pullback)
+def _pull_back(run: Recording, pullback: _Pullback, args: Args, keywords: Keywords) -> Any:
+    return pullback(*args, **keywords)

@@ -1,0 +1,345 @@
+"""What a transformed function becomes inside a function that is being specialised.
+
+The inner call is traced on new variables and differentiated on its own, so the levels cannot be
+confused. Its derivative is then pasted in, as ordinary operations on the outer values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.api import transforms
+from s2sad.api.directional import Hvp, Jvp
+from s2sad.api.matrices import Hessian, Jacobian
+from s2sad.api.transformed import Grad, Options, Transformed, ValueAndGrad
+from s2sad.autodiff import Request, forward, reverse
+from s2sad.autodiff.slopes import fitted
+from s2sad.ir.cloning import clone_region, sharing_params
+from s2sad.ir.nodes import Call, Const, Function, Region, Value, free_variables, walk
+from s2sad.ir.primitives import turn
+from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
+from s2sad.passes import optimise
+from s2sad.passes.closures import fuse
+from s2sad.rules.registry import find_rule
+from s2sad.specialise import Tracer
+from s2sad.specialise.builder import Unreachable
+from s2sad.specialise.handlers import HANDLERS, handles
+from s2sad.specialise.records import field_of, fields_of, require_constant, sequence_items
+from s2sad.specialise.values import (
+    NONE,
+    Abstract,
+    Closure,
+    Partial,
+    Record,
+    Tuple,
+    describe,
+    is_same,
+)
+
+Keywords = dict[str, Abstract]
+_CLASSES: dict[Any, type[Transformed]] = {
+    transforms.grad: Grad,
+    transforms.value_and_grad: ValueAndGrad,
+    transforms.jvp: Jvp,
+    transforms.hvp: Hvp,
+    transforms.jacobian: Jacobian,
+    transforms.hessian: Hessian,
+}
+
+
+@handles(*_CLASSES, named=True)
+def _transform(
+    t: Tracer, transform: Any, f: Abstract, *rest: Abstract, **named: Abstract
+) -> Abstract:
+    try:
+        options = transform(
+            _anything,
+            *(require_constant(t, value, "an option of a transform") for value in rest),
+            **{name: require_constant(t, value, name) for name, value in named.items()},
+        )._options
+    except (TypeError, ValueError) as error:
+        t.give_up(f"{transform.__name__} is given wrong options ({error})")
+    return t.new_record(_CLASSES[transform], {"_function": f, "_options": Const(options)})
+
+
+def _anything(*args: Any, **keywords: Any) -> None:
+    """Stands for the function when only the options of a transform are to be checked."""
+
+
+def _options_of(t: Tracer, callee: Record) -> Options:
+    if (source := callee.source) is None:
+        return t.heap[callee]["_options"].value  # type: ignore[union-attr,no-any-return]
+    options: Options = source.example._options
+    t.inputs.require(f"{source.variable}._options == {t.inputs.name(options)}")
+    return options
+
+
+def _call(t: Tracer, args: list[Abstract], keywords: Keywords) -> Abstract:
+    callee, *args = args
+    assert isinstance(callee, Record)
+    function, options = field_of(t, callee, "_function"), _options_of(t, callee)
+    if options.outputs != () or options.sparse:
+        t.give_up("it takes a derivative with outputs= or sparse=")
+    keywords = dict(keywords)
+    tangent = keywords.pop("tangent", None) if callee.cls in (Jvp, Hvp) else NONE
+    if tangent is None:
+        t.give_up("a derivative is not given its tangent")
+    inner = _Inner(t, function, args, keywords, options)
+    if issubclass(callee.cls, ValueAndGrad):
+        value, aux, gradient = inner.paste(inner.adjoint(), inner.variables)
+        if callee.cls is ValueAndGrad:
+            return Tuple((Tuple((value, *aux)) if aux else value, gradient))
+        return Tuple((gradient, *aux)) if aux else gradient
+    is_second = callee.cls in (Hvp, Hessian)
+    pushed = inner.second() if is_second else inner.first()
+    model = inner.variables if is_second else inner.main
+    if callee.cls in (Jvp, Hvp):
+        value, aux, derivative = inner.paste(pushed, model, tangent)
+        parts = (derivative, *aux) if is_second else (value, derivative, *aux)
+        return Tuple(parts) if len(parts) > 1 else derivative
+    return inner.matrix(pushed, model)
+
+
+HANDLERS.update((cls.__call__, _call) for cls in _CLASSES.values())  # type: ignore[misc]
+
+
+def _mapped(t: Tracer, tree: Abstract, image: Callable[[Value], Abstract]) -> Abstract:
+    """Copy tuples, lists and dicts, with the image of each value in them."""
+    if isinstance(tree, Value):
+        return image(tree)
+    if isinstance(tree, Tuple) and issubclass(tree.cls, tuple):
+        return Tuple(tuple([_mapped(t, item, image) for item in tree.items]), tree.cls)
+    if isinstance(tree, Record) and tree.cls in (list, dict):
+        parts = {key: _mapped(t, item, image) for key, item in fields_of(t, tree).items()}
+        return t.new_record(tree.cls, parts)
+    t.give_up(f"an inner derivative takes or gives {describe(tree)}")
+
+
+def _values(t: Tracer, tree: Abstract) -> list[Value]:
+    found: list[Value] = []
+    _mapped(t, tree, lambda value: found.append(value) or value)  # type: ignore[func-returns-value]
+    return found
+
+
+def _paired(t: Tracer, tree: Abstract, mirror: Abstract) -> Iterator[Abstract]:
+    """Yield what another tree holds at the place of each value."""
+    if isinstance(tree, Value) or is_same(mirror, NONE):
+        yield from [mirror] * len(_values(t, tree))
+        return
+    ours, theirs = (
+        fields_of(t, node)
+        if isinstance(node, Record) and node.cls is dict
+        else dict(enumerate(sequence_items(t, node) or ()))
+        for node in (tree, mirror)
+    )
+    if ours.keys() != theirs.keys():
+        t.give_up("a tangent does not have the form of its value")
+    for key, part in ours.items():
+        yield from _paired(t, part, theirs[key])
+
+
+def _parameter_names(t: Tracer, function: Abstract) -> Sequence[str]:
+    if isinstance(function, Closure):
+        return function.code.co_varnames[: function.code.co_argcount]
+    if isinstance(function, Partial):
+        return _parameter_names(t, function.function)[len(function.args) :]
+    return ()
+
+
+class _Inner:
+    """The inner call as a function of its variables, and then of the outer values that it reads."""
+
+    def __init__(
+        self,
+        t: Tracer,
+        function: Abstract,
+        args: list[Abstract],
+        keywords: Keywords,
+        options: Options,
+    ) -> None:
+        self.t, self._is_bare = t, not isinstance(options.wrt, tuple | list)
+        self._outer: dict[Value, Value] = {}
+        given: dict[int | str, Abstract] = dict([*enumerate(args), *keywords.items()])
+        names = list(_parameter_names(t, function))
+        wrt: Any = [options.wrt] if self._is_bare else options.wrt
+        keys = [names.index(key) if key in names[: len(args)] else key for key in wrt]
+        if len(given.keys() & keys) < len(keys):
+            t.give_up("an inner derivative is not plainly given the arguments that it varies")
+        given |= {key: self._varied(given[key]) for key in keys}
+        self.variables = given[keys[0]] if self._is_bare else Tuple(tuple(given[k] for k in keys))
+
+        before, body = dict(t.heap), Region(list(self._outer))
+        with t.inside(body):
+            try:
+                self.returned = t.call(
+                    function, [given[k] for k in range(len(args))], {k: given[k] for k in keywords}
+                )
+            except Unreachable:
+                t.give_up("the function of an inner derivative always raises")
+        if any(t.heap[r] is not before.get(r) for r in t.heap if r in before or r.source):
+            t.give_up("the function of an inner derivative changes an object")
+        self.main, pair = self.returned, sequence_items(t, self.returned)
+        if options.has_aux:
+            if pair is None or len(pair) != 2:
+                t.give_up("a function with has_aux does not return a pair")
+            self.main = pair[0]
+        self._has_aux, self._count = options.has_aux, len(body.params)
+        body.results = _values(t, self.returned)
+        read = [*free_variables(body), *(t.inputs.leaves if t.needed_by_rules else ())]
+        body.params += dict.fromkeys(read)
+        self.function = Function("inner", body, position=t.position)
+        aliases = Aliases(self.function)
+        if any(isinstance(p.type, Array) and aliases.is_written(p) for p in body.params):
+            t.give_up("the function of an inner derivative writes an array that it did not make")
+
+    def _varied(self, argument: Abstract) -> Abstract:
+        def variable(value: Value) -> Value:
+            if (
+                isinstance(value.type, Scalar)
+                and value is argument
+                and value.type.dtype.kind == "i"
+            ):
+                value = self.t.compute(float, value)
+            if not is_inexact(value.type):
+                if not isinstance(value, Const) and not isinstance(value.type, Scalar | Array):
+                    self.t.give_up(f"an inner derivative is taken by {describe(value)}")
+                return value
+            made = self.t.new_value(value.type)
+            self._outer[made] = value
+            return made
+
+        count, tree = len(self._outer), _mapped(self.t, argument, variable)
+        if len(self._outer) == count:
+            self.t.give_up("an inner derivative is taken by what holds no float")
+        return tree
+
+    def adjoint(self) -> Function:
+        """Return a function that gives the results, and then the gradient."""
+        kind = self.main.type if isinstance(self.main, Value) else None
+        if not (isinstance(kind, Scalar) and kind.dtype.kind == "f"):
+            self.t.give_up("an inner gradient is taken of what is not a float")
+        with _apart(self.t):
+            request = Request(range(self._count), [0], exposed=False)
+            return fuse(optimise(reverse(self.function, request, self.t).function))
+
+    def first(self) -> Function:
+        """Return a function that also takes tangents, and gives the results and the derivative."""
+        results = self.function.body.results[: len(_values(self.t, self.main))]
+        return self._pushed(self.function, [k for k, v in enumerate(results) if is_inexact(v.type)])
+
+    def second(self) -> Function:
+        adjoint, count = self.adjoint(), len(self.function.body.results)
+        pushed = self._pushed(adjoint, range(count, count + self._count))
+        del pushed.body.results[count : count + self._count]
+        return pushed
+
+    def _pushed(self, function: Function, outputs: Sequence[int]) -> Function:
+        with _apart(self.t):
+            function = sharing_params(function, self.function)
+            return optimise(
+                forward(function, Request(range(self._count), outputs), self.t).function
+            )
+
+    def paste(
+        self, derived: Function, model: Abstract, tangent: Abstract | None = None
+    ) -> tuple[Abstract, tuple[Abstract, ...], Abstract]:
+        """Return the value, the auxiliary value if any, and the derivative in the form of `model`."""
+        t, params = self.t, self.function.body.params
+        given = [self._outer.get(param, param) for param in params]
+        if tangent is not None:
+            pairs = zip(_values(t, self.variables), _paired(t, self.variables, tangent))
+            given += [self._tangent(self._outer[v], part) for v, part in pairs if v in self._outer]
+        body = Region([], derived.body.operations, derived.body.results)
+        body = clone_region(body, dict(zip(derived.body.params, given, strict=True)))
+        t.region.operations += (
+            op for op in body.operations if getattr(op, "function", 0) is not turn
+        )
+        t.last_write = t.now()
+        results = iter(body.results)
+        returned = _mapped(t, self.returned, lambda _: next(results))
+        derivative = _mapped(
+            t, model, lambda v: self._as_type_of(next(results), v) if is_inexact(v.type) else NONE
+        )
+        value, *aux = (sequence_items(t, returned) or ()) if self._has_aux else [returned]
+        return value, tuple(aux), derivative
+
+    def _as_type_of(self, derivative: Value, primal: Value) -> Value:
+        """A number's derivative has its class, as it would if the transform were called plainly."""
+        kind = primal.type
+        if isinstance(kind, Scalar) and len(kind.classes) == 1 and derivative.type != kind:
+            return self.t.compute(*kind.classes, derivative)
+        return derivative
+
+    def _tangent(self, primal: Value, given: Abstract) -> Value:
+        t = self.t
+        if is_same(given, NONE):
+            return (
+                t.compute(np.zeros_like, primal) if isinstance(primal.type, Array) else Const(0.0)
+            )
+        kind = given.type if isinstance(given, Value) else None
+        if not isinstance(kind, Scalar | Array) or kind.ndim != getattr(primal.type, "ndim", 0):
+            t.give_up("a tangent does not have the rank of its value")
+        assert isinstance(given, Value)
+        if is_complex(kind) and not is_complex(primal.type):
+            t.give_up("a real value has a complex tangent")
+        if kind.ndim:
+            t.apply(_require_shape, given, primal)
+        return fitted(
+            t, given if is_inexact(kind) else t.compute(np.multiply, given, Const(1.0)), primal
+        )
+
+    def matrix(self, pushed: Function, model: Abstract) -> Abstract:
+        """Fill in a Jacobian column by column, with a loop around the derivative."""
+        t, (variable, *others) = self.t, self._outer
+        calls = (op for op in walk(pushed.body) if isinstance(op, Call))
+        has_effects = any(getattr(find_rule(op.function), "effect", False) for op in calls)
+        is_plain = (
+            variable is self.variables and isinstance(model, Value) and is_inexact(model.type)
+        )
+        if others or has_effects or self._has_aux or not is_plain or is_complex(variable.type):
+            t.give_up("it takes a Jacobian that is not simply of one array by another")
+
+        def column(_: Tracer, args: list[Abstract], keywords: Keywords) -> Abstract:
+            return self.paste(pushed, model, *args)[2]
+
+        x = self._outer[variable]
+        if isinstance(x.type, Scalar):
+            return column(t, [Const(1.0)], {})
+        HANDLERS[column] = column
+        try:
+            return t.apply(_by_columns, Const(column), x)
+        finally:
+            del HANDLERS[column]
+
+
+def _require_shape(tangent: Any, value: Any) -> None:
+    for axis in range(value.ndim):
+        if tangent.shape[axis] != value.shape[axis]:
+            raise ValueError("the tangent does not have the shape of its value")
+
+
+def _by_columns(column: Callable[[Any], Any], x: Any) -> Any:
+    first = column(np.zeros_like(x))
+    matrix = np.zeros((*np.shape(first), x.size), np.result_type(first, x))
+    for k in range(x.size):
+        unit = np.zeros(x.size, x.dtype)
+        unit[k] = 1
+        matrix[..., k] = column(unit.reshape(x.shape))
+    return matrix.reshape((*np.shape(first), *x.shape))
+
+
+@contextmanager
+def _apart(t: Tracer) -> Iterator[None]:
+    """Differentiate in the midst of tracing, and then carry on as before."""
+    names = "definitions", "adopted", "position", "in_adjoint", "in_rule", "loop_depth"
+    state, is_closed = {name: getattr(t, name) for name in names}, t.inputs.is_closed
+    try:
+        yield
+    finally:
+        vars(t).update(state)
+        t.inputs.is_closed = is_closed
