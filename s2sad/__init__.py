@@ -17,12 +17,14 @@ from s2sad.api.views import to_ir
 from s2sad.dispatch.dense import natural
 from s2sad.errors import DifferentiationError
 from s2sad.rules.directives import stop_gradient
+from s2sad.runtime.checkpoints import checkpoint
 from s2sad.runtime.tangent import Tangent, flatten
 
 __all__ = [
     "DifferentiationError",
     "Tangent",
     "check_grad",
+    "checkpoint",
     "differentiate",
     "flatten",
     "frule",

@@ -9,24 +9,29 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import has_loop
+from s2sad.analysis.effects import has_loop, is_observable
 from s2sad.autodiff import Pushed, Request, Reversed, forward, reverse
+from s2sad.autodiff.segments import Budget
 from s2sad.backends.choice import Runner
+from s2sad.budgets import Budgeted
 from s2sad.errors import NotStatic
 from s2sad.ir import language
 from s2sad.ir.cloning import sharing_params
-from s2sad.ir.nodes import Call, Function, Operation, Region
+from s2sad.ir.nodes import Call, Function, Region
 from s2sad.ir.types import TEXT, is_inexact
 from s2sad.ir.verifier import verify
 from s2sad.passes import optimise
 from s2sad.piecewise import Tangential
 from s2sad.rules import registry
-from s2sad.runtime.compiled import Adjoint
+from s2sad.runtime.compiled import Adjoint, Outlined
 from s2sad.specialise import Loader, Specialisation, specialise
 
 MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
@@ -39,8 +44,8 @@ _compiling = threading.RLock()
 class Program:
     """A call that is typed throughout, and the adjoints that have been made of it."""
 
-    def __init__(self, specialisation: Specialisation, backend: str) -> None:
-        self.specialisation, self.backend = specialisation, backend
+    def __init__(self, specialisation: Specialisation, backend: str, memory: int | None) -> None:
+        self.specialisation, self.backend, self.memory = specialisation, backend, memory
         self.function = optimise(specialisation.function)
         self.outputs = specialisation.outputs
         aliases, params = Aliases(self.function), self.function.body.params
@@ -48,7 +53,7 @@ class Program:
         self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
         self.has_loop = has_loop(self.function)
         self.stores = self.outputs.stores
-        self.has_effects = any(_is_observable(op) for op in usual)
+        self.has_effects = any(is_observable(op) for op in usual)
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.calls: dict[Hashable, Any] = {}  # for the API, which adds its own entry points
         self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
@@ -60,6 +65,17 @@ class Program:
             result = reverse(function or self.function, request, self.specialisation.tracer)
         verify(optimise(result.function))
         return result
+
+    def runner(self, request: Request, adjoint: Function, fused: bool) -> Runner | Budgeted:
+        """`adjoint` is what `request` gives when memory is no object."""
+        if self.memory is None or not self.has_loop:
+            return Runner(adjoint, self.backend, fused, request.in_place)
+
+        def make(budget: Budget) -> Runner:
+            segmented = self.differentiate(replace(request, budget=budget)).function
+            return Runner(segmented, self.backend, fused, request.in_place)
+
+        return Budgeted(make, self.memory, self.written, can_retry=not self.has_effects)
 
     def push_forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:
         """`function` is the program's own or one made from it, such as its gradient."""
@@ -83,11 +99,11 @@ class Program:
         """Return the adjoint in the form in which the dispatcher uses it."""
         if active not in self._pieces:
             try:
-                made = self.differentiate(self._piece_request(active))
+                made = self.differentiate(request := self._piece_request(active))
             except NotStatic as why:
                 self._pieces[active] = why.with_traceback(None)
             else:
-                runner = Runner(made.function, self.backend, fused=False, in_place=True)
+                runner = self.runner(request, made.function, fused=False)
                 self._pieces[active] = Adjoint(
                     lambda *leaves: runner.call(*leaves), made.seeds, made.buffers, made.returned
                 )
@@ -115,14 +131,9 @@ def _usual_calls(region: Region) -> Iterator[Call]:
                 yield from _usual_calls(inner)
 
 
-def _is_observable(op: Operation) -> bool:
-    rule = registry.find_rule(getattr(op, "function", None))
-    return rule is not None and rule.effect
-
-
 class Compiler:
-    def __init__(self, backend: str) -> None:
-        self.backend = backend
+    def __init__(self, backend: str, memory: int | None) -> None:
+        self.backend, self.memory = backend, memory
         self._variants: dict[Hashable, list[tuple[Loader, Program | NotStatic]]] = {}
 
     def specialise(
@@ -140,7 +151,9 @@ class Compiler:
                 return outcome if isinstance(outcome, NotStatic) else (outcome, leaves)
         with _compiling:
             found, load = specialise(callee, args, keywords, wrt)
-            outcome = found if isinstance(found, NotStatic) else Program(found, self.backend)
+            outcome = (
+                found if isinstance(found, NotStatic) else Program(found, self.backend, self.memory)
+            )
             if len(variants) == MOST_VARIANTS and not wrt:
                 outcome = NotStatic("it is called in too many different ways")
                 load = lambda *call: ()  # noqa: E731
@@ -161,23 +174,17 @@ def _kind_of(callee: Any) -> Hashable:
         callee = callee.__func__
     if type(callee) is FunctionType:
         return id(callee.__code__)
-    is_primitive = type(callee).__module__.partition(".")[0] in ("builtins", "numpy", "s2sad")
-    return (
-        id(callee) if is_primitive and not hasattr(callee, "__self__") else _name_or_class(callee)
-    )
+    if isinstance(callee, type | Outlined | np.ufunc):
+        return id(callee)
+    is_primitive = type(callee).__module__.partition(".")[0] in ("builtins", "numpy")
+    return type(callee), getattr(callee, "__qualname__", None) if is_primitive else None
 
 
-def _name_or_class(callee: Any) -> Hashable:
-    return type(callee), getattr(callee, "__qualname__", None) if type(
-        callee
-    ).__module__ == "builtins" else None
-
-
-def compiler_for(backend: str) -> Compiler:
+def compiler_for(backend: str, memory: int | None = None) -> Compiler:
     """Return the compiler for the present rules and switches."""
-    return _compiler(backend, registry.version[0], os.environ.get("S2SAD_DISABLE"))
+    return _compiler(backend, memory, registry.version[0], os.environ.get("S2SAD_DISABLE"))
 
 
 @lru_cache(maxsize=8)
-def _compiler(backend: str, rules: int, switches: str | None) -> Compiler:
-    return Compiler(backend)
+def _compiler(backend: str, memory: int | None, rules: int, switches: str | None) -> Compiler:
+    return Compiler(backend, memory)

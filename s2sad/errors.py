@@ -52,3 +52,11 @@ class NotStatic(Exception):
     def __init__(self, reason: str, position: Position | None = None) -> None:
         super().__init__(reason)
         self.reason, self.position = reason, position
+
+
+class OverBudget(MemoryError):
+    """A loop makes too many checkpoints, or one iteration of it alone saves too much."""
+
+    def __init__(self, place: str, is_one_iteration: bool) -> None:
+        super().__init__(place, is_one_iteration)
+        self.place, self.is_one_iteration = place, is_one_iteration

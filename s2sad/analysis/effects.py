@@ -21,7 +21,10 @@ BINARY = (
 IN_PLACE = {getattr(operator, "i" + binary.__name__.rstrip("_")): binary for binary in BINARY}
 MEASURES = (np.shape, np.size, len)  # these read no element of their array
 COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
-_ORDERED = (primitives.push, primitives.pop, primitives.turn, language.throw, language.unbound)
+_ORDERED = (
+    *(primitives.push, primitives.pop, primitives.turn, primitives.exceed),
+    *(language.throw, language.unbound),
+)
 _TOTAL = (
     *(operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth),
     *(np.zeros, np.empty, np.transpose, np.ndarray.copy, abs, min, max, *COMPARISONS, *MEASURES),
@@ -41,9 +44,12 @@ def has_effects(op: Operation) -> bool:
     """Tell whether an operation, or one inside it, writes, prints, draws, throws or uses a tape."""
     if not isinstance(op, Call):
         return any(has_effects(inner) for region in op.regions for inner in region.operations)
-    if op.function in _ORDERED or any(written_by(op)):
-        return True
-    rule = find_rule(op.function)
+    return op.function in _ORDERED or any(written_by(op)) or is_observable(op)
+
+
+def is_observable(op: Operation) -> bool:
+    """Tell whether a call must happen exactly once, as a print or a draw must."""
+    rule = find_rule(op.function) if isinstance(op, Call) else None
     return rule is not None and rule.effect
 
 

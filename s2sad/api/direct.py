@@ -13,6 +13,7 @@ from s2sad.api.selection import Invocation, Key
 from s2sad.autodiff import Request, Reversed
 from s2sad.backends.choice import Runner
 from s2sad.backends.python import Signature
+from s2sad.budgets import Budgeted
 from s2sad.compiler import Compiler, Program
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
@@ -98,8 +99,8 @@ class Direct:
         ]
 
     def _derive(self, seeded: list[int]) -> Function:
-        request = Request(self.inputs, seeded, not self.is_fused)
-        self.adjoint: Reversed = self.program.differentiate(request)
+        self._request = Request(self.inputs, seeded, not self.is_fused)
+        self.adjoint: Reversed = self.program.differentiate(self._request)
         return self.adjoint.function
 
     def sibling(self, form: type[D]) -> D | None:
@@ -112,8 +113,8 @@ class Direct:
         return signature
 
     @cached_property
-    def runner(self) -> Runner:
-        return Runner(self.function, self.program.backend, self.is_fused, in_place=False)
+    def runner(self) -> Runner | Budgeted:
+        return self.program.runner(self._request, self.function, self.is_fused)
 
     def is_entangled(self, leaves: Sequence[Any]) -> bool:
         """Tell whether arrays that the adjoint takes to be separate are not."""

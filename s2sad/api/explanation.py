@@ -6,15 +6,21 @@ import contextlib
 import copy
 import io
 import textwrap
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
 
 from s2sad.api.direct import Direct, find_direct
 from s2sad.api.selection import Invocation, name_of
+from s2sad.autodiff.metering import saved_by_line
+from s2sad.backends.choice import Runner
 from s2sad.compiler import compiler_for
 from s2sad.dispatch import record
 from s2sad.errors import NotStatic, Position
 from s2sad.ir.nodes import Call, Function, Loop, walk
 from s2sad.ir.printer import describe
+from s2sad.specialise import Unknown
 
 # What to change, by words of the reason. The first that fits is given.
 _ADVICE = (
@@ -30,9 +36,12 @@ _ADVICE = (
 
 
 def explain(call: Invocation, has_aux: bool, scalar: bool, backend: str, form: type[Direct]) -> str:
-    """A function that cannot be typed as a whole is run once, silently, on copied arguments."""
+    """The function is run once, silently, on copies of its arguments."""
     found = find_direct(compiler_for(backend), call, has_aux, scalar, form)
-    lines = _dispatched(call, found) if isinstance(found, NotStatic) else _whole(found[0], backend)
+    if isinstance(found, NotStatic):
+        lines = _dispatched(call, found)
+    else:
+        lines = chain(_whole(found[0], backend), _savings(found[0].function, found[1], backend))
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
 
 
@@ -58,6 +67,19 @@ def _whole(direct: Direct, backend: str) -> Iterator[str]:
     else:
         yield "is typed throughout, and is compiled as one kernel."
         yield from _native_loops(function, loops)
+
+
+def _savings(function: Function, leaves: Sequence[Any], backend: str) -> Iterator[str]:
+    if function.pullback is None or any(leaf is Unknown for leaf in leaves):
+        return
+    counting, positions = saved_by_line(function)
+    with contextlib.redirect_stdout(io.StringIO()):
+        (sizes,) = Runner(counting, backend, guarded=True).call(*copy.deepcopy(leaves))
+    by_line = Counter[str]()
+    for position, size in zip(positions, sizes):
+        by_line[str(position)] += int(size)
+    yield f"It saves {by_line.total():,} bytes for the backward pass."
+    yield from (f"  {size:>15,}  {line}" for line, size in by_line.most_common() if size)
 
 
 def _native_loops(function: Function, loops: dict[str, Loop]) -> Iterator[str]:

@@ -41,6 +41,7 @@ class Options:
     outputs: Selector = ()
     mode: str = "auto"
     sparse: bool = False
+    memory: int | None = None
 
 
 class Transformed:
@@ -116,7 +117,7 @@ class Transformed:
         if not isinstance(found, NotStatic):
             value, pullback = found[0].value_and_pullback(call, found[1])
         else:
-            compiler = compiler_for(self._options.backend)
+            compiler = compiler_for(self._options.backend, self._options.memory)
             with self._minding_counts(call):
                 value, pullback = record(compiler, call.callee, call.args, call.keywords, call.wrt)
         if not self._options.has_aux:
@@ -229,7 +230,7 @@ class ValueAndGrad(Transformed):
             if result is not None:
                 return result
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(compiler_for(options.backend), call, options.has_aux, True, Direct)
+        found = find_direct(compiler_for(options.backend, options.memory), call, options.has_aux, True, Direct)
         if not isinstance(found, NotStatic) and found[0].is_fused:
             direct, flat = found
             if direct not in self._shortcuts:
@@ -258,7 +259,7 @@ class Grad(ValueAndGrad):
 class Vjp(Transformed):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(compiler_for(options.backend), call, options.has_aux, False, Direct)
+        found = find_direct(compiler_for(options.backend, options.memory), call, options.has_aux, False, Direct)
         value, pull_back = self._pull(call, found)
         self._require_value(value)
 

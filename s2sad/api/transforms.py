@@ -10,6 +10,7 @@ from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian
 from s2sad.api.selection import Selector
 from s2sad.api.transformed import Grad, Options, ValueAndGrad, Vjp
+from s2sad.budgets import parse_size
 from s2sad.ir.nodes import Function
 
 P = ParamSpec("P")
@@ -21,22 +22,33 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def grad(
-    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, backend: str = "auto"
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    memory: int | str | None = None,
 ) -> Grad:
     """Return a function that takes the arguments of `f` and gives the gradient of its result.
 
     `wrt` is a position, a name, or a tuple of them, which gives a tuple of gradients. With
     `has_aux`, `f` returns `(value, aux)` and this gives `(gradient, aux)`. `backend` is "auto",
-    "numpy" (never compile) or "native" (compile every numerical loop, or refuse).
+    "numpy" (never compile) or "native" (compile every numerical loop, or refuse). `memory`,
+    such as "100MB", limits what compiled loops save; they then run parts of themselves again.
     """
-    return Grad(_plain(f), Options(wrt, has_aux, backend), f)
+    return Grad(_plain(f), Options(wrt, has_aux, backend, memory=parse_size(memory)), f)
 
 
 def value_and_grad(
-    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, backend: str = "auto"
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    memory: int | str | None = None,
 ) -> ValueAndGrad:
     """As `grad`, but give `(value, gradient)`; with `has_aux`, `((value, aux), gradient)`."""
-    return ValueAndGrad(_plain(f), Options(wrt, has_aux, backend), f)
+    return ValueAndGrad(_plain(f), Options(wrt, has_aux, backend, memory=parse_size(memory)), f)
 
 
 def vjp(
@@ -46,13 +58,14 @@ def vjp(
     outputs: Selector = (),
     has_aux: bool = False,
     backend: str = "auto",
+    memory: int | str | None = None,
 ) -> Vjp:
     """Return a function that gives `(value, pullback)`; with `has_aux`, `(value, pullback, aux)`.
 
     `pullback(seed)` is the gradient of the value weighted by a seed of the value's own form.
     `outputs` names parameters that `f` writes its result into; they then make up the value.
     """
-    return Vjp(_plain(f), Options(wrt, has_aux, backend, outputs), f)
+    return Vjp(_plain(f), Options(wrt, has_aux, backend, outputs, memory=parse_size(memory)), f)
 
 
 def jvp(
@@ -167,21 +180,35 @@ class Differentiable(Generic[P, R]):
 
 @overload
 def differentiate(
-    f: Callable[P, R], /, *, wrt: Selector = ..., has_aux: bool = ..., backend: str = ...
+    f: Callable[P, R],
+    /,
+    *,
+    wrt: Selector = ...,
+    has_aux: bool = ...,
+    backend: str = ...,
+    memory: int | str | None = ...,
 ) -> Differentiable[P, R]: ...
 @overload
 def differentiate(
-    *, wrt: Selector = ..., has_aux: bool = ..., backend: str = ...
+    *, wrt: Selector = ..., has_aux: bool = ..., backend: str = ..., memory: int | str | None = ...
 ) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 def differentiate(
-    f: Any = None, /, *, wrt: Selector = 0, has_aux: bool = False, backend: str = "auto"
+    f: Any = None,
+    /,
+    *,
+    wrt: Selector = 0,
+    has_aux: bool = False,
+    backend: str = "auto",
+    memory: int | str | None = None,
 ) -> Any:
     """Give a function or method `.grad`, `.value_and_grad`, `.vjp` and `.jvp`.
 
     It also gets `.source`, `.ir` and `.explain`. Use it bare, or with the options of `grad`.
     """
     if f is None:
-        return functools.partial(differentiate, wrt=wrt, has_aux=has_aux, backend=backend)
+        return functools.partial(
+            differentiate, wrt=wrt, has_aux=has_aux, backend=backend, memory=memory
+        )
     if not callable(f):
         raise TypeError(f"expected a function to differentiate, not {f!r}; options go by name")
-    return Differentiable(_plain(f), Options(wrt, has_aux, backend))
+    return Differentiable(_plain(f), Options(wrt, has_aux, backend, memory=parse_size(memory)))

@@ -17,6 +17,7 @@ from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import Adjoints, Sum, adjoint_name, adjoint_type
 from s2sad.autodiff.pullbacks import Pullbacks
 from s2sad.autodiff.saving import connect
+from s2sad.autodiff.segments import Budget
 from s2sad.autodiff.snapshots import Exposure, Snapshots
 from s2sad.errors import NotStatic
 from s2sad.ir.cloning import clone_region
@@ -53,6 +54,7 @@ class Request:
     outputs: Sequence[int]
     exposed: bool = True
     in_place: bool = False
+    budget: Budget | None = None
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class _Sweep:
         self.snapshots.insert(function.body, self.pullbacks.removed)
         for region in function.regions:
             substitute(region, _resolved(self.pullbacks.expanded))
-        connect(function, self.mirrors, request.exposed)
+        connect(function, self.mirrors, request.exposed, request.budget, self.t)
         return Reversed(function, tuple(seeds), tuple(buffers), tuple(returned))
 
     def _is_view(self, result: Value) -> bool:

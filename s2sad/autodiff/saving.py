@@ -13,6 +13,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import COMPARISONS, MEASURES, arrays_read, is_basic, is_view
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.cut import NEVER, Costs, cheapest_to_save
+from s2sad.autodiff.segments import Budget, Segmenter, Taped
 from s2sad.autodiff.snapshots import Exposure
 from s2sad.errors import Position
 from s2sad.ir import primitives
@@ -36,6 +37,7 @@ from s2sad.ir.nodes import (
 from s2sad.ir.types import INT, RANGE, Array, Scalar, Shape, Tape, Type
 from s2sad.options import enabled
 from s2sad.passes import remove_dead, simplify
+from s2sad.specialise import Tracer
 
 SAVE = 8  # the cost of taping one number, in additions
 _RECOMPUTE: dict[Any, int] = {
@@ -49,14 +51,16 @@ _RECOMPUTE: dict[Any, int] = {
 Known = MutableMapping[Value, Value]
 
 
-def connect(function: Function, mirrors: dict[Loop, Loop], exposed: bool) -> None:
+def connect(
+    function: Function, mirrors: dict[Loop, Loop], exposed: bool, budget: Budget | None, t: Tracer
+) -> None:
     """Make `function` valid IR. `mirrors` gives the forward loop of each backward one."""
     assert function.pullback is not None
     backward = Function(function.name, function.pullback)
     simplify(backward)
     remove_dead(backward)
     _measure_forward(function)
-    planner = _Planner(function, mirrors, exposed)
+    planner = _Planner(function, mirrors, exposed, budget, t)
     planner.plan(function.body, function.pullback, None)
     planner.copy_parameters()
 
@@ -124,8 +128,15 @@ def _weight(kind: Type) -> int:
 
 
 class _Planner:
-    def __init__(self, function: Function, mirrors: dict[Loop, Loop], exposed: bool) -> None:
-        self.function, self.mirrors = function, mirrors
+    def __init__(
+        self,
+        function: Function,
+        mirrors: dict[Loop, Loop],
+        exposed: bool,
+        budget: Budget | None,
+        t: Tracer,
+    ) -> None:
+        self.function, self.mirrors, self.budget, self.t = function, mirrors, budget, t
         forward = Function(function.name, function.body)
         self.aliases = Aliases(forward)
         self.exposure = Exposure(forward, self.aliases, exposed)
@@ -255,19 +266,29 @@ class _Planner:
     def _tape(self, mirror: Loop, pushed: list[Value], popped: list[Value]) -> None:
         loop, kind = self.mirrors[mirror], Tape(tuple(value.type for value in pushed))
         tape, cursor, position = Value(kind, "saved"), Value(kind), loop.position
-        self._insert(loop, _call(primitives.new_tape, [], [tape], position))
+        taped = Taped([_call(primitives.new_tape, [], [tape], position), loop], [])
         loop.body.operations.append(_call(primitives.push, [tape, *pushed], [], position))
         if not loop.is_counted:
             count, mirror.iterable, mirror.reverse = Value(INT), Value(RANGE), False
             mirror.item.name = ""
-            self._insert(mirror, _call(len, [tape], [count], position))
-            self._insert(mirror, _call(range, [count], [mirror.iterable], position))
-        self._insert(mirror, _call(primitives.rewind, [tape], [cursor], position))
+            taped.backward.append(_call(len, [tape], [count], position))
+            taped.backward.append(_call(range, [count], [mirror.iterable], position))
+        taped.backward += [_call(primitives.rewind, [tape], [cursor], position), mirror]
         mirror.body.operations.insert(0, _call(primitives.pop, [cursor], popped, position))
 
-    def _insert(self, before: Operation, op: Operation) -> None:
-        operations = self.places[before].operations
-        operations.insert(operations.index(before), op)
+        depth = len(self.aliases.moments[loop].loops)
+        budget = self.budget if self.budget and depth < self.budget.depth else None
+        if budget or loop.checkpointed:
+            segmenter = Segmenter(self.t, self.aliases, self.exposure, loop)
+            taped = segmenter.run(
+                taped,
+                budget,
+                sum(len(self.aliases.moments[op].loops) == depth for op in self.mirrors.values()),
+            )
+        for old, new in ((loop, taped.forward), (mirror, taped.backward)):
+            operations = self.places[old].operations
+            k = operations.index(old)
+            operations[k : k + 1] = new
 
     def copy_parameters(self) -> None:
         body, pullback = self.function.body, self.function.pullback

@@ -148,6 +148,7 @@ class Loop(Operation):
     initial: list[Value]
     body: Region
     reverse: bool = False
+    checkpointed: bool = False
 
     @property
     def item(self) -> Value:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.errors import OverBudget
+
 Record = tuple[Any, ...]
 
 
@@ -40,6 +42,11 @@ def pop(cursor: Iterator[Record]) -> Record:
 
 def turn() -> None:
     """Mark where the backward sweep of a fused function starts. No arithmetic raises after it."""
+
+
+def exceed(place: str, is_one_iteration: bool) -> None:
+    """Stop a forward pass whose checkpoints do not fit their budget."""
+    raise OverBudget(place, is_one_iteration)
 
 
 # The only callees that write an array. Each takes (array, index, value), and acts as if the

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from functools import partial, reduce
 from types import CellType
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from s2sad.errors import NotStatic
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Object, Shape
+from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
 from s2sad.specialise import control, series
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import handles
@@ -31,7 +33,9 @@ from s2sad.specialise.values import (
     NONE,
     Abstract,
     Choice,
+    Closure,
     Generator,
+    Partial,
     Items,
     Record,
     Tuple,
@@ -166,6 +170,13 @@ def _iter(t: Tracer, value: Abstract) -> Abstract:
     return Items(items.length, items.get, items.bound, items.span, items.reverse, t.loop_depth)
 
 
+@handles(checkpoint)
+def _checkpoint(t: Tracer, target: Abstract) -> Abstract:
+    if isinstance(target, Closure | Partial):
+        return Partial(t.inputs.fixed(call_checkpointed), (target,))
+    return replace(items_of(t, target), depth=t.loop_depth, checkpointed=True)
+
+
 @handles(reversed)
 def _reversed(t: Tracer, value: Abstract) -> Abstract:
     items = items_of(t, value)
@@ -251,8 +262,8 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
         goes_on, *state = t.run(frame, op.body, [item, *state])
         return [as_condition(t, goes_on), *state]
 
-    def keep(span: Value | None, get: Any, reverse: bool = False) -> list[Abstract]:
-        typed = Loop(span, condition, [], Region(), reverse)
+    def keep(span: Value | None, get: Any, *flags: bool) -> list[Abstract]:
+        typed = Loop(span, condition, [], Region(), *flags)
         names = [value.name * (not frame.is_rule) for value in op.state]
         site = op, t.position, frame.is_rule and t.now()
         return control.loop(t, typed, initial, names, lambda k, s: step(get(k), s), site)
@@ -268,7 +279,7 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
             return _unroll(t, items, items.bound, condition, initial, step)
         is_small = items.span and all(isinstance(part, Const) for part in items.span)
         length = require_constant(t, items.length(), "a length") if is_small else MOST_UNROLLED + 1
-        if length <= MOST_UNROLLED and frame.is_rule:
+        if length <= MOST_UNROLLED and frame.is_rule and not items.checkpointed:
             return _unroll(t, items, length, condition, initial, step)
         restore = t.checkpoint()
         try:
@@ -292,7 +303,9 @@ def _keep_counted(t: Tracer, items: Items, keep: Any) -> list[Abstract]:
         t.naturals.update([k] * counts_up)
         return k if items.span else items.get(k)
 
-    result: list[Abstract] = keep(_emit_range(t, span), get, bool(items.span and items.reverse))
+    result: list[Abstract] = keep(
+        _emit_range(t, span), get, bool(items.span and items.reverse), items.checkpointed
+    )
     return result
 
 

@@ -100,6 +100,7 @@ class Items:
     span: tuple[Value, ...] | None = None
     reverse: bool = False
     depth: int | None = None
+    checkpointed: bool = False
 
 
 @dataclass(eq=False)

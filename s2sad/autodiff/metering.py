@@ -1,0 +1,108 @@
+"""Rewrites a forward pass to count the bytes that it would save, and save nothing."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.errors import Position
+from s2sad.ir import primitives
+from s2sad.ir.cloning import clone_function
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Operation,
+    Region,
+    Value,
+    free_variables,
+    variables,
+    walk,
+)
+from s2sad.ir.types import Array, Scalar, Shape
+from s2sad.passes import optimise
+from s2sad.specialise import Tracer
+
+Account = Callable[[Value, Operation], int]  # which counter pays for a value that a push saves
+
+
+def new_counters(t: Tracer, count: int) -> Value:
+    return t.compute(np.zeros, Const(count), dtype=Const(np.int64))
+
+
+def size_in_bytes(t: Tracer, values: Sequence[Value]) -> Value:
+    fixed, sizes = 0, []
+    for value in values:
+        kind = value.type
+        if isinstance(kind, Array):
+            count = t.compute(np.size, value)
+            sizes.append(t.compute(operator.mul, Const(kind.dtype.itemsize), count))
+        else:
+            words = (kind.ndim or 1) if isinstance(kind, Shape) else 2
+            fixed += kind.dtype.itemsize if isinstance(kind, Scalar) else 8 * words
+    return reduce(partial(t.compute, operator.add), sizes, Const(fixed))
+
+
+def _is_push(op: Operation) -> bool:
+    return isinstance(op, Call) and op.function is primitives.push
+
+
+def strip(region: Region) -> None:
+    region.operations = [op for op in region.operations if not _is_push(op)]
+    for op in region.operations:
+        for inner in op.regions:
+            strip(inner)
+
+
+def meter(t: Tracer, region: Region, counters: Value, account: Account) -> None:
+    makers = {result: op for op in walk(region) for result in op.results}
+
+    def charge(place: Region, values: Sequence[Value], payers: Sequence[int]) -> None:
+        """An array from a branch is counted in that branch, as it is undefined on the others."""
+        due: dict[int, list[Value]] = {}
+        for value, payer in zip(values, payers):
+            maker = makers.get(value)
+            if isinstance(maker, If) and isinstance(value.type, Array):
+                for arm in maker.regions:
+                    source = arm.results[maker.results.index(value)]
+                    charge(arm, list(variables([source])), [payer])
+            else:
+                is_copy = isinstance(maker, Call) and maker.function is np.ndarray.copy
+                due.setdefault(payer, []).append(maker.operands[1] if maker and is_copy else value)
+        for payer, group in due.items():
+            with t.inside(place):
+                t.emit_effect(primitives.add_item, counters, Const(payer), size_in_bytes(t, group))
+
+    for place in [region, *(inner for op in walk(region) for inner in op.regions)]:
+        for op in list(place.operations):
+            if isinstance(op, Call) and _is_push(op):
+                charge(place, op.args[1:], [account(value, op) for value in op.args[1:]])
+    strip(region)
+
+
+def saved_by_line(adjoint: Function) -> tuple[Function, list[Position | None]]:
+    """Return a function of the adjoint's parameters that gives the bytes saved at each position.
+
+    A loop's state counts at the loop. Arguments that are kept by reference count nothing.
+    """
+    function = clone_function(adjoint)
+    body, t = function.body, Tracer()
+    positions = {value: op.position for op in walk(body) for value in op.results}
+    captured = free_variables(function.pullback) if function.pullback else []
+    arrays = [v for v in captured if isinstance(v.type, Array) and v in positions]
+    views = Aliases(function).views
+    kept = Call(Const(primitives.push), [Const(None), *(v for v in arrays if v not in views)])
+    body.operations.append(kept)
+    pushes = [op for op in walk(body) if _is_push(op)]
+    payers = {v: positions.get(v, op.position) for op in pushes for v in variables(op.operands[2:])}
+    places = list(dict.fromkeys(payers.values()))
+    with t.inside(Region(body.params)) as counting:
+        counting.results = [counters := new_counters(t, len(places))]
+    meter(t, body, counters, lambda value, _: places.index(payers[value]) if value in payers else 0)
+    counting.operations += body.operations
+    return optimise(Function(function.name, counting, position=function.position)), places

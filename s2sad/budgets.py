@@ -1,0 +1,64 @@
+"""Finds, by trying, the cheapest checkpointing that keeps a program within its memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from s2sad.autodiff.segments import Budget
+from s2sad.backends.choice import Runner
+from s2sad.errors import OverBudget
+
+MOST_LEVELS, MOST_DEPTH = 4, 3
+_SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+def parse_size(memory: int | str | None) -> int | None:
+    """Return the bytes that a number, or text such as "100MB" or "2GiB", stands for."""
+    if memory is None:
+        return None
+    if match := _SIZE.fullmatch(str(memory)):
+        number, prefix, is_binary = match.groups()
+        power = " kmgt".index((prefix or " ").lower())
+        if size := int(float(number) * (1024 if is_binary else 1000) ** power):
+            return size
+    raise ValueError(f'memory must be a number of bytes, or text such as "100MB", not {memory!r}')
+
+
+class Budgeted:
+    """A runner whose forward pass starts over, with more checkpointing, if it outgrows its budget.
+
+    Each level costs one more run of the loops, so it starts with one and remembers what served.
+    """
+
+    def __init__(
+        self, make: Callable[[Budget], Runner], size: int, written: Sequence[int], can_retry: bool
+    ) -> None:
+        self._make, self._written, self._can_retry = make, written, can_retry
+        self._budget = Budget(size)
+        self._runner = make(self._budget)
+
+    def call(self, *leaves: Any) -> Any:
+        before = [(leaves[k], leaves[k].copy()) for k in self._written]
+        while True:
+            try:
+                return self._runner.call(*leaves)
+            except OverBudget as error:
+                for array, contents in before:
+                    array[...] = contents
+                self._widen(error)
+
+    def _widen(self, error: OverBudget) -> None:
+        old = self._budget
+        if error.is_one_iteration:
+            budget = replace(old, depth=old.depth + 1)
+        else:
+            budget = replace(old, levels=old.levels + 1)
+        if not self._can_retry or budget.levels > MOST_LEVELS or budget.depth > MOST_DEPTH:
+            raise MemoryError(
+                f"cannot keep what this loop saves within memory={old.size} bytes\n  {error.place}\n"
+                "Allow more memory" + ("." if self._can_retry else ", or remove the printing.")
+            ) from None
+        self._budget, self._runner = budget, self._make(budget)
