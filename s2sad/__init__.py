@@ -1,5 +1,6 @@
 """Source-to-source differentiation of unchanged Python and NumPy code."""
 
+from s2sad import ir
 from s2sad.api import nesting, splicing  # noqa: F401  (they teach both routes about transforms)
 from s2sad.api.checking import check_grad
 from s2sad.api.custom import frule, non_differentiable, rrule
@@ -31,6 +32,7 @@ __all__ = [
     "grad",
     "hessian",
     "hvp",
+    "ir",
     "jacobian",
     "jvp",
     "natural",

@@ -29,6 +29,7 @@ from s2sad.ir.nodes import Call, Function, Region
 from s2sad.ir.types import TEXT, is_inexact
 from s2sad.ir.verifier import verify
 from s2sad.passes import optimise
+from s2sad.passes.users import Passes
 from s2sad.piecewise import Tangential
 from s2sad.rules import registry
 from s2sad.runtime.compiled import Adjoint, Outlined
@@ -44,9 +45,12 @@ _compiling = threading.RLock()
 class Program:
     """A call that is typed throughout, and the adjoints that have been made of it."""
 
-    def __init__(self, specialisation: Specialisation, backend: str, memory: int | None) -> None:
+    def __init__(
+        self, specialisation: Specialisation, backend: str, memory: int | None, passes: Passes
+    ) -> None:
         self.specialisation, self.backend, self.memory = specialisation, backend, memory
-        self.function = optimise(specialisation.function)
+        self.passes = passes
+        self.function = passes.apply(passes.on_primal, optimise(specialisation.function))
         self.outputs = specialisation.outputs
         aliases, params = Aliases(self.function), self.function.body.params
         usual = list(_usual_calls(self.function.body))
@@ -64,7 +68,7 @@ class Program:
         with _compiling:
             result = reverse(function or self.function, request, self.specialisation.tracer)
         verify(optimise(result.function))
-        return result
+        return replace(result, function=self.passes.apply(self.passes.on_adjoint, result.function))
 
     def runner(self, request: Request, adjoint: Function, fused: bool) -> Runner | Budgeted:
         """`adjoint` is what `request` gives when memory is no object."""
@@ -79,6 +83,8 @@ class Program:
 
     def push_forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:
         """`function` is the program's own or one made from it, such as its gradient."""
+        if function is self.function and self.passes.on_adjoint:
+            raise NotStatic("forward mode makes no adjoint for them to run on")
         function = sharing_params(function, self.function)
         with _compiling:
             result = forward(function, request, self.specialisation.tracer, directions)
@@ -132,9 +138,13 @@ def _usual_calls(region: Region) -> Iterator[Call]:
 
 
 class Compiler:
-    def __init__(self, backend: str, memory: int | None) -> None:
-        self.backend, self.memory = backend, memory
+    def __init__(self, backend: str, memory: int | None, passes: Passes | None = None) -> None:
+        self.backend, self.memory, self.passes = backend, memory, passes or Passes(())
         self._variants: dict[Hashable, list[tuple[Loader, Program | NotStatic]]] = {}
+
+    def running(self, passes: Passes) -> Compiler:
+        """Return a compiler like this one that also runs a user's passes, as they are now."""
+        return passes.compilers().setdefault(self, Compiler(self.backend, self.memory, passes))  # type: ignore[no-any-return]
 
     def specialise(
         self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt = ()
@@ -152,7 +162,9 @@ class Compiler:
         with _compiling:
             found, load = specialise(callee, args, keywords, wrt)
             outcome = (
-                found if isinstance(found, NotStatic) else Program(found, self.backend, self.memory)
+                found
+                if isinstance(found, NotStatic)
+                else Program(found, self.backend, self.memory, self.passes)
             )
             if len(variants) == MOST_VARIANTS and not wrt:
                 outcome = NotStatic("it is called in too many different ways")

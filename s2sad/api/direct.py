@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from s2sad.api.selection import Invocation, Key
+from s2sad.api.selection import Invocation, Key, position_of
 from s2sad.autodiff import Request, Reversed
 from s2sad.backends.choice import Runner
 from s2sad.backends.python import Signature
@@ -19,6 +19,7 @@ from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
 from s2sad.ir.types import NUMERIC, Array, Scalar, is_inexact
 from s2sad.options import enabled
+from s2sad.passes.users import cannot_run
 from s2sad.runtime.shadow import overlap, overlaps_itself
 from s2sad.runtime.trees import gradient_of, seeds_of, skeleton
 
@@ -31,8 +32,19 @@ def find_direct(
     compiler: Compiler, call: Invocation, has_aux: bool, scalar: bool, form: type[D]
 ) -> tuple[D, Sequence[Any]] | NotStatic:
     """Return the adjoint that serves a call, and the call's leaves; or why there is none."""
+    if call.passes:  # the dispatcher would do its share of the work without them
+        found = _find(compiler.running(call.passes), call, has_aux, scalar, form)
+        if isinstance(found, NotStatic):
+            raise cannot_run(found, position_of(call.callee))
+        return found
     if not enabled("promote"):
         return NotStatic("S2SAD_DISABLE names promote")
+    return _find(compiler, call, has_aux, scalar, form)
+
+
+def _find(
+    compiler: Compiler, call: Invocation, has_aux: bool, scalar: bool, form: type[D]
+) -> tuple[D, Sequence[Any]] | NotStatic:
     found = compiler.specialise(call.callee, call.args, call.keywords, call.wrt)
     if isinstance(found, NotStatic):
         return found
@@ -184,7 +196,11 @@ class Direct:
         """
         program, inputs = self.program, self.program.specialisation.tracer.inputs
         is_plain = self.places == [(key, ()) for key in sorted(self.wrt, key=self._order)]
-        if not (self.is_fused and is_plain and call.is_as_given) or program.outputs.stores:
+        if (
+            not (self.is_fused and is_plain and call.is_as_given)
+            or program.outputs.stores
+            or call.passes
+        ):
             return None
         if program.outputs.paths != [((), 0, ())]:
             return None

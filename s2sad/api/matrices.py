@@ -18,6 +18,7 @@ from s2sad.api.transformed import Options, Transformed
 from s2sad.compiler import compiler_for
 from s2sad.dispatch.linearised import Linearised
 from s2sad.errors import NotStatic, refusal
+from s2sad.passes.users import cannot_run
 from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
 from s2sad.runtime.tangent import Tangent
 from s2sad.runtime.trees import gradient_of, shell_of
@@ -166,6 +167,8 @@ class Jacobian(Transformed):
         return None
 
     def _linearised(self, call: Invocation, order: int) -> Linearised:
+        if call.passes:
+            raise cannot_run(NotStatic("it prints or draws"), position_of(self._function))
         compiler = compiler_for(self._options.backend)
         with self._minding_counts(call):
             return Linearised(compiler, call.callee, call.args, call.keywords, call.wrt, order)

@@ -27,6 +27,12 @@ def _transform(run: Recording, transform: Any, args: Args, keywords: Keywords) -
 def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -> Any:
     if not isinstance(callee, Vjp) and not run.reaches_active(callee, args, keywords):
         return run.plain(callee, args, keywords)
+    if callee._options.passes:
+        run.refuse(
+            "a derivative that has passes",
+            "Inside another derivative it would be computed without them.",
+            "Give the passes to s2sad.hvp or s2sad.hessian, or leave them out.",
+        )
     if not isinstance(outcome := offer(run, callee, args, keywords), NotStatic):
         return outcome
     require_room(run, 2 if isinstance(callee, Hvp | Hessian) else 1)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.errors import DifferentiationError, Position, refusal
+from s2sad.passes.users import Passes
 from s2sad.runtime.structure import leaves
 from s2sad.specialise import Unknown
 
@@ -85,6 +86,7 @@ class Invocation:
     outputs: tuple[Key, ...] = ()
     converted: tuple[str, ...] = ()  # the names of ints that now count as floats
     is_as_given: bool = True
+    passes: Passes | None = None
 
     def __getitem__(self, key: Key) -> Any:
         return self.args[key] if isinstance(key, int) else self.keywords[key]

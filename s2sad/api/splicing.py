@@ -83,8 +83,8 @@ def _call(t: Tracer, args: list[Abstract], keywords: Keywords) -> Abstract:
     callee, *args = args
     assert isinstance(callee, Record)
     function, options = field_of(t, callee, "_function"), _options_of(t, callee)
-    if options.outputs != () or options.sparse:
-        t.give_up("it takes a derivative with outputs= or sparse=")
+    if options.outputs != () or options.sparse or options.passes:
+        t.give_up("it takes a derivative with outputs=, sparse= or passes=")
     keywords = dict(keywords)
     tangent = keywords.pop("tangent", None) if callee.cls in (Jvp, Hvp) else NONE
     if tangent is None:

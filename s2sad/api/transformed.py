@@ -29,6 +29,7 @@ from s2sad.compiler import compiler_for
 from s2sad.dispatch import record
 from s2sad.errors import NotStatic, Position, refusal
 from s2sad.ir.nodes import Function
+from s2sad.passes.users import Passes
 from s2sad.rules.registry import version as rules_version
 from s2sad.runtime.trees import add_into
 
@@ -42,6 +43,7 @@ class Options:
     mode: str = "auto"
     sparse: bool = False
     memory: int | None = None
+    passes: Passes | None = None
 
 
 class Transformed:
@@ -106,6 +108,7 @@ class Transformed:
 
     def _invoke(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
         call = invoke(self._function, args, keywords, self._wrt, self._outputs)
+        call.passes = self._options.passes
         if call.outputs:
             is_bare = not isinstance(self._options.outputs, tuple | list)
             wrapped = _Writer(call.callee, call.outputs, is_bare, self._options.has_aux)
@@ -230,7 +233,9 @@ class ValueAndGrad(Transformed):
             if result is not None:
                 return result
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(compiler_for(options.backend, options.memory), call, options.has_aux, True, Direct)
+        found = find_direct(
+            compiler_for(options.backend, options.memory), call, options.has_aux, True, Direct
+        )
         if not isinstance(found, NotStatic) and found[0].is_fused:
             direct, flat = found
             if direct not in self._shortcuts:
@@ -259,7 +264,9 @@ class Grad(ValueAndGrad):
 class Vjp(Transformed):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(compiler_for(options.backend, options.memory), call, options.has_aux, False, Direct)
+        found = find_direct(
+            compiler_for(options.backend, options.memory), call, options.has_aux, False, Direct
+        )
         value, pull_back = self._pull(call, found)
         self._require_value(value)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from s2sad.api.directional import Hvp, Jvp
@@ -12,6 +12,7 @@ from s2sad.api.selection import Selector
 from s2sad.api.transformed import Grad, Options, ValueAndGrad, Vjp
 from s2sad.budgets import parse_size
 from s2sad.ir.nodes import Function
+from s2sad.passes.users import Pass, as_passes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -27,6 +28,7 @@ def grad(
     *,
     has_aux: bool = False,
     backend: str = "auto",
+    passes: Iterable[Pass] = (),
     memory: int | str | None = None,
 ) -> Grad:
     """Return a function that takes the arguments of `f` and gives the gradient of its result.
@@ -35,8 +37,13 @@ def grad(
     `has_aux`, `f` returns `(value, aux)` and this gives `(gradient, aux)`. `backend` is "auto",
     "numpy" (never compile) or "native" (compile every numerical loop, or refuse). `memory`,
     such as "100MB", limits what compiled loops save; they then run parts of themselves again.
+    `passes` are functions that rewrite the IR of the adjoint; see `s2sad.ir`.
     """
-    return Grad(_plain(f), Options(wrt, has_aux, backend, memory=parse_size(memory)), f)
+    return Grad(
+        _plain(f),
+        Options(wrt, has_aux, backend, memory=parse_size(memory), passes=as_passes(passes)),
+        f,
+    )
 
 
 def value_and_grad(
@@ -45,10 +52,15 @@ def value_and_grad(
     *,
     has_aux: bool = False,
     backend: str = "auto",
+    passes: Iterable[Pass] = (),
     memory: int | str | None = None,
 ) -> ValueAndGrad:
     """As `grad`, but give `(value, gradient)`; with `has_aux`, `((value, aux), gradient)`."""
-    return ValueAndGrad(_plain(f), Options(wrt, has_aux, backend, memory=parse_size(memory)), f)
+    return ValueAndGrad(
+        _plain(f),
+        Options(wrt, has_aux, backend, memory=parse_size(memory), passes=as_passes(passes)),
+        f,
+    )
 
 
 def vjp(
@@ -58,6 +70,7 @@ def vjp(
     outputs: Selector = (),
     has_aux: bool = False,
     backend: str = "auto",
+    passes: Iterable[Pass] = (),
     memory: int | str | None = None,
 ) -> Vjp:
     """Return a function that gives `(value, pullback)`; with `has_aux`, `(value, pullback, aux)`.
@@ -65,7 +78,13 @@ def vjp(
     `pullback(seed)` is the gradient of the value weighted by a seed of the value's own form.
     `outputs` names parameters that `f` writes its result into; they then make up the value.
     """
-    return Vjp(_plain(f), Options(wrt, has_aux, backend, outputs, memory=parse_size(memory)), f)
+    return Vjp(
+        _plain(f),
+        Options(
+            wrt, has_aux, backend, outputs, memory=parse_size(memory), passes=as_passes(passes)
+        ),
+        f,
+    )
 
 
 def jvp(
@@ -75,20 +94,26 @@ def jvp(
     outputs: Selector = (),
     has_aux: bool = False,
     backend: str = "auto",
+    passes: Iterable[Pass] = (),
 ) -> Jvp:
     """Return a function that gives `(value, derivative)` along a direction, in forward mode.
 
     It takes the arguments of `f` and `tangent=`, which has the form of the gradient that `grad`
     would give; None is zero. With `has_aux` it gives `(value, derivative, aux)`.
     """
-    return Jvp(_plain(f), Options(wrt, has_aux, backend, outputs), f)
+    return Jvp(_plain(f), Options(wrt, has_aux, backend, outputs, passes=as_passes(passes)), f)
 
 
 def hvp(
-    f: Callable[..., Any], wrt: Selector = 0, *, has_aux: bool = False, backend: str = "auto"
+    f: Callable[..., Any],
+    wrt: Selector = 0,
+    *,
+    has_aux: bool = False,
+    backend: str = "auto",
+    passes: Iterable[Pass] = (),
 ) -> Hvp:
     """Return a function that gives the product of the Hessian of `f` with its `tangent=`."""
-    return Hvp(_plain(f), Options(wrt, has_aux, backend), f)
+    return Hvp(_plain(f), Options(wrt, has_aux, backend, passes=as_passes(passes)), f)
 
 
 def jacobian(
@@ -100,6 +125,7 @@ def jacobian(
     outputs: Selector = (),
     has_aux: bool = False,
     backend: str = "auto",
+    passes: Iterable[Pass] = (),
 ) -> Jacobian:
     """Return a function that gives the Jacobian, of shape `value.shape + argument.shape`.
 
@@ -107,7 +133,11 @@ def jacobian(
     SciPy CSR array of shape `(value.size, argument.size)`. Where the value is a tuple or another
     structure, each array in it is replaced by its Jacobians, in the form of a gradient.
     """
-    return Jacobian(_plain(f), Options(wrt, has_aux, backend, outputs, mode, sparse), f)
+    chosen = as_passes(passes)
+    mode = "reverse" if mode == "auto" and chosen and chosen.on_adjoint else mode
+    return Jacobian(
+        _plain(f), Options(wrt, has_aux, backend, outputs, mode, sparse, passes=chosen), f
+    )
 
 
 def hessian(
@@ -117,9 +147,12 @@ def hessian(
     sparse: bool = False,
     has_aux: bool = False,
     backend: str = "auto",
+    passes: Iterable[Pass] = (),
 ) -> Hessian:
     """Return a function that gives the Jacobian of the gradient of `f`."""
-    return Hessian(_plain(f), Options(wrt, has_aux, backend, sparse=sparse), f)
+    return Hessian(
+        _plain(f), Options(wrt, has_aux, backend, sparse=sparse, passes=as_passes(passes)), f
+    )
 
 
 TRANSFORMS = grad, value_and_grad, vjp, jvp, hvp, jacobian, hessian
@@ -186,11 +219,17 @@ def differentiate(
     wrt: Selector = ...,
     has_aux: bool = ...,
     backend: str = ...,
+    passes: Iterable[Pass] = ...,
     memory: int | str | None = ...,
 ) -> Differentiable[P, R]: ...
 @overload
 def differentiate(
-    *, wrt: Selector = ..., has_aux: bool = ..., backend: str = ..., memory: int | str | None = ...
+    *,
+    wrt: Selector = ...,
+    has_aux: bool = ...,
+    backend: str = ...,
+    passes: Iterable[Pass] = ...,
+    memory: int | str | None = ...,
 ) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 def differentiate(
     f: Any = None,
@@ -199,6 +238,7 @@ def differentiate(
     wrt: Selector = 0,
     has_aux: bool = False,
     backend: str = "auto",
+    passes: Iterable[Pass] = (),
     memory: int | str | None = None,
 ) -> Any:
     """Give a function or method `.grad`, `.value_and_grad`, `.vjp` and `.jvp`.
@@ -207,8 +247,11 @@ def differentiate(
     """
     if f is None:
         return functools.partial(
-            differentiate, wrt=wrt, has_aux=has_aux, backend=backend, memory=memory
+            differentiate, wrt=wrt, has_aux=has_aux, backend=backend, passes=passes, memory=memory
         )
     if not callable(f):
         raise TypeError(f"expected a function to differentiate, not {f!r}; options go by name")
-    return Differentiable(_plain(f), Options(wrt, has_aux, backend, memory=parse_size(memory)))
+    return Differentiable(
+        _plain(f),
+        Options(wrt, has_aux, backend, memory=parse_size(memory), passes=as_passes(passes)),
+    )

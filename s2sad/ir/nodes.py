@@ -194,7 +194,7 @@ class Try(Operation):
         return self.body, self.handler
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, repr=False)
 class Function:
     """A named region. An adjoint also has a `pullback`, which closes over the body's values."""
 
@@ -211,6 +211,13 @@ class Function:
         from s2sad.ir.printer import format_function
 
         return format_function(self)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from s2sad.ir.dot import to_html
+
+        return to_html(self)
 
 
 def is_const(value: Value, expected: object) -> bool:

@@ -35,7 +35,7 @@ def describe(constant: object) -> str:
     return f"{module.lstrip('_').replace('numpy', 'np', 1)}.{name}"
 
 
-class _Printer:
+class Printer:
     def __init__(self) -> None:
         self.names: dict[Value, str] = {}
         self.uses = Counter[str]()
@@ -67,13 +67,20 @@ class _Printer:
             yield from (f"  {line}" for line in self.operation(op))
         yield f"  {end} {self.operands(region.results)}".rstrip()
 
+    def call(self, op: Call) -> str:
+        keywords = [f"{name}={self.operand(v)}" for name, v in op.keywords.items()]
+        return f"{self.operand(op.callee)}({', '.join([*map(self.operand, op.args), *keywords])})"
+
+    def function(self, function: Function) -> Iterator[str]:
+        yield from self.region(f"function {function.name}", function.body, "return")
+        if function.pullback:
+            yield from self.region("pullback", function.pullback, "return")
+
     def operation(self, op: Operation) -> Iterator[str]:
         target = f"{self.definitions(op.results)} = " if op.results else ""
         match op:
             case Call():
-                keywords = [f"{name}={self.operand(v)}" for name, v in op.keywords.items()]
-                arguments = ", ".join([*map(self.operand, op.args), *keywords])
-                yield f"{target}{'*' * op.unpacks}{self.operand(op.callee)}({arguments})"
+                yield f"{target}{'*' * op.unpacks}{self.call(op)}"
             case If():
                 yield from self.region(f"{target}if {self.operand(op.condition)}", op.then)
                 yield from self.region("else", op.otherwise)
@@ -89,8 +96,4 @@ class _Printer:
 
 
 def format_function(function: Function) -> str:
-    printer = _Printer()
-    lines = list(printer.region(f"function {function.name}", function.body, "return"))
-    if function.pullback:
-        lines += printer.region("pullback", function.pullback, "return")
-    return "\n".join(lines) + "\n"
+    return "\n".join(Printer().function(function)) + "\n"
