@@ -105,7 +105,9 @@ class Pullbacks:
             number = slope.value if type(slope.value) is int else float(slope.value)
             return replace(term, coefficient=term.coefficient * number)
         op = self.t.definitions.get(slope)
-        if op and not slope.name and (op.derived or isinstance(slope.type, Scalar)):
+        # The user's own operands may have been overwritten, unless they are numbers.
+        is_steady = op and (op.derived or all(isinstance(a.type, Scalar) for a in op.args))
+        if op and is_steady and not slope.name:
             is_real = all(
                 getattr(a.type, "dtype", np.dtype(int)).kind == "f" or isinstance(a, Const)
                 for a in op.args
