@@ -31,6 +31,7 @@ from s2sad.runtime.structure import is_leaf, leaves, rebuild
 
 _LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
 _CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
+_MOVING = *_CONVERSIONS, np.reshape, np.ravel, np.transpose, np.flip, np.roll
 _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
 
 
@@ -61,7 +62,7 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
     if chosen is None:
         return run.opaque(callee, args, keywords, "its rule does not take these arguments")
     if isinstance(chosen, General) and is_users:
-        return _general(run, chosen, callee, args, keywords)
+        return call_general(run, chosen, callee, args, keywords)
     if isinstance(chosen, Linear | Elementwise) and keywords:
         args, keywords = _by_position(chosen, args, keywords)
     if not is_plain and np.matrix in map(type, args) and callee not in _CONVERSIONS:
@@ -94,6 +95,8 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         return run.call(rule.definition, *args, **keywords)
     for arg in args:
         if isinstance(arg, np.ndarray) and arg.dtype.hasobject:
+            if callee in _MOVING and (moved := callee(*args, **keywords)).dtype == object:
+                return moved
             refuse_dtype(run, name_of(callee), arg)
     if isinstance(rule, Linear):
         if len(args) + len(keywords) > 1 and run.reaches_active(args[1:], keywords):
@@ -106,10 +109,10 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
     if isinstance(rule, Elementwise):
         return (operations if run.is_replayable else derivatives).elementwise(run, rule, callee, args)
     assert isinstance(rule, General)
-    return _general(run, rule, callee, args, keywords)
+    return call_general(run, rule, callee, args, keywords)
 
 
-def _general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
+def call_general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
     steps = operations if run.is_replayable or rule.reverse is None else derivatives
     return steps.general(run, rule, callee, args, keywords)
 

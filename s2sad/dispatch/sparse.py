@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from s2sad.dispatch.derivatives import general
 from s2sad.dispatch.entries import (
     Entries,
     entries_of,
@@ -30,8 +29,8 @@ from s2sad.dispatch.entries import (
 )
 from s2sad.dispatch.operands import operand
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, name_of
-from s2sad.rules.registry import General
-from s2sad.runtime.arithmetic import chain
+from s2sad.dispatch.solver import Solver
+from s2sad.rules.registry import Linear
 from s2sad.runtime.shadow import same_bits
 
 # Given SciPy's result and the arguments: the result's entries, or all of a dense result.
@@ -249,10 +248,13 @@ def _product(run: Recording, result: Any, a: Any, b: Any) -> Any:
         return run.call(np.transpose, _product(run, result, *flipped))
     keys, values = entries_of(run, a)
     rows, columns = np.divmod(keys, a.shape[-1])
-    gathered = run.call(operator.getitem, _dense(run, b), columns)
-    weights = run.call(np.reshape, values, (-1,) + (1,) * (gathered.ndim - 1))
-    terms = run.call(operator.mul, weights, gathered)
-    return summed(run, rows, terms, a.shape[0] if a.ndim == 2 else 1)
+    return _times(run, rows, columns, values, _dense(run, b), a.shape[0] if a.ndim == 2 else 1)
+
+
+def _times(run: Recording, rows: Any, columns: Any, values: Any, dense: Any, height: int) -> Any:
+    gathered = run.call(operator.getitem, dense, columns)
+    weights = run.call(np.reshape, values, (-1,) + (1,) * (dense.ndim - 1))
+    return summed(run, rows, run.call(operator.mul, weights, gathered), height)
 
 
 @_defines("__rmatmul__")
@@ -315,32 +317,30 @@ def _mean(run: Recording, result: Any, a: Any, *args: Any, **options: Any) -> En
 
 
 def _solved(run: Recording, factors: Any, entries: Entries, b: Any, trans: str) -> Any:
-    """Solve with factors of the matrix whose entries are given. Only active ones need be."""
-    rows, columns = np.divmod(entries.keys, factors.shape[0])
-    is_complex = factors.L.dtype.kind == "c" if np.iscomplexobj(b) else None
+    """Solve with the factors of a matrix. Its entries are needed only if they are active.
 
-    def solve(b: Any, trans: str) -> Any:
-        if np.iscomplexobj(b) and is_complex is False:
-            return solve(b.real, trans) + 1j * solve(b.imag, trans)
+    The factors count as constants. A step of refinement, x + solve(b - a @ x), leaves the value
+    as it is and makes one more order of derivatives exact.
+    """
+
+    def solve(b: Any) -> Any:
         return factors.solve(b, trans)
 
-    def reverse(values: Any, b: Any) -> Any:
-        x = solve(b, trans)
+    def transpose(d: Any, b: Any) -> Any:
+        if trans == "T":
+            return factors.solve(d.conj()).conj()
+        return factors.solve(d, "H" if trans == "N" else "N")
 
-        def pullback(d_x: Any) -> Any:
-            if trans == "T":
-                d_b = solve(d_x.conj(), "N").conj()
-            else:
-                d_b = solve(d_x, "H" if trans == "N" else "N")
-            i, j = (rows, columns) if trans == "N" else (columns, rows)
-            terms = chain(-d_b[i], x[j].conj())
-            d_values = terms.sum(axis=1) if terms.ndim == 2 else terms
-            return d_values.conj() if trans == "H" else d_values, d_b
-
-        return x, pullback
-
-    rule = General(reverse, function=solve)
-    return general(run, rule, solve_factorised, (entries.values, _dense(run, b)), {})
+    rule, b = Linear(transpose, function=solve), _dense(run, b)
+    if not run.home(entries.values):
+        return linear(run, rule, solve, (b,), {})
+    rows, columns = np.divmod(entries.keys, len(b))[:: 1 if trans == "N" else -1]
+    values = run.call(np.conjugate, entries.values) if trans == "H" else entries.values
+    x = solve(b)
+    for _ in range(run.order):
+        residual = run.call(operator.sub, b, _times(run, rows, columns, values, x, len(b)))
+        x = run.call(operator.add, x, linear(run, rule, solve, (residual,), {}))
+    return x
 
 
 def solve_factorised(run: Recording, factors: Any, b: Any, trans: str = "N") -> Any:
