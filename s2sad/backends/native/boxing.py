@@ -23,7 +23,7 @@ from s2sad.backends.native.llvm.code import (
 )
 from s2sad.backends.native.llvm.module import inside
 from s2sad.backends.native.llvm.registers import NULL, TRUE, Int, Reg, constant, integer
-from s2sad.backends.native.nests import Accumulator
+from s2sad.backends.native.loops import Accumulator
 from s2sad.backends.native.program import MAKE_RANGE, RANGE_PARTS
 from s2sad.backends.native.values import (
     Boxed,

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 from s2sad.backends.native import threads
-from s2sad.backends.native.arithmetic import convert
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import (
     LIMIT,
-    NO_UNROLLING,
-    PLAIN,
-    Variable,
     closure,
-    independent_iterations,
     load,
     loop,
     stack,
@@ -23,7 +17,17 @@ from s2sad.backends.native.llvm.code import (
 )
 from s2sad.backends.native.llvm.module import module
 from s2sad.backends.native.llvm.registers import FALSE, ONE, TRUE, ZERO, Int, select
-from s2sad.backends.native.steps import Group, Map, Pending, Ramp, Reduce, Source, Step, Store
+from s2sad.backends.native.loops import Accumulator, each_index, fill, is_unrolled
+from s2sad.backends.native.rows import Row
+from s2sad.backends.native.steps import (
+    Group,
+    Pending,
+    Reduce,
+    Source,
+    Step,
+    Store,
+    Walked,
+)
 from s2sad.backends.native.values import (
     Memory,
     Number,
@@ -32,61 +36,18 @@ from s2sad.backends.native.values import (
     known_shape,
     literal,
     size_of,
-    whole,
 )
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import Scalar
 from s2sad.options import enabled
 
-UNROLLED = 16  # elements of a loop that is written out as straight code
 _SETUP_LINES = 20
-Walked = Memory | Ramp
-
-
-def is_unrolled(dims: Sequence[Int], limit: int = UNROLLED) -> bool:
-    return known_shape(dims, limit) is not None and enabled("tiny")
-
-
-def each_index(dims: Sequence[Int], unroll: bool | None = None) -> Iterator[tuple[Int, ...]]:
-    """Loop over a shape in C order."""
-    unroll = is_unrolled(dims) if unroll is None else unroll
-    if not dims:
-        yield ()
-        return
-    for first in loop(dims[0], unroll=unroll):
-        for rest in each_index(dims[1:], unroll):
-            yield first, *rest
-
-
-def fill(array: Memory, number: Number) -> None:
-    """Set every element of a contiguous array."""
-    size = size_of(array.dims)
-    for k in loop(size, (NO_UNROLLING,), unroll=is_unrolled([size])):
-        array.store(number, k * array.dtype.itemsize)
-
-
-class Accumulator:
-    """A number that a loop updates."""
-
-    def __init__(self, initial: Number) -> None:
-        self._type, self._parts = initial.type, [Variable(part) for part in initial.parts]
-
-    def get(self) -> Number:
-        return Number(self._type, *(part.get() for part in self._parts))
-
-    def set(self, number: Number) -> None:
-        for variable, part in zip(self._parts, number.parts):
-            variable.set(part)
 
 
 def write_nest(group: Group) -> None:
     steps = _needed(group)
     if steps:
         _Nest(group, steps).write()
-
-
-def _sources(step: Step) -> list[Source]:
-    return step.operands if isinstance(step, Map) else [step.source]
 
 
 def _is_wanted(result: Pending) -> bool:
@@ -99,10 +60,10 @@ def _needed(group: Group) -> list[Step]:
     read: set[Source] = set()
     needed = []
     for step in reversed(group.steps):
-        result = None if isinstance(step, Store) else step.result
+        result = step.result
         if result is None or keeps_all or result in read or _is_wanted(result):
             needed.append(step)
-            read.update(_sources(step))
+            read.update(step.operands)
     return needed[::-1]
 
 
@@ -127,7 +88,7 @@ class _Nest:
                 self.targets[step] = self._spread(_allocate(step.result), step)
             elif step.result is not None and _is_wanted(step.result):
                 self.targets[step] = _allocate(step.result)
-        operands = (s for step in steps for s in _sources(step) if isinstance(s, Walked))
+        operands = (s for step in steps for s in step.operands if isinstance(s, Walked))
         self.dims, self.strides = _collapsed(group.dims, [*operands, *self.targets.values()])
         self.outermost = next((k for k, n in enumerate(group.dims) if n.value != 1), 0)
         self.reductions = [step for step in steps if isinstance(step, Reduce)]
@@ -221,26 +182,19 @@ class _Nest:
             else:
                 self._row((), first, count, unroll)
 
-    def _place(self, operand: Walked, index: Sequence[Int]) -> Int:
-        return sum((i * stride for i, stride in zip(index, self.strides[operand])), ZERO)
-
     def _row(self, outer: Sequence[Int], first: Int, count: Int, unroll: bool) -> None:
         totals = {step: Accumulator(self._identity(step)) for step in self.in_registers}
-        is_vector = not unroll and self._is_independent() and enabled("vectorise")
-        current, strays = module(), Variable(FALSE)
-        current.is_array_code, current.is_vector_code = True, is_vector
-        for k in loop(count, self._hints() if is_vector else PLAIN, unroll=unroll):
-            before = len(current.wide_angles)
-            self._element((*outer, first + k), totals)
-            for is_wide in current.wide_angles[before:]:
-                strays.set(strays.get() | is_wide)
-        current.is_array_code = current.is_vector_code = False
-        if current.wide_angles:
-            with when(strays.get(), likely=False):
+        row = Row(self.steps, self.targets, self.strides, outer, totals)
+        if unroll or not (self._is_independent() and enabled("vectorise")):
+            row.write_plain(first, count, unroll)
+        else:
+            row.write_vectors(first, count)
+        if module().wide_angles:
+            with when(row.strays.get(), likely=False):
                 store(TRUE, self.strays)
         for step, total in totals.items():
             target, number = self.targets[step], total.get()
-            place = self._place(target, outer)
+            place = row.place(target, ZERO)
             if not self._is_written_once(step):
                 number = step.reduction.combine(target.load(place), number)
             target.store(number, place)
@@ -248,39 +202,6 @@ class _Nest:
     def _is_independent(self) -> bool:
         moves = all(self._inner_stride(step).value is not None for step in self.reductions)
         return moves and all(access.aligned for access in self.group.accesses)
-
-    def _hints(self) -> list[str]:
-        """Interleaving hides the latency of a sum. In a long body it only takes time to compile."""
-        copies = 1 if len(self.steps) > 8 or not self.in_registers else 2
-        hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
-        return hints if is_unrolled(self.dims[-1:], 2 * UNROLLED) else [*hints, NO_UNROLLING]
-
-    def _element(self, index: Sequence[Int], totals: dict[Reduce, Accumulator]) -> None:
-        computed: dict[Pending, Number] = {}
-
-        def read(source: Source) -> Number:
-            if isinstance(source, Memory):
-                return source.load(self._place(source, index))
-            if isinstance(source, Ramp):
-                return whole(self._place(source, index))
-            return computed[source] if isinstance(source, Pending) else source
-
-        for step in self.steps:
-            target = self.targets.get(step)
-            if isinstance(step, Map):
-                number = step.compute(*map(read, step.operands))
-                if step.result is not None:
-                    computed[step.result] = number
-            elif isinstance(step, Store):
-                number = step.combine(partial(read, step.target), read(step.source))
-            else:
-                number = convert(read(step.source), element_type(step.reduction.dtype))
-                if step in totals:
-                    totals[step].set(step.reduction.combine(totals[step].get(), number))
-                    continue
-                number = step.reduction.combine(read(self.targets[step]), number)
-            if target is not None:
-                target.store(number, self._place(target, index))
 
 
 def _collapsed(

@@ -30,6 +30,7 @@ class Ramp:
     strides: Dims
 
 
+Walked = Memory | Ramp
 Source: TypeAlias = Number | Memory | Pending | Ramp
 Combine = Callable[[Callable[[], Number], Number], Number]
 
@@ -53,6 +54,11 @@ class Store:
     target: Memory
     source: Source
     combine: Combine
+    result = None
+
+    @property
+    def operands(self) -> list[Source]:
+        return [self.source]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +67,10 @@ class Reduce:
     reduction: Reduction
     source: Source
     kept: Dims
+
+    @property
+    def operands(self) -> list[Source]:
+        return [self.source]
 
 
 Step: TypeAlias = Map | Store | Reduce
@@ -83,7 +93,7 @@ class Group:
 
     def absorb(self, other: Group) -> None:
         for step in other.steps:
-            if not isinstance(step, Store) and step.result is not None:
+            if step.result is not None:
                 step.result.group = self
         self.steps += other.steps
         self.accesses += other.accesses

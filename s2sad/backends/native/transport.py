@@ -16,7 +16,7 @@ from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import LIMIT, Variable, global_bytes
 from s2sad.backends.native.llvm.module import Scope, inside, module
 from s2sad.backends.native.llvm.registers import NULL, Int, Reg, constant
-from s2sad.backends.native.nests import each_index
+from s2sad.backends.native.loops import each_index
 from s2sad.backends.native.values import (
     TINY,
     Boxed,

@@ -150,6 +150,16 @@ def test_matrices_small_and_large(compiled, rng, dtype):
         kernel.run(*(np.ones(shape, dtype) for shape in ((2, 2), (2, 2), 2)))
 
 
+@pytest.mark.parametrize("dtype", [float, np.float32])
+def test_narrow_products_of_every_raggedness(compiled, rng, dtype):
+    kernel = compiled(lambda a, b: (a @ b, b.T @ a.T), *[np.eye(1, dtype=dtype)] * 2)
+    shapes = [*itertools.product([2, 5, 8], [1, 70], range(3, 43)), (900, 21, 19), (21, 900, 19)]
+    for rows, inner, columns in shapes:
+        kernel.check(
+            *(rng.integers(-9, 9, s).astype(dtype) for s in ((rows, inner), (inner, columns)))
+        )
+
+
 def test_results_keep_their_identity(compiled):
     def aliased(x, flag):
         y = x * 2

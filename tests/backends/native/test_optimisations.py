@@ -55,7 +55,7 @@ SWITCHES = {
     "assume_finite assume_shapes": waves,
     "select reassociate assume_indices assume_integers": clipped,
     "tiny assume_slices": rotation,
-    "triangular": whitening,
+    "triangular tiles": whitening,
 }
 
 

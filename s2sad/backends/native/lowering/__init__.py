@@ -7,9 +7,10 @@ from s2sad.backends.native.lowering import (
     creation,
     elementwise,
     indexing,
-    matrices,
+    products,
     reductions,
     shapes,
+    solves,
 )
 from s2sad.backends.native.lowering.site import LOWERINGS, Site
 from s2sad.backends.native.scalars import find_formula
@@ -21,9 +22,10 @@ __all__ = [
     "has_lowering",
     "indexing",
     "lower",
-    "matrices",
+    "products",
     "reductions",
     "shapes",
+    "solves",
 ]
 
 

@@ -13,6 +13,7 @@ from s2sad.backends.native.arithmetic import choose, convert, is_nan, less, limi
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import Variable, intrinsic, loop
 from s2sad.backends.native.llvm.registers import ONE, ZERO, select
+from s2sad.backends.native.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.native.lowering.site import (
     Numeric,
     Site,
@@ -23,7 +24,6 @@ from s2sad.backends.native.lowering.site import (
     lowers,
     tensor,
 )
-from s2sad.backends.native.nests import Accumulator, each_index, is_unrolled
 from s2sad.backends.native.steps import Reduction
 from s2sad.backends.native.values import (
     Dims,

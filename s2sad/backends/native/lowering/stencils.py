@@ -15,9 +15,9 @@ from s2sad.backends.native.frame import FAILED, bytes_of, frame
 from s2sad.backends.native.llvm.code import Variable, load, offset, when
 from s2sad.backends.native.llvm.module import inside
 from s2sad.backends.native.llvm.registers import NULL, ONE, all_of, integer
+from s2sad.backends.native.loops import fill, is_unrolled
 from s2sad.backends.native.lowering.indexing import select_from
 from s2sad.backends.native.lowering.site import Site, Tensor, fit
-from s2sad.backends.native.nests import fill, is_unrolled
 from s2sad.backends.native.values import (
     Dims,
     DType,
