@@ -94,9 +94,10 @@ def axis_indices(axis: Axes, ndim: int) -> tuple[int, ...]:
     return tuple([axis_index(k, ndim) for k in as_tuple(axis)])
 
 
-def along(a: Array, axis: int, index: Any) -> tuple[Any, ...]:
+def along(a: Array, axis: int, index: Any) -> Any:
     """Return the subscript that applies `index` to one axis of `a`."""
-    return (slice(None),) * axis_index(axis, np.ndim(a)) + (index,)
+    before = (slice(None),) * axis_index(axis, np.ndim(a))
+    return (*before, index) if before else index
 
 
 def sliced(a: Array, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Array:

@@ -36,6 +36,8 @@ def _trial(rng: Any, name: str, *args: Any, **keywords: Any) -> Any:
         limits = [*args[:2], keywords.pop("low", None), keywords.pop("high", None)]
         shapes = [np.shape(tiny(limit)) for limit in limits if limit is not None]
         args = (0, np.ones(np.broadcast_shapes(*shapes), int)[()], *args[2:])
+    if name in ("ranf", "sample"):
+        name = "random"
     if name == "choice":
         size = keywords.get("size")
         return rng.choice(1, None if size is None else (1,) * len(as_tuple(size)))
@@ -68,40 +70,11 @@ def _register_constant(name: str) -> None:
             constant(getattr(owner, name), effect=True, fixed=True, probe=probe_for(owner, skipped))
 
 
-for method in [
-    "random",
-    "random_sample",
-    "rand",
-    "randn",
-    "integers",
-    "randint",
-    "standard_normal",
-    "standard_cauchy",
-    "standard_exponential",
-    "standard_gamma",
-    "standard_t",
-    "beta",
-    "binomial",
-    "chisquare",
-    "dirichlet",
-    "f",
-    "geometric",
-    "hypergeometric",
-    "logseries",
-    "multinomial",
-    "multivariate_hypergeometric",
-    "negative_binomial",
-    "noncentral_chisquare",
-    "noncentral_f",
-    "pareto",
-    "poisson",
-    "power",
-    "triangular",
-    "vonmises",
-    "wald",
-    "weibull",
-    "zipf",
-]:
+WITHOUT_PATH = """random random_sample ranf sample rand randn integers randint standard_normal
+    standard_cauchy standard_exponential standard_gamma standard_t beta binomial chisquare dirichlet
+    f geometric hypergeometric logseries multinomial multivariate_hypergeometric negative_binomial
+    noncentral_chisquare noncentral_f pareto poisson power triangular vonmises wald weibull zipf"""
+for method in WITHOUT_PATH.split():
     _register_constant(method)
 constant(np.random.seed, RandomState.seed, effect=True, fixed=True, probe=returning(None))
 constant(np.random.default_rng, effect=True, fixed=True, probe=returning(GENERATOR))

@@ -65,7 +65,9 @@ def _simplified(a: Array, labels: Labels, needed: Labels) -> Term:
             rest = [labels[k] for k in range(len(labels)) if k not in (i, j)]
             return _simplified(np.diagonal(a, 0, i, j), [*rest, labels[j]], needed)
     axes = tuple([k for k in range(len(labels)) if labels[k] not in needed])
-    return np.sum(a, axis=axes) if axes else a, [k for k in labels if k in needed]
+    if axes:
+        a = np.sum(a) if len(axes) == a.ndim else np.sum(a, axis=axes if axes[1:] else axes[0])
+    return a, [k for k in labels if k in needed]
 
 
 def _arranged(a: Array, labels: Labels, order: Labels) -> Array:
@@ -84,7 +86,7 @@ def _stretched(a: Array, labels: Labels, other: Term, summed: Labels) -> Array:
         b.shape[others.index(k)] if k in summed and length == 1 else length
         for k, length in zip(labels, a.shape)
     ]
-    return np.broadcast_to(a, shape)
+    return np.broadcast_to(a, tuple(shape))
 
 
 def _contracted(first: Term, second: Term, needed: Labels) -> Term:
@@ -97,13 +99,15 @@ def _contracted(first: Term, second: Term, needed: Labels) -> Term:
         return _simplified(_arranged(a, left, order) * _arranged(b, right, order), order, needed)
     a, b = _stretched(a, left, second, summed), _stretched(b, right, first, summed)
     stacked = [[k] for k in batch]
-    x = grouped(a, *[[left.index(k) for k in group] for group in (*stacked, rows, summed)])
-    y = grouped(b, *[[right.index(k) for k in group] for group in (*stacked, summed, columns)])
+    of_a = [*stacked, rows, summed] if batch or rows else [summed]
+    of_b = [*stacked, summed, columns] if batch or columns else [summed]
+    x = grouped(a, *[[left.index(k) for k in group] for group in of_a])
+    y = grouped(b, *[[right.index(k) for k in group] for group in of_b])
     product = x @ y
-    if len(rows) != 1 or len(columns) != 1:
+    if max(len(rows), len(columns)) > 1 or (batch and not (rows and columns)):
         heights = [a.shape[left.index(k)] for k in rows]
         widths = [b.shape[right.index(k)] for k in columns]
-        product = np.reshape(product, (*product.shape[:-2], *heights, *widths))
+        product = np.reshape(product, (*product.shape[: len(batch)], *heights, *widths))
     return product, [*batch, *rows, *columns]
 
 

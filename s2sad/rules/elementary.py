@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.rules.common import Array, Pair, as_array, as_operand, inexact, returning
+from s2sad.rules.common import Array, Pair, as_array, inexact, returning
 from s2sad.rules.registry import F, composite, elementwise, example, linear
 from s2sad.rules.samples import Sample, fraction, positive, real, signed
 
@@ -222,7 +222,7 @@ def float_frexp(x: float, /) -> tuple[float, int]:
 
 @composite(np.modf, examples=[(real(signed(4)),)])
 def modf(x: Array, /) -> Pair:
-    x = inexact(as_operand(x))
+    x = np.asarray(x, np.result_type(as_array(x), np.float16))
     return np.fmod(np.where(np.isinf(x), 0, x), 1), np.trunc(x)
 
 

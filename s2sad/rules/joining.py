@@ -26,6 +26,7 @@ from s2sad.rules.common import (
     unsupported,
     with_length,
 )
+from s2sad.rules.constants import members
 from s2sad.rules.registry import Function, composite, constant, example, linear, rearranging
 from s2sad.rules.samples import real, signed
 from s2sad.rules.shapes import with_rank
@@ -71,9 +72,10 @@ def concatenate(d: Array, arrays: Arrays, /, axis: Axes = 0) -> Any:
             return np.reshape(d, np.shape(arrays))
         k, shape = axis_index(axis, d.ndim), np.shape(arrays)
         return np.moveaxis(np.reshape(d, (*shape[1 : k + 1], shape[0], *shape[k + 1 :])), k, 0)
-    pieces, start = [], 0
+    pieces, start = [], None
     for a in arrays:
-        stop = start + (np.size(a) if axis is None else np.shape(a)[axis])
+        length = np.size(a) if axis is None else np.shape(a)[axis]
+        stop = length if start is None else start + length
         piece = sliced(d, axis or 0, start, stop)
         pieces.append(np.reshape(piece, np.shape(a)) if axis is None else piece)
         start = stop
@@ -98,7 +100,7 @@ def hstack(tup: Arrays, **options: Option) -> Array:
     return np.concatenate(parts, 0 if parts[0].ndim == 1 else 1, **options)
 
 
-@composite(np.vstack, examples=[([signed(3), MATRIX],)])
+@composite(np.vstack, *members(np, "row_stack"), examples=[([signed(3), MATRIX],)])
 def vstack(tup: Arrays, **options: Option) -> Array:
     return np.concatenate([with_rank(as_array(a), 2) for a in tup], **options)
 

@@ -22,6 +22,7 @@ from s2sad.rules.common import (
     real_part,
     size_of,
     squared_modulus,
+    tiny,
     transposed,
 )
 from s2sad.rules.reductions import products_of_others, reduce
@@ -53,9 +54,11 @@ def solve_forward(a: Array, b: Array, d_a: Array, d_b: Array) -> Pair:
 
 @rrule(
     np.linalg.solve,
+    probe=lambda a, b: np.linalg.solve(tiny(a), tiny(b)),
     examples=[(*a, b) for a in SQUARES for b in (signed(3), signed(3, 2), signed(4, 1, 3, 2))],
 )
 def solve_reverse(a: Array, b: Array) -> Reversed:
+    a, b = as_array(a), as_array(b)
     x = np.linalg.solve(a, b)
 
     def pullback(d_x: Array) -> Pair:

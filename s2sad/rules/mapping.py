@@ -30,7 +30,9 @@ def _range_of(item: slice) -> Array:
 )
 def joined(self: Any, key: Any) -> Array:
     items = key if isinstance(key, tuple) else (key,)
-    axis, ndim, place = self.axis, self.ndmin, self.trans1d
+    axis, ndim, place = (-1, 2, 0) if isinstance(self, type(np.c_)) else (0, 1, -1)
+    if not isinstance(self, (type(np.r_), type(np.c_))):
+        unsupported("this kind of concatenation")
     if isinstance(items[0], str):
         if items[0] in ("r", "c") or len(items) == 1:
             unsupported("np.r_ or np.c_ making an np.matrix")

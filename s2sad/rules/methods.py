@@ -23,30 +23,9 @@ def _register_method(name: str, *args: Any) -> None:
         return function(a, *args, **keywords)
 
 
-for name in [
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "argsort",
-    "cumprod",
-    "cumsum",
-    "diagonal",
-    "max",
-    "mean",
-    "min",
-    "nonzero",
-    "prod",
-    "ravel",
-    "round",
-    "squeeze",
-    "std",
-    "sum",
-    "trace",
-    "var",
-    "real",
-    "imag",
-]:
+LIKE_FUNCTIONS = """all any argmax argmin argsort cumprod cumsum diagonal max mean min nonzero prod
+    ravel round squeeze std sum trace var real imag"""
+for name in LIKE_FUNCTIONS.split():
     _register_method(name)
 _register_method("argpartition", 1)
 _register_method("dot", signed(3))

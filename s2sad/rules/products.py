@@ -19,6 +19,7 @@ from s2sad.rules.common import (
     conj,
     dagger,
     flattened,
+    is_integral,
     refuse,
     size_of,
 )
@@ -112,7 +113,8 @@ def vecdot(a: Array, b: Array, /, *, axis: int = -1) -> Array:
     a, b = np.moveaxis(a, axis, -1), np.moveaxis(b, axis, -1)
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("vecdot: the vectors differ in length")
-    return np.sum(conj(a) * b, axis=-1)
+    products = conj(a) * b
+    return reduce(np.sum, products, -1, False, products.dtype if is_integral(products) else None)
 
 
 @composite(*members(np, "matvec"), examples=[(signed(2, 2, 3), signed(2, 3))])
@@ -157,7 +159,7 @@ def grouped(a: Array, *groups: Sequence[int]) -> Array:
     moved = a if order == list(range(a.ndim)) else np.transpose(a, tuple(order))
     if all(len(group) == 1 for group in groups):
         return moved
-    return np.reshape(moved, [size_of([a.shape[k] for k in group]) for group in groups])
+    return np.reshape(moved, tuple([size_of([a.shape[k] for k in group]) for group in groups]))
 
 
 @composite(np.kron, examples=[(signed(2, 3), signed(3, 2)), (signed(2), signed(2, 3))])

@@ -129,7 +129,7 @@ def prod_reverse(
     product = reduce(np.prod, a, axis, keepdims, dtype)
 
     def pullback(d: Array) -> tuple[Array, None, None]:
-        slopes = _product_slopes(a, product, axis, keepdims)
+        slopes = _product_slopes(as_operand(a), product, axis, keepdims)
         return chain(conj(slopes), restored(d, axis, keepdims)), None, None
 
     return product, pullback

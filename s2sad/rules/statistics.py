@@ -227,12 +227,11 @@ def cov(
 
 @composite(np.corrcoef, examples=[(signed(3, 5),), (signed(5), signed(5)), (signed(4),)])
 def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Option = None) -> Array:
-    c = np.cov(x, y, rowvar, dtype=dtype)
-    if c.ndim == 0:
-        return c / c
+    c = np.atleast_2d(np.cov(x, y, rowvar, dtype=dtype))
     spread = np.sqrt(real_part(np.diagonal(c)))
     r = c / spread[:, None] / spread
-    return r if np.iscomplexobj(r) else np.clip(r, -1, 1)
+    r = r if np.iscomplexobj(r) else np.clip(r, -1, 1)
+    return r[0, 0] if y is None and len(r) == 1 else r
 
 
 @composite(np.bincount, examples=[([0, 2, 2], real(signed(3)), 5), ([0, 2, 2],)])
@@ -276,7 +275,7 @@ def _binned(columns: Sequence[Array], edges: Sequence[Array], density: bool, wei
     if density:
         totals = totals / np.sum(totals)
         for k, e in enumerate(edges):
-            totals = totals / lying_along(np.diff(e), k, len(edges))
+            totals = totals / lying_along(cast(np.diff(e), float), k, len(edges))
     return totals
 
 
@@ -319,7 +318,7 @@ def _found_in(values: Array, *sources: Array) -> Array:
     """Take values from the first place where they occur, so that they carry its slope."""
     if values.dtype.kind not in "fc":
         return values
-    pool = np.concatenate([flattened(source) for source in sources])
+    pool = cast(np.concatenate([flattened(source) for source in sources]), values.dtype)
     order = np.argsort(pool, kind="stable")
     return pool[order[np.searchsorted(pool, values, sorter=order)]]
 

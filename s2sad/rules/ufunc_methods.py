@@ -15,12 +15,12 @@ from s2sad.rules.common import (
     as_array,
     axis_indices,
     cast,
-    inexact,
     merged_last,
     unsupported,
 )
 from s2sad.rules.constants import members
 from s2sad.rules.reductions import reduce as reduce_with
+from s2sad.rules.reductions import restored
 from s2sad.rules.registry import (
     Constant,
     Elementwise,
@@ -37,13 +37,13 @@ BLOCK = real(positive(3, 4))
 
 
 def log_sum_exp(a: Array, axis: Axes = None, keepdims: bool = False) -> Array:
-    a = inexact(a)
-    top = reduce_with(np.max, a, axis, True) if np.size(a) else np.sum(a, axis, keepdims=True)
-    shift = np.where(np.isfinite(top), top, 0)
-    total = np.sum(np.exp(a - shift), axis=axis, keepdims=True)
+    if np.size(a) == 0:
+        return reduce_with(np.sum, a, axis, keepdims) - np.inf
+    top = reduce_with(np.max, a, axis, keepdims)
+    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
+    total = reduce_with(np.sum, np.exp(a - restored(shift, axis, keepdims)), axis, keepdims)
     empty = total == 0
-    result = np.where(empty, -np.inf, np.log(np.where(empty, 1, total)) + shift)
-    return result if keepdims else np.squeeze(result, axis_indices(axis, a.ndim))[()]
+    return np.log(total + empty) + np.where(empty, -np.inf, shift)
 
 
 _REDUCTIONS: dict[Any, Function] = {
@@ -53,6 +53,12 @@ _REDUCTIONS: dict[Any, Function] = {
     np.minimum: np.min,
 }
 _RUNNING: dict[Any, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
+
+
+def _in_loop_type(ufunc: np.ufunc, array: Array, dtype: Option) -> Array:
+    """Convert as the ufunc would: `np.divide` takes integers as floats."""
+    nothing = np.zeros(0, as_array(array).dtype)
+    return cast(as_array(array), ufunc(nothing, nothing).dtype if dtype is None else dtype)
 
 
 def _folded(ufunc: np.ufunc, lines: Array, initial: Array) -> Array:
@@ -87,10 +93,9 @@ def _register_binary(ufunc: np.ufunc) -> None:
         keepdims: bool = False,
         **options: Any,
     ) -> Array:
-        a = as_array(array)
         if whole is not None and running is not None:
-            return whole(a, axis, dtype, keepdims=keepdims, **options)
-        a = cast(a, dtype)
+            return whole(as_array(array), axis, dtype, keepdims=keepdims, **options)
+        a = _in_loop_type(ufunc, array, dtype)
         if whole is not None:
             return whole(a, axis, keepdims=keepdims, **options)
         if ufunc is np.logaddexp and not options:
@@ -104,8 +109,8 @@ def _register_binary(ufunc: np.ufunc) -> None:
     def accumulate(array: Array, /, axis: int = 0, dtype: Option = None) -> Array:
         if running is not None:
             return running(array, axis, dtype)
-        a = cast(as_array(array), dtype)
-        totals = np.array(a, ufunc(a[:0], a[:0]).dtype)
+        a = _in_loop_type(ufunc, array, dtype)
+        totals = a.copy()
         for k in range(1, a.shape[axis]):
             here = along(a, axis, k)
             totals[here] = ufunc(totals[along(a, axis, k - 1)], a[here])
@@ -117,7 +122,7 @@ def _register_binary(ufunc: np.ufunc) -> None:
 
     @composite(ufunc.reduceat, examples=[(BLOCK, [0, 3, 1, 1], 1)])
     def reduceat(array: Array, /, indices: Array, axis: int = 0, dtype: Option = None) -> Array:
-        a, starts = cast(as_array(array), dtype), np.asarray(indices, np.intp)
+        a, starts = _in_loop_type(ufunc, array, dtype), np.asarray(indices, np.intp)
         if np.any(starts < 0):
             raise IndexError("index out-of-bounds in reduceat")
         firsts = np.take(a, starts, axis)

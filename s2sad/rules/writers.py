@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.rules.common import Array, Axes, Option, as_operand, flattened, unsupported
+from s2sad.rules.common import Array, Axes, Option, as_operand, flattened, is_integral, unsupported
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import MASK, positive, real, signed
 from s2sad.rules.selection import bounded, crossing
@@ -117,6 +117,8 @@ def register_at(ufunc: np.ufunc) -> None:
 
     @composite(ufunc.at, examples=[(real(positive(3)), [1, 1, 2, 0], *operands)])
     def at(a: Array, indices: Any, /, *others: Array) -> None:
+        if is_integral(a):
+            unsupported("this ufunc's `at` on an array of integers")
         places = np.reshape(np.arange(a.size), a.shape)[indices]
         values = [np.ravel(np.array(np.broadcast_to(b, np.shape(places)))) for b in others]
         coordinates = np.unravel_index(np.ravel(places), a.shape)

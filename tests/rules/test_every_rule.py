@@ -1,18 +1,30 @@
-"""Check every registered rule at its examples against differences, real and complex."""
+"""Check every registered rule at its examples against differences, real and complex.
 
+Each rule is called as plain Python at every example, and compiled at its first. With
+S2SAD_TEST_THOROUGH=1 it is compiled at all of them, which takes some minutes.
+"""
+
+import contextlib
 import copy
 import inspect
+import os
 import random
+import runpy
 import warnings
+from functools import partial
+from itertools import islice
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import s2sad
 from s2sad.rules import registry
 from s2sad.rules.registry import Composite, Constant, Elementwise, Example, General, Linear
 from s2sad.rules.samples import Sample
 from s2sad.runtime import chain, unbroadcast
+
+THOROUGH = bool(os.environ.get("S2SAD_TEST_THOROUGH"))
 
 
 def name_of(function):
@@ -104,7 +116,7 @@ def points(rule):
     for written in rule.examples:
         spec = written if isinstance(written, Example) else Example(written)
         samples = [x for x in leaves((spec.args, spec.keywords)) if isinstance(x, Sample)]
-        for imaginary in {False, any(sample.may_be_complex for sample in samples)}:
+        for imaginary in sorted({False, any(sample.may_be_complex for sample in samples)}):
             rng = np.random.default_rng(1)
             args, keywords = tree_map(
                 lambda x, rng=rng, imaginary=imaginary: draw(x, rng, imaginary),
@@ -118,7 +130,7 @@ def points(rule):
                 if not imaginary:
                     raise
             else:
-                yield args, keywords, rng
+                yield spec, args, keywords, rng
 
 
 def differences(function, point, direction, step):
@@ -230,13 +242,120 @@ def check_slopes(rule, args, keywords, rng):
 
 
 @every_rule
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore")
 def test_rule_agrees_with_its_function(rule):
-    for args, keywords, rng in points(rule):
+    for spec, args, keywords, rng in points(rule):
         chosen = rule.for_call(len(args), keywords)
         if isinstance(chosen, Composite):
             check_definition(rule.function, chosen.definition, args, keywords)
+            if not any(isinstance(x, np.ndarray) and x.dtype.kind == "c" for x in leaves(args)):
+                check_other_dtypes(rule.function, chosen.definition, spec, args, keywords)
         elif getattr(chosen, "complex_definition", None) and np.iscomplexobj(args[0]):
             check_definition(rule.function, chosen.complex_definition, args, keywords)
         else:
             check_slopes(chosen, args, keywords, rng)
+
+
+def written_out(function, spec, args, keywords, path):
+    """Write the call as a user would, with the samples as parameters and the options as literals.
+
+    Return the function and its arguments.
+    """
+    inputs, names = [], {"np": np, "inf": np.inf, "function": function}
+    has_samples = any(isinstance(x, Sample) for x in leaves((spec.args, spec.keywords)))
+
+    def text(written, value):
+        if isinstance(written, Sample) or (type(written) is float and not has_samples):
+            inputs.append(value)
+            return f"x{len(inputs)}"
+        if type(written) in (list, tuple):
+            items = "".join(f"{text(*pair)}, " for pair in zip(written, value))
+            return f"[{items}]" if type(written) is list else f"({items})"
+        if type(written) in (bool, int, float, str, type(None)):
+            return repr(written)
+        names[name := f"k{len(names)}"] = value
+        return name
+
+    items = [text(*pair) for pair in zip(spec.args, args)]
+    items += [f"{name}={text(spec.keywords[name], keywords[name])}" for name in keywords]
+    if not callable(function):
+        call = f"np.asarray({items[0]}.{function.__name__})"
+    elif function.__name__ == "__set__":
+        call = f"setattr({items[0]}, {function.__self__.__name__!r}, {items[1]})"
+    else:
+        call = f"function({', '.join(items)})"
+    parameters = "".join(f"x{k + 1}, " for k in range(len(inputs)))
+    returned = f"({parameters}) if result is None else result"
+    path.write_text(f"def call({parameters}):\n    result = {call}\n    return {returned}\n")
+    return runpy.run_path(str(path), names)["call"], tuple(inputs)
+
+
+def repeatable(function):
+    """Let every call start from the same arrays and generators."""
+    start = {name: fresh(value) for name, value in function.__globals__.items() if name[0] == "k"}
+
+    def run(call, inputs):
+        function.__globals__.update(tree_map(fresh, start))
+        np.random.seed(0)
+        random.seed(0)
+        return call(*tree_map(fresh, inputs))
+
+    return run
+
+
+def check_compiled(call, inputs, rng):
+    run = repeatable(call)
+    expected = run(call, inputs)
+    if not inputs or isinstance(expected, dict) or not any(map(is_float, leaves(expected))):
+        return
+    value, pullback = run(s2sad.vjp(call, tuple(range(len(inputs))), backend="numpy"), inputs)
+    assert_same(value, expected, 1e-10)
+
+    def where_finite(tree):
+        return tree_map(
+            lambda y, d: d if d is None else np.where(np.isfinite(y), d, 0)[()], expected, tree
+        )
+
+    seed, direction = tree_map(lambda x: random_like(x, rng), (expected, inputs))
+    step, tolerance = accuracy(expected)
+    slopes = where_finite(differences(lambda x: run(call, x), inputs, direction, step))
+    pulled = inner(direction, pullback(where_finite(seed)))
+    assert_allclose(pulled, inner(seed, slopes), rtol=tolerance, atol=tolerance)
+
+
+def code_of(rule):
+    parts = [
+        getattr(rule, name, None) for name in ("partials", "transpose", "definition", "reverse")
+    ]
+    return next(part for part in parts if part).__code__
+
+
+COMPILED = RULES if THOROUGH else list({code_of(rule): rule for rule in reversed(RULES)}.values())
+
+
+@pytest.mark.parametrize("rule", COMPILED, ids=[name_of(rule.function) for rule in COMPILED])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_compiled_rule_agrees_with_differences(rule, tmp_path):
+    for k, (spec, args, keywords, rng) in enumerate(islice(points(rule), None if THOROUGH else 1)):
+        path = tmp_path / f"call{k}.py"
+        check_compiled(*written_out(rule.function, spec, args, keywords, path), rng)
+
+
+def converted(written, x, dtype):
+    if not isinstance(written, Sample) or not isinstance(x, np.ndarray):
+        return x
+    return (x if dtype is np.float32 else 3 * np.abs(np.nan_to_num(x))).astype(dtype)
+
+
+def check_other_dtypes(function, definition, spec, args, keywords):
+    """A composite is inlined whether or not its arguments are differentiated."""
+    for dtype in np.float32, np.int64, np.uint8:
+        positional, named = tree_map(
+            partial(converted, dtype=dtype), (spec.args, spec.keywords), (args, keywords)
+        )
+        try:
+            expected = plain(function)(*positional, **named)
+        except (ArithmeticError, LookupError, TypeError, ValueError, RuntimeError):
+            continue
+        with contextlib.suppress(s2sad.DifferentiationError):
+            assert_same(plain(definition)(*positional, **named), expected, 2e-3)

@@ -32,8 +32,8 @@ def _aligned(v: Array, reference: Array) -> Array:
 @composite(
     linalg.eigh,
     examples=[
-        (signed(3, 3),),
-        example(signed(3, 3), DEFINITE, lower=False, subset_by_index=[0, 1]),
+        (real(signed(3, 3)),),
+        example(real(signed(3, 3)), real(DEFINITE), lower=False, subset_by_index=[0, 1]),
     ],
 )
 def eigh(
@@ -77,11 +77,11 @@ def eigvals(a: Array, **options: Option) -> Array:
 @composite(linalg.eig, examples=[(real(signed(3, 3)),)])
 def eig(a: Array, **options: Option) -> Pair:
     w, v = np.linalg.eig(checked(a, options))
-    return w + 0j, v
+    return w + 0j, _aligned(v, held(linalg.eig, a)[1])
 
 
-@composite(linalg.svd, examples=[(signed(3, 2),), (signed(3, 2), False, False)])
-def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, **options: Option) -> Any:
+@composite(linalg.svd, examples=[(real(signed(3, 2)),), (signed(3, 2), False, False)])
+def svd(a: Array, full_matrices: bool = True, compute_uv: Option = True, **options: Option) -> Any:
     if options.get("lapack_driver", "gesdd") != "gesdd" and compute_uv:
         unsupported("the vectors of scipy.linalg.svd with another driver")
     result = np.linalg.svd(checked(a, options), full_matrices, compute_uv)
@@ -93,7 +93,9 @@ def svdvals(a: Array, **options: Option) -> Array:
     return np.linalg.svdvals(checked(a, options))
 
 
-@composite(linalg.qr, examples=[example(signed(4, 2), mode=m) for m in ("full", "economic", "r")])
+@composite(
+    linalg.qr, examples=[example(real(signed(3, 2)), mode=m) for m in ("full", "economic", "r")]
+)
 def qr(a: Array, *, mode: str = "full", **options: Option) -> Any:
     if mode not in ("full", "economic", "r"):
         unsupported(f"scipy.linalg.qr with mode={mode!r}")
@@ -110,7 +112,9 @@ def pinv(a: Array, *, rtol: Option = None, **options: Option) -> Array:
 def lstsq(a: Array, b: Array, cond: Option = None, **options: Option) -> Any:
     single(a, b)
     x, residuals, rank, s = np.linalg.lstsq(checked(a, options), checked(b, options), cond or -1)
-    return x, residuals[0] if x.ndim == 1 and len(residuals) else residuals, int(rank), s
+    if len(residuals) == 0:
+        return x, np.zeros(0, x.dtype), int(rank), s
+    return x, residuals[0] if x.ndim == 1 else residuals, int(rank), s
 
 
 @composite(linalg.block_diag, examples=[(signed(2, 3), signed(2), signed())])

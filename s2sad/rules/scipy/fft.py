@@ -29,22 +29,8 @@ def _register_fourier(name: str) -> None:
         return function(x, *args[:3], **options)
 
 
-for each in [
-    "fft",
-    "ifft",
-    "rfft",
-    "irfft",
-    "hfft",
-    "ihfft",
-    "fft2",
-    "ifft2",
-    "rfft2",
-    "irfft2",
-    "fftn",
-    "ifftn",
-    "rfftn",
-    "irfftn",
-]:
+FOURIER = """fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn"""
+for each in FOURIER.split():
     _register_fourier(each)
 composite(fft.fftfreq, examples=[(5, 0.5)])(lambda n, d=1.0: np.fft.fftfreq(n, d))
 composite(fft.rfftfreq, examples=[(5, 0.5)])(lambda n, d=1.0: np.fft.rfftfreq(n, d))
@@ -56,13 +42,13 @@ def _inverse_type(kind: int) -> int:
     return 5 - kind if kind in (2, 3) else kind
 
 
-def _register_trigonometric(name: str, halved: dict[int, tuple[int, ...]]) -> None:
-    """Each is a sum of waves, in which the inputs listed in `halved` count half."""
+def _register_trigonometric(name: str, *halved: tuple[int, ...]) -> None:
+    """Each is a sum of waves, in which some inputs count half: those in `halved`, by type."""
     forward: Function = getattr(fft, name)
 
     def weights(d: Array, kind: int, axis: int) -> Array:
         w = np.ones(d.shape[axis], np.real(d).dtype)
-        for k in halved.get(kind, ()):
+        for k in halved[kind - 1]:
             w[k] = 0.5
         return lying_along(w, axis, d.ndim)
 
@@ -97,5 +83,5 @@ def _register_blocks(function: Function, line: Function) -> None:
         return x
 
 
-_register_trigonometric("dct", {1: (0, -1), 3: (0,)})
-_register_trigonometric("dst", {3: (-1,)})
+_register_trigonometric("dct", (0, -1), (), (0,), ())
+_register_trigonometric("dst", (), (), (-1,), ())

@@ -49,8 +49,8 @@ def cumulative_trapezoid(
 @composite(
     integrate.simpson,
     examples=[
-        *[example(signed(2, n), x=increasing(n)) for n in (2, 5, 6)],
-        example(signed(4, 2), dx=RATE, axis=0),
+        *[example(signed(2, n), x=[-0.5, real(positive()), 2.5, 3, 4.5, 5][:n]) for n in (2, 5, 6)],
+        example(signed(5, 2), dx=RATE, axis=0),
     ],
 )
 def simpson(y: Array, x: Array = None, *, dx: Array = 1.0, axis: int = -1) -> Array:
@@ -261,7 +261,9 @@ def solve_ivp(
         refuse(
             "cannot differentiate an integration that failed", run.message, "Try another method."
         )
-    settings = {name: options[name] for name in ("rtol", "atol", "max_step") if name in options}
+    settings: dict[str, Any] = {
+        name: options[name] for name in ("rtol", "atol", "max_step") if name in options
+    }
     fixed = np.concatenate([[stop_gradient(t0)], run.t, *(run.t_events or [])])
     states = _states(f, t0, inexact(as_array(y0)), fixed, {"method": method, **settings})
     times = np.array(run.t if t_eval is None else as_array(t_eval)[: len(run.t)], float)

@@ -14,11 +14,13 @@ from s2sad.rules.common import (
     Pair,
     Reversed,
     as_array,
+    cast,
     conj,
     dagger,
     held,
     inexact,
     lying_along,
+    tiny,
     transposed,
     unsupported,
 )
@@ -33,7 +35,7 @@ SIDES = signed(3), signed(3, 2)
 
 def checked(a: Array, options: dict[str, Any]) -> Array:
     """Accept the options that only trade safety for speed. Nothing is overwritten."""
-    a = as_array(inexact(as_array(a)))
+    a = cast(as_array(a), np.result_type(as_array(a), np.float32))
     if any(not name.startswith(("overwrite_", "check_finite", "lapack_")) for name in options):
         unsupported("this function of scipy.linalg with these options")
     if options.get("check_finite", True) and not np.all(np.isfinite(a)):
@@ -119,7 +121,7 @@ def _as_assumed(a: Array, assume_a: Option, lower: bool) -> Array:
 @composite(
     linalg.solve,
     examples=[
-        example(real(SQUARE), SIDES[1], transposed=True),
+        example(real(SQUARE), real(SIDES[1]), transposed=True),
         *[example(SQUARE, SIDES[0], assume_a=kind) for kind in ("sym", "her", "tridiagonal")],
     ],
 )
@@ -132,7 +134,7 @@ def solve(
     transposed: bool = False,
     **options: Option,
 ) -> Array:
-    a = _as_assumed(np.atleast_2d(checked(a, options)), assume_a, lower)
+    a = _as_assumed(checked(inexact(np.atleast_2d(a)), options), assume_a, lower)
     if assume_a in ("pos", "positive definite"):
         np.linalg.cholesky(a)  # raises if it is not
     return np.linalg.solve(_oriented(a, int(transposed)), np.atleast_1d(checked(b, options)))
@@ -153,7 +155,7 @@ def det(a: Array, **options: Option) -> Array:
 def norm(
     a: Array, ord: Option = None, axis: Axes = None, keepdims: bool = False, **options: Option
 ) -> Array:
-    return np.linalg.norm(checked(a, options), ord, axis, keepdims)
+    return np.linalg.norm(checked(inexact(as_array(a)), options), ord, axis, keepdims)
 
 
 @composite(linalg.cholesky, examples=[(DEFINITE,), (DEFINITE, True)])
@@ -297,6 +299,7 @@ def _dominant_row(row: int, *shape: int) -> Sample:
 
 @rrule(
     linalg.solve_banded,
+    probe=lambda l_and_u, ab, b: linalg.solve_banded((0, 0), tiny(ab), tiny(b)),
     otherwise=_solve_banded_with_options,
     examples=[((2, 1), _dominant_row(1, 4, 3), b) for b in SIDES],
 )

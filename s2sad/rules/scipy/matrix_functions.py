@@ -5,23 +5,36 @@ from __future__ import annotations
 import numpy as np
 from scipy import linalg
 
-from s2sad.rules.common import Array, Pair, Reversed, as_array, conj, dagger, held, transposed
-from s2sad.rules.registry import Function, composite, frule, rrule
-from s2sad.rules.samples import Sample, real, signed, well_conditioned
+from s2sad.rules.common import (
+    Array,
+    Pair,
+    Reversed,
+    as_array,
+    conj,
+    dagger,
+    held,
+    inexact,
+    transposed,
+)
+from s2sad.rules.registry import Function, composite, constant, frule, rrule
+from s2sad.rules.samples import Sample, positive, real, signed, well_conditioned
 from s2sad.rules.scipy.linalg import SQUARE, single
 
 STABLE = Sample((3, 3), -0.4, 0.4)
 
 
-def _size(a: Array) -> float:
+def magnitude(a: Array) -> float:
     return float(np.max(np.abs(a), initial=0)) or 1.0
+
+
+constant(magnitude)
 
 
 def _register_matrix_function(function: Function, *samples: Sample) -> None:
     """The derivative along `e` is the upper right block of the function of `[[a, e], [0, a]]`."""
 
     def change(a: Array, e: Array) -> Array:
-        n, scale = a.shape[-1], held(_size, a) / held(_size, e)
+        n, scale = a.shape[-1], magnitude(a) / magnitude(e)
         return function(np.block([[a, scale * e], [np.zeros_like(a), a]]))[..., :n, n:] / scale
 
     @frule(function)
@@ -90,7 +103,7 @@ def _riccati(solver: Function, gain: Function, cost: Function, *matrices: Array)
     Each step doubles the order to which they are exact, and the first is exact to first order.
     """
     single(*matrices)
-    a, b, q, r = [np.atleast_2d(m) for m in matrices]
+    a, b, q, r = [inexact(np.atleast_2d(m)) for m in matrices]
     q, r = 0.5 * (q + dagger(q)), 0.5 * (r + dagger(r))
     k = held(gain, a, b, r, held(solver, *matrices))
     x = cost(dagger(a - b @ k), q + dagger(k) @ r @ k)
@@ -98,7 +111,8 @@ def _riccati(solver: Function, gain: Function, cost: Function, *matrices: Array)
     return cost(dagger(a - b @ k), q + dagger(k) @ r @ k)
 
 
-CONTROLLED = [(real(STABLE), real(signed(3, 2)), np.eye(3, dtype=int), np.eye(2, dtype=int))]
+GAIN = real(positive())
+CONTROLLED = [([[GAIN, 1], [0, GAIN]], [[0], [GAIN]], [[GAIN, 0], [0, 1]], [[GAIN]])]
 
 
 @composite(linalg.solve_discrete_are, examples=CONTROLLED)

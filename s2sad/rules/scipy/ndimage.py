@@ -20,6 +20,7 @@ from s2sad.rules.common import (
     conj,
     is_integral,
     lying_along,
+    size_of,
     unsupported,
 )
 from s2sad.rules.registry import composite, example, linear
@@ -37,7 +38,8 @@ PAD_MODES = {
 
 
 def _per_axis(option: Any, count: int) -> list[Any]:
-    return [option] * count if isinstance(option, str) or np.ndim(option) == 0 else list(option)
+    is_single = option is None or isinstance(option, str) or np.ndim(option) == 0
+    return [option] * count if is_single else list(option)
 
 
 def _correlated(x: Array, w: Array, mode: str, cval: Array, origins: list[int]) -> Array:
@@ -49,9 +51,7 @@ def _correlated(x: Array, w: Array, mode: str, cval: Array, origins: list[int]) 
         padded = np.pad(x, widths, PAD_MODES[mode])  # type: ignore[call-overload]
     total = np.zeros(x.shape, np.result_type(x, w, np.float64))
     for flat in range(w.size):
-        index, rest = [], flat
-        for m in w.shape[::-1]:
-            index, rest = [rest % m, *index], rest // m
+        index = [flat // size_of(w.shape[k + 1 :]) % w.shape[k] for k in range(w.ndim)]
         window = tuple([slice(i, i + n) for i, n in zip(index, x.shape)])
         total += w[tuple(index)] * padded[window]
     return cast(total, np.result_type(x, 1j) if np.iscomplexobj(w) else x.dtype)
@@ -67,7 +67,7 @@ def _floating(x: Array, output: Option) -> Array:
     return as_array(x)
 
 
-KERNELS = [
+KERNELS: list[Any] = [
     (signed(4, 4), signed(2, 3)),
     example(IMAGE, real(signed(2, 3)), mode="constant", cval=1.5, origin=(-1, 1)),
 ]
@@ -282,7 +282,8 @@ def map_coordinates(
     prefilter: bool = True,
 ) -> Array:
     image = coefficients = _floating(input, output)
-    if mode not in ("constant", "mirror", *(("nearest", "reflect", "grid-wrap") * (order < 2))):
+    unfiltered = ("nearest", "reflect", "grid-wrap") if order < 2 else ()
+    if mode not in ("constant", "mirror", *unfiltered):
         unsupported(f"map_coordinates of order {order} with mode={mode!r}")
     points, taps, inside = cast(as_array(coordinates), float), [], True
     for k, n in enumerate(image.shape):

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from s2sad.rules.common import Array, as_array, flattened, held, refuse, unsupported
-from s2sad.rules.registry import Function, composite, example
+from s2sad.rules.common import Array, Pair, Reversed, as_array, flattened, held, refuse, unsupported
+from s2sad.rules.registry import Function, composite, example, frule, rrule
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy.implicit import as_args, gradient, jacobian, on_solution
 
@@ -51,6 +51,37 @@ def _root(residual: Function, found: Array) -> Array:
     return np.reshape(x, shape) if isinstance(found, np.ndarray) else type(found)(x[0])
 
 
+def estimate(value: Array, solution: Array) -> Array:
+    """Return a by-product of a solve, which varies with the solution in an unknown way."""
+    return value.copy()
+
+
+@frule(estimate)
+def estimate_forward(value: Array, solution: Array, *tangents: Array) -> Pair:
+    return value.copy(), np.full(value.shape, np.nan)
+
+
+@rrule(estimate, examples=[(np.arange(2), PARAMETERS)])
+def estimate_reverse(value: Array, solution: Array) -> Reversed:
+    def pullback(d: Array) -> tuple[None, None]:
+        if np.any(d != 0):
+            refuse(
+                "cannot differentiate a solver's estimate of a Jacobian or a Hessian",
+                "It depends on the iterations that the solver happened to make.",
+                "Compute the matrix at the solution, or hold it constant with s2sad.stop_gradient.",
+            )
+        return None, None
+
+    return value.copy(), pullback
+
+
+def _with_estimates(result: Any, solution: Array) -> Any:
+    for name in ("jac", "hess", "hess_inv", "fjac", "r", "qtf", "direc", "grad"):
+        if isinstance(result.get(name), np.ndarray):
+            result[name] = estimate(result[name], solution)
+    return result
+
+
 def _with_details(residual: Function, returned: Any) -> Any:
     """Serve a solver that returns the root alone, or first in a tuple, with the root's results."""
     if not isinstance(returned, tuple):
@@ -58,7 +89,9 @@ def _with_details(residual: Function, returned: Any) -> Any:
     x, details = _root(residual, returned[0]), returned[1]
     if isinstance(details, optimize.RootResults):
         details.root = x
-    elif not isinstance(details, dict):
+    elif isinstance(details, dict):
+        _with_estimates(details, x)
+    else:
         unsupported("this solver's full output")
     return (x, *returned[1:])
 
@@ -106,7 +139,7 @@ def root(
     if np.size(result["fun"]) != np.size(result["x"]):
         unsupported("scipy.optimize.root with more equations than unknowns")
     result["x"] = _root(_first(fun, args, jac is True), result["x"])
-    return _keeping(result, "x", "fun")
+    return _with_estimates(result, result["x"])
 
 
 @composite(
@@ -123,14 +156,6 @@ def _first(fun: Function, args: Any, returns_more: bool, **keywords: Any) -> Fun
     if returns_more:
         return lambda x: fun(x, *as_args(args), **keywords)[0]
     return lambda x: fun(x, *as_args(args), **keywords)
-
-
-def _keeping(result: Any, *names: str) -> Any:
-    """Drop the solver's estimates, such as `hess_inv`: they vary, but have no derivative here."""
-    for name in ("jac", "hess", "hess_inv", "fjac", "r", "qtf", "final_simplex", "direc", "grad"):
-        if name in result and name not in names:
-            del result[name]
-    return result
 
 
 def _minimum(slope: Function, found: Array, low: Array, high: Array) -> Array:
@@ -176,7 +201,7 @@ def minimize(
 
     result["x"] = _minimum(slope, result["x"], *_limits(bounds))
     result["fun"] = flattened(objective(result["x"]))[0]
-    return _keeping(result)
+    return _with_estimates(result, result["x"])
 
 
 @composite(
@@ -214,4 +239,4 @@ def least_squares(
     result["x"] = _minimum(slope, result["x"], as_array(low), as_array(high))
     result["fun"] = flattened(residuals(result["x"]))
     result["cost"] = 0.5 * np.sum(result["fun"] ** 2)
-    return _keeping(result)
+    return _with_estimates(result, result["x"])

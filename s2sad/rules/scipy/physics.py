@@ -114,6 +114,11 @@ def chebyt(n: Array, x: Array, *, result: Array) -> Pair:
     return unknown_slope(), n * special.eval_chebyu(n - 1, x)
 
 
+@elementwise(special.eval_chebyu, examples=DEGREES)
+def chebyu(n: Array, x: Array, *, result: Array) -> Pair:
+    return unknown_slope(), 2 * np.sign(n + 1) * special.eval_gegenbauer(np.abs(n + 1) - 2, 2, x)
+
+
 @elementwise(special.eval_hermite, examples=DEGREES)
 def hermite(n: Array, x: Array, *, result: Array) -> Pair:
     return None, 2 * n * special.eval_hermite(_lower(n), x)

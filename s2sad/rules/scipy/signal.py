@@ -20,8 +20,9 @@ from s2sad.rules.common import (
     held,
     inexact,
     lying_along,
+    returning,
 )
-from s2sad.rules.registry import composite, example, frule, linear, rrule
+from s2sad.rules.registry import composite, constant, example, frule, linear, rrule
 from s2sad.rules.samples import Sample, real, signed
 from s2sad.runtime import chain
 
@@ -31,6 +32,7 @@ PAIRS = [
     for a, b in ((signed(4, 5), signed(2, 3)), (signed(2, 3), signed(4, 4)))
     for mode in MODES
 ]
+constant(signal.savgol_coeffs, fixed=True, probe=returning(np.ones(1)))
 POLES = Sample((3,), 0.0, 0.5, lambda a: a + [2, 0, 0])
 
 
@@ -118,7 +120,9 @@ def convolve2d(
 def correlate2d(
     in1: Array, in2: Array, mode: str = "full", boundary: str = "fill", fillvalue: Array = 0
 ) -> Array:
-    return _convolve2d(as_array(in1), conj(np.flip(in2)), mode, boundary, fillvalue, 1)
+    result = _convolve2d(as_array(in1), conj(np.flip(in2)), mode, boundary, fillvalue, 1)
+    swapped = mode == "valid" and np.size(in2) > np.size(in1)  # SciPy then conjugates the other
+    return conj(result) if swapped else result
 
 
 def filtered(b: Array, a: Array, x: Array) -> Array:
@@ -211,7 +215,7 @@ def filtfilt(
     return np.moveaxis(x[..., edge : x.shape[-1] - edge], -1, axis)
 
 
-SECTIONS = Sample((2, 6), -0.4, 0.4, lambda a: np.where(np.arange(6) == 3, 1, a))
+SECTIONS = [[signed(), signed(), signed(), 1, Sample((), -0.4, 0.4), 0.1]] * 2
 
 
 @composite(signal.sosfilt, examples=[(SECTIONS, signed(6)), (SECTIONS, signed(6), 0, signed(2, 2))])

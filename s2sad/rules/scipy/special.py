@@ -319,7 +319,7 @@ def boxcox(x: Array, power: Array, *, result: Array) -> Pair:
 
 def _shifted(x: Array, axis: Axes) -> Pair:
     top = reduce(np.max, real_part(x), axis, True)
-    shift = np.where(np.isfinite(top), top, 0)
+    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
     return x - shift, shift
 
 

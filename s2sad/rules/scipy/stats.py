@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,12 +17,11 @@ from s2sad.rules.common import (
     as_operand,
     cast,
     held,
-    inexact,
     unsupported,
 )
 from s2sad.rules.registry import Example, composite, example
 from s2sad.rules.samples import Sample, fraction, positive, positive_definite, real, signed
-from s2sad.rules.scipy.distributions import BY_NAME, LOG_ROOT_2_PI
+from s2sad.rules.scipy.distributions import BY_NAME, LOG_ROOT_2_PI, Positive
 
 SHAPE = real(positive())
 SHAPES: dict[str, tuple[Any, ...]] = {
@@ -34,7 +34,13 @@ SHAPES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _examples(kind: type, at: Any, **keywords: Any) -> list[Example]:
+_FORMS = {
+    type(getattr(stats, name)): (form, tuple(re.findall(r"\w+", getattr(stats, name).shapes or "")))
+    for name, form in BY_NAME.items()
+}
+
+
+def _examples(kind: Any, at: Any, **keywords: Any) -> list[Example]:
     each = [getattr(stats, name) for name in BY_NAME]
     return [
         example(d, at, *SHAPES.get(d.name, ()), **keywords) for d in each if isinstance(d, kind)
@@ -43,15 +49,14 @@ def _examples(kind: type, at: Any, **keywords: Any) -> list[Example]:
 
 def _parameters(self: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
     """Return the standard form, the shapes, the location, the scale, and where all are valid."""
-    if self.name not in BY_NAME or not type(self).__module__.startswith("scipy.stats"):
+    if type(self) not in _FORMS:
         unsupported("this distribution of scipy.stats")
-    shapes = self.shapes.replace(",", " ").split() if self.shapes else []
+    form, shapes = _FORMS[type(self)]
     names = [*shapes, "loc", "scale"]
     if len(args) > len(names) or any(name not in names[len(args) :] for name in keywords):
         raise TypeError("unexpected or repeated parameters of a distribution")
     given = {"loc": 0, "scale": 1, **dict(zip(names, args)), **keywords}
     *values, loc, scale = [as_operand(given[name]) for name in names]
-    form = BY_NAME[self.name]
     return form, values, loc, scale, (scale > 0) & form.allows(*values)
 
 
@@ -73,7 +78,7 @@ _OUTSIDE = {
 
 def _register_function(name: str, below: float, above: float) -> None:
     def evaluate(form: Any, z: Array, shapes: list[Array]) -> Array:
-        if form.low == -math.inf:
+        if not isinstance(form, Positive):
             return getattr(form, name)(z, *shapes)
         under, over = z < form.low, z > form.high
         value = getattr(form, name)(np.where(under | over, form.within, z), *shapes)
@@ -138,7 +143,7 @@ class MultivariateNormal:
             unsupported("a multivariate normal with a singular or factored covariance")
         cov = cast(as_array(1 if cov is None else cov), float)
         n = np.size(mean) if mean is not None else len(cov) if cov.ndim == 2 else 1
-        self.mean = np.zeros(n) if mean is None else np.atleast_1d(mean)
+        self.mean = np.zeros(n) if mean is None else np.atleast_1d(np.asarray(mean, float))
         self.cov, self.dim = cov if cov.ndim == 2 else cov * np.eye(n), n
 
     def logpdf(self, x: Array) -> Array:
@@ -148,7 +153,9 @@ class MultivariateNormal:
         white = np.linalg.solve(low, np.transpose(np.reshape(centred, (-1, self.dim))))
         scale = np.sum(np.log(np.diagonal(low))) + self.dim * LOG_ROOT_2_PI
         logs = -0.5 * np.sum(white**2, axis=0) - scale
-        return logs[0] if x.ndim == 1 else np.squeeze(np.reshape(logs, centred.shape[:-1]))[()]
+        if x.ndim <= 2:
+            return logs[0] if x.ndim == 1 or len(logs) == 1 else logs
+        return np.squeeze(np.reshape(logs, centred.shape[:-1]))[()]
 
     def pdf(self, x: Array) -> Array:
         return np.exp(self.logpdf(x))
@@ -219,7 +226,7 @@ def entropy(pk: Array, qk: Array = None, base: Option = None, axis: Axes = 0) ->
         terms = special.entr(shares(as_array(pk)))
     else:
         terms = special.rel_entr(*[shares(x) for x in np.broadcast_arrays(pk, qk)])
-    return np.sum(terms, axis=axis) / (1 if base is None else np.log(base))
+    return np.sum(terms, axis=axis) / (1 if base is None else math.log(base))
 
 
 def _centred(a: Array, axis: Axes) -> Array:
@@ -227,7 +234,7 @@ def _centred(a: Array, axis: Axes) -> Array:
 
 
 def _count(a: Array, axis: Axes) -> int:
-    return np.size(a) if axis is None else np.shape(a)[axis]  # type: ignore[no-any-return]
+    return np.size(a) if axis is None else np.shape(a)[axis]
 
 
 @composite(stats.zscore, examples=[(DATA, 1, 1), (DATA, None)])
@@ -258,4 +265,4 @@ def kurtosis(a: Array, axis: Axes = 0, fisher: bool = True, bias: bool = True) -
 
 @composite(stats.gmean, examples=[(DATA,), example(DATA, 1, weights=DATA)])
 def gmean(a: Array, axis: Axes = 0, *, weights: Array = None) -> Array:
-    return np.exp(np.average(np.log(inexact(as_array(a))), axis, weights))
+    return np.exp(np.average(np.log(as_array(a)), axis, weights))

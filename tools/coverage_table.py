@@ -1,0 +1,157 @@
+"""Write docs/coverage.md from the registry of rules: python tools/coverage_table.py"""
+
+import importlib
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+from s2sad.rules.registry import Composite, Constant, all_rules, find_rule
+
+PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
+WALKED = [
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "numpy.lib.stride_tricks",
+    "numpy.ndarray",
+    "numpy.random",
+    "numpy.random.Generator",
+    "math",
+    "cmath",
+]
+LISTED = [
+    "scipy.special",
+    "scipy.linalg",
+    "scipy.fft",
+    "scipy.signal",
+    "scipy.ndimage",
+    "scipy.spatial.distance",
+    "scipy.integrate",
+    "scipy.optimize",
+    "scipy.stats",
+    "scipy.interpolate",
+]
+
+RULE, DEFINED, CONSTANT = "Has a rule", "Defined through other functions", "Constant"
+FIXED = "Constant; refused if an argument is differentiated"
+SOURCE, COMPILER = "Followed through its source", "Known to the compiler itself"
+NO_FLOATS = "Takes no differentiated value"
+TEXT = "Makes text; parsing a number later in the call is refused"
+BYTES = "Refused, since it exposes or reinterprets bytes"
+FILES = "Refused, since what is read back would have lost its derivative"
+MATRIX = "Refused, since `np.matrix` changes what operators mean"
+OPAQUE = "Refused, since compiled code would read the elements unseen"
+
+# Why each public name that has no rule needs none.
+WITHOUT_RULE = {
+    "numpy": {
+        SOURCE: """poly poly1d polyadd polyder polydiv polyfit polyint polymul polysub roots
+            trim_zeros ndenumerate""",
+        COMPILER: "vectorize",
+        TEXT: """array2string array_repr array_str format_float_positional format_float_scientific
+            savetxt""",
+        BYTES: "frombuffer from_dlpack ndarray recarray record void memmap",
+        FILES: "save savez savez_compressed",
+        MATRIX: "matrix asmatrix bmat",
+        OPAQUE: "nditer nested_iters broadcast frompyfunc",
+        NO_FLOATS: """base_repr binary_repr busday_count busday_offset busdaycalendar is_busday
+            datetime64 timedelta64 datetime_as_string datetime_data bytes_ str_ object_ character
+            complexfloating flexible floating generic inexact integer number signedinteger
+            unsignedinteger flatiter ufunc einsum_path errstate geterr geterrcall seterr seterrcall
+            getbufsize setbufsize get_printoptions set_printoptions printoptions fromfile fromregex
+            fromstring genfromtxt load loadtxt get_include info show_config show_runtime test
+            mintypecode typename ndindex""",
+    },
+    "numpy.linalg": {NO_FLOATS: "LinAlgError test"},
+    "numpy.fft": {NO_FLOATS: "test"},
+    "numpy.ndarray": {
+        COMPILER: "dtype ndim shape size view",
+        BYTES: "byteswap ctypes data getfield setfield tobytes",
+        FILES: "dump dumps tofile",
+        OPAQUE: "resize to_device",
+        NO_FLOATS: "base setflags",
+    },
+    "numpy.random": {
+        NO_FLOATS: """BitGenerator Generator MT19937 PCG64 PCG64DXSM Philox SFC64 SeedSequence bytes
+            get_bit_generator get_state set_bit_generator set_state random_integers test"""
+    },
+    "numpy.random.Generator": {NO_FLOATS: "bit_generator bytes spawn"},
+    "math": {OPAQUE: "fma sumprod"},
+}
+
+INTRODUCTION = """\
+# Library coverage
+
+Generated from the registry by `python tools/coverage_table.py`. A call with an argument that its
+rule does not take is refused. A call with no differentiated argument always runs as it stands.
+To add a function, see [Writing a rule](rules.md).
+
+The methods `reduce`, `accumulate`, `outer`, `reduceat` and `at` are covered for every ufunc below
+that has a rule, as are `np.r_`, `np.c_` and `np.vectorize`. `numpy.polynomial` is followed through
+its source.
+"""
+SCIPY = """\
+## SciPy
+
+Each module's rules load when the program has imported that module. A function that is not listed
+is followed through its source, and refused where that reaches compiled code.
+"""
+NOTES = {
+    "scipy.stats": "Also `pdf`, `pmf`, `cdf`, `sf`, their logarithms, `ppf` and `isf`, frozen or"
+    " not, of {distributions}; and the densities of `multivariate_normal` and `dirichlet`.",
+    "scipy.interpolate": "Also the evaluation of `PPoly` (so `CubicSpline` and"
+    " `PchipInterpolator`), `BSpline`, `interp1d`, and a linear or nearest"
+    " `RegularGridInterpolator`.",
+}
+
+
+def resolve(path):
+    if path.rpartition(".")[2] in ("ndarray", "Generator"):
+        module, _, name = path.rpartition(".")
+        return getattr(importlib.import_module(module), name)
+    return importlib.import_module(path)
+
+
+def public_names(path):
+    owner = resolve(path)
+    names = [name for name in getattr(owner, "__all__", dir(owner)) if not name.startswith("_")]
+    return sorted(n for n in set(names) if isinstance(owner, type) or callable(getattr(owner, n)))
+
+
+def status(path, name):
+    """Say how a function is treated, or return None if nothing says."""
+    rule = find_rule(getattr(resolve(path), name))
+    if rule is None:
+        reasons = WITHOUT_RULE.get(path, {})
+        return next((reason for reason, names in reasons.items() if name in names.split()), None)
+    if isinstance(rule, Constant):
+        return FIXED if rule.fixed else CONSTANT
+    return DEFINED if isinstance(rule, Composite) else RULE
+
+
+def section(path, level):
+    groups = {kind: [] for kind in (RULE, DEFINED, CONSTANT, FIXED)}
+    for name in public_names(path):
+        if kind := status(path, name):
+            groups.setdefault(kind, []).append(f"`{name}`")
+    rows = [f"| {kind} | {', '.join(names)} |\n" for kind, names in groups.items() if names]
+    return f"{level} {path}\n\n| treatment | names |\n| --- | --- |\n{''.join(rows)}"
+
+
+def page():
+    all_rules()
+    from s2sad.rules.scipy.distributions import BY_NAME
+
+    parts = [INTRODUCTION, *(section(path, "##") for path in WALKED), SCIPY]
+    for path in LISTED:
+        parts.append(section(path, "###"))
+        if path in NOTES:
+            note = NOTES[path].format(distributions=", ".join(f"`{name}`" for name in BY_NAME))
+            parts.append(textwrap.fill(note, 100) + "\n")
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
+    print(f"wrote {PAGE} for NumPy {np.__version__}")
