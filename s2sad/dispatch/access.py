@@ -65,6 +65,10 @@ def built_in_attribute(run: Recording, value: Any, name: str) -> Any:
         is_data = hasattr(type(descriptor), "__set__") or hasattr(type(descriptor), "__delete__")
         if is_data or cls is super or name not in getattr(value, "__dict__", ()):
             return call_method(run, getter, descriptor, subject, type(subject))
+    if issubclass(cls, type) and not hasattr(type(descriptor), "__set__"):
+        member = lookup(value, name)
+        if member is not None and (getter := written_method(member, "__get__")):
+            return call_method(run, getter, member, None, value)
     base = next(c for c in cls.__mro__ if hasattr(vars(c).get("__getattribute__"), "__objclass__"))
     found = vars(base)["__getattribute__"](value, name)
     if isinstance(subject, NUMERIC) and type(descriptor) in _FIELDS:

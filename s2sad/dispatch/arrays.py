@@ -10,7 +10,14 @@ import numpy as np
 
 from s2sad.dispatch.operands import accumulate, holds_complex, operand, refuse_dtype
 from s2sad.dispatch.primitives import call_rule
-from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, handles
+from s2sad.dispatch.recording import (
+    HOLD_CONSTANT,
+    Args,
+    Keywords,
+    Recording,
+    handles,
+    holds_numerals,
+)
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.arithmetic import last_writes
 from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, overlaps_itself
@@ -67,12 +74,13 @@ def write(run: Recording, array: Any, index: Any, value: Any) -> None:
     if not has_floats(target.dtype):
         return _write_without_floats(run, target, index, value)
     run.check_write(target)
+    if run.made_text and target.dtype.names is None and holds_numerals([value]):
+        run.refuse_parsing(operator.setitem)
     if place is None and not run.reaches_active(value):
-        run.plain(operator.setitem, (target, index, value), {})
-        return _check_not_text(run, value)
+        target[index] = value
+        return None
     if target.dtype.names is not None:
         return _write_records(run, target, index, value)
-    _check_not_text(run, value)
     value = operand(run, value)
     source = run.home(value)
     if source is None and run.reaches_active(value):
@@ -89,14 +97,6 @@ def write(run: Recording, array: Any, index: Any, value: Any) -> None:
     if target.size:
         place = place or run.about_to_write(target)
         run.tape.append((write_back, place, saved, source, holds_complex(value)))
-
-
-def _check_not_text(run: Recording, value: Any) -> None:
-    is_text = isinstance(value, str | bytes) or (
-        isinstance(value, list | tuple) and any(isinstance(item, str | bytes) for item in value)
-    )
-    if run.made_text and is_text:
-        run.refuse_parsing(operator.setitem)
 
 
 def write_back(

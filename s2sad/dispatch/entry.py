@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def record(
             inputs = [skeleton(given[key]) for key in wrt]
             if begin is not None:
                 begin(run, inputs, arguments.homes)
-            with _room_to_recurse():
+            with _room_to_recurse:
                 named = {name: given[name] for name in keywords}
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)
             output = skeleton(value)
@@ -115,14 +115,27 @@ class Recorded:
         return gradient_of(value, at)
 
 
-@contextmanager
-def _room_to_recurse() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, min(limit * _FRAMES_PER_CALL, _DEEPEST)))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)
+class _RoomToRecurse:
+    """Raises the recursion limit while any call is being recorded, in any thread."""
+
+    def __init__(self) -> None:
+        self._lock, self._calls, self._limit = threading.Lock(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._calls:
+                limit = self._limit = sys.getrecursionlimit()
+                sys.setrecursionlimit(min(limit * _FRAMES_PER_CALL, _DEEPEST))
+            self._calls += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if not self._calls:
+                sys.setrecursionlimit(self._limit)
+
+
+_room_to_recurse = _RoomToRecurse()
 
 
 def _code_of(function: Any) -> Any:

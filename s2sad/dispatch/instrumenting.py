@@ -53,7 +53,7 @@ _DIRECT = frozenset(
 )
 
 
-def iterator_of(iterable: Any) -> Any:
+def iterator_of(iterable: Any, reason: NotStatic | None = None) -> Any:
     """Stand for the iterator that a loop takes. Like the next three, only its handler runs."""
 
 
@@ -65,7 +65,7 @@ def leave_try() -> None:
     """Mark the end of such code."""
 
 
-def ran_dispatched(loop: Outlined, reason: NotStatic, iterable: Any) -> None:
+def ran_dispatched(loop: Outlined, reason: NotStatic) -> None:
     """Report that a loop, which the compiler declined, has ended."""
 
 
@@ -110,12 +110,10 @@ class _Rewriter:
         outlined = Outlined(Function(self.name, whole, position=position))
 
         stepwise = clone_region(Region([], operations, outputs), {})
-        copy = stepwise.operations[-1]
-        assert isinstance(copy, Loop)
-        outcome, declined, iterable = Value(name="outcome"), Value(), copy.iterable or Const(None)
-        stepwise.operations = [new for op in stepwise.operations for new in self.operation(op)]
-        report = self.dispatch(position, ran_dispatched, Const(outlined), outcome, iterable)
-        stepwise.operations.append(report)
+        outcome, declined = Value(name="outcome"), Value()
+        steps = [new for op in stepwise.operations for new in self.operation(op, outcome)]
+        report = self.dispatch(position, ran_dispatched, Const(outlined), outcome)
+        stepwise.operations = [*steps, report]
 
         parts = [Value(name=value.name) for value in outputs]
         split = Call(Const(language.unpack), [outcome, Const(len(parts))], unpacks=True)
@@ -127,13 +125,13 @@ class _Rewriter:
             If(declined, stepwise, taken, results=outputs, position=position),
         ]
 
-    def operation(self, op: Operation) -> list[Operation]:
+    def operation(self, op: Operation, *outcome: Value) -> list[Operation]:
         for region in op.regions:
             self.rewrite(region)
         position, iterator = op.position, Value()
         if isinstance(op, Loop) and op.iterable is not None:
             source, op.iterable = op.iterable, iterator
-            return [self.dispatch(position, iterator_of, source, to=[iterator]), op]
+            return [self.dispatch(position, iterator_of, source, *outcome, to=[iterator]), op]
         if isinstance(op, Try):
             op.body.operations.append(self.dispatch(position, leave_try))
             op.handler.operations.insert(0, self.dispatch(position, leave_try))

@@ -97,7 +97,10 @@ def check_native_iterator(run: Recording, iterator: Any) -> None:
 
 @handles(iterator_of)
 def _for_loop(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    return iterate(run, *args)
+    iterable, *declined = args
+    if declined:
+        declined[0].is_numerical = isinstance(iterable, range | np.ndarray)
+    return iterate(run, iterable)
 
 
 @handles(language.unpack)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import MutableMapping
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
@@ -65,6 +66,13 @@ _WRITERS = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "remove", "reverse", "rotate"}
     | {"clear", "pop", "popitem", "popleft", "sort", "update", "__iadd__", "__imul__", "__ior__"}
 )
+# Unlike a dict, an OrderedDict stores through the `__setitem__` of its subclass.
+_THROUGH_SETITEM = {
+    "__init__": MutableMapping.update,
+    "update": MutableMapping.update,
+    "setdefault": MutableMapping.setdefault,
+    "copy": lambda mapping: type(mapping)(mapping),
+}
 _TEXT = frozenset({"__repr__", "__str__", "__format__", "hex"})
 _QUERIES = frozenset({"is_integer", "__len__", "__bool__", "__contains__", "setflags"})
 
@@ -105,11 +113,13 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
         return method(**keywords)  # raises Python's own error
     if name in _WRITERS:
         run.check_write(args[0])
+    if cls is OrderedDict and name in _THROUGH_SETITEM and written_method(args[0], "__setitem__"):
+        return run.call(_THROUGH_SETITEM[name], *args, **keywords)
     if adapted := _ADAPTED.get((cls, name)):
         return adapted(run, method, args, keywords)
     if name in _PROTOCOLS:
         return _PROTOCOLS[name](run, method, *args)
-    if name in _TEXT:
+    if name in _TEXT or cls.__module__ == "_csv":
         return sink(run, method, args, keywords)
     if name == "__get__":
         is_read = cls is property and args[1] is not None

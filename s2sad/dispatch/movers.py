@@ -36,6 +36,14 @@ def callback(run: Recording, function: Any) -> Any:
     return None if function is None else partial(run.call, function)
 
 
+def predicate(run: Recording, function: Any) -> Callable[[Any], Any]:
+    return lambda item: run.call(bool, item if function is None else run.call(function, item))
+
+
+def truths(run: Recording, iterable: Any) -> Iterator[Any]:
+    return map(partial(run.call, bool), iterate(run, iterable))
+
+
 def keys(run: Recording, iterable: Any) -> Iterator[Any]:
     return map(partial(check_key, run), iterate(run, iterable))
 
@@ -60,7 +68,7 @@ def moving(*positional: Adapter, rest: Adapter = kept, **named: Adapter) -> Hand
 @handles(type)
 @handles(isinstance, issubclass, id, callable, vars, dir, super, object, property, range, slice)
 @handles(staticmethod, classmethod, partial, weakref.ref)
-@handles(types.MethodType, types.SimpleNamespace, types.MappingProxyType, itertools.repeat)
+@handles(types.MethodType, types.SimpleNamespace, itertools.repeat)
 @handles(operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.length_hint)
 @handles(operator.is_, operator.is_not, operator.concat, language.build_tuple, language.build_list)
 def move(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
@@ -76,15 +84,19 @@ def _present(module: object, names: Collection[str]) -> list[Any]:
 
 
 _ITERATE_FIRST = [
-    *(enumerate, any, all, collections.deque),
+    *(enumerate, collections.deque),
     *_present(itertools, ["islice", "cycle", "tee", "pairwise", "batched", "permutations"]),
     *(itertools.combinations, itertools.combinations_with_replacement),
 ]
 _register(moving(iterate, iterable=iterate), *_ITERATE_FIRST)
 _register(moving(rest=iterate), zip, itertools.chain, itertools.product, itertools.zip_longest)
-_register(moving(rest=iterate), itertools.compress, list)
-_register(moving(callback, rest=iterate), map, filter, itertools.filterfalse)
-_register(moving(callback, iterate), itertools.takewhile, itertools.dropwhile, functools.reduce)
+_register(moving(rest=iterate), list)
+_register(moving(callback, rest=iterate), map)
+_register(moving(callback, iterate), functools.reduce)
+_register(moving(truths), any, all)
+_register(moving(iterate, truths), itertools.compress)
+_register(moving(predicate, iterate), filter, itertools.filterfalse)
+_register(moving(predicate, iterate), itertools.takewhile, itertools.dropwhile)
 _register(moving(iterate, callback, key=callback), itertools.groupby)
 _register(moving(keys), set, frozenset)
 _register(moving(rest=check_key), language.build_set)
@@ -96,6 +108,12 @@ _register(moving(callback), CACHE)
 @handles(tuple)
 def _tuple(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     return tuple(*[arg if type(arg) is tuple else iterate(run, arg) for arg in args])
+
+
+@handles(types.MappingProxyType)
+def _proxy(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """A proxy would call the methods of any other mapping unseen."""
+    return callee(*args) if list(map(type, args)) == [dict] else run.opaque(callee, args, keywords)
 
 
 @handles(language.build_dict)
@@ -120,6 +138,11 @@ def _partial(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any
     if callee.func == run.call:  # one of our own callbacks
         return callee(*args, **keywords)
     return run.call(callee.func, *callee.args, *args, **callee.keywords | keywords)
+
+
+@handles_instances(types.GenericAlias)
+def _generic(run: Recording, alias: Any, args: Args, keywords: Keywords) -> Any:
+    return run.call(alias.__origin__, *args, **keywords)
 
 
 @handles_instances(CACHE)

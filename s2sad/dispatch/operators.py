@@ -16,7 +16,7 @@ from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, is_inherited, loo
 from s2sad.dispatch.operands import is_array_like, operand, same_number
 from s2sad.dispatch.ordering import compare_sequences, is_compared_in_python, matches
 from s2sad.dispatch.primitives import call_rule
-from s2sad.dispatch.recording import Args, Keywords, Recording, handles
+from s2sad.dispatch.recording import Args, Keywords, Recording, handles, holds_numerals
 from s2sad.dispatch.text import formatting
 from s2sad.ir.types import NUMBERS
 from s2sad.rules.registry import find_rule
@@ -174,7 +174,7 @@ def _compare(run: Recording, op: Operator, args: Args, keywords: Keywords) -> An
 def _unary(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
     if args and (method := written_method(args[0], f"__{_UNARY[function]}__")):
         return call_method(run, method, *args, **keywords)
-    if function in (float, complex) and run.made_text and args and isinstance(args[0], str | bytes):
+    if function in (float, complex) and run.made_text and holds_numerals(args):
         run.refuse_parsing(function)
     if keywords and (rule := find_rule(function)):
         return call_rule(run, rule, function, args, keywords)

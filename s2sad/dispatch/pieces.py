@@ -162,18 +162,22 @@ def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) 
 
 
 class _Declined(NotStatic):
+    """Goes with a loop while it runs dispatched. `steps` is the length of the tape before it."""
+
+    is_numerical = True  # unless it turns out to be a `for` over neither a range nor an array
+
     def __init__(self, why: NotStatic, steps: int) -> None:
         self.reason, self.position, self.steps = why.reason, why.position, steps
 
 
 @handles(ran_dispatched)
 def _insist_on_native(run: Recording, _: Any, args: Args, keywords: Keywords) -> None:
-    loop, why, iterable = args
+    loop, why = args
     if (
         run.compiler is not None
         and run.compiler.backend == "native"
         and len(run.tape) > why.steps
-        and (iterable is None or isinstance(iterable, range | np.ndarray))
+        and why.is_numerical
         and library_of(loop.function.position.file) is None
     ):
         place = f" ({why.position})" if why.position else ""

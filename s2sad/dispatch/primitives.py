@@ -37,7 +37,9 @@ _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
 
 def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
     if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
-        return (operations if run.is_replayable else derivatives).elementwise(run, rule, callee, args)
+        return (operations if run.is_replayable else derivatives).elementwise(
+            run, rule, callee, args
+        )
     if isinstance(callee, np.ufunc) and len(args) > callee.nin:
         args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
     is_plain = not keywords and PLAIN.issuperset(map(type, args))
@@ -107,7 +109,9 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         if not isinstance(outcome, NotStatic):
             return outcome
     if isinstance(rule, Elementwise):
-        return (operations if run.is_replayable else derivatives).elementwise(run, rule, callee, args)
+        return (operations if run.is_replayable else derivatives).elementwise(
+            run, rule, callee, args
+        )
     assert isinstance(rule, General)
     return call_general(run, rule, callee, args, keywords)
 

@@ -23,7 +23,7 @@ _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _INERT = frozenset(
     {type(None), bool, int, str, bytes, range, np.bool_, np.int64, np.ufunc, type(...)}
-    | {CodeType, FrameType, TracebackType, ModuleType}
+    | {CodeType, FrameType, TracebackType}
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
 _STATEFUL = frozenset({"Recording", "Transformed", "Compiler"})
@@ -87,7 +87,7 @@ def _globals_read(function: FunctionType, followed: Collection[str | None]) -> l
             modules.add(value)
             if _library_of_module(value) in followed:
                 found += (vars(value)[name] for name in used if name in vars(value))
-    return found
+    return [value for value in found if not isinstance(value, ModuleType)]
 
 
 def reachable(
@@ -127,11 +127,13 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
     if issubclass(cls, type):
         is_followed = library_of_class(value) in followed
         return [*vars(value).values(), *value.__bases__] if is_followed else ()
+    if issubclass(cls, ModuleType):
+        return vars(value).values() if _library_of_module(value) in followed else ()
     if cls is np.flatiter:
         return [value.base]
     if cls is weakref.ref:
         return [value()]
-    if issubclass(cls, np.generic | np.dtype | enum.Enum | logging.Filterer | ModuleType):
+    if issubclass(cls, np.generic | np.dtype | enum.Enum | logging.Filterer):
         return ()
     if any(c.__name__ in _STATEFUL and c.__module__.startswith("s2sad.") for c in cls.__mro__):
         return [vars(value).get("_function")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import numbers
+import os
 import re
 import sys
 import weakref
@@ -32,7 +33,7 @@ TRANSFORMED: weakref.WeakSet[CodeType] = weakref.WeakSet()  # the code of instru
 _by_identity: dict[int, Handler] = {}
 _by_class: dict[type, Handler] = {}
 _registered: list[Any] = []  # keeps the identities valid
-_NUMERAL = re.compile(r"(?<![\w.])\d")
+_NUMERAL = re.compile(r"(?<![\w.])\.?\d")
 
 
 def handles(*callees: Any) -> Callable[[H], H]:
@@ -163,7 +164,7 @@ class Recording:
     def plain(self, callee: Any, args: Args, keywords: Keywords) -> Any:
         """Make a call that can reach nothing active."""
         result = callee(*args, **keywords)
-        if self.made_text and _holds_numerals([*args, *keywords.values()]) and _has_reals(result):
+        if self.made_text and holds_numerals([*args, *keywords.values()]) and _has_reals(result):
             self.refuse_parsing(callee)
         return result
 
@@ -251,15 +252,16 @@ def _transformed_frames(frame: FrameType | None) -> list[FrameType]:
     return found[::-1]
 
 
-def _holds_numerals(values: Any) -> bool:
+def holds_numerals(values: Any) -> bool:
+    """Tell whether arguments include text from which a finite number could be read."""
     for value in values:
         if isinstance(value, bytes):
             value = value.decode("latin-1")
         if isinstance(value, str):
-            if _NUMERAL.search(value):
+            if _NUMERAL.search(value) and not os.path.exists(value):
                 return True
         elif isinstance(value, list | tuple):
-            if _holds_numerals(value):
+            if holds_numerals(value):
                 return True
         elif isinstance(value, io.StringIO) or (
             isinstance(value, np.ndarray) and value.dtype.kind in "SUT"

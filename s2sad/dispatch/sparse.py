@@ -30,7 +30,6 @@ from s2sad.dispatch.entries import (
 from s2sad.dispatch.operands import operand
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, name_of
 from s2sad.dispatch.solver import Solver
-from s2sad.rules.registry import Linear
 from s2sad.runtime.shadow import same_bits
 
 # Given SciPy's result and the arguments: the result's entries, or all of a dense result.
@@ -317,30 +316,8 @@ def _mean(run: Recording, result: Any, a: Any, *args: Any, **options: Any) -> En
 
 
 def _solved(run: Recording, factors: Any, entries: Entries, b: Any, trans: str) -> Any:
-    """Solve with the factors of a matrix. Its entries are needed only if they are active.
-
-    The factors count as constants. A step of refinement, x + solve(b - a @ x), leaves the value
-    as it is and makes one more order of derivatives exact.
-    """
-
-    def solve(b: Any) -> Any:
-        return factors.solve(b, trans)
-
-    def transpose(d: Any, b: Any) -> Any:
-        if trans == "T":
-            return factors.solve(d.conj()).conj()
-        return factors.solve(d, "H" if trans == "N" else "N")
-
-    rule, b = Linear(transpose, function=solve), _dense(run, b)
-    if not run.home(entries.values):
-        return linear(run, rule, solve, (b,), {})
-    rows, columns = np.divmod(entries.keys, len(b))[:: 1 if trans == "N" else -1]
-    values = run.call(np.conjugate, entries.values) if trans == "H" else entries.values
-    x = solve(b)
-    for _ in range(run.order):
-        residual = run.call(operator.sub, b, _times(run, rows, columns, values, x, len(b)))
-        x = run.call(operator.add, x, linear(run, rule, solve, (residual,), {}))
-    return x
+    """Solve with the factors of a matrix. Its entries are needed only if they are active."""
+    return run.call(Solver(factors, entries.keys), entries.values, _dense(run, b), trans)
 
 
 def solve_factorised(run: Recording, factors: Any, b: Any, trans: str = "N") -> Any:

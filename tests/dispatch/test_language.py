@@ -205,6 +205,26 @@ def metaclass_and_float_conversion(x):
     return math.sin(Box(x[0])) + float(Box(x[1])) * Box(x[2]).shared + Box.doubled
 
 
+class OfClass:
+    def __get__(self, instance, owner):
+        return owner.shared**2
+
+
+class Rounded(collections.OrderedDict):
+    square = OfClass()
+
+    def __setitem__(self, key, value):
+        super().__setitem__(key, np.sin(value))
+
+
+@program
+def hooks_that_built_in_code_would_call(x):
+    table = Rounded(a=x[0])
+    table.update(b=x[1])
+    Rounded.shared = x[2]
+    return table.copy()["a"] * table["b"] * Rounded.square
+
+
 @program
 def class_defined_inside(x):
     class Local:
@@ -267,6 +287,9 @@ class Part:
     def __lt__(self, other):
         return self.volume < other.volume
 
+    def __bool__(self):
+        return bool(self.volume)
+
     def __repr__(self):
         return f"Part({self.volume:.2f})"
 
@@ -292,6 +315,34 @@ def cached_while_searched_and_listed(x):
     parts, shown = [Part(x[0]), Part(x[1])], [Part(x[2])]
     print(shown)
     return (Part(x[5]) in parts) + parts[0].volume * shown[0].volume
+
+
+@program
+def cached_while_tested(x):
+    parts = [Part(x[0]), Part(x[1])]
+    return all(parts[:1]) * parts[0].volume * next(filter(None, parts[1:])).volume
+
+
+@program
+def array_of_instances(x):
+    grid = np.array([[Part(v) for v in row] for row in x.reshape(2, 3)])
+    return grid[1, 0].volume * grid.T.ravel()[2].volume
+
+
+@program
+def generator_is_closed_when_its_loop_ends(x):
+    log = list[float]([1.0])
+
+    def steps():
+        try:
+            yield x[0]
+        finally:
+            log.append(x[1] ** 2)
+
+    for step in steps():
+        log.append(step)
+        break
+    return math.prod(log)
 
 
 @program
@@ -524,7 +575,9 @@ def methods_of_scalars(x):
 @program
 def text_that_is_never_parsed(x):
     print("%s" % x, f"{x[0]:.2f}", "{}".format([x[1]]), str(x[2]).upper())  # noqa: UP031, UP032
-    return x @ np.ones(6, dtype="float64") * np.pad(x, 1, mode="edge")[0] * int("3")
+    return x @ np.ones(6, dtype="float64") * np.pad(x, 1, mode="edge")[0] * int("3") + 1 / float(
+        "inf"
+    )
 
 
 @program

@@ -106,7 +106,6 @@ ESCAPES = [
     lambda x: next(iter(np.nditer(x))) * 1,
     lambda x: weakref.proxy(holder := Holder(x[0])).value * holder.value,
     lambda x: __import__("copy").copy(Holder(x[0])).value,
-    lambda x: s2sad.vjp(lambda t: t * t)(1.0)[1](x[0]),
     in_a_thread,
     into_ctypes,
     into_an_array,

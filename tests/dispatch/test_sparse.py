@@ -135,6 +135,17 @@ def test_dense_seed_serves_for_a_sparse_result(x):
     np.testing.assert_array_equal(pullback(seed), seed[ROWS, COLUMNS])
 
 
+def test_second_derivative_of_a_solve(x):
+    def sparse(x):
+        return np.sum(spsolve(matrix(x), x[:3]) ** 2)
+
+    def dense(x):
+        return np.sum(np.linalg.solve(matrix(x).toarray(), x[:3]) ** 2)
+
+    products = [s2sad.hvp(f, backend="numpy")(x, tangent=x[::-1]) for f in (sparse, dense)]
+    np.testing.assert_allclose(*products)
+
+
 def test_no_dense_matrix_is_made():
     def energy(a, u):
         return u @ spsolve(a + a.T @ a, u)
