@@ -43,6 +43,8 @@ class Pullbacks:
             match find_rule(function):
                 case _ if function is operator.getitem:
                     self._read(op)
+                case _ if function is np.ndarray.copy:
+                    self.adjoints.give(op.args[0], self.adjoints.take(op.results[0]))
                 case _ if has_slopes(function):
                     self._elementwise(op, function)
                 case Linear(transpose=transpose):

@@ -19,6 +19,7 @@ from s2sad.autodiff.pullbacks import Pullbacks
 from s2sad.autodiff.saving import connect
 from s2sad.autodiff.segments import Budget
 from s2sad.autodiff.snapshots import Exposure, Snapshots
+from s2sad.autodiff.undoing import Undoer, worth_undoing
 from s2sad.errors import NotStatic
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
@@ -72,14 +73,32 @@ def reverse(primal: Function, request: Request, t: Tracer) -> Reversed:
     for op in walk(primal.body):
         if any(isinstance(value.type, Tape) for value in op.results):
             raise NotStatic("it takes the gradient of a loop, inside another gradient", op.position)
+    result, originals = _reverse(primal, request, t, ())
+    is_checkpointed = request.budget or any(
+        getattr(op, "checkpointed", 0) for op in walk(primal.body)
+    )
+    if is_checkpointed or not enabled("undo"):
+        return result
+    worth = worth_undoing(result.function)
+    undone = [original for copy, original in originals.items() if copy in worth]
+    return _reverse(primal, request, t, undone)[0] if undone else result
+
+
+def _reverse(
+    primal: Function, request: Request, t: Tracer, undone: Sequence[Value]
+) -> tuple[Reversed, dict[Value, Value]]:
+    """Also return the value of `primal` for which each forward value stands."""
     copies: dict[Value, Value] = {}
     function = Function(primal.name, clone_region(primal.body, copies), Region(), primal.position)
     with t.adopting(function, copies):
-        return _Sweep(function, request, t).run()
+        sweep = _Sweep(function, request, t, [copies[root] for root in undone])
+        return sweep.run(), {copy: original for original, copy in copies.items()}
 
 
 class _Sweep:
-    def __init__(self, function: Function, request: Request, t: Tracer) -> None:
+    def __init__(
+        self, function: Function, request: Request, t: Tracer, undone: Sequence[Value]
+    ) -> None:
         self.function, self.request, self.t = function, request, t
         params, results = function.body.params, function.body.results
         self.aliases, self.shapes = Aliases(function), Shapes(function)
@@ -87,7 +106,8 @@ class _Sweep:
         self.active = Activity(function, self.aliases, inputs, outputs, request.in_place)
         exposure = Exposure(function, self.aliases, request.exposed)
         self.adjoints = Adjoints(t, self.aliases, self.shapes)
-        self.snapshots = Snapshots(t, self.aliases, self.shapes, exposure)
+        self.undoer = Undoer(t, self.aliases, undone)
+        self.snapshots = Snapshots(t, self.aliases, self.shapes, exposure, self.undoer)
         self.pullbacks = Pullbacks(self.adjoints, self.active, self.snapshots)
         self.nesting = 0  # of branches that have taken in the operations before them
         self.mirrors: dict[Loop, Loop] = {}
@@ -111,7 +131,9 @@ class _Sweep:
 
         primals = [*(results[k] for k in seeds), *(params[k] for k in buffers)]
         pullback.params = [self._variable(primal) for primal in primals]
+        ending = Region()
         with self.t.inside(pullback):
+            self.undoer.begin(ending, request.exposed)
             for k, buffer in zip(buffers, pullback.params[len(seeds) :]):
                 adjoints.sums[params[k]] = Sum(buffer, (), True)
             for k, seed in zip(seeds, pullback.params):
@@ -123,6 +145,7 @@ class _Sweep:
             ]
 
         self.snapshots.insert(function.body, self.pullbacks.removed)
+        function.body.operations += ending.operations
         for region in function.regions:
             substitute(region, _resolved(self.pullbacks.expanded))
         connect(function, self.mirrors, request.exposed, request.budget, self.t)
@@ -142,7 +165,10 @@ class _Sweep:
             self.t.position = new
             if isinstance(op, Call):
                 self.pullbacks.step(op)
-            elif any(map(self.adjoints.has_any, (*op.results, *written_by(op)))):
+                if any(map(self.undoer.covers, written_by(op))):
+                    self.adjoints.settle()
+                    self.undoer.undo(op, self.snapshots.before[op])
+            elif self._needs_sweep([op], self.adjoints.sums):
                 if isinstance(op, Loop):
                     self.snapshots.enclosing.append(op)
                     self._loop(op)
@@ -195,7 +221,7 @@ class _Sweep:
 
     def _needs_sweep(self, operations: Sequence[Operation], sums: dict[Value, Sum]) -> bool:
         touched = (value for op in reversed(operations) for value in (*op.results, *written_by(op)))
-        return any(self.aliases.root(value) in sums for value in touched)
+        return any(self.aliases.root(v) in sums or self.undoer.covers(v) for v in touched)
 
     def _loop(self, op: Loop) -> None:
         adjoints, t, root = self.adjoints, self.t, self.aliases.root

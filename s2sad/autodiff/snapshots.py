@@ -8,6 +8,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import IN_PLACE, arrays_read
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import copy_of
+from s2sad.autodiff.undoing import Undoer
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value, variables, walk
 from s2sad.ir.types import Array
 from s2sad.specialise import Tracer
@@ -42,7 +43,10 @@ class Exposure:
 class Snapshots:
     """Copies are offered freely. Those that the backward pass does not read are dead code."""
 
-    def __init__(self, t: Tracer, aliases: Aliases, shapes: Shapes, exposure: Exposure) -> None:
+    def __init__(
+        self, t: Tracer, aliases: Aliases, shapes: Shapes, exposure: Exposure, undoer: Undoer
+    ) -> None:
+        self.undoer = undoer
         self.t, self.aliases, self.shapes, self.exposure = t, aliases, shapes, exposure
         self.before: dict[Operation, Region] = defaultdict(Region)
         self.after: dict[Operation, Region] = defaultdict(Region)
@@ -58,6 +62,9 @@ class Snapshots:
         is_target = op.function in IN_PLACE and value is op.args[0]
         if not (is_target or self.exposure.may_change(value, op)):
             return value
+        if self.undoer.covers(value):
+            self.shapes.copy(value, current := self.undoer.now(value))
+            return current
         if value in op.results:
             return self.copy(value, self.after[op])
         anchor = op if is_target else self._earliest(value, op)

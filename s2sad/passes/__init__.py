@@ -5,12 +5,14 @@ from s2sad.options import enabled
 from s2sad.passes.copies import elide_copies
 from s2sad.passes.cse import share_common
 from s2sad.passes.dead import remove_dead
+from s2sad.passes.hoist import hoist
 from s2sad.passes.simplify import simplify
 from s2sad.passes.stores import remove_dead_stores
 
 __all__ = ["optimise", "remove_dead", "simplify"]
 _PIPELINE = (
     ("fold", simplify),
+    ("hoist", hoist),
     ("cse", share_common),
     ("copies", elide_copies),
     ("stores", remove_dead_stores),

@@ -5,7 +5,9 @@ from __future__ import annotations
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function, Region, free_variables, substitute
+from s2sad.options import enabled
 from s2sad.passes import optimise
+from s2sad.passes.interleave import interleave
 
 
 def joined(adjoint: Function) -> Function:
@@ -24,6 +26,8 @@ def fuse(adjoint: Function) -> Function:
     function, count = joined(adjoint), len(adjoint.body.params)
     substitute(function.body, {seed: Const(1.0) for seed in function.body.params[count:]})
     del function.body.params[count:]
+    if enabled("interleave"):
+        interleave(optimise(function))
     return optimise(function)
 
 

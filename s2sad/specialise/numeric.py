@@ -13,7 +13,7 @@ from s2sad.analysis.effects import COMPARISONS
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Const, Pack, Value, is_const, variables
 from s2sad.ir.printer import describe as name_of
-from s2sad.ir.types import BOOL, PYTHON_NUMBERS, Array, Object, Scalar, Shape, is_complex, is_inexact, scalar
+from s2sad.ir.types import BOOL, TEXT, PYTHON_NUMBERS, Array, Object, Scalar, Shape, is_complex, is_inexact, scalar
 from s2sad.rules.registry import Composite, Elementwise, General, Linear, Rule, find_rule, forward_arguments
 from s2sad.runtime import real_power
 from s2sad.specialise import series
@@ -174,6 +174,8 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         args = [as_number(t, a) if _is_data(t, rule, a) else a for a in args]
     operands = [operand(t, arg) for arg in args]
     named = {name: operand(t, arg) for name, arg in keywords.items()}
+    if any(value.type == TEXT for value in variables([*operands, *named.values()])):
+        t.give_up(f"{name_of(function)} is given text that was made from numbers")
     if isinstance(rule, General) and rule.is_users:
         result = _type_by_rule(t, rule, args, keywords)
     else:

@@ -36,5 +36,5 @@ def test_with_every_adjoint_in_the_table(name, monkeypatch):
 
 @pytest.mark.parametrize("name", of("core", "mutation", "kernels"))
 def test_with_no_optimisation(name, monkeypatch):
-    monkeypatch.setenv("S2SAD_DISABLE", "fold,cse,dce,copies,stores,recompute")
+    monkeypatch.setenv("S2SAD_DISABLE", "fold,hoist,cse,dce,copies,stores,recompute,sink,undo")
     judge(name, "numpy")

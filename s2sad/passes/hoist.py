@@ -1,0 +1,83 @@
+"""Moves array arithmetic that is the same in every iteration out of its loop."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import (
+    arrays_read,
+    has_effects,
+    index_parts,
+    is_view,
+    may_fail,
+    written_by,
+)
+from s2sad.ir.nodes import Call, Const, Function, Loop, Operation, Pack, Region, Value, variables
+from s2sad.ir.types import Array
+
+
+def hoist(function: Function) -> None:
+    """Numbers stay where the user wrote them, unless an array needs them; LLVM hoists those."""
+    aliases = Aliases(function)
+    for region in function.regions:
+        _hoist_within(region, aliases)
+
+
+def _hoist_within(region: Region, aliases: Aliases) -> None:
+    operations: list[Operation] = []
+    for op in region.operations:
+        for inner in op.regions:
+            _hoist_within(inner, aliases)
+        operations += [*(_take_invariants(op, aliases) if isinstance(op, Loop) else ()), op]
+    region.operations = operations
+
+
+def _take_invariants(loop: Loop, aliases: Aliases) -> list[Operation]:
+    varying = set(loop.body.params)
+    changed = {root for array in written_by(loop) for root in aliases.sharing(array)}
+    invariant: list[Operation] = []
+    for op in loop.body.operations:
+        is_steady = is_view(op) or changed.isdisjoint(map(aliases.root, arrays_read(op)))
+        if is_steady and varying.isdisjoint(variables(op.operands)) and _can_move(op, aliases):
+            invariant.append(op)
+        else:
+            varying.update(op.results)
+    wanted: set[Value] = set()
+    moved = set()
+    for op in reversed(invariant):
+        is_costly = isinstance(op.results[0].type, Array) and not is_view(op)
+        if is_costly or op.results[0] in wanted:
+            wanted.update(variables(op.operands))
+            moved.add(op)
+    loop.body.operations = [op for op in loop.body.operations if op not in moved]
+    return [op for op in invariant if op in moved]
+
+
+def _can_move(op: Operation, aliases: Aliases) -> bool:
+    """It must not raise, as the loop may not run at all; and nobody may rely on a new array."""
+    if not isinstance(op, Call) or len(op.results) != 1 or has_effects(op):
+        return False
+    if is_view(op):
+        parts = index_parts(op.args[1]) if op.function is operator.getitem else ()
+        return all(_always_fits(part) for part in parts)
+    (result,) = op.results
+    if isinstance(result.type, Array):
+        if (
+            op.function in (np.zeros, np.empty)
+            or aliases.is_written(result)
+            or aliases.is_recycled(result)
+        ):
+            return False
+        if op.function in (operator.truediv, operator.pow) and result.type.dtype.kind in "fc":
+            return len(set(arrays_read(op))) == 1
+    return not may_fail(replace(op, derived=False))
+
+
+def _always_fits(part: Value) -> bool:
+    if isinstance(part, Pack):
+        return isinstance(step := part.items[2], Const) and step.value != 0
+    return isinstance(part, Const) and part.value in (None, ...)
