@@ -26,7 +26,7 @@ _INERT = frozenset(
     | {CodeType, FrameType, TracebackType}
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
-_STATEFUL = frozenset({"Recording", "Transformed", "Compiler"})
+_STATEFUL = frozenset({"Recording", "Transformed", "Compiler", "Solver"})
 _ENDS = frozenset({float, complex, np.float64})
 
 

@@ -122,6 +122,8 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
         if not (t.in_rule or constant.__name__.partition(".")[0] in _STEADY_MODULES):
             code = f"{t.inputs.name(constant)}.{name}"
             return t.inputs.read(member, code, name)
+    elif isinstance(constant, type) and isinstance(member, float | complex):
+        t.give_up(f"{constant.__name__}.{name} may change, or be computed")
     elif isinstance(constant, str | Enum) and callable(member):
         return _class_member(t, type(constant), name, Const(constant))
     elif not isinstance(constant, np.dtype | np.ufunc | np.finfo | np.iinfo | type | Enum):
