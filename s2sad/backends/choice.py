@@ -57,12 +57,12 @@ class Runner:
         results = run(*leaves)
         self._spent += perf_counter() - start
         if self._spent > PATIENCE:
-            self._compile()
+            self._compile(leaves)
         return results
 
-    def _compile(self) -> None:
+    def _compile(self, example: Sequence[Any] | None = None) -> None:
         try:
-            self.call = load_native(fuse(self._adjoint) if self._fused else self._adjoint)
+            self.call = load_native(fuse(self._adjoint) if self._fused else self._adjoint, example)
         except NotStatic as why:
             if self._backend == "native" and has_loop(self._adjoint):
                 raise refusal(
@@ -88,10 +88,10 @@ def _quietly(run: Run, *leaves: Any) -> Any:
         return run(*leaves)
 
 
-def load_native(function: Function) -> Run:
+def load_native(function: Function, example: Sequence[Any] | None = None) -> Run:
     from s2sad.backends import native  # llvmlite takes a while to import
 
-    return native.load(function, _fallback)
+    return native.load(function, _fallback, example)
 
 
 def _fallback(function: Function) -> Run:

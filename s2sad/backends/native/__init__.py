@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from s2sad.ir.nodes import Function, Operation
@@ -12,9 +12,11 @@ __all__ = ["call_backs", "llvm_text", "load", "release_memory"]
 
 
 def load(
-    function: Function, fallback: Callable[[Function], Callable[..., Any]]
+    function: Function,
+    fallback: Callable[[Function], Callable[..., Any]],
+    example: Sequence[Any] | None = None,
 ) -> Callable[..., Any]:
-    """Return a function as a kernel, which is compiled when it is first called.
+    """Return a function as a kernel. It is compiled at its first call, or now for an `example`.
 
     `fallback` loads the Python form, which runs a call that the kernel gives up.
     Raises `NotStatic` if native code cannot hold the function, or cannot run here.
@@ -24,9 +26,10 @@ def load(
     prepared = program.Program(function)
     threads.configure()
     library.install()
-    if function.pullback is None:
-        return kernel.Kernel(prepared, fallback).function
-    return kernel.with_pullback(prepared, fallback)
+    made = kernel.Kernel(prepared, fallback)
+    if example is not None:
+        made.prepare(tuple(example))
+    return kernel.with_pullback(made, prepared, fallback) if function.pullback else made.function
 
 
 def llvm_text(function: Function, *, optimised: bool = False) -> str:

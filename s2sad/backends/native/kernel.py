@@ -7,7 +7,7 @@ of variant has settled, its code is that variant's, and Python takes no part in 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from time import perf_counter
@@ -27,6 +27,7 @@ from s2sad.options import enabled
 
 Fallback = Callable[[Function], Callable[..., Any]]
 Arguments = tuple[Any, ...]
+Sizes = tuple[int | None, ...]
 
 SMALL = 8  # the largest length for which a variant may be specialised
 LARGE = 1000  # elements or steps, from which a first call counts as hot
@@ -40,11 +41,16 @@ def _layout(argument: Any) -> int:
     return ROWS if argument.strides[-1] == argument.itemsize else STRIDED
 
 
-def _small_sizes(argument: Any) -> tuple[int | None, ...]:
-    sizes = (
-        argument.shape if type(argument) is np.ndarray else (argument,) * (type(argument) is int)
-    )
-    return tuple(size if 0 <= size <= SMALL else None for size in sizes)
+def _small_sizes(argument: Any) -> Sizes:
+    sizes = argument.shape if type(argument) is np.ndarray else [argument] * (type(argument) is int)
+    small = tuple(size if 0 <= size <= SMALL else None for size in sizes)
+    return _common(small, small) if enabled("specialise") else ()
+
+
+def _common(a: Sizes, b: Sizes) -> Sizes:
+    """Return the sizes on which two calls agree, or nothing if there is none."""
+    sizes = tuple(x if x == y else None for x, y in zip(a, b))
+    return () if set(sizes) <= {None} else sizes
 
 
 def _extent(argument: Any) -> int:
@@ -62,8 +68,8 @@ class Kernel:
         self._front = library.Builtin(_THROUGH_PYTHON, self._table)
         self._variant = Variant((Expected(),) * self._count, saved=saved)
         self._compiled: dict[Variant, tuple[str, Callable[..., Any]]] = {}
-        self._current: Callable[..., Any] | None = None
-        self._sizes: list[tuple[int | None, ...]] | None = None  # that no call so far has changed
+        self._is_settled = False
+        self._sizes: list[Sizes] = []  # that no call so far has changed
         self._calls, self._seconds = 0, 0.0
         self.descriptions: dict[int, str] = {}  # of the tapes that its variants leave to a pullback
 
@@ -92,28 +98,30 @@ class Kernel:
             self._use(before)
             raise
 
+    def prepare(self, args: Arguments) -> None:
+        """Compile for calls like this one, which are known to be worth it."""
+        pairs = zip(self._widened(args).arguments, args)
+        self._settle(replace(e, sizes=() if type(x) is int else _small_sizes(x)) for e, x in pairs)
+
+    def _settle(self, arguments: Iterable[Expected]) -> None:
+        self._is_settled = True
+        self._use(replace(self._variant, arguments=tuple(arguments)))
+
     def _warm_up(self, args: Arguments) -> Any:
         """Make a call. Once the kernel is hot, specialise it on small sizes that never changed."""
-        if self._current is None:
-            self._variant = self._widened(args)
-        is_large = self._current is None and sum(map(_extent, args)) >= LARGE
-        sizes = [
-            () if is_large and type(x) is int else _small_sizes(x) for x in args[: self._count]
-        ]
-        self._sizes = [
-            tuple(size if size == other else None for size, other in zip(new, old))
-            for new, old in zip(sizes, self._sizes or sizes)
-        ]
-        has_sizes = enabled("specialise") and any(n is not None for row in self._sizes for n in row)
-        if is_large or not has_sizes or (self._calls >= HOT_CALLS and self._seconds >= HOT_SECONDS):
+        if not self._compiled and sum(map(_extent, args)) >= LARGE:
+            self.prepare(args)
+            return self._front.function(*args)
+        run = self._use(self._variant if self._compiled else self._widened(args))
+        sizes = [*map(_small_sizes, args[: self._count])]
+        self._sizes = [*map(_common, sizes, self._sizes or sizes)]
+        if not any(self._sizes) or (self._calls >= HOT_CALLS and self._seconds >= HOT_SECONDS):
             pairs = zip(self._variant.arguments, self._sizes)
-            sized = tuple(replace(expected, sizes=row * has_sizes) for expected, row in pairs)
-            self._calls = -1
-            return self._use(replace(self._variant, arguments=sized))(*args)
-        run = self._current or self._use(self._variant)
-        start, known = perf_counter(), len(self._compiled)
+            self._settle(replace(expected, sizes=row) for expected, row in pairs)
+            return self._front.function(*args)
+        start, variants = perf_counter(), len(self._compiled)
         result = run(*args)
-        if known == len(self._compiled) and self._calls >= 0:
+        if variants == len(self._compiled):  # time spent compiling does not count
             self._calls += 1
             self._seconds += perf_counter() - start
         return result
@@ -135,10 +143,10 @@ class Kernel:
     def _use(self, variant: Variant) -> Callable[..., Any]:
         if variant not in self._compiled:
             self._compiled[variant] = self._load(variant)
-        name, self._current = self._compiled[variant]
+        name, run = self._compiled[variant]
         self._variant = variant
-        self._front.enter(name if self._calls < 0 else _THROUGH_PYTHON)
-        return self._current
+        self._front.enter(name if self._is_settled else _THROUGH_PYTHON)
+        return run
 
     def _load(self, variant: Variant) -> tuple[str, Callable[..., Any]]:
         program = self._program
@@ -166,10 +174,9 @@ class Kernel:
         return (outcome, None) if self._program.function.pullback else outcome
 
 
-def with_pullback(program: Program, fallback: Fallback) -> Callable[..., Any]:
+def with_pullback(kernel: Kernel, program: Program, fallback: Fallback) -> Callable[..., Any]:
     """Join the forward kernel to the kernels of its pullback, one for each layout of the tapes."""
-    kernel, pullbacks = Kernel(program, fallback), dict[int, Callable[..., Any]]()
-    run = kernel.function
+    run, pullbacks = kernel.function, dict[int, Callable[..., Any]]()
 
     def forward(*args: Any) -> Any:
         outcome = run(*args)
