@@ -128,6 +128,10 @@ class Direct:
     def runner(self) -> Runner | Budgeted:
         return self.program.runner(self._request, self.function, self.is_fused)
 
+    @property
+    def may_be_entangled(self) -> bool:
+        return bool(self._rivals or self.program.written)
+
     def is_entangled(self, leaves: Sequence[Any]) -> bool:
         """Tell whether arrays that the adjoint takes to be separate are not."""
         if self._is_assumed:
@@ -186,49 +190,6 @@ class Direct:
             gradient_of(tree, lambda path, _, key=key: found.pop((key, path), None))  # type: ignore[misc]
             for key, tree in zip(self.wrt, trees)
         )
-
-    def shortcut(
-        self, call: Invocation, wants_value: bool, bare: bool
-    ) -> Callable[..., Any] | None:
-        """Generate the whole of a call in one function, where arguments and result are plain.
-
-        It returns None for a call that its guards do not admit.
-        """
-        program, inputs = self.program, self.program.specialisation.tracer.inputs
-        is_plain = self.places == [(key, ()) for key in sorted(self.wrt, key=self._order)]
-        if (
-            not (self.is_fused and is_plain and call.is_as_given)
-            or program.outputs.stores
-            or call.passes
-        ):
-            return None
-        if program.outputs.paths != [((), 0, ())]:
-            return None
-        leaves = inputs.variables(program.function.body.params)
-        parts = []
-        for key in self.wrt:
-            k = self.places.index((key, ()))
-            is_array = isinstance(call[key], np.ndarray)
-            parts.append(
-                f"flat[{k + 1}]" if is_array else f"{inputs.name(type(call[key]))}(flat[{k + 1}])"
-            )
-        gradient = parts[0] if bare else f"({', '.join(parts)},)"
-        form = f"len(args) != {len(call.args)} or " + (
-            f"list(keywords) != {inputs.name(list(call.keywords))}" if call.keywords else "keywords"
-        )
-        lines = [
-            f"if {form}: return None",
-            *(
-                [f"if direct.is_entangled(({', '.join(leaves)},)): return None"]
-                * bool(program.written)
-            ),
-            f"flat = runner.call({', '.join(leaves)})",
-            f"return flat[0], {gradient}" if wants_value else f"return {gradient}",
-        ]
-        return inputs.guarded(lines, {"direct": self, "runner": self.runner})
-
-    def _order(self, key: Key) -> int:
-        return next((k for k, place in enumerate(self.places) if place[0] == key), -1)
 
 
 def _as_seed(seed: Any, result: Any) -> Any:

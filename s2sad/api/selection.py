@@ -39,7 +39,7 @@ def as_keys(selector: Selector, option: str) -> tuple[Key, ...]:
     return keys  # type: ignore[return-value]
 
 
-def _parameters(function: Any) -> list[inspect.Parameter] | None:
+def parameters_of(function: Any) -> list[inspect.Parameter] | None:
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -48,7 +48,7 @@ def _parameters(function: Any) -> list[inspect.Parameter] | None:
 
 def check_keys(function: Any, keys: Sequence[Key], option: str) -> None:
     """Complain early about a position or a name that no call could have."""
-    if (parameters := _parameters(function)) is None:
+    if (parameters := parameters_of(function)) is None:
         return
     kinds = [parameter.kind for parameter in parameters]
     count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
@@ -108,7 +108,7 @@ def invoke(
     parameters: list[inspect.Parameter] | None = None,
 ) -> Invocation:
     call = Invocation(function, args, keywords)
-    parameters = parameters or _parameters(function) or []
+    parameters = parameters or parameters_of(function) or []
     found = [_locate(function, call, parameters, key) for key in (*wrt, *outputs)]
     if isinstance(function, MethodType) and "self" in found:
         call.callee, call.args, call.is_as_given = (

@@ -21,9 +21,11 @@ from s2sad.api.selection import (
     check_keys,
     invoke,
     name_of,
+    parameters_of,
     position_of,
     wrong_selection,
 )
+from s2sad.api.shortcuts import Shortcut, no_shortcut, shortcut
 from s2sad.backends.choice import BACKENDS
 from s2sad.compiler import compiler_for
 from s2sad.dispatch import record
@@ -65,10 +67,11 @@ class Transformed:
         self._is_bare = not isinstance(options.wrt, tuple | list)
         if not self._wrt:
             raise wrong_selection(function, "wrt names no parameter")
+        self._parameters = parameters_of(function)
         check_keys(function, self._wrt, "wrt")
         check_keys(function, self._outputs, "outputs")
-        self._shortcut: Callable[..., Any] = _no_shortcut
-        self._shortcuts: dict[object, Callable[..., Any] | None] = {}
+        self._shortcut: Shortcut = no_shortcut
+        self._shortcuts: dict[Direct, Shortcut] = {}
         self._version = rules_version[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,7 +110,7 @@ class Transformed:
         return self._invoke(args, keywords)
 
     def _invoke(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
-        call = invoke(self._function, args, keywords, self._wrt, self._outputs)
+        call = invoke(self._function, args, keywords, self._wrt, self._outputs, self._parameters)
         call.passes = self._options.passes
         if call.outputs:
             is_bare = not isinstance(self._options.outputs, tuple | list)
@@ -197,10 +200,6 @@ def _restored(
     return cls(named.__wrapped__ if is_wrapped else named, options, named)
 
 
-def _no_shortcut(callee: Any, args: Any, keywords: Any) -> None:
-    return None
-
-
 def _kind(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype} and shape {value.shape}"
@@ -239,16 +238,17 @@ class ValueAndGrad(Transformed):
         if not isinstance(found, NotStatic) and found[0].is_fused:
             direct, flat = found
             if direct not in self._shortcuts:
-                self._shortcuts[direct] = direct.shortcut(call, self._wants_value, self._is_bare)
-            self._shortcut, self._version = (
-                self._shortcuts[direct] or _no_shortcut,
-                rules_version[0],
-            )
+                self._shortcuts[direct] = shortcut(direct, call, self._returned, self._template())
+            self._shortcut, self._version = self._shortcuts[direct], rules_version[0]
             value, gradients = direct.value_and_gradients(call, flat)
         else:
             value, pullback = self._pull(call, found)
             gradients = pullback(self._unit_seed(value[0] if options.has_aux else value))
         return self._returned(value, gradients)
+
+    def _template(self) -> str:
+        gradient = "{gradients}" if self._is_bare else "({gradients},)"
+        return "" if self._options.has_aux else "{value}, " * self._wants_value + gradient
 
     def _returned(self, value: Any, gradients: Gradients) -> Any:
         gradient = self._shaped(gradients)
