@@ -4,6 +4,7 @@ from s2sad import ir
 from s2sad.api import nesting, splicing  # noqa: F401  (they teach both routes about transforms)
 from s2sad.api.checking import check_grad
 from s2sad.api.custom import frule, non_differentiable, rrule
+from s2sad.api.export import to_onnx
 from s2sad.api.transforms import (
     differentiate,
     grad,
@@ -40,6 +41,7 @@ __all__ = [
     "rrule",
     "stop_gradient",
     "to_ir",
+    "to_onnx",
     "value_and_grad",
     "vjp",
 ]

@@ -63,6 +63,7 @@ class Inputs:
         """`wrt` is given for a whole call, in which nothing else can be differentiated."""
         self._wrt = wrt
         self.leaves: dict[Value, Source] = {}
+        self.pinned: set[Value] = set()
         self.shares_instances = False
         self.is_closed = False  # the loader has been made, so nothing new can be read
         self._lines: list[str] = []
@@ -130,6 +131,7 @@ class Inputs:
     def pin(self, leaf: Value) -> Const:
         """Specialise on a leaf's present value."""
         source = self.leaves[leaf]
+        self.pinned.add(leaf)
         self.require(f"{source.variable} == {self.name(source.example)}")
         return Const(source.example)
 
