@@ -29,12 +29,15 @@ from s2sad.backends import native
 from s2sad.backends.choice import BACKENDS
 from s2sad.compiler import compiler_for
 from s2sad.errors import DifferentiationError, NotStatic
+from s2sad.ir.dot import to_dot
+from s2sad.ir.verifier import InvalidIR
 
 STAGES = {
     "ir": "the function as IR, before types are known",
     "typed": "the same for these arguments, with every call inlined",
     "adjoint": "its forward and backward pass as IR",
     "python": "those as a Python module (the default)",
+    "dot": "those as a picture, for Graphviz",
     "llvm": "those as LLVM code",
 }
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -51,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # what the user's code prints is no result
             text = _answer(request)
-    except (UsageError, DifferentiationError) as error:
+    except (UsageError, DifferentiationError, InvalidIR) as error:
         print(f"s2sad: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     try:
@@ -82,6 +85,11 @@ def _parser() -> argparse.ArgumentParser:
     dump = commands.add_parser("dump", parents=[shared], help="print a function's adjoint")
     stages = "; ".join(f"{name}: {meaning}" for name, meaning in STAGES.items())
     dump.add_argument("--stage", choices=STAGES, default="python", help=stages)
+    dump.add_argument(
+        "--standalone",
+        action="store_true",
+        help="write a module that needs no s2sad, and gives its numbers at singular points too",
+    )
     explain = commands.add_parser(
         "explain", parents=[shared], help="say which loops run as native code, and why not others"
     )
@@ -105,6 +113,10 @@ def _answer(request: argparse.Namespace) -> str:
         words = [word.strip() for text in request.wrt for word in text.split(",") if word.strip()]
         keys = tuple(int(word) if word.removeprefix("-").isdecimal() else word for word in words)
         options = replace(options, wrt=keys[0] if len(keys) == 1 else keys)
+    if request.command == "dump" and request.standalone and request.stage != "python":
+        raise UsageError(
+            f"--standalone writes Python, so it does not go with --stage {request.stage}"
+        )
     if request.command == "dump" and request.stage == "ir":
         return str(views.untyped_ir(function))
 
@@ -116,6 +128,10 @@ def _answer(request: argparse.Namespace) -> str:
         with _running(request.target):
             return ValueAndGrad(function, options, function).explain(*args, **keywords)
     derivative = Vjp(function, options, function)
+    if request.standalone:
+        return _standalone(derivative, args, keywords, request.target)
+    if request.stage == "dot":
+        return to_dot(derivative.ir(*args, **keywords))
     if request.stage == "python":
         return derivative.source(*args, **keywords)
     if request.stage == "adjoint":
@@ -132,10 +148,27 @@ def _answer(request: argparse.Namespace) -> str:
             return str(found[0].function)
         return native.llvm_text(derivative.ir(*args, **keywords))
     except NotStatic as why:
-        places = "".join(f"\n  {place}" for place in (why.position.stack() if why.position else ()))
         raise UsageError(
             f"{request.target} as a whole has no {request.stage} stage, because {why.reason}"
-            f"{places}\nIt is compiled piece by piece as it runs; `s2sad explain` shows how."
+            f"{_places(why)}\nIt is compiled piece by piece as it runs; `s2sad explain` shows how."
+        ) from None
+
+
+def _places(why: NotStatic) -> str:
+    return "".join(f"\n  {place}" for place in (why.position.stack() if why.position else ()))
+
+
+def _standalone(
+    derivative: Transformed, args: tuple[Any, ...], keywords: dict[str, Any], target: str
+) -> str:
+    call, has_aux = derivative._example(args, keywords), derivative._options.has_aux
+    try:
+        return views.source(call, has_aux, derivative._is_bare, derivative._form, standalone=True)
+    except NotStatic as why:
+        advice = "Change that" if args or keywords else f"Give example arguments, as {_EXAMPLE}"
+        raise DifferentiationError(
+            f"cannot write {target} as a standalone module, because {why.reason}{_places(why)}\n"
+            f"{advice}, or let your package depend on s2sad."
         ) from None
 
 

@@ -32,7 +32,7 @@ def signature_of(
     optional = {names[name]: name for name in call.keywords} | {name: name for name in defaults}
     parameters = {name: name for name in positional}
     for name in sorted(optional, key=[*defaults, *optional].index):
-        parameters[name] = f"{name}={_literal(defaults.get(name)) or None}"
+        parameters[name] = f"{name}={literal(defaults.get(name)) or None}"
     hidden, inputs = dict[str, str](), []
     for source, leaf in zip(direct.program.specialisation.sources, leaves):
         if source.argument is not None:
@@ -48,7 +48,7 @@ def signature_of(
             name = next(
                 n for k in count() if (n := stem + f"_{k}" * (k > 0)) not in parameters | hidden
             )
-            hidden[name] = f"{name}={text}" if (text := _literal(leaf)) else name
+            hidden[name] = f"{name}={text}" if (text := literal(leaf)) else name
             inputs.append(name)
     text = ", ".join([*parameters.values(), *["*"] * bool(hidden), *hidden.values()])
 
@@ -79,7 +79,7 @@ def _own_defaults(call: Invocation) -> dict[str, Any]:
     return {p.name: p.default for p in parameters[len(call.args) :] if p.default is not p.empty}
 
 
-def _literal(value: Any) -> str:
+def literal(value: Any) -> str:
     """Return an expression for a number, a string or a small array; else nothing."""
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
         if value.size > MOST_WRITTEN_OUT or not np.isfinite(value).all():
@@ -91,7 +91,7 @@ def _literal(value: Any) -> str:
         )
     if type(value) is float and not math.isfinite(value):
         return f"float({str(value)!r})"
-    if type(value) is tuple and all(parts := [_literal(item) for item in value]):
+    if type(value) is tuple and all(parts := [literal(item) for item in value]):
         return f"({''.join(part + ', ' for part in parts)})"
     return repr(value) if type(value) in (bool, int, float, complex, str, type(None)) else ""
 

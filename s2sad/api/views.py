@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,8 +12,10 @@ from typing import Any
 
 from s2sad import frontend
 from s2sad.api.direct import Direct, find_direct
+from s2sad.api.outline import outline
 from s2sad.api.presentation import signature_of
 from s2sad.api.selection import Invocation, name_of, position_of
+from s2sad.api.standalone import heading, shipped
 from s2sad.backends import python
 from s2sad.compiler import compiler_for
 from s2sad.dispatch import instrument
@@ -59,24 +63,51 @@ def adjoint_ir(call: Invocation, has_aux: bool, form: type[Direct]) -> Function:
     return clone_function(found[0].function)
 
 
-def source(call: Invocation, has_aux: bool, is_bare: bool, form: type[Direct]) -> str:
-    function, found = adjoint_ir(call, has_aux, form), _direct(call, has_aux, form)
+class Source(str):
+    """The text of a module, which a notebook shows as code."""
+
+    def _repr_markdown_(self) -> str:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self))])
+        return f"{fence}python\n{self}{fence}"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self)
+
+
+def source(
+    call: Invocation, has_aux: bool, is_bare: bool, form: type[Direct], standalone: bool = False
+) -> Source:
+    """A `standalone` module raises `NotStatic` if there can be none."""
+    found = _direct(call, has_aux, form)
     if isinstance(found, NotStatic):
-        return _dispatched_note(found) + python.module_text(function)
+        if standalone:
+            raise found
+        namespace = vars(builtins) | getattr(call.callee, "__globals__", {})
+        text = python.module_text(outline(untyped_ir(call.callee), namespace))
+        return Source(_comment(_dispatched_note(found)) + text)
     direct, leaves = found
+    function = replace(
+        clone_function(direct.function), name=f"{direct.function.name}_{form.suffix}"
+    )
     body, outputs = function.body, direct.program.outputs
     for owner, name, result in outputs.plain_stores:
         target = body.params[owner - len(outputs.objects)]
         body.operations.append(Call(Const(setattr), [target, Const(name), body.results[result]]))
     signature = direct.presented(signature_of(direct, call, leaves, is_bare), call, is_bare)
-    return python.module_text(replace(function, name=f"{function.name}_{form.suffix}"), signature)
+    if not standalone:
+        return Source(python.module_text(function, signature))
+    text = python.module_text(function, shipped(signature, direct, call, leaves), standalone=True)
+    return Source(_comment(heading(direct)) + text)
 
 
 def _dispatched_note(why: NotStatic) -> str:
     place = f" ({why.position})" if why.position else ""
-    note = (
+    return (
         f"This function has no single adjoint, because {why.reason}{place}. It runs in the form "
-        "below: `call` differentiates each operation, and each whole loop, for the types that it "
-        "meets."
+        "below, where `call` differentiates each operation for the types that it meets. Each loop "
+        "is first offered to the compiler as a whole; `explain` says which it takes."
     )
-    return "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(note.split()), 96)) + "\n"
+
+
+def _comment(text: str) -> str:
+    return "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(text.split()), 96)) + "\n"

@@ -26,6 +26,7 @@ from s2sad.ir.printer import Printer
 from s2sad.ir.types import ANY
 
 _SAVED = 'fillcolor="#ffd98a", color="#b36b00"'
+_KEPT = 'color="#d08a1e", constraint=false'
 _EDGE_OF_REGION = 'style="filled", fillcolor="#e4e4e4"'
 _FILLS = {"forward": "#f3f8ff", "pullback": "#fff5f3", "loop": "#00000009", "branch": "#00000000"}
 _WIDTH = 48  # of a label, in characters
@@ -49,6 +50,7 @@ class _Drawing:
         self.function, self.printer, self.numbers = function, Printer(), count()
         list(self.printer.function(function))  # so that values are numbered as in the text
         self.sources: dict[Value, str] = {}
+        self.forward: set[Value] = set()  # what the pullback can read, once that is being drawn
         self.edges: dict[str, None] = {}
         self.saved = set(free_variables(function.pullback) if function.pullback else ())
         for op in walk(function.body):
@@ -66,6 +68,7 @@ class _Drawing:
         yield '  edge [color="#555555", arrowsize=0.7];'
         for title, region in zip(("forward", "pullback"), function.regions):
             yield from self._box(title, [title], self._region(region, "return"))
+            self.forward = set(self.sources)
         yield from self.edges
         yield "}"
 
@@ -90,9 +93,8 @@ class _Drawing:
     def _link(self, reads: Sequence[Value], name: str, style: str = "") -> None:
         for value in variables(reads):
             if value in self.sources:
-                is_saved = value in self.saved and not style
-                look = ' [color="#d08a1e"]' if is_saved else f" [{style}]" * bool(style)
-                self.edges[f"  {self.sources[value]} -> {name}{look};"] = None
+                look = _KEPT if value in self.forward else style
+                self.edges[f"  {self.sources[value]} -> {name} [{look}];"] = None
 
     def _typed(self, value: Value) -> str:
         kind = str(value.type).partition("(")[0]

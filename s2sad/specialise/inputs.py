@@ -13,10 +13,10 @@ import numpy as np
 
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Const, Value
-from s2sad.ir.types import NUMERIC, Array, Scalar, scalar, type_of
+from s2sad.ir.types import NUMERIC, Array, Scalar, Type, scalar, type_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Outlined
-from s2sad.specialise.handlers import HANDLERS
+from s2sad.runtime.devices import is_on_device, numpy_twin
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.values import (
     ELEMENT,
@@ -49,6 +49,13 @@ def is_plain_class(cls: type) -> bool:
     return in_python and not hooked and cls.__new__ is object.__new__
 
 
+def is_plain_namedtuple(cls: type) -> bool:
+    """Tell whether instances are tuples with named fields, and give their items as tuples do."""
+    protocol = ("__iter__", "__reversed__", "__contains__", "__array__")
+    is_usual = all(getattr(cls, name, None) is getattr(tuple, name, None) for name in protocol)
+    return issubclass(cls, tuple) and hasattr(cls, "_fields") and is_usual
+
+
 def as_numbers(items: list[Any]) -> Any:
     """Return a long list of numbers of one class as an array; any other list as None."""
     if len(items) <= MOST_LISTED or len(classes := set(map(type, items))) > 1:
@@ -63,8 +70,10 @@ class Inputs:
         """`wrt` is given for a whole call, in which nothing else can be differentiated."""
         self._wrt = wrt
         self.leaves: dict[Value, Source] = {}
-        self.pinned: set[Value] = set()
+        self.pinned: dict[Value, Any] = {}  # the leaves whose values are compiled in
         self.shares_instances = False
+        self.on_device = False  # it reads CuPy's arrays or functions, and takes them for NumPy's
+        self.host_array = ""  # the name of a NumPy array that it reads
         self.is_closed = False  # the loader has been made, so nothing new can be read
         self._lines: list[str] = []
         self._sources: list[Source] = []
@@ -131,28 +140,42 @@ class Inputs:
     def pin(self, leaf: Value) -> Const:
         """Specialise on a leaf's present value."""
         source = self.leaves[leaf]
-        self.pinned.add(leaf)
+        self.pinned[leaf] = source.example
         self.require(f"{source.variable} == {self.name(source.example)}")
         return Const(source.example)
 
     def leaf(self, source: Source) -> Value:
         name = re.sub(r"\W+", "_", source.text).strip("_")
-        kind = NUMERIC if source.example is Unknown else type_of(source.example)
+        kind = NUMERIC if source.example is Unknown else self._type_of(source)
         value = Value(kind, name if name.isidentifier() else "")
         self.leaves[value] = source
         return value
+
+    def _type_of(self, source: Source) -> Type:
+        """Only a whole call can run on the device, since the dispatcher's adjoints cannot."""
+        example = source.example
+        if self._wrt and is_on_device(example):
+            self.on_device = True
+            return type_of(np.empty((0,) * example.ndim, example.dtype))
+        if isinstance(example, np.ndarray):
+            self.host_array = source.text
+        return type_of(example)
 
     def _abstract(self, source: Source) -> Abstract:
         example, variable, cls = source.example, source.variable, type(source.example)
         if example is Unknown:
             self.require(f"{variable} is {self.name(Unknown)}")
             return self.leaf(source)
+        if self._wrt and (twin := numpy_twin(example)) is not None:
+            self.require(f"{variable} is {self.name(example)}")
+            self.on_device = True
+            return Const(twin)
         if isinstance(example, _SINGLETONS) or _is_primitive(example):
             is_bound = isinstance(example, BuiltinFunctionType | MethodType)
             self.require(f"{variable} {'==' if is_bound else 'is'} {self.name(example)}")
             return Const(example)
         self.require(f"type({variable}) is {self.name(cls)}")
-        kind = type_of(example)
+        kind = self._type_of(source)
         if isinstance(kind, Array):
             dtype = self.name(kind.dtype)
             self.require(f"{variable}.ndim == {kind.ndim}")
@@ -178,7 +201,7 @@ class Inputs:
         if cls in (slice, range):
             parts = (self.attribute(source, name) for name in ("start", "stop", "step"))
             return Tuple(tuple(parts), cls)
-        if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        if cls is tuple or is_plain_namedtuple(cls):
             self.require_length(source)
             return Tuple(tuple(self.item(source, k) for k in range(len(example))), cls)
         if cls is list and self._wrt and source.argument not in self._wrt:

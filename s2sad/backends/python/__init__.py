@@ -5,6 +5,7 @@ order.py        assignments wait until the old value of their variable is done w
 variables.py    values share a variable where their lives allow, and get names
 emit.py         statements become Python's syntax tree
 text.py         the tree becomes text
+helpers.py      what a dump may not import from s2sad is copied into it
 """
 
 from __future__ import annotations
@@ -47,14 +48,20 @@ def load(function: Function, *, guarded: bool = False, single: bool = False) -> 
 
 
 @with_deep_stack
-def module_text(function: Function, signature: Signature | None = None) -> str:
-    """Write IR as a module that runs as it stands."""
+def module_text(
+    function: Function, signature: Signature | None = None, *, standalone: bool = False
+) -> str:
+    """Write IR as a module that runs as it stands.
+
+    A `standalone` one is guarded and imports nothing from s2sad, or else `NotStatic` is raised.
+    """
     from s2sad.backends.python.text import to_text  # only a dump pays for importing astor
 
     imports = signature.imports if signature else []
-    constants = WrittenConstants(signature.names if signature else set(), imports)
+    constants = WrittenConstants(signature.names if signature else set(), imports, standalone)
     name = constants.claim(identifier(function.name))
-    tree = define(function, constants, signature, guarded=False, bare=True)
+    tree = define(function, constants, signature, guarded=standalone, bare=True)
     tree.name = name
     header = "\n\n".join(filter(None, [constants.imports(), to_text(constants.definitions)]))
-    return "\n\n\n".join(filter(None, [header, to_text([tree])])) + "\n"
+    helpers = map(ast.unparse, constants.helpers)
+    return "\n\n\n".join(filter(None, [header, to_text([tree]), *helpers])) + "\n"

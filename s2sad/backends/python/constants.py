@@ -13,14 +13,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import reduce
 from itertools import count
+from types import CellType, ModuleType, UnionType
 from typing import Any
 
 import numpy as np
 
+from s2sad.backends.python.helpers import copied, has_source, is_ours
 from s2sad.backends.python.program import Comment, call, load
+from s2sad.errors import NotStatic
 from s2sad.ir.types import NUMPY_NUMBERS
 
 _LITERALS = type(None), type(...), bool, int, float, complex, str, bytes
+_PUBLIC = "s2sad.runtime", "s2sad"  # what a dump imports from these must work for ever
 _CUSTOMARY = {"numpy": "np"}
 # Libraries whose functions are written with their module. It is searched for under these names.
 _QUALIFIED = "numpy", "numpy.linalg", "numpy.fft", "numpy.random", "math", "cmath", "operator"
@@ -81,13 +85,14 @@ def _address(value: Any) -> tuple[str, list[str]] | None:
     name = getattr(value, "__qualname__", None) or getattr(value, "__name__", None)
     if not isinstance(name, str):
         return None
+    if value is CellType:  # which has another name there
+        return "types", ["CellType"]
     # A method belongs with its class, as `random.random` does. SciPy's ufuncs name no module.
     homes = (getattr(x, "__module__", None) for x in (value, getattr(value, "__objclass__", owner)))
     home = next(filter(None, homes), "scipy.special")
     parts = home.split(".")
     packages = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
-    public = ["s2sad.runtime"] if parts[0] == "s2sad" else ["builtins", *_QUALIFIED]
-    for module in [*public, *packages]:
+    for module in _PUBLIC if parts[0] == "s2sad" else ["builtins", *_QUALIFIED, *packages]:
         for path in [name.rpartition(".")[2]], name.split("."):
             scope = vars(sys.modules[module]) if module in sys.modules else {}
             found = reduce(lambda x, part: getattr(x, part, None), path[1:], scope.get(path[0]))
@@ -97,8 +102,10 @@ def _address(value: Any) -> tuple[str, list[str]] | None:
 
 
 class WrittenConstants(Constants):
-    def __init__(self, reserved: Iterable[str], imports: Iterable[str]) -> None:
+    def __init__(self, reserved: Iterable[str], imports: Iterable[str], standalone: bool) -> None:
         super().__init__(reserved)
+        self.standalone = standalone
+        self.helpers: list[ast.stmt] = []  # each after those that it needs
         self.given = list(imports)
         self.imported: dict[tuple[str, str | None], str] = {}  # by module and member
         self.definitions: list[ast.stmt] = []
@@ -157,8 +164,30 @@ class WrittenConstants(Constants):
             return call(self.node(range), *map(self.node, (value.start, value.stop, value.step)))
         if value is NotImplemented or value is builtins.__build_class__:
             return self._dotted("builtins", [getattr(value, "__name__", repr(value))])
+        if isinstance(value, ModuleType) and not is_ours(value):
+            package, _, member = value.__name__.rpartition(".")
+            return self._import(package, member) if package else self._import(member, None)
         address = _address(value) if callable(value) else None
-        return self._dotted(*address) if address else self._define(value)
+        if address and not (self.standalone and address[0] in _PUBLIC):
+            return self._dotted(*address)
+        return self._copy(value) if has_source(value) else self._define(value)
+
+    def _copy(self, helper: Any) -> ast.expr:
+        if id(helper) not in self.defined:
+            self.defined[id(helper)] = (name := self.claim(helper.__name__)), helper
+            self.helpers.append(copied(helper, name, self._global))
+        return load(self.defined[id(helper)][0])
+
+    def _global(self, value: Any) -> ast.expr:
+        """Write out a global that a helper reads."""
+        if isinstance(value, UnionType):  # for `isinstance`
+            value = value.__args__
+        if type(value) in (tuple, set, frozenset):
+            return ast.Tuple([self._global(item) for item in value], ast.Load())
+        if type(value) is dict:
+            keys, items = ([self._global(x) for x in xs] for xs in (value, value.values()))
+            return ast.Dict([*keys], items)
+        return self.node(value)
 
     def _define(self, value: Any) -> ast.expr:
         if id(value) not in self.defined:
@@ -166,6 +195,8 @@ class WrittenConstants(Constants):
             self.defined[id(value)] = name, value
             if type(value) is np.ndarray:
                 text = call(self.node(np.array), self.node(value.tolist()), self.node(value.dtype))
+            elif self.standalone:
+                raise NotStatic(f"it uses a {type(value).__name__}, which cannot be written out")
             else:
                 text = ast.Constant(...)
                 kind = type(value).__name__

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +56,10 @@ def define(
             mentioned = {node.id for node in ast.walk(text) if isinstance(node, ast.Name)}
             scope.also_reads += [v for v, name in forward.pinned.items() if name in mentioned]
 
+    quiet: list[ast.expr] = []  # loaded code is silenced by its caller
+    if is_dump and guarded and function.pullback:
+        silence = [ast.keyword("all", ast.Constant("ignore"))]
+        quiet = [ast.Call(constants.node(np.errstate), [], silence)]
     pullback_name = constants.claim("pullback") if function.pullback else ""
     names, lives = _name_variables(writer, scopes, constants)
     bodies, needed = [], passed_on(writer, names, scopes)
@@ -78,11 +83,29 @@ def define(
         bodies[1].append(ast.Return(_returned(scopes[1], templates[1], is_dump)))
         gap = [Comment()] * is_dump
         pullback = _def(pullback_name, _arguments(parameters), bodies[1])
+        pullback.decorator_list = quiet
         bodies[0] += [*gap * bool(bodies[0]), pullback, *gap]
         value = ast.Tuple([value, load(pullback_name)], ast.Load())
-    arguments = signature.arguments if signature else _arguments([names[p] for p in forward.params])
+    if signature:
+        arguments = _with_defaults(signature, constants)
+        bodies[0][:0] = ast.parse("\n".join(signature.checks)).body
+    else:
+        arguments = _arguments([names[param] for param in forward.params])
     node = _def(function.name, arguments, [*bodies[0], ast.Return(value)])
     return locate(node, function.position, writer.file)
+
+
+def _with_defaults(signature: Signature, constants: Constants) -> ast.arguments:
+    arguments = signature.arguments
+    groups: list[tuple[list[ast.arg], list[Any]]] = [
+        (arguments.args, arguments.defaults),
+        (arguments.kwonlyargs, arguments.kw_defaults),
+    ]
+    for parameters, defaults in groups:
+        for k in range(-len(defaults), 0):
+            if parameters[k].arg in signature.defaults:
+                defaults[k] = constants.node(signature.defaults[parameters[k].arg])
+    return arguments
 
 
 def _bind_inputs(scope: Scope, signature: Signature, writer: Writer) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 def _bare(texts: list[str]) -> str:
@@ -20,6 +21,8 @@ class Signature:
     gradient: Callable[[list[str]], str] = _bare  # likewise for the pullback
     seed: Callable[[list[str]], str] | None = None  # from its parameters to a target for one seed
     imports: list[str] = field(default_factory=list)
+    defaults: dict[str, Any] = field(default_factory=dict)  # that are too long for `parameters`
+    checks: list[str] = field(default_factory=list)  # statements that come first
 
     @property
     def arguments(self) -> ast.arguments:

@@ -36,6 +36,8 @@ class _Generator(astor.SourceGenerator):  # type: ignore[misc]
             super().visit(node)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        for decorator in node.decorator_list:
+            self.statement(node, "@", decorator)
         self.statement(node, f"def {node.name}(", node.args, "):")
         self.body(node.body)
 
