@@ -17,7 +17,9 @@ from s2sad.backends.python import Signature
 from s2sad.compiler import Program
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
+from s2sad.passes import optimise
 from s2sad.passes.closures import fuse
+from s2sad.passes.stores import remove_unread_buffers
 from s2sad.runtime.structure import Path, like, show
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
@@ -42,9 +44,11 @@ class Pushing(Direct):
     def _function_for(self, directions: int) -> Function:
         request = Request(self.inputs, self._outputs)
         function = self.program.push_forward(self._primal, request, directions).function
-        del function.body.results[
-            len(self.program.function.body.results) : len(self._primal.body.results)
-        ]
+        count = len(self.program.function.body.results)
+        if unwanted := len(self._primal.body.results) - count:
+            del function.body.results[count : count + unwanted]
+            remove_unread_buffers(optimise(function))
+            optimise(function)
         return function
 
     @cached_property

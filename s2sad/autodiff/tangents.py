@@ -30,6 +30,7 @@ from s2sad.specialise.records import sequence_items
 from s2sad.specialise.values import NONE, Abstract, is_same
 
 _MATRIX_PRODUCTS = (operator.matmul, chain_matmul)
+_QUOTIENTS = (operator.truediv, np.divide)
 
 
 class Tangents:
@@ -140,24 +141,52 @@ class Tangents:
     def _elementwise(self, op: Call, function: Any) -> None:
         t, (result,) = self.t, op.results
         value = t.compute(function, *op.args) if op.function in IN_PLACE else result
-        terms, involved = [], set[Value]()
-        for arg, slope in zip(op.args, slopes_of(t, function, op.args, value)):
-            if arg in self.known and slope is not None:
-                terms.append(self._term(slope, self.known[arg]))
-                involved.update([arg], self._operands_behind(slope, {*op.args, value}))
-        if not terms:
+        if function in _QUOTIENTS and op.args[1] in self.known:
+            total, involved = self._quotient(op.args[0], op.args[1], value), {value}
+        else:
+            total, involved = self._sum_of_terms(function, op.args, value)
+        if total is None:
             return self.define(result, self.of(value))
-        (is_negative, total), *rest = sorted(terms, key=lambda term: term[0])
-        total = t.compute(operator.neg, total) if is_negative else total
-        for is_negative, term in rest:
-            total = t.compute(operator.sub if is_negative else operator.add, total, term)
         is_new = all(total is not self.known.get(arg) for arg in op.args)
+        sources = [a for a in op.args if a in self.known and isinstance(a.type, Array)]
         if value not in involved and not all(self._is_spanned(arg, involved) for arg in op.args):
-            total, is_new = t.compute(np.broadcast_to, total, t.apply(np.shape, value)), False
+            if is_new := self.is_written(result, *sources):
+                total = t.compute(operator.add, total, self.of(value))
+            else:
+                total = t.compute(np.broadcast_to, total, t.apply(np.shape, value))
         if is_new:
             self.fresh.add(total)
-        sources = (arg for arg in op.args if arg in self.known)
-        return self.define(result, total, not is_new and self.is_written(result, *sources))
+        is_shared = self.is_written(result) or any(
+            self.aliases.is_written_after(source, op) for source in sources
+        )
+        return self.define(result, total, is_shared and not is_new)
+
+    def _sum_of_terms(
+        self, function: Any, args: list[Value], result: Value
+    ) -> tuple[Value | None, set[Value]]:
+        """Return the tangent, and the values to whose shapes it has been broadcast."""
+        t, terms, involved = self.t, [], set[Value]()
+        for arg, slope in zip(args, slopes_of(t, function, args, result)):
+            if arg in self.known and slope is not None:
+                terms.append(self._term(slope, self.known[arg]))
+                involved.update([arg], self._operands_behind(slope, {*args, result}))
+        total = None
+        for is_negative, term in sorted(terms, key=lambda term: term[0]):
+            if total is None:
+                total = t.compute(operator.neg, term) if is_negative else term
+            else:
+                total = t.compute(operator.sub if is_negative else operator.add, total, term)
+        return total, involved
+
+    def _quotient(self, x: Value, y: Value, result: Value) -> Value:
+        """Both slopes have the factor `1 / y`, and divisions are what a loop waits for."""
+        t = self.t
+        lost = t.compute(chain, result, self.known[y])
+        if x in self.known:
+            change = t.compute(operator.sub, self.known[x], lost)
+        else:
+            change = t.compute(operator.neg, lost)
+        return t.compute(chain, t.compute(operator.truediv, Const(1), y), change)
 
     def _term(self, slope: Value, tangent: Value) -> tuple[bool, Value]:
         """Return whether the chain-rule product is to be subtracted, and its size."""

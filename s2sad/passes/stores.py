@@ -6,13 +6,31 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import arrays_read, is_view
-from s2sad.ir.nodes import Call, Function, Region, Value, reads, variables
+from s2sad.ir.nodes import Call, Function, Region, Value, reads, variables, walk
 from s2sad.ir.primitives import WRITES
 
 
 def remove_dead_stores(function: Function) -> None:
     if function.pullback is not None:
         _prune(function.pullback, Aliases(function))
+
+
+def remove_unread_buffers(function: Function) -> None:
+    """Drop every write to an array that the compiler made, and whose contents nothing reads.
+
+    That is the fate of a gradient of which only the tangent is wanted.
+    """
+    aliases, body = Aliases(function), function.body
+    calls = [op for op in walk(body) if isinstance(op, Call)]
+    unread = {op.results[0] for op in calls if op.function is np.zeros and op.derived}
+    unread -= set(map(aliases.root, variables(body.results)))
+    for op in walk(body):
+        passed = variables(value for region in op.regions for value in region.results)
+        read = list(arrays_read(op))[isinstance(op, Call) and op.function in WRITES :]
+        unread -= set(map(aliases.root, [*passed, *([] if is_view(op) else read)]))
+    dead = {op for op in calls if op.function in WRITES and aliases.root(op.args[0]) in unread}
+    for region in [body, *(inner for op in walk(body) for inner in op.regions)]:
+        region.operations = [op for op in region.operations if op not in dead]
 
 
 def _prune(region: Region, aliases: Aliases) -> None:
