@@ -5,6 +5,7 @@ A length is a set of symbols, standing for what they broadcast to; the empty set
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Hashable, Sequence
 from itertools import zip_longest
@@ -62,6 +63,14 @@ class Shapes:
 
     def same(self, a: Value, b: Value) -> bool:
         return self.key(a) == self.key(b) and _rank(a) == _rank(b)
+
+    def constant_size(self, array: Value) -> int | None:
+        lengths = [next(iter(length), 1) for length in self.key(array)]
+        return (
+            math.prod(n for n in lengths if isinstance(n, int))
+            if all(isinstance(n, int) for n in lengths)
+            else None
+        )
 
     def copy(self, original: Value, duplicate: Value) -> None:
         self._keys[duplicate] = self.key(original)
@@ -132,6 +141,8 @@ class Shapes:
                 if isinstance(shape, Pack) or isinstance(shape.type, Shape)
                 else None
             )
+        if function is np.array and isinstance(first, Pack) and _rank(op.results[0]) == 1:
+            return (self._length(Const(len(first.items))),)
         if not isinstance(first.type, Array):
             return None
         if function in _KEEP_SHAPE or (function in _LIKE and len(op.operands) == 2):

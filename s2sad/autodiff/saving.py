@@ -37,6 +37,7 @@ from s2sad.ir.nodes import (
 from s2sad.ir.types import INT, RANGE, Array, Scalar, Shape, Tape, Type
 from s2sad.options import enabled
 from s2sad.passes import remove_dead, simplify
+from s2sad.passes.cse import share_forward
 from s2sad.specialise import Tracer
 
 SAVE = 8  # the cost of taping one number, in additions
@@ -60,6 +61,8 @@ def connect(
     simplify(backward)
     remove_dead(backward)
     _measure_forward(function)
+    if enabled("cse"):
+        substitute(function.pullback, share_forward(function))  # so that nothing is saved twice
     planner = _Planner(function, mirrors, exposed, budget, t)
     planner.plan(function.body, function.pullback, None)
     planner.copy_parameters()

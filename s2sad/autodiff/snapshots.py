@@ -17,14 +17,14 @@ from s2sad.specialise import Tracer
 class Exposure:
     """The arrays that a caller can write before it calls the pullback.
 
-    A parameter that is only read, by a loop nest or as the start of a loop's state, is
+    A parameter that is only read, over and over or as the start of a loop's state, is
     `copied_on_entry` if the pullback needs it at all. It then counts as intact.
     """
 
     def __init__(self, function: Function, aliases: Aliases, applies: bool) -> None:
         body = function.body
         returned = {aliases.root(value) for value in variables(body.results)}
-        busy = (op for op in walk(body) if isinstance(op, Loop) or aliases.moments[op].loops[1:])
+        busy = (op for op in walk(body) if isinstance(op, Loop) or _rereads(op, aliases))
         hot = {aliases.root(array) for op in busy for array in arrays_read(op)}
         self.copied_on_entry = {
             p
@@ -38,6 +38,12 @@ class Exposure:
         """Tell whether what an array holds at `op` may be gone when the backward pass runs."""
         is_shared = not self._shared.isdisjoint(self._aliases.sharing(array))
         return is_shared or self._aliases.is_written_after(array, op)
+
+
+def _rereads(op: Operation, aliases: Aliases) -> bool:
+    """Tell whether an operation is likely to read each element many times."""
+    depth = len(aliases.moments[op].loops)
+    return depth > 1 or (depth == 1 and len(list(variables(op.operands))) == 1)
 
 
 class Snapshots:

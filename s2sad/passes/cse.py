@@ -24,12 +24,20 @@ def share_common(function: Function) -> None:
         sharing.run(region, {})
 
 
+def share_forward(function: Function) -> dict[Value, Value]:
+    """Treat the body alone. Return the first of its equals for every value that is computed twice."""
+    sharing = _Sharing(Function(function.name, function.body))
+    sharing.run(function.body, {})
+    return sharing.twins
+
+
 class _Sharing:
     def __init__(self, function: Function) -> None:
         self.aliases = Aliases(function)
         results = (value for region in function.regions for value in variables(region.results))
         self.returned = {self.aliases.root(value) for value in results}
         self.replacements: dict[Value, Value] = {}
+        self.twins: dict[Value, Value] = {}  # whether replaced or left as written
         self.views: dict[Value, Hashable] = {}
         self.versions = Counter[Value]()  # by root; each advances wherever that memory may change
 
@@ -49,6 +57,8 @@ class _Sharing:
                 earlier = known.setdefault((self._call_key(op), *versions), op.results)
                 is_costly = any(isinstance(value.type, Array) for value in op.results)
                 is_taped = any(map(self.aliases.is_written, arrays_read(op)))
+                if earlier is not op.results:
+                    self.twins.update(zip(op.results, earlier))
                 if earlier is not op.results and (op.derived or is_costly or is_taped):
                     self.replacements.update(zip(op.results, earlier))
                     continue
@@ -75,4 +85,4 @@ class _Sharing:
             return value.kind, *map(self._key, value.items)
         if isinstance(value, Const):
             return id(value.value) if callable(value.value) else (value.type, repr(value.value))
-        return self.views.get(value, value)
+        return self.views.get(value) or self.twins.get(value, value)

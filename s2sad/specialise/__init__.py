@@ -18,6 +18,7 @@ from s2sad.specialise.inputs import Loader, Unknown
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.outputs import Outputs
 from s2sad.specialise.records import field_of, fields_of, sequence_items
+from s2sad.specialise.reserving import place_reservations
 from s2sad.specialise.tracer import Tracer
 from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
 
@@ -82,8 +83,11 @@ def specialise(
         except Unreachable:
             returned = NONE
         outputs = Outputs(t, NONE if isinstance(returned, Undefined) else returned)
-        body = Region(list(t.inputs.leaves), t.region.operations, list(outputs.results))
+        body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
+        place_reservations(t, Function(name, body))
         series.check_unwritten(t, Function(name, body))
+        if t.inputs.on_device and (stray := t.inputs.host_array):
+            raise NotStatic(f"it uses CuPy, while {stray} is on the host", position)
     except NotStatic as reason:
         return NotStatic(reason.reason, reason.position or t.position), t.inputs.loader([])
     body.params = []
@@ -122,4 +126,6 @@ def inline_typed(function: Callable[..., Any], types: Sequence[Type]) -> Functio
     returned: Abstract = t.apply(function, *params)
     items = [] if returned is NONE or getattr(returned, "value", 0) is None else [returned]
     results = [operand(t, item) for item in sequence_items(t, returned) or items]
-    return Function(function.__name__, Region(params, t.region.operations, results))
+    typed = Function(function.__name__, Region(params, t.region.operations, results))
+    place_reservations(t, typed)
+    return typed

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sad.analysis.effects import has_effects, may_fail
 from s2sad.ir import language
-from s2sad.ir.nodes import Const, Value
+from s2sad.ir.nodes import Const, Region, Value, walk
 from s2sad.ir.types import Array, Object, Scalar, Shape
 from s2sad.specialise import control, series
 from s2sad.specialise.handlers import handles
@@ -115,6 +116,8 @@ def _update(
 
 @handles(dict.get)
 def _get(t: Tracer, mapping: Record, key: Abstract, default: Abstract = NONE) -> Abstract:
+    if not isinstance(mapping, Record):
+        t.give_up("it reads a special kind of dict")
     known = require_constant(t, key, "a key")
     return field_of(t, mapping, known) if has_field(t, mapping, known) else default
 
@@ -143,6 +146,8 @@ def _list_method(t: Tracer, method: Any, target: Record, *args: Abstract) -> Abs
     """These only move references, so the real method can do it on a list of abstract values."""
     if method is list.append and is_series(t, target) and len(args) == 1:
         return series.append(t, target, args[0])
+    if method is list.extend and len(args) == 1 and isinstance(args[0], Generator):
+        return t.apply(_extend, target, args[0])
     items = list(fields_of(t, target).values())
     given: list[Any] = list(args)
     if method is list.extend:
@@ -336,6 +341,14 @@ def _reduce(t: Tracer, function: Abstract, iterable: Abstract, *start: Abstract)
 
 @handles(any, all, named=True)
 def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
+    """A generator is run to its end, which is right only if stopping early would hide nothing."""
+    if isinstance(iterable, Generator) and not t.in_rule:
+        start, heap = len(t.region.operations), dict(t.heap)
+        iterable = t.apply(list, iterable)
+        added = walk(Region([], t.region.operations[start:]))
+        stores = (r for r in t.heap if t.heap[r] is not heap.get(r) and (r in heap or r.source))
+        if any(may_fail(op) or has_effects(op) for op in added) or any(stores):
+            t.give_up(f"{which.__name__} may stop a generator before it raises or changes anything")
     return t.apply(_search, iterable, Const(which is any))
 
 
@@ -344,6 +357,11 @@ def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
 
 def _collected(iterable: Any) -> list[Any]:
     return [item for item in iterable]  # noqa: C416
+
+
+def _extend(target: list[Any], iterable: Any) -> None:
+    for item in iterable:
+        target.append(item)
 
 
 def _accumulate(function: Any, iterable: Any, total: Any) -> Any:

@@ -159,7 +159,10 @@ def all_items(t: Tracer, value: Abstract) -> list[Abstract]:
 def _range(t: Tracer, *args: Abstract) -> Abstract:
     if not 1 <= len(args) <= 3 or not all(map(is_integer, args)):
         t.give_up("range is not given one to three integers")
-    return Tuple((ZERO, *args, ONE) if len(args) == 1 else (*args, ONE)[:3], range)
+    start, stop, step = (ZERO, *args, ONE) if len(args) == 1 else (*args, ONE)[:3]
+    # Items are computed from these two, and must not wrap round as NumPy's integers do.
+    start, step = (v if getattr(v, "type", None) == INT else t.apply(int, v) for v in (start, step))
+    return Tuple((start, stop, step), range)
 
 
 @handles(iter)
@@ -190,15 +193,23 @@ def _reversed(t: Tracer, value: Abstract) -> Abstract:
 
 @handles(enumerate)
 def _enumerate(t: Tracer, iterable: Abstract, start: Abstract = ZERO) -> Abstract:
-    items = items_of(t, iterable)
     if not (isinstance(start, Value) and start.type == INT):
         t.give_up("enumerate does not start at an int")
+    if isinstance(iterable, Generator):
+        return t.apply(_numbered, iterable, start)
+    items = items_of(t, iterable)
     return Items(
         items.length,
         lambda k: Tuple((_plus(t, k, start), items.get(k))),
         items.bound,
         depth=t.loop_depth,
     )
+
+
+def _numbered(iterable: Any, count: int) -> Any:
+    for item in iterable:
+        yield count, item
+        count += 1
 
 
 @handles(zip)

@@ -15,7 +15,7 @@ import numpy as np
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.inputs import is_plain_class
+from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
 from s2sad.specialise.records import field_of, has_field, require_constant, set_field
 from s2sad.specialise.text import sink
 from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
@@ -198,7 +198,7 @@ def is_constructible(cls: Any) -> bool:
     if issubclass(cls, BaseException):
         return True
     if issubclass(cls, tuple):
-        return hasattr(cls, "_fields") and _is_generated(cls.__new__)
+        return is_plain_namedtuple(cls) and _is_generated(cls.__new__)
     return is_plain_class(cls) and not inspect.isabstract(cls) and not hasattr(cls, "__del__")
 
 

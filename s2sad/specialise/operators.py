@@ -48,6 +48,12 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 MOST_PICKED = 16
+_MIRRORED = {
+    operator.lt: operator.gt,
+    operator.gt: operator.lt,
+    operator.le: operator.ge,
+    operator.ge: operator.le,
+}
 
 
 def _dunder(function: Any, prefix: str = "") -> str:
@@ -69,6 +75,7 @@ def _binary(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     if is_number(a) and is_number(b):
         return call_by_rule(t, function, [a, b], {})
     is_python = isinstance(a, Value) and isinstance(a.type, Scalar)
+    _require_no_heir(t, a, b, _dunder(function, "r"))
     for owner, other, prefix in ((a, b, ""), (b, a, "r")):
         if has_method(owner, name := _dunder(function, prefix)):
             assert isinstance(owner, Record | Tuple)
@@ -96,6 +103,13 @@ def _binary(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     elif is_array(a) or is_array(b):
         return call_by_rule(t, function, [as_number(t, a), as_number(t, b)], {})
     t.give_up(f"{function.__name__} is applied to {describe(a)} and {describe(b)}")
+
+
+def _require_no_heir(t: Tracer, a: Abstract, b: Abstract, reflection: str) -> None:
+    """Python may ask the right operand first, if its class derives from that of the left."""
+    if isinstance(a, Record | Tuple) and isinstance(b, Record | Tuple):
+        if b.cls is not a.cls and issubclass(b.cls, a.cls) and has_method(b, reflection):
+            t.give_up(f"an operator meets {describe(a)} and its subclass {b.cls.__name__}")
 
 
 def _defers(owner: Record | Tuple) -> bool:
@@ -141,7 +155,11 @@ def _unary(t: Tracer, function: Any, a: Abstract, *more: Abstract) -> Abstract:
 @handles(*COMPARISONS, named=True)
 def _compare(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     if isinstance(a, Record | Tuple) and has_method(a, name := _dunder(function)):
-        return t.call(special_method(t, a, name), [b], {})
+        _require_no_heir(t, a, b, _dunder(_MIRRORED.get(function, function)))
+        answer = t.call(special_method(t, a, name), [b], {})
+        if is_same(answer, Const(NotImplemented)):
+            t.give_up(f"{describe(a)} declines a comparison")
+        return answer
     if function in (operator.eq, operator.ne) and not (is_array(a) or is_array(b)):
         if all(isinstance(v, Value) and isinstance(v.type, Shape) for v in (a, b)):
             return t.emit(function, BOOL, operand(t, a), operand(t, b))

@@ -18,6 +18,7 @@ from s2sad.ir.types import NUMPY_NUMBERS, Array, Scalar, is_inexact
 from s2sad.rules.common import refuse, size_of
 from s2sad.specialise.merging import join_types
 from s2sad.specialise.records import set_fields
+from s2sad.specialise.reserving import reserve
 from s2sad.specialise.values import (
     ELEMENT,
     NONE,
@@ -33,7 +34,6 @@ from s2sad.specialise.values import (
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
-FIRST_CAPACITY = 16
 _STATE = ("values", "count", "layout", "used")
 
 
@@ -70,9 +70,9 @@ def start(t: Tracer, why: Grows) -> None:
     if kind is None or not is_inexact(kind) or (isinstance(kind, Array) and not kind.ndim):
         raise why
     dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-    state = [t.compute(np.empty, Const(FIRST_CAPACITY), **dtype), Const(0)]
+    state = [t.compute(np.empty, Const(0), **dtype), Const(0)]
     if isinstance(kind, Array):
-        shape = Tuple((Const(FIRST_CAPACITY), Const(1 + kind.ndim)))
+        shape = Tuple((Const(0), Const(1 + kind.ndim)))
         state += [t.compute(np.zeros, shape, dtype=Const(np.intp)), Const(0)]
     t.heap[record] = {ELEMENT: Const(kind), **dict(zip(_STATE, state))}
     for item in items:
@@ -82,7 +82,8 @@ def start(t: Tracer, why: Grows) -> None:
 def append(t: Tracer, record: Record, item: Abstract) -> Abstract:
     kind = _element(_fields(t, record))
     joined = join_types(kind, item.type) if isinstance(item, Value) else None
-    if getattr(joined, "dtype", None) is None or getattr(joined, "dtype") != kind.dtype:  # noqa: B009
+    parts = joined.classes if isinstance(joined, Scalar) else [getattr(joined, "dtype", object)]
+    if np.result_type(*parts) != kind.dtype:  # among float32s, a Python float would be rounded
         t.give_up(f"a list of {kind} that changes its length is given {describe(item)}")
     assert isinstance(item, Value)
     state = t.apply(_append_array if kind.ndim else _append_number, item, *_state(t, record))
@@ -160,18 +161,14 @@ def check_unwritten(t: Tracer, function: Function) -> None:
 
 
 def _append_number(item: Any, values: Any, count: int) -> tuple[Any, int]:
-    if count == len(values):
-        values = np.concatenate((values, np.empty(count + 1, values.dtype)))
+    values = reserve(values, count, 1)
     values[count] = item
     return values, count + 1
 
 
 def _append_array(item: Any, values: Any, count: int, layout: Any, used: int) -> tuple[Any, ...]:
-    end = used + item.size
-    if end > len(values):
-        values = np.concatenate((values, np.empty(end, values.dtype)))
-    if count == len(layout):
-        layout = np.concatenate((layout, layout))
+    size = item.size
+    values, layout, end = reserve(values, used, size), reserve(layout, count, 1), used + size
     for k, number in enumerate((used, *item.shape)):
         layout[count, k] = number
     values[used:end] = item if item.ndim == 1 else np.ravel(item)

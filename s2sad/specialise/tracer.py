@@ -34,6 +34,7 @@ from s2sad.specialise.values import (
 )
 
 MOST_CALL_DEPTH = 40
+MOST_NESTING = 400  # of branches and loops; each `elif` is inside the last
 MOST_STEPS = 400_000
 Keywords = dict[str, Abstract]
 
@@ -68,8 +69,9 @@ class Tracer(Builder):
         self.listed: list[
             tuple[Value, Operation]
         ] = []  # arrays that a growing list holds, and since
+        self.reserves = False  # some list grows
         self._frames: list[Frame] = []
-        self._steps = 0
+        self._steps = self._nesting = 0
 
     def apply(self, function: Any, *args: Abstract, **keywords: Abstract) -> Abstract:
         """Trace a call of a real function."""
@@ -214,8 +216,11 @@ class Tracer(Builder):
 
     def _control(self, frame: Frame, op: Operation) -> list[Abstract]:
         """Trace a branch or a loop, and again whenever a list proves to grow in it."""
+        if self._nesting == MOST_NESTING:
+            self.give_up("its branches are nested too deeply to compile in one piece")
         while True:
             restore, start = self.checkpoint(), self.now()
+            self._nesting += 1
             try:
                 return self._step(frame, op)
             except series.Grows as why:
@@ -223,6 +228,8 @@ class Tracer(Builder):
                     raise
                 restore()
                 series.start(self, why)
+            finally:
+                self._nesting -= 1
 
     def _step(self, frame: Frame, op: Operation) -> list[Abstract]:
         if isinstance(op, If):
