@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -13,19 +14,35 @@ R = TypeVar("R")
 _EXTRA_FRAMES = 8000  # few enough for the C stack
 
 
+class _Room:
+    """All threads have one recursion limit, so the first to come raises it for them all."""
+
+    def __init__(self) -> None:
+        self._lock, self._occupants, self._limit = threading.Lock(), 0, 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._occupants:
+                self._limit = sys.getrecursionlimit()
+                sys.setrecursionlimit(self._limit + _EXTRA_FRAMES)
+            self._occupants += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._occupants -= 1
+            if not self._occupants:
+                sys.setrecursionlimit(self._limit)
+
+
+deep_stack = _Room()
+
+
 def with_deep_stack(stage: Callable[P, R]) -> Callable[P, R]:
-    """Run a stage again under a higher recursion limit if it needs one. It must have no effects."""
+    """Make a stage run under a higher recursion limit."""
 
     @functools.wraps(stage)
     def run(*args: P.args, **keywords: P.kwargs) -> R:
-        try:
+        with deep_stack:
             return stage(*args, **keywords)
-        except RecursionError:
-            limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(limit + _EXTRA_FRAMES)
-        try:
-            return stage(*args, **keywords)
-        finally:
-            sys.setrecursionlimit(limit)
 
     return run
