@@ -20,6 +20,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import has_loop, is_observable
 from s2sad.autodiff import Pushed, Request, Reversed, forward, reverse
 from s2sad.autodiff.segments import Budget
+from s2sad.backends import device
 from s2sad.backends.choice import Runner
 from s2sad.budgets import Budgeted
 from s2sad.errors import NotStatic
@@ -29,8 +30,10 @@ from s2sad.ir.nodes import Call, Function, Region
 from s2sad.ir.types import TEXT, is_inexact
 from s2sad.ir.verifier import verify
 from s2sad.passes import optimise
+from s2sad.passes.deferred import expand
 from s2sad.passes.users import Passes
 from s2sad.piecewise import Tangential
+from s2sad.recursion import deep_stack, with_deep_stack
 from s2sad.rules import registry
 from s2sad.runtime.compiled import Adjoint, Outlined
 from s2sad.specialise import Loader, Specialisation, specialise
@@ -52,10 +55,11 @@ class Program:
         self.passes = passes
         self.function = passes.apply(passes.on_primal, optimise(specialisation.function))
         self.outputs = specialisation.outputs
+        self.on_device = specialisation.tracer.inputs.on_device
         aliases, params = Aliases(self.function), self.function.body.params
         usual = list(_usual_calls(self.function.body))
         self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
-        self.has_loop = has_loop(self.function)
+        self.has_loop = has_loop(expand(self.function))
         self.stores = self.outputs.stores
         self.has_effects = any(is_observable(op) for op in usual)
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
@@ -63,15 +67,23 @@ class Program:
         self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
         self._tangents: dict[Hashable, Tangential | NotStatic] = {}
 
+    @with_deep_stack
     def differentiate(self, request: Request, function: Function | None = None) -> Reversed:
         """`function` stands in for the program's own, with the same parameters."""
         with _compiling:
             result = reverse(function or self.function, request, self.specialisation.tracer)
-        verify(optimise(result.function))
+        result = replace(result, function=expand(optimise(result.function)))
+        verify(result.function)
+        if self.on_device:
+            if self.memory is not None or self.backend == "native":
+                raise NotStatic('memory= and backend="native" do not apply to CuPy arrays')
+            device.check(result.function)
         return replace(result, function=self.passes.apply(self.passes.on_adjoint, result.function))
 
     def runner(self, request: Request, adjoint: Function, fused: bool) -> Runner | Budgeted:
         """`adjoint` is what `request` gives when memory is no object."""
+        if self.on_device:
+            return Runner(adjoint, "numpy", fused, load=device.load)
         if self.memory is None or not self.has_loop:
             return Runner(adjoint, self.backend, fused, request.in_place)
 
@@ -81,11 +93,14 @@ class Program:
 
         return Budgeted(make, self.memory, self.written, can_retry=not self.has_effects)
 
+    @with_deep_stack
     def push_forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:
         """`function` is the program's own or one made from it, such as its gradient."""
+        if self.on_device:
+            raise NotStatic("only grad, value_and_grad and vjp take CuPy arrays")
         if function is self.function and self.passes.on_adjoint:
             raise NotStatic("forward mode makes no adjoint for them to run on")
-        function = sharing_params(function, self.function)
+        function = sharing_params(expand(function), self.function)
         with _compiling:
             result = forward(function, request, self.specialisation.tracer, directions)
         verify(optimise(result.function))
@@ -159,7 +174,7 @@ class Compiler:
         for load, outcome in variants:
             if (leaves := load(callee, args, keywords)) is not None:
                 return outcome if isinstance(outcome, NotStatic) else (outcome, leaves)
-        with _compiling:
+        with _compiling, deep_stack:
             found, load = specialise(callee, args, keywords, wrt)
             outcome = (
                 found

@@ -13,6 +13,7 @@ from s2sad.backends.choice import Runner
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import Call, Const, Function, Region, Value
 from s2sad.passes.closures import joined
+from s2sad.passes.deferred import expand
 from s2sad.runtime.compiled import Flat
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class Tangential:
 
     @cached_property
     def run(self) -> Flat:
-        return self._loaded(self._program.function)
+        return self._loaded(expand(self._program.function))
 
     @cached_property
     def _pure(self) -> Function:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
-from s2sad.ir.primitives import pop
+from s2sad.ir.primitives import Deferred, pop
 from s2sad.ir.types import Array
 from s2sad.rules.registry import find_rule
 
@@ -35,7 +35,7 @@ class Moment:
 
 
 def _may_return_a_view(op: Call) -> bool:
-    if op.function in (operator.getitem, pop):
+    if op.function in (operator.getitem, pop) or isinstance(op.function, Deferred):
         return False
     rule = find_rule(op.function)
     return op.function in IN_PLACE or rule is None or rule.view

@@ -19,6 +19,7 @@ from s2sad.compiler import compiler_for
 from s2sad.dispatch.linearised import Linearised
 from s2sad.errors import NotStatic, refusal
 from s2sad.passes.users import cannot_run
+from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
 from s2sad.runtime.tangent import Tangent
 from s2sad.runtime.trees import gradient_of, shell_of
@@ -129,6 +130,13 @@ class Jacobian(Transformed):
 
     def _require_plain(self, layout: Layout, kinds: str, role: str) -> None:
         for leaf in layout.leaves.values():
+            if is_on_device(leaf):
+                raise refusal(
+                    f"cannot make a matrix of the derivatives of {name_of(self._function)}",
+                    position_of(self._function),
+                    "Only grad, value_and_grad and vjp take CuPy arrays.",
+                    "Use one of those, or bring the arrays to the host with cupy.asnumpy.",
+                )
             if (dtype := np.result_type(leaf)).kind not in kinds:
                 raise refusal(
                     f"cannot make a matrix of the derivatives of {name_of(self._function)}",

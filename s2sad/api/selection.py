@@ -12,6 +12,7 @@ import numpy as np
 
 from s2sad.errors import DifferentiationError, Position, refusal
 from s2sad.passes.users import Passes
+from s2sad.runtime.compiled import underlying
 from s2sad.runtime.structure import leaves
 from s2sad.specialise import Unknown
 
@@ -20,7 +21,7 @@ Selector = Key | Sequence[Key]
 
 
 def position_of(function: Any) -> Position | None:
-    plain = getattr(function, "func", function)
+    plain = getattr(function := underlying(function), "func", function)
     for candidate in (inspect.unwrap(plain), plain, type(plain).__call__):
         if code := getattr(candidate, "__code__", None):
             return Position(code.co_filename, code.co_firstlineno, code.co_name)
@@ -28,7 +29,7 @@ def position_of(function: Any) -> Position | None:
 
 
 def name_of(function: Any) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
+    return str(getattr(underlying(function), "__name__", type(function).__name__))
 
 
 def as_keys(selector: Selector, option: str) -> tuple[Key, ...]:
@@ -41,7 +42,7 @@ def as_keys(selector: Selector, option: str) -> tuple[Key, ...]:
 
 def parameters_of(function: Any) -> list[inspect.Parameter] | None:
     try:
-        return list(inspect.signature(function).parameters.values())
+        return list(inspect.signature(underlying(function)).parameters.values())
     except (TypeError, ValueError):
         return None  # some built-in functions do not tell
 

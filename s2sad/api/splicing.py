@@ -7,25 +7,25 @@ confused. Its derivative is then pasted in, as ordinary operations on the outer 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import is_observable
 from s2sad.api import transforms
 from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian
 from s2sad.api.transformed import Grad, Options, Transformed, ValueAndGrad
-from s2sad.autodiff import Request, forward, reverse
+from s2sad.autodiff import Request, forward
+from s2sad.autodiff.inner import InnerGradient, apart, gradient
 from s2sad.autodiff.slopes import fitted
-from s2sad.ir.cloning import clone_region, sharing_params
-from s2sad.ir.nodes import Call, Const, Function, Region, Value, free_variables, walk
-from s2sad.ir.primitives import turn
+from s2sad.ir.cloning import sharing_params
+from s2sad.ir.nodes import Const, Function, Region, Value, free_variables, walk
+from s2sad.ir.primitives import push
 from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
 from s2sad.passes import optimise
-from s2sad.passes.closures import fuse
-from s2sad.rules.registry import find_rule
+from s2sad.passes.deferred import pasted
 from s2sad.specialise import Tracer
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import HANDLERS, handles
@@ -91,10 +91,10 @@ def _call(t: Tracer, args: list[Abstract], keywords: Keywords) -> Abstract:
         t.give_up("a derivative is not given its tangent")
     inner = _Inner(t, function, args, keywords, options)
     if issubclass(callee.cls, ValueAndGrad):
-        value, aux, gradient = inner.paste(inner.adjoint(), inner.variables)
+        value, aux, slopes = inner.paste(inner.adjoint(), inner.variables)
         if callee.cls is ValueAndGrad:
-            return Tuple((Tuple((value, *aux)) if aux else value, gradient))
-        return Tuple((gradient, *aux)) if aux else gradient
+            return Tuple((Tuple((value, *aux)) if aux else value, slopes))
+        return Tuple((slopes, *aux)) if aux else slopes
     is_second = callee.cls in (Hvp, Hessian)
     pushed = inner.second() if is_second else inner.first()
     model = inner.variables if is_second else inner.main
@@ -193,6 +193,7 @@ class _Inner:
         read = [*free_variables(body), *(t.inputs.leaves if t.needed_by_rules else ())]
         body.params += dict.fromkeys(read)
         self.function = Function("inner", body, position=t.position)
+        self._has_effects = any(map(is_observable, walk(body)))
         aliases = Aliases(self.function)
         if any(isinstance(p.type, Array) and aliases.is_written(p) for p in body.params):
             t.give_up("the function of an inner derivative writes an array that it did not make")
@@ -223,9 +224,11 @@ class _Inner:
         kind = self.main.type if isinstance(self.main, Value) else None
         if not (isinstance(kind, Scalar) and kind.dtype.kind == "f"):
             self.t.give_up("an inner gradient is taken of what is not a float")
-        with _apart(self.t):
-            request = Request(range(self._count), [0], exposed=False)
-            return fuse(optimise(reverse(self.function, request, self.t).function))
+        plain = gradient(self.t, self.function, range(self._count))
+        has_tape = any(getattr(op, "function", 0) is push for op in walk(plain.body))
+        if has_tape and not (self._has_aux or self._has_effects):
+            return InnerGradient(self.t, self.function, range(self._count)).as_function()
+        return plain
 
     def first(self) -> Function:
         """Return a function that also takes tangents, and gives the results and the derivative."""
@@ -239,7 +242,7 @@ class _Inner:
         return pushed
 
     def _pushed(self, function: Function, outputs: Sequence[int]) -> Function:
-        with _apart(self.t):
+        with apart(self.t):
             function = sharing_params(function, self.function)
             return optimise(
                 forward(function, Request(range(self._count), outputs), self.t).function
@@ -254,11 +257,8 @@ class _Inner:
         if tangent is not None:
             pairs = zip(_values(t, self.variables), _paired(t, self.variables, tangent))
             given += [self._tangent(self._outer[v], part) for v, part in pairs if v in self._outer]
-        body = Region([], derived.body.operations, derived.body.results)
-        body = clone_region(body, dict(zip(derived.body.params, given, strict=True)))
-        t.region.operations += (
-            op for op in body.operations if getattr(op, "function", 0) is not turn
-        )
+        body = pasted(derived, given)
+        t.region.operations += body.operations
         t.last_write = t.now()
         results = iter(body.results)
         returned = _mapped(t, self.returned, lambda _: next(results))
@@ -296,12 +296,16 @@ class _Inner:
     def matrix(self, pushed: Function, model: Abstract) -> Abstract:
         """Fill in a Jacobian column by column, with a loop around the derivative."""
         t, (variable, *others) = self.t, self._outer
-        calls = (op for op in walk(pushed.body) if isinstance(op, Call))
-        has_effects = any(getattr(find_rule(op.function), "effect", False) for op in calls)
         is_plain = (
             variable is self.variables and isinstance(model, Value) and is_inexact(model.type)
         )
-        if others or has_effects or self._has_aux or not is_plain or is_complex(variable.type):
+        if (
+            others
+            or self._has_effects
+            or self._has_aux
+            or not is_plain
+            or is_complex(variable.type)
+        ):
             t.give_up("it takes a Jacobian that is not simply of one array by another")
 
         def column(_: Tracer, args: list[Abstract], keywords: Keywords) -> Abstract:
@@ -331,15 +335,3 @@ def _by_columns(column: Callable[[Any], Any], x: Any) -> Any:
         unit[k] = 1
         matrix[..., k] = column(unit.reshape(x.shape))
     return matrix.reshape((*np.shape(first), *x.shape))
-
-
-@contextmanager
-def _apart(t: Tracer) -> Iterator[None]:
-    """Differentiate in the midst of tracing, and then carry on as before."""
-    names = "definitions", "adopted", "position", "in_adjoint", "in_rule", "loop_depth"
-    state, is_closed = {name: getattr(t, name) for name in names}, t.inputs.is_closed
-    try:
-        yield
-    finally:
-        vars(t).update(state)
-        t.inputs.is_closed = is_closed

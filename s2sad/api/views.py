@@ -22,6 +22,7 @@ from s2sad.dispatch import instrument
 from s2sad.errors import NotStatic, refusal
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function
+from s2sad.passes.deferred import expand
 
 
 def untyped_ir(function: Any) -> Function:
@@ -47,7 +48,7 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
     """
     plain = f.__wrapped__ if hasattr(f, "value_and_grad") else f  # type: ignore[attr-defined]
     found = compiler_for("numpy").specialise(plain, args, keywords) if args or keywords else None
-    return clone_function(found[0].function) if isinstance(found, tuple) else untyped_ir(plain)
+    return clone_function(expand(found[0].function)) if isinstance(found, tuple) else untyped_ir(plain)
 
 
 def _direct(

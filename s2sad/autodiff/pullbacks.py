@@ -14,7 +14,7 @@ from s2sad.autodiff.adjoints import Adjoints, Term, copy_of
 from s2sad.autodiff.slopes import has_slopes, slopes_of
 from s2sad.autodiff.snapshots import Snapshots
 from s2sad.ir.nodes import Call, Const, Pack, Region, Value, free_variables, substitute, walk
-from s2sad.ir.primitives import WRITES, subtract_item
+from s2sad.ir.primitives import WRITES, Deferred, subtract_item
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, is_complex
 from s2sad.rules.registry import Constant, General, Linear, find_rule
@@ -45,6 +45,8 @@ class Pullbacks:
                     self._read(op)
                 case _ if function is np.ndarray.copy:
                     self.adjoints.give(op.args[0], self.adjoints.take(op.results[0]))
+                case _ if isinstance(function, Deferred):
+                    self._deferred(op, function)
                 case _ if has_slopes(function):
                     self._elementwise(op, function)
                 case Linear(transpose=transpose):
@@ -107,8 +109,9 @@ class Pullbacks:
             number = slope.value if type(slope.value) is int else float(slope.value)
             return replace(term, coefficient=term.coefficient * number)
         op = self.t.definitions.get(slope)
-        # The user's own operands may have been overwritten, unless they are numbers.
-        is_steady = op and (op.derived or all(isinstance(a.type, Scalar) for a in op.args))
+        # The operands of the forward pass may have been overwritten, unless they are numbers.
+        is_new = op and op.derived and op not in self.adjoints.aliases.moments
+        is_steady = is_new or (op and all(isinstance(a.type, Scalar) for a in op.args))
         if op and is_steady and not slope.name:
             is_real = all(
                 getattr(a.type, "dtype", np.dtype(int)).kind == "f" or isinstance(a, Const)
@@ -131,6 +134,15 @@ class Pullbacks:
         args = [abstract(t, op.args[0]), *(self._kept(arg, op) for arg in op.args[1:])]
         named = {name: self._kept(arg, op) for name, arg in op.keywords.items()}
         self._distribute(op.args[0], t.apply(transpose, self._seed(op), *args, **named))
+
+    def _deferred(self, op: Call, function: Deferred) -> None:
+        varied = [k for k, arg in enumerate(op.args) if arg in self.active]
+        pulled, seeds = function.pulled(varied), operand(self.t, self._seed(op))
+        assert isinstance(seeds, Pack)
+        args = [*(self.snapshots.kept(arg, op) for arg in op.args), *seeds.items]
+        kinds = [result.type for result in pulled.expansion.body.results]
+        for k, gradient in zip(varied, self.t.emit_call(pulled, kinds, args, {}, True)[1:]):
+            self.adjoints.add(op.args[k], Term(gradient))
 
     def _kept(self, value: Value, op: Call) -> Abstract:
         return abstract(self.t, self.snapshots.kept(value, op))

@@ -19,7 +19,7 @@ from s2sad.analysis.shapes import Shapes, is_elementwise
 from s2sad.autodiff.adjoints import adjoint_type, copy_of
 from s2sad.autodiff.slopes import fitted, has_slopes, slopes_of
 from s2sad.ir.nodes import Call, Const, Pack, Undefined, Value, is_const, variables
-from s2sad.ir.primitives import WRITES
+from s2sad.ir.primitives import WRITES, Deferred
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
 from s2sad.rules.registry import Constant, General, Linear, find_rule, forward_arguments
@@ -108,6 +108,8 @@ class Tangents:
             self.define(
                 result, self.t.emit(function, result.type, whole, *op.args[1:], **op.keywords)
             )
+        elif isinstance(function, Deferred):
+            self._deferred(op, function)
         elif has_slopes(function):
             self._elementwise(op, function)
         elif function in _MATRIX_PRODUCTS:
@@ -124,6 +126,14 @@ class Tangents:
         if array in self.active and (op.function is operator.setitem or value in self.known):
             source = self.known.get(value, Const(0.0))
             self.t.emit_effect(op.function, self.known[array], index, source)
+
+    def _deferred(self, op: Call, function: Deferred) -> None:
+        varied = [k for k, arg in enumerate(op.args) if arg in self.known]
+        pushed, args = function.pushed(varied), [*op.args, *(self.of(op.args[k]) for k in varied)]
+        kinds = [result.type for result in pushed.expansion.body.results]
+        for result, tangent in zip(op.results, self.t.emit_call(pushed, kinds, args, {}, True)):
+            if result in self.active:
+                self.define(result, tangent)
 
     def _linear(self, op: Call, rule: Linear) -> None:
         t = self.t
@@ -191,7 +201,8 @@ class Tangents:
     def _term(self, slope: Value, tangent: Value) -> tuple[bool, Value]:
         """Return whether the chain-rule product is to be subtracted, and its size."""
         op = self.t.definitions.get(slope)
-        if op and op.function is operator.neg and op.derived and is_inexact(slope.type):
+        is_new = op not in self.aliases.moments  # else its operand may have been overwritten
+        if op and op.function is operator.neg and is_new and is_inexact(slope.type):
             is_negative, size = self._term(op.args[0], tangent)
             return not is_negative, size
         if is_const(slope, 1) or is_const(slope, -1):

@@ -107,9 +107,9 @@ def _refuse_concurrency(run: Recording, function: Any, args: Args, keywords: Key
 
 def _refuse_nesting(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
     run.refuse(
-        "another derivative",
-        f"This call to s2sad depends on {run.variables}, and second derivatives are not built.",
-        f"Write the inner derivative by hand, or {HOLD_CONSTANT}.",
+        name_of(function),
+        f"This call to s2sad depends on {run.variables}, and only the transforms can be nested.",
+        f"Make it outside the function, or {HOLD_CONSTANT}.",
     )
 
 

@@ -14,7 +14,7 @@ from s2sad import options
 from s2sad.dispatch.arguments import Arguments
 from s2sad.dispatch.recording import Args, Keywords, Observer, Recording
 from s2sad.errors import Position
-from s2sad.runtime.compiled import Compiler
+from s2sad.runtime.compiled import Compiler, underlying
 from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
@@ -139,7 +139,7 @@ _room_to_recurse = _RoomToRecurse()
 
 
 def _code_of(function: Any) -> Any:
-    return getattr(function, "__code__", None)
+    return getattr(underlying(function), "__code__", None)
 
 
 def _parameter_name(function: Any, key: int | str) -> str:

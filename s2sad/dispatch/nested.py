@@ -49,9 +49,8 @@ def require_room(run: Recording, orders: int = 1) -> None:
     if run.order + orders > 2:
         run.refuse(
             "a derivative of the third order",
-            "Those are built only for code that is typed throughout (see .explain), and in "
-            "which no gradient is taken of another gradient's loop.",
-            f"Write the innermost derivative with s2sad.jvp or by hand, or {HOLD_CONSTANT}.",
+            "Those are built only for code that is typed throughout, and this call is not.",
+            f"See what .explain says of the innermost function, or {HOLD_CONSTANT}.",
         )
 
 

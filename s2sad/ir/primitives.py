@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from s2sad.ir.nodes import Function
 
 from s2sad.errors import OverBudget
 
@@ -47,6 +50,23 @@ def turn() -> None:
 def exceed(place: str, is_one_iteration: bool) -> None:
     """Stop a forward pass whose checkpoints do not fit their budget."""
     raise OverBudget(place, is_one_iteration)
+
+
+class Deferred(ABC):
+    """A callee that stands for a whole function until differentiation is over.
+
+    It has no effects, and returns new numbers and arrays. `varied` are positions of arguments.
+    """
+
+    expansion: Function
+
+    @abstractmethod
+    def pushed(self, varied: Sequence[int]) -> Deferred:
+        """Return what takes the arguments and their tangents, and gives those of the results."""
+
+    @abstractmethod
+    def pulled(self, varied: Sequence[int]) -> Deferred:
+        """Return what takes the arguments and the seeds, and gives a number and the gradients."""
 
 
 # The only callees that write an array. Each takes (array, index, value), and acts as if the

@@ -12,6 +12,13 @@ from s2sad.ir.nodes import Function
 Flat = Callable[..., Sequence[Any]]
 
 
+def underlying(callee: Any) -> Any:
+    """Return the function of which this is a derivative, or else the callee itself."""
+    while type(callee).__module__.startswith("s2sad.api.") and hasattr(callee, "_function"):
+        callee = callee._function
+    return callee
+
+
 @dataclass(frozen=True, eq=False)
 class Outlined:
     """Untyped IR cut out of a function. As a callee it takes the body's parameters by position

@@ -10,7 +10,7 @@ from typing import Any
 from s2sad.errors import NotStatic, Position
 from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
-from s2sad.runtime.compiled import Outlined
+from s2sad.runtime.compiled import Outlined, underlying
 from s2sad.runtime.structure import attributes
 from s2sad.specialise import intrinsics, operators, series
 from s2sad.specialise.builder import Unreachable
@@ -44,6 +44,7 @@ class Specialisation:
 
 
 def _code_of(callee: Any) -> CodeType | None:
+    callee = underlying(callee)
     plain = callee.__func__ if isinstance(callee, MethodType) else callee
     return plain.__code__ if isinstance(plain, FunctionType) else None
 
@@ -54,7 +55,7 @@ def argument_names(callee: Any, count: int) -> list[str]:
     if isinstance(callee, Outlined):
         known = [param.name for param in callee.function.body.params]
     elif code := _code_of(callee):
-        known = code.co_varnames[isinstance(callee, MethodType) : code.co_argcount]
+        known = code.co_varnames[isinstance(underlying(callee), MethodType) : code.co_argcount]
     return [*known, *(f"arg{k}" for k in range(len(known), count))][:count]
 
 
