@@ -131,12 +131,24 @@ def unwrap(p: Array, discont: Option = None, axis: int = -1, *, period: Array = 
     return cast(p + period * turns, unwrapped.dtype)
 
 
+def _knot_before(xp: Array, x: Array) -> Array:
+    """Return the last knot at or before each point, or else the first."""
+    if np.ndim(x) > 0:
+        return np.maximum(np.searchsorted(xp, x, side="right") - 1, 0)
+    low, high = 0, len(xp)  # bisection keeps a loop over single points in native code
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if xp[middle] <= x else (low, middle)
+    return low
+
+
 @composite(
     np.interp,
     examples=[
         (Sample((2, 4), 0.0, 6.0, may_be_complex=False), increasing(5), signed(5)),
         ([-1, 1.4, 5], [0, 1, 2, 3], signed(4), signed(), signed()),
         (2.0, [1], [3.0]),
+        (2.0, increasing(5), signed(5)),
         example(real(signed(5)), increasing(3), signed(3), period=4.0),
     ],
 )
@@ -154,7 +166,7 @@ def interp(
         x, xp, fp = x % period, xp[order] % period, fp[order]
         xp = np.concatenate((xp[-1:] - period, xp, xp[:1] + period))
         fp = np.concatenate((fp[-1:], fp, fp[:1]))
-    i = np.maximum(np.searchsorted(xp, x, side="right") - 1, 0)
+    i = _knot_before(xp, x)
     j = np.minimum(i + 1, len(xp) - 1)  # from the last knot on it is i, and the line is level
     offset, width = np.where((x < xp[0]) | (x > xp[-1]), 0.0, x - xp[i]), xp[j] - xp[i]
     line = fp[i] + (fp[j] - fp[i]) / (width + (width == 0)) * offset

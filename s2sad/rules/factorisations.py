@@ -69,10 +69,10 @@ def _rotation(change: Array, values: Array) -> Array:
     return chain(change, np.where(np.eye(values.shape[-1], dtype=bool), 0, slopes))
 
 
-def _refuse_choice(what: str) -> None:
+def _refuse_choice(cause: str) -> None:
     refuse(
         "cannot differentiate this factorisation here",
-        f"The result depends on {what}.",
+        cause,
         "Use only quantities that do not depend on it, such as projectors, or a function with a"
         " rule of its own: np.linalg.eigvalsh, svdvals or pinv; scipy.linalg.expm, logm or sqrtm.",
     )
@@ -93,9 +93,9 @@ def _rotation_adjoint(overlaps: Array, torque: Array, values: Array, d_values: A
         uneven = np.abs(_row(d_values) - _column(d_values)) > precision * _largest(_row(d_values))
         weighted = (_row(d_values) != 0) | (_row(own) + _column(own) <= noise)
         if np.any(others & (uneven | (weighted & (np.abs(overlaps) > noise)))):
-            _refuse_choice("how the vectors of a repeated value part as the matrix changes")
+            _refuse_choice("The result depends on how the vectors of a repeated value part.")
         if np.any(ties & (np.abs(torque) > noise)):
-            _refuse_choice("the phase or the basis that LAPACK chose for some vectors")
+            _refuse_choice("The result depends on the phase or the basis that LAPACK chose.")
     return np.where(ties, 0, torque / np.where(ties, 1, gaps))
 
 
@@ -197,7 +197,7 @@ def _thinned(full: Array, d_full: Array, k: int) -> Array:
     d_thin = d_full[..., :k].copy()
     if np.any(d_rest != 0):
         if np.any(np.abs(_skew(dagger(rest) @ d_rest)) > _epsilon(full) ** 0.5 * _largest(d_rest)):
-            _refuse_choice("the basis that LAPACK chose for a null space")
+            _refuse_choice("The result depends on the basis that LAPACK chose for a null space.")
         d_thin -= rest @ (dagger(d_rest) @ thin)
     return d_thin
 
@@ -278,7 +278,7 @@ def svd_reverse(a: Array, full_matrices: bool = True) -> Reversed:
 def _divided_by_triangle(x: Array, r: Array) -> Array:
     """Return `x @ inv(r).T`."""
     if np.any(np.linalg.diagonal(r) == 0):
-        _refuse_choice("the basis that LAPACK chose for the dependent columns of a matrix")
+        _refuse_choice("The columns of the matrix are linearly dependent.")
     return dagger(np.linalg.solve(r, dagger(x)))
 
 

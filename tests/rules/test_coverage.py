@@ -18,7 +18,8 @@ def test_rules_load_no_library_that_the_program_has_not_imported():
 import sys, numpy, s2sad
 from s2sad.rules.registry import find_rule
 assert find_rule(numpy.sin) and not find_rule(len)
-assert not {"scipy", "numpy.fft"} & set(sys.modules)
-assert find_rule(numpy.fft.fft)
+assert "scipy" not in sys.modules
+import scipy.special
+assert find_rule(scipy.special.erf) and "scipy.stats" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
