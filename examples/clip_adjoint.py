@@ -30,9 +30,8 @@ def clip_adjoint(name, limit):
             # A variable that the loop rebinds is part of its state, and so is its adjoint.
             carried = [k for k, value in enumerate(loop.body.params) if value.name == wanted]
             for k in carried:
-                passed_on = loop.body.results[k]
-                clipped = ir.insert(adjoint, shortened, passed_on, limit, into=loop.body)
-                ir.replace(adjoint, passed_on, clipped)
+                results = loop.body.results
+                results[k] = ir.insert(adjoint, shortened, results[k], limit, into=loop.body)
             # The adjoint of an array that it writes in place is a buffer from outside the loop.
             inside = {value for op in ir.walk(loop.body) for value in op.results}
             used = {value for op in loop.body.operations for value in op.operands} - inside

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from s2sad.api.direct import Direct, find_direct
-from s2sad.api.selection import Invocation, Key, name_of, position_of
+from s2sad.api.selection import Invocation, Key, _parameters, name_of, position_of
 from s2sad.api.transformed import Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
 from s2sad.compiler import compiler_for
@@ -14,7 +16,6 @@ from s2sad.errors import NotStatic, refusal
 from s2sad.ir.types import Array, Scalar
 from s2sad.passes.closures import fuse, joined
 from s2sad.runtime.structure import Path, leaves
-from s2sad.specialise import argument_names
 
 if TYPE_CHECKING:
     import onnx
@@ -61,9 +62,20 @@ def _adjoint(transformed: Transformed, call: Invocation) -> tuple[Direct, Sequen
         raise NotStatic("it assigns to an object, and a model keeps no state")
     if outputs.growing or any(flags for _, _, flags in outputs.paths):
         raise NotStatic("the structure of its result depends on the data")
+    if len({k for _, k, _ in found[0].paths}) < len(found[0].paths):
+        raise NotStatic("it returns one value in two places")
     if scalar and not found[0].is_fused:
         raise NotStatic("it does not return one real number; export its s2sad.vjp instead")
     return found
+
+
+def _parameter_names(call: Invocation) -> dict[Key, str]:
+    """Look through decorators, partials and the wrapper for `outputs=`, as a caller does."""
+    callee = call.callee.function if call.outputs else call.callee
+    parameters = _parameters(callee) or []
+    known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    names: dict[Key, str] = {k: f"arg{k}" for k in range(len(call.args))}
+    return names | dict(enumerate(known)) | {name: name for name in call.keywords}
 
 
 def _dotted(name: str, path: Path) -> str:
@@ -72,10 +84,9 @@ def _dotted(name: str, path: Path) -> str:
 
 def _interface(
     direct: Direct, call: Invocation, flat: Sequence[Any]
-) -> tuple[dict[int, str], dict[int, Any], list[tuple[str, int]]]:
+) -> tuple[dict[int, str], dict[int, Any], dict[str, Any]]:
     """Globals, defaults and what the code was specialised on are constants of the model."""
-    names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
-    names |= {name: name for name in call.keywords}
+    names = _parameter_names(call)
     program, taken = direct.program, set[str]()
     params, results = program.function.body.params, program.function.body.results
 
@@ -102,14 +113,16 @@ def _interface(
     paths = {k: path[skipped:] for path, k, _ in reversed(direct.paths)}
     for number, k in enumerate(() if direct.is_fused else direct.adjoint.seeds):
         inputs[len(params) + number] = unique(_dotted("seed", paths[k]))
-    values, aux = list[tuple[str, int]](), list[tuple[str, int]]()
+    values, aux = dict[str, Any](), dict[str, Any]()
     for path, k, _ in program.outputs.paths:
         is_aux = direct.has_aux and path[0] == ("item", 1)
-        name = unique(_dotted("aux" if is_aux else "value", path[skipped:]))
-        (aux if is_aux else values).append((name, k))
-    places = sorted(enumerate(direct.places), key=lambda item: direct.wrt.index(item[1][0]))
-    gradients = [
-        (unique(_dotted(f"d_{names[key]}", path)), len(results) + k)  # type: ignore[index]
-        for k, (key, path) in places
-    ]
-    return inputs, constants, [*values, *gradients, *aux]
+        if isinstance(kind := results[k].type, Scalar | Array):
+            name = unique(_dotted("aux" if is_aux else "value", path[skipped:]))
+            (aux if is_aux else values)[name] = k, kind.dtype
+    gradients = {
+        unique(_dotted(f"d_{names[key]}", path)): (len(results) + k, np.result_type(flat[leaf]))
+        for key in direct.wrt
+        for k, (leaf, (owner, path)) in enumerate(zip(direct.inputs, direct.places))
+        if owner == key
+    }
+    return inputs, constants, values | gradients | aux

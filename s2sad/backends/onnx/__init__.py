@@ -13,7 +13,7 @@ from typing import Any
 
 import onnx
 
-from s2sad.backends.onnx.graph import Graph, Inexpressible, Tensor
+from s2sad.backends.onnx.graph import DType, Graph, Inexpressible, Tensor
 from s2sad.backends.onnx.tapes import kinds_of
 from s2sad.backends.onnx.translator import Translator
 from s2sad.errors import NotStatic
@@ -29,14 +29,14 @@ def to_model(
     function: Function,
     inputs: Mapping[int, str],
     constants: Mapping[int, Any],
-    outputs: Sequence[tuple[str, int]],
+    outputs: Mapping[str, tuple[int, DType]],
 ) -> onnx.ModelProto:
     """Export a function that has no pullback, or raise `NotStatic` at what ONNX cannot express.
 
     By position, `inputs` names some parameters, `constants` fixes the others, and `outputs`
-    names results. The length of every axis is left open.
+    names results and gives their dtypes. The length of every axis is left open.
     """
-    names = [name for name, _ in outputs]
+    names = list(outputs)
     g = Graph([*inputs.values(), *names])
     params, translator = function.body.params, None
     try:
@@ -46,7 +46,7 @@ def to_model(
         ]
         known = {k: g.tensor(value) for k, value in constants.items()}
         translator = Translator(g, function, [(given | known).get(k) for k in range(len(params))])
-        graph = g.finish(function.name, declared, translator.results(k for _, k in outputs), names)
+        graph = g.finish(function.name, declared, translator.results(outputs.values()), names)
     except Inexpressible as why:
         raise NotStatic(str(why), translator.position if translator else None) from None
     opsets = [onnx.helper.make_opsetid("", OPSET)]

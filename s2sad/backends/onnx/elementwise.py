@@ -67,7 +67,8 @@ def _hypot(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _arcsinh(x: Tensor) -> Tensor:
-    return x.op("Sign") * _log1p(abs(x) + x * (x / (1 + _hypot(x, x * 0 + 1))))
+    length = _hypot(x, x.graph.tensor(1, x.dtype))
+    return is_finite(x).choose(x.op("Sign") * _log1p(abs(x) + x * (x / (1 + length))), x)
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
@@ -125,7 +126,7 @@ _FORMULAS: list[tuple[tuple[Any, ...], Callable[..., Tensor]]] = [
     ((np.sign,), lambda x: x.op("Sign")),
     ((np.floor,), floor),
     ((np.ceil,), ceil),
-    ((np.rint, round), _round),
+    ((np.rint, np.round, round), _round),
     ((np.trunc,), lambda x: (x < 0).choose(ceil(x), floor(x))),
     ((np.isnan,), is_nan),
     ((np.isfinite,), is_finite),
@@ -145,6 +146,7 @@ _FORMULAS: list[tuple[tuple[Any, ...], Callable[..., Tensor]]] = [
     ((np.logaddexp,), _logaddexp),
     ((np.sin,), sin),
     ((np.cos,), cos),
+    ((np.sinc,), lambda x: x.equals(0).choose(1, sin(math.pi * x) / (math.pi * x))),
     ((np.tan,), lambda x: sin(x) / cos(x)),
     ((np.arctan,), _arctan),
     ((np.arctan2,), _arctan2),
@@ -165,3 +167,4 @@ ELEMENTWISE.update(
     for name in set(dir(math)) - {"remainder"}  # NumPy's is another function
     if isinstance(getattr(np, name, None), np.ufunc) and getattr(np, name) in ELEMENTWISE
 )
+ELEMENTWISE[math.log] = lambda x, base=None: log(x) if base is None else log(x) / log(base)

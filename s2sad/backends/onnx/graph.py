@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -173,6 +173,14 @@ class Dims(tuple[Tensor, ...]):
         return dims
 
 
+class Steps(NamedTuple):
+    """A range."""
+
+    start: Any
+    stop: Any
+    step: Any = 1
+
+
 class Graph:
     """Nodes go into the innermost subgraph that is open. Those that nothing reads are dropped."""
 
@@ -206,6 +214,8 @@ class Graph:
         """Convert a number, an array or nested sequences, as `np.asarray` does."""
         if isinstance(value, Tensor):
             return value.astype(dtype or value.dtype)
+        if isinstance(value, Steps):
+            return self.tensor(self.arange(*value), dtype)
         if isinstance(value, Dims):
             return self.tensor(value.vector, dtype)
         if isinstance(value, tuple | list) and not is_known(value):
@@ -234,8 +244,11 @@ class Graph:
         return parts[0].op("Concat", *parts[1:], axis=axis) if parts[1:] else parts[0]
 
     def arange(self, start: Any, stop: Any, step: Any = 1) -> Tensor:
-        first, *rest = self.common(start, stop, step)
-        return first.op("Range", *rest, ndim=1)
+        """Count from zero: onnxruntime takes a gather at any other `Range` for a slice."""
+        if type(start) is type(step) is int and (start, step) == (0, 1) and not _is_float(stop):
+            return self.tensor(0).op("Range", self.tensor(stop, INT), 1, ndim=1)
+        start, stop, step = self.common(start, stop, step)
+        return start + step * self.arange(0, length_of_range(start, stop, step)).astype(step.dtype)  # type: ignore[no-any-return]
 
     @contextmanager
     def subgraph(self) -> Iterator[None]:
@@ -264,7 +277,19 @@ class Graph:
         return helper.make_graph(kept[::-1], name, inputs, [out.declared() for out in outputs])
 
 
+def _is_float(value: Any) -> bool:
+    return np.result_type(getattr(value, "dtype", value)).kind == "f"
+
+
+def length_of_range(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
+    if _is_float(step):
+        return ((stop - start) / step).op("Ceil").astype(INT).at_least(0)
+    return ((stop - start + step - step.op("Sign")) / step).at_least(0)
+
+
 def is_known(value: Any) -> bool:
+    if isinstance(value, Steps):
+        return False
     if isinstance(value, tuple | list):
         return all(map(is_known, value))
     return not isinstance(value, Tensor)

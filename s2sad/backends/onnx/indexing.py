@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.onnx.graph import BOOL, INT, Dims, Tensor, widened
+from s2sad.backends.onnx.graph import BOOL, INT, Dims, Steps, Tensor, widened
 
 _END = np.iinfo(np.int64).max
 
@@ -18,7 +18,7 @@ def _is_array(part: Any) -> bool:
 def _parts(x: Tensor, index: Any) -> list[Any]:
     """Return None, `...`, slices and tensors of integers. A mask becomes its coordinates."""
     parts: list[Any] = []
-    for part in index if isinstance(index, tuple) else [index]:
+    for part in index if isinstance(index, tuple) and not isinstance(index, Steps) else [index]:
         if part is None or part is ... or isinstance(part, slice):
             parts.append(part)
         elif (tensor := x.graph.tensor(part)).dtype == BOOL and tensor.ndim:

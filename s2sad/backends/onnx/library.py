@@ -11,7 +11,18 @@ import numpy as np
 
 from s2sad.backends.onnx import indexing
 from s2sad.backends.onnx.elementwise import guarded_product, is_nan
-from s2sad.backends.onnx.graph import BOOL, INT, Dims, Graph, Inexpressible, Tensor, widened
+from s2sad.backends.onnx.graph import (
+    BOOL,
+    INT,
+    Dims,
+    Graph,
+    Inexpressible,
+    Steps,
+    Tensor,
+    length_of_range,
+    widened,
+)
+from s2sad.rules.directives import stop_gradient
 from s2sad.runtime import chain_matmul, last_writes, unbroadcast
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -27,7 +38,7 @@ def lowers(*functions: Any) -> Callable[[F], F]:
 
 
 def _tuple(items: Any) -> Sequence[Any]:
-    if isinstance(items, Tensor) and items.ndim:
+    if isinstance(items, Steps) or (isinstance(items, Tensor) and items.ndim):
         raise Inexpressible("the rank of a result depends on the length of an array")
     return items if isinstance(items, tuple | list) else [items]
 
@@ -44,15 +55,16 @@ def _size(g: Graph, a: Any, axis: int | None = None) -> Tensor:
 
 @lowers(len)
 def _length(g: Graph, a: Any) -> Tensor:
-    return g.tensor(a).shape[0]
+    return length_of_range(*g.common(*a)) if isinstance(a, Steps) else g.tensor(a).shape[0]
 
 
 @lowers(range)
-def _range(g: Graph, *limits: Any) -> tuple[Any, ...]:
-    return (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3]
+def _range(g: Graph, *limits: Any) -> Steps:
+    return Steps(*limits) if limits[1:] else Steps(0, *limits)
 
 
 @lowers(np.array, np.asarray, np.ascontiguousarray, np.astype, np.copy, np.ndarray.copy)
+@lowers(stop_gradient)
 def _array(g: Graph, a: Any, dtype: Any = None, *, copy: Any = None, order: Any = None) -> Tensor:
     return g.tensor(a)
 
@@ -80,11 +92,7 @@ for _plain, _like, _fill in (
 
 @lowers(np.arange)
 def _arange(g: Graph, *limits: Any, dtype: Any = None) -> Tensor:
-    start, stop, step = g.common(*_range(g, *limits))
-    if start.dtype == INT:
-        return g.arange(start, stop, step)
-    count = ((stop - start) / step).op("Ceil").astype(INT)
-    return start + step * g.arange(0, count).astype(start.dtype)
+    return g.arange(*_range(g, *limits))
 
 
 @lowers(np.eye, np.identity)
@@ -92,9 +100,20 @@ def _eye(g: Graph, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tens
     return (g.arange(0, N).unsqueeze(1) + k).equals(g.arange(0, N if M is None else M))
 
 
+@lowers(np.can_cast)
+def _can_cast(g: Graph, from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(getattr(from_, "dtype", from_), to, casting)
+
+
 @lowers(np.where)
 def _where(g: Graph, condition: Any, x: Any, y: Any) -> Tensor:
     return g.tensor(condition).choose(x, y)
+
+
+@lowers(np.searchsorted)
+def _searchsorted(g: Graph, a: Any, v: Any, side: str = "left") -> Tensor:
+    table, keys = g.tensor(a), g.tensor(v).unsqueeze(-1)
+    return _sum(g, table < keys if side == "left" else table <= keys, -1)
 
 
 @lowers(np.nonzero)
@@ -104,7 +123,9 @@ def _nonzero(g: Graph, a: Any) -> list[Tensor]:
 
 @lowers(operator.getitem)
 def _getitem(g: Graph, a: Any, index: Any) -> Any:
-    if isinstance(a, tuple) and isinstance(index, int | slice):
+    if isinstance(a, Steps) and isinstance(index, slice):
+        raise Inexpressible("ONNX has no slices of a range")
+    if isinstance(a, tuple) and not isinstance(a, Steps) and isinstance(index, int | slice):
         return a[index]
     return indexing.getitem(g.tensor(a), index)
 
@@ -152,6 +173,11 @@ def _concatenate(g: Graph, arrays: Any, axis: int = 0) -> Tensor:
     if isinstance(arrays, Tensor) or axis is None:
         raise Inexpressible("ONNX joins only a fixed number of arrays, along an axis")
     return g.concatenate(g.common(*map(g.tensor, arrays)), axis)
+
+
+@lowers(np.stack)
+def _stack(g: Graph, arrays: Any, axis: int = 0) -> Tensor:
+    return _concatenate(g, [g.tensor(each).unsqueeze(axis) for each in _tuple(arrays)], axis)
 
 
 @lowers(np.flip)
@@ -227,6 +253,19 @@ def _cumsum(g: Graph, a: Any, axis: int | None = None) -> Tensor:
     return x.op("CumSum", axis)
 
 
+@lowers(np.cumprod)
+def _cumprod(g: Graph, a: Any, axis: int | None = None) -> Tensor:
+    x, axis = _along(g, a, axis)
+    axis, kind = axis % x.ndim, (x.dtype, x.ndim - 1)
+    with g.subgraph():
+        total, item = g.fresh(*kind), g.fresh(*kind)
+        body = g.finish("step", [total.declared(), item.declared()], [total * item] * 2)
+    ones = g.tensor(1, x.dtype).expand([*x.shape[:axis], *x.shape[axis + 1 :]])
+    axes = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
+    kinds = kind, (x.dtype, x.ndim)
+    return g.node("Scan", [ones, x], kinds, body=body, num_scan_inputs=1, **axes)[1]
+
+
 def _sorted(which: int, g: Graph, a: Any, axis: int | None = -1, kind: Any = None) -> Tensor:
     x, axis = _along(g, a, axis)
     kinds = (x.dtype, x.ndim), (INT, x.ndim)
@@ -263,9 +302,17 @@ def _unbroadcast(g: Graph, adjoint: Any, shape: Sequence[Any]) -> Tensor:
 
 @lowers(operator.matmul, np.matmul)
 def _matmul(g: Graph, a: Any, b: Any) -> Tensor:
+    """Vectors are made matrices, or onnxruntime would fuse a transpose beside them wrongly."""
     x, y = g.common(g.tensor(a), g.tensor(b))
-    ndim = max(x.ndim, y.ndim, 2) - (x.ndim == 1) - (y.ndim == 1)
-    return x.op("MatMul", y, ndim=ndim)
+    rows, columns = _as_matrices(x, y)
+    product = rows.op("MatMul", columns, ndim=max(rows.ndim, columns.ndim))
+    if added := [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1):
+        return product.op("Squeeze", g.vector(added), ndim=product.ndim - len(added))
+    return product
+
+
+def _as_matrices(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return x if x.ndim > 1 else x.unsqueeze(0), y if y.ndim > 1 else y.unsqueeze(1)
 
 
 @lowers(chain_matmul)
@@ -274,7 +321,7 @@ def _chain_matmul(g: Graph, a: Any, b: Any) -> Tensor:
     x, y = g.common(g.tensor(a), g.tensor(b))
     product = _matmul(g, x, y)
     with g.subgraph():
-        rows, columns = x if x.ndim > 1 else x.unsqueeze(0), y if y.ndim > 1 else y.unsqueeze(1)
+        rows, columns = _as_matrices(x, y)
         terms = guarded_product(rows.unsqueeze(-1), columns.unsqueeze(-3))
         guarded = g.finish("guarded", [], [_sum(g, terms, -2).reshape(product.shape)])
     with g.subgraph():

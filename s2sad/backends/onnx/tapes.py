@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.onnx.graph import INT, Graph, Inexpressible, Kind, Tensor
+from s2sad.backends.onnx.graph import INT, Graph, Inexpressible, Kind, Steps, Tensor
 from s2sad.backends.onnx.indexing import sliced
 from s2sad.ir.types import RANGE, Array, Scalar, Shape, Tape, Type
 
@@ -47,6 +47,8 @@ def flattened(g: Graph, value: Any, kind: Type) -> list[Tensor]:
 
 def assembled(tensors: Iterator[Tensor], kind: Type) -> Any:
     parts = tuple(next(tensors) for _ in kinds_of(kind))
+    if kind == RANGE:
+        return Steps(*parts)
     return parts[0] if isinstance(kind, Scalar | Array) else parts
 
 

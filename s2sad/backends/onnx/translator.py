@@ -18,7 +18,17 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import MEASURES, written_by
 from s2sad.backends.onnx import indexing
 from s2sad.backends.onnx.elementwise import ELEMENTWISE
-from s2sad.backends.onnx.graph import BOOL, INT, Graph, Inexpressible, Tensor, widened
+from s2sad.backends.onnx.graph import (
+    BOOL,
+    INT,
+    DType,
+    Graph,
+    Inexpressible,
+    Steps,
+    Tensor,
+    length_of_range,
+    widened,
+)
 from s2sad.backends.onnx.library import LIBRARY, transpose
 from s2sad.backends.onnx.tapes import Recording, assembled, flattened, kinds_of, record
 from s2sad.errors import Position
@@ -38,11 +48,12 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, Tape
+from s2sad.rules.common import refuse
 from s2sad.specialise.values import assemble
 
 
 def _raises(op: Operation) -> bool:
-    return isinstance(op, Call) and op.function in (language.throw, language.unbound)
+    return isinstance(op, Call) and op.function in (language.throw, language.unbound, refuse)
 
 
 class Translator:
@@ -54,10 +65,10 @@ class Translator:
         self.stale: set[Value] = set()
         self.step = g.tensor(0)  # of the innermost loop
 
-    def results(self, wanted: Iterable[int]) -> list[Tensor]:
+    def results(self, wanted: Iterable[tuple[int, DType]]) -> list[Tensor]:
         body, g = self.function.body, self.g
         self._run(body)
-        results = [self._flat([body.results[k]])[0] for k in wanted]
+        results = [g.tensor(self._read(body.results[k]), dtype) for k, dtype in wanted]
         if not any(map(_raises, walk(body))):
             return results
         # ONNX cannot raise, but a runtime stops at an index that is out of range, and prints it.
@@ -68,7 +79,7 @@ class Translator:
     def _read(self, value: Value, *, elements: bool = True) -> Any:
         match value:
             case Const(value=range() as steps):
-                return steps.start, steps.stop, steps.step
+                return Steps(steps.start, steps.stop, steps.step)
             case Const(value=constant):
                 return self.g.tensor(constant) if isinstance(constant, np.ndarray) else constant
             case Undefined():
@@ -233,7 +244,7 @@ class Translator:
         initial = self._passed(op.initial, op.state, changed)
         if op.iterable is not None:
             start, stop, stride = self._flat([op.iterable])
-            count = ((stop - start + stride - stride.op("Sign")) / stride).at_least(0)
+            count = length_of_range(start, stop, stride)
         for root in map(self.aliases.root, written_by(op)):  # an earlier step may have done so
             self.stale |= self.aliases.sharing(root) - {root}
         self.stale.difference_update(op.state)
