@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import combinations
 from typing import Any, TypeVar
@@ -15,12 +16,15 @@ from s2sad.backends.choice import Runner
 from s2sad.backends.python import Signature
 from s2sad.budgets import Budgeted
 from s2sad.compiler import Compiler, Program
-from s2sad.errors import NotStatic
+from s2sad.errors import DifferentiationError, NotStatic, refusal
 from s2sad.ir.nodes import Function
 from s2sad.ir.types import NUMERIC, Array, Scalar, is_inexact
 from s2sad.options import enabled
 from s2sad.passes.users import cannot_run
+from s2sad.runtime.devices import cupy, is_on_device
 from s2sad.runtime.shadow import overlap, overlaps_itself
+from s2sad.runtime.structure import leaves as leaves_of
+from s2sad.runtime.structure import like
 from s2sad.runtime.trees import gradient_of, seeds_of, skeleton
 
 Gradients = tuple[Any, ...]
@@ -37,9 +41,25 @@ def find_direct(
         if isinstance(found, NotStatic):
             raise cannot_run(found, position_of(call.callee))
         return found
-    if not enabled("promote"):
-        return NotStatic("S2SAD_DISABLE names promote")
-    return _find(compiler, call, has_aux, scalar, form)
+    found = (
+        _find(compiler, call, has_aux, scalar, form)
+        if enabled("promote")
+        else NotStatic("S2SAD_DISABLE names promote")
+    )
+    if isinstance(found, NotStatic) and cupy():
+        _refuse_device(call, found)
+    return found
+
+
+def _refuse_device(call: Invocation, why: NotStatic) -> None:
+    """The dispatcher, which would take the call next, keeps adjoints of host memory only."""
+    if any(is_on_device(leaf) for key in call.wrt for _, leaf in leaves_of(call[key])):
+        raise refusal(
+            "cannot differentiate this function with respect to CuPy arrays",
+            why.position or position_of(call.callee),
+            f"That is because {why.reason}.",
+            "Change that, or bring the arrays to the host with cupy.asnumpy.",
+        )
 
 
 def _find(
@@ -144,12 +164,14 @@ class Direct:
 
     def value_and_gradients(self, call: Invocation, leaves: Sequence[Any]) -> tuple[Any, Gradients]:
         trees = self.trees(call, self.program.outputs.stores)
-        flat, count = self.run(self.runner, leaves), len(self.program.function.body.results)
+        flat, count = self.run(self.runner, leaves, call), len(self.program.function.body.results)
         return self.program.finish(leaves, flat[:count]), self._gradients(trees, flat[count:])
 
     def value_and_pullback(self, call: Invocation, leaves: Sequence[Any]) -> tuple[Any, Pullback]:
         trees = self.trees(call, True)
-        results, pull_back = self.run(self.runner, leaves)
+        results, pull_back = self.run(self.runner, leaves, call)
+        if self.program.on_device:  # the pullback may keep a scalar, which there can be written
+            results = [x.copy() if is_on_device(x) and not x.ndim else x for x in results]
         value = self.program.finish(leaves, results)
         return value, self.pullback_of(trees, value, results, pull_back)
 
@@ -168,17 +190,24 @@ class Direct:
 
         return pullback
 
-    def run(self, runner: Runner, leaves: Sequence[Any]) -> Any:
-        """Attributes are stored only at the end, so after an exception the arrays go back too."""
-        if not (self.program.outputs.stores and self.program.written):
+    def run(self, runner: Runner, leaves: Sequence[Any], call: Invocation | None = None) -> Any:
+        """Attributes are stored only at the end, so after an exception the arrays go back too.
+
+        The plain `call` then gets as far again, unless that would repeat a print or a draw.
+        """
+        if not self.program.outputs.stores:
             return runner.call(*leaves)
         before = [(leaves[k], leaves[k].copy()) for k in self.program.written]
         try:
             return runner.call(*leaves)
-        except BaseException:
+        except BaseException as error:
             for array, contents in before:
-                if array.flags.writeable:
+                if is_on_device(array) or array.flags.writeable:
                     array[...] = contents
+            is_users = isinstance(error, Exception) and not isinstance(error, DifferentiationError)
+            if call and is_users and not self.program.has_effects:
+                with suppress(type(error)):
+                    call.callee(*call.args, **call.keywords)
             raise
 
     def trees(self, call: Invocation, may_change: bool) -> list[Any]:
@@ -194,6 +223,8 @@ class Direct:
 
 def _as_seed(seed: Any, result: Any) -> Any:
     """Return a seed in the type that a pullback takes for this result."""
+    if is_on_device(result):
+        return like(result, seed)
     if isinstance(result, np.ndarray):
         return np.zeros_like(result) if seed is None else np.asarray(seed, result.dtype)
     return (complex if np.iscomplexobj(result) else float)(0 if seed is None else seed)

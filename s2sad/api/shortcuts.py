@@ -33,6 +33,7 @@ def shortcut(
     if direct.may_be_entangled:
         lines.append(f"if direct.is_entangled(({leaves})): return None")
     is_plain = sorted(direct.places, key=str) == sorted(((key, ()) for key in call.wrt), key=str)
+    is_plain &= not program.on_device
     if form and is_plain and not program.outputs.stores and program.outputs.paths == [((), 0, ())]:
         names = [f"d{k}" for k in range(len(direct.places))]
         gradients = []

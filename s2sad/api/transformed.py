@@ -33,6 +33,7 @@ from s2sad.errors import NotStatic, Position, refusal
 from s2sad.ir.nodes import Function
 from s2sad.passes.users import Passes
 from s2sad.rules.registry import version as rules_version
+from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.trees import add_into
 
 
@@ -152,6 +153,7 @@ class Transformed:
             )
 
     def _unit_seed(self, value: Any) -> float | None:
+        value = np.empty(value.shape, value.dtype) if is_on_device(value) else value
         is_number = isinstance(value, int | float | complex | np.number | np.ndarray)
         if is_number and np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf":
             return 1.0

@@ -14,6 +14,7 @@ from s2sad.backends import python
 from s2sad.errors import NotStatic, refusal
 from s2sad.ir.nodes import Function
 from s2sad.passes.closures import fuse, separate
+from s2sad.recursion import with_deep_stack
 
 BACKENDS = ("auto", "numpy", "native")
 PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is worth compiling
@@ -35,8 +36,9 @@ class Runner:
         fused: bool = False,
         in_place: bool = False,
         guarded: bool = False,
+        load: Callable[..., Run] = python.load,
     ) -> None:
-        self._adjoint, self._backend = adjoint, backend
+        self._adjoint, self._backend, self._load = adjoint, backend, load
         self._fused, self._in_place, self._guarded = fused, in_place, guarded
         self._python = cache(self._load_python)
         self._spent = 0.0
@@ -60,6 +62,7 @@ class Runner:
             self._compile(leaves)
         return results
 
+    @with_deep_stack
     def _compile(self, example: Sequence[Any] | None = None) -> None:
         try:
             self.call = load_native(fuse(self._adjoint) if self._fused else self._adjoint, example)
@@ -73,12 +76,13 @@ class Runner:
                 ) from None
             self.call = self._python()
 
+    @with_deep_stack
     def _load_python(self) -> Run:
         if self._guarded:
             return partial(_quietly, python.load(self._adjoint, guarded=True))
         if self._in_place:
             return python.load(self._adjoint, guarded=True)
-        run = _Hopeful(self._adjoint)
+        run = _Hopeful(self._adjoint, self._load)
         return run.fused if self._fused else run.forward
 
 
@@ -104,11 +108,12 @@ class _Hopeful:
     form, in which zero times anything is zero, and then it keeps to that.
     """
 
-    def __init__(self, adjoint: Function) -> None:
+    def __init__(self, adjoint: Function, load: Callable[..., Run]) -> None:
+        self._load = load
         forward, self._backward = separate(adjoint)
         self._count = len(adjoint.body.results)
         self._seeds = (1.0,) * len(adjoint.pullback.params if adjoint.pullback else ())
-        self._forward, self._plain = python.load(forward, guarded=True), python.load(self._backward)
+        self._forward, self._plain = load(forward, guarded=True), load(self._backward)
         self._guarded: Run | None = None
 
     def forward(self, *leaves: Any) -> tuple[Sequence[Any], Run]:
@@ -128,11 +133,9 @@ class _Hopeful:
                         return gradients
                 except ArithmeticError:
                     pass  # Python's floats raise where NumPy's give inf
-                self._guarded = python.load(self._backward, guarded=True)
+                self._guarded = self._load(self._backward, guarded=True)
             return self._guarded(*captured)[1](*seeds)
 
 
 def _has_nan(gradient: Any) -> bool:
-    return bool(
-        np.isnan(gradient).any() if isinstance(gradient, np.ndarray) else gradient != gradient
-    )
+    return bool(np.isnan(gradient).any() if getattr(gradient, "ndim", 0) else gradient != gradient)

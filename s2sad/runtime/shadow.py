@@ -62,6 +62,8 @@ def overlaps_itself(array: Any) -> bool:
 def overlap(a: Any, b: Any) -> bool:
     if not np.may_share_memory(a, b):
         return False
+    if not isinstance(a, np.ndarray | np.void):
+        return True  # CuPy cannot limit the work of the exact test
     try:
         return bool(np.shares_memory(a, b, max_work=10_000))  # type: ignore[arg-type,unused-ignore]
     except np.exceptions.TooHardError:

@@ -16,6 +16,8 @@ from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 
+from s2sad.runtime.devices import cupy, is_on_device
+
 T = TypeVar("T")
 Step = tuple[Literal["item", "attr"], Any]
 Path = tuple[Step, ...]
@@ -43,7 +45,7 @@ def is_leaf(value: Any) -> bool:
     """Tell whether a value is a number or an array that has a derivative."""
     if isinstance(value, np.ndarray | np.generic):
         return has_floats(value.dtype)
-    return isinstance(value, float | complex)
+    return isinstance(value, float | complex) or (is_on_device(value) and has_floats(value.dtype))
 
 
 def float_fields(array: Any) -> Iterator[Any]:
@@ -227,6 +229,10 @@ def _scratch(node: Any) -> Any:
 
 def like(leaf: Any, numbers: Any) -> Any:
     """Give numbers a leaf's class and dtype, copying only if that takes it. None is zero."""
+    if is_on_device(leaf):
+        array = cupy().zeros_like(leaf) if numbers is None else cupy().asarray(numbers)
+        return (array.real if leaf.dtype.kind == "f" else array).astype(leaf.dtype, copy=False)
+    numbers = numbers.get() if is_on_device(numbers) else numbers
     if isinstance(leaf, np.ndarray | np.void):
         if numbers is None:
             array = np.zeros(leaf.shape, leaf.dtype)

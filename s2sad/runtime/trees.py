@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import (
     Path,
     Step,
@@ -64,7 +65,7 @@ def seeded_leaves(value: Any, seed: Any, name: str = "seed") -> list[tuple[Path,
     """Return the path, the leaf and the seed of each leaf that has one. Errors use `name`."""
     found = []
     for path, leaf, part in _paired(value, seed, name):
-        numbers = np.asarray(part)
+        numbers = part if is_on_device(part) else np.asarray(part)
         if numbers.dtype.kind not in "biufcV" or numbers.dtype.names != _dtype(leaf).names:
             raise ValueError(f"{name}{show(path)} is {_kind(part)}, but the value is {_kind(leaf)}")
         if numbers.shape != np.shape(leaf):
@@ -97,7 +98,7 @@ def _holds(buffer: np.dtype[Any], part: np.dtype[Any]) -> bool:
 
 
 def _dtype(leaf: Any) -> np.dtype[Any]:
-    return np.asarray(leaf).dtype
+    return (leaf if is_on_device(leaf) else np.asarray(leaf)).dtype
 
 
 def _kind(value: Any) -> str:
