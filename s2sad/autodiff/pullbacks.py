@@ -22,7 +22,7 @@ from s2sad.runtime import last_writes
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
 from s2sad.specialise.records import sequence_items
-from s2sad.specialise.values import NONE, Abstract, Tuple, is_same
+from s2sad.specialise.values import NONE, Abstract, Tuple, is_array, is_same
 
 _PRODUCTS = (operator.mul, np.multiply)
 
@@ -153,6 +153,12 @@ class Pullbacks:
         ]
         return Tuple(tuple(seeds)) if op.unpacks else seeds[0]
 
+    def _copied(self, seed: Abstract) -> Abstract:
+        """A user's pullback may write its seed. If it does not, the copy is elided."""
+        if isinstance(seed, Tuple):
+            return Tuple(tuple(map(self._copied, seed.items)))
+        return copy_of(self.t, seed) if isinstance(seed, Value) and is_array(seed) else seed
+
     def _distribute(self, primal: Value, gradient: Abstract) -> None:
         """Add a gradient to an operand, or its parts to those of a nested list."""
         if isinstance(primal, Pack) and not is_same(gradient, NONE):
@@ -182,7 +188,8 @@ class Pullbacks:
 
         seed, backward = self._seed(op), Region()
         with t.inside(backward):
-            found = t.call(pullback, [seed], {})
+            is_ours = str(reverse.__module__).startswith("s2sad.")
+            found = t.call(pullback, [seed if is_ours else self._copied(seed)], {})
             gradients = sequence_items(t, found) or [found]
             backward.results = [operand(t, gradient) for gradient in gradients]
         names = general_parameters(reverse)

@@ -97,7 +97,7 @@ class Arguments:
                     after.append((step, (yield visit(child, is_inside))))
             made = self._fill(node, made, before, after)
             shared[id(node)] = made
-            return made if is_inside else shared.pop(id(node))
+            return made if is_inside and not isinstance(node, tuple) else shared.pop(id(node))
 
         entered = self._leaf(argument) if is_leaf(argument) else complete(visit(argument, False))
         for later in self._insides[index + 1 :]:

@@ -24,6 +24,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
+from s2sad.recursion import with_deep_stack
 from s2sad.runtime.compiled import Outlined
 
 # These only move references, and run no code of the user's.
@@ -69,6 +70,7 @@ def ran_dispatched(loop: Outlined, reason: NotStatic) -> None:
     """Report that a loop, which the compiler declined, has ended."""
 
 
+@with_deep_stack
 def instrument(function: Function) -> Function:
     """Return a copy of untyped IR that takes the dispatcher as a new first parameter."""
     function = clone_function(function)

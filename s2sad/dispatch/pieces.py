@@ -96,6 +96,9 @@ def _record(
     fresh = []
     for index in adjoint.seeds:
         result = results[index]
+        if result is None:  # it belongs to a path that was not taken
+            seeds.append((None, float))
+            continue
         if not isinstance(result, np.ndarray):
             number = float(result) if isinstance(result, int | np.integer | np.bool_) else result
             if number is result:

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 from s2sad.ir.nodes import Function, Operation, Region, Value, replaced
+from s2sad.recursion import with_deep_stack
 
 Op = TypeVar("Op", bound=Operation)
 
@@ -41,6 +42,7 @@ def sharing_params(function: Function, model: Function) -> Function:
     return replace(function, body=replace(clone_region(body, shared), params=params))
 
 
+@with_deep_stack
 def clone_function(function: Function) -> Function:
     copies: dict[Value, Value] = {}
     body = clone_region(function.body, copies)

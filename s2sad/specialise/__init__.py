@@ -84,6 +84,8 @@ def specialise(
         except Unreachable:
             returned = NONE
         outputs = Outputs(t, NONE if isinstance(returned, Undefined) else returned)
+        if outputs.stores and t.needed_by_rules:  # those are made last, and the rule may read them
+            raise NotStatic("it assigns attributes, and calls a function with a rule", position)
         body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
         place_reservations(t, Function(name, body))
         series.check_unwritten(t, Function(name, body))
@@ -115,7 +117,10 @@ def _read_instances(t: Tracer, value: Abstract, seen: set[Record]) -> None:
         if value.cls in (list, dict):
             parts = fields_of(t, value).values()
         else:
-            parts = [field_of(t, value, name) for name in attributes(value.source.example)]
+            example, variable = value.source.example, value.source.variable
+            if hasattr(example, "__dict__"):
+                t.inputs.require(f"len({variable}.__dict__) == {len(vars(example))}")
+            parts = [field_of(t, value, name) for name in attributes(example)]
     for part in parts:
         _read_instances(t, part, seen)
 

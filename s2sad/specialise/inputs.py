@@ -60,6 +60,8 @@ def as_numbers(items: list[Any]) -> Any:
     """Return a long list of numbers of one class as an array; any other list as None."""
     if len(items) <= MOST_LISTED or len(classes := set(map(type, items))) > 1:
         return None
+    if classes == {int} and not -(2**63) <= min(items) <= max(items) < 2**63:
+        return None
     return np.array(items) if classes <= {int, float, np.float64} else None
 
 
@@ -207,6 +209,9 @@ class Inputs:
         if cls is list and self._wrt and source.argument not in self._wrt:
             if (numbers := as_numbers(example)) is not None:
                 return self._data(source, numbers)
+        is_held = source.argument in self._wrt and any(how == "attr" for how, _ in source.path)
+        if cls in (list, dict) and is_held:  # inside an instance, what is shared is one variable
+            return self._instance(source)
         if cls in (list, dict, partial):
             return Record(cls, source)
         if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":

@@ -1,0 +1,90 @@
+"""What a compiled call reads and changes outside itself: objects, long lists, users' rules."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import s2sad
+
+
+class Holder:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
+@pytest.fixture(params=["", "promote"], autouse=True)
+def home(request, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", request.param)
+
+
+def test_an_exception_leaves_what_the_plain_call_leaves():
+    def advance(rate, model):
+        model.steps += 1
+        model.state *= rate
+        if rate > 5:
+            raise ValueError("unstable")
+        return model.state[0]
+
+    model = Holder(steps=0, state=np.ones(2))
+    with pytest.raises(ValueError, match="unstable"):
+        s2sad.grad(advance, backend="numpy")(6.0, model)
+    assert (model.steps, list(model.state)) == (1, [6, 6])
+
+
+@pytest.mark.parametrize("container", [list, tuple, lambda items: dict(enumerate(items))])
+def test_a_container_that_an_instance_comes_to_hold_twice(container):
+    gradient = s2sad.grad(lambda p: 3 * p.a[0] + 5 * p.b[0], backend="numpy")
+    p = Holder(a=container([2.0]), b=container([2.0]))
+    assert (gradient(p).a[0], gradient(p).b[0]) == (3, 5)
+    p.b = p.a
+    assert (gradient(p).a[0], gradient(p).b[0]) == ((3, 5) if container is tuple else (8, 8))
+
+
+def test_a_view_that_an_instance_gains_shares_its_gradient():
+    gradient, p = s2sad.grad(lambda p: p.all.sum(), backend="numpy"), Holder(all=np.ones(3))
+    gradient(p)
+    p.tail = p.all[1:]
+    assert_array_equal(gradient(p).tail, [1, 1])
+
+
+def test_a_long_list_keeps_its_large_integers():
+    stamps = [1, *range(2**63, 2**63 + 20)]
+    assert s2sad.grad(lambda a: a * (stamps[2] - stamps[1]), backend="numpy")(1.0) == 1
+
+
+def test_a_pullback_may_write_its_seed():
+    def double(x):
+        return 2 * x
+
+    @s2sad.rrule(double)
+    def double_reverse(x):
+        def pullback(seed):
+            seed *= 2
+            return (seed,)
+
+        return 2 * x, pullback
+
+    seed = np.ones(2)
+    _, pullback = s2sad.vjp(lambda x: double(x) + x, backend="numpy")(np.ones(2))
+    assert_array_equal(pullback(seed), [3, 3])
+    assert_array_equal(seed, [1, 1])
+
+
+def test_a_rule_sees_attributes_as_they_are_at_its_call():
+    settings = Holder(gain=1.0)
+
+    def amplify(x):
+        return settings.gain * x
+
+    @s2sad.rrule(amplify)
+    def amplify_reverse(x):
+        gain = settings.gain
+        return gain * x, lambda seed: (gain * seed,)
+
+    def twice(x):
+        settings.gain = 2.0
+        first = amplify(x)
+        settings.gain = 3.0
+        return first + amplify(x)
+
+    assert s2sad.value_and_grad(twice, backend="numpy")(1.0) == (5, 5)
