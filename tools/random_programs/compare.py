@@ -1,0 +1,220 @@
+"""Runs a program plainly and by each route, and reports the first difference."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import os
+import random
+import runpy
+import traceback
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import s2sad
+from random_programs.author import HEADER
+from random_programs.helpers import Box
+
+PASSES = ("fold", "cse", "copies", "stores", "dce", "sink", "recompute", "hoist", "undo")
+WRT = ("x", "m", "a", "p")
+SIZE = 26  # of the four arguments together
+STEP = 1e-6
+LARGEST = 1e3  # beyond this, rounding swamps the differences
+_file_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Route:
+    transform: str
+    backend: str = "numpy"
+    disabled: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.transform} on {self.backend}" + f" without {self.disabled}" * bool(
+            self.disabled
+        )
+
+
+@dataclass(frozen=True)
+class Failure:
+    route: Route
+    kind: str  # which stays the same while the program shrinks
+    detail: str = ""
+
+
+class Differs(Exception):
+    """A route disagrees with the plain function. The arguments are a kind and a detail."""
+
+
+def routes_for(seed: int, native: bool) -> list[Route]:
+    """Every program takes both homes and both modes; the passes take turns to be off."""
+    choose = random.Random(seed).choice
+    routes = [
+        Route(choose(["vjp", "value_and_grad"])),
+        Route("vjp", disabled="promote"),
+        Route(choose(["vjp", "value_and_grad"]), disabled=PASSES[seed // 10 % len(PASSES)]),
+        Route("jvp", disabled=choose(["", "", "", "promote"])),
+    ]
+    return routes + [Route(choose(["vjp", "value_and_grad", "jvp"]), "auto")] * native
+
+
+def _flat(tree: Any) -> np.ndarray:
+    if hasattr(tree, "k"):
+        tree = tree.k, tree.v
+    if isinstance(tree, tuple):
+        return np.concatenate([_flat(part) for part in tree])
+    return np.array(0 if tree is None else tree, float).ravel()
+
+
+def _arrays(tree: Any) -> Iterator[np.ndarray]:
+    if isinstance(tree, np.ndarray):
+        yield tree
+    for part in tree if isinstance(tree, tuple) else [tree.v] if hasattr(tree, "v") else ():
+        yield from _arrays(part)
+
+
+def _like(value: Any, numbers: np.ndarray) -> Any:
+    if isinstance(value, tuple):
+        return float(numbers[0]), numbers[1:5].copy(), numbers[5:9].copy()
+    return float(numbers[0])
+
+
+@dataclass
+class Run:
+    """What one call gave or raised, and what it left behind."""
+
+    result: Any
+    arguments: tuple[Any, ...]
+    memory: np.ndarray
+    printed: str
+
+
+class Program:
+    def __init__(self, text: str, folder: Path) -> None:
+        path = folder / f"program_{next(_file_numbers)}.py"
+        path.write_text(HEADER + text)
+        self.function = runpy.run_path(str(path))["f"]
+        self.names = self.function.__globals__
+        self.tolerance = 2e-3 if "LOW" in text else 2e-5
+
+    def arguments(self, point: np.ndarray) -> tuple[Any, ...]:
+        x, m, a, k, v = (part.copy() for part in np.split(point, [4, 20, 21, 22]))
+        return x, m.reshape(4, 4), a.item(), Box(k.item(), v)
+
+    def run(self, function: Callable[..., Any], point: np.ndarray, n: int, **more: Any) -> Run:
+        arguments, rng = self.arguments(point), np.random.default_rng(0)
+        scratch = self.names["SCRATCH"] = np.full(4, 0.25)
+        with contextlib.redirect_stdout(io.StringIO()) as printed, np.errstate(all="ignore"):
+            try:
+                result = function(*arguments, n, rng, **more)
+            except Exception as error:
+                result = error
+        memory = _flat((*arguments, scratch, rng.uniform()))
+        return Run(result, (*arguments, scratch), memory, printed.getvalue())
+
+
+@dataclass
+class Truth:
+    """The plain call at a point, and its derivative along a direction by central differences."""
+
+    point: np.ndarray
+    n: int
+    plain: Run
+    direction: np.ndarray
+    slope: np.ndarray
+
+
+def find_truth(program: Program, seed: int, n: int) -> Truth | None:
+    """Return None where the program raises, grows large, or is not smooth."""
+    point, direction = np.random.default_rng([seed, n]).uniform(-1, 1, (2, SIZE))
+    plain = program.run(program.function, point, n)
+    with mock.patch.dict(program.names, LOW=np.float64):  # differences need the precision
+        near = [program.run(program.function, point + h * direction, n) for h in (-STEP, 0, STEP)]
+    if any(isinstance(run.result, Exception) for run in (plain, *near)):
+        return None
+    value, left, middle, right = (_flat(run.result) for run in (plain, *near))
+    slope = (right - left) / (2 * STEP)
+    is_tame = np.abs(np.concatenate((value, slope, plain.memory))).max() < LARGEST
+    bend = np.abs(right - 2 * middle + left).max() / STEP
+    if not (is_tame and bend < 1e-3 and np.allclose(value, middle, 1e-5, 1e-5)):
+        return None
+    return Truth(point, n, plain, direction, slope)
+
+
+def _require_close(kind: str, found: Any, expected: Any, tolerance: float) -> None:
+    found, expected = _flat(found), _flat(expected)
+    limit = tolerance * (1 + np.abs(expected).max())
+    if found.shape != expected.shape or not np.abs(found - expected).max() <= limit:
+        raise Differs(kind, f"{found} instead of {expected}")
+
+
+def _pull_back(run: Run, pullback: Callable[..., Any], seed: Any) -> Any:
+    """A pullback is a value: neither later writes nor an earlier call may change it."""
+    for array in _arrays((run.arguments, run.result[0])):
+        array[...] = np.nan
+    first = pullback(seed)
+    expected = _flat(first)
+    for array in _arrays(first):
+        array[...] = np.nan
+    second = pullback(seed)
+    _require_close("second pullback", second, expected, 1e-12)
+    return second
+
+
+def _check(program: Program, route: Route, derivative: Any, truth: Truth) -> None:
+    more = {"tangent": program.arguments(truth.direction)} if route.transform == "jvp" else {}
+    run, tolerance = program.run(derivative, truth.point, truth.n, **more), program.tolerance
+    if isinstance(run.result, Exception):
+        raise run.result
+    value, answer = run.result
+    _require_close("value", value, truth.plain.result, tolerance / 100)
+    _require_close("side effects", run.memory, truth.plain.memory, tolerance / 100)
+    if run.printed != truth.plain.printed:
+        raise Differs("printed text", f"{run.printed!r} instead of {truth.plain.printed!r}")
+    if route.transform == "jvp":
+        _require_close("derivative", answer, truth.slope, tolerance)
+        return
+    weights = np.cos(np.arange(len(truth.slope)))
+    seed = _like(value, weights)
+    gradient = _pull_back(run, answer, seed) if route.transform == "vjp" else answer
+    found = _flat(gradient) @ truth.direction
+    _require_close("gradient", found, weights @ truth.slope, tolerance)
+    owned, others = list(_arrays(gradient)), list(_arrays((run.arguments, seed, value)))
+    for k, array in enumerate(owned):
+        if any(np.shares_memory(array, other) for other in owned[:k] + others):
+            raise Differs("shared memory", "a gradient is not its own")
+
+
+def find_failure(
+    text: str, seed: int, routes: list[Route], folder: Path, tally: Counter[str] | None = None
+) -> Failure | None:
+    """Try a program at two points, so that the second call meets what the first has compiled."""
+    program, tally = Program(text, folder), Counter[str]() if tally is None else tally
+    truths = [truth for n in (3, 2) if (truth := find_truth(program, seed, n))]
+    tally["programs compared" if truths else "programs that raise or are not smooth"] += 1
+    for route in routes if truths else ():
+        if route.transform == "value_and_grad" and isinstance(truths[0].plain.result, tuple):
+            route = Route("vjp", route.backend, route.disabled)
+        derivative = getattr(s2sad, route.transform)(program.function, WRT, backend=route.backend)
+        try:
+            with mock.patch.dict(os.environ, S2SAD_DISABLE=route.disabled):
+                for truth in truths:
+                    _check(program, route, derivative, truth)
+                    tally[f"calls of {route.transform} on {route.backend}"] += 1
+        except Differs as difference:
+            return Failure(route, *difference.args)
+        except Exception as error:
+            if isinstance(error, s2sad.DifferentiationError) and "checkpoint" in str(error):
+                tally["refusals to checkpoint"] += 1
+                continue
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            kind = f"{type(error).__name__} in {place.name}"
+            return Failure(route, kind, "".join(traceback.format_exception(error, limit=-4)))
+    return None
