@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.api.direct import Direct, find_direct
-from s2sad.api.selection import Invocation, Key, _parameters, name_of, position_of
+from s2sad.api.selection import Invocation, Key, name_of, parameters_of, position_of
 from s2sad.api.transformed import Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
 from s2sad.compiler import compiler_for
@@ -72,7 +72,7 @@ def _adjoint(transformed: Transformed, call: Invocation) -> tuple[Direct, Sequen
 def _parameter_names(call: Invocation) -> dict[Key, str]:
     """Look through decorators, partials and the wrapper for `outputs=`, as a caller does."""
     callee = call.callee.function if call.outputs else call.callee
-    parameters = _parameters(callee) or []
+    parameters = parameters_of(callee) or []
     known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names: dict[Key, str] = {k: f"arg{k}" for k in range(len(call.args))}
     return names | dict(enumerate(known)) | {name: name for name in call.keywords}
