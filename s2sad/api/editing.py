@@ -64,7 +64,7 @@ def _home(function: Function, op: Operation) -> Region:
 
 
 def _trace(f: Callable[..., Any], args: Sequence[Any], derived: bool) -> Region:
-    """Return the operations that a call makes. What `f` reads from outside is taken as it is now."""
+    """Return the operations that a call makes. What `f` reads from outside is fixed now."""
     t = Tracer()
     t.in_adjoint = derived
     try:

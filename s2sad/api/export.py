@@ -15,7 +15,7 @@ from s2sad.compiler import compiler_for
 from s2sad.errors import NotStatic, refusal
 from s2sad.ir.types import Array, Scalar
 from s2sad.passes.closures import fuse, joined
-from s2sad.runtime.structure import Path, leaves
+from s2sad.runtime.structure import leaves
 
 if TYPE_CHECKING:
     import onnx
@@ -78,7 +78,7 @@ def _parameter_names(call: Invocation) -> dict[Key, str]:
     return names | dict(enumerate(known)) | {name: name for name in call.keywords}
 
 
-def _dotted(name: str, path: Path) -> str:
+def _dotted(name: str, path: Sequence[tuple[str, Any]]) -> str:
     return ".".join([name, *(str(key) for _, key in path)])
 
 

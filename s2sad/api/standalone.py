@@ -58,9 +58,9 @@ def _options(signature: Signature, direct: Direct, call: Invocation) -> Iterator
     specialisation = direct.program.specialisation
     for leaf, value in specialisation.tracer.inputs.pinned.items():
         source = specialisation.tracer.inputs.leaves[leaf]
-        text = (
-            source.text if source.argument is None else names[source.argument] + show(source.path)
-        )
+        text = source.text
+        if source.argument is not None:
+            text = names[source.argument] + show(source.path)  # type: ignore[arg-type]
         if source.argument is not None or text in signature.parameter_names:
             yield text, np.asarray(value).item()
 

@@ -63,8 +63,8 @@ class _Drawing:
         yield "digraph {"
         yield f'  graph [label={_quoted(function.name, *key)}, labelloc="t", fontname="Helvetica",'
         yield "    newrank=true, ranksep=0.3, nodesep=0.25];"
-        yield '  node [shape="box", style="filled,rounded", fillcolor="white", fontname="Helvetica",'
-        yield "    fontsize=11, height=0.3];"
+        yield '  node [shape="box", style="filled,rounded", fillcolor="white",'
+        yield '    fontname="Helvetica", fontsize=11, height=0.3];'
         yield '  edge [color="#555555", arrowsize=0.7];'
         for title, region in zip(("forward", "pullback"), function.regions):
             yield from self._box(title, [title], self._region(region, "return"))
@@ -119,9 +119,9 @@ class _Drawing:
                 self.sources[result] = self.sources.get(value, self.sources[state])
         results = region.results[:1] * (not loop.is_counted) if loop else region.results
         if end and results:
-            yield self._node(
-                [f"{end} {self.printer.operands(results)}"], results, [], _EDGE_OF_REGION
-            )[1]
+            label = [f"{end} {self.printer.operands(results)}"]
+            reads = [loop.condition, *results] if loop else results
+            yield self._node(label, reads, [], _EDGE_OF_REGION)[1]
 
     def _operation(self, op: Operation) -> Iterator[str]:
         printer, place = self.printer, op.position
@@ -137,8 +137,8 @@ class _Drawing:
                 self.sources[op.args[0]] = name  # what reads it later depends on this
             yield line
         elif isinstance(op, Loop):
-            title = ["loop" + ", backwards" * op.reverse, *written]
-            yield from self._box("loop", title, self._region(op.body, "again if", op))
+            heading = ["loop" + ", backwards" * op.reverse, *written]
+            yield from self._box("loop", heading, self._region(op.body, "again if", op))
         else:
             titles = "try", "except"
             if isinstance(op, If):

@@ -20,6 +20,7 @@ from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, Tape, Type
 from s2sad.ir.verifier import InvalidIR, verify
 from s2sad.passes.dead import remove_dead
+from s2sad.passes.deferred import expand
 from s2sad.rules.registry import find_rule
 from s2sad.specialise.inference import Untyped, infer
 
@@ -149,13 +150,13 @@ def _checked(run: Pass, function: Function) -> Function:
     named: Any = run.run if isinstance(run, before_differentiation) else run
     named = getattr(named, "func", named)
     name = getattr(named, "__name__", type(named).__name__)
-    copy = clone_function(function)
+    copy = clone_function(expand(function))  # or the pass would not see all of it
     trusted = {_form(op) for op in _calls(copy)}
     try:
         result = run(copy)
         if not isinstance(result, Function | None):
             raise InvalidIR(f"it returns a {type(result).__name__}, and not the function or None")
-        result = clone_function(check(result or copy, trusted))
+        result = clone_function(check(expand(result or copy), trusted))
         _check_interface(result, function)
     except InvalidIR as error:
         raise InvalidIR(f"the pass {name} broke the IR of {function.name}: {error}") from error

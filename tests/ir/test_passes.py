@@ -222,3 +222,11 @@ def test_inserted_code_may_branch_and_read_arrays():
 
     for backend in BACKENDS:
         assert_allclose(s2sad.grad(tripling, backend=backend, passes=[weigh])(weights, 1), [3, -6])
+
+
+def test_a_pass_sees_inside_an_inner_gradient():
+    def force(x):
+        return s2sad.grad(lambda y: -np.cos(y))(x)
+
+    value, slope = s2sad.value_and_grad(force, passes=[sine_to_cosine])(0.5)
+    assert_allclose([value, slope], [math.cos(0.5), -math.sin(0.5)])

@@ -8,7 +8,7 @@ graph.py         nodes, constants and subgraphs
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import onnx

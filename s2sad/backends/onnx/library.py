@@ -97,7 +97,8 @@ def _arange(g: Graph, *limits: Any, dtype: Any = None) -> Tensor:
 
 @lowers(np.eye, np.identity)
 def _eye(g: Graph, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tensor:
-    return (g.arange(0, N).unsqueeze(1) + k).equals(g.arange(0, N if M is None else M))
+    diagonal: Tensor = g.arange(0, N).unsqueeze(1) + k
+    return diagonal.equals(g.arange(0, N if M is None else M))
 
 
 @lowers(np.can_cast)
@@ -272,12 +273,12 @@ def _sorted(which: int, g: Graph, a: Any, axis: int | None = -1, kind: Any = Non
     return g.node("TopK", [x, g.vector([x.shape[axis]])], kinds, axis=axis, largest=0)[which]
 
 
+lowers(np.max, np.amax)(partial(_reduce, "ReduceMax"))
+lowers(np.min, np.amin)(partial(_reduce, "ReduceMin"))
 LIBRARY.update(
     {
         np.sum: _sum,
         np.prod: partial(_reduce, "ReduceProd"),
-        **dict.fromkeys((np.max, np.amax), partial(_reduce, "ReduceMax")),
-        **dict.fromkeys((np.min, np.amin), partial(_reduce, "ReduceMin")),
         np.argmax: partial(_extreme, "ArgMax"),
         np.argmin: partial(_extreme, "ArgMin"),
         np.sort: partial(_sorted, 0),

@@ -162,7 +162,7 @@ class Translator:
             raise Inexpressible(
                 f"ONNX has nothing for {describe(function)} with these arguments"
             ) from None
-        made = lowering(*args, **keywords)
+        made: Any = lowering(*args, **keywords)
         parts = made if op.unpacks else [made]
         return [
             g.tensor(part, value.type.dtype) if isinstance(value.type, Scalar | Array) else part
