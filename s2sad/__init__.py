@@ -3,7 +3,7 @@
 from s2sad import ir
 from s2sad.api import nesting, splicing  # noqa: F401  (they teach both routes about transforms)
 from s2sad.api.checking import check_grad
-from s2sad.api.custom import frule, non_differentiable, rrule
+from s2sad.api.custom import frule, non_differentiable, opt_out, rrule
 from s2sad.api.export import to_onnx
 from s2sad.api.transforms import (
     differentiate,
@@ -38,6 +38,7 @@ __all__ = [
     "jvp",
     "natural",
     "non_differentiable",
+    "opt_out",
     "rrule",
     "stop_gradient",
     "to_ir",

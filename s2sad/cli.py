@@ -20,8 +20,10 @@ from typing import Any
 
 import numpy as np
 
+from s2sad import cache
 from s2sad.api import views
 from s2sad.api.assumptions import assumed_arguments
+from s2sad.api.checking import check_grad
 from s2sad.api.selection import as_keys
 from s2sad.api.transformed import Options, Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
@@ -94,6 +96,9 @@ def _parser() -> argparse.ArgumentParser:
         "explain", parents=[shared], help="say which loops run as native code, and why not others"
     )
     explain.add_argument("--backend", choices=BACKENDS)
+    commands.add_parser("check", parents=[shared], help="hold both modes against differences")
+    kept = commands.add_parser("cache", help="show the disk cache of compiled code, or clear it")
+    kept.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
     return parser
 
 
@@ -103,7 +108,31 @@ def _join_values(argv: Sequence[str]) -> list[str]:
     return [f"--args={next(words, '')}" if word == "--args" else word for word in words]
 
 
+def _cache(action: str) -> str:
+    removed = f"removed: {cache.clear()}\n" if action == "clear" else ""
+    sizes = [status.st_size for status in cache.entries().values()]
+    if removed and sizes:
+        raise UsageError(f"cannot remove {len(sizes)} of the entries in {cache.directory()}")
+    return (
+        f"folder:  {cache.directory()}\n{removed}entries: {len(sizes)}\n"
+        f"size:    {sum(sizes) / 2**20:.1f} of at most {cache.SIZE_LIMIT >> 20} MiB"
+    )
+
+
+def _check(function: Any, options: Options, args: Any, keywords: Any, target: str) -> str:
+    if not (args or keywords):
+        raise UsageError(f"a check is made at some arguments; give them: {_EXAMPLE}")
+    with _running(target):
+        try:
+            check_grad(function, *args, wrt=options.wrt, backend=options.backend, **keywords)
+        except AssertionError as mismatch:
+            raise UsageError(str(mismatch)) from None
+    return "The derivatives match finite differences."
+
+
 def _answer(request: argparse.Namespace) -> str:
+    if request.command == "cache":
+        return _cache(request.action)
     module, function = _find(request.target)
     options = Options()
     if isinstance(function, Differentiable | Transformed):
@@ -127,6 +156,8 @@ def _answer(request: argparse.Namespace) -> str:
         options = replace(options, backend=request.backend or options.backend)
         with _running(request.target):
             return ValueAndGrad(function, options, function).explain(*args, **keywords)
+    if request.command == "check":
+        return _check(function, options, args, keywords, request.target)
     derivative = Vjp(function, options, function)
     if request.standalone:
         return _standalone(derivative, args, keywords, request.target)

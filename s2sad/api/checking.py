@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from s2sad.api.selection import Selector, as_keys, invoke
-from s2sad.api.transforms import vjp
-from s2sad.runtime.structure import leaves, like, rebuild, show
+from s2sad.api.selection import Invocation, Key, Selector, as_keys, invoke
+from s2sad.api.transforms import jvp, vjp
+from s2sad.errors import DifferentiationError
+from s2sad.runtime.structure import Path, leaves, like, rebuild, show
 from s2sad.runtime.tangent import flatten
 
 
@@ -20,46 +22,89 @@ def check_grad(
     *args: Any,
     wrt: Selector = 0,
     rtol: float | None = None,
+    mode: str = "both",
     backend: str = "auto",
     **keywords: Any,
 ) -> None:
-    """Raise `AssertionError` unless the gradient of `f` at these arguments matches differences.
+    """Raise `AssertionError` unless the derivatives of `f` at these arguments match differences.
 
     Each floating-point leaf of each `wrt` argument is moved along two random directions, and a
     result that is not a scalar is weighted at random. `f` only ever gets copies. `rtol` is 1e-6,
-    or 1e-2 in single precision; the error of the differences is allowed on top of that.
+    or 1e-2 in single precision; the error of the differences is allowed on top of that. `mode` is
+    "reverse", "forward" or "both", which passes over one of the two if only that one is refused.
     """
-    keys, rng = as_keys(wrt, "wrt"), np.random.default_rng(0)
-    call = invoke(f, args, keywords, keys)
-    given = copy.deepcopy((call.args, call.keywords))
-    value, pullback = vjp(call.callee, call.wrt, backend=backend)(*given[0], **given[1])
-    seed = rebuild(value, lambda _, leaf: like(leaf, _random_like(leaf, rng)))
-    weights = flatten(seed)[0]
-    is_single = any(
-        np.asarray(leaf).dtype in ("f4", "c8") for _, leaf in leaves((call.args, value))
-    )
-    tolerance = rtol or (1e-2 if is_single else 1e-6)
-
-    for label, key, gradient in zip(keys, call.wrt, pullback(seed)):
-        (point, unflatten), slopes, start = flatten(call[key]), flatten(gradient)[0], 0
-
-        def weighted(shift: Any, key: Any = key, at: Any = point, build: Any = unflatten) -> float:
-            moved = copy.deepcopy(call)
-            moved[key] = build(at + shift)
-            return float(weights @ flatten(moved.callee(*moved.args, **moved.keywords))[0])
-
-        for path, leaf in leaves(call[key]):
-            part = slice(start, start := start + flatten(leaf)[0].size)
-            for _ in range(2 * (part.stop > part.start)):
-                direction = np.zeros_like(point)
-                direction[part] = _random_like(point[part], rng) * (np.abs(point[part]).mean() or 1)
-                want, error = _slope(weighted, direction, is_single)
-                got = float(slopes @ direction)
+    if mode not in ("both", *_MODES):
+        raise ValueError(f'mode must be "both", "reverse" or "forward", not {mode!r}')
+    keys = as_keys(wrt, "wrt")
+    trial = _Trial(invoke(f, args, keywords, keys), backend)
+    modes = {name: slope for name, slope in _MODES.items() if mode in ("both", name)}
+    tolerance = rtol or (1e-2 if trial.is_single else 1e-6)
+    for label, key in zip(keys, trial.call.wrt):
+        for path, direction in trial.directions(key):
+            want, error = _slope(partial(trial.weighted, key), direction, trial.is_single)
+            for name, slope in list(modes.items()):
+                try:
+                    got = slope(trial, key, direction)
+                except DifferentiationError:
+                    if len(modes) == 1:
+                        raise
+                    del modes[name]
+                    continue
                 if not abs(got - want) <= tolerance * abs(want) + 10 * error:
                     raise AssertionError(
-                        f"the gradient by argument {label!r}{show(path)} gives a slope of {got:.9g}, "
-                        f"but differences give {want:.9g} (within {error:.1g})"
+                        f"in {name} mode, argument {label!r}{show(path)} gives a slope of "
+                        f"{got:.9g}, but differences give {want:.9g} (within {error:.1g})"
                     )
+
+
+class _Trial:
+    """A call, with its result weighted into one number, as a function of flattened arguments."""
+
+    def __init__(self, call: Invocation, backend: str) -> None:
+        self.call, self.backend, self.rng = call, backend, np.random.default_rng(0)
+        value = self._run(lambda callee: callee)
+        self.seed = rebuild(value, lambda _, leaf: like(leaf, _random_like(leaf, self.rng)))
+        self.weights = flatten(self.seed)[0]
+        dtypes = (np.asarray(leaf).dtype for _, leaf in leaves((call.args, value)))
+        self.is_single = any(dtype in ("f4", "c8") for dtype in dtypes)
+
+    def _run(self, transform: Callable[[Any], Any], call: Invocation | None = None) -> Any:
+        call = copy.deepcopy(call or self.call)
+        return transform(call.callee)(*call.args, **call.keywords)
+
+    def directions(self, key: Key) -> Iterator[tuple[Path, Any]]:
+        """A direction is made by `flatten`'s inverse, so shared memory moves as one variable."""
+        point = flatten(self.call[key])[0]
+        numbered = flatten(self.call[key])[1](np.arange(point.size, dtype=float))
+        for path, leaf in leaves(numbered):
+            part = flatten(leaf)[0].astype(int)
+            for _ in range(2 * (part.size > 0)):
+                direction, size = np.zeros_like(point), np.abs(point[part]).mean() or 1
+                direction[part] = size * _random_like(point[part], self.rng)
+                yield path, direction
+
+    def weighted(self, key: Key, shift: Any) -> float:
+        (point, unflatten), moved = flatten(self.call[key]), copy.copy(self.call)
+        moved[key] = unflatten(point + shift)
+        return float(self.weights @ flatten(self._run(lambda callee: callee, moved))[0])
+
+    @cached_property
+    def gradients(self) -> dict[Key, Any]:
+        _, pullback = self._run(partial(vjp, wrt=self.call.wrt, backend=self.backend))
+        return dict(zip(self.call.wrt, pullback(self.seed)))
+
+    def reverse(self, key: Key, direction: Any) -> float:
+        return float(flatten(self.gradients[key])[0] @ direction)
+
+    def forward(self, key: Key, direction: Any) -> float:
+        along = flatten(self.call[key])[1](direction)
+        tangent = tuple(along if each == key else None for each in self.call.wrt)
+        push = partial(jvp, wrt=self.call.wrt, backend=self.backend)
+        _, change = self._run(lambda callee: partial(push(callee), tangent=tangent))
+        return float(self.weights @ flatten(change)[0])
+
+
+_MODES = {"reverse": _Trial.reverse, "forward": _Trial.forward}
 
 
 def _random_like(leaf: Any, rng: np.random.Generator) -> Any:

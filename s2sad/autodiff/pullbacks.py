@@ -105,7 +105,7 @@ class Pullbacks:
         """Multiply a term by a partial derivative, taking a short product apart."""
         if is_complex(slope.type):
             slope = self.t.compute(np.conj, slope)
-        if isinstance(slope, Const) and not is_complex(slope.type) and np.isfinite(slope.value):
+        if isinstance(slope, Const) and not is_complex(slope.type) and abs(slope.value) < np.inf:
             number = slope.value if type(slope.value) is int else float(slope.value)
             return replace(term, coefficient=term.coefficient * number)
         op = self.t.definitions.get(slope)

@@ -100,7 +100,11 @@ class Tangents:
         if not results:
             return None
         rule = find_rule(function)
-        if isinstance(rule, Constant) or not any(v in self.known for v in variables(op.operands)):
+        if function in (np.zeros, np.empty):
+            zeros = self.t.emit(np.zeros, results[0].type, *op.args, **op.keywords)
+            self.fresh.add(zeros)
+            self.define(results[0], zeros)
+        elif isinstance(rule, Constant) or not any(v in self.known for v in variables(op.operands)):
             for result in results:
                 self.define(result, self.of(result))
         elif is_view(op) or function is operator.getitem:
@@ -151,6 +155,7 @@ class Tangents:
     def _elementwise(self, op: Call, function: Any) -> None:
         t, (result,) = self.t, op.results
         value = t.compute(function, *op.args) if op.function in IN_PLACE else result
+        total: Value | None
         if function in _QUOTIENTS and op.args[1] in self.known:
             total, involved = self._quotient(op.args[0], op.args[1], value), {value}
         else:
@@ -207,7 +212,7 @@ class Tangents:
             return not is_negative, size
         if is_const(slope, 1) or is_const(slope, -1):
             return is_const(slope, -1), tangent
-        is_plain = isinstance(slope, Const) and slope.value != 0 and np.isfinite(slope.value)
+        is_plain = isinstance(slope, Const) and slope.value != 0 and abs(slope.value) < np.inf
         return False, self.t.compute(operator.mul if is_plain else chain, slope, tangent)
 
     def _operands_behind(self, slope: Value, operands: set[Value]) -> Iterator[Value]:

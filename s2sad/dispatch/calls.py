@@ -31,6 +31,7 @@ from s2sad.dispatch.text import is_reporting, sink
 from s2sad.errors import NotStatic
 from s2sad.frontend import NoSource, lower
 from s2sad.rules.registry import Constant, find_rule
+from s2sad.runtime.jitted import python_twin
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
 _PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
@@ -166,6 +167,8 @@ def _ufunc(run: Recording, ufunc: Any, args: Args, keywords: Keywords) -> Any:
 def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if rule := find_rule(callee):
         return call_rule(run, rule, callee, args, keywords)
+    if (twin := python_twin(callee)) is not None:
+        return run.call(twin, *args, **keywords)
     if method := written_method(callee, "__call__"):
         return call_method(run, method, callee, *args, **keywords)
     if isinstance(callee, type):

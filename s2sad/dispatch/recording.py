@@ -57,6 +57,10 @@ def handles_instances(*classes: type) -> Callable[[H], H]:
     return decorate
 
 
+def handler_of(callee: Any) -> Handler:
+    return _by_identity.get(id(callee)) or _by_class.get(type(callee)) or _by_class[object]
+
+
 def name_of(callee: Any) -> str:
     """Return the name by which a user would know a function."""
     name = getattr(callee, "__qualname__", None) or getattr(callee, "__name__", None)
@@ -103,8 +107,7 @@ class Recording:
         self.notes: dict[int, Any] = {}  # what handlers know about an object beyond its fields
 
     def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
-        handler = _by_identity.get(id(callee)) or _by_class.get(type(callee)) or _by_class[object]
-        return handler(self, callee, args, keywords)
+        return handler_of(callee)(self, callee, args, keywords)
 
     @contextmanager
     def may_catch(self) -> Iterator[None]:

@@ -21,6 +21,7 @@ from s2sad.rules import (  # noqa: F401
     ufunc_methods,
     writers,
 )
+from s2sad.rules.plugins import announce_plugins
 from s2sad.rules.registry import load_with
 
 load_with("logging", "s2sad.rules.logs")
@@ -41,3 +42,4 @@ load_with("scipy.spatial.distance", "s2sad.rules.scipy.distance")
 load_with("scipy.special", "s2sad.rules.scipy.special")
 load_with("scipy.special", "s2sad.rules.scipy.physics")
 load_with("scipy.stats", "s2sad.rules.scipy.stats")
+announce_plugins()

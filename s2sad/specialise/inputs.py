@@ -17,6 +17,7 @@ from s2sad.ir.types import NUMERIC, Array, Scalar, Type, scalar, type_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Outlined
 from s2sad.runtime.devices import is_on_device, numpy_twin
+from s2sad.runtime.jitted import python_twin
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.values import (
     ELEMENT,
@@ -172,6 +173,9 @@ class Inputs:
             self.require(f"{variable} is {self.name(example)}")
             self.on_device = True
             return Const(twin)
+        if (twin := python_twin(example)) is not None:
+            self.require(f"{variable} is {self.name(example)}")
+            return self.read(twin, self.name(twin), source.text)
         if isinstance(example, _SINGLETONS) or _is_primitive(example):
             is_bound = isinstance(example, BuiltinFunctionType | MethodType)
             self.require(f"{variable} {'==' if is_bound else 'is'} {self.name(example)}")

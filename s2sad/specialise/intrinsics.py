@@ -238,7 +238,7 @@ def _make_function(
     )
 
 
-def _classes(t: Tracer, value: Abstract) -> frozenset[type]:
+def classes_of(t: Tracer, value: Abstract) -> frozenset[type]:
     match value:
         case Const():
             return frozenset([type(value.value)])
@@ -264,24 +264,24 @@ def _agreed(t: Tracer, answers: Iterable[Any]) -> Abstract:
 @handles(isinstance)
 def _isinstance(t: Tracer, value: Abstract, classes: Abstract) -> Abstract:
     known = require_constant(t, classes, "a class")
-    return _agreed(t, (issubclass(cls, known) for cls in _classes(t, value)))
+    return _agreed(t, (issubclass(cls, known) for cls in classes_of(t, value)))
 
 
 @handles(type)
 def _type(t: Tracer, value: Abstract) -> Abstract:
-    return _agreed(t, _classes(t, value))
+    return _agreed(t, classes_of(t, value))
 
 
 @handles(callable)
 def _callable(t: Tracer, value: Abstract) -> Abstract:
     if isinstance(value, Partial):
         return Const(True)
-    return _agreed(t, ("__call__" in dir(cls) for cls in _classes(t, value)))
+    return _agreed(t, ("__call__" in dir(cls) for cls in classes_of(t, value)))
 
 
 @handles(np.isscalar)
 def _is_scalar(t: Tracer, value: Abstract) -> Abstract:
-    return _agreed(t, (issubclass(cls, (*np.ScalarType, np.generic)) for cls in _classes(t, value)))
+    return _agreed(t, (issubclass(cls, (*np.ScalarType, np.generic)) for cls in classes_of(t, value)))
 
 
 @handles(np.iscomplexobj, np.isrealobj, named=True)

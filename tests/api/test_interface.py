@@ -128,7 +128,7 @@ def test_rules_apply_to_functions_that_were_compiled_before():
         return softplus(x), lambda seed: (10 * seed,)
 
     assert (gradient(0.0), s2sad.grad(uses_rules)(2.5)) == (10.0, 22.5)
-    with pytest.raises(AssertionError, match="argument 0 gives a slope of"):
+    with pytest.raises(AssertionError, match="in reverse mode, argument 0 gives a slope of"):
         s2sad.check_grad(softplus, 0.3)
 
 

@@ -66,7 +66,7 @@ CALLS = [
 @pytest.mark.parametrize("function, make, wrt", CALLS)
 def test_a_budget_leaves_value_gradient_and_arguments_as_they_are(function, make, wrt, backend):
     plain, given = make(), make()
-    s2sad.check_grad(function, *plain, wrt=wrt, backend="numpy")
+    s2sad.check_grad(function, *plain, wrt=wrt, backend="numpy", mode="reverse")
     want = s2sad.value_and_grad(function, wrt, backend="numpy")(*plain)
     got = s2sad.value_and_grad(function, wrt, backend=backend, memory="60kB")(*given)
     for a, b in zip((*got, *given), (*want, *plain)):
@@ -145,7 +145,7 @@ def test_a_marked_loop_saves_the_root_of_its_length_and_prints_once(backend, cap
 
 @BACKENDS
 def test_a_marked_function_saves_only_its_inputs(backend):
-    s2sad.check_grad(blocks, X, 10, backend=backend)
+    s2sad.check_grad(blocks, X, 10, backend=backend, mode="reverse")
     assert saved_bytes(blocks, X, 10) < 15 * X.nbytes
 
 

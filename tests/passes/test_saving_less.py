@@ -50,7 +50,7 @@ def linear_steps(x):
 
 
 def test_a_linear_step_saves_nothing():
-    s2sad.check_grad(linear_steps, DATA, backend="numpy")
+    s2sad.check_grad(linear_steps, DATA, backend="numpy", mode="reverse")
     assert saved_bytes(linear_steps, DATA) == 0
 
 
@@ -97,7 +97,7 @@ def tapes(function, argument):
 )
 def test_only_independent_iterations_lose_their_tape(function, argument, count):
     want = s2sad.vjp(function, backend="numpy")(argument)[1](1.0)
-    s2sad.check_grad(function, argument, backend="numpy")
+    s2sad.check_grad(function, argument, backend="numpy", mode="reverse")
     assert_allclose(s2sad.grad(function, backend="native")(argument), want)
     assert tapes(function, argument) == count
 
@@ -117,7 +117,7 @@ def with_an_invariant(x, steps):
 
 def test_invariant_arrays_are_computed_and_saved_once(monkeypatch):
     for steps in (0, 50):
-        s2sad.check_grad(with_an_invariant, DATA, steps, backend="numpy")
+        s2sad.check_grad(with_an_invariant, DATA, steps, backend="numpy", mode="reverse")
     hoisted = saved_bytes(with_an_invariant, DATA, 50)
     monkeypatch.setenv("S2SAD_DISABLE", "hoist")
     assert saved_bytes(with_an_invariant, DATA, 50) >= hoisted + 49 * DATA.nbytes

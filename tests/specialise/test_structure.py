@@ -144,7 +144,7 @@ def appends_ragged_arrays(x):
 )
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_structured_code_is_one_kernel(function, argument, backend):
-    s2sad.check_grad(function, argument, backend=backend)
+    s2sad.check_grad(function, argument, backend=backend, mode="reverse")
     value, _ = s2sad.value_and_grad(function, backend=backend)(argument)
     assert_allclose(value, function(argument))
     assert "one kernel" in s2sad.grad(function).explain(argument)
@@ -159,7 +159,7 @@ def test_attributes_of_an_argument_are_left_as_by_a_plain_call():
     plain.run(5)
     assert solver.u is second and solver.old is first
     assert_allclose([*solver.u, solver.time], [*plain.u, plain.time])
-    s2sad.check_grad(Solver.run, Solver(X, 0.1), 5)
+    s2sad.check_grad(Solver.run, Solver(X, 0.1), 5, mode="reverse")
 
 
 def appends_then_writes(x):
@@ -187,8 +187,8 @@ def test_a_long_list_of_numbers_is_data_whatever_its_length():
     sources = set()
     for length in (20, 200):
         observed = np.linspace(1, 0, length).tolist()
-        s2sad.check_grad(against_a_list, 0.9, observed)
-        s2sad.check_grad(against_a_list, 0.9, [1, *observed])
+        s2sad.check_grad(against_a_list, 0.9, observed, mode="reverse")
+        s2sad.check_grad(against_a_list, 0.9, [1, *observed], mode="reverse")
         sources.add(gradient.source(0.9, observed))
     assert len(sources) == 1 and "one kernel" in gradient.explain(0.9, observed)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-import s2sad
 from s2sad.rules.common import Array, unsupported
 from s2sad.rules.directives import stop_gradient
 from s2sad.rules.registry import Function
@@ -22,15 +21,26 @@ def variation(x: Array) -> Array:
 
 
 def gradient(function: Function, x: Array) -> Array:
-    return s2sad.grad(function)(x)
+    from s2sad import grad  # the API is built on the rules
+
+    return grad(function)(x)
 
 
 def jacobian(function: Function, x: Array, *args: Any) -> Array:
     """Return the slopes of a function from vectors to vectors, by its first argument."""
     if np.iscomplexobj(x):
         unsupported("an implicit solve in complex numbers")
-    value, pullback = s2sad.vjp(function, backend="numpy")(x, *args)
+    from s2sad import vjp
+
+    value, pullback = vjp(function, backend="numpy")(x, *args)
     return np.array([pullback(seed) for seed in np.eye(len(value))])
+
+
+def diagonal_slopes(function: Function, x: Array) -> Array:
+    """Return the Jacobian's diagonal, for a function that treats each element separately."""
+    if np.iscomplexobj(x):
+        unsupported("an implicit solve in complex numbers")
+    return s2sad.vjp(function, backend="numpy")(x)[1](np.ones(len(x)))
 
 
 def on_solution(equations: Function, x: Array, slopes: Array) -> Array:
@@ -40,5 +50,6 @@ def on_solution(equations: Function, x: Array, slopes: Array) -> Array:
     one more order of its derivatives exact.
     """
     for _ in range(2):
-        x = x - np.linalg.solve(slopes, variation(equations(x)))
+        change = variation(equations(x))
+        x = x - (change / slopes if slopes.ndim == 1 else np.linalg.solve(slopes, change))
     return x

@@ -1,0 +1,11 @@
+"""Sees through Numba's wrappers to the Python that they compile."""
+
+from typing import Any
+
+
+def python_twin(callee: Any) -> Any:
+    """Return the function behind `@numba.njit`, and `range` for `prange`; for others, None."""
+    if type(callee).__module__.startswith("numba."):
+        return getattr(callee, "py_func", None)
+    is_numbas = isinstance(callee, type) and callee.__module__.startswith("numba.")
+    return range if is_numbas and callee.__name__ == "prange" else None
