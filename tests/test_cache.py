@@ -63,7 +63,7 @@ def f(x):
     return total
 
 if sys.argv[1:]:
-    kernel.write_kernel = None
+    kernel.write_kernel = lambda *args: sys.exit("the code was written again")
 print(s2sad.grad(f, backend="native")(np.array([2.0, 1.0])))
 """
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from s2sad.backends.native.elementary import elementary
 from s2sad.backends.native.frame import frame
-from s2sad.backends.native.llvm.code import call
+from s2sad.backends.native.llvm.code import Variable, call, loop
 from s2sad.backends.native.llvm.registers import (
     FALSE,
     HIGHEST,
@@ -26,7 +26,7 @@ from s2sad.backends.native.llvm.registers import (
     select,
 )
 from s2sad.backends.native.values import DType, Number, literal, llvm_type
-from s2sad.ir.types import Scalar
+from s2sad.ir.types import INT, Scalar
 
 
 def is_checked(type: Scalar) -> bool:
@@ -272,6 +272,19 @@ def whole_power(x: Number, exponent: int) -> Number:
     half = whole_power(x, exponent // 2)
     square = multiply(half, half)
     return multiply(square, x) if exponent % 2 else square
+
+
+def integer_power(base: Number, exponent: Number) -> Number:
+    """Square and multiply, from the highest bit down, so that no needless square overflows."""
+    bits = convert(exponent, INT, checked=True).real
+    frame().require(bits >= 0)
+    length = 64 - call("i64", "llvm.ctlz.i64", bits, FALSE, is_pure=True)
+    result, one = Variable(base.real.lift(1)), literal(1, base.type)
+    for k in loop(length):
+        so_far = base.like(result.get())
+        factor = choose(((bits >> (length - 1 - k)) & 1).ne(0), base, one)
+        result.set(multiply(multiply(so_far, so_far), factor).real)
+    return base.like(result.get())
 
 
 def extreme(a: Number, b: Number, *, largest: bool) -> Number:

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Protocol
 
-from s2sad.analysis.effects import COMPARISONS
+import numpy as np
+
+from s2sad.analysis.effects import COMPARISONS, index_parts, written_by
 from s2sad.backends.native.arithmetic import choose, truth
 from s2sad.backends.native.frame import Counting, frame
 from s2sad.backends.native.llvm.code import (
@@ -22,17 +24,20 @@ from s2sad.backends.native.llvm.code import (
     when,
 )
 from s2sad.backends.native.llvm.module import Scope, inside, module, write
-from s2sad.backends.native.llvm.registers import ONE, TRUE, ZERO, Int, Reg
+from s2sad.backends.native.llvm.registers import FALSE, ONE, TRUE, ZERO, Int, Reg
 from s2sad.backends.native.lowering import has_lowering
 from s2sad.backends.native.lowering.shapes import trip_count
+from s2sad.backends.native.program import only_raises
 from s2sad.backends.native.transport import Carrier, State, merge
 from s2sad.backends.native.values import Range, literal, whole
-from s2sad.ir.nodes import Call, If, Loop, Operation, Region, Value, reads
+from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, reads, walk
+from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Scalar
 from s2sad.options import enabled
 from s2sad.runtime import chain
 
 _FEW_ITERATIONS = 64
+_ROUNDINGS = int, math.floor, math.ceil, math.trunc, np.floor, np.ceil, np.trunc
 _MOST_SELECTED = 8
 _COSTS: dict[Any, int] = {
     **dict.fromkeys((operator.add, operator.sub, operator.mul, chain, min, max, *COMPARISONS), 1),
@@ -74,7 +79,7 @@ def _condition(writer: Writer, value: Value) -> Reg:
 
 
 def _cost(region: Region) -> float:
-    """Estimate the cost of running a branch whether or not it is taken. It is infinite if unsafe."""
+    """Estimate the cost of running a branch that is not taken. It is infinite if that is unsafe."""
     total = 0.0
     for op in region.operations:
         values = [*op.results, *op.operands[isinstance(op, Call) :]]
@@ -135,8 +140,44 @@ def _plain_sums(op: Loop) -> Iterator[Operation]:
                 yield reader
 
 
+def _may_vectorise(op: Loop) -> bool:
+    """Guess whether a loop of scalars will vectorise, and so repay elementary functions inlined.
+
+    Their last digit must be C's own where it could change a whole number, as in `int(log(n))`.
+    """
+    inner = list(walk(op.body))
+    calls = [other for other in inner if isinstance(other, Call)]
+    indices = defaultdict(set)
+    for call in (call for call in calls if call.function in (operator.getitem, *WRITES)):
+        parts = index_parts(call.args[1])
+        indices[call.args[0]].add(tuple(repr(x) if isinstance(x, Const) else x for x in parts))
+    read = {call.args[0] for call in calls if call.function is operator.getitem}
+    is_apart = all(len(indices[array]) == 1 for array in read.intersection(written_by(op)))
+    has_only_sums = len(list(_plain_sums(op))) == len(op.state)
+    is_flat = op.is_counted and not any(isinstance(other, Loop) for other in inner)
+    return (
+        is_flat and is_apart and has_only_sums and not any(c.function in _ROUNDINGS for c in calls)
+    )
+
+
+def _bails_out(region: Region) -> bool:
+    return frame().is_forward and only_raises(region)
+
+
+def is_assertion(op: If) -> bool:
+    """Tell whether a branch does nothing but raise, or not."""
+    is_idle = not (op.results or op.then.operations and op.otherwise.operations)
+    return is_idle and any(map(_bails_out, op.regions))
+
+
 def write_if(writer: Writer, op: If) -> list[Any]:
     condition = _condition(writer, op.condition)
+    if any(map(_bails_out, op.regions)):
+        is_taken = _bails_out(op.otherwise)
+        frame().require(condition if is_taken else ~condition)
+        condition = TRUE if is_taken else FALSE
+    if is_assertion(op):
+        return []
     if condition.value is None and _is_selection(op):
         return _write_selection(writer, op, condition)
     if condition.value is not None:
@@ -144,6 +185,9 @@ def write_if(writer: Writer, op: If) -> list[Any]:
         taken = [(scope, op.then if condition.value else op.otherwise)]
     else:
         taken = list(zip(branches(condition), op.regions))
+    if all(_bails_out(region) for _, region in taken):
+        frame().require(FALSE)
+        return merge(op.results, [(scope, [None] * len(op.results))])
     is_open = condition.value is not None or _compares_floats(writer, op.condition)
     arms, cursors = [], []
     for scope, region in taken:
@@ -172,8 +216,10 @@ def write_loop(writer: Writer, op: Loop) -> list[Any]:
         write(before, rest := Scope(before))
         frame().depth += 1
         frame().sums.update(_plain_sums(op) if enabled("reassociate") else ())
+        frame().inlines_math = _may_vectorise(op) and enabled("scalar_math")
         with inside(rest):
             _write_iterations(writer, op, steps, count, states, before)
+        frame().inlines_math = False
         frame().depth -= 1
     return [carrier.receive(result) for carrier, result in zip(carriers, op.results)]
 
@@ -202,6 +248,6 @@ def _write_iterations(
         if not is_brief and not (is_innermost and enabled("vectorise")):
             hints[:] = PLAIN
         counter.set(position + (0 if steps is None else -1 if op.reverse else 1))
-        again = truth(going) & (TRUE if steps is None else position.ne(last))
+        again = (truth(going) if going else FALSE) & (TRUE if steps is None else position.ne(last))
     if not is_brief or steps is None:
         frame().spend(count * len(op.body.operations))

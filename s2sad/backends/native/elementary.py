@@ -11,11 +11,13 @@ from s2sad.backends.native.llvm.registers import Reg
 from s2sad.options import enabled
 
 _INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
+_FOR_SCALARS = {"exp", "log", "tanh"}  # these cost little more than C's if the loop stays scalar
 
 
 def _is_inlined(name: str) -> bool:
     """Arrays of every size get the same code, so that a value that is recomputed is the same."""
-    if not module().is_array_code or name not in vector_math.FUNCTIONS:
+    is_wanted = module().is_array_code or (frame().inlines_math and name in _FOR_SCALARS)
+    if not is_wanted or name not in vector_math.FUNCTIONS:
         return False
     is_accurate = name not in ("sin", "cos") or frame().assumes("angles")
     return is_accurate and jit.has_fused_multiply_add() and enabled("vector_math")

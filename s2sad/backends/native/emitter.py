@@ -19,7 +19,7 @@ from s2sad.backends.native.boxing import (
     unbox,
     unbox_result,
 )
-from s2sad.backends.native.control import write_if, write_loop
+from s2sad.backends.native.control import is_assertion, write_if, write_loop
 from s2sad.backends.native.flows import Family, may_return_a_view
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.fusion import Fuser
@@ -57,7 +57,7 @@ from s2sad.ir.nodes import (
 from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind, turn
 from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
 
-_SHAPE_READERS = (*MEASURES, np.zeros_like, np.ones_like, np.empty_like)
+_LIKES = np.zeros_like, np.ones_like, np.empty_like
 
 
 @dataclass(frozen=True)
@@ -92,10 +92,7 @@ class Emitter:
         cursor, line, end = frame().cursor, frame().line, len(region.operations)
         uses: dict[Value, int] = {}
         for now, op in enumerate(region.operations):
-            is_measure = isinstance(op, Call) and op.function in _SHAPE_READERS
-            uses.update(
-                (v, now) for v in reads(op) if not (is_measure and isinstance(v.type, Array))
-            )
+            uses.update(dict.fromkeys(() if _only_measures(op) else reads(op), now))
         uses.update(dict.fromkeys(variables([*region.results, *kept]), end))
         own = (*region.params, *(value for op in region.operations for value in op.results))
         self._last_use.update((value, uses.get(value, -1)) for value in own)
@@ -175,7 +172,9 @@ class Emitter:
         return item
 
     def _write(self, op: Operation) -> None:
-        if isinstance(op, If | Loop):
+        if isinstance(op, If) and is_assertion(op):
+            write_if(self, op)
+        elif isinstance(op, If | Loop):
             self.catch_up()
             self.bind(
                 op.results, write_if(self, op) if isinstance(op, If) else write_loop(self, op)
@@ -199,7 +198,11 @@ class Emitter:
         frame().has_written = True
 
     def _site(self, op: Call) -> Site:
-        return Site(op, self.fuser, lambda: self._call_back(op, is_only_way=False)[0])
+        def call_back() -> Any:
+            items = self._call_back(op, is_only_way=False)
+            return items if op.unpacks else items[0]
+
+        return Site(op, self.fuser, call_back)
 
     def _can_wait(self, op: Call) -> bool:
         """Arithmetic on a sum that is not yet needed must not cut the sum's loop short."""
@@ -212,7 +215,7 @@ class Emitter:
 
     def _write_call(self, op: Call) -> None:
         if op.function is turn:
-            for value in list(self._postponed) * any(map(_may_raise, self._postponed)):
+            for value in [*filter(_may_raise, self._postponed)]:
                 self.evaluate(value)
             frame().checks_arithmetic = False
         elif op.function in (new_tape, push, rewind, pop):
@@ -221,7 +224,8 @@ class Emitter:
             args = [*map(self.evaluate, op.args)]
             keywords = {name: self.evaluate(value) for name, value in op.keywords.items()}
             try:
-                items = [lower(self._site(op), args, keywords)]
+                result = lower(self._site(op), args, keywords)
+                items = result if op.unpacks else [result]
             except Unsupported:
                 items = self._call_back(op)
             frame().has_written |= op.function in WRITES and frame().flows[op.args[0]].given > 0
@@ -274,6 +278,16 @@ class Emitter:
         cursor = self._items[tape]
         cursor.set(position := cursor.get(0, LIMIT) - 1)
         return self.store_of(tape).read(position, op.results)
+
+
+def _only_measures(op: Operation) -> bool:
+    """Tell whether a call is sure to be lowered, and to need nothing of an array but its shape."""
+    if not isinstance(op, Call) or len(op.args) != 1 or not op.results:
+        return False
+    if not (isinstance(op.args[0].type, Array) and op.args[0].type.ndim):
+        return False
+    is_like = op.function in _LIKES and not frame().flows[op.results[0]].shows_layout
+    return (op.function in MEASURES or is_like) and not op.keywords
 
 
 def _may_raise(value: Value) -> bool:

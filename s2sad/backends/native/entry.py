@@ -24,10 +24,10 @@ from s2sad.backends.native.llvm.jit import Notes
 from s2sad.backends.native.llvm.module import Module, Scope, building, inside, module, write
 from s2sad.backends.native.llvm.registers import NULL, ONE, ZERO, Int, Reg, integer, select
 from s2sad.backends.native.lowering.reductions import ANY_TRUE
-from s2sad.backends.native.program import NONE, QUIET_ERRSTATE, Program, is_observable
+from s2sad.backends.native.program import NONE, QUIET_ERRSTATE, Program, has_journal
 from s2sad.backends.native.tapes import Store
 from s2sad.backends.native.values import Boxed, Number, whole
-from s2sad.ir.nodes import Call, Loop, Region, Value, walk
+from s2sad.ir.nodes import Call, Loop, Value, walk
 from s2sad.ir.types import BOOL, INT, Array, is_inexact
 from s2sad.runtime import chain, chain_matmul
 
@@ -41,10 +41,6 @@ class Variant:
     arguments: tuple[Expected, ...]
     withdrawn: frozenset[int] = frozenset()
     saved: str | None = None
-
-
-def has_journal(region: Region) -> bool:
-    return any(map(is_observable, walk(region)))
 
 
 def write_kernel(program: Program, variant: Variant, name: str) -> tuple[Module, Notes]:
@@ -81,15 +77,17 @@ class _Kernel:
         self.notes: Notes = {"straight_vectors": any(e.sizes for e in variant.arguments)}
 
     def write(self, table: Reg, args: Reg, count: Int) -> Reg:
-        token = current_frame.set(Frame(self.flows, self.variant.withdrawn, table))
+        token = current_frame.set(
+            Frame(self.flows, self.variant.withdrawn, table, not self.is_pullback)
+        )
         try:
             result = self._write(args, count)
-            return frame().finish(result, args, count, can_rerun=not self.is_pullback)
+            return frame().finish(result, args, count)
         finally:
             current_frame.reset(token)
 
     def _write(self, args: Reg, count: Int) -> Reg:
-        region, journalled = self.region, has_journal(self.region)
+        region, journalled = self.region, has_journal(self.region, not self.is_pullback)
         wanted = len(region.params) + self.is_pullback + journalled
         frame().require(count.eq(wanted))
         objects = [load("ptr", args, 8 * k) for k in range(wanted)]
@@ -101,7 +99,6 @@ class _Kernel:
             frame().require(library.has_flag(array, library.WRITEABLE))
         write(snapshots := Scope(module().scope))
 
-        frame().checks_arithmetic = not self.is_pullback
         frame().guards_chains = not self._can_skip_guards(bool(written), journalled)
         emitter = Emitter(self.program, objects[-1] if journalled else None)
         if self.is_pullback:

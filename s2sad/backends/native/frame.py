@@ -106,14 +106,18 @@ class Counting:
 
 
 class Frame:
-    def __init__(self, flows: Flows, withdrawn: frozenset[int], table: Reg) -> None:
+    def __init__(
+        self, flows: Flows, withdrawn: frozenset[int], table: Reg, is_forward: bool
+    ) -> None:
+        self.is_forward = is_forward  # a pullback has no Python form to fall back on
         self.flows, self.withdrawn = flows, withdrawn
         self.top = module().scope
         self.cursor = Cursor()
         self.line = 0  # stands for the line of the user's code that is being translated
-        self.checks_arithmetic = True
+        self.checks_arithmetic = is_forward
         self.predicate = TRUE  # of code that runs whether or not its branch is taken
         self.guards_chains = True
+        self.inlines_math = False  # in scalar code
         self.loops_written = 0
         self.depth = 0  # of the loops around the code that is being written
         self.sums: set[Operation] = set()  # additions that may be done in any order
@@ -269,7 +273,7 @@ class Frame:
         self.snapshots.append((position, self.new_slot(lasting=True)))
         store(copy, self.snapshots[-1][1].address)
 
-    def finish(self, result: Reg, args: Reg, count: Int, *, can_rerun: bool) -> Reg:
+    def finish(self, result: Reg, args: Reg, count: Int) -> Reg:
         """Write the ends of the kernel, and return the value of the one that was not reached."""
         size = 8 * len(self.slots)
         self.top.allocas.append(f"{self._slots.text} = alloca [{size} x i8], align 8")
@@ -282,17 +286,17 @@ class Frame:
             reason, end = Variable("i64"), label()
             for code, name in self._exits.items():
                 write(f"{name}:")
-                reason.set(self._after_exception(can_rerun) if code == RAISED else integer(code))
+                reason.set(self._after_exception() if code == RAISED else integer(code))
                 write(f"br label %{end}")
             write(f"{end}:")
             outcome = self._bail_out(reason.get(), args, count)
         write(scope)
         return outcome
 
-    def _after_exception(self, can_rerun: bool) -> Int:
+    def _after_exception(self) -> Int:
         """An ordinary exception is raised again by the Python form, with the user's line."""
         reason = Variable(integer(FAILED))
-        if can_rerun:
+        if self.is_forward:
             ordinary = load("ptr", symbol("PyExc_Exception"))
             with when(call("i32", "PyErr_ExceptionMatches", ordinary).ne(0)):
                 call("void", "PyErr_Clear")

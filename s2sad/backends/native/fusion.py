@@ -127,9 +127,9 @@ class Fuser:
 
         return [*map(apart, operands)]
 
-    def _home(self, dims: Dims) -> Group | None:
+    def _home(self, dims: Dims, is_ordered: bool) -> Group | None:
         """Return the group for a shape. Two groups may have turned out to have the same one."""
-        homes = [group for group in self.groups if are_same(group.dims, dims)]
+        homes = [g for g in self.groups if g.is_ordered == is_ordered and are_same(g.dims, dims)]
         for other in homes[1:]:
             homes[0].absorb(other)
             self.groups.remove(other)
@@ -141,8 +141,9 @@ class Fuser:
         """Find the group that a step joins, after writing out whatever has to come first."""
         if not enabled("fuse"):
             self.flush()
+        is_ordered = not all(access.aligned for access in extra)
         while True:  # each further round follows the writing of a group
-            waiting, home = len(self.groups), self._home(dims)
+            waiting, home = len(self.groups), self._home(dims, is_ordered)
             sources = [self._within(operand, dims, home) for operand in operands]
             reads = [
                 Access(s, writes=False, aligned=True) for s in sources if isinstance(s, Memory)
@@ -152,7 +153,7 @@ class Fuser:
             if len(self.groups) == waiting:
                 break
         if home is None:
-            self.groups.append(home := Group(dims))
+            self.groups.append(home := Group(dims, is_ordered))
         home.accesses += reads + extra
         return home, sources
 

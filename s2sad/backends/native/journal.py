@@ -41,7 +41,7 @@ class Journal:
             try:
                 outcome = function(*args, **keywords)
             except DifferentiationError:
-                raise  # a refusal does nothing else, and is better raised again from the user's line
+                raise  # a refusal does nothing else, and is best raised from the user's line
             except Exception as error:
                 self._outcomes.append(_Raised(error))
                 raise

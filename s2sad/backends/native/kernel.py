@@ -17,13 +17,20 @@ import numpy as np
 
 from s2sad.backends.native import library
 from s2sad.backends.native.boxing import DENSE, ROWS, STRIDED, Expected
-from s2sad.backends.native.entry import Variant, has_journal, write_kernel
+from s2sad.backends.native.entry import Variant, write_kernel
 from s2sad.backends.native.frame import ANOMALY, ERRSTATE, LAYOUT, WARMING, assumption, kind_of
 from s2sad.backends.native.journal import Journal, with_journal
 from s2sad.backends.native.llvm import jit
-from s2sad.backends.native.program import QUIET_ERRSTATE, Program, is_observable, make_adapter
+from s2sad.backends.native.program import (
+    QUIET_ERRSTATE,
+    Program,
+    has_journal,
+    is_observable,
+    make_adapter,
+)
 from s2sad.ir.nodes import Function
 from s2sad.options import enabled
+from s2sad.recursion import with_deep_stack
 
 Fallback = Callable[[Function], Callable[..., Any]]
 Arguments = tuple[Any, ...]
@@ -63,7 +70,7 @@ class Kernel:
     def __init__(self, program: Program, fallback: Fallback, saved: str | None = None) -> None:
         self._program, self._fallback = program, fallback
         region = program.function.regions[saved is not None]
-        self._count, self._has_journal = len(region.params), has_journal(region)
+        self._count, self._has_journal = len(region.params), has_journal(region, saved is None)
         self._table = program.new_table(self._handle)
         self._front = library.Builtin(_THROUGH_PYTHON, self._table)
         self._variant = Variant((Expected(),) * self._count, saved=saved)
@@ -148,6 +155,7 @@ class Kernel:
         self._front.enter(name if self._is_settled else _THROUGH_PYTHON)
         return run
 
+    @with_deep_stack
     def _load(self, variant: Variant) -> tuple[str, Callable[..., Any]]:
         program = self._program
         choices = repr((variant.arguments, sorted(variant.withdrawn), variant.saved))

@@ -8,6 +8,8 @@ from s2sad.backends.native import threads
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import (
     LIMIT,
+    NO_UNROLLING,
+    PLAIN,
     closure,
     load,
     loop,
@@ -18,7 +20,7 @@ from s2sad.backends.native.llvm.code import (
 from s2sad.backends.native.llvm.module import module
 from s2sad.backends.native.llvm.registers import FALSE, ONE, TRUE, ZERO, Int, select
 from s2sad.backends.native.loops import Accumulator, each_index, fill, is_unrolled
-from s2sad.backends.native.rows import Row
+from s2sad.backends.native.rows import MANY_STEPS, Row
 from s2sad.backends.native.steps import (
     Group,
     Pending,
@@ -42,6 +44,7 @@ from s2sad.ir.types import Scalar
 from s2sad.options import enabled
 
 _SETUP_LINES = 20
+_SHORT_ROW = 4
 
 
 def write_nest(group: Group) -> None:
@@ -55,13 +58,12 @@ def _is_wanted(result: Pending) -> bool:
 
 
 def _needed(group: Group) -> list[Step]:
-    """Drop the steps that nothing reads, unless some step checks indices and may bail out."""
-    keeps_all = not all(access.aligned for access in group.accesses)
+    """Drop the steps that nothing reads, unless they check indices and may bail out."""
     read: set[Source] = set()
     needed = []
     for step in reversed(group.steps):
         result = step.result
-        if result is None or keeps_all or result in read or _is_wanted(result):
+        if result is None or group.is_ordered or result in read or _is_wanted(result):
             needed.append(step)
             read.update(step.operands)
     return needed[::-1]
@@ -175,12 +177,17 @@ class _Nest:
                 total.store(step.reduction.combine(total.load(), cells[step][part + 1,]))
 
     def _write_part(self, first: Int, count: Int) -> None:
-        dims, unroll = [count, *self.dims[1:]], is_unrolled(self.dims)
-        for outer in each_index(dims[:-1], unroll):
-            if outer:
-                self._row((first + outer[0], *outer[1:]), ZERO, dims[-1], unroll)
-            else:
-                self._row((), first, count, unroll)
+        """Write the loops for some of the outermost axis. Short rows are vectorised across."""
+        unroll = is_unrolled(self.dims)
+        if len(self.dims) == 1:
+            return self._row((), first, count, unroll)
+        *outer, rows, columns = count, *self.dims[1:]
+        is_short = is_unrolled([columns], _SHORT_ROW) and len(self.steps) < MANY_STEPS
+        hints = (NO_UNROLLING,) if is_short and enabled("vectorise") else PLAIN
+        for index in each_index(outer, unroll):
+            for row in loop(rows, hints, unroll=unroll):
+                top, *rest = *index, row
+                self._row((first + top, *rest), ZERO, columns, unroll or is_short)
 
     def _row(self, outer: Sequence[Int], first: Int, count: Int, unroll: bool) -> None:
         totals = {step: Accumulator(self._identity(step)) for step in self.in_registers}
@@ -201,7 +208,7 @@ class _Nest:
 
     def _is_independent(self) -> bool:
         moves = all(self._inner_stride(step).value is not None for step in self.reductions)
-        return moves and all(access.aligned for access in self.group.accesses)
+        return moves and not self.group.is_ordered
 
 
 def _collapsed(

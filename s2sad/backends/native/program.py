@@ -16,10 +16,12 @@ import numpy as np
 
 from s2sad.backends.native.flows import Flows
 from s2sad.errors import NotStatic
+from s2sad.ir.language import throw, unbound
 from s2sad.ir.nodes import (
     Call,
     Const,
     Function,
+    If,
     Loop,
     Operation,
     Pack,
@@ -31,9 +33,11 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.printer import describe
 from s2sad.ir.types import NUMBERS, Array, Shape, Tape
+from s2sad.rules.common import refuse
 from s2sad.rules.registry import find_rule
 
 HANDLER, QUIET_ERRSTATE, NONE, MAKE_RANGE, RANGE_PARTS, _FIRST_FREE = range(6)
+_MOST_OPERATIONS = 20_000
 _PLAIN = (*NUMBERS, str, type(None), type(...), range)
 
 
@@ -41,6 +45,25 @@ def is_observable(op: Operation) -> bool:
     """Tell whether a call must happen exactly once, as a print or a draw must."""
     rule = find_rule(op.function) if isinstance(op, Call) else None
     return rule is not None and rule.effect
+
+
+def only_raises(region: Region) -> bool:
+    """Tell whether a branch ends in an exception, which is best left to the Python form."""
+    calls = (op for op in region.operations if isinstance(op, Call))
+    return any(
+        op.function is throw or op.function is unbound or op.function is refuse for op in calls
+    )
+
+
+def has_journal(region: Region, can_bail_out: bool) -> bool:
+    """Tell whether a kernel makes a call that can be observed."""
+    for op in region.operations:
+        inner = (
+            r for r in op.regions if not (can_bail_out and isinstance(op, If) and only_raises(r))
+        )
+        if is_observable(op) or any(has_journal(r, can_bail_out) for r in inner):
+            return True
+    return False
 
 
 def operands_of(op: Call) -> list[Value]:
@@ -52,6 +75,8 @@ class Program:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.operations = [op for region in function.regions for op in walk(region)]
+        if len(self.operations) > _MOST_OPERATIONS:
+            raise NotStatic("it is so long that compiling it would take minutes", function.position)
         self.places: dict[Operation | Value, int] = {}  # in the table
         self.lines: dict[Operation, int] = {}
         self._values: dict[Value, int] = {}

@@ -23,7 +23,7 @@ from s2sad.backends.native.values import Memory, Number, element_type, whole
 from s2sad.ir.nodes import Value
 from s2sad.options import enabled
 
-_MANY_STEPS = 24
+MANY_STEPS = 24
 _STAGE_LINES = 40
 _BLOCK_BITS = 7
 
@@ -50,7 +50,7 @@ class Row:
         hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
         is_short = is_unrolled([count], 2 * UNROLLED)
         module().is_vector_code = True
-        if len(self.steps) >= _MANY_STEPS and not is_short and enabled("stages"):
+        if len(self.steps) >= MANY_STEPS and not is_short and enabled("stages"):
             self._write_stages(first, count, [*hints, NO_UNROLLING])
         else:
             self._write_loop(first, count, hints if is_short else [*hints, NO_UNROLLING], False)

@@ -56,7 +56,7 @@ def _as_common(result: Scalar, operands: Sequence[Scalar]) -> Sequence[Scalar]:
 
 @dataclass(frozen=True)
 class Formula:
-    """`compute` takes `arity` numbers of the types that `typing` gives, the last of some `kinds`."""
+    """`compute` takes `arity` numbers, typed by `typing`. The last is of one of the `kinds`."""
 
     compute: Callable[..., Number | Reg]
     arity: int
@@ -143,7 +143,7 @@ def power(x: Number, y: Number) -> Number:
     if exponent is not None and abs(exponent) <= _LARGEST_UNROLLED_POWER and exponent % 1 == 0:
         return arithmetic.whole_power(x, int(exponent))
     if exponent in (0.5, -0.5, 1.5, -1.5):
-        root = elementary("sqrt", x.real)
+        root = elementary("sqrt", x.real if exponent > 0 else x.real + 0)  # -0 would give -inf
         raised = root if abs(exponent) == 0.5 else root * x.real
         return x.like(raised if exponent > 0 else 1 / raised)
     return x.like(elementary("pow", x.real, y.real))
@@ -209,6 +209,13 @@ _define((operator.rshift, np.right_shift), 2, "iu", partial(_shift, left=False))
 
 def _chosen_types(result: Scalar, operands: Sequence[Scalar]) -> Sequence[Scalar]:
     return [BOOL, result, result]
+
+
+def _masked(mask: Number, x: Number) -> Number:
+    return choose(mask.real, x, literal(0, x.type))
+
+
+MASKING = Formula(_masked, 2, ALL, lambda result, _: [BOOL, result], raises=False)
 
 
 def _number_extreme(a: Number, b: Number, *, largest: bool) -> Number:

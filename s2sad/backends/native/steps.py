@@ -87,7 +87,10 @@ class Access:
 
 @dataclass(eq=False)
 class Group:
+    """An ordered group follows index arrays. It is kept apart, so that the others vectorise."""
+
     dims: Dims
+    is_ordered: bool
     steps: list[Step] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
 

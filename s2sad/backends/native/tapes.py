@@ -40,7 +40,7 @@ from s2sad.ir.nodes import Value
 
 @dataclass(frozen=True)
 class Record:
-    """Where each part of each saved value is: at an offset, or in a register that is still there."""
+    """Where each part of each saved value is: at an offset, or still in its register."""
 
     forms: list[tuple[tuple[int, ...] | None, bool]]
     sources: list[list[int | Reg]]

@@ -15,10 +15,10 @@ from s2sad.backends.native import library
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import LIMIT, Variable, global_bytes
 from s2sad.backends.native.llvm.module import Scope, inside, module
-from s2sad.backends.native.llvm.registers import NULL, Int, Reg, constant
+from s2sad.backends.native.llvm.registers import FALSE, NULL, Int, Reg, constant
 from s2sad.backends.native.loops import each_index
+from s2sad.backends.native.program import NONE
 from s2sad.backends.native.values import (
-    TINY,
     Boxed,
     Memory,
     Number,
@@ -77,10 +77,7 @@ class Form:
     def parts(self, item: Any) -> list[Reg]:
         match item:
             case None:
-                blank = [constant(type, 0) for type, _ in self.layout()]
-                if isinstance(self.value.type, Array) and self.shape is None:
-                    blank[1] = global_bytes("nothing", 16 * TINY)  # its elements may yet be moved
-                return blank
+                return self._blank()
             case Memory() if self.shape is not None:
                 return [part for index in indices(self.shape) for part in item[index].parts]
             case Memory():
@@ -99,6 +96,13 @@ class Form:
             case Boxed():
                 return [item.owner]
         return [length.real for length in item]
+
+    def _blank(self) -> list[Reg]:
+        """Return the parts of zero, of None, or of an array of zeros or of no elements."""
+        if self.has_owner and not isinstance(self.value.type, Array):
+            return [frame().entry(NONE)]
+        parts = [constant(type, 0) for type, _ in self.layout()]
+        return [NULL, global_bytes("nothing", 16), *parts[2:]] if self.has_owner else parts
 
     def assemble(self, parts: Sequence[Any], slot: Slot | None = None) -> Any:
         match kind := self.value.type:
@@ -196,8 +200,7 @@ def merge(results: Sequence[Value], arms: Sequence[tuple[Scope, Sequence[Any]]])
                 load.append([*map(_simplified, form.parts(item))])
         defined = [load[k] for load, item in zip(loads, items) if item is not None]
         kept: list[Reg | None] = [None] * len(form.layout())
-        is_array = isinstance(result.type, Array) and form.shape is None
-        if len(defined) == len(arms) or (defined and (form.is_dense or not is_array)):
+        if len(defined) == len(arms) or not form.has_owner:
             for j, (first, *others) in enumerate(zip(*defined)):
                 if first.is_visible_in(outer) and all(
                     other.is_visible_in(outer) and first.is_same(other) for other in others
@@ -229,7 +232,7 @@ def _common_form(result: Value, scopes: Sequence[Scope], items: list[Any]) -> Fo
 
 
 class State:
-    """A value that a loop carries. An array is assumed to keep its shape, and to stay contiguous."""
+    """A value that a loop carries. An array is assumed to keep its shape and stay contiguous."""
 
     def __init__(self, value: Value, initial: Any) -> None:
         is_steady = isinstance(initial, Memory) and frame().assumes("shapes")
@@ -248,13 +251,18 @@ class State:
     @staticmethod
     def _prepared(item: Any) -> Any:
         """A broadcast array is expanded, since the arrays that follow it will be contiguous."""
-        if isinstance(item, Memory) and frame().flows[item.origin].is_value and not item.is_dense:
-            if any(s.value == 0 and n.value != 1 for n, s in zip(item.dims, item.strides)):
-                return on_heap(item)
-        return referable(item)
+        layout = zip(item.dims, item.strides) if isinstance(item, Memory) else ()
+        is_broadcast = any(stride.value == 0 and length.value != 1 for length, stride in layout)
+        return (
+            on_heap(item)
+            if is_broadcast and frame().flows[item.origin].is_value
+            else referable(item)
+        )
 
     def parts(self, item: Any) -> list[Reg]:
         """Check the assumptions about the next value, and return its parts."""
+        if item is None and self._dims:
+            frame().speculate("shapes", FALSE)
         if isinstance(item, Memory):
             for length, steady in zip(item.dims, self._dims):
                 frame().speculate_equal("shapes", length, steady)

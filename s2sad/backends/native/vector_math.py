@@ -172,7 +172,7 @@ def power(x: Real, y: Real) -> Real:
 
 
 def _sine(x: Real, quarter_turns: int) -> Real:
-    """Return sin(x + quarter_turns * pi / 2). The caller has to notice an angle that is too wide."""
+    """Return sin(x + quarter_turns * pi / 2). The caller has to notice too wide an angle."""
     module().wide_angles.append((_abs(x) > _WIDEST_ANGLE) & (_abs(x) < math.inf))
     biased = _fma(x, 2 / math.pi, _ROUNDER)
     k = biased - _ROUNDER

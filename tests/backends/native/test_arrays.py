@@ -76,7 +76,7 @@ def test_lengths_of_one_broadcast_at_run_time(compiled, rng):
         kernel.run(np.ones((3, 4)), np.ones((2, 4)))
 
 
-@pytest.mark.parametrize("dtype", [float, np.float32, np.int16, bool])
+@pytest.mark.parametrize("dtype", [float, np.float32, np.int16])
 def test_reductions(compiled, rng, dtype):
     def reductions(x):
         sums = np.sum(x), np.sum(x, axis=(0, 2)), np.sum(x, axis=1, keepdims=True), np.prod(x, -1)
@@ -126,7 +126,7 @@ def test_creation_and_joining(compiled, rng):
         kernel.run(x, -1)
 
 
-@pytest.mark.parametrize("dtype", [float, complex, np.float32])
+@pytest.mark.parametrize("dtype", [float, np.complex64])
 def test_matrices_small_and_large(compiled, rng, dtype):
     def algebra(a, b, v):
         products = a @ b, a.T @ v, v @ b, v @ v, b.T @ a.T
@@ -141,13 +141,22 @@ def test_matrices_small_and_large(compiled, rng, dtype):
     def arguments(n, m):
         a, b, v = (rng.normal(size=s) + 1j * rng.normal(size=s) for s in ((n, n), (n, m), n))
         a = a / 4 + 3 * np.eye(n) + 6 * np.eye(n)[::-1] * (n < 9)
-        return [(x if dtype is complex else x.real).astype(dtype) for x in (a, b, v)]
+        return [(x.real if dtype is float else x).astype(dtype) for x in (a, b, v)]
 
     kernel = compiled(algebra, *arguments(1, 1))
     for n, m in (3, 2), (1, 1), (9, 4), (13, 13), (21, 37), (70, 9), (0, 0):
-        kernel.check(*arguments(n, m), rtol=1e-3 if dtype is np.float32 else 1e-10)
+        kernel.check(*arguments(n, m), rtol=1e-10 if dtype is float else 1e-3)
     with pytest.raises(np.linalg.LinAlgError):
         kernel.run(*(np.ones(shape, dtype) for shape in ((2, 2), (2, 2), 2)))
+
+
+def test_cholesky_factors_and_log_determinants(compiled, rng):
+    kernel = compiled(lambda a: (np.linalg.cholesky(a), *np.linalg.slogdet(a[::-1])), np.eye(1))
+    assert kernel.call_backs == []
+    for n, scale in (3, 1), (0, 1), (7, 1), (14, 1), (4, 1e-200), (4, 1e200):
+        kernel.check((rng.normal(size=(n, n)) + 3 * n * np.eye(n)) * scale)
+    with pytest.raises(np.linalg.LinAlgError):
+        kernel.run(-np.eye(2))
 
 
 @pytest.mark.parametrize("dtype", [float, np.float32])

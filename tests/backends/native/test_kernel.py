@@ -112,7 +112,8 @@ def drift(x, steps):
     return total
 
 
-def test_nothing_leaks_on_any_path():
+def test_nothing_leaks_on_any_path(monkeypatch):
+    monkeypatch.setattr(kernel, "HOT_SECONDS", np.inf)
     gradient, pulled = s2sad.grad(drift, backend="native"), s2sad.vjp(drift, backend="native")
     x = np.linspace(1, 2, 100)
 
@@ -121,21 +122,21 @@ def test_nothing_leaks_on_any_path():
         pulled(x, 5)[1](1.0)
         with pytest.raises(IndexError):
             gradient(x[:3], 5)
-        gc.collect(1)
 
     exercise()
+    gc.collect()
     references = sys.getrefcount(x)
     tracemalloc.start()
-    for _ in range(5):
+    for _ in range(40):
         exercise()
     gc.collect()
     before = tracemalloc.get_traced_memory()[0]
-    for _ in range(30):
+    for _ in range(200):
         exercise()
     gc.collect()
     grown = tracemalloc.get_traced_memory()[0] - before
     tracemalloc.stop()
-    assert grown < 8000 and sys.getrefcount(x) == references
+    assert grown < 4000 and sys.getrefcount(x) == references
     assert native.release_memory() > 0 == native.release_memory()
 
 

@@ -24,7 +24,7 @@ def clipped(x, steps):
         d = x[i, 0] - x[i, 1]
         if d > 0.1:
             d *= d
-        total += d
+        total += np.exp(d)
     return total
 
 
@@ -45,15 +45,24 @@ def whitening(x, steps):
 def waves(x, steps):
     v = x[0]
     for k in range(steps):
-        v = np.sin(v * x[k]) + 1
+        v = np.sin(v * x[:, k]) + 1
     return v[0]
 
 
+def layered(x, steps):
+    total = 0.0
+    for k in range(steps):
+        y = np.exp(-x * x) / (k + 1 + np.abs(x))
+        total += np.sum(np.where(y > 0.1, y * (1 + y * (2 + y * (3 + y))), np.log(y) * x))
+    return total
+
+
 SWITCHES = {
+    "stages": layered,
     "gather": diffusion,
     "fuse threads vectorise vector_math assume_angles assume_broadcast assume_strides": waves,
     "assume_finite assume_shapes": waves,
-    "select reassociate assume_indices assume_integers": clipped,
+    "select scalar_math reassociate assume_indices assume_integers": clipped,
     "tiny assume_slices": rotation,
     "triangular tiles": whitening,
 }

@@ -29,7 +29,7 @@ def integer_arithmetic(a, b):
     return *arithmetic, a & b, a | b, a ^ b, ~a, a << b, a >> b, a < b, np.maximum(a, b)
 
 
-@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
+@pytest.mark.parametrize("kind", [np.int8, np.uint16, np.int64, np.uint64])
 def test_numpy_integers_wrap_and_divide_by_zero(compiled, kind):
     low, high = np.iinfo(kind).min, np.iinfo(kind).max
     kernel = compiled(integer_arithmetic, kind(1), kind(1))
@@ -61,6 +61,19 @@ def test_overflow_in_a_loop_gives_pythons_large_integer(compiled):
     kernel = compiled(factorial, 1)
     assert kernel.run(20) == (math.factorial(20),) and kernel.bail_outs == 0
     assert kernel.run(30) == (math.factorial(30),)
+
+
+def test_whole_powers_are_exact(compiled):
+    def series(base, n):
+        total = 0
+        for k in range(n):
+            total += base**k
+        return total, np.int64(base) ** np.int64(n)
+
+    kernel = compiled(series, 1, 1)
+    for base, n in itertools.product([0, 1, -1, 2, -3], [0, 1, 2, 13, 39]):
+        kernel.check(base, n)
+    assert kernel.run(2, 70)[0] == 2**70 - 1 and kernel.call_backs == []
 
 
 def python_floats(x, y):

@@ -68,7 +68,7 @@ class Module:
         return name
 
     def metadata(self, items: str, *, distinct: bool = False) -> str:
-        """Name a metadata node. A distinct one with items starts with itself, as those of loops must."""
+        """Name a metadata node. A distinct one with items starts with itself, as a loop's must."""
         number = len(self._metadata)
         items = f"!{number}, {items}" if distinct and items else items
         text = f"{'distinct ' * distinct}!{{{items}}}"

@@ -330,7 +330,7 @@ class Int(Reg):
 
 
 def assume_equal(a: Int, b: Int) -> None:
-    """From here to the end of the scope, express the newest atom of two equal values by the rest."""
+    """For the rest of the scope, express the newest atom of two equal values by the others."""
     gap = (a - b).terms
     newest = max((x for atoms in gap for x in atoms), key=lambda x: x.serial, default=None)
     if newest is None or [atoms for atoms in gap if newest in atoms] != [(newest,)]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from s2sad.backends.native.lowering import (
     creation,
     elementwise,
@@ -39,7 +41,7 @@ def has_lowering(function: Any) -> bool:
 def lower(site: Site, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Write a call as native code and return its result, or raise `Unsupported`."""
     function = site.op.function
-    if not has_lowering(function) or site.op.unpacks:
+    if not has_lowering(function) or site.op.unpacks != (function is np.linalg.slogdet):
         raise Unsupported
     if not site.op.results and function not in indexing.WRITES:
         raise Unsupported

@@ -8,13 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.native.arithmetic import add_in_any_order, convert
+from s2sad.backends.native.arithmetic import add_in_any_order, convert, integer_power
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.registers import ZERO
 from s2sad.backends.native.lowering.site import Numeric, Site, broadcast, known, lowers, tensor
-from s2sad.backends.native.scalars import find_formula, has_unrolled_power, power, real_part
+from s2sad.backends.native.scalars import (
+    MASKING,
+    find_formula,
+    has_unrolled_power,
+    power,
+    real_part,
+)
 from s2sad.backends.native.values import Number, Unsupported, element_type, literal
 from s2sad.ir.types import Scalar
+from s2sad.runtime import chain
 
 ANY_FORMULA = object()
 
@@ -29,10 +36,14 @@ def apply(site: Site, *values: Any) -> Numeric:
     formula = find_formula(function)
     assert formula is not None
     operands = [site.operand(value) for value in values]
+    if function is chain and any(operand.dtype.kind == "b" for operand in operands):
+        formula, operands = MASKING, sorted(operands, key=lambda x: x.dtype.kind != "b")
     types = formula.operand_types(result, [type_of(operand) for operand in operands])
     kind = result.dtype.kind
     if formula.compute is power and kind != "f" and not has_unrolled_power(operands[1], kind):
-        raise Unsupported
+        if kind == "c" or not isinstance(site.result.type, Scalar):
+            raise Unsupported
+        formula = replace(formula, compute=integer_power)
     numbers = [operand for operand in operands if isinstance(operand, Number)]
     if len(numbers) == len(operands):
         if site.op in frame().sums:

@@ -109,7 +109,7 @@ def select_from(site: Site, array: Any, index: Any) -> Selection:
 
 
 def _addresses(site: Site, selection: Selection) -> tuple[Dims, list[Source], Callable[..., Int]]:
-    """Return the shape of a fancy selection, operands, and what makes of these an element's place."""
+    """Return a fancy selection's shape, some operands, and an element's place given those."""
     view, arrays, place = selection.view, selection.arrays, selection.place
     common = broadcast([array.dims for array in arrays.values()])
     others = [k for k in range(len(view.dims)) if k not in arrays]

@@ -32,7 +32,7 @@ def by_size(
 
     def by_numpy() -> Any:
         result = site.call_back()
-        for length, wanted in zip(result.dims, dims):
+        for length, wanted in zip(() if site.op.unpacks else result.dims, dims):
             frame().require_equal(length, wanted)
         return result
 
@@ -41,8 +41,9 @@ def by_size(
     arms = []
     for scope, compute in zip(branches(is_small), (by_loops, otherwise or by_numpy)):
         with inside(scope):
-            arms.append((scope, [compute()]))
-    return merge([site.result], arms)[0]
+            arms.append((scope, compute() if site.op.unpacks else [compute()]))
+    merged = merge(site.op.results, arms)
+    return merged if site.op.unpacks else merged[0]
 
 
 def call_routine(name: str, body: Callable[..., Reg | None], result: str, *matrices: Memory) -> Any:

@@ -1,7 +1,8 @@
-"""Linear systems, inverses and determinants."""
+"""Linear systems, inverses, determinants and Cholesky factors."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,10 @@ from s2sad.backends.native.llvm.code import (
     loop,
     when,
 )
-from s2sad.backends.native.llvm.registers import FALSE, TRUE, ZERO, Int, Reg, integer
+from s2sad.backends.native.llvm.registers import FALSE, TRUE, ZERO, Int, Reg, all_of
 from s2sad.backends.native.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.native.lowering.matrices import as_matrix, by_size, call_routine
-from s2sad.backends.native.lowering.site import Site, Tensor, lowers, tensor
+from s2sad.backends.native.lowering.site import Site, lowers, tensor
 from s2sad.backends.native.values import (
     Memory,
     Number,
@@ -120,54 +121,119 @@ def _solve_large(site: Site, a: Memory, b: Memory) -> Any:
     return by_size(site, is_solved.get(), b.dims, lambda: made)
 
 
-def _solved(site: Site, a: Any, b: Tensor | None, *, inverts: bool = False) -> Any:
-    """Return the solution for `b`, or the inverse, or else the determinant."""
-    if len(tensor(a).dims) != 2 or (b is not None and len(b.dims) not in (1, 2)):
+def _square(site: Site, a: Any) -> Memory:
+    if len(tensor(a).dims) != 2:
         raise Unsupported
-    matrix, type = site.fuser.readable(a), site.element
-    right = None if b is None else site.fuser.readable(b)
-    order = matrix.dims[0]
-    for length in matrix.dims[1], *(right.dims[:1] if right else ()):
-        frame().require_equal(length, order)
-    dims = right.dims if right else (order, order) if inverts else ()
-    columns = dims[1] if len(dims) == 2 else integer(len(dims))
+    frame().require_equal(*a.dims)
+    return site.fuser.readable(a)
 
-    def copied(source: Memory | None, target: Memory) -> Memory:
-        for i, j in each_index(target.dims):
-            diagonal = Number(BOOL, i.eq(j))
-            target[i, j] = convert(source[i, j] if source else diagonal, type)
-        return target
 
-    def by_loops() -> Any:
-        work = copied(matrix, frame().allocate(site.dtype, (order, order), Value()))
-        made = frame().allocate(site.dtype, dims or (order, ZERO), site.result if dims else Value())
-        out = copied(right and as_matrix(right, column=True), as_matrix(made, column=True))
-        determinant = frame().on_stack(site.dtype, (1, 1), Value())
-        if is_unrolled((order, order)) and is_unrolled((order, columns)):
-            is_regular = _eliminate(work, out, determinant, unroll=True)
-        else:
-            is_regular = call_routine("eliminate", _eliminate, "i1", work, out, determinant)
-        if not dims:
-            return determinant[ZERO, ZERO]
-        frame().require(is_regular)
-        return made
+def _copy(source: Memory | None, target: Memory) -> Memory:
+    """Fill a matrix from another or, if there is none, with the identity."""
+    for i, j in each_index(target.dims):
+        number = source[i, j] if source else Number(BOOL, i.eq(j))
+        target[i, j] = convert(number, element_type(target.dtype))
+    return target
 
-    is_small = (order <= _LARGEST_ORDER) & (columns <= _LARGEST_ORDER)
-    if right is not None and len(dims) == 1 and enabled("triangular"):
-        return by_size(site, is_small, dims, by_loops, lambda: _solve_large(site, matrix, right))
-    return by_size(site, is_small, dims, by_loops)
+
+def _eliminated(site: Site, a: Memory, b: Memory) -> tuple[Reg, Number]:
+    """Solve in place of `b`. Return whether `a` is regular, and its determinant."""
+    work = _copy(a, frame().allocate(site.dtype, a.dims, Value()))
+    determinant = frame().on_stack(site.dtype, (1, 1), Value())
+    if is_unrolled(a.dims) and is_unrolled(b.dims):
+        is_regular = _eliminate(work, b, determinant, unroll=True)
+    else:
+        is_regular = call_routine("eliminate", _eliminate, "i1", work, b, determinant)
+    return is_regular, determinant[ZERO, ZERO]
+
+
+def _solution(site: Site, a: Memory, b: Memory | None) -> Memory:
+    made = frame().allocate(site.dtype, (b or a).dims, site.result)
+    out = _copy(b and as_matrix(b, column=True), as_matrix(made, column=True))
+    frame().require(_eliminated(site, a, out)[0])
+    return made
+
+
+def _determinant(site: Site, a: Memory) -> Number:
+    nothing = frame().on_stack(site.dtype, (0, 0), Value())
+    return _eliminated(site, a, nothing.view((a.dims[0], ZERO), (ZERO, ZERO)))[1]
 
 
 @lowers(np.linalg.solve)
 def solve(site: Site, a: Any, b: Any) -> Any:
-    return _solved(site, a, tensor(b))
+    if len(tensor(b).dims) not in (1, 2):
+        raise Unsupported
+    a, b = _square(site, a), site.fuser.readable(b)
+    frame().require_equal(b.dims[0], a.dims[0])
+    is_small = all_of([length <= _LARGEST_ORDER for length in b.dims])
+    large = (
+        partial(_solve_large, site, a, b) if len(b.dims) == 1 and enabled("triangular") else None
+    )
+    return by_size(site, is_small, b.dims, partial(_solution, site, a, b), large)
 
 
 @lowers(np.linalg.inv)
 def inverse(site: Site, a: Any) -> Any:
-    return _solved(site, a, None, inverts=True)
+    a = _square(site, a)
+    return by_size(site, a.dims[0] <= _LARGEST_ORDER, a.dims, partial(_solution, site, a, None))
 
 
 @lowers(np.linalg.det)
 def determinant(site: Site, a: Any) -> Any:
-    return _solved(site, a, None)
+    a = _square(site, a)
+    return by_size(site, a.dims[0] <= _LARGEST_ORDER, (), partial(_determinant, site, a))
+
+
+@lowers(np.linalg.slogdet)
+def sign_and_log_determinant(site: Site, a: Any) -> Any:
+    """Go through the determinant, unless that is near the end of the range of numbers."""
+    if site.dtype.kind != "f":
+        raise Unsupported
+    a, limits = _square(site, a), np.finfo(site.dtype)
+
+    def from_determinant() -> Any:
+        value = _determinant(site, a)
+        size, sign = _size(value), elementary("copysign", value.real.lift(1), value.real)
+        is_moderate = (size > float(limits.tiny) ** 0.5) & (size < float(limits.max))
+        return by_size(
+            site, is_moderate, (), lambda: [*map(value.like, (sign, elementary("log", size)))]
+        )
+
+    return by_size(site, a.dims[0] <= _LARGEST_ORDER, (), from_determinant)
+
+
+def _factorise(a: Memory, low: Memory, unroll: bool = False) -> Reg:
+    """Write the Cholesky factor of a real matrix. Return whether that is positive definite."""
+    order, type, is_definite = a.dims[0], element_type(low.dtype), Variable(TRUE)
+
+    def rest(i: Int, j: Int) -> Any:
+        total = Variable(convert(a[i, j], type).real)
+        for k in loop(j, unroll=unroll):
+            total.set(total.get() - low[i, k].real * low[j, k].real)
+        return total.get()
+
+    for i in loop(order, unroll=unroll):
+        for j in loop(i, unroll=unroll):
+            low[i, j], low[j, i] = Number(type, rest(i, j) / low[j, j].real), literal(0, type)
+        square = rest(i, i)
+        is_definite.set(is_definite.get() & (square > 0))
+        low[i, i] = Number(type, elementary("sqrt", square))
+    result: Reg = is_definite.get()
+    return result
+
+
+@lowers(np.linalg.cholesky)
+def cholesky(site: Site, a: Any, /) -> Any:
+    if site.dtype.kind != "f":
+        raise Unsupported
+    a = _square(site, a)
+
+    def by_loops() -> Memory:
+        low = frame().allocate(site.dtype, a.dims, site.result)
+        if is_unrolled(a.dims):
+            frame().require(_factorise(a, low, unroll=True))
+        else:
+            frame().require(call_routine("factorise", _factorise, "i1", a, low))
+        return low
+
+    return by_size(site, a.dims[0] <= _LARGEST_ORDER, a.dims, by_loops)
