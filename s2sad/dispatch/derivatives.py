@@ -14,8 +14,8 @@ from s2sad.errors import DifferentiationError
 from s2sad.rules.registry import Elementwise, General, Linear, Rule
 from s2sad.runtime.arithmetic import chain
 from s2sad.runtime.shadow import MEMORY, Adjoints, Home, same_bits
-from s2sad.runtime.structure import is_leaf, leaves, like, rebuild
-from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
+from s2sad.runtime.structure import Path, is_leaf, leaves, like, rebuild
+from s2sad.runtime.trees import gradient_of, seeded_leaves
 
 _REAL = frozenset({float, np.float64})
 
@@ -164,10 +164,7 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     """Apply a rule with a pullback. It works on copies, so later writes cannot reach it."""
     reverse: Any = rule.reverse
     positional = _positional(reverse, args, keywords)
-    sources = [
-        skeleton(arg) if run.reaches_active(arg) else None for arg in positional
-    ]  # pins the leaves, for `homes`
-    homes = {id(leaf): run.home(leaf) for source in sources for _, leaf in leaves(source)}
+    inputs = [_located(run, arg) if run.reaches_active(arg) else None for arg in positional]
     require_visible(run, callee, positional, keywords)
 
     is_users = is_users_rule(rule)
@@ -193,31 +190,24 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
             "Its rule writes an argument, and a pullback has no way to describe that.",
             "Give the rule to a function that returns a new array, and assign the result.",
         )
-    results: dict[int, Home | None] = {}
 
-    def activated(_: Any, leaf: Any) -> Any:
-        leaf, home = run.born(leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf)
-        results[id(leaf)] = home
-        return leaf
+    def own(part: Any) -> Any:
+        return part.copy("K") if isinstance(part, np.ndarray) else part
 
-    value = rebuild(outcome[0], activated, lambda v: v.copy() if isinstance(v, np.ndarray) else v)
-    outputs = {path: results[id(leaf)] for path, leaf in leaves(value)}
-    shapes = rebuild(value, lambda _, leaf: outline(leaf))
-    inputs = [
-        None
-        if source is None
-        else (
-            rebuild(source, lambda _, leaf: outline(leaf)),
-            {path: homes[id(leaf)] for path, leaf in leaves(source)},
-        )
-        for source in sources
-    ]
+    value = rebuild(outcome[0], lambda _, leaf: run.born(own(leaf))[0], own)
+    shapes, outputs = _located(run, value)
     fault = _Fault(run, callee) if is_users else None
     run.tape.append((_through_pullback, outcome[1], shapes, outputs, inputs, fault))
     if is_users or all(type(original) is np.ndarray for original, _ in copies):
         return value
     labelled = callee(*args, **keywords)  # only the function knows which class its result has
     return like(labelled, value) if isinstance(labelled, np.ndarray) else value
+
+
+def _located(run: Recording, tree: Any) -> tuple[Any, dict[Path, Home | None]]:
+    """Return a tree's outline, and the home of each of its leaves."""
+    homes = {path: run.home(leaf) for path, leaf in leaves(tree)}
+    return rebuild(tree, lambda _, leaf: outline(leaf)), homes
 
 
 def _positional(reverse: Any, args: Args, keywords: Keywords) -> list[Any]:

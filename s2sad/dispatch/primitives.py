@@ -55,7 +55,7 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
         outcome = _overridden(run, callee, args, keywords)
         if outcome is not NotImplemented:
             return outcome
-        if isinstance(callee, np.ufunc) and keywords:
+        if isinstance(callee, np.ufunc) and keywords and not callee.signature:
             return _ufunc_with_options(run, callee, args, keywords)
         if "out" in keywords:
             options = {name: value for name, value in keywords.items() if name != "out"}
