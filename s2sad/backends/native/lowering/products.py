@@ -21,7 +21,7 @@ from s2sad.backends.native.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.native.lowering import tiles
 from s2sad.backends.native.lowering.matrices import as_matrix, by_size, call_routine
 from s2sad.backends.native.lowering.reductions import reduced, summing
-from s2sad.backends.native.lowering.site import Site, lowers, tensor
+from s2sad.backends.native.lowering.site import Site, Tensor, lowers, tensor
 from s2sad.backends.native.values import (
     Memory,
     Number,
@@ -67,6 +67,26 @@ def _by_tiles_or_elements(term: Term, a: Memory, b: Memory, out: Memory) -> Reg:
     return TRUE
 
 
+def _as_sum(site: Site, term: Term, a: Tensor, b: Tensor) -> Tensor | None:
+    """Write a matrix times a vector as a fused sum, along whichever axis is contiguous."""
+    matrix, vector, summed = (a, b, 1) if len(a.dims) == 2 else (b, a, 0)
+    if is_unrolled(matrix.dims, _MOST_UNROLLED_PRODUCTS) or not enabled("fuse"):
+        return None
+    if isinstance(matrix, Memory) and matrix.strides[1].value != matrix.dtype.itemsize:
+        if matrix.strides[0].value != matrix.dtype.itemsize:
+            return None
+        matrix, summed = matrix.view(matrix.dims[::-1], matrix.strides[::-1]), 1 - summed
+    if summed == 0:
+        vector = as_matrix(site.memory(vector), column=True)
+    terms, length = (
+        site.fuser.map(term, [matrix, vector], matrix.dims, site.dtype),
+        matrix.dims[1 - summed],
+    )
+    return reduced(
+        site, summing(site.dtype), terms, (length, ONE) if summed else (ONE, length), (length,)
+    )
+
+
 @lowers(operator.matmul, chain_matmul)
 def matmul(site: Site, a: Any, b: Any, /) -> Any:
     if not {len(tensor(a).dims), len(tensor(b).dims)} <= {1, 2}:
@@ -81,6 +101,8 @@ def matmul(site: Site, a: Any, b: Any, /) -> Any:
     if len(a.dims) == len(b.dims) == 1:
         terms = site.fuser.map(term, [a, b], a.dims, site.dtype)
         return reduced(site, summing(site.dtype), terms, (ONE,), ())
+    if len(a.dims) + len(b.dims) == 3 and (total := _as_sum(site, term, a, b)):
+        return total
     left = as_matrix(site.fuser.readable(a), column=False)
     right = as_matrix(site.fuser.readable(b), column=True)
     dims, extents = (*a.dims[:-1], *b.dims[1:]), (*left.dims, right.dims[1])
