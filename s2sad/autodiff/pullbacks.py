@@ -17,6 +17,7 @@ from s2sad.ir.nodes import Call, Const, Pack, Region, Value, free_variables, sub
 from s2sad.ir.primitives import WRITES, Deferred, subtract_item
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, is_complex
+from s2sad.rules.common import refuse
 from s2sad.rules.registry import Constant, General, Linear, find_rule
 from s2sad.runtime import last_writes
 from s2sad.specialise import Tracer
@@ -180,7 +181,7 @@ class Pullbacks:
         args = [abstract(t, arg) for arg in op.args]
         named = {name: abstract(t, arg) for name, arg in op.keywords.items()}
         with t.inside(forward), t.as_primal():
-            value, pullback = sequence_items(t, t.apply(reverse, *args, **named)) or ()
+            value, pullback = sequence_items(t, t.apply(reverse, *args, **named)) or []
         values = [operand(t, part) for part in (sequence_items(t, value) or [value])]
         self.snapshots.after[op].operations += forward.operations
         self.expanded.update(zip(op.results, values, strict=True))
@@ -204,7 +205,10 @@ class Pullbacks:
             t.give_up(f"the rule of {describe(op.function)} gives the wrong number of gradients")
         for name, arg in given.items():
             if name in by_name:
-                self._distribute(arg, abstract(t, backward.results[by_name[name]]))
+                gradient = backward.results[by_name[name]]
+                self._distribute(arg, abstract(t, gradient))
+                if not is_ours and arg in self.active and is_array(arg) and is_array(gradient):
+                    t.apply(_require_shape, gradient, arg, Const(describe(op.function)))
             elif any(value in self.active for value in free_variables(Region(results=[arg]))):
                 t.give_up(f"the rule of {describe(op.function)} gives no gradient for {name}")
 
@@ -227,6 +231,16 @@ class Pullbacks:
             elif array in operands or array in self.t.adopted.values():
                 copies[array] = snapshots.kept(array, op)
         return copies
+
+
+def _require_shape(gradient: Any, argument: Any, function: str) -> None:
+    """Traced, not run. A gradient of another shape might otherwise be broadcast in silence."""
+    if np.shape(gradient) != np.shape(argument):
+        refuse(
+            "cannot differentiate through " + function,
+            "Its pullback gives a gradient whose shape is not that of the argument.",
+            "Correct the rule. s2sad.check_grad tests it against differences.",
+        )
 
 
 def general_parameters(reverse: Any) -> list[str]:

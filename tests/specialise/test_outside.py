@@ -88,3 +88,40 @@ def test_a_rule_sees_attributes_as_they_are_at_its_call():
         return first + amplify(x)
 
     assert s2sad.value_and_grad(twice, backend="numpy")(1.0) == (5, 5)
+
+
+def test_a_rule_may_not_write_an_argument():
+    def normalise(x):
+        x /= 2
+        return x.sum()
+
+    s2sad.rrule(normalise)(lambda x: (normalise(x), lambda seed: (np.full(2, seed / 2),)))
+    with pytest.raises(s2sad.DifferentiationError, match="writes an argument"):
+        s2sad.grad(lambda x: normalise(x) + x[0], backend="numpy")(np.ones(2))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_rule_must_give_a_gradient_of_the_right_shape(backend):
+    def triple(x):
+        return 3 * x
+
+    def total(x):
+        for _ in range(len(x)):
+            x = x + triple(x)
+        return x.sum()
+
+    s2sad.rrule(triple)(lambda x: (3 * x, lambda seed: (3 * seed[:1],)))
+    gradient = s2sad.grad(total, backend=backend)
+    assert_array_equal(gradient(np.ones(1)), [4])
+    with pytest.raises(s2sad.DifferentiationError, match="shape"):
+        gradient(np.ones(2))
+
+
+def test_a_function_with_a_rule_prints_at_each_call(capsys):
+    def loud(x):
+        print("called")
+        return x * 1
+
+    s2sad.rrule(loud)(lambda x: (loud(x), lambda seed: (seed,)))
+    assert_array_equal(s2sad.grad(lambda x: loud(x) @ loud(x), backend="numpy")(np.ones(2)), [2, 2])
+    assert capsys.readouterr().out == "called\ncalled\n"
