@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 import tempfile
 import time
@@ -30,11 +31,14 @@ def main() -> int:
     parser.add_argument("--native", type=int, default=10, help="compile every so manyth natively")
     parser.add_argument("--shrink", type=int, default=2, help="failures of each kind to shrink")
     parser.add_argument("--only", default="", help="take the routes with this in their names")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start none after this")
     options = parser.parse_args()
     tally, kinds, start = Counter[str](), Counter[str](), time.perf_counter()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(options.first, options.first + options.count):
+            if time.perf_counter() - start > options.seconds:
+                break
             text = write_function(seed)
             routes = routes_for(seed, options.native > 0 and seed % options.native == 0)
             routes = [route for route in routes if options.only in str(route)]

@@ -11,7 +11,7 @@ import runpy
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -35,11 +35,16 @@ class Route:
     transform: str
     backend: str = "numpy"
     disabled: str = ""
+    memory: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.transform} on {self.backend}" + f" without {self.disabled}" * bool(
-            self.disabled
-        )
+        switch = f" without {self.disabled}" if self.disabled else ""
+        budget = f" within {self.memory} bytes" if self.memory else ""
+        return f"{self.transform} on {self.backend}{switch}{budget}"
+
+    def of(self, function: Callable[..., Any]) -> Any:
+        budget = {"memory": self.memory} if self.memory else {}
+        return getattr(s2sad, self.transform)(function, WRT, backend=self.backend, **budget)
 
 
 @dataclass(frozen=True)
@@ -54,15 +59,18 @@ class Differs(Exception):
 
 
 def routes_for(seed: int, native: bool) -> list[Route]:
-    """Every program takes both homes and both modes; the passes take turns to be off."""
-    choose = random.Random(seed).choice
-    routes = [
-        Route(choose(["vjp", "value_and_grad"])),
+    """Every program takes both homes and both modes. The rarer routes take turns."""
+    choose, reverse = random.Random(seed).choice, ["vjp", "value_and_grad"]
+    one_pass_off = Route(choose(reverse), disabled=PASSES[seed // 10 % len(PASSES)])
+    return [
+        Route(choose(reverse)),
         Route("vjp", disabled="promote"),
-        Route(choose(["vjp", "value_and_grad"]), disabled=PASSES[seed // 10 % len(PASSES)]),
         Route("jvp", disabled=choose(["", "", "", "promote"])),
+        choose(
+            [one_pass_off, one_pass_off, Route("hvp"), Route("vjp", memory=choose([2000, 8000]))]
+        ),
+        *[Route(choose([*reverse, "jvp"]), "auto")] * native,
     ]
-    return routes + [Route(choose(["vjp", "value_and_grad", "jvp"]), "auto")] * native
 
 
 def _flat(tree: Any) -> np.ndarray:
@@ -168,16 +176,28 @@ def _pull_back(run: Run, pullback: Callable[..., Any], seed: Any) -> Any:
     return second
 
 
+def _curvature(program: Program, truth: Truth) -> np.ndarray:
+    """Take differences of the gradient, which the other routes have checked."""
+    gradient, step = Route("grad").of(program.function), STEP * truth.direction
+    with mock.patch.dict(program.names, LOW=np.float64):
+        left, right = (program.run(gradient, truth.point + h, truth.n) for h in (-step, step))
+    return (_flat(right.result) - _flat(left.result)) / (2 * STEP)
+
+
 def _check(program: Program, route: Route, derivative: Any, truth: Truth) -> None:
-    more = {"tangent": program.arguments(truth.direction)} if route.transform == "jvp" else {}
+    is_directed = route.transform in ("jvp", "hvp")
+    more = {"tangent": program.arguments(truth.direction)} if is_directed else {}
     run, tolerance = program.run(derivative, truth.point, truth.n, **more), program.tolerance
     if isinstance(run.result, Exception):
         raise run.result
-    value, answer = run.result
-    _require_close("value", value, truth.plain.result, tolerance / 100)
     _require_close("side effects", run.memory, truth.plain.memory, tolerance / 100)
     if run.printed != truth.plain.printed:
         raise Differs("printed text", f"{run.printed!r} instead of {truth.plain.printed!r}")
+    if route.transform == "hvp":
+        _require_close("curvature", run.result, _curvature(program, truth), tolerance)
+        return
+    value, answer = run.result
+    _require_close("value", value, truth.plain.result, tolerance / 100)
     if route.transform == "jvp":
         _require_close("derivative", answer, truth.slope, tolerance)
         return
@@ -200,9 +220,10 @@ def find_failure(
     truths = [truth for n in (3, 2) if (truth := find_truth(program, seed, n))]
     tally["programs compared" if truths else "programs that raise or are not smooth"] += 1
     for route in routes if truths else ():
-        if route.transform == "value_and_grad" and isinstance(truths[0].plain.result, tuple):
-            route = Route("vjp", route.backend, route.disabled)
-        derivative = getattr(s2sad, route.transform)(program.function, WRT, backend=route.backend)
+        needs_number = route.transform in ("value_and_grad", "hvp")
+        if needs_number and isinstance(truths[0].plain.result, tuple):
+            route = replace(route, transform="vjp")
+        derivative = route.of(program.function)
         try:
             with mock.patch.dict(os.environ, S2SAD_DISABLE=route.disabled):
                 for truth in truths:
@@ -211,8 +232,9 @@ def find_failure(
         except Differs as difference:
             return Failure(route, *difference.args)
         except Exception as error:
-            if isinstance(error, s2sad.DifferentiationError) and "checkpoint" in str(error):
-                tally["refusals to checkpoint"] += 1
+            is_refusal = isinstance(error, s2sad.DifferentiationError | MemoryError)
+            if is_refusal and ("checkpoint" in str(error) or "memory=" in str(error)):
+                tally["refusals to checkpoint, or to keep within a budget"] += 1
                 continue
             place = traceback.extract_tb(error.__traceback__)[-1]
             kind = f"{type(error).__name__} in {place.name}"
