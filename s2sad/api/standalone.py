@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,10 +29,13 @@ def shipped(
     program = direct.program
     if program.outputs.stores and not program.outputs.plain_stores:
         raise NotStatic("it stores more than numbers and arrays in an object")
+    if any(flags for _, _, flags in direct.paths):
+        raise NotStatic("the structure of its result depends on the data")
     inputs = zip(signature.inputs, program.specialisation.sources, leaves)
     return replace(
         signature,
         imports=[_IMPORTS.get(line, line) for line in signature.imports],
+        seed_parts=None if signature.seed else partial(_seed_parts, direct),
         defaults={
             name: leaf
             for name, source, leaf in inputs
@@ -43,6 +47,15 @@ def shipped(
             for text, value in _options(signature, direct, call)
         ],
     )
+
+
+def _seed_parts(direct: Direct, seed: str) -> list[str]:
+    """The seed has the form of the value, in which an object is written as a dict."""
+    places = [
+        (k, seed + "".join(f"[{key!r}]" for _, key in path[direct.has_aux :]))
+        for path, k, _ in direct.paths
+    ]
+    return [" + ".join(text for k, text in places if k == each) for each in direct.adjoint.seeds]
 
 
 def _options(signature: Signature, direct: Direct, call: Invocation) -> Iterator[tuple[str, Any]]:

@@ -56,6 +56,16 @@ def _raises(op: Operation) -> bool:
     return isinstance(op, Call) and op.function in (language.throw, language.unbound, refuse)
 
 
+def _may_overflow(op: Call) -> bool:
+    """Python's integers grow where ONNX's wrap round. Counting by a constant never gets so far."""
+    kind = op.results[0].type if op.results else None
+    if op.derived or not (isinstance(kind, Scalar) and int in kind.classes and kind.dtype == INT):
+        return False
+    if op.function in (operator.add, operator.sub):
+        return not any(isinstance(arg, Const) and abs(arg.value) < 2**31 for arg in op.args)
+    return op.function in (operator.mul, operator.pow, pow)
+
+
 class Translator:
     def __init__(self, g: Graph, function: Function, inputs: Sequence[Any]) -> None:
         self.g, self.function, self.aliases = g, function, Aliases(function)
@@ -163,6 +173,10 @@ class Translator:
                 f"ONNX has nothing for {describe(function)} with these arguments"
             ) from None
         made: Any = lowering(*args, **keywords)
+        if _may_overflow(op):
+            estimate = lowering(*(arg.astype(np.dtype(float)) for arg in args))
+            g.hint = "an_integer_outgrows_64_bits"
+            made += g.vector([0]).take(abs(estimate) >= 2.0**63)
         parts = made if op.unpacks else [made]
         return [
             g.tensor(part, value.type.dtype) if isinstance(value.type, Scalar | Array) else part

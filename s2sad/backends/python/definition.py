@@ -71,7 +71,11 @@ def define(
     value = _returned(forward, templates[0], bare)
     if function.pullback:
         parameters = [names[param] for param in function.pullback.params]
-        if (
+        if signature and signature.seed_parts:
+            parts = signature.seed_parts(seed := constants.claim("seed"))
+            lines = (f"{name} = {part}" for name, part in zip(parameters, parts))
+            bodies[1][:0], parameters = ast.parse("\n".join(lines)).body, [seed]
+        elif (
             signature
             and signature.seed
             and not (target := signature.seed(parameters)).isidentifier()

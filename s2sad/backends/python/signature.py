@@ -20,6 +20,7 @@ class Signature:
     value: Callable[[list[str]], str] = _bare  # from the body's results to what is returned
     gradient: Callable[[list[str]], str] = _bare  # likewise for the pullback
     seed: Callable[[list[str]], str] | None = None  # from its parameters to a target for one seed
+    seed_parts: Callable[[str], list[str]] | None = None  # or from one seed to those parameters
     imports: list[str] = field(default_factory=list)
     defaults: dict[str, Any] = field(default_factory=dict)  # that are too long for `parameters`
     checks: list[str] = field(default_factory=list)  # statements that come first

@@ -192,6 +192,19 @@ def test_a_model_fails_where_the_function_raises():
         run(2.5)
 
 
+def test_a_model_fails_rather_than_wrap_an_integer_round():
+    def f(x, n):
+        factorial = 1
+        for k in range(1, n + 1):
+            factorial *= k
+        return x / factorial
+
+    run = runner(s2sad.to_onnx(s2sad.grad(f), 1.0, 3))
+    assert_allclose(run(2.0, 20), np.array([2, 1]) / math.factorial(20))
+    with pytest.raises(Exception, match="outgrows"):
+        run(2.0, 21)
+
+
 def solves(a):
     y = np.linalg.solve(a, a[0])
     return y @ y

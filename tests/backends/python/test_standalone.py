@@ -52,6 +52,10 @@ def energy(spring):
     return spring.k**2
 
 
+def both(x):
+    return {"square": x * x, "copies": [x, x]}
+
+
 def catching(x):
     try:
         for _ in range(3):
@@ -124,6 +128,11 @@ def test_the_gradient_of_an_object_needs_no_s2sad(dump):
     exec(text, module := {})
     assert imports(text) <= {"numpy", "types"}
     assert module["energy_vjp"](module["Tangent"](k=3.0))[1](1.0).k == 6
+
+
+def test_a_seed_has_the_form_of_the_value(dump):
+    exec(dump("both", (3.0,), "--standalone"), module := {})
+    assert module["both_vjp"](3.0)[1]({"square": 1.0, "copies": [10.0, 100.0]}) == 116
 
 
 def test_dispatched_code_is_refused_by_line(dump):
