@@ -58,7 +58,8 @@ class Budgeted:
             budget = replace(old, levels=old.levels + 1)
         if not self._can_retry or budget.levels > MOST_LEVELS or budget.depth > MOST_DEPTH:
             raise MemoryError(
-                f"cannot keep what this loop saves within memory={old.size} bytes\n  {error.place}\n"
-                "Allow more memory" + ("." if self._can_retry else ", or remove the printing.")
+                f"cannot keep what this loop saves within memory={old.size} bytes\n"
+                f"  {error.place}\nAllow more memory"
+                + ("." if self._can_retry else ", or remove the printing.")
             ) from None
         self._budget, self._runner = budget, self._make(budget)

@@ -63,7 +63,7 @@ class Program:
         self.stores = self.outputs.stores
         self.has_effects = any(is_observable(op) for op in usual)
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
-        self.calls: dict[Hashable, Any] = {}  # for the API, which adds its own entry points
+        self.calls: dict[object, Any] = {}  # for the API, which adds its own entry points
         self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
         self._tangents: dict[Hashable, Tangential | NotStatic] = {}
 
@@ -155,7 +155,7 @@ def _usual_calls(region: Region) -> Iterator[Call]:
 class Compiler:
     def __init__(self, backend: str, memory: int | None, passes: Passes | None = None) -> None:
         self.backend, self.memory, self.passes = backend, memory, passes or Passes(())
-        self._variants: dict[Hashable, list[tuple[Loader, Program | NotStatic]]] = {}
+        self._variants: dict[object, list[tuple[Loader, Program | NotStatic]]] = {}
 
     def running(self, passes: Passes) -> Compiler:
         """Return a compiler like this one that also runs a user's passes, as they are now."""
@@ -193,7 +193,7 @@ class Compiler:
         return NotStatic("what it reads keeps changing") if leaves is None else (outcome, leaves)
 
 
-def _kind_of(callee: Any) -> Hashable:
+def _kind_of(callee: Any) -> object:
     """Closures that share their code share their programs, as do the methods of instances."""
     if type(callee).__module__.startswith("s2sad.api.") and hasattr(callee, "_function"):
         return type(callee), _kind_of(callee._function)  # a derivative, perhaps made for one call

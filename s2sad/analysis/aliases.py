@@ -162,7 +162,7 @@ class Aliases:
 
     def _relate(self, results: Sequence[Value], paths: list[Sequence[Value]]) -> int:
         """Give each result the aliases of what flows into it. Return how many pairs are new."""
-        pairs = set()
+        pairs: set[tuple[Value, Value]] = set()
         for path in paths:
             flows = [(s, r) for s, r in zip(path, results) if _is_array(s) and _is_array(r)]
             for source, result in flows:

@@ -14,17 +14,17 @@ from s2sad.analysis.effects import BINARY, IN_PLACE
 from s2sad.api.selection import Key
 from s2sad.api.views import untyped_ir
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, walk
+from s2sad.ir.nodes import Call, Const, Value, walk
 from s2sad.specialise import Unknown
 
 _BY_ANNOTATION = {"float": 1.0, "int": 1, "bool": False, "complex": 1j, "float64": np.float64(1)}
-_TAKE_INTEGERS = (range, slice, np.zeros.__name__, np.ones.__name__, np.empty.__name__)
+_TAKE_INTEGERS = (range, slice, "zeros", "ones", "empty")
 
 
 def assumed_arguments(function: Any, wrt: Sequence[Key]) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A parameter is what its annotation or its default says, an int if it counts, else numeric."""
     counts = _counting_parameters(function)
-    args, keywords = [], {}
+    args, keywords = list[Any](), dict[str, Any]()
     for k, parameter in enumerate(inspect.signature(function).parameters.values()):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
@@ -51,7 +51,7 @@ def _counting_parameters(function: Any) -> set[str]:
         and op.results
         and isinstance(op.args[1], Const)
     }
-    counting = set()
+    counting: set[Value] = set()
     for op in reversed(calls):
         takes_integers = op.function in _TAKE_INTEGERS or names.get(op.callee) in (
             "range",

@@ -20,7 +20,7 @@ def ruled(function: Any) -> Callable[..., Any]:
     """Return the object under which a function's rule is registered."""
     if not callable(function):
         raise TypeError(f"a rule is for a function, not for {function!r}")
-    return function.__wrapped__ if isinstance(function, Differentiable) else function  # type: ignore[no-any-return]
+    return function.__wrapped__ if isinstance(function, Differentiable) else function
 
 
 def _as_types(types: Any) -> tuple[Any, ...]:

@@ -36,7 +36,7 @@ def signature_of(
     hidden, inputs = dict[str, str](), []
     for source, leaf in zip(direct.program.specialisation.sources, leaves):
         if source.argument is not None:
-            inputs.append(source.conversion.format(names[source.argument] + show(source.path)))  # type: ignore[arg-type]
+            inputs.append(source.conversion.format(names[source.argument] + show(source.path)))
         elif (
             source.text in defaults
             and source.text not in positional

@@ -37,7 +37,7 @@ def as_keys(selector: Selector, option: str) -> tuple[Key, ...]:
     for key in keys:
         if not isinstance(key, int | str) or isinstance(key, bool):
             raise TypeError(f"{option} takes positions and names of parameters, not {key!r}")
-    return keys  # type: ignore[return-value]
+    return keys
 
 
 def parameters_of(function: Any) -> list[inspect.Parameter] | None:

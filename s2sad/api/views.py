@@ -48,7 +48,9 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
     """
     plain = f.__wrapped__ if hasattr(f, "value_and_grad") else f  # type: ignore[attr-defined]
     found = compiler_for("numpy").specialise(plain, args, keywords) if args or keywords else None
-    return clone_function(expand(found[0].function)) if isinstance(found, tuple) else untyped_ir(plain)
+    return (
+        clone_function(expand(found[0].function)) if isinstance(found, tuple) else untyped_ir(plain)
+    )
 
 
 def _direct(

@@ -19,7 +19,7 @@ from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.slopes import fitted
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.primitives import add_item, subtract_item
-from s2sad.ir.types import Array, Scalar, Type, is_complex, scalar
+from s2sad.ir.types import INT, Array, Scalar, Type, is_complex, is_inexact, scalar
 from s2sad.rules.registry import Linear, find_rule
 from s2sad.runtime import chain, unbroadcast
 from s2sad.specialise import Tracer
@@ -178,7 +178,9 @@ class Adjoints:
             seed = self._compact(seed) or seed
         parts = sorted(term.factors, key=lambda factor: isinstance(factor.type, Array))
         is_scalar_seed = isinstance(seed.type, Scalar) and isinstance(like.type, Array)
-        parts.insert(0 if is_scalar_seed else len(parts), seed)
+        # A mask cannot be negated, and NumPy's integers would wrap, unless they meet a float first.
+        is_exact = bool(parts) and not is_inexact(parts[0].type) and parts[0].type != INT
+        parts.insert(0 if is_scalar_seed or is_exact else len(parts), seed)
         if coefficient == -1:
             parts[0] = t.compute(operator.neg, parts[0])
         elif coefficient != 1:

@@ -105,7 +105,7 @@ class _Sweep:
         return tangent if is_own or self.request.in_place else copy_of(self.t, tangent)
 
     def _region(self, region: Region) -> None:
-        """A statement's tangents come after all of its own arithmetic, which so stays as written."""
+        """A statement's tangents come after its own arithmetic, which so stays as written."""
         operations, region.operations = region.operations, []
         waiting: list[Call] = []
         with self.t.inside(region):

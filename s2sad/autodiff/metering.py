@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
 
 import numpy as np
 
@@ -45,7 +44,7 @@ def size_in_bytes(t: Tracer, values: Sequence[Value]) -> Value:
         else:
             words = (kind.ndim or 1) if isinstance(kind, Shape) else 2
             fixed += kind.dtype.itemsize if isinstance(kind, Scalar) else 8 * words
-    return reduce(partial(t.compute, operator.add), sizes, Const(fixed))
+    return t.reduce(operator.add, sizes, Const(fixed))
 
 
 def _is_push(op: Operation) -> bool:

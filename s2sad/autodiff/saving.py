@@ -217,7 +217,7 @@ class _Planner:
         return value
 
     def _supply(self, region: Region, local: set[Value], known: Known) -> None:
-        """Rewrite backward code to read what is known, recomputing the rest before its first use."""
+        """Make backward code read what is known, and recompute the rest at its first use."""
         operations, region.operations = region.operations, []
         for op in operations:
             wanted = variables(op.operands) if isinstance(op, If) else reads(op)

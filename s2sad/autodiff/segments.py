@@ -13,7 +13,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import is_observable, written_by
 from s2sad.autodiff.adjoints import copy_of

@@ -35,7 +35,7 @@ def clone_region(region: Region, copies: dict[Value, Value]) -> Region:
 
 
 def sharing_params(function: Function, model: Function) -> Function:
-    """Return a copy of a derived function whose first parameters are the very ones of its source."""
+    """Copy a derived function, so that its first parameters are the very ones of its source."""
     shared = dict(zip(function.body.params, model.body.params))
     body = Region([], function.body.operations, function.body.results)
     params = [shared.get(param, param) for param in function.body.params]

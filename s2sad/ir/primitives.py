@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.ir.nodes import Function
-
 from s2sad.errors import OverBudget
+from s2sad.ir.nodes import Function
 
 Record = tuple[Any, ...]
 

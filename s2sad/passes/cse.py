@@ -25,7 +25,7 @@ def share_common(function: Function) -> None:
 
 
 def share_forward(function: Function) -> dict[Value, Value]:
-    """Treat the body alone. Return the first of its equals for every value that is computed twice."""
+    """Treat the body alone, and map each value that is computed twice to its first equal."""
     sharing = _Sharing(Function(function.name, function.body))
     sharing.run(function.body, {})
     return sharing.twins

@@ -51,7 +51,9 @@ def _of_math(rule: Constant) -> bool:
     return getattr(rule.function, "__module__", None) == "math"
 
 
-def fold(b: Builder, function: Any, args: list[Abstract], keywords: dict[str, Abstract]) -> Any:
+def fold(
+    b: Builder, function: Any, args: list[Abstract], keywords: dict[str, Abstract]
+) -> Abstract | None:
     """Return the abstract result, or None if the call has to be traced."""
     if not _is_pure(b, function):
         return None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic
-from s2sad.ir.nodes import Call, Const, Pack, Value, is_const
+from s2sad.ir.nodes import Call, Pack, Value, is_const
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import INT, Array, Scalar, Type, is_inexact, scalar
 from s2sad.specialise.handlers import handles
@@ -122,11 +122,10 @@ def update_elements(t: Tracer, write: Any, array: Value, index: Abstract, value:
         t.give_up(f"{describe(array)} is written as if it were an array")
     where, change = index_operand(t, index), as_number(t, value)
     _selected_type(t, array, where)
-    if not t.in_adjoint and isinstance(change.type, Scalar | Array):
-        if change.type.dtype.kind in "fc" and not np.can_cast(
-            change.type.dtype, getattr(array.type, "dtype", None), "same_kind"
-        ):
-            t.give_up(f"a value of type {change.type} is added to an array of type {array.type}")
+    assert isinstance(change.type, Scalar | Array) and isinstance(array.type, Array)
+    fits = np.can_cast(change.type.dtype, array.type.dtype, "same_kind")
+    if is_inexact(change.type) and not (fits or t.in_adjoint):
+        t.give_up(f"a value of type {change.type} is added to an array of type {array.type}")
     view = t.definitions.get(array)
     if is_const(where, ...) and view and view.function is operator.getitem and not array.name:
         if is_basic(view.args[1]) and write != np.add.at:

@@ -18,15 +18,16 @@ from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Outlined
 from s2sad.runtime.devices import is_on_device, numpy_twin
 from s2sad.runtime.jitted import python_twin
+from s2sad.runtime.structure import Path
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.values import (
     ELEMENT,
     Abstract,
     Closure,
+    Fields,
     Partial,
     Record,
     Source,
-    Step,
     Tuple,
     lift,
 )
@@ -47,7 +48,7 @@ def is_plain_class(cls: type) -> bool:
     bases = cls.__mro__[:-1]
     hooked = any("__getattribute__" in vars(base) for base in bases)
     in_python = all(base.__flags__ & _HEAP_TYPE and "__module__" in vars(base) for base in bases)
-    return in_python and not hooked and cls.__new__ is object.__new__
+    return in_python and not hooked and not any("__new__" in vars(base) for base in bases)
 
 
 def is_plain_namedtuple(cls: type) -> bool:
@@ -101,7 +102,7 @@ class Inputs:
         code: str,
         text: str,
         argument: int | str | None = None,
-        path: tuple[Step, ...] = (),
+        path: Path = (),
     ) -> Abstract:
         """Return the abstract form of what the expression `code` gives in the loader."""
         if code not in self._read:
@@ -231,7 +232,7 @@ class Inputs:
         count = self.read(len(numbers), f"len({variable})", f"{source.text}_length", *place[1:])
         assert isinstance(values, Value) and isinstance(count, Value)
         self.leaves[values].conversion, self.leaves[count].conversion = "np.array({})", "len({})"
-        fields = {ELEMENT: Const(scalar(first)), "values": values, "count": count}
+        fields: Fields = {ELEMENT: Const(scalar(first)), "values": values, "count": count}
         return Record(list, source, fields)
 
     def _instance(self, source: Source) -> Record:

@@ -18,7 +18,7 @@ from s2sad.ir.nodes import Const, Region, Value, walk
 from s2sad.ir.types import Array, Object, Scalar, Shape
 from s2sad.specialise import control, series
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import all_items, listed
+from s2sad.specialise.iteration import ONE, ZERO, all_items, listed
 from s2sad.specialise.merging import join_types
 from s2sad.specialise.numeric import as_number
 from s2sad.specialise.records import (
@@ -44,13 +44,14 @@ from s2sad.specialise.values import (
     Record,
     Tuple,
     describe,
-    is_array,
     is_number,
     lift,
 )
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
+
+NOTHING = Tuple(())
 
 
 @handles(language.build_tuple, moves=True)
@@ -75,7 +76,7 @@ def _slice(t: Tracer, *bounds: Abstract) -> Abstract:
 
 
 @handles(tuple, list, named=True)
-def _collect(t: Tracer, cls: type, iterable: Abstract = Tuple(())) -> Abstract:  # noqa: B008
+def _collect(t: Tracer, cls: type, iterable: Abstract = NOTHING) -> Abstract:
     if cls is tuple and isinstance(iterable, Value) and isinstance(iterable.type, Shape):
         return iterable
     if cls is list and isinstance(iterable, Generator):
@@ -94,7 +95,7 @@ def _mapping(t: Tracer, value: Abstract) -> dict[Any, Abstract]:
 
 
 @handles(dict, dict.copy)
-def _dict(t: Tracer, initial: Abstract = Tuple(()), /, **more: Abstract) -> Abstract:  # noqa: B008
+def _dict(t: Tracer, initial: Abstract = NOTHING, /, **more: Abstract) -> Abstract:
     return t.new_record(dict, _mapping(t, initial) | more)
 
 
@@ -107,9 +108,7 @@ def _merge_keywords(t: Tracer, first: Abstract, second: Abstract) -> Abstract:
 
 
 @handles(dict.update)
-def _update(
-    t: Tracer, target: Record, other: Abstract = Tuple(()), /, **more: Abstract
-) -> Abstract:  # noqa: B008
+def _update(t: Tracer, target: Record, other: Abstract = NOTHING, /, **more: Abstract) -> Abstract:
     set_fields(t, target, fields_of(t, target) | _mapping(t, other) | more)
     return NONE
 
@@ -281,7 +280,9 @@ def _callable(t: Tracer, value: Abstract) -> Abstract:
 
 @handles(np.isscalar)
 def _is_scalar(t: Tracer, value: Abstract) -> Abstract:
-    return _agreed(t, (issubclass(cls, (*np.ScalarType, np.generic)) for cls in classes_of(t, value)))
+    return _agreed(
+        t, (issubclass(cls, (*np.ScalarType, np.generic)) for cls in classes_of(t, value))
+    )
 
 
 @handles(np.iscomplexobj, np.isrealobj, named=True)
@@ -325,12 +326,12 @@ def _extreme(t: Tracer, pick: Any, first: Abstract, *others: Abstract) -> Abstra
 
 
 @handles(sum)
-def _sum(t: Tracer, iterable: Abstract, /, start: Abstract = Const(0)) -> Abstract:  # noqa: B008
+def _sum(t: Tracer, iterable: Abstract, /, start: Abstract = ZERO) -> Abstract:
     return t.apply(_accumulate, Const(operator.add), iterable, start)
 
 
 @handles(math.prod)
-def _product(t: Tracer, iterable: Abstract, /, *, start: Abstract = Const(1)) -> Abstract:  # noqa: B008
+def _product(t: Tracer, iterable: Abstract, /, *, start: Abstract = ONE) -> Abstract:
     return t.apply(_accumulate, Const(operator.mul), iterable, start)
 
 

@@ -35,8 +35,8 @@ from s2sad.specialise.values import (
     Choice,
     Closure,
     Generator,
-    Partial,
     Items,
+    Partial,
     Record,
     Tuple,
     describe,
@@ -341,7 +341,9 @@ def _unroll(
     return state
 
 
-def _drive(t: Tracer, source: Generator, op: Loop, initial: list[Abstract], step: Any) -> Any:
+def _drive(
+    t: Tracer, source: Generator, op: Loop, initial: list[Abstract], step: Any
+) -> list[Abstract]:
     """Inline a generator with the loop's body in place of each yield. The state sits in cells."""
     if not op.is_counted:
         t.give_up("a loop over a generator ends early")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -147,7 +147,7 @@ class Merger:
             self.builder.give_up("a variable takes too many different forms")
         return Either(a, b)
 
-    def _unify(self, a: Layout, b: Layout) -> Any:
+    def _unify(self, a: Layout, b: Layout) -> Layout | Literal[False]:
         """Return one layout for both with no new alternative, or False."""
         if a is None or b is None:
             return a or b

@@ -5,16 +5,47 @@ from __future__ import annotations
 import inspect
 import operator
 from functools import cache
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.analysis.effects import COMPARISONS
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import COMPARISONS, is_observable
 from s2sad.errors import NotStatic
-from s2sad.ir.nodes import Const, Pack, Value, is_const, variables
+from s2sad.ir.nodes import (
+    Const,
+    Function,
+    Pack,
+    Region,
+    Value,
+    free_variables,
+    is_const,
+    variables,
+    walk,
+)
 from s2sad.ir.printer import describe as name_of
-from s2sad.ir.types import BOOL, TEXT, PYTHON_NUMBERS, Array, Object, Scalar, Shape, is_complex, is_inexact, scalar
-from s2sad.rules.registry import Composite, Elementwise, General, Linear, Rule, find_rule, forward_arguments
+from s2sad.ir.types import (
+    BOOL,
+    PYTHON_NUMBERS,
+    TEXT,
+    Array,
+    Object,
+    Scalar,
+    Shape,
+    is_complex,
+    is_inexact,
+    scalar,
+)
+from s2sad.rules.registry import (
+    Composite,
+    Elementwise,
+    General,
+    Linear,
+    Rule,
+    find_rule,
+    forward_arguments,
+)
 from s2sad.runtime import real_power
 from s2sad.specialise import series
 from s2sad.specialise.inference import Result, infer
@@ -26,14 +57,37 @@ from s2sad.specialise.records import (
     require_constant,
     sequence_items,
 )
-from s2sad.specialise.values import NONE, Abstract, Items, Tuple, describe, is_array, lift
+from s2sad.specialise.values import (
+    NONE,
+    Abstract,
+    Closure,
+    Items,
+    Record,
+    Source,
+    Tuple,
+    describe,
+    is_array,
+    lift,
+)
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
 
 # Arguments of these names decide the rank of a result, or which code a rule runs.
 _STRUCTURAL = frozenset(
-    "axis axes axis1 axis2 keepdims ndmin source destination ord upper full_matrices".split()
+    [
+        "axis",
+        "axes",
+        "axis1",
+        "axis2",
+        "keepdims",
+        "ndmin",
+        "source",
+        "destination",
+        "ord",
+        "upper",
+        "full_matrices",
+    ]
 )
 WHOLE = Const(...)
 
@@ -155,13 +209,14 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         if keywords.keys() != {"dtype"}:
             t.give_up(f"{name_of(function)} is given {', '.join(keywords)}")
         args, keywords = [t.apply(np.asarray, arg, keywords["dtype"]) for arg in args], {}
-    if args and is_series(t, args[0]) and not isinstance(rule, Composite):
+    first = args[0] if args and not isinstance(rule, Composite) else None
+    if isinstance(first, Record) and is_series(t, first):
         if function in (np.array, np.asarray, np.stack, np.concatenate) and len(args) == 1 > len(
             keywords
         ):
-            return series.as_array(t, args[0], joined=function is np.concatenate)
+            return series.as_array(t, first, joined=function is np.concatenate)
         if function not in (np.stack, np.concatenate):
-            args = [series.as_array(t, args[0]), *args[1:]]
+            args = [series.as_array(t, first), *args[1:]]
     args, keywords = _normalise(t, rule, args, keywords)
     if isinstance(rule, Composite):
         return t.apply(rule.definition, *args, **keywords)
@@ -205,27 +260,52 @@ def _type_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keyw
 
     This also finds what the rule reads from outside, which must be known before it is needed.
     """
-    if rule.reverse is None:
-        t.give_up(f"{name_of(rule.function)} has a rule for forward mode only")
-    restore = t.checkpoint()
-    if rule.forward is not None:
-        given, named = forward_arguments(rule, args, keywords)
-        given = [a if isinstance(a, Abstract) else t.inputs.fixed(a) for a in given]
-        named = {k: a if isinstance(a, Abstract) else t.inputs.fixed(a) for k, a in named.items()}
-        tangents = [a if is_inexact(operand(t, a).type) else NONE for a in given]
-        t.apply(rule.forward, *given, *tangents, **named)
-    returned = sequence_items(t, t.apply(rule.reverse, *args, **keywords)) or []
-    if len(returned) != 2:
-        t.give_up(f"the rule of {name_of(rule.function)} does not return a value and a pullback")
-    value, pullback = returned
-    t.call(pullback, [value], {})
+    restore, start = t.checkpoint(), len(t.region.operations)
+    if rule in t.rules_in_use:  # the rule calls its own function, whose source has to tell
+        value = t.call(_unruled(t, rule.function), args, keywords)
+    else:
+        t.rules_in_use.append(rule)
+        try:
+            value = _value_by_rule(t, rule, args, keywords)
+        finally:
+            t.rules_in_use.pop()
     t.needed_by_rules = True
     parts = sequence_items(t, value)
     kinds = [operand(t, part).type for part in ([value] if parts is None else parts)]
     if any(isinstance(kind, Object) for kind in kinds):
         t.give_up(f"{name_of(rule.function)} returns more than numbers and arrays")
+    traced = Region([], t.region.operations[start:])
+    traced.params = free_variables(traced)
+    if any(map(Aliases(Function("rule", traced)).is_written, traced.params)):
+        t.give_up(f"{name_of(rule.function)} has a rule, and writes an array that it did not make")
+    if any(map(is_observable, walk(traced))):  # two like calls of it would be made only once
+        t.give_up(f"{name_of(rule.function)} has a rule, and prints or draws")
     restore()
     return kinds[0] if parts is None else (getattr(value, "cls", tuple), tuple(kinds))
+
+
+def _unruled(t: Tracer, function: Any) -> Closure:
+    if not isinstance(function, FunctionType):
+        t.give_up(f"the rule of {name_of(function)} calls it, and its type is not known")
+    source = Source(function, t.inputs.name(function), function.__name__)
+    return Closure(function.__code__, function.__globals__, source)
+
+
+def _value_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keywords) -> Abstract:
+    """Trace all of a rule, in the modes that it has."""
+    if rule.forward is not None:
+        given, named = forward_arguments(rule, args, keywords)
+        given = [a if isinstance(a, Abstract) else t.inputs.fixed(a) for a in given]
+        named = {k: a if isinstance(a, Abstract) else t.inputs.fixed(a) for k, a in named.items()}
+        tangents = [a if is_inexact(operand(t, a).type) else NONE for a in given]
+        outcome = t.apply(rule.forward, *given, *tangents, **named)
+    if rule.reverse is not None:
+        outcome = t.apply(rule.reverse, *args, **keywords)
+    if len(returned := sequence_items(t, outcome) or []) != 2:
+        t.give_up(f"the rule of {name_of(rule.function)} does not return a pair")
+    if rule.reverse is not None:
+        t.call(returned[1], returned[:1], {})
+    return returned[0]
 
 
 def _python_power(t: Tracer, operands: list[Value], result: Scalar) -> tuple[Any, Scalar]:

@@ -73,6 +73,8 @@ def get_attribute(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
             return _array_attribute(t, owner, kind, name)
         case Const(value=constant):
             return _constant_attribute(t, constant, name)
+        case Value(type=Object(cls)) if issubclass(cls, list | dict | tuple):
+            t.give_up(f"it uses a {cls.__name__}")
         case Value(type=Object(cls)) if hasattr(lookup(cls, name), "__call__"):  # noqa: B004
             return Partial(Const(lookup(cls, name)), (owner,))
         case Record(cls) if cls is super:

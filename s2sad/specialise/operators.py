@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import operator
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sad.analysis.effects import BINARY, COMPARISONS, IN_PLACE
-from s2sad.ir.nodes import Const, Value, is_const
-from s2sad.ir.types import NUMPY_NUMBERS, BOOL, INT, TEXT, Array, Object, Scalar, Shape
+from s2sad.ir.nodes import Const, Value
+from s2sad.ir.types import BOOL, INT, NUMPY_NUMBERS, TEXT, Array, Scalar, Shape
 from s2sad.specialise import control, indexing, series
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import all_items, items_of, throw_new
-from s2sad.specialise.numeric import as_number, call_by_rule, emit_typed, infer_type, operand
+from s2sad.specialise.numeric import as_number, call_by_rule, operand
 from s2sad.specialise.objects import has_method, special_method
 from s2sad.specialise.records import (
     VARIES,
@@ -28,7 +28,6 @@ from s2sad.specialise.records import (
     require_constant,
     sequence_items,
     set_field,
-    set_fields,
 )
 from s2sad.specialise.text import sink
 from s2sad.specialise.values import (
@@ -168,7 +167,7 @@ def _compare(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
             if len(left) != len(right) or is_list(a) != is_list(b):
                 return Const(function is operator.ne)
             pairs = [t.apply(bool, t.apply(operator.eq, *pair)) for pair in zip(left, right)]
-            equal = reduce(partial(t.apply, operator.and_), pairs, Const(True))
+            equal = t.reduce(operator.and_, pairs, Const(True))
             return equal if function is operator.eq else t.apply(operator.not_, equal)
         is_other = [isinstance(v, Const) and isinstance(v.value, str | None) for v in (a, b)]
         if any(is_other) and (is_number(a) or is_number(b) or left or right):
@@ -212,7 +211,7 @@ def _contains(t: Tracer, container: Abstract, item: Abstract) -> Abstract:
     if members is None or any(map(is_array, (item, *members))):
         t.give_up(f"it searches {describe(container)}")
     matches = [t.apply(bool, t.apply(operator.eq, item, member)) for member in members]
-    return reduce(partial(t.apply, operator.or_), matches, Const(False))
+    return t.reduce(operator.or_, matches, Const(False))
 
 
 @handles(len)
@@ -253,7 +252,7 @@ def _get_item(t: Tracer, container: Abstract, index: Abstract) -> Abstract:
     if isinstance(container, Value) and isinstance(container.type, Scalar):
         if container.type.classes <= NUMPY_NUMBERS and constant_of(t, index) == ():
             return container
-    if is_series(t, container):
+    if isinstance(container, Record) and is_series(t, container):
         return series.get(t, container, index)
     key = constant_of(t, index, pin=not is_integer(index))
     if isinstance(container, Value) and isinstance(container.type, Shape) and type(key) is int:

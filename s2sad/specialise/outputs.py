@@ -11,6 +11,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import TEXT, Object
+from s2sad.runtime.structure import Path
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.records import is_series
 from s2sad.specialise.series import as_list
@@ -20,13 +21,11 @@ from s2sad.specialise.values import (
     Closure,
     Record,
     Source,
-    Step,
     Tuple,
     assemble,
     describe,
 )
 
-Path = tuple[Step, ...]
 # From the outside objects, the results and the records that are built so far, to a real value.
 Recipe = Callable[[Sequence[Any], Sequence[Any], dict[Record, Any]], Any]
 
@@ -143,7 +142,7 @@ class Outputs:
         elif is_series(self._builder, value):
             self.growing.append(path)
         elif isinstance(value, Record) and value.source is None and value not in above:
-            how = "item" if value.cls in (list, dict) else "attr"
+            how: Any = "item" if value.cls in (list, dict) else "attr"
             for key, field in self._builder.heap[value].items():
                 self._locate(field, (*path, (how, key)), flags, (*above, value))
         elif type(value) is Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, TypeGuard
+from typing import Any
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.specialise.builder import Builder
@@ -98,7 +98,7 @@ def is_list(value: Abstract) -> bool:
     return isinstance(value, Record) and value.cls is list
 
 
-def is_series(b: Builder, value: Abstract) -> TypeGuard[Record]:
+def is_series(b: Builder, value: Abstract) -> bool:
     return isinstance(value, Record) and ELEMENT in b.heap.get(value, value.loaded)
 
 

@@ -37,7 +37,8 @@ def _reserve(t: Tracer, array: Value, used: Value, more: Value) -> Value:
 def place_reservations(t: Tracer, function: Function) -> None:
     if t.reserves:
         _hoist(t, function.body, Shapes(function))
-        _expand(t, function.body, replacements := {})
+        replacements: dict[Value, Value] = {}
+        _expand(t, function.body, replacements)
         substitute(function.body, replacements)
 
 

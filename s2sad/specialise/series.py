@@ -71,7 +71,7 @@ def start(t: Tracer, why: Grows) -> None:
         raise why
     dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
     state = [t.compute(np.empty, Const(0), **dtype), Const(0)]
-    if isinstance(kind, Array):
+    if kind.ndim:
         shape = Tuple((Const(0), Const(1 + kind.ndim)))
         state += [t.compute(np.zeros, shape, dtype=Const(np.intp)), Const(0)]
     t.heap[record] = {ELEMENT: Const(kind), **dict(zip(_STATE, state))}

@@ -12,10 +12,10 @@ from s2sad import frontend
 from s2sad.errors import NotStatic, Position
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Undefined, Value
+from s2sad.rules.registry import Rule
 from s2sad.runtime.compiled import Outlined
 from s2sad.specialise import control, iteration, numeric, objects, series
 from s2sad.specialise.builder import Builder
-
 from s2sad.specialise.folding import fold
 from s2sad.specialise.handlers import HANDLERS, takes_choices
 from s2sad.specialise.merging import Layout
@@ -70,6 +70,7 @@ class Tracer(Builder):
             tuple[Value, Operation]
         ] = []  # arrays that a growing list holds, and since
         self.reserves = False  # some list grows
+        self.rules_in_use: list[Rule] = []  # those of users that are being traced for a type
         self._frames: list[Frame] = []
         self._steps = self._nesting = 0
 
@@ -83,6 +84,11 @@ class Tracer(Builder):
         if not isinstance(result, Value):
             self.give_up(f"{describe(result)} stands where a number or an array is needed")
         return result
+
+    def reduce(self, function: Any, operands: Sequence[Abstract], first: Value) -> Value:
+        for operand in operands:
+            first = self.compute(function, first, operand)
+        return first
 
     def call(self, callee: Abstract, args: list[Abstract], keywords: Keywords) -> Abstract:
         match callee:
@@ -176,7 +182,7 @@ class Tracer(Builder):
             if isinstance(table, Tuple) and 0 < -offset <= len(table.items):
                 return table.items[offset]
         else:
-            real = getattr(source.example, attribute) or ()
+            real: Any = getattr(source.example, attribute) or ()
             if len(real) >= -offset if offset < 0 else name in real:
                 if closure.is_ours:
                     return self.inputs.fixed(real[key])

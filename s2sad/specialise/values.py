@@ -13,8 +13,7 @@ from typing import Any, TypeAlias
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Scalar
-
-Step = tuple[str, Any]
+from s2sad.runtime.structure import Step
 
 
 @dataclass(eq=False)

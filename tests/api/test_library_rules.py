@@ -87,7 +87,8 @@ def test_the_check_covers_both_modes_and_names_the_input():
 
 def test_the_check_from_the_shell(tmp_path, capsys):
     (path := tmp_path / "checked.py").write_text(
-        "import s2sad\ndef right(x): return x * x\ndef wrong(x): return x * s2sad.stop_gradient(x)\n"
+        "import s2sad\ndef right(x): return x * x\n"
+        "def wrong(x): return x * s2sad.stop_gradient(x)\n"
     )
     assert main(["check", f"{path}:right", "--args", "1.5"]) == 0
     assert main(["check", f"{path}:wrong", "--args", "1.5"]) != 0
@@ -104,7 +105,8 @@ def test_a_package_ships_rules_through_an_entry_point(tmp_path):
         "def half(x): return fastlib.half(x), lambda seed: (seed / 2,)\n"
     )
     code = (
-        "import math, sys, s2sad; s2sad.grad(math.sin)(0.0); print('fastlib_rules' in sys.modules)\n"
+        "import math, sys, s2sad; s2sad.grad(math.sin)(0.0)\n"
+        "print('fastlib_rules' in sys.modules)\n"
         "import fastlib; print(s2sad.grad(fastlib.half)(3.0))"
     )
     path = os.pathsep.join([str(tmp_path), *sys.path])
