@@ -14,6 +14,7 @@ from s2sad.api import views
 from s2sad.api.assumptions import assumed_arguments
 from s2sad.api.direct import Direct, Gradients, Pullback, find_direct
 from s2sad.api.explanation import explain
+from s2sad.api.luggage import Luggage
 from s2sad.api.selection import (
     Invocation,
     Selector,
@@ -81,6 +82,7 @@ class Transformed:
             self._named,
             self._named is not self._function,
             self._options,
+            Luggage(self._named),
         )
 
     def __repr__(self) -> str:
@@ -197,8 +199,9 @@ class Transformed:
 
 
 def _restored(
-    cls: type[Transformed], named: Any, is_wrapped: bool, options: Options
+    cls: type[Transformed], named: Any, is_wrapped: bool, options: Options, luggage: Luggage
 ) -> Transformed:
+    luggage.unpack()
     return cls(named.__wrapped__ if is_wrapped else named, options, named)
 
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from s2sad.api.directional import Hvp, Jvp
+from s2sad.api.luggage import Luggage
 from s2sad.api.matrices import Hessian, Jacobian
 from s2sad.api.selection import Selector
 from s2sad.api.transformed import Grad, Options, ValueAndGrad, Vjp
@@ -180,7 +183,24 @@ class Differentiable(Generic[P, R]):
         function = self.__wrapped__
         if hasattr(function, "__self__"):
             return getattr, (function.__self__, function.__name__)
-        return getattr(function, "__qualname__", None) or (type(self), (function, self._options))
+        name = getattr(function, "__qualname__", "")
+        if _find(self.__module__, name) is not self:
+            return _decorated, (function, self._options, Luggage(self))
+        if self.__module__ == "__main__" and type(function) is FunctionType:
+            return _decorated, (self._twin, self._options, Luggage(self))
+        return name
+
+    @functools.cached_property
+    def _twin(self) -> FunctionType:
+        """A copy of the function, whose own name we have taken. `pickle` finds the copy by its
+        name, and cloudpickle sends it whole to workers that do not have this `__main__`.
+        """
+        f: Any = self.__wrapped__
+        twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        twin.__kwdefaults__, twin.__qualname__ = f.__kwdefaults__, f"{f.__qualname__}._twin"
+        twin.__module__ = f.__module__
+        vars(twin).update(vars(f))
+        return twin
 
     @functools.cached_property
     def grad(self) -> Grad:
@@ -209,6 +229,21 @@ class Differentiable(Generic[P, R]):
     def explain(self, /, *args: Any, **keywords: Any) -> str:
         """Say for each loop whether it runs as native code and, if not, what prevents that."""
         return self.value_and_grad.explain(*args, **keywords)
+
+
+def _find(module: str, name: str) -> Any:
+    parts = name.split(".")
+    return functools.reduce(lambda x, part: getattr(x, part, None), parts, sys.modules.get(module))
+
+
+def _decorated(function: Any, options: Options, luggage: Luggage) -> Any:
+    luggage.unpack()
+    if (name := getattr(function, "__qualname__", "")).endswith("._twin"):
+        owner = _find("__main__", name := name.removesuffix("._twin"))
+        if isinstance(owner, Differentiable) and vars(owner).get("_twin") is function:
+            return owner
+        function.__qualname__ = name
+    return Differentiable(function, options)
 
 
 @overload

@@ -28,6 +28,7 @@ from s2sad.frontend.bytecode import nested_code, same_code
 
 Node = Any  # a gast node; gast has no type annotations
 Place = tuple[int, int, int | None, int | None]
+Origin = tuple[str, int]
 
 _ANONYMOUS: dict[type, str] = {
     ast.Lambda: "<lambda>",
@@ -39,6 +40,7 @@ _ANONYMOUS: dict[type, str] = {
 _NAMED = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _INLINED = "<listcomp>", "<setcomp>", "<dictcomp>"
 _STARTS_STATEMENT = re.compile(r"[\w@]").match
+_received: dict[Origin, list[list[str]]] = {}
 
 
 class NoSource(NotStatic):
@@ -60,20 +62,36 @@ def place_of(node: Node) -> Place:
 
 def find_definition(code: CodeType) -> Definition:
     file = _file_of(code)
-    lines = linecache.getlines(file)
-    found = _search(code, lines)
+    found = next(filter(None, (_search(code, lines) for lines in sources_of(code))), None)
     if found is None:
         linecache.checkcache(file)  # a module that was reloaded is newer than the cached lines
-        lines = linecache.getlines(file)
-        found = _search(code, lines)
+        found = _search(code, linecache.getlines(file))
     if found is not None:
         return found
-    if not lines:
+    if not sources_of(code):
         raise NoSource(f"the source of {code.co_name} is not available (it came from {file})")
     raise NoSource(
         f"{os.path.basename(file)} has been edited since {code.co_name} was imported",
         Position(file, code.co_firstlineno, code.co_name),
     )
+
+
+def sources_of(code: CodeType) -> list[list[str]]:
+    """Return the lines of each file or cell that a code object may have come from."""
+    typed = getattr(linecache, "_getlines_from_code", lambda _: [])  # the prompt's, from 3.13
+    own = linecache.getlines(_file_of(code)) or typed(code)
+    return [lines for lines in (own, *_received.get(origin_of(code), ())) if lines]
+
+
+def origin_of(code: CodeType) -> Origin:
+    """Return what is left of a place after cloudpickle, which drops the name of the file."""
+    return code.co_name, code.co_firstlineno
+
+
+def receive(origin: Origin, lines: list[str]) -> None:
+    """Take note of source that has come from another process."""
+    if lines not in (known := _received.setdefault(origin, [])):
+        known.insert(0, lines)
 
 
 def _file_of(code: CodeType) -> str:

@@ -1,0 +1,76 @@
+"""Sums a value and its gradient over shards of data that stay on the workers of a Dask cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from s2sad.api.transforms import value_and_grad as _value_and_grad
+from s2sad.runtime.tangent import flatten
+
+try:
+    import dask
+    import distributed
+except ImportError as error:
+    raise ImportError('s2sad.dask needs Dask: pip install "s2sad[dask]"') from error
+
+__all__ = ["value_and_grad"]
+
+
+def value_and_grad(
+    f: Callable[..., Any],
+    shards: Iterable[Any],
+    wrt: int | str | tuple[int | str, ...] = 0,
+    *,
+    client: Any = None,
+    backend: str = "auto",
+    memory: int | str | None = None,
+) -> Callable[..., tuple[Any, Any]]:
+    """Return a function that sums the value and gradient of `f(*args, shard)` over the shards.
+
+    A shard is a future, a `dask.delayed` object, or data that is sent now. Each goes to a worker
+    once; a call sends only its arguments. If a worker dies, Dask makes its shards again, which
+    it cannot do for those from `client.scatter`: the call then raises, and never leaves one out.
+    `client` defaults to the current one. The other options are those of `s2sad.value_and_grad`.
+    """
+    if dask.is_dask_collection(shards):
+        raise TypeError("shards must be a list; for a Dask array x, give x.to_delayed().ravel()")
+    derivative = _value_and_grad(f, wrt, backend=backend, memory=memory)
+    client = client or distributed.get_client()
+    held = [_placed(client, shard) for shard in shards]
+    if not held:
+        raise ValueError("there are no shards to sum over")
+    # As a result it is unpickled, and so compiled, once on each worker and not in every task.
+    remote = client.submit(_itself, derivative, pure=False)
+
+    def summed(*args: Any, **keywords: Any) -> tuple[Any, Any]:
+        call = _Call(args, keywords)
+        parts = client.gather([client.submit(call, remote, shard, pure=False) for shard in held])
+        values, gradients = zip(*parts)
+        total, unflatten = flatten(gradients[0])
+        for gradient in gradients[1:]:  # in the shards' order, wherever they are
+            total += flatten(gradient)[0]
+        return sum(values), unflatten(total)
+
+    return summed
+
+
+def _placed(client: Any, shard: Any) -> Any:
+    """Return a future that the scheduler knows how to compute again."""
+    if isinstance(shard, distributed.Future):
+        return shard
+    return client.compute(dask.delayed(_itself, pure=False)(shard))
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+class _Call:
+    """Hides the arguments from Dask, which would look for its own objects inside them."""
+
+    def __init__(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        self.args, self.keywords = args, keywords
+
+    def __call__(self, derivative: Callable[..., Any], shard: Any) -> Any:
+        return derivative(*self.args, shard, **self.keywords)
