@@ -190,7 +190,9 @@ class Direct:
 
         return pullback
 
-    def run(self, runner: Runner, leaves: Sequence[Any], call: Invocation | None = None) -> Any:
+    def run(
+        self, runner: Runner | Budgeted, leaves: Sequence[Any], call: Invocation | None = None
+    ) -> Any:
         """Attributes are stored only at the end, so after an exception the arrays go back too.
 
         The plain `call` then gets as far again, unless that would repeat a print or a draw.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -13,7 +14,7 @@ from s2sad.api.direct import Direct, find_direct
 from s2sad.api.products import Taped, Typed
 from s2sad.api.pushing import Curving, Pushing
 from s2sad.api.selection import Invocation, name_of, position_of
-from s2sad.api.sparsity import AT_ONCE, Pattern, sparse_matrix
+from s2sad.api.sparsity import AT_ONCE, Pattern, Product, sparse_matrix
 from s2sad.api.transformed import Options, Transformed
 from s2sad.compiler import compiler_for
 from s2sad.dispatch.linearised import Linearised
@@ -72,6 +73,36 @@ def _shell(node: Any) -> Any:
     return Tangent() if is_sparse(node) else shell_of(node)
 
 
+def _rounded_up(count: int) -> int:
+    """Each width is compiled on its own, so there are few of them."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+@dataclass(frozen=True)
+class _Linear:
+    """Products with real vectors, one in each row of an array. A sweep takes `width` of them."""
+
+    products: Typed | Taped
+    rows: Layout
+    columns: Layout
+    width: int
+    as_seed: Callable[[Any], Any]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.size, self.columns.size
+
+    def push(self, vectors: Any) -> Any:
+        directions, width = list(map(self.columns.of_vector, vectors)), self.width
+        sweeps = (directions[k : k + width] for k in range(0, len(directions), width))
+        images = (image for sweep in sweeps for image in self.products.push(sweep, width))
+        return np.array(list(map(self.rows.to_vector, images)))
+
+    def pull(self, vectors: Any) -> Any:
+        seeds = (self.as_seed(self.rows.of_vector(vector)) for vector in vectors)
+        return np.array([self.columns.to_vector(self.products.pull(seed)) for seed in seeds])
+
+
 class Jacobian(Transformed):
     _form: type[Direct] = Pushing
 
@@ -87,35 +118,28 @@ class Jacobian(Transformed):
         columns = self._columns([call[key] for key in call.wrt])
         products = self._typed(call, columns.size) or self._taped(call)
         columns = Layout(tuple(products.inputs))
-        width = AT_ONCE if options.sparse or columns.size <= AT_ONCE else WIDTH
-        width = min(width, max(columns.size, 1)) if columns.size <= 2 else width
+        width = min(AT_ONCE if options.sparse else WIDTH, _rounded_up(columns.size))
         units = [] if options.sparse else _units(columns.size, 0, width)
         begun = products.begin(list(map(columns.of_vector, units)), width)
         rows = self._rows(products.value, columns)
-
-        def push(vectors: Any) -> Any:
-            images = products.push(list(map(columns.of_vector, vectors)), width)
-            return np.array(list(map(rows.to_vector, images)))
-
-        def pull(vectors: Any) -> Any:
-            seeds = (self._with_aux(rows.of_vector(vector)) for vector in vectors)
-            return np.array([columns.to_vector(products.pull(seed)) for seed in seeds])
-
-        if options.sparse:
-            matrix = self._sparse(products, rows, columns, push, pull)
-        elif self._goes_forward(products, rows.size, columns.size - len(begun)):
-            matrix = np.zeros((rows.size, columns.size))
-            matrix.T[: len(begun)] = np.reshape(
-                list(map(rows.to_vector, begun)), (len(begun), rows.size)
-            )
-            for k in range(len(begun), columns.size, width):
-                matrix.T[k : k + width] = push(_units(columns.size, k, k + width))
-        else:
-            matrix = np.zeros((rows.size, columns.size))
-            for k in range(rows.size):
-                matrix[k] = pull(_units(rows.size, k, k + 1))
+        linear = _Linear(products, rows, columns, width, self._with_aux)
+        matrix = self._sparse(linear) if options.sparse else self._dense(linear, begun)
         blocks = self._blocks(matrix, rows, columns)
         return (blocks, products.value[1]) if options.has_aux else blocks
+
+    def _dense(self, linear: _Linear, begun: list[Any]) -> Any:
+        """`begun` are the first columns, if making the call gave any."""
+        matrix, width = np.zeros(linear.shape), linear.width
+        rows, columns = linear.shape
+        if self._goes_forward(linear.products, rows, columns - len(begun)):
+            for k, column in enumerate(begun):
+                matrix[:, k] = linear.rows.to_vector(column)
+            for k in range(len(begun), columns, width):
+                matrix.T[k : k + width] = linear.push(_units(columns, k, k + width))
+        else:
+            for k in range(rows):
+                matrix[k] = linear.pull(_units(rows, k, k + 1))
+        return matrix
 
     def _columns(self, arguments: Sequence[Any]) -> Layout:
         columns = Layout(tuple(arguments))
@@ -142,36 +166,27 @@ class Jacobian(Transformed):
                     f"cannot make a matrix of the derivatives of {name_of(self._function)}",
                     position_of(self._function),
                     f"They would be derivatives {role} numbers of type {dtype}.",
-                    "Make a real vector of those with s2sad.flatten, or use s2sad.jvp or s2sad.vjp.",
+                    "Make a real vector of those with s2sad.flatten, or use jvp or vjp.",
                 )
 
     def _find(self, call: Invocation, form: type[Direct]) -> tuple[Direct, Sequence[Any]] | None:
         options = self._options
         found = find_direct(compiler_for(options.backend), call, options.has_aux, self.scalar, form)
-        is_repeated = form is not Direct and not isinstance(found, NotStatic)
-        return (
-            None
-            if isinstance(found, NotStatic) or (is_repeated and found[0].program.has_effects)
-            else found
-        )
+        if isinstance(found, NotStatic):
+            return None
+        return found if form is Direct or not found[0].program.has_effects else None
 
     def _typed(self, call: Invocation, size: int) -> Typed | None:
-        """The size of the value is not known yet, so start with the mode that is likely to serve."""
+        """The size of the value is not known yet, so start with the mode that is likelier."""
         mode = self._options.mode
-        forms = {"forward": [Pushing], "reverse": [Direct]}.get(mode) or [Pushing, Direct]
+        forms: list[type[Direct]] = [Pushing] * (mode != "reverse")
+        forms += [Direct] * (mode != "forward")
         if mode == "auto" and size > WIDTH and not self._options.sparse:
             forms.reverse()
         for form in forms:
             if found := self._find(call, form):
-                direct, flat = found
-                others = [other for other in forms if other is not form]
-                return Typed(
-                    call,
-                    flat,
-                    direct,
-                    lambda: direct.sibling(*others) if others else None,
-                    self._main,
-                )
+                other = next((each for each in forms if each is not form), None)
+                return Typed(call, found[1], found[0], other, self._main)
         return None
 
     def _linearised(self, call: Invocation, order: int) -> Linearised:
@@ -194,23 +209,18 @@ class Jacobian(Transformed):
             return products.can_push
         return not products.can_pull
 
-    def _sparse(
-        self, products: Typed | Taped, rows: Layout, columns: Layout, push: Any, pull: Any
-    ) -> Any:
+    def _sparse(self, linear: _Linear) -> Any:
         """A wide matrix has long rows, so it is coloured by rows."""
-        is_transposed = not self._goes_forward(products, 2 * rows.size, columns.size)
-        shape, has_both = (rows.size, columns.size), self._options.mode == "auto"
-        if is_transposed:
-            shape, push, pull, has_both = shape[::-1], pull, push, has_both and products.can_push
-        else:
-            has_both = has_both and products.can_pull
-        return self._coloured(shape, push, pull if has_both else None, is_transposed, rows, columns)
+        products, (rows, columns) = linear.products, linear.shape
+        has_both = self._options.mode == "auto" and products.can_push and products.can_pull
+        if self._goes_forward(products, 2 * rows, columns):
+            return self._coloured(linear, False, linear.push, linear.pull if has_both else None)
+        return self._coloured(linear, True, linear.pull, linear.push if has_both else None)
 
-    def _coloured(
-        self, shape: tuple[int, int], push: Any, pull: Any, is_transposed: bool, *layouts: Layout
-    ) -> Any:
-        dtypes = (np.result_type(leaf) for layout in layouts for leaf in layout.leaves.values())
-        epsilon = max((float(np.finfo(dtype).eps) for dtype in dtypes), default=0.0)
+    def _coloured(self, linear: _Linear, is_transposed: bool, push: Product, pull: Any) -> Any:
+        numbers = (*linear.rows.leaves.values(), *linear.columns.leaves.values())
+        epsilon = max(float(np.finfo(np.result_type(leaf)).eps) for leaf in numbers)
+        shape = linear.shape[::-1] if is_transposed else linear.shape
         guess = self._patterns.get(is_transposed)
         matrix, self._patterns[is_transposed] = sparse_matrix(shape, push, pull, guess, epsilon)
         return matrix.T.tocsr() if is_transposed else matrix
@@ -253,7 +263,7 @@ class Hessian(Jacobian):
 
     def _typed(self, call: Invocation, size: int) -> Typed | None:
         found = self._find(call, Curving)
-        return found and Typed(call, found[1], found[0], lambda: None, self._main)
+        return found and Typed(call, found[1], found[0], None, self._main)
 
     def _taped(self, call: Invocation) -> Taped:
         made = self._linearised(call, 2)
@@ -262,10 +272,8 @@ class Hessian(Jacobian):
     def _goes_forward(self, products: Typed | Taped, rows: int, columns: int) -> bool:
         return True
 
-    def _sparse(
-        self, products: Typed | Taped, rows: Layout, columns: Layout, push: Any, pull: Any
-    ) -> Any:
-        return self._coloured((rows.size, columns.size), push, push, False, columns)
+    def _sparse(self, linear: _Linear) -> Any:
+        return self._coloured(linear, False, linear.push, linear.push)  # it is symmetric
 
     def _by_row(self, bands: Any) -> Any:
         return self._shaped(bands)

@@ -16,7 +16,7 @@ Part = Callable[[Any], Any]  # from what the function returns to what is differe
 
 class Typed:
     """The first sweep makes the call. Where that has no effect but on its leaves, later sweeps
-    can run unseen, on copies of those that it writes. `other` finds the form for the other mode.
+    can run unseen, on copies of those that it writes. `other` is the form for the other mode.
     """
 
     def __init__(
@@ -24,10 +24,10 @@ class Typed:
         call: Invocation,
         leaves: Sequence[Any],
         first: Direct,
-        other: Callable[[], Direct | None],
+        other: type[Direct] | None,
         main: Part,
     ) -> None:
-        self._first, self._find_other, self._main, self._leaves = first, other, main, leaves
+        self._first, self._other_form, self._main, self._leaves = first, other, main, leaves
         self.inputs = first.trees(call, True)
         self._leaves = self._copies()
         self._given = leaves
@@ -52,7 +52,8 @@ class Typed:
 
     @cached_property
     def _other(self) -> Direct | None:
-        return None if self._first.program.has_effects else self._find_other()
+        first, form = self._first, self._other_form
+        return None if form is None or first.program.has_effects else first.sibling(form)
 
     @property
     def can_push(self) -> bool:

@@ -20,7 +20,7 @@ from s2sad.ir.nodes import Function
 from s2sad.passes import optimise
 from s2sad.passes.closures import fuse
 from s2sad.passes.stores import remove_unread_buffers
-from s2sad.runtime.structure import Path, like, show
+from s2sad.runtime.structure import like, show
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
 Tangents = Sequence[Any]  # a tree for each differentiated argument
@@ -64,7 +64,7 @@ class Pushing(Direct):
     def sweep(
         self, trees: list[Any], given: Sequence[Any], directions: Sequence[Tangents]
     ) -> tuple[Sequence[Any], list[Sequence[Any]]]:
-        """Run on these leaves. Return the flat results, and the flat derivative in each direction."""
+        """Run on these leaves. Return the flat results, and a flat derivative per direction."""
         tangents = [part for each in directions for part in self._flat(trees, given, each)]
         flat = self.run(self._runner(len(directions)), [*given, *tangents])
         count, width = len(self.program.function.body.results), len(self._outputs)
@@ -72,7 +72,7 @@ class Pushing(Direct):
         return flat[:count], parts
 
     def _flat(self, trees: list[Any], given: Sequence[Any], tangents: Tangents) -> list[Any]:
-        found = {
+        found: dict[Any, Any] = {
             (key, path): part
             for key, tree, tangent in zip(self.wrt, trees, tangents)
             for path, _, part in seeded_leaves(tree, tangent, "tangent")
@@ -94,7 +94,7 @@ class Pushing(Direct):
         self, trees: list[Any], value: Any, results: Sequence[Any], flat: Sequence[Any]
     ) -> Any:
         """Give the derivative its structure. `value` has no auxiliary part."""
-        tangents, found = dict(zip(self._outputs, flat)), dict[Path, Any]()
+        tangents, found = dict(zip(self._outputs, flat)), dict[Any, Any]()
         for path, k, flags in self.paths:
             if all(bool(results[flag]) == wanted for flag, wanted in flags):
                 is_repeat = any(tangents[k] is other for other in found.values())
@@ -102,7 +102,7 @@ class Pushing(Direct):
         return gradient_of(value, lambda path, _: found.get(path))
 
     def presented(self, signature: Signature, call: Invocation, is_bare: bool) -> Signature:
-        def tangent(key: Key | None, path: Path) -> str:
+        def tangent(key: Key | None, path: Any) -> str:
             return f"(tangent{'' if is_bare else [self.wrt.index(key)]}{show(path)})"
 
         count = len(self.program.function.body.results)

@@ -2,10 +2,10 @@
 
 Columns that share no row get one colour, and one product gives all the columns of a colour.
 
-The pattern is that of the matrix at hand. It is found by halving: given which blocks of columns
-each row depends on, a few products tell which halves it depends on. Zero times anything is
-exactly zero in every sweep, so that takes no tolerance. A pattern from an earlier call is only a
-guess, which is kept if it accounts for one more product, with a random vector.
+A guess at the pattern, from an earlier call or from the diagonals that a few columns touch, is
+kept if it accounts for one more product, with a random vector. Otherwise the pattern is found by
+halving: given which blocks of columns each row depends on, a few products tell which halves it
+depends on. Zero times anything is exactly zero in every sweep, so that takes no tolerance.
 """
 
 from __future__ import annotations
@@ -19,12 +19,13 @@ import numpy as np
 Product = Callable[[Any], Any]  # from vectors to their images, one in each row of an array
 AT_ONCE = 4  # vectors that are asked for together
 _PULL_COST, _FIRST_PULL_COST = 2, 8  # of a product with the transpose, in products with the matrix
+_MOST_DIAGONALS = 32
 _SLACK = 100  # rounding errors in a row that are put down to chance
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """The `heavy` rows have too many entries to colour, so each is found by a product of its own."""
+    """The `heavy` rows have too many entries to colour, so each takes a product of its own."""
 
     shape: tuple[int, int]
     rows: Any
@@ -44,14 +45,13 @@ def sparse_matrix(
     import scipy.sparse
 
     rng, values = np.random.default_rng(), None
-    pattern = guess if guess and guess.shape == shape and (pull or not len(guess.heavy)) else None
-    if pattern is not None:
+    earlier = guess if guess and guess.shape == shape and (pull or not len(guess.heavy)) else None
+    if pattern := earlier or _diagonals(shape, push):
         values = _confirmed(pattern, push, rng.uniform(1, 2, shape[1]), epsilon)
     if pattern is None or values is None:
-        pattern = _widened(_search(shape, push, pull is not None, rng), pattern)
-        values, _ = _compressed(
-            push, pattern.colours, 1.0, pattern.rows, pattern.colours[pattern.columns]
-        )
+        pattern = _widened(_search(shape, push, pull is not None, rng), earlier)
+        wanted = pattern.colours[pattern.columns]
+        values, _ = _compressed(push, pattern.colours, 1.0, pattern.rows, wanted)
     parts = [(values, pattern.rows, pattern.columns)]
     for row in pattern.heavy:
         assert pull is not None
@@ -94,6 +94,23 @@ def _confirmed(pattern: Pattern, push: Product, probe: Any, epsilon: float) -> A
         fits = error <= _SLACK * epsilon * np.bincount(rows, np.abs(terms), height)
     fits[pattern.heavy] = True
     return values if fits.all() else None
+
+
+def _diagonals(shape: tuple[int, int], push: Product) -> Pattern | None:
+    """Guess that the matrix has the diagonals that its outer and its middle columns have."""
+    height, width = shape
+    if width <= AT_ONCE:
+        return None
+    sampled = np.array([0, width // 2 - 1, width // 2, width - 1])
+    which, rows = np.nonzero(push(1.0 * (np.arange(width) == sampled[:, None])))
+    offsets = np.unique(rows - sampled[which])
+    if len(offsets) > _MOST_DIAGONALS:
+        return None
+    columns = np.repeat(np.arange(width), len(offsets))
+    rows = columns + np.tile(offsets, width)
+    is_inside = (rows >= 0) & (rows < height)
+    rows, columns = rows[is_inside], columns[is_inside]
+    return Pattern(shape, rows, columns, _colouring(rows, columns, shape), rows[:0])
 
 
 def _search(shape: tuple[int, int], push: Product, can_pull: bool, rng: Any) -> Pattern:
@@ -139,7 +156,7 @@ def _colouring(rows: Any, columns: Any, shape: tuple[int, int]) -> Any:
 
 
 def _widened(pattern: Pattern, earlier: Pattern | None) -> Pattern:
-    """Take in an earlier pattern if that costs little, so that one that flips back and forth settles."""
+    """Take in an earlier pattern if that costs little, so that one that flips about settles."""
     if earlier is None or not np.array_equal(pattern.heavy, earlier.heavy):
         return pattern
     width = pattern.shape[1]

@@ -105,7 +105,7 @@ def _call(t: Tracer, args: list[Abstract], keywords: Keywords) -> Abstract:
     return inner.matrix(pushed, model)
 
 
-HANDLERS.update((cls.__call__, _call) for cls in _CLASSES.values())  # type: ignore[misc]
+HANDLERS.update((cls.__call__, _call) for cls in _CLASSES.values())
 
 
 def _mapped(t: Tracer, tree: Abstract, image: Callable[[Value], Abstract]) -> Abstract:
@@ -251,7 +251,7 @@ class _Inner:
     def paste(
         self, derived: Function, model: Abstract, tangent: Abstract | None = None
     ) -> tuple[Abstract, tuple[Abstract, ...], Abstract]:
-        """Return the value, the auxiliary value if any, and the derivative in the form of `model`."""
+        """Return the value, the auxiliary value if any, and the derivative, shaped as `model`."""
         t, params = self.t, self.function.body.params
         given = [self._outer.get(param, param) for param in params]
         if tangent is not None:
@@ -265,14 +265,14 @@ class _Inner:
         derivative = _mapped(
             t, model, lambda v: self._as_type_of(next(results), v) if is_inexact(v.type) else NONE
         )
-        value, *aux = (sequence_items(t, returned) or ()) if self._has_aux else [returned]
+        value, *aux = (sequence_items(t, returned) or []) if self._has_aux else [returned]
         return value, tuple(aux), derivative
 
     def _as_type_of(self, derivative: Value, primal: Value) -> Value:
         """A number's derivative has its class, as it would if the transform were called plainly."""
         kind = primal.type
         if isinstance(kind, Scalar) and len(kind.classes) == 1 and derivative.type != kind:
-            return self.t.compute(*kind.classes, derivative)
+            return self.t.compute(next(iter(kind.classes)), derivative)
         return derivative
 
     def _tangent(self, primal: Value, given: Abstract) -> Value:

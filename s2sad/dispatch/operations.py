@@ -120,7 +120,7 @@ def kept(run: Recording, value: Any) -> Any:
 def _derivative(
     compiler: Compiler | None, body: Callable[..., Any], point: Args, tangents: Parts
 ) -> tuple[Any, Any]:
-    """Return `body(run, *point)` and its derivative. There is a tangent for each leaf of `point`."""
+    """Return `body(run, *point)` and its derivative, given a tangent for each leaf."""
     from s2sad.dispatch.sweeps import EagerTape
 
     run, remaining = Recording(compiler, ["its argument"], None, None), iter(tangents)

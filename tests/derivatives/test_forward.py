@@ -178,7 +178,7 @@ def test_rrule_alone_is_refused_until_there_is_an_frule(route):
 
     for transform in s2sad.jvp, s2sad.hvp:
         with pytest.raises(s2sad.DifferentiationError, match=r"(?s)test_forward.py:\d+.*frule"):
-            transform(f)(1.0, tangent=1.0)
+            transform(lambda x: f(x) ** 2)(1.0, tangent=1.0)
 
     @s2sad.frule(cube)
     def _(x, scale, d_x, d_scale):
@@ -206,6 +206,26 @@ def test_frule_replaces_the_source_and_alone_serves_no_gradient(route):
     assert_array_equal(s2sad.jacobian(f)(np.full(12, 0.9)), np.full(12, 2))
     with pytest.raises(s2sad.DifferentiationError, match=r"(?s)test_forward.py:\d+.*s2sad.rrule"):
         s2sad.grad(f)(x)
+
+
+def test_frule_is_inlined_and_what_it_reads_stays_live():
+    slope = [1.0]
+
+    def rounded(x):
+        return np.round(x)
+
+    @s2sad.frule(rounded)
+    def _(x, d_x):
+        return rounded(x), slope[0] * d_x
+
+    def f(x):
+        return rounded(x) ** 2
+
+    derivative = s2sad.jvp(f)
+    assert "def f_jvp" in derivative.source(2.9)
+    assert derivative(2.9, tangent=1.0) == (9, 6)
+    slope[0] = 2.0
+    assert derivative(2.9, tangent=1.0) == (9, 12)
 
 
 @s2sad.differentiate(wrt="k")

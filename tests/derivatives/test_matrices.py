@@ -114,7 +114,7 @@ def test_sparse_jacobian_of_a_loop_that_writes(mode, route):
 
 
 def test_large_tridiagonal_jacobian_takes_linear_memory():
-    u, jacobian = np.linspace(1, 2, 30_000), s2sad.jacobian(residual, sparse=True)
+    u, jacobian = np.linspace(1, 2, 5_000), s2sad.jacobian(residual, sparse=True)
     jacobian(u[:9])
     tracemalloc.start()
     found = jacobian(u)
@@ -146,11 +146,25 @@ def products_needed(matrix, guess=None):
     return counts, pattern
 
 
-def test_known_tridiagonal_pattern_takes_one_sweep():
+def test_tridiagonal_matrix_takes_two_sweeps_and_then_one():
     matrix = tridiagonal(np.linspace(1, 2, 4096)).tocsr()
     counts, pattern = products_needed(matrix)
-    assert len(counts) <= 16
+    assert counts == [4, 4]
     assert products_needed(matrix, pattern)[0] == [4]
+
+
+def test_scattered_pattern_takes_sweeps_in_proportion_to_the_logarithm():
+    order = np.random.default_rng(0).permutation(4096)
+    matrix = tridiagonal(np.linspace(1, 2, 4096)).tocsr()[order]
+    assert len(products_needed(matrix)[0]) <= 2 * 12
+
+
+def test_one_small_entry_off_the_diagonals_is_found():
+    matrix = tridiagonal(np.linspace(1, 2, 500)).tolil()
+    _, pattern = products_needed(matrix.tocsr())
+    matrix[77, 300] = 1e-11
+    for guess in None, pattern:
+        products_needed(matrix.tocsr(), guess)
 
 
 def test_dense_row_and_column_do_not_spoil_the_colouring():

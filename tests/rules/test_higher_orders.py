@@ -1,4 +1,7 @@
-"""Check every rule through the compiler in forward mode and at second order, on both routes."""
+"""Check every rule through the compiler in forward mode and at second order, on both routes.
+
+A composite is only a program made of the others, so it is left to S2SAD_TEST_THOROUGH=1.
+"""
 
 from itertools import islice
 
@@ -23,6 +26,9 @@ from test_every_rule import (
 )
 
 import s2sad
+from s2sad.rules.registry import Composite
+
+CHECKED = [rule for rule in COMPILED if THOROUGH or not isinstance(rule, Composite)]
 
 
 def weighted(seed, value):
@@ -67,7 +73,7 @@ def check_orders(call, inputs, rng):
 
 
 @pytest.mark.parametrize("route", ["typed", "dispatched"])
-@pytest.mark.parametrize("rule", COMPILED, ids=[name_of(rule.function) for rule in COMPILED])
+@pytest.mark.parametrize("rule", CHECKED, ids=[name_of(rule.function) for rule in CHECKED])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_rule_serves_forward_mode_and_second_order(rule, route, tmp_path, monkeypatch):
     monkeypatch.setenv("S2SAD_DISABLE", "promote" if route == "dispatched" else "")
