@@ -29,8 +29,8 @@ def _tidy(
         for inner in op.regions:
             _tidy(inner, call, namespace, known)
         args = op.args if isinstance(op, Call) else []
-        constants: list[Any] = [getattr(arg, "value", None) for arg in args]
-        first, second, third = [*constants, None, None, None][:3]
+        constants: list[Any] = [getattr(arg, "value", None) for arg in args] + [None] * 3
+        first, second, third = constants[:3]
         if isinstance(first, Outlined):  # then come the test of its outcome, and the branch on that
             _, branch = pending.pop(), pending.pop()
             assert isinstance(branch, If)

@@ -73,7 +73,7 @@ def _options(signature: Signature, direct: Direct, call: Invocation) -> Iterator
         source = specialisation.tracer.inputs.leaves[leaf]
         text = source.text
         if source.argument is not None:
-            text = names[source.argument] + show(source.path)  # type: ignore[arg-type]
+            text = names[source.argument] + show(source.path)
         if source.argument is not None or text in signature.parameter_names:
             yield text, np.asarray(value).item()
 
