@@ -201,7 +201,9 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     if is_users or all(type(original) is np.ndarray for original, _ in copies):
         return value
     labelled = callee(*args, **keywords)  # only the function knows which class its result has
-    return like(labelled, value) if isinstance(labelled, np.ndarray) else value
+    if not isinstance(labelled, np.ndarray):
+        return value
+    return like(labelled, run.call(np.asarray, value))
 
 
 def _located(run: Recording, tree: Any) -> tuple[Any, dict[Path, Home | None]]:

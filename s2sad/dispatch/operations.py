@@ -361,4 +361,6 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     if derivatives.is_users_rule(rule) or all(cls is np.ndarray for cls in labels):
         return value
     labelled = callee(*args, **keywords)  # only the function knows which class its result has
-    return like(labelled, value) if isinstance(labelled, np.ndarray) else value
+    if not isinstance(labelled, np.ndarray):
+        return value
+    return like(labelled, run.call(np.asarray, value))

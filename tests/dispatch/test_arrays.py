@@ -202,7 +202,7 @@ def labels_survive_arithmetic(x):
     u["b"] *= u["a"]
     v = np.exp(u) * 2 + np.eye(3) @ u
     v /= np.linalg.norm(v)
-    return float(v["c"] * (u @ np.ones((3, 3)))["a"] + v.mean() + sum(v))
+    return float(v["c"] * (u @ np.ones((3, 3)))["a"] + v.mean() + sum(v) + x[3:] @ v)
 
 
 class Squaring(np.ndarray):
