@@ -120,7 +120,7 @@ def astype(d: Array, x: Array, dtype: Option, /) -> Array:
 @composite(np.full, examples=[((2, 3), signed()), ((2, 3), signed(3)), (2, 1)])
 def full(shape: Option, fill_value: Array, dtype: Option = None, order: Option = "C") -> Array:
     fill_value = as_operand(fill_value)
-    dtype = np.result_type(fill_value) if dtype is None else dtype
+    dtype = as_array(fill_value).dtype if dtype is None else dtype
     filled = np.empty(shape, dtype) if order == "C" else np.empty(shape, dtype, order)
     filled[...] = fill_value
     return filled

@@ -8,8 +8,9 @@ import numpy as np
 
 from s2sad.rules.common import Array, Option, as_array, cast
 from s2sad.rules.products import grouped
-from s2sad.rules.registry import composite, example
+from s2sad.rules.registry import composite, example, linear
 from s2sad.rules.samples import signed
+from s2sad.rules.shapes import diagonal
 
 # An axis is labelled by a number: a letter's place in this string, or, counting back from -1,
 # its place in the ellipsis.
@@ -55,7 +56,19 @@ def _parsed(operands: tuple[Any, ...]) -> tuple[list[Term], Labels]:
     return terms, result
 
 
-def _simplified(a: Array, labels: Labels, needed: Labels) -> Term:
+def writable_diagonal(a: Array, i: int, j: int) -> Array:
+    """Unlike `np.diagonal`, `np.einsum` gives a view through which a program may write."""
+    view = np.diagonal(a, 0, i, j)
+    view.flags.writeable = a.flags.writeable
+    return view
+
+
+@linear(writable_diagonal, view=True, examples=[(signed(3, 2, 3), 0, 2)])
+def diagonal_transpose(d: Array, a: Array, i: int, j: int) -> Array:
+    return diagonal(d, a, 0, i, j)
+
+
+def _simplified(a: Array, labels: Labels, needed: Labels, is_view: bool = False) -> Term:
     """Take the diagonal of repeated labels, and sum over those that nothing else needs."""
     for j in range(len(labels)):
         i = labels.index(labels[j])
@@ -63,7 +76,8 @@ def _simplified(a: Array, labels: Labels, needed: Labels) -> Term:
             if a.shape[i] != a.shape[j]:
                 raise ValueError("dimensions in operand for collapsing index don't match")
             rest = [labels[k] for k in range(len(labels)) if k not in (i, j)]
-            return _simplified(np.diagonal(a, 0, i, j), [*rest, labels[j]], needed)
+            entries = writable_diagonal(a, i, j) if is_view else np.diagonal(a, 0, i, j)
+            return _simplified(entries, [*rest, labels[j]], needed, is_view)
     axes = tuple([k for k in range(len(labels)) if labels[k] not in needed])
     if axes:
         a = np.sum(a) if len(axes) == a.ndim else np.sum(a, axis=axes if axes[1:] else axes[0])
@@ -146,8 +160,9 @@ def _best_pair(terms: list[Term], output: Labels) -> tuple[int, int]:
 def einsum(*operands: Any, optimize: Option = False, dtype: Option = None) -> Array:
     terms, output = _parsed(operands)
     dtype = np.result_type(*[a for a, _ in terms]) if dtype is None else dtype
+    is_view = len(terms) == 1 and all(k in output for k in terms[0][1])
     terms = [
-        _simplified(cast(terms[i][0], dtype), terms[i][1], _needed(terms, (i,), output))
+        _simplified(cast(terms[i][0], dtype), terms[i][1], _needed(terms, (i,), output), is_view)
         for i in range(len(terms))
     ]
     for _ in range(len(terms) - 1):

@@ -45,6 +45,17 @@ def test_convolution_leaves_out_a_missing_sample_that_is_masked():
     assert_array_equal(grad(f)(np.ones(2), np.array([1.0, 2.0, 4.0, np.nan])), [6.0, 3.0])
 
 
+def test_diagonal_from_einsum_can_be_written():
+    def f(a, noise):
+        k = a * a
+        np.einsum("ii->i", k)[:] *= noise
+        return np.sum(k)
+
+    d_a, d_noise = grad(f, (0, 1))(np.array([[1.0, 2.0], [3.0, 4.0]]), 10.0)
+    assert_array_equal(d_a, [[20.0, 4.0], [6.0, 80.0]])
+    assert d_noise == 17.0
+
+
 def test_projector_onto_a_repeated_eigenvalue_is_differentiated():
     def f(a):
         v = np.linalg.eigh(a + a.T)[1][:, :2]

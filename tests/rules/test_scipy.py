@@ -50,6 +50,13 @@ def test_root_follows_a_closure():
     assert_allclose(grad(lambda c: optimize.brentq(lambda x: x * x - c, 0, 9))(4.0), 0.25)
 
 
+def test_roots_of_many_separate_equations():
+    def f(c):
+        return np.sum(optimize.newton(lambda x: x * x - c, np.ones(2), tol=1e-13))
+
+    assert_allclose(grad(f)(np.array([4.0, 16.0])), [0.25, 0.125])
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_solve_that_did_not_converge_is_refused():
     with pytest.raises(DifferentiationError, match="did not converge"):

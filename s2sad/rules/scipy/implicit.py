@@ -26,21 +26,24 @@ def gradient(function: Function, x: Array) -> Array:
     return grad(function)(x)
 
 
-def jacobian(function: Function, x: Array, *args: Any) -> Array:
-    """Return the slopes of a function from vectors to vectors, by its first argument."""
-    if np.iscomplexobj(x):
-        unsupported("an implicit solve in complex numbers")
+def _linearised(function: Function, x: Array, *args: Any) -> Any:
     from s2sad import vjp
 
-    value, pullback = vjp(function, backend="numpy")(x, *args)
+    if np.iscomplexobj(x):
+        unsupported("an implicit solve in complex numbers")
+    return vjp(function, backend="numpy")(x, *args)
+
+
+def jacobian(function: Function, x: Array, *args: Any) -> Array:
+    """Return the slopes of a function from vectors to vectors, by its first argument."""
+    value, pullback = _linearised(function, x, *args)
     return np.array([pullback(seed) for seed in np.eye(len(value))])
 
 
 def diagonal_slopes(function: Function, x: Array) -> Array:
     """Return the Jacobian's diagonal, for a function that treats each element separately."""
-    if np.iscomplexobj(x):
-        unsupported("an implicit solve in complex numbers")
-    return s2sad.vjp(function, backend="numpy")(x)[1](np.ones(len(x)))
+    value, pullback = _linearised(function, x)
+    return pullback(np.ones(len(value)))
 
 
 def on_solution(equations: Function, x: Array, slopes: Array) -> Array:

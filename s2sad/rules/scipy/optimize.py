@@ -14,7 +14,8 @@ from scipy import optimize
 from s2sad.rules.common import Array, Pair, Reversed, as_array, flattened, held, refuse, unsupported
 from s2sad.rules.registry import Function, composite, example, frule, rrule
 from s2sad.rules.samples import positive, real
-from s2sad.rules.scipy.implicit import as_args, gradient, jacobian, on_solution
+from s2sad.rules.scipy.implicit import as_args, diagonal_slopes, gradient, jacobian, on_solution
+from s2sad.runtime import chain
 
 PARAMETER, PARAMETERS = real(positive()), real(positive(2))
 
@@ -28,7 +29,12 @@ def _bowl(x: Array, p: Array) -> Array:
 
 
 def _require_solved(residual: Function, x: Array, slopes: Array) -> None:
-    step = np.linalg.lstsq(slopes, flattened(residual(x)))[0]
+    left = flattened(residual(x))
+    step = chain(left, 1 / slopes) if slopes.ndim == 1 else np.linalg.lstsq(slopes, left)[0]
+    if slopes.ndim == 2 and not np.linalg.norm(slopes @ step - left) <= 1e-6 * (
+        1 + np.linalg.norm(left)
+    ):
+        step = np.full(1, np.inf)  # the slopes are singular, and no step would do
     if not np.linalg.norm(step) <= 1e-3 * (1 + np.linalg.norm(x)):
         refuse(
             "cannot differentiate a solve that did not converge",
@@ -37,7 +43,7 @@ def _require_solved(residual: Function, x: Array, slopes: Array) -> None:
         )
 
 
-def _root(residual: Function, found: Array) -> Array:
+def _root(residual: Function, found: Array, slopes_of: Function = jacobian) -> Array:
     """Return a root that was found, as a function of what the residual reads."""
     shape = np.shape(found)
 
@@ -45,7 +51,7 @@ def _root(residual: Function, found: Array) -> Array:
         return flattened(residual(np.reshape(x, shape)[()]))
 
     x = np.array(flattened(found))
-    slopes = held(jacobian, equations, x)
+    slopes = held(slopes_of, equations, x)
     held(_require_solved, equations, x, slopes)
     x = on_solution(equations, x, slopes)
     return np.reshape(x, shape) if isinstance(found, np.ndarray) else type(found)(x[0])
@@ -82,11 +88,11 @@ def _with_estimates(result: Any, solution: Array) -> Any:
     return result
 
 
-def _with_details(residual: Function, returned: Any) -> Any:
+def _with_details(residual: Function, returned: Any, slopes_of: Function = jacobian) -> Any:
     """Serve a solver that returns the root alone, or first in a tuple, with the root's results."""
     if not isinstance(returned, tuple):
-        return _root(residual, returned)
-    x, details = _root(residual, returned[0]), returned[1]
+        return _root(residual, returned, slopes_of)
+    x, details = _root(residual, returned[0], slopes_of), returned[1]
     if isinstance(details, optimize.RootResults):
         details.root = x
     elif isinstance(details, dict):
@@ -114,7 +120,7 @@ def newton(
     func: Function, x0: Array, fprime: Any = None, args: Any = (), *more: Any, **options: Any
 ) -> Any:
     found = held(optimize.newton, func, x0, fprime, args, *more, **options)
-    return _with_details(lambda x: func(x, *args), found)
+    return _with_details(lambda x: func(x, *args), found, diagonal_slopes)
 
 
 @composite(optimize.fsolve, examples=[example(_cubic, [1, 1], (PARAMETERS,), xtol=1e-12)])
