@@ -54,7 +54,6 @@ def test_the_entries_used_longest_ago_make_room(monkeypatch):
 
 SCRIPT = """
 import sys, numpy as np, s2sad
-from s2sad.backends.native import kernel
 
 def f(x):
     total = 0.0
@@ -63,7 +62,7 @@ def f(x):
     return total
 
 if sys.argv[1:]:
-    kernel.write_kernel = lambda *args: sys.exit("the code was written again")
+    sys.modules["s2sad.backends.native.entry"] = None  # what writes the code cannot be imported
 print(s2sad.grad(f, backend="native")(np.array([2.0, 1.0])))
 """
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from s2sad.backends.native import library
 from s2sad.backends.native.arithmetic import convert, widen
-from s2sad.backends.native.frame import FAILED, LAYOUT, RAISED, frame
+from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import (
     Variable,
     branches,
@@ -36,18 +35,17 @@ from s2sad.backends.native.values import (
     store_number,
     whole,
 )
+from s2sad.backends.native.variants import (
+    DENSE,
+    FAILED,
+    LAYOUT,
+    RAISED,
+    ROWS,
+    STRIDED,
+    Expected,
+)
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import INT, NUMPY_NUMBERS, RANGE, Array, Scalar, Shape, scalar
-
-DENSE, ROWS, STRIDED = range(3)  # contiguous in C order; contiguous along its last axis; any
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What a variant of a kernel takes for granted about an argument."""
-
-    layout: int = DENSE
-    sizes: tuple[int | None, ...] = ()  # the lengths of an array, or the value of an int
 
 
 def unbox(item: Reg, value: Value, expected: Expected, slot: Slot | None = None) -> Any:

@@ -10,15 +10,7 @@ import numpy as np
 
 from s2sad.analysis.effects import MEASURES
 from s2sad.backends.native.arithmetic import convert, widen
-from s2sad.backends.native.boxing import (
-    STRIDED,
-    Expected,
-    box,
-    invoke,
-    items_of,
-    unbox,
-    unbox_result,
-)
+from s2sad.backends.native.boxing import box, invoke, items_of, unbox, unbox_result
 from s2sad.backends.native.control import is_assertion, write_if, write_loop
 from s2sad.backends.native.flows import Family, may_return_a_view
 from s2sad.backends.native.frame import frame
@@ -39,6 +31,10 @@ from s2sad.backends.native.values import (
     Span,
     Unsupported,
     literal,
+)
+from s2sad.backends.native.variants import (
+    STRIDED,
+    Expected,
 )
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import (

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from s2sad.backends.native import library
 from s2sad.backends.native.arithmetic import is_nan
-from s2sad.backends.native.boxing import Expected, box, box_tuple, unbox
+from s2sad.backends.native.boxing import box, box_tuple, unbox
 from s2sad.backends.native.emitter import Emitter
-from s2sad.backends.native.frame import (
-    ERRSTATE,
-    LAYOUT,
-    Disproved,
-    Frame,
-    current_frame,
-    frame,
-)
+from s2sad.backends.native.frame import Disproved, Frame, current_frame, frame
+from s2sad.backends.native.guards import nan_would_show
 from s2sad.backends.native.llvm.code import call, load, procedure
 from s2sad.backends.native.llvm.jit import Notes
 from s2sad.backends.native.llvm.module import Module, Scope, building, inside, module, write
@@ -27,20 +21,16 @@ from s2sad.backends.native.lowering.reductions import ANY_TRUE
 from s2sad.backends.native.program import NONE, QUIET_ERRSTATE, Program, has_journal
 from s2sad.backends.native.tapes import Store
 from s2sad.backends.native.values import Boxed, Number, whole
-from s2sad.ir.nodes import Call, Loop, Value, walk
+from s2sad.backends.native.variants import (
+    ERRSTATE,
+    LAYOUT,
+    Expected,
+    Variant,
+)
+from s2sad.ir.nodes import Loop, Value, walk
 from s2sad.ir.types import BOOL, INT, Array, is_inexact
-from s2sad.runtime import chain, chain_matmul
 
 _CAPTURED = "captured"
-
-
-@dataclass(frozen=True)
-class Variant:
-    """One way to compile a kernel. For a pullback, `saved` describes the forward kernel's tapes."""
-
-    arguments: tuple[Expected, ...]
-    withdrawn: frozenset[int] = frozenset()
-    saved: str | None = None
 
 
 def write_kernel(program: Program, variant: Variant, name: str) -> tuple[Module, Notes]:
@@ -150,14 +140,9 @@ class _Kernel:
     def _can_skip_guards(self, writes_arguments: bool, journalled: bool) -> bool:
         """A NaN shows in the results. Looking for it must cost less than the guards would."""
         operations = list(walk(self.region))
-        chains = (
-            op for op in operations if isinstance(op, Call) and op.function in (chain, chain_matmul)
-        )
         is_cheap = not writes_arguments or any(isinstance(op, Loop) for op in operations)
-        has_chains = next(chains, None) is not None
-        return (
-            has_chains and is_cheap and not (self.saves or journalled) and frame().assumes("finite")
-        )
+        is_allowed = not (self.saves or journalled) and frame().assumes("finite")
+        return is_cheap and is_allowed and nan_would_show(operations, self.flows)
 
     def _check_for_nan(self, emitter: Emitter, values: list[Value]) -> None:
         def test(number: Number) -> Number:

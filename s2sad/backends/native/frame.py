@@ -54,33 +54,16 @@ from s2sad.backends.native.values import (
     known_shape,
     size_of,
 )
+from s2sad.backends.native.variants import (
+    ANOMALY,
+    FAILED,
+    RAISED,
+    assumption,
+)
 from s2sad.ir.nodes import Operation, Value
 from s2sad.options import enabled
 
-# Why a kernel hands a call to Python. Speculations take the codes from `SPECULATION` on.
-RAISED, FAILED, WARMING, ANOMALY, ERRSTATE, LAYOUT, SPECULATION = -2, -1, 0, 1, 2, 3, 4
 _WORK_BETWEEN_POLLS = 1 << 22
-
-# What a kernel may assume. An assumption is one of these at one line; line 0 stands for all.
-KINDS = (
-    "broadcast",  # a length is 1 only if it is known to be
-    "slices",  # a slice lies within its array
-    "indices",  # a loop's indices are in range, and none counts from the end
-    "shapes",  # an array that a loop carries keeps its shape
-    "strides",  # an array that was contiguous stays so
-    "order",  # arrays are in C order, where that matters
-    "integers",  # an integer argument fits 32 bits
-    "finite",  # no adjoint is NaN, so the chain rule needs no guards
-    "angles",  # no angle is so large that it needs more than three terms of pi
-)
-
-
-def assumption(kind: str, line: int) -> int:
-    return SPECULATION + KINDS.index(kind) + len(KINDS) * line
-
-
-def kind_of(code: int) -> str:
-    return KINDS[(code - SPECULATION) % len(KINDS)]
 
 
 class Disproved(Exception):

@@ -16,17 +16,28 @@ from typing import Any
 import numpy as np
 
 from s2sad.backends.native import library
-from s2sad.backends.native.boxing import DENSE, ROWS, STRIDED, Expected
-from s2sad.backends.native.entry import Variant, write_kernel
-from s2sad.backends.native.frame import ANOMALY, ERRSTATE, LAYOUT, WARMING, assumption, kind_of
 from s2sad.backends.native.journal import Journal, with_journal
 from s2sad.backends.native.llvm import jit
+from s2sad.backends.native.llvm.module import Module
 from s2sad.backends.native.program import (
     QUIET_ERRSTATE,
     Program,
     has_journal,
     is_observable,
     make_adapter,
+)
+from s2sad.backends.native.variants import (
+    ANOMALY,
+    DENSE,
+    ERRSTATE,
+    LAYOUT,
+    ROWS,
+    STRIDED,
+    WARMING,
+    Expected,
+    Variant,
+    assumption,
+    kind_of,
 )
 from s2sad.ir.nodes import Function
 from s2sad.options import enabled
@@ -64,6 +75,12 @@ def _extent(argument: Any) -> int:
     return (
         argument.size if type(argument) is np.ndarray else argument if type(argument) is int else 0
     )
+
+
+def _write(program: Program, variant: Variant, name: str) -> tuple[Module, jit.Notes]:
+    from s2sad.backends.native.entry import write_kernel  # a warm start does without all of that
+
+    return write_kernel(program, variant, name)
 
 
 class Kernel:
@@ -160,7 +177,7 @@ class Kernel:
         program = self._program
         choices = repr((variant.arguments, sorted(variant.withdrawn), variant.saved))
         key = jit.make_key(program.fingerprint, choices, os.environ.get("S2SAD_DISABLE", ""))
-        notes = jit.load(key, partial(write_kernel, program, variant, name := f"kernel_{key}"))
+        notes = jit.load(key, partial(_write, program, variant, name := f"kernel_{key}"))
         for place, _, copies in notes["call_backs"]:
             if self._table[place] is None:
                 op = program.called_at(place)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from s2sad.backends.native import library
-from s2sad.backends.native.frame import FAILED, frame
+from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import (
     BYTES,
     LIMIT,
@@ -35,6 +35,9 @@ from s2sad.backends.native.llvm.registers import (
 )
 from s2sad.backends.native.transport import Form, crossing_shape, referable
 from s2sad.backends.native.values import Memory
+from s2sad.backends.native.variants import (
+    FAILED,
+)
 from s2sad.ir.nodes import Value
 
 

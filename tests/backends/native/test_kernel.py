@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import s2sad
 from s2sad.backends import native
 from s2sad.backends.native import kernel
+from s2sad.runtime import chain
 
 
 def smooth(x, n):
@@ -158,6 +159,13 @@ def test_zero_times_infinity_is_zero_in_the_chain_rule():
     gradient = s2sad.grad(masked, backend="native")
     assert_array_equal(gradient(np.array([1.0, 4.0])), [1.0, 0.5])
     assert_array_equal(gradient(np.array([0.0, -1.0, np.nan, 4.0])), [0.0, 0.0, 0.0, 0.5])
+
+
+def test_a_guard_stays_where_its_nan_would_only_steer_the_program(compiled):
+    def steered(slope, adjoint):
+        return 1.0 if chain(slope, adjoint) == 0 else 2.0
+
+    compiled(steered, 1.0, 1.0).check(np.inf, 0.0)
 
 
 def test_only_a_hot_kernel_is_specialised_on_its_sizes(compiled, compilations, monkeypatch, rng):

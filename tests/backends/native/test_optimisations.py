@@ -8,7 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import s2sad
 from s2sad.backends import native
 from s2sad.backends.native import threads
-from s2sad.backends.native.frame import KINDS
+from s2sad.backends.native.variants import (
+    KINDS,
+)
 
 
 def diffusion(u, steps):

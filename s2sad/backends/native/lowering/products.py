@@ -9,7 +9,7 @@ from typing import Any
 
 from s2sad.backends.native import arithmetic
 from s2sad.backends.native.arithmetic import convert
-from s2sad.backends.native.frame import FAILED, bytes_of, frame
+from s2sad.backends.native.frame import bytes_of, frame
 from s2sad.backends.native.llvm import vectors
 from s2sad.backends.native.llvm.code import (
     leave,
@@ -29,6 +29,9 @@ from s2sad.backends.native.values import (
     element_type,
     literal,
     size_of,
+)
+from s2sad.backends.native.variants import (
+    FAILED,
 )
 from s2sad.options import enabled
 from s2sad.runtime import chain_matmul

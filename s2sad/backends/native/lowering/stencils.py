@@ -11,7 +11,7 @@ from typing import Any
 
 from s2sad.analysis.effects import is_basic
 from s2sad.backends.native import arithmetic, library
-from s2sad.backends.native.frame import FAILED, bytes_of, frame
+from s2sad.backends.native.frame import bytes_of, frame
 from s2sad.backends.native.llvm.code import Variable, load, offset, when
 from s2sad.backends.native.llvm.module import inside
 from s2sad.backends.native.llvm.registers import NULL, ONE, all_of, integer
@@ -27,6 +27,9 @@ from s2sad.backends.native.values import (
     are_same,
     element_type,
     literal,
+)
+from s2sad.backends.native.variants import (
+    FAILED,
 )
 from s2sad.ir.nodes import Call, Operation, Value
 from s2sad.ir.primitives import add_item, subtract_item
