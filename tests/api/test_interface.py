@@ -216,3 +216,15 @@ def test_the_disk_cache_serves_new_sizes_and_forgets_an_edited_helper(tmp_path, 
     (first, files), (second, same), (third, more) = run(2.0, 3), run(2.0, 5), run(3.0, 2)
     assert (first, second, third) == (8.0, 32.0, 9.0)
     assert files and files == same and files < more
+
+
+def sums_again(x, repeats):
+    roots = np.sum(x, axis=0) ** 0.5
+    for _ in range(repeats):
+        roots = np.sum(x, axis=0) ** 0.5
+    return roots
+
+
+def test_a_native_pullback_may_broadcast_a_buffer():
+    _, pullback = s2sad.vjp(sums_again, backend="native")(np.full((2, 3), 2.0), 1)
+    assert_array_equal(pullback(np.ones(3)), np.full((2, 3), 0.25))

@@ -131,7 +131,7 @@ def unbox_result(item: Reg, value: Value, slot: Slot, *, is_new: bool) -> Any:
     if not isinstance(value.type, Array):
         return unbox(item, value, Expected(), slot)
     check_array(item, value)
-    if frame().flows[value].written:
+    if frame().flows.is_written_through(value):
         frame().require(library.has_flag(item, library.WRITEABLE))
     if not is_new or (value.type.ndim != 1 and frame().flows[value].shows_layout):
         return read_array(item, value, Expected(STRIDED), slot)

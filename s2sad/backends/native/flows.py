@@ -111,6 +111,12 @@ class Flows:
             self._families[value] = Family(name, int(type(value) is not Value), members=[value])
         return self._families[value]
 
+    def is_written_through(self, array: Value) -> bool:
+        """A read-only view of written memory is in a written family, but is not written itself."""
+        aliases, born = self.aliases, self.aliases.born(self.aliases.root(array))
+        later = (root for root in aliases.sharing(array) if aliases.born(root) >= born)
+        return any(root in aliases.writes for root in later) or aliases.is_recycled(array)
+
     def may_overlap(self, a: Value, b: Value) -> bool:
         if self[a] is not self[b]:
             return False
