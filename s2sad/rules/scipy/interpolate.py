@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate, linalg
-from scipy.interpolate import BSpline, PPoly, RegularGridInterpolator
+from scipy.interpolate import RegularGridInterpolator, _bsplines, _interpolate
 
 from s2sad.rules.common import (
     Array,
@@ -24,9 +24,13 @@ from s2sad.rules.common import (
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import Sample, increasing, real, signed
 
+# From SciPy 1.18 the public classes hand their work to private ones.
+PPoly = getattr(_interpolate, "_PPoly", interpolate.PPoly)
+BSpline = getattr(_bsplines, "_BSpline", interpolate.BSpline)
+
 POINTS = Sample((5,), -0.5, 4.5, may_be_complex=False)
 KNOTS, VALUES = np.arange(5.0), np.cos(np.arange(10.0)).reshape(5, 2)
-PIECES = interpolate.CubicSpline(KNOTS, VALUES)
+PIECES = PPoly(interpolate.CubicSpline(KNOTS, VALUES).c, KNOTS)
 
 
 def _interval(knots: Array, x: Array) -> Array:
@@ -105,6 +109,7 @@ def _basis(t: Array, k: int, x: Array, nu: int) -> tuple[Array, list[Array]]:
 
 
 SPLINE = interpolate.make_interp_spline(KNOTS, VALUES.T, axis=1)
+SPLINE = BSpline.construct_fast(SPLINE.t, SPLINE.c, SPLINE.k, axis=1)
 
 
 @composite(BSpline.__call__, examples=[(SPLINE, POINTS), (SPLINE, POINTS, 2, "periodic")])
@@ -151,7 +156,7 @@ def make_interp_spline(
             bands[k + row + np.arange(len(points)) - first - j, first + j] = w
         row += len(points)
     c = linalg.solve_banded((k, k), bands, np.reshape(y, (len(y), -1)), check_finite=False)
-    return BSpline.construct_fast(t, np.reshape(c, y.shape), k, axis=found.axis)
+    return interpolate.BSpline.construct_fast(t, np.reshape(c, y.shape), k, axis=found.axis)
 
 
 GRID = RegularGridInterpolator((KNOTS, [0, 2]), VALUES, bounds_error=False, fill_value=0.5)
