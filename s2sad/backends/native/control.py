@@ -234,7 +234,11 @@ def _write_iterations(
     with repeat(lambda: again, hints), frame().region() as cursor:
         position: Int = counter.get(0, max(1, min(count.interval[1] - 1, 32 * LIMIT)))
         item = position if steps is None else steps.start + position * steps.step
-        counting = Counting(position.atoms.pop(), count, before) if op.is_counted else None
+        counting = (
+            Counting(position.atoms.pop(), count, before, frame().has_written)
+            if op.is_counted
+            else None
+        )
         params = [whole(item.narrowed(-64 * LIMIT, 64 * LIMIT)), *(c.receive() for c in carriers)]
         with _beneath(counting):
             going, *results = writer.write_region(op.body, params, [op.body.results[0], *op.state])

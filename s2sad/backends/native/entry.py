@@ -140,7 +140,8 @@ class _Kernel:
     def _can_skip_guards(self, writes_arguments: bool, journalled: bool) -> bool:
         """A NaN shows in the results. Looking for it must cost less than the guards would."""
         operations = list(walk(self.region))
-        is_cheap = not writes_arguments or any(isinstance(op, Loop) for op in operations)
+        nested = (inner for op in operations if isinstance(op, Loop) for inner in walk(op.body))
+        is_cheap = not writes_arguments or any(isinstance(op, Loop) for op in nested)
         is_allowed = not (self.saves or journalled) and frame().assumes("finite")
         return is_cheap and is_allowed and nan_would_show(operations, self.flows)
 

@@ -85,6 +85,7 @@ class Counting:
     counter: Atom
     count: Int
     before: Scope
+    follows_write: bool  # of an argument
     indexes_an_array: bool = False  # then it ends soon
 
 
@@ -194,6 +195,14 @@ class Frame:
         outer, self.cursor = self.cursor, Cursor()
         yield self.cursor
         self.cursor = outer
+
+    @contextmanager
+    def before(self, loop: Counting) -> Iterator[None]:
+        """Add code in front of a loop, where the loop's own writes have not happened yet."""
+        has_written, self.has_written = self.has_written, loop.follows_write
+        with inside(loop.before):
+            yield
+        self.has_written = has_written
 
     def let_go(self, cursor: Cursor, but: Container[Slot | None] = ()) -> None:
         """Drop a region's references that it has no more use for, so their memory is used again."""

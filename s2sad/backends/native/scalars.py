@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from s2sad import runtime
-from s2sad.backends.native import arithmetic
+from s2sad.backends.native import arithmetic, special
 from s2sad.backends.native.arithmetic import (
     choose,
     convert,
@@ -87,10 +87,10 @@ _formulas: dict[Any, Formula] = {}
 
 
 def find_formula(function: Any) -> Formula | None:
-    special = sys.modules.get("scipy.special")
-    for name in ("erf", "erfc") if special and isinstance(function, np.ufunc) else ():
-        if function is getattr(special, name, None):
-            return _formulas[getattr(math, name)]
+    name, library = getattr(function, "__name__", ""), sys.modules.get("scipy.special")
+    if name in special.FUNCTIONS and function is getattr(library, name, None):
+        arity, compute = special.FUNCTIONS[name]
+        return Formula(lambda *xs: compute(*(x.real for x in xs)), arity, "f", _as_result, False)
     return _formulas.get(function)
 
 

@@ -32,6 +32,15 @@ def test_a_bad_index_raises_from_the_users_line_after_the_same_writes():
     assert traceback.extract_tb(raised.tb)[-1].line == "x[i] += x[i + 1]"
 
 
+def test_a_loop_that_is_checked_beforehand_copies_no_argument(compiled):
+    def double(x, n):
+        for i in range(n):
+            x[i + 1] = 2 * x[i]
+        return n
+
+    assert "PyArray_NewCopy" not in native.llvm_text(compiled(double, np.ones(1), 1).ir)
+
+
 def test_a_read_only_array_is_not_written(compiled):
     x = np.ones(3)
     x.flags.writeable = False

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import LIMIT
-from s2sad.backends.native.llvm.module import inside
 from s2sad.backends.native.llvm.registers import ONE, ZERO, Int, larger, select, smaller
 from s2sad.backends.native.lowering.shapes import trip_count
 from s2sad.backends.native.values import Range
@@ -40,7 +39,7 @@ def _hoist(index: Int, length: Int, depth: int) -> bool:
     ends = [index.substitute({loop.counter: end}) for end in (ZERO, loop.count - 1)]
     if not all(value.is_visible_in(loop.before) for value in (*ends, length)):
         return False
-    with inside(loop.before):
+    with frame().before(loop):
         for end in ends:
             if loop.count.value is None or not _hoist(end, length, depth - 1):
                 frame().speculate("indices", end.is_below(length))
