@@ -1,0 +1,71 @@
+"""The common functions of `scipy.special`, on real registers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from s2sad.backends.native.elementary import elementary
+from s2sad.backends.native.llvm.registers import select
+
+Real = Any
+_SHIFT = 10  # from here on the asymptotic series of digamma is exact to double precision
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+
+
+def _of(name: str, x: Real) -> Real:
+    return elementary(name, x)
+
+
+def _expit(x: Real) -> Real:
+    return x.lift(1) / (_of("exp", -x) + 1)
+
+
+def _log_expit(x: Real) -> Real:
+    return select(x < 0, x, 0) - _of("log1p", _of("exp", -_of("fabs", x)))
+
+
+def _logit(x: Real) -> Real:
+    near_half = _of("atanh", (x - 0.5) * 2) * 2
+    return select(x < 0.3, _of("log", x / (-x + 1)), near_half)
+
+
+def _times(logarithm: str, x: Real, y: Real) -> Real:
+    return select(x.eq(0) & y.eq(y), 0, x * _of(logarithm, y))
+
+
+def _gammaln(x: Real) -> Real:
+    return select(x.eq(-math.inf), x, _of("lgamma", x))
+
+
+def _digamma(x: Real) -> Real:
+    """Reflect to the right half-line, step up by the recurrence, and sum the series."""
+    one, z = x.lift(1), select(x < 0, -x + 1, x)
+    steps = sum((one / (z + k) for k in range(1, _SHIFT)), one / z)
+    inverse, series = one / (z + _SHIFT), x.lift(0)
+    for k in reversed(range(len(_BERNOULLI))):
+        series = (series + _BERNOULLI[k] / (2 * k + 2)) * inverse * inverse
+    right = _of("log", z + _SHIFT) - inverse * 0.5 - series - steps
+    fraction = x - _of("rint", x)
+    left = select(
+        fraction.eq(0), math.nan, right - x.lift(math.pi) / _of("tan", fraction * math.pi)
+    )
+    return select(x < 0, left, right)
+
+
+# By the name of the ufunc, with the number of its arguments.
+FUNCTIONS: dict[str, tuple[int, Callable[..., Real]]] = {
+    "erf": (1, partial(_of, "erf")),
+    "erfc": (1, partial(_of, "erfc")),
+    "ndtr": (1, lambda x: _of("erfc", x * -math.sqrt(0.5)) * 0.5),
+    "expit": (1, _expit),
+    "log_expit": (1, _log_expit),
+    "logit": (1, _logit),
+    "gamma": (1, partial(_of, "tgamma")),
+    "gammaln": (1, _gammaln),
+    "psi": (1, _digamma),
+    "xlogy": (2, partial(_times, "log")),
+    "xlog1py": (2, partial(_times, "log1p")),
+}
