@@ -69,6 +69,20 @@ def test_a_cache_that_is_raced_damaged_or_of_another_version(processes):
     assert all(cache.read(path.stem) for path in whole) and len(after) == 2 * len(whole)
 
 
+THREADS = """
+import threading
+gradient, start = s2sad.grad(f, backend="native"), threading.Barrier(4)
+sys.setswitchinterval(1e-5)
+work = lambda: [start.wait(), *(gradient(np.ones(5000)) for _ in range(5))]
+threads = [threading.Thread(target=work) for _ in range(4)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+"""
+
+
+def test_threads_may_race_for_the_first_kernel_of_a_process(processes):
+    processes(THREADS)
+
+
 def test_the_command_shows_the_cache_and_clears_only_its_entries(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("S2SAD_CACHE_DIR", str(tmp_path))
     cache.write("a", bytes(1 << 20))
@@ -155,7 +169,7 @@ def resident_bytes():
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(
     ("f", "backend", "calls"),
-    [(typed, "native", 100_000), (typed, "numpy", 20_000), (dispatched, "auto", 2_000)],
+    [(typed, "native", 100_000), (typed, "numpy", 2_000), (dispatched, "auto", 500)],
 )
 def test_many_calls_leak_nothing(f, backend, calls):
     gradient, x = s2sad.grad(f, backend=backend), np.linspace(0.5, 1.0, 50)

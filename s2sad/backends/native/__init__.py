@@ -22,10 +22,12 @@ def load(
     Raises `NotStatic` if native code cannot hold the function, or cannot run here.
     """
     from s2sad.backends.native import kernel, library, program, threads
+    from s2sad.backends.native.llvm import jit
 
     prepared = program.Program(function)
-    threads.configure()
-    library.install()
+    with jit.lock:  # a second installation would replace what the first has been linked to
+        threads.configure()
+        library.install()
     made = kernel.Kernel(prepared, fallback)
     if example is not None:
         made.prepare(tuple(example))

@@ -19,10 +19,10 @@ from s2sad.errors import NotStatic
 
 Notes = dict[str, Any]  # what the writer of a module needs to know again when it is loaded
 _loaded: dict[str, Notes] = {}
-_lock = threading.RLock()
+lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
 
@@ -80,7 +80,7 @@ def make_key(*parts: str) -> str:
 
 def load(key: str, build: Callable[[], tuple[Module, Notes]]) -> Notes:
     """Bring a module into the process, building it only if no cache has it. It then stays."""
-    with _lock:
+    with lock:
         if key not in _loaded:
             payload = disk.read(key)
             if payload is None:
@@ -116,6 +116,6 @@ def provide(name: str, address: int) -> None:
 
 
 def address_of(name: str) -> int:
-    with _lock:
+    with lock:
         address: int = _engine().get_function_address(name)
     return address
