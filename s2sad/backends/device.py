@@ -102,7 +102,7 @@ def _function_for(op: Call, guarded: bool) -> Run:
     elif getattr(np.ndarray, name, None) is function and hasattr(cupy().ndarray, name):
         return getattr(cupy().ndarray, name)  # type: ignore[no-any-return]
     elif home in _NUMPYS and (twin := getattr(sys.modules["cupy" + home[5:]], name, None)):
-        return twin if function in _CREATORS else partial(_on_data, twin, op.results[:1])  # type: ignore[no-any-return]
+        return twin if function in _CREATORS else partial(_on_data, twin, op.results[:1])
     elif not any(isinstance(value.type, Array) for value in (*op.results, *arrays_read(op))):
         return partial(_with_host_numbers, function)
     raise NotStatic(f"CuPy has no counterpart of {name.strip('_')}", op.position)
