@@ -128,6 +128,10 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
         t.give_up(f"{constant.__name__}.{name} may change, or be computed")
     elif isinstance(constant, str | Enum) and callable(member):
         return _class_member(t, type(constant), name, Const(constant))
+    elif isinstance(constant, Enum) and name not in ("name", "value"):
+        if lookup(type(constant), name) is not _MISSING:
+            return _class_member(t, type(constant), name, Const(constant))
+        return t.inputs.read(member, f"{t.inputs.name(constant)}.{name}", name)
     elif not isinstance(constant, np.dtype | np.ufunc | np.finfo | np.iinfo | type | Enum):
         t.give_up(f"it reads the attribute {name} of {describe(Const(constant))}")
     return t.inputs.fixed(member, name)

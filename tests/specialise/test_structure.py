@@ -1,5 +1,6 @@
 """Containers, objects and closures cost no speed: the whole call still compiles as one kernel."""
 
+import enum
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -207,3 +208,25 @@ def test_a_list_that_has_grown_can_be_returned():
     assert history == with_history(0.9)[1] and type(history[0]) is float
     _, pullback = s2sad.vjp(with_history)(0.9)
     assert_allclose(pullback((0.0, [1.0, 1.0] + [0.0] * 48)), 1 + 2 * 0.9)
+
+
+class Material(enum.Enum):
+    STEEL = 1
+
+    def __init__(self, _):
+        self.stiffness = 2.0
+
+    @property
+    def compliance(self):
+        return 1 / self.stiffness
+
+
+def stretches(x):
+    return x * (Material.STEEL.stiffness + Material.STEEL.compliance)
+
+
+def test_attributes_of_enum_members_are_read_on_each_call(monkeypatch):
+    gradient = s2sad.grad(stretches)
+    assert gradient(1.0) == 2.5
+    monkeypatch.setattr(Material.STEEL, "stiffness", 4.0)
+    assert gradient(1.0) == 4.25
