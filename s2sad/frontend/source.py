@@ -78,7 +78,7 @@ def find_definition(code: CodeType) -> Definition:
 
 def sources_of(code: CodeType) -> list[list[str]]:
     """Return the lines of each file or cell that a code object may have come from."""
-    typed = getattr(linecache, "_getlines_from_code", lambda _: [])  # the prompt's, from 3.13
+    typed: Any = getattr(linecache, "_getlines_from_code", lambda _: [])  # the prompt's, from 3.13
     own = linecache.getlines(_file_of(code)) or typed(code)
     return [lines for lines in (own, *_received.get(origin_of(code), ())) if lines]
 
