@@ -20,7 +20,7 @@ from s2sad.backends.native.llvm.code import (
 from s2sad.backends.native.llvm.module import module
 from s2sad.backends.native.llvm.registers import FALSE, ONE, TRUE, ZERO, Int, select
 from s2sad.backends.native.loops import Accumulator, each_index, fill, is_unrolled
-from s2sad.backends.native.rows import MANY_STEPS, Row
+from s2sad.backends.native.rows import Row
 from s2sad.backends.native.steps import (
     Group,
     Pending,
@@ -43,8 +43,9 @@ from s2sad.ir.nodes import Value
 from s2sad.ir.types import Scalar
 from s2sad.options import enabled
 
-_SETUP_LINES = 20
+_SETUP_LINES = 20  # of a shared loop, that do not run for each element
 _SHORT_ROW = 4
+_MOST_REPEATED_STEPS = 24
 
 
 def write_nest(group: Group) -> None:
@@ -182,7 +183,7 @@ class _Nest:
         if len(self.dims) == 1:
             return self._row((), first, count, unroll)
         *outer, rows, columns = count, *self.dims[1:]
-        is_short = is_unrolled([columns], _SHORT_ROW) and len(self.steps) < MANY_STEPS
+        is_short = is_unrolled([columns], _SHORT_ROW) and len(self.steps) <= _MOST_REPEATED_STEPS
         hints = (NO_UNROLLING,) if is_short and enabled("vectorise") else PLAIN
         for index in each_index(outer, unroll):
             for row in loop(rows, hints, unroll=unroll):

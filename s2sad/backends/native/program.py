@@ -36,7 +36,8 @@ from s2sad.ir.types import NUMBERS, Array, Shape, Tape
 from s2sad.rules.common import refuse
 from s2sad.rules.registry import find_rule
 
-HANDLER, QUIET_ERRSTATE, NONE, MAKE_RANGE, RANGE_PARTS, _FIRST_FREE = range(6)
+# Places in the table. The first holds the function to which a kernel hands a call over.
+QUIET_ERRSTATE, NONE, MAKE_RANGE, RANGE_PARTS, _FIRST_FREE = range(1, 6)
 _MOST_OPERATIONS = 20_000
 _PLAIN = (*NUMBERS, str, type(None), type(...), range)
 

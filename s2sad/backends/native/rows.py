@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from s2sad.backends.native.arithmetic import convert
-from s2sad.backends.native.frame import frame
 from s2sad.backends.native.llvm.code import (
     NO_UNROLLING,
     PLAIN,
@@ -16,16 +15,10 @@ from s2sad.backends.native.llvm.code import (
     loop,
 )
 from s2sad.backends.native.llvm.module import module
-from s2sad.backends.native.llvm.registers import FALSE, ZERO, Int, smaller
+from s2sad.backends.native.llvm.registers import FALSE, ZERO, Int
 from s2sad.backends.native.loops import UNROLLED, Accumulator, is_unrolled
 from s2sad.backends.native.steps import Map, Pending, Ramp, Reduce, Source, Step, Store, Walked
 from s2sad.backends.native.values import Memory, Number, element_type, whole
-from s2sad.ir.nodes import Value
-from s2sad.options import enabled
-
-MANY_STEPS = 24
-_STAGE_LINES = 40
-_BLOCK_BITS = 7
 
 
 @dataclass
@@ -50,10 +43,7 @@ class Row:
         hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
         is_short = is_unrolled([count], 2 * UNROLLED)
         module().is_vector_code = True
-        if len(self.steps) >= MANY_STEPS and not is_short and enabled("stages"):
-            self._write_stages(first, count, [*hints, NO_UNROLLING])
-        else:
-            self._write_loop(first, count, hints if is_short else [*hints, NO_UNROLLING], False)
+        self._write_loop(first, count, hints if is_short else [*hints, NO_UNROLLING], False)
         module().is_vector_code = False
 
     def _write_loop(self, first: Int, count: Int, hints: Sequence[str], unroll: bool) -> None:
@@ -61,32 +51,6 @@ class Row:
             computed: dict[Source, Number] = {}
             for step in self.steps:
                 self._write_step(step, first + k, computed)
-
-    def _write_stages(self, first: Int, count: Int, hints: Sequence[str]) -> None:
-        """Run a long body as several short loops, over a block of elements at a time.
-
-        A processor can overlap the iterations of a short loop, and keep its constants in
-        registers. What passes from one loop to the next stays in the nearest cache.
-        """
-        size = 1 << _BLOCK_BITS
-        last_read = {source: k for k, step in enumerate(self.steps) for source in step.operands}
-        for block in loop((count + (size - 1)) >> _BLOCK_BITS):
-            held: dict[Source, Memory] = {}
-            spare: list[Memory] = []
-            start, done = first + block * size, 0
-            while done < len(self.steps):
-                for k in loop(smaller(count - block * size, size), hints):
-                    computed = {source: buffer[k,] for source, buffer in held.items()}
-                    lines = module().scope.lines
-                    full = len(lines) + _STAGE_LINES
-                    while done < len(self.steps) and len(lines) < full:
-                        self._write_step(self.steps[done], start + k, computed)
-                        done += 1
-                    spare += [held.pop(source) for source in list(held) if last_read[source] < done]
-                    for source, number in computed.items():
-                        if last_read.get(source, 0) >= done and source not in held:
-                            held[source] = _buffer(number, spare, size)
-                            held[source][k,] = number
 
     def _write_step(self, step: Step, column: Int, computed: dict[Source, Number]) -> None:
         def read(source: Source) -> Number:
@@ -114,11 +78,3 @@ class Row:
             number = step.reduction.combine(read(self.targets[step]), number)
         if target is not None:
             target.store(number, self.place(target, column))
-
-
-def _buffer(number: Number, spare: list[Memory], size: int) -> Memory:
-    for buffer in spare:
-        if buffer.dtype == number.dtype:
-            spare.remove(buffer)
-            return buffer
-    return frame().on_stack(number.dtype, [size], Value())

@@ -51,16 +51,7 @@ def waves(x, steps):
     return v[0]
 
 
-def layered(x, steps):
-    total = 0.0
-    for k in range(steps):
-        y = np.exp(-x * x) / (k + 1 + np.abs(x))
-        total += np.sum(np.where(y > 0.1, y * (1 + y * (2 + y * (3 + y))), np.log(y) * x))
-    return total
-
-
 SWITCHES = {
-    "stages": layered,
     "gather": diffusion,
     "fuse threads vectorise vector_math assume_angles assume_broadcast assume_strides": waves,
     "assume_finite assume_shapes": waves,

@@ -69,7 +69,7 @@ def stack(size: int) -> Reg:
     """Reserve bytes for the whole of the procedure's run."""
     current = module()
     name = current.register("ptr")
-    current.scope.allocas.append(f"{name} = alloca [{size} x i8], align {64 if size > 512 else 16}")
+    current.scope.allocas.append(f"{name} = alloca [{size} x i8], align 16")
     return Reg("ptr", name, current.scope)
 
 
