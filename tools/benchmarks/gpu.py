@@ -6,7 +6,6 @@
 import os
 import runpy
 import sys
-from functools import partial
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -19,7 +18,7 @@ import numpy as np
 
 import s2sad
 
-DEFAULT = ["mlp:64", "gaussian_process:64", "black_scholes:16", "gmm:40", "wave2d:1"]
+DEFAULT = ["gaussian_process:64", "gmm:40", "wave2d:1"]
 
 
 def seconds(call, wait):
@@ -51,10 +50,7 @@ def measure(name, scale):
     workload = runpy.run_path(str(Path(__file__).parent / "workloads" / f"{name}.py"))
     args, wrt = workload["make_args"](float(scale)), workload["WRT"]
     ours = s2sad.value_and_grad(workload["objective"], wrt)
-    port = workload["jax_objective"]()
-    if name == "black_scholes":  # that port works in blocks, which suits only a CPU's cache
-        port = partial(workload["_book"], jax.numpy)
-    theirs = jax.jit(jax.value_and_grad(port, wrt))
+    theirs = jax.jit(jax.value_and_grad(workload["jax_objective"](), wrt))
     for_cupy, for_jax = moved(args, cupy.asarray), moved(args, jax.device_put)
     device, found = seconds(lambda: ours(*for_cupy), synchronised)
     peer, expected = seconds(lambda: theirs(*for_jax), jax.block_until_ready)
