@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Solver:
     def __init__(self, factors: Any, keys: Any) -> None:
         self.rows, self.columns = np.divmod(keys, factors.shape[0])
         self.__name__ = "a sparse solve"
-        self._solve = lambda b, trans: _solve(factors, b, trans)
+        self._solve = partial(_solve, factors)
 
     def __call__(self, values: Any, b: Any, trans: str) -> Any:
         return self._solve(b, trans)
