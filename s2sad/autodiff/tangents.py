@@ -237,6 +237,10 @@ class Tangents:
         if any(v in self.known for v in variables(keywords.values())):
             t.give_up(f"the rule of {describe(op.function)} takes no tangent for a keyword")
         given = [*map(self._argument, args), *(abstract(t, self._offered(arg)) for arg in args)]
+        is_ours = str(rule.forward.__module__).startswith("s2sad.")
+        for k, arg in enumerate(args):  # built-in rules compute with the tangents of integers too
+            if is_ours and isinstance(arg.type, Array) and not is_inexact(arg.type):
+                given[len(args) + k] = t.compute(np.zeros, t.apply(np.shape, arg))
         named = {name: self._argument(arg) for name, arg in keywords.items()}
         pair = sequence_items(t, t.apply(rule.forward, *given, **named)) or []
         parts = [(sequence_items(t, part) or []) if op.unpacks else [part] for part in pair]

@@ -267,7 +267,13 @@ class _General(Operation):
 
     def _trees(self, tangents: Parts) -> Any:
         found = dict(zip(self._paths, tangents))
-        return gradient_of(self._args, lambda path, _: found[path])
+        trees = gradient_of(self._args, lambda path, _: found[path])
+        if not str(self._rule.forward.__module__).startswith("s2sad."):
+            return trees
+        return [  # a built-in rule computes with the tangent of an array of integers too
+            np.zeros(arg.shape) if tree is None and isinstance(arg, np.ndarray) else tree
+            for arg, tree in zip(self._args, trees)
+        ]
 
     def _seed(self, seeds: Parts) -> Any:
         found = {path: seed for (path, _), seed in zip(leaves(self.value), seeds)}

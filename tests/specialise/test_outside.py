@@ -125,3 +125,8 @@ def test_a_function_with_a_rule_prints_at_each_call(capsys):
     s2sad.rrule(loud)(lambda x: (loud(x), lambda seed: (seed,)))
     assert_array_equal(s2sad.grad(lambda x: loud(x) @ loud(x), backend="numpy")(np.ones(2)), [2, 2])
     assert capsys.readouterr().out == "called\ncalled\n"
+
+
+def test_forward_mode_solves_for_an_array_of_integers():
+    push = s2sad.jvp(lambda a: np.linalg.solve(a, np.array([1, 2])), backend="numpy")
+    assert_array_equal(push(np.eye(2), tangent=np.eye(2))[1], [-1, -2])
