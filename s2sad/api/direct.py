@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import combinations
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from s2sad.api.selection import Invocation, Key, position_of
 from s2sad.autodiff import Request, Reversed
+from s2sad.autodiff.metering import saving_loops
 from s2sad.backends.choice import Runner
 from s2sad.backends.python import Signature
 from s2sad.budgets import Budgeted
@@ -193,12 +194,32 @@ class Direct:
     def run(
         self, runner: Runner | Budgeted, leaves: Sequence[Any], call: Invocation | None = None
     ) -> Any:
+        try:
+            if self.program.outputs.stores:
+                return self._run_undoably(runner, leaves, call)
+            return runner.call(*leaves)
+        except MemoryError as error:
+            self.blame_tapes(error)
+
+    def blame_tapes(self, error: MemoryError) -> NoReturn:
+        """Raise the error again, with the loops whose tapes a budget would shorten."""
+        loops = saving_loops(self.function.body)
+        if not loops or isinstance(self.runner, Budgeted):
+            raise error
+        lines = [
+            "ran out of memory; these loops save values for the backward pass:",
+            *dict.fromkeys(f"  {loop.position}" for loop in loops),
+            'Pass a budget, such as memory="1GB", to recompute the values instead.',
+        ]
+        raise MemoryError("\n".join(lines)) from error
+
+    def _run_undoably(
+        self, runner: Runner | Budgeted, leaves: Sequence[Any], call: Invocation | None
+    ) -> Any:
         """Attributes are stored only at the end, so after an exception the arrays go back too.
 
         The plain `call` then gets as far again, unless that would repeat a print or a draw.
         """
-        if not self.program.outputs.stores:
-            return runner.call(*leaves)
         before = [(leaves[k], leaves[k].copy()) for k in self.program.written]
         try:
             return runner.call(*leaves)

@@ -40,7 +40,8 @@ def shortcut(
         for key in call.wrt:
             name, cls = names[direct.places.index((key, ()))], type(call[key])
             gradients.append(name if cls is np.ndarray else f"{inputs.name(cls)}({name})")
-        lines.append(f"value, {', '.join(names)} = runner.call({leaves})")
+        lines.append(f"try: value, {', '.join(names)} = runner.call({leaves})")
+        lines.append("except MemoryError as error: direct.blame_tapes(error)")
         lines.append(f"return {form.format(value='value', gradients=', '.join(gradients))}")
     else:
         call_text = "Invocation(callee, args, keywords)"

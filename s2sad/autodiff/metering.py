@@ -16,6 +16,7 @@ from s2sad.ir.nodes import (
     Const,
     Function,
     If,
+    Loop,
     Operation,
     Region,
     Value,
@@ -49,6 +50,11 @@ def size_in_bytes(t: Tracer, values: Sequence[Value]) -> Value:
 
 def _is_push(op: Operation) -> bool:
     return isinstance(op, Call) and op.function is primitives.push
+
+
+def saving_loops(region: Region) -> list[Loop]:
+    """Return the loops that save values for the backward pass, outer ones first."""
+    return [op for op in walk(region) if isinstance(op, Loop) and any(map(_is_push, walk(op.body)))]
 
 
 def strip(region: Region) -> None:

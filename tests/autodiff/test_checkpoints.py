@@ -1,6 +1,8 @@
 """Checkpointing changes what is held in memory, and nothing else."""
 
 import re
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -103,6 +105,29 @@ def test_a_budget_that_cannot_be_met_names_the_loop():
         s2sad.grad(waves, memory=100, backend="numpy")(X)
     with pytest.raises(ValueError, match="100MB"):
         s2sad.grad(waves, memory="plenty")
+
+
+ENDLESS = """
+import math, resource, s2sad
+
+def iterate(x, n):
+    for _ in range(n):
+        x = math.sin(x)
+    return math.sqrt(x)
+
+gradient = s2sad.grad(iterate, backend="native")
+gradient(1.0, 1000)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**27, used + 2**27))
+gradient(1.0, 10**9)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the address space as Linux does")
+def test_a_tape_that_cannot_be_allocated_names_the_loop_and_the_option(tmp_path):
+    (script := tmp_path / "endless.py").write_text(ENDLESS)
+    errors = subprocess.run([sys.executable, script], capture_output=True, text=True).stderr
+    assert re.search(r"MemoryError: .*\n  endless.py:5, in iterate: .*\n.*memory=", errors)
 
 
 def marked(x, steps):
