@@ -70,7 +70,7 @@ def _reserve_before(t: Tracer, loop: Loop, op: Call, shapes: Shapes) -> None:
         start = loop.initial[loop.state.index(used)]
         loop.initial[k] = t.compute(reserve, loop.initial[k], start, total)
         loop.body.operations.remove(op)
-        substitute(loop.body, {op.results[0]: array})
+        substitute(loop.body, {op.results[0]: array, more: size})
 
 
 def _before(t: Tracer, loop: Loop, size: Value, shapes: Shapes) -> Value | None:
