@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -7,3 +8,9 @@ import pytest
 def private_cache(tmp_path_factory):
     """Keep the tests' kernels out of the user's own cache."""
     os.environ["S2SAD_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell's background job ignores SIGINT, and the tests that send it would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
