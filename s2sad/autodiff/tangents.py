@@ -239,7 +239,8 @@ class Tangents:
         given = [*map(self._argument, args), *(abstract(t, self._offered(arg)) for arg in args)]
         is_ours = str(rule.forward.__module__).startswith("s2sad.")
         for k, arg in enumerate(args):  # built-in rules compute with the tangents of integers too
-            if is_ours and isinstance(arg.type, Array) and not is_inexact(arg.type):
+            kind = arg.type if isinstance(arg, Value) else None
+            if is_ours and isinstance(kind, Array) and not is_inexact(kind):
                 given[len(args) + k] = t.compute(np.zeros, t.apply(np.shape, arg))
         named = {name: self._argument(arg) for name, arg in keywords.items()}
         pair = sequence_items(t, t.apply(rule.forward, *given, **named)) or []

@@ -18,8 +18,14 @@ def judge(name, backend):
     assert status == "ok", detail
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", of(*NUMERICAL, "python", "structured"))
 def test_as_numpy(name):
+    judge(name, "numpy")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", of("numpy", "scipy", "programs"))
+def test_library_code_as_numpy(name):
     judge(name, "numpy")
 
 
@@ -28,12 +34,14 @@ def test_with_loops_compiled(name):
     judge(name, "native" if name.startswith("kernels") else "auto")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", of("core", "mutation", "python", "structured", "traps"))
 def test_with_every_adjoint_in_the_table(name, monkeypatch):
     monkeypatch.setenv("S2SAD_DISABLE", "promote")
     judge(name, "numpy")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", of("core", "mutation", "kernels"))
 def test_with_no_optimisation(name, monkeypatch):
     monkeypatch.setenv("S2SAD_DISABLE", "fold,hoist,cse,dce,copies,stores,recompute,sink,undo")

@@ -335,6 +335,7 @@ COMPILED = RULES if THOROUGH else list({code_of(rule): rule for rule in reversed
 
 @pytest.mark.parametrize("rule", COMPILED, ids=[name_of(rule.function) for rule in COMPILED])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
 def test_compiled_rule_agrees_with_differences(rule, tmp_path):
     for k, (spec, args, keywords, rng) in enumerate(islice(points(rule), None if THOROUGH else 1)):
         path = tmp_path / f"call{k}.py"

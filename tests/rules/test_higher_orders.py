@@ -75,6 +75,7 @@ def check_orders(call, inputs, rng):
 @pytest.mark.parametrize("route", ["typed", "dispatched"])
 @pytest.mark.parametrize("rule", CHECKED, ids=[name_of(rule.function) for rule in CHECKED])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.slow
 def test_rule_serves_forward_mode_and_second_order(rule, route, tmp_path, monkeypatch):
     monkeypatch.setenv("S2SAD_DISABLE", "promote" if route == "dispatched" else "")
     for k, (spec, args, keywords, rng) in enumerate(islice(points(rule), None if THOROUGH else 1)):
