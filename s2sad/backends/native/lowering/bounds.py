@@ -50,10 +50,12 @@ def sliced(start: Int | None, stop: Int | None, step: Int | None, length: Int) -
     """Return the positions that a slice takes, with their count in place of the stop."""
     step = ONE if step is None else frame().bounded(step)
     if step.value == 1 and frame().assumes("slices"):
-        first = ZERO if start is None else _assumed_within(start, length)
-        last = length if stop is None else _assumed_within(stop, length)
+        begin = ZERO if start is None else _assumed_within(start, length)
+        end = length if stop is None else _assumed_within(stop, length)
+        first, last = _narrowed(begin), _narrowed(end)
         frame().speculate("slices", first <= last)
-        return Range(first, last - first, step)
+        count = end - begin  # narrowing would hide that `a[k : k + 3]` has a fixed length
+        return Range(first, last - first if count.value is None else count, step)
     frame().require(step.ne(0))
     lowest = select(step < 0, -ONE, ZERO)
     highest = length + lowest
@@ -75,4 +77,8 @@ def _assumed_within(end: Int, length: Int) -> Int:
         frame().speculate("slices", end < 0)
         end += length
     frame().speculate("slices", end.is_below(length + 1))
+    return end
+
+
+def _narrowed(end: Int) -> Int:
     return end if end.is_between(-16 * LIMIT, 16 * LIMIT) else end.narrowed(0, LIMIT)
