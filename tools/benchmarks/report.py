@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 DOCS = Path(__file__).parents[2] / "docs"
-GROUPS = ("loops", "stepping", "arrays", "small", "structured")
+GROUPS = ("loops", "stepping", "arrays", "small")
 HEADER = """\
 | group | workload | s2sad ms | fastest peer ms | peer / s2sad | first s | warm s | JAX first s | MB | JAX MB |
 | --- | --- | --: | --: | --: | --: | --: | --: | --: | --: |"""  # noqa: E501
@@ -17,7 +17,7 @@ HEADER = """\
 def load(path):
     report = json.loads(Path(path).read_text())
     records = {(r["workload"], r["tool"]): r for r in report["records"]}
-    rows = sorted(report["workloads"], key=lambda row: GROUPS.index(row["group"]))
+    rows = [row for group in GROUPS for row in report["workloads"] if row["group"] == group]
     return [row | {t: records[row["workload"], t] for t in ("s2sad", "jax")} for row in rows]
 
 
@@ -30,15 +30,14 @@ def table(rows):
                  *(f"{s:.2f}" for s in (ours["first_s"], ours["warm_s"], jax["first_s"])),
                  f"{ours['rss_mb']:.0f}", f"{jax['rss_mb']:.0f}"]
         lines.append(f"| {' | '.join(cells)} |")
-    main = [row for row in rows if row["group"] != "structured"]
-    means = {f"peer / s2sad, {group}": [r["peer/s2sad"] for r in main if r["group"] == group]
-             for group in GROUPS[:-1]}
-    means[f"peer / s2sad, all {len(main)}"] = [r["peer/s2sad"] for r in main]
+    means = {f"peer / s2sad, {group}": [r["peer/s2sad"] for r in rows if r["group"] == group]
+             for group in GROUPS}
+    means[f"peer / s2sad, all {len(rows)}"] = [r["peer/s2sad"] for r in rows]
     for title, ours, theirs in (("first call / JAX's", "first_s", "first_s"),
                                 ("warm start / JAX's first call", "warm_s", "first_s"),
                                 ("memory / JAX's", "rss_mb", "rss_mb")):
-        means[title] = [r["s2sad"][ours] / r["jax"][theirs] for r in main]
-    lines += ["", "| geometric mean, without `structured` | |", "| --- | --: |"]
+        means[title] = [r["s2sad"][ours] / r["jax"][theirs] for r in rows]
+    lines += ["", "| geometric mean | |", "| --- | --: |"]
     lines += [f"| {title} | {geometric_mean(ratios):.2f} |" for title, ratios in means.items()]
     return "\n".join(lines)
 
@@ -71,4 +70,4 @@ if __name__ == "__main__":
     results, page = load(sys.argv[1]), DOCS / "performance.md"
     marked = r"(?s)(<!-- results -->\n).*(<!-- end -->)"
     page.write_text(re.sub(marked, lambda m: f"{m[1]}{table(results)}\n{m[2]}", page.read_text()))
-    (DOCS / "performance.svg").write_text(chart([r for r in results if r["group"] != "structured"]))
+    (DOCS / "performance.svg").write_text(chart(results))
