@@ -16,6 +16,8 @@ import s2sad
 from s2sad import cache, cli
 from s2sad.backends import native
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys, numpy as np, s2sad
 

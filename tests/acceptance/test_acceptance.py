@@ -6,7 +6,6 @@ import check
 import pytest
 
 CASES = check.load([pathlib.Path(__file__).parent / "suites"])
-NUMERICAL = ("core", "mutation", "kernels", "traps")
 
 
 def of(*suites):
@@ -18,7 +17,7 @@ def judge(name, backend):
     assert status == "ok", detail
 
 
-@pytest.mark.parametrize("name", of(*NUMERICAL, "python", "structured"))
+@pytest.mark.parametrize("name", of("core", "mutation", "kernels", "traps", "python", "structured"))
 def test_as_numpy(name):
     judge(name, "numpy")
 
@@ -29,9 +28,15 @@ def test_library_code_as_numpy(name):
     judge(name, "numpy")
 
 
-@pytest.mark.parametrize("name", of(*NUMERICAL))
+@pytest.mark.parametrize("name", of("kernels"))
+def test_as_native_code(name):
+    judge(name, "native")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", of("core", "mutation", "traps"))
 def test_with_loops_compiled(name):
-    judge(name, "native" if name.startswith("kernels") else "auto")
+    judge(name, "auto")
 
 
 @pytest.mark.slow

@@ -13,6 +13,8 @@ from scipy.optimize import minimize
 
 import s2sad
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import multiprocessing, pickle
 import numpy as np, s2sad

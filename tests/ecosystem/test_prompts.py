@@ -8,6 +8,8 @@ import pytest
 
 import s2sad
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cell(tmp_path_factory):

@@ -31,7 +31,6 @@ def test_every_route_agrees_with_plain_python(seed, tmp_path):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.slow
 def test_a_planted_fault_is_found(fault, monkeypatch, tmp_path):
     monkeypatch.setattr(*FAULTS[fault])
     routes = [Route("vjp", disabled=fault)]  # other switches, so another cache of compiled code
