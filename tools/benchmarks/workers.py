@@ -57,7 +57,7 @@ def on_cluster(workers, steps):
 
 
 if __name__ == "__main__":
-    steps = int(sys.argv[1]) if sys.argv[1:] else 2_000_000
+    steps = int(sys.argv[1]) if sys.argv[1:] else 400_000
     alone, expected = in_process(steps)
     print(f"| no cluster | {1e3 * alone:.0f} ms |")
     for workers in (1, 2):
