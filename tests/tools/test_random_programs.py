@@ -10,7 +10,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.autodiff import pullbacks
 from s2sad.autodiff.snapshots import Exposure
 
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 FAULTS = {
     "overwritten_arrays_are_not_saved": (Aliases, "is_written_after", lambda *_: False),
