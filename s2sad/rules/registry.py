@@ -119,17 +119,22 @@ class Constant(Rule):
     """The result has no derivative, and no argument is written."""
 
 
-def _signature_of(rule: Rule) -> inspect.Signature:
+def receiver_of(rule: Rule) -> tuple[Function, int] | None:
+    """Return the part of a rule that takes a call's arguments, and how many precede them."""
     match rule:
         case Elementwise():
-            return _signature(rule.partials, 0)
+            return rule.partials, 0
         case Linear():
-            return _signature(rule.transpose, 1)
+            return rule.transpose, 1
         case Composite():
-            return _signature(rule.definition, 0)
+            return rule.definition, 0
         case General(reverse=reverse) if reverse is not None:
-            return _signature(reverse, 0)
-    return _signature(rule.function, 0)
+            return reverse, 0
+    return None
+
+
+def _signature_of(rule: Rule) -> inspect.Signature:
+    return _signature(*(receiver_of(rule) or (rule.function, 0)))
 
 
 @cache

@@ -41,10 +41,10 @@ from s2sad.rules.registry import (
     Composite,
     Elementwise,
     General,
-    Linear,
     Rule,
     find_rule,
     forward_arguments,
+    receiver_of,
 )
 from s2sad.runtime import real_power
 from s2sad.specialise import series
@@ -153,16 +153,8 @@ def _signature(rule_function: Any, skipped: int) -> inspect.Signature:
 
 def signature_of(rule: Rule) -> inspect.Signature | None:
     """Return the arguments that a rule handles; None if it handles any."""
-    match rule:
-        case Elementwise():
-            return _signature(rule.partials, 0)
-        case Linear():
-            return _signature(rule.transpose, 1)
-        case Composite():
-            return _signature(rule.definition, 0)
-        case General() if rule.reverse:
-            return _signature(rule.reverse, 0)
-    return None
+    receiver = receiver_of(rule)
+    return _signature(*receiver) if receiver else None
 
 
 def _normalise(
