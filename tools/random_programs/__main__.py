@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import math
 import sys
 import tempfile
@@ -29,18 +30,21 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=200, help="how many programs to write")
     parser.add_argument("--native", type=int, default=10, help="compile every so manyth natively")
+    parser.add_argument("--routes", type=int, default=4, help="of the four that run as NumPy")
     parser.add_argument("--shrink", type=int, default=2, help="failures of each kind to shrink")
     parser.add_argument("--only", default="", help="take the routes with this in their names")
     parser.add_argument("--seconds", type=float, default=math.inf, help="start none after this")
     options = parser.parse_args()
     tally, kinds, start = Counter[str](), Counter[str](), time.perf_counter()
     warnings.simplefilter("ignore")
+    gc.set_threshold(200_000)  # the compiler's caches make frequent collections slow
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(options.first, options.first + options.count):
             if time.perf_counter() - start > options.seconds:
                 break
             text = write_function(seed)
-            routes = routes_for(seed, options.native > 0 and seed % options.native == 0)
+            native = options.native > 0 and seed % options.native == 0
+            routes = routes_for(seed, native, options.routes)
             routes = [route for route in routes if options.only in str(route)]
             if failure := find_failure(text, seed, routes, Path(folder), tally):
                 kinds[failure.kind] += 1

@@ -58,19 +58,21 @@ class Differs(Exception):
     """A route disagrees with the plain function. The arguments are a kind and a detail."""
 
 
-def routes_for(seed: int, native: bool) -> list[Route]:
-    """Every program takes both homes and both modes. The rarer routes take turns."""
-    choose, reverse = random.Random(seed).choice, ["vjp", "value_and_grad"]
+def routes_for(seed: int, native: bool, count: int = 4) -> list[Route]:
+    """Draw `count` of four routes: reverse mode with each home, forward mode, and a rarer one."""
+    draws = random.Random(seed)
+    choose, reverse = draws.choice, ["vjp", "value_and_grad"]
     one_pass_off = Route(choose(reverse), disabled=PASSES[seed // 10 % len(PASSES)])
-    return [
+    routes = [
         Route(choose(reverse)),
         Route("vjp", disabled="promote"),
         Route("jvp", disabled=choose(["", "", "", "promote"])),
         choose(
             [one_pass_off, one_pass_off, Route("hvp"), Route("vjp", memory=choose([2000, 8000]))]
         ),
-        *[Route(choose([*reverse, "jvp"]), "auto")] * native,
     ]
+    compiled = [Route(choose([*reverse, "jvp"]), "auto")] * native
+    return [routes[k] for k in sorted(draws.sample(range(4), count))] + compiled
 
 
 def _flat(tree: Any) -> np.ndarray:
