@@ -3,7 +3,7 @@
 Columns that share no row get one colour, and one product gives all the columns of a colour.
 
 A guess at the pattern, from an earlier call or from the diagonals that a few columns touch, is
-kept if it accounts for one more product, with a random vector. Otherwise the pattern is found by
+kept if it accounts for the products with a few random vectors. Otherwise the pattern is found by
 halving: given which blocks of columns each row depends on, a few products tell which halves it
 depends on. Zero times anything is exactly zero in every sweep, so that takes no tolerance.
 """
@@ -20,6 +20,7 @@ Product = Callable[[Any], Any]  # from vectors to their images, one in each row 
 AT_ONCE = 4  # vectors that are asked for together
 _PULL_COST, _FIRST_PULL_COST = 2, 8  # of a product with the transpose, in products with the matrix
 _MOST_DIAGONALS = 32
+_PROBES = 5  # random vectors that check a guess
 _SLACK = 100  # rounding errors in a row that are put down to chance
 
 
@@ -44,10 +45,10 @@ def sparse_matrix(
     """Return the matrix and its pattern. `pull` multiplies by the transpose."""
     import scipy.sparse
 
-    rng, values = np.random.default_rng(), None
+    rng, values = np.random.default_rng(0), None
     earlier = guess if guess and guess.shape == shape and (pull or not len(guess.heavy)) else None
     if pattern := earlier or _diagonals(shape, push):
-        values = _confirmed(pattern, push, rng.uniform(1, 2, shape[1]), epsilon)
+        values = _confirmed(pattern, push, rng.uniform(1, 2, (_PROBES, shape[1])), epsilon)
     if pattern is None or values is None:
         pattern = _widened(_search(shape, push, pull is not None, rng), earlier)
         wanted = pattern.colours[pattern.columns]
@@ -65,35 +66,41 @@ def sparse_matrix(
 
 
 def _compressed(
-    push: Product, colours: Any, weights: Any, rows: Any, wanted: Any, probe: Any = None
-) -> tuple[Any, Any]:
+    push: Product, colours: Any, weights: Any, rows: Any, wanted: Any, probes: Any = ()
+) -> tuple[Any, list[Any]]:
     """For each entry, return what the columns of the `wanted` colour add up to in its row.
 
-    Also return the image of `probe`, which goes along in the last sweep.
+    Also return the images of `probes`, which follow the colours through the sweeps.
     """
-    values, image = np.zeros(len(rows)), None
+    values, probed = np.zeros(len(rows)), list[Any]()
     count = int(wanted.max(initial=-1)) + 1
-    for first in range(0, count + (probe is not None), AT_ONCE):
+    for first in range(0, count + len(probes), AT_ONCE):
         batch = np.arange(first, min(first + AT_ONCE, count))
-        vectors = (colours == batch[:, None]) * weights
-        has_room = probe is not None and len(batch) < AT_ONCE
-        images = push(np.vstack([vectors, probe]) if has_room else vectors)
+        along = probes[len(probed) :][: AT_ONCE - len(batch)]
+        images = push(np.vstack([(colours == batch[:, None]) * weights, *along]))
         (chosen,) = np.nonzero((wanted >= first) & (wanted < first + AT_ONCE))
         values[chosen] = images[wanted[chosen] - first, rows[chosen]]
-        image = images[-1] if has_room else None
-    return values, image
+        probed.extend(images[len(batch) :])
+    return values, probed
 
 
-def _confirmed(pattern: Pattern, push: Product, probe: Any, epsilon: float) -> Any:
-    """Return the entries of a pattern, or None if they are not all that the matrix has."""
+def _confirmed(pattern: Pattern, push: Product, probes: Any, epsilon: float) -> Any:
+    """Return the entries of a pattern, or None if they are not all that the matrix has.
+
+    An entry outside the pattern is booked to a column of the same colour. A probe hides that only
+    if it weighs those two columns almost alike, so one probe is not enough.
+    """
     rows, columns, height = pattern.rows, pattern.columns, pattern.shape[0]
-    values, image = _compressed(push, pattern.colours, 1.0, rows, pattern.colours[columns], probe)
-    with np.errstate(all="ignore"):
-        terms = values * probe[columns]
-        error = np.abs(np.bincount(rows, terms, height) - image)
-        fits = error <= _SLACK * epsilon * np.bincount(rows, np.abs(terms), height)
-    fits[pattern.heavy] = True
-    return values if fits.all() else None
+    values, images = _compressed(push, pattern.colours, 1.0, rows, pattern.colours[columns], probes)
+    for probe, image in zip(probes, images):
+        with np.errstate(all="ignore"):
+            terms = values * probe[columns]
+            error = np.abs(np.bincount(rows, terms, height) - image)
+            fits = error <= _SLACK * epsilon * np.bincount(rows, np.abs(terms), height)
+        fits[pattern.heavy] = True
+        if not fits.all():
+            return None
+    return values
 
 
 def _diagonals(shape: tuple[int, int], push: Product) -> Pattern | None:

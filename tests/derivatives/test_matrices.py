@@ -146,11 +146,11 @@ def products_needed(matrix, guess=None):
     return counts, pattern
 
 
-def test_tridiagonal_matrix_takes_two_sweeps_and_then_one():
+def test_tridiagonal_matrix_takes_three_sweeps_and_then_two():
     matrix = tridiagonal(np.linspace(1, 2, 4096)).tocsr()
     counts, pattern = products_needed(matrix)
-    assert counts == [4, 4]
-    assert products_needed(matrix, pattern)[0] == [4]
+    assert counts == [4, 4, 4]
+    assert products_needed(matrix, pattern)[0] == [4, 4]
 
 
 def test_scattered_pattern_takes_sweeps_in_proportion_to_the_logarithm():
@@ -162,13 +162,14 @@ def test_scattered_pattern_takes_sweeps_in_proportion_to_the_logarithm():
 def test_one_small_entry_off_the_diagonals_is_found():
     matrix = tridiagonal(np.linspace(1, 2, 500)).tolil()
     _, pattern = products_needed(matrix.tocsr())
-    matrix[77, 300] = 1e-11
-    for guess in None, pattern:
-        products_needed(matrix.tocsr(), guess)
+    for column in range(100, 500, 3):
+        stray = matrix.copy()
+        stray[77, column] = 1e-11
+        products_needed(stray.tocsr(), pattern if column % 2 else None)
 
 
 def test_dense_row_and_column_do_not_spoil_the_colouring():
     arrow = scipy.sparse.lil_array(scipy.sparse.eye_array(1000))
     arrow[0], arrow[:, 0] = 2.0, 3.0
     _, pattern = products_needed(arrow.tocsr())
-    assert sum(products_needed(arrow.tocsr(), pattern)[0]) == 4
+    assert sum(products_needed(arrow.tocsr(), pattern)[0]) == 3 + 5  # and five probes
