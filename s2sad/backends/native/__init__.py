@@ -40,7 +40,7 @@ def llvm_text(function: Function, *, optimised: bool = False) -> str:
     from s2sad.backends.native.llvm import jit
 
     texts = [module.text() for module, _ in entry.write_kernels(program.Program(function))]
-    return "\n".join(str(jit.optimised(text)) if optimised else text for text in texts)
+    return "\n".join(jit.optimised(text) if optimised else text for text in texts)
 
 
 def call_backs(function: Function) -> list[Operation]:

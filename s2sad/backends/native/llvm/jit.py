@@ -6,7 +6,8 @@ import ctypes
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -61,17 +62,27 @@ def _engine() -> Any:
     return binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine())
 
 
-def optimised(text: str, *, straight_vectors: bool = False) -> Any:
-    """Parse and optimise a module. `straight_vectors` also vectorises code outside loops."""
+@contextmanager
+def _optimised(text: str, straight_vectors: bool = False) -> Iterator[Any]:
+    """Parse and optimise a module. `straight_vectors` also vectorises code outside loops.
+
+    The module must be freed before its context, and the garbage collector keeps no such order.
+    """
     machine = _machine()
-    parsed = binding.parse_assembly(text, binding.create_context())
-    parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-    parsed.verify()
-    tuning = binding.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization, tuning.slp_vectorization = True, straight_vectors
-    builder = binding.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(parsed, builder)
-    return parsed
+    with binding.create_context() as context, binding.parse_assembly(text, context) as parsed:
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        tuning = binding.create_pipeline_tuning_options(speed_level=2)
+        tuning.loop_vectorization, tuning.slp_vectorization = True, straight_vectors
+        with binding.create_pass_builder(machine, tuning) as builder:
+            with builder.getModulePassManager() as passes:
+                passes.run(parsed, builder)
+        yield parsed
+
+
+def optimised(text: str) -> str:
+    with _optimised(text) as parsed:
+        return str(parsed)
 
 
 def make_key(*parts: str) -> str:
@@ -98,8 +109,8 @@ def load(key: str, build: Callable[[], tuple[Module, Notes]]) -> Notes:
 
 
 def _compile(module: Module, notes: Notes) -> bytes:
-    parsed = optimised(module.text(), straight_vectors=notes.get("straight_vectors", False))
-    code: bytes = _machine().emit_object(parsed)
+    with _optimised(module.text(), notes.get("straight_vectors", False)) as parsed:
+        code: bytes = _machine().emit_object(parsed)
     return json.dumps([module.imports(), notes]).encode() + b"\0" + code
 
 
