@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +31,7 @@ from s2sad.api.shortcuts import Shortcut, no_shortcut, shortcut
 from s2sad.backends.choice import BACKENDS
 from s2sad.compiler import compiler_for
 from s2sad.dispatch import record
+from s2sad.dispatch.nans import record_watched
 from s2sad.errors import NotStatic, Position, refusal
 from s2sad.ir.nodes import Function
 from s2sad.passes.users import Passes
@@ -48,6 +50,7 @@ class Options:
     sparse: bool = False
     memory: int | None = None
     passes: Passes | None = None
+    debug_nans: bool = False
 
 
 class Transformed:
@@ -64,6 +67,8 @@ class Transformed:
             raise ValueError(
                 f"backend must be one of {', '.join(BACKENDS)}, not {options.backend!r}"
             )
+        if options.debug_nans and options.passes:
+            raise ValueError("debug_nans compiles nothing, so it cannot be combined with passes")
         self._function, self._options, self._named = function, options, named
         self._wrt, self._outputs = as_keys(options.wrt, "wrt"), as_keys(options.outputs, "outputs")
         self._is_bare = not isinstance(options.wrt, tuple | list)
@@ -121,14 +126,22 @@ class Transformed:
             return replace(call, callee=wrapped, is_as_given=False)
         return call
 
+    def _find_adjoint(self, call: Invocation) -> tuple[Direct, Sequence[Any]] | NotStatic:
+        options = self._options
+        if options.debug_nans:
+            return NotStatic("debug_nans watches each operation")
+        compiler = compiler_for(options.backend, options.memory)
+        return find_direct(compiler, call, options.has_aux, self.scalar, Direct)
+
     def _pull(self, call: Invocation, found: Any) -> tuple[Any, Pullback]:
-        """Make the call by the route that `find_direct` has found, or else by dispatch."""
+        """Make the call by the route that `_find_adjoint` has found, or else by dispatch."""
         if not isinstance(found, NotStatic):
             value, pullback = found[0].value_and_pullback(call, found[1])
         else:
             compiler = compiler_for(self._options.backend, self._options.memory)
+            make = record_watched if self._options.debug_nans else partial(record, compiler)
             with self._minding_counts(call):
-                value, pullback = record(compiler, call.callee, call.args, call.keywords, call.wrt)
+                value, pullback = make(call.callee, call.args, call.keywords, call.wrt)
         if not self._options.has_aux:
             return value, pullback
         self._main(value)
@@ -237,9 +250,7 @@ class ValueAndGrad(Transformed):
             if result is not None:
                 return result
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(
-            compiler_for(options.backend, options.memory), call, options.has_aux, True, Direct
-        )
+        found = self._find_adjoint(call)
         if not isinstance(found, NotStatic) and found[0].is_fused:
             direct, flat = found
             if direct not in self._shortcuts:
@@ -269,10 +280,7 @@ class Grad(ValueAndGrad):
 class Vjp(Transformed):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, options = self._invoke(args, keywords), self._options
-        found = find_direct(
-            compiler_for(options.backend, options.memory), call, options.has_aux, False, Direct
-        )
-        value, pull_back = self._pull(call, found)
+        value, pull_back = self._pull(call, self._find_adjoint(call))
         self._require_value(value)
 
         def pullback(seed: Any, into: Any = None) -> Any:

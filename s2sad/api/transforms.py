@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -25,6 +26,18 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.__wrapped__ if isinstance(function, Differentiable) else function
 
 
+def _options(
+    wrt: Selector,
+    has_aux: bool,
+    backend: str,
+    passes: Iterable[Pass],
+    memory: int | str | None,
+    debug_nans: bool,
+) -> Options:
+    size, chosen = parse_size(memory), as_passes(passes)
+    return Options(wrt, has_aux, backend, memory=size, passes=chosen, debug_nans=debug_nans)
+
+
 def grad(
     f: Callable[..., Any],
     wrt: Selector = 0,
@@ -33,6 +46,7 @@ def grad(
     backend: str = "auto",
     passes: Iterable[Pass] = (),
     memory: int | str | None = None,
+    debug_nans: bool = False,
 ) -> Grad:
     """Return a function that takes the arguments of `f` and gives the gradient of its result.
 
@@ -40,13 +54,11 @@ def grad(
     `has_aux`, `f` returns `(value, aux)` and this gives `(gradient, aux)`. `backend` is "auto",
     "numpy" (never compile) or "native" (compile every numerical loop, or refuse). `memory`,
     such as "100MB", limits what compiled loops save; they then run parts of themselves again.
-    `passes` are functions that rewrite the IR of the adjoint; see `s2sad.ir`.
+    `passes` are functions that rewrite the IR of the adjoint; see `s2sad.ir`. With
+    `debug_nans`, nothing is compiled, and a gradient that is not finite raises
+    `FloatingPointError` with the line that made it so.
     """
-    return Grad(
-        _plain(f),
-        Options(wrt, has_aux, backend, memory=parse_size(memory), passes=as_passes(passes)),
-        f,
-    )
+    return Grad(_plain(f), _options(wrt, has_aux, backend, passes, memory, debug_nans), f)
 
 
 def value_and_grad(
@@ -57,13 +69,10 @@ def value_and_grad(
     backend: str = "auto",
     passes: Iterable[Pass] = (),
     memory: int | str | None = None,
+    debug_nans: bool = False,
 ) -> ValueAndGrad:
     """As `grad`, but give `(value, gradient)`; with `has_aux`, `((value, aux), gradient)`."""
-    return ValueAndGrad(
-        _plain(f),
-        Options(wrt, has_aux, backend, memory=parse_size(memory), passes=as_passes(passes)),
-        f,
-    )
+    return ValueAndGrad(_plain(f), _options(wrt, has_aux, backend, passes, memory, debug_nans), f)
 
 
 def vjp(
@@ -75,19 +84,15 @@ def vjp(
     backend: str = "auto",
     passes: Iterable[Pass] = (),
     memory: int | str | None = None,
+    debug_nans: bool = False,
 ) -> Vjp:
     """Return a function that gives `(value, pullback)`; with `has_aux`, `(value, pullback, aux)`.
 
     `pullback(seed)` is the gradient of the value weighted by a seed of the value's own form.
     `outputs` names parameters that `f` writes its result into; they then make up the value.
     """
-    return Vjp(
-        _plain(f),
-        Options(
-            wrt, has_aux, backend, outputs, memory=parse_size(memory), passes=as_passes(passes)
-        ),
-        f,
-    )
+    options = _options(wrt, has_aux, backend, passes, memory, debug_nans)
+    return Vjp(_plain(f), replace(options, outputs=outputs), f)
 
 
 def jvp(
@@ -256,6 +261,7 @@ def differentiate(
     backend: str = ...,
     passes: Iterable[Pass] = ...,
     memory: int | str | None = ...,
+    debug_nans: bool = ...,
 ) -> Differentiable[P, R]: ...
 @overload
 def differentiate(
@@ -265,6 +271,7 @@ def differentiate(
     backend: str = ...,
     passes: Iterable[Pass] = ...,
     memory: int | str | None = ...,
+    debug_nans: bool = ...,
 ) -> Callable[[Callable[P, R]], Differentiable[P, R]]: ...
 def differentiate(
     f: Any = None,
@@ -275,18 +282,17 @@ def differentiate(
     backend: str = "auto",
     passes: Iterable[Pass] = (),
     memory: int | str | None = None,
+    debug_nans: bool = False,
 ) -> Any:
     """Give a function or method `.grad`, `.value_and_grad`, `.vjp` and `.jvp`.
 
     It also gets `.source`, `.ir` and `.explain`. Use it bare, or with the options of `grad`.
     """
-    if f is None:
-        return functools.partial(
-            differentiate, wrt=wrt, has_aux=has_aux, backend=backend, passes=passes, memory=memory
-        )
-    if not callable(f):
-        raise TypeError(f"expected a function to differentiate, not {f!r}; options go by name")
-    return Differentiable(
-        _plain(f),
-        Options(wrt, has_aux, backend, memory=parse_size(memory), passes=as_passes(passes)),
-    )
+    options = _options(wrt, has_aux, backend, passes, memory, debug_nans)
+
+    def decorate(f: Any) -> Any:
+        if not callable(f):
+            raise TypeError(f"expected a function to differentiate, not {f!r}; options go by name")
+        return Differentiable(_plain(f), options)
+
+    return decorate if f is None else decorate(f)

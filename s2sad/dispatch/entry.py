@@ -85,8 +85,8 @@ class Recorded:
                 step(adjoints, *saved)
             return self.gradients(adjoints)
 
-    def seeded(self, seed: Any) -> Adjoints:
-        adjoints = Adjoints()
+    def seeded(self, seed: Any, adjoints: Adjoints | None = None) -> Adjoints:
+        adjoints = Adjoints() if adjoints is None else adjoints
         with np.errstate(all="ignore"):
             for _, leaf, part in seeded_leaves(self.output, seed):
                 if home := self.homes.get(id(leaf)):

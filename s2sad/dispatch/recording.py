@@ -238,11 +238,14 @@ class Recording:
 
     def explain(self, summary: str, *advice: str) -> DifferentiationError:
         """Build a refusal at the present line, with the calls that led there."""
+        return refusal(summary, self.present_position(), *advice)
+
+    def present_position(self) -> Position | None:
         position = None
         for frame in _transformed_frames(sys._getframe()):
             code = frame.f_code
             position = Position(code.co_filename, frame.f_lineno, code.co_name, caller=position)
-        return refusal(summary, position or self.position, *advice)
+        return position or self.position
 
 
 def _transformed_frames(frame: FrameType | None) -> list[FrameType]:
