@@ -74,9 +74,9 @@ def _optimised(text: str, straight_vectors: bool = False) -> Iterator[Any]:
         parsed.verify()
         tuning = binding.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_vectorization, tuning.slp_vectorization = True, straight_vectors
-        with binding.create_pass_builder(machine, tuning) as builder:
-            with builder.getModulePassManager() as passes:
-                passes.run(parsed, builder)
+        builder = binding.create_pass_builder(machine, tuning)
+        with builder, builder.getModulePassManager() as passes:
+            passes.run(parsed, builder)
         yield parsed
 
 
