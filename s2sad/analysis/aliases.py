@@ -11,6 +11,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
@@ -59,6 +60,7 @@ class Aliases:
         self._clock = 0
         for region in function.regions:
             self._scan(region, Moment(0))
+        self._returned = {self.root(v) for r in function.regions for v in variables(r.results)}
         while sum([self._relate(*merge) for merge in self._merges]):
             pass  # pairs are only ever added, so this ends
 
@@ -104,16 +106,22 @@ class Aliases:
 
     def is_recycled(self, array: Value) -> bool:
         """Tell whether the memory may pass to a later iteration that writes it."""
+        return any(root in self.writes for root in self._heirs(array))
+
+    def is_returned(self, array: Value) -> bool:
+        """Tell whether the caller may get the memory, and so write it or compare it."""
+        return not self._returned.isdisjoint(chain(self.sharing(array), self._heirs(array)))
+
+    def _heirs(self, array: Value) -> Iterator[Value]:
+        """Yield the roots to which loops may hand the memory on."""
         seen: set[Value] = set()
         pending = list(self._carriers(self.sharing(array)))
         while pending:
             if (state := pending.pop()) not in seen:
                 seen.add(state)
                 later = {r for r in self.sharing(state) if self._born[r] >= self._born[state]}
-                if not later.isdisjoint(self.writes):
-                    return True
+                yield from later
                 pending += self._carriers(later)
-        return False
 
     def _carriers(self, roots: Iterable[Value]) -> Iterator[Value]:
         for root in roots:

@@ -10,7 +10,7 @@ import numpy as np
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import MEASURES, arrays_read, has_effects, is_view, written_by
 from s2sad.ir import primitives
-from s2sad.ir.nodes import Call, Const, Function, If, Pack, Region, Value, replaced, variables
+from s2sad.ir.nodes import Call, Const, Function, If, Pack, Region, Value, replaced
 from s2sad.ir.types import Array
 
 # These cost nothing, and read better where they are used; or each call makes something new.
@@ -34,8 +34,6 @@ def share_forward(function: Function) -> dict[Value, Value]:
 class _Sharing:
     def __init__(self, function: Function) -> None:
         self.aliases = Aliases(function)
-        results = (value for region in function.regions for value in variables(region.results))
-        self.returned = {self.aliases.root(value) for value in results}
         self.replacements: dict[Value, Value] = {}
         self.twins: dict[Value, Value] = {}  # whether replaced or left as written
         self.views: dict[Value, Hashable] = {}
@@ -72,7 +70,7 @@ class _Sharing:
         arrays = [value for value in op.results if isinstance(value.type, Array)]
         return not any(
             self.aliases.is_written(array)
-            or self.returned & self.aliases.sharing(array)
+            or self.aliases.is_returned(array)
             or self.aliases.is_recycled(array)
             for array in arrays
         )

@@ -70,6 +70,7 @@ def _can_move(op: Operation, aliases: Aliases) -> bool:
             op.function in (np.zeros, np.empty)
             or aliases.is_written(result)
             or aliases.is_recycled(result)
+            or aliases.is_returned(result)
         ):
             return False
         if op.function in (operator.truediv, operator.pow) and result.type.dtype.kind in "fc":

@@ -145,15 +145,17 @@ def find_truth(program: Program, seed: int, n: int) -> Truth | None:
     """Return None where the program raises, grows large, or is not smooth."""
     point, direction = np.random.default_rng([seed, n]).uniform(-1, 1, (2, SIZE))
     plain = program.run(program.function, point, n)
+    steps = -STEP, 0, STEP, -STEP / 4, STEP / 4
     with mock.patch.dict(program.names, LOW=np.float64):  # differences need the precision
-        near = [program.run(program.function, point + h * direction, n) for h in (-STEP, 0, STEP)]
+        near = [program.run(program.function, point + h * direction, n) for h in steps]
     if any(isinstance(run.result, Exception) for run in (plain, *near)):
         return None
-    value, left, middle, right = (_flat(run.result) for run in (plain, *near))
+    value, left, middle, right, near_left, near_right = (_flat(run.result) for run in (plain, *near))
     slope = (right - left) / (2 * STEP)
     is_tame = np.abs(np.concatenate((value, slope, plain.memory))).max() < LARGEST
     bend = np.abs(right - 2 * middle + left).max() / STEP
-    if not (is_tame and bend < 1e-3 and np.allclose(value, middle, 1e-5, 1e-5)):
+    is_settled = np.allclose(slope, (near_right - near_left) / (STEP / 2), 5e-6, 5e-6)
+    if not (is_tame and is_settled and bend < 1e-3 and np.allclose(value, middle, 1e-5, 1e-5)):
         return None
     return Truth(point, n, plain, direction, slope)
 

@@ -74,6 +74,7 @@ class Emitter:
         self._items: dict[Value, Any] = {}
         self._last_use: dict[Value, int] = {}
         self._postponed: dict[Value, Call] = {}
+        self._totals: list[Value] = []  # to be loaded before a branch, so that both arms can read
         self._stencils: dict[Operation, list[Call]] = {}
 
     def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
@@ -103,14 +104,16 @@ class Emitter:
     def catch_up(self) -> None:
         """Write all that is waiting."""
         self.fuser.flush()
-        for value in list(self._postponed):
+        for value in [*self._postponed, *self._totals]:
             self.evaluate(value)
+        self._totals.clear()
 
     def bind(self, values: Sequence[Value], items: Sequence[Any]) -> None:
         for value, item in zip(values, items):
             self._items[value] = item = self._conformed(item, value)
             until = self._last_use.get(value, -1)
             if isinstance(item, Pending):
+                self._totals += [value] if isinstance(value.type, Scalar) else []
                 item.until, item = max(item.until, until), item.stored
             slot = item.slot if isinstance(item, Memory | Boxed) else None
             if slot is not None and slot.region is frame().cursor:
