@@ -3,6 +3,7 @@
 The model is plain NumPy: a time loop that updates a grid in place. Nothing in it knows of s2sad.
 """
 
+import sys
 import time
 
 import numpy as np
@@ -33,7 +34,7 @@ def misfit(log_parameters, measured):
     return np.mean((simulate(diffusivity, growth, capacity) - measured) ** 2)
 
 
-def main():
+def main(picture="calibrate.png"):
     truth, guess = np.array([0.08, 0.008, 0.9]), np.array([0.03, 0.012, 0.5])
     noise = np.random.default_rng(0).normal(0, 0.02, (STEPS // EVERY, CELLS))
     measured, x = simulate(*truth) + noise, np.log(guess)
@@ -50,8 +51,26 @@ def main():
     print(f"400 gradients in {time.perf_counter() - start:.1f} s, compilation included\n")
     for name, found, true in zip(NAMES, np.exp(x), truth):
         print(f"{name:12} {found:.4f}  (true {true:.4f})")
+    draw(picture, measured, simulate(*guess), simulate(*np.exp(x)))
     return np.exp(x), truth
 
 
+def draw(picture, measured, guessed, fitted):
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        return print("install matplotlib for a picture")
+    figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.6), sharey=True, layout="constrained")
+    for axes, model, title in (left, guessed, "First guess"), (right, fitted, "Calibrated"):
+        for colour, k in enumerate(range(7, len(measured), 8)):
+            axes.plot(measured[k], f"C{colour}.", markersize=3)
+            axes.plot(model[k], f"C{colour}", label=f"step {k * EVERY}")
+        axes.set(title=f"{title} (lines) and measurements (dots)", xlabel="cell")
+    left.set(ylabel="population")
+    figure.legend(handles=right.lines[1::2], loc="outside right", frameon=False)
+    figure.savefig(picture)
+    print("drew", picture)
+
+
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -4,6 +4,8 @@ Each operation takes the array that it fills, as a library for manifolds would h
 code serves the optimiser and, through `outputs=` and `into=`, its derivatives.
 """
 
+import sys
+
 import numpy as np
 
 import s2sad
@@ -34,16 +36,18 @@ def spread(p, points):
     return 0.5 * total / len(points)
 
 
-def main():
+def main(picture="sphere_mean.png"):
     rng = np.random.default_rng(0)
     points = rng.normal([1.0, 0.5, 2.0], 0.6, (200, 3))
     points /= np.linalg.norm(points, axis=1, keepdims=True)
 
     p, descend = np.array([1.0, 0.0, 0.0]), s2sad.value_and_grad(spread)
+    path = [p.copy()]
     for step in range(12):
         value, gradient = descend(p, points)
         project(gradient, p)
         exp_into(p, p, -gradient)
+        path.append(p.copy())
         print(f"step {step:2}  spread {value:.8f}  slope {np.linalg.norm(gradient):.1e}")
     print("mean", p)
 
@@ -53,8 +57,31 @@ def main():
     sensitivity = np.zeros(3)
     pullback(np.array([1.0, 0.0, 0.0]), into=sensitivity)
     print("sensitivity", sensitivity)
+    draw(picture, points, np.array(path))
     return np.linalg.norm(gradient)
 
 
+def draw(picture, points, path):
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        return print("install matplotlib for a picture")
+    figure, axes = plt.subplots(figsize=(6, 5), subplot_kw={"polar": True}, layout="constrained")
+
+    def plot(on_sphere, style, **options):
+        x, y, z = on_sphere.T
+        axes.plot(np.arctan2(y, x), np.degrees(np.arccos(z)), style, **options)
+
+    plot(points, ".", label="points")
+    plot(path, "o-", label="steps")
+    plot(path[-1], "k*", markersize=15, markerfacecolor="gold", label="mean")
+    axes.set(title="The mean on a sphere, seen from the pole", rticks=[30, 60, 90], rmax=95)
+    axes.set_rlabel_position(200)
+    axes.yaxis.set_major_formatter("{x:.0f}°")
+    figure.legend(loc="outside right", frameon=False)
+    figure.savefig(picture)
+    print("drew", picture)
+
+
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

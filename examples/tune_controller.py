@@ -1,6 +1,7 @@
 """Tunes a controller that is written as classes with state, by the gradient of a simulation."""
 
-from dataclasses import dataclass
+import sys
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -35,8 +36,8 @@ class Pendulum:
         self.state[0] += dt * self.state[1]
 
 
-@s2sad.differentiate
-def cost(gains, target, steps=1000, dt=0.01):
+def simulate(gains, target, steps=1000, dt=0.01):
+    """Return the error at each step, and the mean squared torque."""
     plant, controller, errors, effort = Pendulum(), Controller(gains), [], 0.0
     for _ in range(steps):
         angle, speed = plant.state
@@ -44,12 +45,19 @@ def cost(gains, target, steps=1000, dt=0.01):
         plant.advance(torque, dt)
         errors.append(target - angle)
         effort += torque**2 / steps
-    return np.mean(np.array(errors) ** 2) + 1e-3 * effort
+    return np.array(errors), effort
 
 
-def main():
-    x, unflatten = s2sad.flatten(Gains(1.0, 0.5, 0.5))
-    print(cost.explain(unflatten(x), 1.0))
+@s2sad.differentiate
+def cost(gains, target, steps=1000, dt=0.01):
+    errors, effort = simulate(gains, target, steps, dt)
+    return np.mean(errors**2) + 1e-3 * effort
+
+
+def main(picture="tune_controller.png"):
+    guess = Gains(1.0, 0.5, 0.5)
+    x, unflatten = s2sad.flatten(guess)
+    print(cost.explain(guess, 1.0))
     for step in range(201):
         value, gradient = cost.value_and_grad(unflatten(x), 1.0)  # the gradient is a Gains too
         slope = x * s2sad.flatten(gradient)[0]  # by the logarithms, which keeps gains positive
@@ -57,8 +65,26 @@ def main():
         if step % 40 == 0:
             print(f"step {step:3}  cost {value:.5f}")
     print(unflatten(x))
+    draw(picture, guess, unflatten(x))
     return value
 
 
+def draw(picture, guess, tuned, target=1.0, dt=0.01):
+    try:
+        import matplotlib.pyplot as plt
+    except ImportError:
+        return print("install matplotlib for a picture")
+    figure, axes = plt.subplots(figsize=(7, 3.6), layout="constrained")
+    axes.axhline(target, color="grey", linestyle=":", label="target")
+    for gains, name in (guess, "first guess"), (tuned, "tuned"):
+        errors, _ = simulate(gains, target, dt=dt)
+        label = "{}: P {:.1f}, I {:.1f}, D {:.1f}".format(name, *astuple(gains))
+        axes.plot(dt * np.arange(len(errors)), target - errors, label=label)
+    axes.set(title="Lifting a pendulum and holding it", xlabel="time (s)", ylabel="angle (rad)")
+    axes.legend(frameon=False)
+    figure.savefig(picture)
+    print("drew", picture)
+
+
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -6,8 +6,13 @@ import runpy
 import subprocess
 import sys
 
+import matplotlib
+import numpy as np
 import pytest
+from matplotlib.image import imread
 from numpy.testing import assert_allclose
+
+import s2sad
 
 ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,22 +37,76 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def run_example(name):
-    return runpy.run_path(str(ROOT / "examples" / name))["main"]()
+def load_example(name):
+    return runpy.run_path(str(ROOT / "examples" / name))
 
 
-def test_calibration_finds_the_true_parameters_natively(capsys):
-    assert_allclose(*run_example("calibrate.py"), rtol=0.01)
+@pytest.fixture
+def run_and_draw(tmp_path, monkeypatch):
+    """Run an example in an empty folder, and check that it leaves a picture with colours in it."""
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+
+    def run(name, **sizes):
+        result = load_example(name)["main"](**sizes)
+        pixels = imread((tmp_path / name).with_suffix(".png"))
+        assert np.mean(pixels[..., 0] != pixels[..., 2]) > 0.002
+        return result
+
+    return run
+
+
+@pytest.mark.slow
+def test_calibration_finds_the_true_parameters_natively(run_and_draw, capsys):
+    assert_allclose(*run_and_draw("calibrate.py"), rtol=0.01)
     assert "runs as native code" in capsys.readouterr().out
 
 
-def test_the_mean_on_the_sphere_is_stationary():
-    assert run_example("sphere_mean.py") < 1e-12
+def test_the_mean_on_the_sphere_is_stationary(run_and_draw):
+    assert run_and_draw("sphere_mean.py") < 1e-12
 
 
 def test_newton_finds_the_peak_of_bratus_problem():
-    assert_allclose(*run_example("newton_sparse.py"), rtol=1e-6)
+    assert_allclose(*load_example("newton_sparse.py")["main"](), rtol=1e-6)
 
 
-def test_the_controller_improves():
-    assert run_example("tune_controller.py") < 0.05
+def test_the_controller_improves(run_and_draw):
+    assert run_and_draw("tune_controller.py") < 0.05
+
+
+@pytest.mark.slow
+def test_inversion_finds_the_bodies_of_rock(run_and_draw):
+    misfits, found, truth = run_and_draw("invert_waveforms.py", cells=60, iterations=10)
+    assert misfits[-1] < 0.1 * misfits[0]
+    assert np.linalg.norm(found - truth) < 0.5 * np.linalg.norm(truth)
+
+
+@pytest.mark.slow
+def test_the_beam_stiffens_with_no_more_material(run_and_draw):
+    compliances, density = run_and_draw("optimise_topology.py", height=20, iterations=30)
+    assert compliances[-1] < 0.2 * compliances[0]
+    assert_allclose(density.mean(), 0.4, rtol=1e-4)
+
+
+def test_the_gradient_of_the_beams_compliance_matches_differences():
+    example = load_example("optimise_topology.py")
+    design = np.random.default_rng(0).uniform(0.3, 0.7, (3, 9))
+    s2sad.check_grad(example["compliance"], design, 2.0, example["Beam"](3, 9), backend="numpy")
+
+
+@pytest.mark.slow
+def test_an_example_draws_where_its_command_line_says(tmp_path):
+    command = [sys.executable, ROOT / "examples" / "sphere_mean.py", "mean.svg"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["mean.svg"]
+
+
+def test_an_example_that_needs_only_numpy_runs_without_matplotlib(monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
+    load_example("sphere_mean.py")["main"](tmp_path / "mean.png")
+    assert "install matplotlib" in capsys.readouterr().out
+
+
+def test_the_readme_lists_every_example():
+    listed = set(re.findall(r"\(examples/(\w+\.py)\)", (ROOT / "README.md").read_text()))
+    assert listed == {path.name for path in (ROOT / "examples").glob("*.py")}
