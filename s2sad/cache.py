@@ -1,4 +1,4 @@
-"""The disk cache of compiled code.
+"""The disk cache of adjoints and compiled code.
 
 The cache only ever saves time: an entry that is missing, damaged or not the user's own is a miss,
 and a folder that cannot be written stores nothing.
@@ -18,6 +18,7 @@ import numpy as np
 SIZE_LIMIT = 256 << 20
 _SUFFIX = ".kernel"
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_unchecked = SIZE_LIMIT  # bytes written since the folder was trimmed; a first write trims it
 
 
 def directory() -> Path:
@@ -81,7 +82,7 @@ def write(key: str, payload: bytes) -> None:
     except OSError:
         _remove(draft)
     else:
-        _trim()
+        _trim_now_and_then(len(payload))
 
 
 def entries() -> dict[Path, os.stat_result]:
@@ -106,8 +107,13 @@ def _remove(path: Path) -> bool:
     return True
 
 
-def _trim() -> None:
-    room = SIZE_LIMIT
+def _trim_now_and_then(written: int) -> None:
+    """Listing a full folder takes longer than compiling a kernel, so not every write does it."""
+    global _unchecked
+    _unchecked += written
+    if _unchecked < SIZE_LIMIT // 256:
+        return
+    _unchecked, room = 0, SIZE_LIMIT
     for path, status in sorted(entries().items(), key=lambda entry: -entry[1].st_mtime_ns):
         room -= status.st_size
         if room < 0:

@@ -37,6 +37,7 @@ from s2sad.recursion import deep_stack, with_deep_stack
 from s2sad.rules import registry
 from s2sad.runtime.compiled import Adjoint, Outlined
 from s2sad.specialise import Loader, Specialisation, specialise
+from s2sad.storing import stored
 
 MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
 MOST_KINDS = 20_000
@@ -71,14 +72,18 @@ class Program:
     def differentiate(self, request: Request, function: Function | None = None) -> Reversed:
         """`function` stands in for the program's own, with the same parameters."""
         with _compiling:
-            result = reverse(function or self.function, request, self.specialisation.tracer)
-        result = replace(result, function=expand(optimise(result.function)))
-        verify(result.function)
+            result = stored(self._reversed, function or self.function, request)
         if self.on_device:
             if self.memory is not None or self.backend == "native":
                 raise NotStatic('memory= and backend="native" do not apply to CuPy arrays')
             device.check(result.function)
         return replace(result, function=self.passes.apply(self.passes.on_adjoint, result.function))
+
+    def _reversed(self, function: Function, request: Request) -> Reversed:
+        result = reverse(function, request, self.specialisation.tracer)
+        result = replace(result, function=expand(optimise(result.function)))
+        verify(result.function)
+        return result
 
     def runner(self, request: Request, adjoint: Function, fused: bool) -> Runner | Budgeted:
         """`adjoint` is what `request` gives when memory is no object."""

@@ -2,9 +2,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from s2sad import cache
+import s2sad
+from s2sad import cache, storing
+from s2sad.rules import registry
 
 
 @pytest.fixture(autouse=True)
@@ -63,15 +66,54 @@ def f(x):
 
 if sys.argv[1:]:
     sys.modules["s2sad.backends.native.entry"] = None  # what writes the code cannot be imported
+    s2sad.compiler.reverse = None
+s2sad.storing.WORTH_STORING = 0
 print(s2sad.grad(f, backend="native")(np.array([2.0, 1.0])))
 """
 
 
-def test_a_second_process_writes_no_code_unless_the_function_changed(tmp_path):
-    def run(factor, *args):
-        (tmp_path / "script.py").write_text(SCRIPT.format(factor=factor))
+@pytest.fixture
+def process(tmp_path):
+    def run(text, *args):
+        (tmp_path / "script.py").write_text(text)
         command = [sys.executable, "-B", str(tmp_path / "script.py"), *args]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
-    assert run(1.5) == run(1.5, "warm") == "[6. 3.]"
-    assert run(2.0) == "[8. 4.]"
+    return run
+
+
+def test_a_second_process_makes_no_adjoint_or_code_unless_the_function_changed(process):
+    text = SCRIPT.format(factor=1.5)
+    assert process(text) == process(text, "warm") == "[6. 3.]"
+    assert process(SCRIPT.format(factor=2.0)) == "[8. 4.]"
+
+
+RULED = """
+import sys, numpy as np, s2sad
+s2sad.storing.WORTH_STORING = 0
+if sys.argv[1:]:
+    @s2sad.rrule(np.sin)
+    def halved(x):
+        return np.cos(x - np.pi / 2), lambda d: (0.5 * d,)
+
+def f(x):
+    return np.sin(x)
+
+print(s2sad.grad(f)(0.0))
+"""
+
+
+def test_a_stored_adjoint_does_not_hide_a_new_rule(process):
+    assert [process(RULED), process(RULED, "with a rule")] == ["1.0", "0.5"]
+
+
+def test_a_stored_adjoint_draws_from_the_real_generator(monkeypatch):
+    def f(x):
+        return x * np.random.normal()
+
+    monkeypatch.setattr(storing, "WORTH_STORING", 0)
+    monkeypatch.setattr(registry, "is_extended", lambda: False)
+    gradient = s2sad.grad(f)
+    gradient(1.0)
+    np.random.seed(0)
+    assert gradient(1.0) == np.random.RandomState(0).normal()

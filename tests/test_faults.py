@@ -27,6 +27,7 @@ def f(x):
         total += value * value
     return total
 
+s2sad.storing.WORTH_STORING = 0
 exec(sys.argv[1])
 print(s2sad.grad(f, backend="native")(np.array([2.0, 1.0])))
 """
@@ -39,6 +40,10 @@ def refuse(event, args):
 sys.addaudithook(refuse)
 """
 OTHER_VERSION = "np.__version__ += '+other'"
+OTHER_CPU = """
+from llvmlite import binding
+binding.get_host_cpu_name = lambda: "generic"
+"""
 
 
 @pytest.fixture
@@ -69,6 +74,13 @@ def test_a_cache_that_is_raced_damaged_or_of_another_version(processes):
         path.write_bytes(flipped if k % 2 else data[:middle])
     after = processes("", OTHER_VERSION, READ_ONLY)
     assert all(cache.read(path.stem) for path in whole) and len(after) == 2 * len(whole)
+
+
+def test_code_for_another_cpu_is_not_loaded(processes):
+    theirs = processes(OTHER_CPU)
+    kernels = [path for path, data in theirs.items() if b"kernel_" in data]
+    ours = processes("").items() - theirs.items()
+    assert kernels and sum(b"kernel_" in data for _, data in ours) == len(kernels)
 
 
 THREADS = """

@@ -9,7 +9,7 @@ import s2sad
 
 LAYERS = [
     *("errors", "options", "recursion", "cache", "ir", "frontend", "runtime", "rules", "analysis"),
-    *("specialise", "passes", "autodiff", "backends", "dispatch"),
+    *("specialise", "passes", "autodiff", "storing", "backends", "dispatch"),
     *("budgets", "piecewise", "compiler", "api", "__init__", "dask", "cli", "__main__"),
 ]
 

@@ -32,7 +32,9 @@ def _as_types(types: Any) -> tuple[Any, ...]:
 
 def _target(function: Any, types: Any) -> Callable[..., Any]:
     classes = _as_types(types)
-    return overloads.stand_in(ruled(function), classes) if classes else ruled(function)
+    target = overloads.stand_in(ruled(function), classes) if classes else ruled(function)
+    registry.claim(target)
+    return target
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,6 @@ def non_differentiable(function: F) -> F:
     probe = not_static(
         f"it calls {getattr(function, '__name__', 'a function')}, which stays Python"
     )
-    registry.constant(ruled(function), probe=probe, effect=True, view=True)
+    registry.constant(_target(function, ()), probe=probe, effect=True, view=True)
     Registration(non_differentiable, function).note()
     return function

@@ -15,6 +15,7 @@ from s2sad.errors import NotStatic, refusal
 from s2sad.ir.nodes import Function
 from s2sad.passes.closures import fuse, separate
 from s2sad.recursion import with_deep_stack
+from s2sad.storing import stored
 
 BACKENDS = ("auto", "numpy", "native")
 PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is worth compiling
@@ -65,7 +66,8 @@ class Runner:
     @with_deep_stack
     def _compile(self, example: Sequence[Any] | None = None) -> None:
         try:
-            self.call = load_native(fuse(self._adjoint) if self._fused else self._adjoint, example)
+            function = stored(fuse, self._adjoint) if self._fused else self._adjoint
+            self.call = load_native(function, example)
         except NotStatic as why:
             if self._backend == "native" and has_loop(self._adjoint):
                 raise refusal(

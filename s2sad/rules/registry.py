@@ -165,6 +165,7 @@ def forward_arguments(
 
 _rules: dict[Hashable, Rule] = {}
 _custom: set[Hashable] = set()  # functions whose rule a family that loads later must not replace
+_foreign: set[Hashable] = set()  # those, and the functions that a plugin covers
 _waiting: dict[str, str] = {"s2sad.rules.families": "builtins"}  # family: the library it covers
 _loading: list[str] = []
 _lock = threading.RLock()
@@ -203,13 +204,23 @@ def find_rule(function: object) -> Rule | None:
 def all_rules() -> list[Rule]:
     """Return s2sad's own rules, loading the families of all the libraries that are installed."""
     _load_families(everything=True)
-    return [rule for function, rule in _rules.items() if function not in _custom]
+    return [rule for function, rule in _rules.items() if function not in _foreign]
+
+
+def claim(function: Function) -> None:
+    """Take note that a user or a plugin is about to say how a function is differentiated."""
+    _foreign.add(function)
+    if not _loading:
+        _custom.add(function)
+
+
+def is_extended() -> bool:
+    return bool(_foreign)
 
 
 def register(rule: Rule) -> None:
     with _lock:
         if not _loading:
-            _custom.add(rule.function)
             version[0] += 1
         if not _loading or rule.function not in _custom:
             _rules[rule.function] = rule
