@@ -25,6 +25,7 @@ from s2sad.rules.common import (
     is_integral,
     lying_along,
     sliced,
+    tiny,
     with_length,
 )
 from s2sad.rules.registry import composite, example, frule, rrule
@@ -131,17 +132,6 @@ def unwrap(p: Array, discont: Option = None, axis: int = -1, *, period: Array = 
     return cast(p + period * turns, unwrapped.dtype)
 
 
-def _knot_before(xp: Array, x: Array) -> Array:
-    """Return the last knot at or before each point, or else the first."""
-    if np.ndim(x) > 0:
-        return np.maximum(np.searchsorted(xp, x, side="right") - 1, 0)
-    low, high = 0, len(xp)  # bisection keeps a loop over single points in native code
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if xp[middle] <= x else (low, middle)
-    return low
-
-
 @composite(
     np.interp,
     examples=[
@@ -166,7 +156,7 @@ def interp(
         x, xp, fp = x % period, xp[order] % period, fp[order]
         xp = np.concatenate((xp[-1:] - period, xp, xp[:1] + period))
         fp = np.concatenate((fp[-1:], fp, fp[:1]))
-    i = _knot_before(xp, x)
+    i = np.maximum(np.searchsorted(xp, x, side="right") - 1, 0)
     j = np.minimum(i + 1, len(xp) - 1)  # from the last knot on it is i, and the line is level
     offset, width = np.where((x < xp[0]) | (x > xp[-1]), 0.0, x - xp[i]), xp[j] - xp[i]
     line = fp[i] + (fp[j] - fp[i]) / (width + (width == 0)) * offset
@@ -178,22 +168,58 @@ def interp(
     return line[()] if np.ndim(x) == 0 else line
 
 
-def _part_of_convolution(x: Array, y: Array, start: int, count: int) -> Array:
-    """Return `np.convolve(x, y)[start : start + count]`, and compute no more than that."""
-    margin = min(len(x), len(y)) - 1
-    part = slice(start, start + count + margin)
-    if len(x) < len(y):
-        return np.convolve(np.pad(y, margin)[part], x, "valid")
-    return np.convolve(np.pad(x, margin)[part], y, "valid")
+def _window(x: Array, start: int, count: int) -> Array:
+    """Return `x[start : start + count]`, with zeros beyond either end."""
+    window, first, stop = np.zeros(count, x.dtype), max(start, 0), max(start + count, 0)
+    inside = x[first:stop]
+    window[first - start :][: len(inside)] = inside
+    return window
 
 
-def _factor_adjoint(d: Array, a: Array, other: Array, mode: Option) -> Array:
+def chain_convolve(x: Array, y: Array, start: int, count: int) -> Array:
+    """Return `np.convolve(x, y)[start : start + count]`, and compute no more than that.
+
+    Each product is taken as `chain` takes it.
+    """
+    short, long = (x, y) if len(x) < len(y) else (y, x)
+    window = _window(long, start - len(short) + 1, count + len(short) - 1)
+    return chain_bilinear(lambda a, b: np.convolve(a, b, "valid"), window, short)
+
+
+def _factor_adjoint(d: Array, a: Array, other: Array, start: int) -> Array:
     other = conj(np.atleast_1d(other))[::-1]
-    overlap = min(np.size(a), len(other)) - 1
-    skipped = overlap if mode in ("valid", 0) else overlap // 2 if mode in ("same", 1) else 0
-    start = len(other) - 1 - skipped
-    d_a = chain_bilinear(lambda x, y: _part_of_convolution(x, y, start, np.size(a)), d, other)
+    d_a = chain_convolve(d, other, len(other) - 1 - start, np.size(a))
     return d_a if np.ndim(a) else d_a[0]
+
+
+def _convolution_tangent(a: Array, v: Array, d_a: Array, d_v: Array, start: int, n: int) -> Array:
+    by_a = chain_convolve(flattened(d_a), flattened(v), start, n)
+    return by_a + chain_convolve(flattened(a), flattened(d_v), start, n)
+
+
+@frule(chain_convolve)
+def chain_convolve_forward(
+    x: Array, y: Array, start: int, count: int, d_x: Array, d_y: Array, *_: None
+) -> Pair:
+    return chain_convolve(x, y, start, count), _convolution_tangent(x, y, d_x, d_y, start, count)
+
+
+@rrule(
+    chain_convolve,
+    probe=lambda x, y, start, count: tiny(x) * tiny(y),
+    examples=[(signed(4), signed(3), start, 5) for start in (1, -2, 4, -9, 9)],
+)
+def chain_convolve_reverse(x: Array, y: Array, start: int, count: int) -> Reversed:
+    def pullback(d: Array) -> tuple[Array, Array, None, None]:
+        return _factor_adjoint(d, x, y, start), _factor_adjoint(d, y, x, start), None, None
+
+    return chain_convolve(x, y, start, count), pullback
+
+
+def _skipped(a: Array, v: Array, mode: Option) -> int:
+    """Return how many entries at the start of the full convolution a mode leaves out."""
+    overlap = min(np.size(a), np.size(v)) - 1
+    return overlap if mode in ("valid", 0) else overlap // 2 if mode in ("same", 1) else 0
 
 
 CONVOLVED = [
@@ -205,16 +231,15 @@ CONVOLVED = [
 
 @frule(np.convolve)
 def convolve_forward(a: Array, v: Array, mode: Option, d_a: Array, d_v: Array, _: None) -> Pair:
-    def product(x: Array, y: Array) -> Array:
-        return np.convolve(x, y, mode)
-
-    return product(a, v), chain_bilinear(product, d_a, v) + chain_bilinear(product, a, d_v)
+    result = np.convolve(a, v, mode)
+    return result, _convolution_tangent(a, v, d_a, d_v, _skipped(a, v, mode), len(result))
 
 
 @rrule(np.convolve, examples=[*CONVOLVED, (signed(), signed(3))])
 def convolve_reverse(a: Array, v: Array, mode: Option = "full") -> Reversed:
     def pullback(d: Array) -> tuple[Array, Array, None]:
-        return _factor_adjoint(d, a, v, mode), _factor_adjoint(d, v, a, mode), None
+        start = _skipped(a, v, mode)
+        return _factor_adjoint(d, a, v, start), _factor_adjoint(d, v, a, start), None
 
     return np.convolve(a, v, mode), pullback
 
@@ -222,7 +247,7 @@ def convolve_reverse(a: Array, v: Array, mode: Option = "full") -> Reversed:
 @composite(np.correlate, examples=CONVOLVED)
 def correlate(a: Array, v: Array, mode: Option = "valid") -> Array:
     a, v = as_array(a), as_array(v)
-    if len(a) < len(v):  # NumPy swaps them, which moves the centre of an even kernel
+    if mode in ("same", 1) and len(a) < len(v):  # NumPy swaps them, which moves an even centre
         return np.convolve(a[::-1], conj(v), mode)[::-1].copy()
     return np.convolve(a, conj(v)[::-1], mode)
 

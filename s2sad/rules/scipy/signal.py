@@ -22,7 +22,7 @@ from s2sad.rules.common import (
     lying_along,
     returning,
 )
-from s2sad.rules.registry import composite, constant, example, frule, linear, rrule
+from s2sad.rules.registry import Function, composite, constant, example, frule, linear, rrule
 from s2sad.rules.samples import Sample, real, signed
 from s2sad.runtime import chain
 
@@ -43,30 +43,42 @@ def _kept(n: int, m: int, mode: str) -> slice:
     return slice((m - 1) // 2, (m - 1) // 2 + n) if mode == "same" else slice(None)
 
 
-@frule(signal.convolve)
-def convolve_forward(
-    in1: Array, in2: Array, mode: str, method: str, d_1: Array, d_2: Array, *_: None
-) -> Pair:
-    def product(x: Array, y: Array) -> Array:
-        return signal.convolve(x, y, mode, method)
-
-    return product(in1, in2), chain_bilinear(product, d_1, in2) + chain_bilinear(product, in1, d_2)
+def chain_convolve(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Array:
+    """Convolve, with each product taken as `chain` takes it."""
+    return chain_bilinear(lambda x, y: signal.convolve(x, y, mode, method), in1, in2)
 
 
-@rrule(signal.convolve, examples=PAIRS)
-def convolve_reverse(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Reversed:
-    def adjoint(d_full: Array, other: Array) -> Array:
-        return chain_bilinear(
-            lambda x, y: signal.convolve(x, y, "valid", method), d_full, conj(np.flip(other))
-        )
+def _factor_adjoint(d: Array, a: Array, other: Array, spans: Any, mode: str, method: str) -> Array:
+    flipped = conj(np.flip(other))
+    if mode == "valid":  # the result may be far smaller than either factor
+        if np.size(a) > np.size(other):
+            return chain_convolve(d, flipped, "full", method)
+        return chain_convolve(d, flipped, "valid", method)
+    d_full = np.zeros([n + m - 1 for n, m in zip(np.shape(a), np.shape(other))], d.dtype)
+    d_full[spans] = d
+    return chain_convolve(d_full, flipped, "valid", method)
 
-    def pullback(d: Array) -> tuple[Array, Array, None, None]:
-        lengths = list(zip(np.shape(in1), np.shape(in2)))
-        d_full = np.zeros([n + m - 1 for n, m in lengths], d.dtype)
-        d_full[tuple([_kept(n, m, mode) for n, m in lengths])] = d
-        return adjoint(d_full, in2), adjoint(d_full, in1), None, None
 
-    return signal.convolve(in1, in2, mode, method), pullback
+def _register_convolution(convolve: Function) -> None:
+    @frule(convolve)
+    def forward(
+        in1: Array, in2: Array, mode: str, method: str, d_1: Array, d_2: Array, *_: None
+    ) -> Pair:
+        tangent = chain_convolve(d_1, in2, mode, method) + chain_convolve(in1, d_2, mode, method)
+        return convolve(in1, in2, mode, method), tangent
+
+    @rrule(convolve, examples=PAIRS)
+    def reverse(in1: Array, in2: Array, mode: str = "full", method: str = "auto") -> Reversed:
+        def pullback(d: Array) -> tuple[Array, Array, None, None]:
+            spans = tuple([_kept(n, m, mode) for n, m in zip(np.shape(in1), np.shape(in2))])
+            d_1 = _factor_adjoint(d, in1, in2, spans, mode, method)
+            return d_1, _factor_adjoint(d, in2, in1, spans, mode, method), None, None
+
+        return convolve(in1, in2, mode, method), pullback
+
+
+_register_convolution(signal.convolve)
+_register_convolution(chain_convolve)
 
 
 @composite(signal.correlate, examples=PAIRS)
