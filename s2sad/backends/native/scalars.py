@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -87,9 +86,8 @@ _formulas: dict[Any, Formula] = {}
 
 
 def find_formula(function: Any) -> Formula | None:
-    name, library = getattr(function, "__name__", ""), sys.modules.get("scipy.special")
-    if name in special.FUNCTIONS and function is getattr(library, name, None):
-        arity, compute = special.FUNCTIONS[name]
+    if found := special.find(function):
+        arity, compute = found
         return Formula(lambda *xs: compute(*(x.real for x in xs)), arity, "f", _as_result, False)
     return _formulas.get(function)
 

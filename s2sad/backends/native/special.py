@@ -1,14 +1,23 @@
-"""The common functions of `scipy.special`, on real registers."""
+"""The functions of `scipy.special`, on real registers.
+
+The commonest are written out, so that they vectorise. The rest call SciPy's own C functions.
+"""
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from s2sad.backends.native.elementary import elementary
-from s2sad.backends.native.llvm.registers import select
+from s2sad.backends.native.llvm import exported
+from s2sad.backends.native.llvm.code import call
+from s2sad.backends.native.llvm.registers import Reg, select
+from s2sad.rules.scipy.kernels import trigamma
 
 Real = Any
 _SHIFT = 10  # from here on the asymptotic series of digamma is exact to double precision
@@ -55,11 +64,25 @@ def _digamma(x: Real) -> Real:
     return select(x < 0, left, right)
 
 
+def _trigamma(x: Real) -> Real:
+    """The slope of each part of `_digamma`."""
+    one, z = x.lift(1), select(x < 0, -x + 1, x)
+    steps = sum((one / ((z + k) * (z + k)) for k in range(1, _SHIFT)), one / (z * z))
+    inverse, series = one / (z + _SHIFT), x.lift(0)
+    for number in reversed(_BERNOULLI):
+        series = (series + number) * inverse * inverse
+    right = inverse * (inverse * 0.5 + series + 1) + steps
+    mirror = x.lift(math.pi) / _of("sin", (x - _of("rint", x)) * math.pi)
+    return select(x < 0, mirror * mirror - right, right)
+
+
 # By the name of the ufunc, with the number of its arguments.
-FUNCTIONS: dict[str, tuple[int, Callable[..., Real]]] = {
+_WRITTEN_OUT: dict[str, tuple[int, Callable[..., Real]]] = {
     "erf": (1, partial(_of, "erf")),
     "erfc": (1, partial(_of, "erfc")),
     "ndtr": (1, lambda x: _of("erfc", x * -math.sqrt(0.5)) * 0.5),
+    "expm1": (1, partial(_of, "expm1")),
+    "log1p": (1, partial(_of, "log1p")),
     "expit": (1, _expit),
     "log_expit": (1, _log_expit),
     "logit": (1, _logit),
@@ -69,3 +92,25 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Real]]] = {
     "xlogy": (2, partial(_times, "log")),
     "xlog1py": (2, partial(_times, "log1p")),
 }
+
+# Their loops for integers, where they have any, compute something else.
+_BY_DEGREE = ("eval_", "bdtr", "nbdtr", "expn", "kn", "yn", "pdtri", "smirnov")
+
+
+def _compiled(symbol: str, *operands: Real) -> Real:
+    doubles = (x.cast("fpext", "double") for x in operands)
+    return call("double", symbol, *doubles, Reg("i32", "0")).cast("fptrunc", operands[0].type)
+
+
+def find(function: Any) -> tuple[int, Callable[..., Real]] | None:
+    """Return the number of a function's arguments and its native form, if it has one."""
+    if function is trigamma:
+        return 1, _trigamma
+    name, library = getattr(function, "__name__", ""), sys.modules.get("scipy.special")
+    if not isinstance(function, np.ufunc) or function is not getattr(library, name, None):
+        return None
+    if name in _WRITTEN_OUT:
+        return _WRITTEN_OUT[name]
+    if name.startswith(_BY_DEGREE) or not exported.address_of(exported.PREFIX + name):
+        return None
+    return function.nin, partial(_compiled, exported.PREFIX + name)

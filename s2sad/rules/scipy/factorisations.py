@@ -21,7 +21,8 @@ from s2sad.rules.common import (
 from s2sad.rules.linalg import from_triangle
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import real, signed
-from s2sad.rules.scipy.linalg import DEFINITE, checked, single, substitute
+from s2sad.rules.scipy.kernels import substitute
+from s2sad.rules.scipy.linalg import DEFINITE, checked, single
 
 
 def _aligned(v: Array, reference: Array) -> Array:

@@ -27,6 +27,7 @@ from s2sad.rules.common import (
 from s2sad.rules.linalg import from_triangle
 from s2sad.rules.registry import composite, constant, example, frule, rrule
 from s2sad.rules.samples import Sample, positive_definite, real, signed, well_conditioned
+from s2sad.rules.scipy.kernels import substitute
 from s2sad.runtime import chain, chain_matmul
 
 SQUARE, DEFINITE = well_conditioned(3, 3), positive_definite(3, 3)
@@ -50,11 +51,6 @@ def _triangle(a: Array, lower: bool, strict: bool = False) -> Array:
 def _outer(x: Array, y: Array) -> Array:
     """Return `x @ y.T`, taking vectors as columns."""
     return chain(x[:, None], conj(y)) if x.ndim == 1 else chain_matmul(x, dagger(y))
-
-
-def substitute(a: Array, b: Array, lower: bool, unit: bool) -> Array:
-    """Solve with one triangle of a matrix."""
-    return linalg.solve_triangular(a, b, lower=lower, unit_diagonal=unit, check_finite=False)
 
 
 @frule(substitute)

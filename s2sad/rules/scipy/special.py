@@ -24,6 +24,7 @@ from s2sad.rules.constants import members
 from s2sad.rules.reductions import over_axes, reduce
 from s2sad.rules.registry import composite, constant, elementwise, example
 from s2sad.rules.samples import fraction, positive, real, signed
+from s2sad.rules.scipy.kernels import trigamma
 from s2sad.rules.ufunc_methods import log_sum_exp
 from s2sad.runtime import chain
 
@@ -78,7 +79,12 @@ def rgamma(x: Array, *, result: Array) -> Array:
 
 @elementwise(special.digamma, examples=[(real(signed(4)),)])
 def digamma(x: Array, *, result: Array) -> Array:
-    return special.polygamma(1, x)
+    return trigamma(x)
+
+
+@elementwise(trigamma, examples=[(real(signed(4)),)])
+def trigamma_slope(x: Array, *, result: Array) -> Array:
+    return special.polygamma(2, x)
 
 
 @elementwise(special.polygamma, examples=[(np.arange(3), real(positive(3)))])
@@ -257,9 +263,9 @@ def log_expit(x: Array, *, result: Array) -> Array:
     return special.expit(-x)
 
 
-@elementwise(*members(special, "softplus"), examples=[(real(signed(4)),)])
-def softplus(x: Array, *, result: Array) -> Array:
-    return special.expit(x)
+@composite(*members(special, "softplus"), examples=[(real(signed(4)),)])
+def softplus(x: Array) -> Array:
+    return np.logaddexp(0, x)
 
 
 @elementwise(special.logit, examples=FRACTION)

@@ -15,6 +15,7 @@ import llvmlite
 from llvmlite import binding
 
 from s2sad import cache as disk
+from s2sad.backends.native.llvm import exported
 from s2sad.backends.native.llvm.module import Module
 from s2sad.errors import NotStatic
 
@@ -116,7 +117,9 @@ def _compile(module: Module, notes: Notes) -> bytes:
 
 def _resolve(name: str) -> None:
     """LLVM would end the process over a missing symbol, so look for each one first."""
-    if not binding.address_of_symbol(name):
+    if address := exported.address_of(name):
+        provide(name, address)
+    elif not binding.address_of_symbol(name):
         if not hasattr(ctypes.pythonapi, name):
             raise NotStatic(f"this Python does not provide the C function {name}")
         provide(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)

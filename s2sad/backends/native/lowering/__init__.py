@@ -11,6 +11,7 @@ from s2sad.backends.native.lowering import (
     indexing,
     products,
     reductions,
+    searching,
     shapes,
     solves,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "lower",
     "products",
     "reductions",
+    "searching",
     "shapes",
     "solves",
 ]

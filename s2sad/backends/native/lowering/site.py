@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from s2sad.backends.native.arithmetic import convert
@@ -20,6 +19,7 @@ from s2sad.backends.native.values import (
     Unsupported,
     element_type,
 )
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Call, Value
 from s2sad.ir.types import INT, Array, Scalar
 
@@ -42,7 +42,7 @@ def lowers(*functions: Any) -> Callable[[F], F]:
     return decorate
 
 
-@dataclass(frozen=True)
+@frozen()
 class Site:
     """A call that is being lowered."""
 

@@ -20,7 +20,7 @@ from s2sad.backends.native.llvm.code import (
 from s2sad.backends.native.llvm.registers import FALSE, TRUE, ZERO, Int, Reg, all_of
 from s2sad.backends.native.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.native.lowering.matrices import as_matrix, by_size, call_routine
-from s2sad.backends.native.lowering.site import Site, lowers, tensor
+from s2sad.backends.native.lowering.site import Site, known, lowers, tensor
 from s2sad.backends.native.values import (
     Memory,
     Number,
@@ -31,6 +31,7 @@ from s2sad.backends.native.values import (
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import BOOL
 from s2sad.options import enabled
+from s2sad.rules.scipy.kernels import substitute
 
 _LARGEST_ORDER = 12  # of a matrix that is factorised here
 
@@ -89,26 +90,40 @@ def _eliminate(a: Memory, b: Memory, determinant: Memory, unroll: bool = False) 
 
 def _substitute(a: Memory, b: Memory, x: Memory) -> Reg:
     """Solve `a x = b` for one column, if `a` is lower triangular and regular. Return whether so."""
-    order, type = a.dims[0], element_type(x.dtype)
+    order = a.dims[0]
     for i in loop(order):
         is_clear = Variable(truth(a[i, i]))
         for j in loop(order - i - 1):
             is_clear.set(is_clear.get() & ~truth(a[i, i + j + 1]))
         with when(~is_clear.get()):
             leave(FALSE)
-    for i in loop(order):
-        known = Accumulator(literal(0, type))
-        for j in loop(i, ()):
-            term = arithmetic.term(convert(a[i, j], type), x[j, ZERO])
-            known.set(arithmetic.add_in_any_order(known.get(), term))
-        rest = arithmetic.subtract(convert(b[i, ZERO], type), known.get())
-        x[i, ZERO] = arithmetic.divide(rest, convert(a[i, i], type))
-    return TRUE
+    return _sweep_down(a, b, x)
+
+
+def _sweep_down(a: Memory, b: Memory, x: Memory, unit: bool = False, unroll: bool = False) -> Reg:
+    """Solve with the lower triangle of `a`. Return whether that is regular."""
+    type, is_regular = element_type(x.dtype), Variable(TRUE)
+    for i in loop(a.dims[0], unroll=unroll):
+        for k in loop(b.dims[1], unroll=unroll):
+            found = Accumulator(literal(0, type))
+            for j in loop(i, (), unroll=unroll):
+                term = arithmetic.term(convert(a[i, j], type), x[j, k])
+                found.set(arithmetic.add_in_any_order(found.get(), term))
+            rest = arithmetic.subtract(convert(b[i, k], type), found.get())
+            x[i, k] = rest if unit else arithmetic.divide(rest, convert(a[i, i], type))
+        if not unit:
+            is_regular.set(is_regular.get() & truth(a[i, i]))
+    result: Reg = is_regular.get()
+    return result
 
 
 def _flipped(matrix: Memory) -> Memory:
     corner = matrix.place([length - 1 for length in matrix.dims])
     return matrix.view(matrix.dims, [-stride for stride in matrix.strides], corner)
+
+
+def _transposed(matrix: Memory) -> Memory:
+    return matrix.view(matrix.dims[::-1], matrix.strides[::-1])
 
 
 def _solve_large(site: Site, a: Memory, b: Memory) -> Any:
@@ -172,6 +187,29 @@ def solve(site: Site, a: Any, b: Any) -> Any:
     return by_size(site, is_small, b.dims, partial(_solution, site, a, b), large)
 
 
+@lowers(substitute)
+def solve_triangular(site: Site, a: Any, b: Any, lower: Any, unit: Any) -> Any:
+    is_lower, is_unit = known(lower), known(unit)
+    if len(tensor(b).dims) not in (1, 2):
+        raise Unsupported
+    a, b = _square(site, a), site.fuser.readable(b)
+    frame().require_equal(b.dims[0], a.dims[0])
+
+    def by_loops() -> Memory:
+        made = frame().allocate(site.dtype, b.dims, site.result)
+        matrices = a, as_matrix(b, column=True), as_matrix(made, column=True)
+        left, right, out = matrices if is_lower else map(_flipped, matrices)
+        if is_unrolled(a.dims) and is_unrolled(b.dims):
+            frame().require(_sweep_down(left, right, out, is_unit, unroll=True))
+        else:
+            name, body = "sweep" + "_unit" * is_unit, partial(_sweep_down, unit=is_unit)
+            frame().require(call_routine(name, body, "i1", left, right, out))
+        return made
+
+    is_small = all_of([length <= _LARGEST_ORDER for length in b.dims])
+    return by_size(site, is_small, b.dims, by_loops)
+
+
 @lowers(np.linalg.inv)
 def inverse(site: Site, a: Any) -> Any:
     a = _square(site, a)
@@ -223,17 +261,19 @@ def _factorise(a: Memory, low: Memory, unroll: bool = False) -> Reg:
 
 
 @lowers(np.linalg.cholesky)
-def cholesky(site: Site, a: Any, /) -> Any:
+def cholesky(site: Site, a: Any, /, *, upper: Any = None) -> Any:
     if site.dtype.kind != "f":
         raise Unsupported
+    is_upper = known(upper)
     a = _square(site, a)
 
     def by_loops() -> Memory:
-        low = frame().allocate(site.dtype, a.dims, site.result)
+        made = frame().allocate(site.dtype, a.dims, site.result)
+        matrices = [_transposed(m) if is_upper else m for m in (a, made)]
         if is_unrolled(a.dims):
-            frame().require(_factorise(a, low, unroll=True))
+            frame().require(_factorise(matrices[0], matrices[1], unroll=True))
         else:
-            frame().require(call_routine("factorise", _factorise, "i1", a, low))
-        return low
+            frame().require(call_routine("factorise", _factorise, "i1", *matrices))
+        return made
 
     return by_size(site, a.dims[0] <= _LARGEST_ORDER, a.dims, by_loops)
