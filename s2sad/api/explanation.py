@@ -18,7 +18,7 @@ from s2sad.backends.choice import Runner
 from s2sad.compiler import compiler_for
 from s2sad.dispatch import record
 from s2sad.errors import NotStatic, Position
-from s2sad.ir.nodes import Call, Function, Loop, walk
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe
 from s2sad.specialise import Unknown
 
@@ -58,7 +58,10 @@ def _advised(why: NotStatic) -> Iterator[str]:
 
 def _whole(direct: Direct, backend: str) -> Iterator[str]:
     function = direct.function
-    loops = {str(op.position): op for op in walk(function.body) if isinstance(op, Loop)}
+    loops: dict[str, list[Loop]] = {}  # a loop and its adjoint have one place
+    for op in chain(walk(function.body), walk(function.pullback or Region())):
+        if isinstance(op, Loop):
+            loops.setdefault(str(op.position), []).append(op)
     if backend == "numpy":
         yield 'is typed throughout, and runs as Python because backend="numpy".'
         yield from (f"  {place}\n    runs as Python" for place in loops)
@@ -82,7 +85,7 @@ def _savings(function: Function, leaves: Sequence[Any], backend: str) -> Iterato
     yield from (f"  {size:>15,}  {line}" for line, size in by_line.most_common() if size)
 
 
-def _native_loops(function: Function, loops: dict[str, Loop]) -> Iterator[str]:
+def _native_loops(function: Function, loops: dict[str, list[Loop]]) -> Iterator[str]:
     from s2sad.backends import native
 
     try:
@@ -91,12 +94,22 @@ def _native_loops(function: Function, loops: dict[str, Loop]) -> Iterator[str]:
         for place in loops:
             yield from (f"  {place}", "    runs as Python", *_advised(why))
         return
-    for place, loop in loops.items():
+    for place, sweeps in loops.items():
         yield from (f"  {place}", "    runs as native code")
-        slow = (op for op in loop.body.operations if op in called_back and isinstance(op, Call))
+        slow = (each for loop in sweeps for each in _own_calls(loop) if each[0] in called_back)
         yield from dict.fromkeys(
-            f"    and calls Python for {describe(op.function)} at {op.position}" for op in slow
+            f"    and {verb} Python for {describe(op.function)} at {op.position}"
+            for op, verb in slow
         )
+
+
+def _own_calls(op: Operation) -> Iterator[tuple[Call, str]]:
+    """Yield the calls in a loop and in its branches. Inner loops are listed on their own."""
+    for inner in (each for region in op.regions for each in region.operations):
+        if isinstance(inner, Call):
+            yield inner, "calls" if isinstance(op, Loop) else "may call"
+        elif not isinstance(inner, Loop):
+            yield from _own_calls(inner)
 
 
 def _dispatched(call: Invocation, why: NotStatic) -> Iterator[str]:
