@@ -8,7 +8,8 @@ import sys
 import s2sad
 
 LAYERS = [
-    *("errors", "options", "recursion", "cache", "ir", "frontend", "runtime", "rules", "analysis"),
+    *("errors", "options", "frozen", "recursion", "cache"),
+    *("ir", "frontend", "runtime", "rules", "analysis"),
     *("specialise", "passes", "autodiff", "storing", "backends", "dispatch"),
     *("budgets", "piecewise", "compiler", "api", "__init__", "dask", "cli", "__main__"),
 ]

@@ -9,17 +9,18 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from s2sad.frontend.bytecode import nested_code
 from s2sad.frontend.source import origin_of, receive, sources_of
+from s2sad.frozen import frozen
 
 _LIBRARIES = frozenset(["numpy", "scipy", "s2sad", *sys.stdlib_module_names])
 
 
-@dataclass(frozen=True)
+@frozen()
 class Registration:
     """A call `register(function)(rule)` or, with no rule, `register(function)`."""
 

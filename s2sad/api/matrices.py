@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +18,7 @@ from s2sad.api.transformed import Options, Transformed
 from s2sad.compiler import compiler_for
 from s2sad.dispatch.linearised import Linearised
 from s2sad.errors import NotStatic, refusal
+from s2sad.frozen import frozen
 from s2sad.passes.users import cannot_run
 from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
@@ -78,7 +78,7 @@ def _rounded_up(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Linear:
     """Products with real vectors, one in each row of an array. A sweep takes `width` of them."""
 

@@ -11,10 +11,11 @@ depends on. Zero times anything is exactly zero in every sweep, so that takes no
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from s2sad.frozen import frozen
 
 Product = Callable[[Any], Any]  # from vectors to their images, one in each row of an array
 AT_ONCE = 4  # vectors that are asked for together
@@ -24,7 +25,7 @@ _PROBES = 5  # random vectors that check a guess
 _SLACK = 100  # rounding errors in a row that are put down to chance
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pattern:
     """The `heavy` rows have too many entries to colour, so each takes a product of its own."""
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -17,6 +17,7 @@ import numpy as np
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.slopes import fitted
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import INT, Array, Scalar, Type, is_complex, is_inexact, scalar
@@ -29,7 +30,7 @@ _REAL = scalar(float, np.float64)
 _COMPLEX = scalar(complex, np.complex128)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Term:
     """The chain-rule product `coefficient * factors... * seed`."""
 
@@ -38,7 +39,7 @@ class Term:
     factors: tuple[Value, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Sum:
     """`base` plus `terms`. A buffer belongs to this adjoint alone, and is updated in place."""
 

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Value
 
 NEVER = 1 << 60
 Node = tuple[Value, bool]  # True for "available"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Costs:
     save: int
     recompute: int = NEVER

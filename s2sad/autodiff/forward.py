@@ -7,7 +7,6 @@ carry each saved value's tangent beside it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from s2sad.analysis.activity import Activity, tape_field
 from s2sad.analysis.aliases import Aliases
@@ -16,6 +15,7 @@ from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import adjoint_type, copy_of
 from s2sad.autodiff.reverse import Request
 from s2sad.autodiff.tangents import Tangents
+from s2sad.frozen import frozen
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
     Call,
@@ -33,7 +33,7 @@ from s2sad.ir.types import Array, Tape, Type
 from s2sad.specialise import Tracer
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pushed:
     """After its parameters, the function takes the tangents of `taken`, one direction after
     another. After its results, it returns those of `given` likewise.

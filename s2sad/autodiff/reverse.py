@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from s2sad.analysis.activity import Activity
 from s2sad.analysis.aliases import Aliases
@@ -21,6 +20,7 @@ from s2sad.autodiff.segments import Budget
 from s2sad.autodiff.snapshots import Exposure, Snapshots
 from s2sad.autodiff.undoing import Undoer, worth_undoing
 from s2sad.errors import NotStatic
+from s2sad.frozen import frozen
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
     Call,
@@ -43,7 +43,7 @@ from s2sad.specialise import Tracer
 MOST_NESTING = 6
 
 
-@dataclass(frozen=True)
+@frozen()
 class Request:
     """Which derivative is wanted, by the positions of parameters and results.
 
@@ -58,7 +58,7 @@ class Request:
     budget: Budget | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reversed:
     """The pullback takes the adjoints of `seeds` and `buffers`, and returns those of `returned`."""
 

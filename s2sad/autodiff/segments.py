@@ -19,6 +19,7 @@ from s2sad.autodiff.adjoints import copy_of
 from s2sad.autodiff.metering import meter, new_counters, size_in_bytes, strip
 from s2sad.autodiff.snapshots import Exposure
 from s2sad.errors import Position, refusal
+from s2sad.frozen import frozen
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_operation
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, free_variables, walk
@@ -29,7 +30,7 @@ from s2sad.specialise import Tracer
 ZERO, ONE = Const(0), Const(1)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Budget:
     """Loops nested less than `depth` deep are segmented `levels` times, to fit `size` bytes."""
 

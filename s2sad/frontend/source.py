@@ -16,7 +16,6 @@ import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
 from typing import Any
@@ -25,6 +24,7 @@ import gast
 
 from s2sad.errors import NotStatic, Position
 from s2sad.frontend.bytecode import nested_code, same_code
+from s2sad.frozen import frozen
 
 Node = Any  # a gast node; gast has no type annotations
 Place = tuple[int, int, int | None, int | None]
@@ -47,7 +47,7 @@ class NoSource(NotStatic):
     """A code object has no source that can be lowered."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Definition:
     code: CodeType
     node: Node

@@ -12,17 +12,19 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 from typing import Any, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
+from s2sad.frozen import frozen
+
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Example:
     """Arguments at which a rule is tested. A plain tuple serves where there is no keyword."""
 
@@ -43,7 +45,7 @@ class Traits(TypedDict, total=False):
     otherwise: Function
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Rule:
     """What every kind of rule says about its function.
 
@@ -70,7 +72,7 @@ class Rule:
         return Composite(self.otherwise, function=self.function)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Elementwise(Rule):
     """`partials(*args, result)` gives the derivative by each argument: a tuple if several.
 
@@ -82,7 +84,7 @@ class Elementwise(Rule):
     complex_definition: Function | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Linear(Rule):
     """Linear in its first argument, an array or a sequence of them; the others are options.
 
@@ -92,14 +94,14 @@ class Linear(Rule):
     transpose: Function
 
 
-@dataclass(frozen=True)
+@frozen()
 class Composite(Rule):
     """`definition` computes the same value through functions that have rules."""
 
     definition: Function
 
 
-@dataclass(frozen=True)
+@frozen()
 class General(Rule):
     """`reverse(*args)` returns `(value, pullback)`, and `forward(*args, *tangents)` returns
     `(value, tangent)`. A pullback gives one gradient for each positional parameter, or None.
@@ -114,7 +116,7 @@ class General(Rule):
         return not all(str(module).startswith("s2sad.") for module in modules)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Constant(Rule):
     """The result has no derivative, and no argument is written."""
 

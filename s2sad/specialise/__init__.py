@@ -8,6 +8,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from s2sad.errors import NotStatic, Position
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
 from s2sad.runtime.compiled import Outlined, underlying
@@ -35,7 +36,7 @@ _REGISTER_HANDLERS = intrinsics, operators
 MOST_RECORDS = 200
 
 
-@dataclass(frozen=True)
+@frozen()
 class Specialisation:
     function: Function
     sources: list[Source]  # where each parameter comes from

@@ -7,11 +7,12 @@ layout, and `unpack` builds the value that stands for them all.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Const, If, Region, Undefined, Value
 from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.specialise.builder import Builder
@@ -32,7 +33,7 @@ MOST_ALTERNATIVES = 6
 MOST_DEPTH = 12
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fixed:
     """The same value on every path."""
 
@@ -40,12 +41,12 @@ class Fixed:
     heap: Heap = field(compare=False)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Leaf:
     type: Type
 
 
-@dataclass(frozen=True)
+@frozen()
 class Parts:
     """Values of one `form` (class, keys, code) whose parts differ."""
 
@@ -54,7 +55,7 @@ class Parts:
     rebuild: Callable[[list[Abstract]], Abstract] = field(compare=False)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Either:
     yes: Layout
     no: Layout

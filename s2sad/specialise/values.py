@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, TypeAlias
 
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Scalar
 from s2sad.runtime.structure import Step
@@ -28,7 +29,7 @@ class Source:
     conversion: str = "{}"  # how a leaf is made from what is at that path
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Tuple:
     """A tuple, a namedtuple or a slice."""
 
@@ -50,7 +51,7 @@ class Record:
     frozen: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Closure:
     """A Python function. One from outside has a `source`; one made here has the other parts."""
 
@@ -67,7 +68,7 @@ class Closure:
         return str(self.globals.get("__name__")).startswith("s2sad.")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Partial:
     """A bound method, or a `functools.partial`."""
 
@@ -76,7 +77,7 @@ class Partial:
     keywords: dict[str, Abstract] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Choice:
     """One of two values that have no common type, such as None and a float."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -37,6 +36,7 @@ from s2sad.backends.native.variants import (
     Expected,
 )
 from s2sad.errors import NotStatic
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import (
     Call,
     Const,
@@ -56,7 +56,7 @@ from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
 _LIKES = np.zeros_like, np.ones_like, np.empty_like
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Recording:
     """A tape that may still grow."""
 

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from s2sad.backends.native.program import is_observable
 from s2sad.errors import DifferentiationError
+from s2sad.frozen import frozen
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function, Value, walk
 from s2sad.ir.types import Object
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Raised:
     error: Exception
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from s2sad.backends.native.values import Dims, DType, Memory, Number
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Value
 
 
@@ -23,7 +24,7 @@ class Pending:
     stored: Memory | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Ramp:
     """An integer operand: the element's index along each axis, times a stride, summed."""
 
@@ -35,21 +36,21 @@ Source: TypeAlias = Number | Memory | Pending | Ramp
 Combine = Callable[[Callable[[], Number], Number], Number]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reduction:
     dtype: DType  # in which it accumulates
     identity: Any
     combine: Callable[[Number, Number], Number]  # may be applied in any order
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Map:
     result: Pending | None
     compute: Callable[..., Any]
     operands: list[Source]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Store:
     target: Memory
     source: Source
@@ -61,7 +62,7 @@ class Store:
         return [self.source]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Reduce:
     result: Pending
     reduction: Reduction
@@ -76,7 +77,7 @@ class Reduce:
 Step: TypeAlias = Map | Store | Reduce
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Access:
     """A use of memory. An `aligned` one touches, for each element, only that element."""
 

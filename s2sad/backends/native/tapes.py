@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from s2sad.backends.native import library
@@ -38,10 +37,11 @@ from s2sad.backends.native.values import Memory
 from s2sad.backends.native.variants import (
     FAILED,
 )
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Value
 
 
-@dataclass(frozen=True)
+@frozen()
 class Record:
     """Where each part of each saved value is: at an offset, or still in its register."""
 

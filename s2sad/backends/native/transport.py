@@ -8,7 +8,7 @@ the same on every path does not cross at all, so what is known about it stays kn
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from s2sad.backends.native import library
@@ -32,6 +32,7 @@ from s2sad.backends.native.values import (
     llvm_type,
     whole,
 )
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import RANGE, Array, Scalar, Shape, Tape
 from s2sad.options import enabled
@@ -41,7 +42,7 @@ _POINTER: Part = "ptr", ()
 _LENGTH: Part = "i64", (0, LIMIT)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Form:
     """The parts of a value. In what follows, None stands for a value that is never read."""
 

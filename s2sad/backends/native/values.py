@@ -15,6 +15,7 @@ import numpy as np
 
 from s2sad.backends.native.llvm.code import load, offset, store
 from s2sad.backends.native.llvm.registers import NULL, ONE, ZERO, Int, Reg, constant, integer
+from s2sad.frozen import frozen
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import INT, Scalar, scalar
 
@@ -34,7 +35,7 @@ def llvm_type(dtype: DType) -> str:
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Number:
     type: Scalar
     real: Any  # a Reg; for 64-bit integers an Int
@@ -78,7 +79,7 @@ class Slot:
     until: float
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Memory:
     """An array. Its strides count bytes, and it has no owner if it is on the stack."""
 
@@ -126,7 +127,7 @@ class Memory:
         self.store(number, self.place(index))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Boxed:
     """Any Python object."""
 
@@ -134,7 +135,7 @@ class Boxed:
     slot: Slot | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Range:
     start: Int
     stop: Int
@@ -146,7 +147,7 @@ class Range:
         return Range(ZERO, limits[0], ONE) if len(limits) == 1 else Range(*(*limits, ONE)[:3])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Span:
     """A tape: a run of the records that its family has saved."""
 

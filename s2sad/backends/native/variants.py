@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from s2sad.frozen import frozen
 
 DENSE, ROWS, STRIDED = range(3)  # contiguous in C order; contiguous along its last axis; any
 
@@ -31,7 +31,7 @@ def kind_of(code: int) -> str:
     return KINDS[(code - SPECULATION) % len(KINDS)]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Expected:
     """What a variant of a kernel takes for granted about an argument."""
 
@@ -39,7 +39,7 @@ class Expected:
     sizes: tuple[int | None, ...] = ()  # the lengths of an array, or the value of an int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Variant:
     """One way to compile a kernel. For a pullback, `saved` describes the forward kernel's tapes."""
 

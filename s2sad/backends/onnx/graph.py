@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+from s2sad.frozen import frozen
 
 DType = np.dtype[Any]
 BOOL, INT, SINGLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
@@ -32,7 +33,7 @@ def widened(dtype: DType) -> DType:
     return dtype if dtype.kind in "fc" else INT
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Tensor:
     graph: Graph
     name: str

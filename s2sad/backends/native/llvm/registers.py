@@ -10,10 +10,10 @@ import math
 import operator
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 from s2sad.backends.native.llvm.module import Scope, module
+from s2sad.frozen import frozen
 
 LOWEST, HIGHEST = -(1 << 63), (1 << 63) - 1
 FLOATS = ("float", "double")
@@ -152,7 +152,7 @@ class Reg:
         return self if type == self.type else pure(type, f"{opcode} {self} to {type}")
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@frozen(eq=False)
 class Atom:
     """An integer of which only the bounds are known. Older atoms have lower serials."""
 
