@@ -31,3 +31,15 @@ def test_both_arms_of_a_branch_read_one_sum(backend):
     gradient = s2sad.grad(f, backend=backend)
     assert_allclose(gradient(1.0, np.full(2, 4.0)), 2 * np.sin(1) + 2 * np.cos(1))
     assert_allclose(gradient(-1.0, np.full(2, 4.0)), 2 * np.cos(1) - 2 * np.sin(1))
+
+
+def test_adjoint_of_a_sum_is_carried_beside_a_buffer(backend):
+    def f(x, m, n):
+        q = np.outer(x, np.ones(2))
+        for _ in range(n):
+            x, q = q.sum(axis=0), m
+        return x[0] + 3 * x[1]
+
+    gradient = s2sad.vjp(f, (0, 1), backend=backend)
+    assert_array_equal(gradient(np.ones(2), np.eye(2), 1)[1](1.0)[0], [4.0, 4.0])
+    assert_array_equal(gradient(np.ones(2), np.eye(2), 2)[1](1.0)[1], [[1.0, 3.0]] * 2)

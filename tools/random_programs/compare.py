@@ -83,6 +83,12 @@ def _flat(tree: Any) -> np.ndarray:
     return np.array(0 if tree is None else tree, float).ravel()
 
 
+def _is_numbers(result: Any) -> bool:
+    if isinstance(result, tuple):
+        return all(map(_is_numbers, result))
+    return isinstance(result, int | float | np.number | np.ndarray)
+
+
 def _arrays(tree: Any) -> Iterator[np.ndarray]:
     if isinstance(tree, np.ndarray):
         yield tree
@@ -148,7 +154,7 @@ def find_truth(program: Program, seed: int, n: int) -> Truth | None:
     steps = -STEP, 0, STEP, -STEP / 4, STEP / 4
     with mock.patch.dict(program.names, LOW=np.float64):  # differences need the precision
         near = [program.run(program.function, point + h * direction, n) for h in steps]
-    if any(isinstance(run.result, Exception) for run in (plain, *near)):
+    if not all(_is_numbers(run.result) for run in (plain, *near)):
         return None
     value, left, middle, right, near_left, near_right = (_flat(run.result) for run in (plain, *near))
     slope = (right - left) / (2 * STEP)
@@ -170,7 +176,7 @@ def _require_close(kind: str, found: Any, expected: Any, tolerance: float) -> No
 def _pull_back(run: Run, pullback: Callable[..., Any], seed: Any) -> Any:
     """A pullback is a value: neither later writes nor an earlier call may change it."""
     for array in _arrays((run.arguments, run.result[0])):
-        array[...] = np.nan
+        array[...] = np.nan if array.dtype.kind == "f" else -99
     first = pullback(seed)
     expected = _flat(first)
     for array in _arrays(first):

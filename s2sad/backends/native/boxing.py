@@ -126,12 +126,15 @@ def read_array(item: Reg, value: Value, expected: Expected, slot: Slot | None) -
     )
 
 
-def unbox_result(item: Reg, value: Value, slot: Slot, *, is_new: bool) -> Any:
-    """Read what a call-back returned. A new array is made contiguous, where that cannot show."""
+def unbox_result(item: Reg, value: Value, slot: Slot, *, is_new: bool, is_users: bool) -> Any:
+    """Read what a call-back returned. A new array is made contiguous, where that cannot show.
+
+    Only the user's code can try to write a read-only array: an adjoint writes what it owns.
+    """
     if not isinstance(value.type, Array):
         return unbox(item, value, Expected(), slot)
     check_array(item, value)
-    if frame().flows.is_written_through(value):
+    if is_users and frame().flows.is_written_through(value):
         frame().require(library.has_flag(item, library.WRITEABLE))
     if not is_new or (value.type.ndim != 1 and frame().flows[value].shows_layout):
         return read_array(item, value, Expected(STRIDED), slot)

@@ -248,9 +248,12 @@ class Emitter:
         result = invoke(self._entry(op), items, lends_first=is_write)
         frame().spend(integer(1000))
         objects = items_of(result.owner, len(op.results)) if op.unpacks else [result.owner]
-        is_new = not may_return_a_view(op)
+        is_new, is_users = not may_return_a_view(op), frame().is_forward and not op.derived
         assert result.slot is not None
-        return [unbox_result(x, v, result.slot, is_new=is_new) for x, v in zip(objects, op.results)]
+        return [
+            unbox_result(x, value, result.slot, is_new=is_new, is_users=is_users)
+            for x, value in zip(objects, op.results)
+        ]
 
     def store_of(self, tape: Value) -> Store:
         family = frame().flows[tape]
