@@ -236,13 +236,7 @@ class Segment(Operation):
         step = kind(run, self, [parts.get(path) for path in paths], list(map(numbers.get, paths)))
         with np.errstate(all="ignore"):
             found = dict(zip((path for path, _ in leaves(target)), step.evaluate()))
-
-        def activated(_: Any, leaf: Any) -> Any:
-            leaf, home = run.born(leaf)
-            step.outputs.append(home)
-            return leaf
-
-        result = rebuild(gradient_of(target, lambda path, leaf: like(leaf, found[path])), activated)
+        result = step.activate(run, gradient_of(target, lambda path, leaf: like(leaf, found[path])))
         run.tape.append((through, step))
         return result
 

@@ -75,6 +75,16 @@ class Operation:
         """Return the derivative of `push(others)` as the inputs move along `tangents`."""
         raise NotImplementedError
 
+    def activate(self, run: Recording, value: Any) -> Any:
+        """Return a value whose leaves are active, and are this operation's outputs."""
+
+        def output(_: Any, leaf: Any) -> Any:
+            leaf, home = run.born(leaf)
+            self.outputs.append(home)
+            return leaf
+
+        return rebuild(value, output)
+
     def forward(self, table: Adjoints) -> Parts:
         """Carry tangents across, and return those of the inputs."""
         tangents = copied(table, self.inputs)
@@ -353,12 +363,7 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
         run.refused = run.refused or error
         raise
 
-    def activated(_: Any, leaf: Any) -> Any:
-        leaf, home = run.born(leaf)
-        operation.outputs.append(home)
-        return leaf
-
-    value = rebuild(_private(operation.value), activated)
+    value = operation.activate(run, _private(operation.value))
     if run.tangents is None:
         run.tape.append((through, operation))
     else:
