@@ -13,7 +13,7 @@ from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles
 from s2sad.dispatch.replayed import run_piece
 from s2sad.errors import NotStatic
 from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
-from s2sad.runtime.shadow import Adjoints, Home, Place, boxed, overlap, overlaps_itself
+from s2sad.runtime.shadow import Adjoints, Home, Place, overlap, overlaps_itself
 
 _CHEAP_TO_COPY = 1 << 18  # bytes
 _NOT_PROMOTED = NotStatic("S2SAD_DISABLE names promote")
@@ -90,8 +90,8 @@ def _record(
         buffers.append((home, None if is_alone else (leaf.shape, leaf.dtype)))
 
     for index, result in enumerate(results):
-        if index not in adjoint.seeds and isinstance(run.home(result), int):
-            results[index] = boxed(result)  # held constant, yet the same object as a leaf
+        if index not in adjoint.seeds:
+            results[index] = run.held_constant(result)
     seeds: list[tuple[Home | None, Any]] = []  # with what stands for zero
     fresh = []
     for index in adjoint.seeds:

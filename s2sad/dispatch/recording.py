@@ -19,7 +19,7 @@ import numpy as np
 from s2sad.dispatch.reach import is_own, library_of, reachable
 from s2sad.errors import DifferentiationError, NotStatic, Position, refusal
 from s2sad.runtime.compiled import Compiler
-from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, Shadow, Snapshots, overlap
+from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, Shadow, Snapshots, boxed, overlap
 from s2sad.runtime.structure import is_leaf
 
 Args = tuple[Any, ...]
@@ -142,6 +142,10 @@ class Recording:
         if not np.size(value) or self.shadow.place(value) is not None:
             return value, None
         return value, self.shadow.add_array(value)
+
+    def held_constant(self, result: Any) -> Any:
+        """Box anew a constant result that is the very object of an active number."""
+        return boxed(result) if isinstance(self.home(result), int) else result
 
     def about_to_write(self, array: Any) -> Place:
         """Return the place of a non-empty array that is to be written, and so becomes active."""

@@ -12,7 +12,7 @@ from s2sad.dispatch.operations import Operation, Parts, assign, kept, through
 from s2sad.dispatch.recording import Recording
 from s2sad.errors import NotStatic
 from s2sad.runtime.compiled import Specialised, Tangents
-from s2sad.runtime.shadow import Adjoints, Home, Place, boxed
+from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import is_leaf, like
 
 
@@ -113,8 +113,8 @@ def _record(run: Recording, forms: Tangents, leaves: Parts, changed: Parts) -> l
 def _activate(run: Recording, forms: Tangents, results: list[Any]) -> list[Home | None]:
     """Return the new homes of the results that vary. A view of an active leaf has none."""
     for k, result in enumerate(results):
-        if k not in forms.given and isinstance(run.home(result), int):
-            results[k] = boxed(result)  # held constant, yet the same object as a leaf
+        if k not in forms.given:
+            results[k] = run.held_constant(result)
     is_old = [isinstance(run.home(results[k]), Place) for k in forms.given]
     homes: list[Home | None] = []
     for k, was_active in zip(forms.given, is_old):
