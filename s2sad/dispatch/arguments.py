@@ -7,8 +7,6 @@ gradient holds that route fixed, so the function gets a copy, and neither may be
 
 from __future__ import annotations
 
-import dataclasses
-import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -33,11 +31,13 @@ from s2sad.runtime.structure import (
     children,
     complete,
     is_container,
+    is_frozen_dataclass,
     is_instance,
     is_leaf,
     is_sparse,
     leaves,
     like,
+    same_children,
     store,
     tuple_like,
 )
@@ -121,8 +121,7 @@ class Arguments:
         )
 
     def _copy_of(self, node: Any) -> Any:
-        is_frozen = dataclasses.is_dataclass(node) and node.__dataclass_params__.frozen  # type: ignore[union-attr]
-        if not (is_container(node) or is_sparse(node) or is_frozen):
+        if not (is_container(node) or is_sparse(node) or is_frozen_dataclass(node)):
             raise self._ambiguous(type(node))
         return blank(node)
 
@@ -206,7 +205,9 @@ class Arguments:
         is_written = any(
             not (same_bits(original, before) and same_bits(copy, before))
             for original, copy, before in self._contested_arrays
-        ) or not all(_is_same(children(node), before) for node, before in self._contested_nodes)
+        ) or not all(
+            same_children(children(node), before) for node, before in self._contested_nodes
+        )
         for original, copy in self._moved:
             if not same_bits(original, copy):
                 original[...] = copy
@@ -216,9 +217,3 @@ class Arguments:
                     store(node, step, self.original(child))
         if is_written:
             self.run.ambiguous_write()
-
-
-def _is_same(now: list[tuple[Step, Any]], before: list[tuple[Step, Any]]) -> bool:
-    return len(now) == len(before) and all(
-        new[0] == old[0] and operator.is_(new[1], old[1]) for new, old in zip(now, before)
-    )

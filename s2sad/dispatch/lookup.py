@@ -15,6 +15,9 @@ import numpy as np
 
 from s2sad.dispatch.recording import Recording
 from s2sad.ir.types import NUMBERS
+from s2sad.runtime.structure import (
+    HEAP_TYPE,
+)
 
 BUILT_IN = (
     WrapperDescriptorType,
@@ -24,7 +27,6 @@ BUILT_IN = (
 )
 NUMERIC = (int, float, complex, np.ndarray, np.generic)
 PLAIN = NUMBERS | {np.ndarray}  # the exact classes whose operators are those that rules describe
-_HEAP_TYPE = 1 << 9
 
 
 def lookup(cls: type, name: str, default: Any = None) -> Any:
@@ -37,7 +39,7 @@ def lookup(cls: type, name: str, default: Any = None) -> Any:
 def written_method(value: Any, name: str) -> Any:
     """Return a method of a value's class if it is not built in, and so must be dispatched."""
     cls = type(value)
-    if not cls.__flags__ & _HEAP_TYPE:
+    if not cls.__flags__ & HEAP_TYPE:
         return None
     method = lookup(cls, name)
     return None if isinstance(method, BUILT_IN) else method

@@ -36,10 +36,13 @@ from s2sad.runtime.structure import (
     blank,
     children,
     is_container,
+    is_frozen_dataclass,
+    is_inside_instance,
     is_leaf,
     leaves,
     like,
     rebuild,
+    same_children,
     store,
 )
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
@@ -82,7 +85,7 @@ class _Copies:
         self.homes[id(copy)], link.outputs = home, [home]
         self.run.tape.append((through, link))
         if isinstance(leaf, MEMORY):
-            self._arrays.append((leaf, copy, any(how == "attr" for how, _ in path)))
+            self._arrays.append((leaf, copy, is_inside_instance(path)))
         return copy
 
     def _shell(self, node: Any) -> Any:
@@ -96,8 +99,8 @@ class _Copies:
         uses = Counter(id(node) for node, _ in self._nodes)
         for node, _ in self._nodes:
             if id(node) in reached or uses[id(node)] > 1:
-                is_frozen = getattr(getattr(node, "__dataclass_params__", None), "frozen", False)
-                if not (is_container(node) or is_frozen) and any(True for _ in leaves(node)):
+                can_copy = is_container(node) or is_frozen_dataclass(node)
+                if not can_copy and any(True for _ in leaves(node)):
                     self._refuse(f"by a {type(node).__name__} that it reaches in two ways")
                 self._contested[id(node)] = children(node)
         memory: dict[int, list[tuple[Any, bool]]] = {}
@@ -127,9 +130,9 @@ class _Copies:
                 self.run.call(operator.setitem, np.asarray(original), ..., np.asarray(copy))
         originals = {id(copy): original for original, copy, *_ in (*self._nodes, *self._arrays)}
         for (node, copy), before in zip(self._nodes, self._contents):
-            now, is_changed = children(copy), not _is_same(children(copy), before)
+            now, is_changed = children(copy), not same_children(children(copy), before)
             if id(node) in self._contested and (
-                is_changed or not _is_same(children(node), self._contested[id(node)])
+                is_changed or not same_children(children(node), self._contested[id(node)])
             ):
                 self._refuse(f"that changes a {type(node).__name__} which it reaches in two ways")
             if is_changed:
@@ -153,10 +156,6 @@ class _Copies:
             "The inner derivative works on a copy of its argument, which would show here.",
             "Pass it a copy of its own, and use only that.",
         )
-
-
-def _is_same(now: list[tuple[Any, Any]], before: list[tuple[Any, Any]]) -> bool:
-    return [(step, id(v)) for step, v in now] == [(step, id(v)) for step, v in before]
 
 
 class Segment(Operation):

@@ -24,6 +24,7 @@ Path = tuple[Step, ...]
 Task = Generator["Task", Any, Any]
 
 CONTAINERS = (tuple, list, dict, deque)
+HEAP_TYPE = 1 << 9  # in `__flags__`: the class was made at run time, as by a `class` statement
 
 
 def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
@@ -33,6 +34,11 @@ def per_class(function: Callable[[type], T]) -> Callable[[type], T]:
 
 def show(path: Path) -> str:
     return "".join(f"[{key!r}]" if how == "item" else f".{key}" for how, key in path)
+
+
+def is_inside_instance(path: Path) -> bool:
+    """Tell whether a path goes through an attribute. There, what is shared is one variable."""
+    return any(how == "attr" for how, _ in path)
 
 
 def has_floats(dtype: np.dtype[Any]) -> bool:
@@ -100,6 +106,12 @@ def is_instance(value: Any) -> bool:
     )
 
 
+def is_frozen_dataclass(value: Any) -> bool:
+    """Tell this of a class, or of an instance."""
+    cls = value if isinstance(value, type) else type(value)
+    return bool(getattr(getattr(cls, "__dataclass_params__", None), "frozen", False))
+
+
 def is_container(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.dtype == object)
@@ -120,6 +132,11 @@ def children(value: Any) -> list[tuple[Step, Any]]:
         items = enumerate(_storage(value).__iter__(value))
     found: list[tuple[Step, Any]] = [(("item", key), item) for key, item in items]
     return found + [(("attr", name), item) for name, item in attributes(value).items()]
+
+
+def same_children(now: list[tuple[Step, Any]], before: list[tuple[Step, Any]]) -> bool:
+    """Tell whether two results of `children` have the very same objects at the same steps."""
+    return [(step, id(v)) for step, v in now] == [(step, id(v)) for step, v in before]
 
 
 def _storage(value: Any) -> Any:

@@ -12,7 +12,15 @@ from typing import Any
 import numpy as np
 
 from s2sad.runtime.shadow import addresses, allocation_of, copied_together, overlap
-from s2sad.runtime.structure import Path, float_fields, leaves, like, rebuild, show
+from s2sad.runtime.structure import (
+    Path,
+    float_fields,
+    is_inside_instance,
+    leaves,
+    like,
+    rebuild,
+    show,
+)
 
 
 class Tangent:
@@ -87,7 +95,7 @@ def _sharing_copy(value: Any) -> tuple[Any, bool]:
     """Copy a value so that arrays which overlap inside instances still do. Tell if any did."""
     groups = defaultdict(list)
     for path, leaf in leaves(value):
-        if isinstance(leaf, np.ndarray) and leaf.size and any(how == "attr" for how, _ in path):
+        if isinstance(leaf, np.ndarray) and leaf.size and is_inside_instance(path):
             groups[allocation_of(leaf)].append((path, np.asarray(leaf)))
     shared: dict[Path, Any] = {}
     for group in groups.values():

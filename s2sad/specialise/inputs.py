@@ -18,7 +18,11 @@ from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Outlined
 from s2sad.runtime.devices import is_on_device, numpy_twin
 from s2sad.runtime.jitted import python_twin
-from s2sad.runtime.structure import Path
+from s2sad.runtime.structure import (
+    HEAP_TYPE,
+    Path,
+    is_inside_instance,
+)
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.values import (
     ELEMENT,
@@ -35,7 +39,6 @@ from s2sad.specialise.values import (
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
 MOST_LISTED = 16
-_HEAP_TYPE = 1 << 9
 _SINGLETONS = (type, ModuleType, Enum, np.ufunc, Outlined, type(None), type(...), property)
 
 
@@ -47,7 +50,7 @@ def is_plain_class(cls: type) -> bool:
     """Tell whether instances keep all their state in ordinary attributes."""
     bases = cls.__mro__[:-1]
     hooked = any("__getattribute__" in vars(base) for base in bases)
-    in_python = all(base.__flags__ & _HEAP_TYPE and "__module__" in vars(base) for base in bases)
+    in_python = all(base.__flags__ & HEAP_TYPE and "__module__" in vars(base) for base in bases)
     return in_python and not hooked and not any("__new__" in vars(base) for base in bases)
 
 
@@ -214,8 +217,8 @@ class Inputs:
         if cls is list and self._wrt and source.argument not in self._wrt:
             if (numbers := as_numbers(example)) is not None:
                 return self._data(source, numbers)
-        is_held = source.argument in self._wrt and any(how == "attr" for how, _ in source.path)
-        if cls in (list, dict) and is_held:  # inside an instance, what is shared is one variable
+        is_held = source.argument in self._wrt and is_inside_instance(source.path)
+        if cls in (list, dict) and is_held:
             return self._instance(source)
         if cls in (list, dict, partial):
             return Record(cls, source)

@@ -14,6 +14,9 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar
+from s2sad.runtime.structure import (
+    is_frozen_dataclass,
+)
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
 from s2sad.specialise.records import field_of, has_field, require_constant, set_field
@@ -231,8 +234,8 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
             value = t.inputs.fixed(field.default, field.name)
         else:
             continue
-        is_frozen = cls.__dataclass_params__.frozen  # type: ignore[attr-defined]
-        t.apply(object.__setattr__ if is_frozen else setattr, record, Const(field.name), value)
+        assign = object.__setattr__ if is_frozen_dataclass(cls) else setattr
+        t.apply(assign, record, Const(field.name), value)
     if hasattr(cls, "__post_init__"):
         t.call(special_method(t, record, "__post_init__"), list(given.values()), {})
     return record
