@@ -225,17 +225,17 @@ def _delete_item(run: Recording, callee: Any, args: Args, keywords: Keywords) ->
         operator.delitem(*args)
 
 
-def entries(run: Recording, source: Any) -> Any:
+def pairs(run: Recording, source: Any) -> Any:
     """Return the pairs that `dict(source)` takes."""
     if isinstance(source, dict) and not written_method(source, "__iter__"):
         return source
     if isinstance(source, Mapping) or run.call(hasattr, source, "keys"):
         keys = iterate(run, run.call(run.call(getattr, source, "keys")))
         return [(key, run.call(operator.getitem, source, key)) for key in keys]
-    pairs = [tuple(iterate(run, pair)) for pair in iterate(run, source)]
-    for pair in pairs:
+    found = [tuple(iterate(run, pair)) for pair in iterate(run, source)]
+    for pair in found:
         check_key(run, pair[:1])
-    return pairs
+    return found
 
 
 @handles_instances(operator.itemgetter, operator.attrgetter)

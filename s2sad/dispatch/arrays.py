@@ -200,7 +200,7 @@ def gather(adjoints: Adjoints, place: Place, index: Any, source: Home, is_comple
 def _view(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     view = callee(*args, **keywords)
     old, new = args[0].dtype, view.dtype
-    if old != new and run.home(args[0]) and not _real_dtype(old) is _real_dtype(new) is not None:
+    if old != new and run.home(args[0]) and not _hold_same_floats(old, new):
         run.refuse(
             f"a view of {old} as {new}",
             f"The array depends on {run.variables}, and its bytes have no derivative.",
@@ -218,6 +218,12 @@ def _by_offset(run: Recording, callee: Any, args: Args, keywords: Keywords) -> A
         if field[:2] == args[-2:] and not keywords:
             return write(run, array, name, *value) if value else callee(*args)
     return run.opaque(callee, args, keywords)
+
+
+def _hold_same_floats(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+    """Tell whether a view only regroups floats, as one of complex128 as float64 does."""
+    real = _real_dtype(a)
+    return real is not None and real is _real_dtype(b)
 
 
 def _real_dtype(dtype: np.dtype[Any]) -> type | None:

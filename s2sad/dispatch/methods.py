@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.dispatch import access, arrays
-from s2sad.dispatch.access import check_key, entries
+from s2sad.dispatch.access import check_key, pairs
 from s2sad.dispatch.iteration import check_native_iterator, elements, iterate
 from s2sad.dispatch.lookup import BUILT_IN, NUMERIC, written_method
 from s2sad.dispatch.movers import CACHE, kept, keys, move, moving, nested
@@ -49,12 +49,12 @@ _SET_ALGEBRA = "update union intersection difference symmetric_difference issubs
 _ADAPTED: dict[tuple[type, str], Handler] = {
     **{(c, n): moving(kept, iterate) for c in (list, deque) for n in ("__init__", "__iadd__")},
     **{(c, n): moving(kept, iterate) for c in (list, deque) for n in ("extend", "extendleft")},
-    **{(c, n): moving(kept, entries) for c in _MAPPINGS for n in ("__init__", "update", "__ior__")},
+    **{(c, n): moving(kept, pairs) for c in _MAPPINGS for n in ("__init__", "update", "__ior__")},
     **{(c, n): moving(kept, check_key) for c in _MAPPINGS for n in ("get", "pop", "setdefault")},
     **{(c, "fromkeys"): moving(kept, keys) for c in _MAPPINGS},
     **{(c, n): moving(kept, rest=keys) for c in (set, frozenset) for n in _SET_ALGEBRA.split()},
     **{(c, n): search for c in (list, tuple, deque) for n in ("index", "count", "remove")},
-    (defaultdict, "__init__"): moving(kept, kept, entries),
+    (defaultdict, "__init__"): moving(kept, kept, pairs),
     (tuple, "__new__"): moving(kept, iterate),
     (frozenset, "__new__"): moving(kept, keys),
     (set, "__init__"): moving(kept, keys),

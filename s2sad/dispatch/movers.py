@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.dispatch.access import check_key, entries
+from s2sad.dispatch.access import check_key, pairs
 from s2sad.dispatch.iteration import iterate
 from s2sad.dispatch.operands import same_number
 from s2sad.dispatch.reach import names_in
@@ -100,8 +100,8 @@ _register(moving(predicate, iterate), itertools.takewhile, itertools.dropwhile)
 _register(moving(iterate, callback, key=callback), itertools.groupby)
 _register(moving(keys), set, frozenset)
 _register(moving(rest=check_key), language.build_set)
-_register(moving(entries), dict, collections.OrderedDict)
-_register(moving(kept, entries), collections.defaultdict)
+_register(moving(pairs), dict, collections.OrderedDict)
+_register(moving(kept, pairs), collections.defaultdict)
 _register(moving(callback), CACHE)
 
 

@@ -122,7 +122,7 @@ def through(adjoints: Adjoints, operation: Operation) -> None:
     operation.backward(adjoints)
 
 
-def kept(run: Recording, value: Any) -> Any:
+def snapshot(run: Recording, value: Any) -> Any:
     """Return a value as it is now, for a step that may run later."""
     return base_view(value) if run.tangents is not None else run.snapshots.of(base_view(value))
 
@@ -168,7 +168,7 @@ class _Elementwise(Operation):
     def __init__(self, run: Recording, rule: Elementwise, args: Args, result: Any) -> None:
         super().__init__(run, args)
         self._partials = rule.partials
-        self._point = tuple([for_partials(kept(run, value)) for value in (*args, result)])
+        self._point = tuple([for_partials(snapshot(run, value)) for value in (*args, result)])
 
     def _slopes(self) -> Parts:
         found = self._partials(*self._point[:-1], result=self._point[-1])

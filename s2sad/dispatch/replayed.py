@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.dispatch.derivatives import outline
-from s2sad.dispatch.operations import Operation, Parts, assign, kept, through
+from s2sad.dispatch.operations import Operation, Parts, assign, snapshot, through
 from s2sad.dispatch.recording import Recording
 from s2sad.errors import NotStatic
 from s2sad.runtime.compiled import Specialised, Tangents
@@ -31,7 +31,7 @@ class _Piece(Operation):
 
     def __init__(self, run: Recording, forms: Tangents, given: Parts) -> None:
         super().__init__(run, [given[k] for k in forms.inputs])
-        self._forms, self._leaves = forms, [kept(run, leaf) for leaf in given]
+        self._forms, self._leaves = forms, [snapshot(run, leaf) for leaf in given]
         self._results: Parts = ()
 
     def finish(self, results: Parts, homes: list[Home | None], written: list[Place]) -> None:
