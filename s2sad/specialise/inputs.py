@@ -133,14 +133,13 @@ class Inputs:
 
     def fixed(self, constant: Any, text: str = "") -> Abstract:
         """Return the abstract form of an object that nobody rebinds, such as `np.pi`."""
-        if isinstance(constant, FunctionType) and not _is_primitive(constant):
+        is_inlined = isinstance(constant, FunctionType) and not _is_primitive(constant)
+        if is_inlined:
             closure = Closure(constant.__code__, constant.__globals__)
             if closure.is_ours:
                 source = Source(constant, self.name(constant), constant.__name__)
                 return Closure(closure.code, closure.globals, source)
-        if isinstance(constant, np.ndarray | list | dict | partial) or (
-            isinstance(constant, FunctionType) and not _is_primitive(constant)
-        ):
+        if is_inlined or isinstance(constant, np.ndarray | list | dict | partial):
             return self.read(constant, self.name(constant), text)
         return lift(constant)
 
@@ -299,7 +298,4 @@ def _is_primitive(example: Any) -> bool:
     is_descriptor = hasattr(example, "__objclass__")
     is_language = getattr(example, "__module__", None) == "s2sad.ir.language"
     is_library = module == "numpy" and not isinstance(example, MethodType)
-    is_handled = isinstance(example, FunctionType) and example in HANDLERS
-    return (
-        is_descriptor or is_language or is_library or is_handled or find_rule(example) is not None
-    )
+    return is_descriptor or is_language or is_library or find_rule(example) is not None
