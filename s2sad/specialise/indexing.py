@@ -10,7 +10,7 @@ import numpy as np
 from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic
 from s2sad.ir.nodes import Call, Pack, Value, is_const
 from s2sad.ir.primitives import add_item, subtract_item
-from s2sad.ir.types import INT, Array, Scalar, Type, is_inexact, scalar
+from s2sad.ir.types import INT, Array, Scalar, Type, is_complex, is_inexact, scalar
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.numeric import WHOLE, as_number, infer_type, operand, require_cast
 from s2sad.specialise.records import sequence_items
@@ -82,11 +82,12 @@ def set_elements(t: Tracer, array: Value, index: Abstract, assigned: Abstract) -
     selected = _selected_type(t, array, where)
     assert isinstance(value.type, Scalar | Array) and isinstance(array.type, Array)
     is_sequence = isinstance(selected, Scalar) and value.type.ndim not in (0, None)
-    if is_sequence or (value.type.dtype.kind == "c" != array.type.dtype.kind):
+    if is_sequence or (is_complex(value.type) and not is_complex(array.type)):
         t.give_up(f"a value of type {value.type} is stored in an array of type {array.type}")
-    if selected.__class__ is Array and getattr(selected, "ndim", 0) is not None:
+    if isinstance(selected, Array) and selected.ndim is not None:
         if _reading(t, value, array, where):
             return  # the end of `array[index] += ...`, which has written through this view
+    # `a[i] = a[i] + b` becomes one update, unless something was written after `a[i]` was read.
     step = t.definitions.get(value)
     if step and IN_PLACE.get(step.function, step.function) in _UPDATES and is_inexact(array.type):
         read = _reading(t, step.args[0], array, where)

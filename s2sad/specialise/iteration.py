@@ -54,8 +54,9 @@ ZERO, ONE = Const(0), Const(1)
 def as_condition(t: Tracer, value: Abstract) -> Value:
     if isinstance(value, Undefined):
         return Const(False)
-    is_bool = isinstance(value, Value) and value.type == BOOL
-    return value if is_bool and isinstance(value, Value) else t.compute(operator.truth, value)
+    if isinstance(value, Value) and value.type == BOOL:
+        return value
+    return t.compute(operator.truth, value)
 
 
 def listed(items: list[Abstract]) -> Items:

@@ -75,19 +75,8 @@ if TYPE_CHECKING:
 
 # Arguments of these names decide the rank of a result, or which code a rule runs.
 _STRUCTURAL = frozenset(
-    [
-        "axis",
-        "axes",
-        "axis1",
-        "axis2",
-        "keepdims",
-        "ndmin",
-        "source",
-        "destination",
-        "ord",
-        "upper",
-        "full_matrices",
-    ]
+    {"axis", "axes", "axis1", "axis2", "source", "destination", "keepdims", "ndmin"}
+    | {"ord", "upper", "full_matrices"}
 )
 WHOLE = Const(...)
 
@@ -203,9 +192,8 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         args, keywords = [t.apply(np.asarray, arg, keywords["dtype"]) for arg in args], {}
     first = args[0] if args and not isinstance(rule, Composite) else None
     if isinstance(first, Record) and is_series(t, first):
-        if function in (np.array, np.asarray, np.stack, np.concatenate) and len(args) == 1 > len(
-            keywords
-        ):
+        is_alone = len(args) == 1 and not keywords
+        if is_alone and function in (np.array, np.asarray, np.stack, np.concatenate):
             return series.as_array(t, first, joined=function is np.concatenate)
         if function not in (np.stack, np.concatenate):
             args = [series.as_array(t, first), *args[1:]]

@@ -34,6 +34,8 @@ class Outputs:
     def __init__(self, builder: Builder, returned: Abstract) -> None:
         self.results: list[Value] = []
         self.objects: list[Value] = []  # leaves that are handed back, or stored into
+        # Where each result sits in the returned value: its path, its number, and the flags (by
+        # number) and their values under which it is there.
         self.paths: list[tuple[Path, int, tuple[tuple[int, bool], ...]]] = []
         self.has_outside_parts = False  # it returns or stores an object that it did not make
         self.has_series = False

@@ -66,9 +66,7 @@ class Tracer(Builder):
         super().__init__(wrt)
         self.loop_hints: dict[Hashable, list[Layout]] = {}
         self.needed_by_rules = False  # leaves that no operation reads may be read by a user's rule
-        self.listed: list[
-            tuple[Value, Operation]
-        ] = []  # arrays that a growing list holds, and since
+        self.listed: list[tuple[Value, Operation]] = []  # arrays in growing lists, and since when
         self.reserves = False  # some list grows
         self.rules_in_use: list[Rule] = []  # those of users that are being traced for a type
         self._frames: list[Frame] = []
