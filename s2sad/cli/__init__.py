@@ -110,29 +110,11 @@ def _cache(action: str) -> str:
     )
 
 
-def _check(function: Any, options: Options, args: Any, keywords: Any, target: str) -> str:
-    if not (args or keywords):
-        raise UsageError(f"a check is made at some arguments; give them: {EXAMPLE}")
-    with running(target):
-        try:
-            check_grad(function, *args, wrt=options.wrt, backend=options.backend, **keywords)
-        except AssertionError as mismatch:
-            raise UsageError(str(mismatch)) from None
-    return "The derivatives match finite differences."
-
-
 def _answer(request: argparse.Namespace) -> str:
     if request.command == "cache":
         return _cache(request.action)
-    module, function = find_function(request.target)
-    options = Options()
-    if isinstance(function, Differentiable | Transformed):
-        options = function._options
-        function = function._function if isinstance(function, Transformed) else function.__wrapped__
-    if request.wrt:
-        words = [word.strip() for text in request.wrt for word in text.split(",") if word.strip()]
-        keys = tuple(int(word) if word.removeprefix("-").isdecimal() else word for word in words)
-        options = replace(options, wrt=keys[0] if len(keys) == 1 else keys)
+    module, found = find_function(request.target)
+    function, options = _with_options(found, request.wrt)
     if request.command == "dump" and request.standalone and request.stage != "python":
         raise UsageError(
             f"--standalone writes Python, so it does not go with --stage {request.stage}"
@@ -141,14 +123,49 @@ def _answer(request: argparse.Namespace) -> str:
         return str(views.untyped_ir(function))
 
     args, keywords = parse_arguments(request.args, module, function) if request.args else ((), {})
-    if request.command == "explain":
-        if not (args or keywords):
-            raise UsageError(f"what runs natively depends on the arguments; give some: {EXAMPLE}")
-        options = replace(options, backend=request.backend or options.backend)
-        with running(request.target):
-            return ValueAndGrad(function, options, function).explain(*args, **keywords)
-    if request.command == "check":
-        return _check(function, options, args, keywords, request.target)
+    command = {"dump": _dump, "explain": _explain, "check": _check}[request.command]
+    return command(request, function, options, args, keywords)
+
+
+def _with_options(function: Any, wrt: list[str] | None) -> tuple[Any, Options]:
+    """Return the plain function and the options of its decorator, which `--wrt` overrides."""
+    options = Options()
+    if isinstance(function, Differentiable | Transformed):
+        options = function._options
+        function = function._function if isinstance(function, Transformed) else function.__wrapped__
+    if wrt:
+        words = [word.strip() for text in wrt for word in text.split(",") if word.strip()]
+        keys = tuple(int(word) if word.removeprefix("-").isdecimal() else word for word in words)
+        options = replace(options, wrt=keys[0] if len(keys) == 1 else keys)
+    return function, options
+
+
+def _check(
+    request: argparse.Namespace, function: Any, options: Options, args: Any, keywords: Any
+) -> str:
+    if not (args or keywords):
+        raise UsageError(f"a check is made at some arguments; give them: {EXAMPLE}")
+    with running(request.target):
+        try:
+            check_grad(function, *args, wrt=options.wrt, backend=options.backend, **keywords)
+        except AssertionError as mismatch:
+            raise UsageError(str(mismatch)) from None
+    return "The derivatives match finite differences."
+
+
+def _explain(
+    request: argparse.Namespace, function: Any, options: Options, args: Any, keywords: Any
+) -> str:
+    if not (args or keywords):
+        raise UsageError(f"what runs natively depends on the arguments; give some: {EXAMPLE}")
+    options = replace(options, backend=request.backend or options.backend)
+    with running(request.target):
+        return ValueAndGrad(function, options, function).explain(*args, **keywords)
+
+
+def _dump(
+    request: argparse.Namespace, function: Any, options: Options, args: Any, keywords: Any
+) -> str:
     derivative = Vjp(function, options, function)
     if request.standalone:
         return _standalone(derivative, args, keywords, request.target)
