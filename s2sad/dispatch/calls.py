@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 import weakref
 from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
@@ -31,7 +32,7 @@ from s2sad.dispatch.text import is_reporting, sink
 from s2sad.errors import NotStatic
 from s2sad.frontend import NoSource, lower
 from s2sad.rules.registry import Constant, find_rule
-from s2sad.runtime.jitted import python_twin
+from s2sad.runtime.jitted import python_twin, vectorised_twin
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
 _PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
@@ -169,6 +170,8 @@ def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
         return call_rule(run, rule, callee, args, keywords)
     if (twin := python_twin(callee)) is not None:
         return run.call(twin, *args, **keywords)
+    if (twin := vectorised_twin(callee)) is not None:
+        return _vectorised(run, callee, twin, args, keywords)
     if method := written_method(callee, "__call__"):
         return call_method(run, method, callee, *args, **keywords)
     if isinstance(callee, type):
@@ -183,6 +186,13 @@ def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if isinstance(source, FunctionType) and run.reaches_active(args, keywords):
         return run.call(source, *args, **keywords)
     return run.opaque(callee, args, keywords)
+
+
+def _vectorised(run: Recording, ufunc: Any, twin: Any, args: Args, keywords: Keywords) -> Any:
+    if keywords or len(args) != ufunc.nin or not run.reaches_active(args):
+        return run.opaque(ufunc, args, keywords, "it is given more than its operands")
+    result = run.call(np.vectorize(twin, [ufunc(*args).dtype]), *args)
+    return result if result.ndim else run.call(operator.getitem, result, ())
 
 
 def construct(run: Recording, cls: Any, args: Args, keywords: Keywords) -> Any:

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.runtime.jitted import python_twin, vectorised_twin
 from s2sad.runtime.structure import attributes
 
 _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -26,7 +27,7 @@ _INERT = frozenset(
     | {CodeType, FrameType, TracebackType}
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
-_STATEFUL = frozenset({"Recording", "Transformed", "Compiler", "Solver"})
+_STATEFUL = frozenset({"Recording", "Transformed", "Compiler", "Solver", "Slopes"})
 _ENDS = frozenset({float, complex, np.float64})
 
 
@@ -107,12 +108,20 @@ def reachable(
         cls = type(value)
         if cls in _ENDS:
             yield value
-        elif cls not in _INERT and id(value) not in seen:
+        elif cls not in _INERT and id(value) not in seen and not _is_dead(value):
             seen[id(value)] = value
             yield value
             if cls is FunctionType and library_of(value.__code__.co_filename) in followed:
                 (on_globals or pending.extend)(_globals_read(value, followed))
             pending += _held_by(value, followed)
+
+
+def _is_dead(value: Any) -> bool:
+    """A proxy whose object is gone raises at every question, even `isinstance`."""
+    try:
+        return type(value) in weakref.ProxyTypes and not value.__class__
+    except ReferenceError:
+        return True
 
 
 def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
@@ -137,4 +146,6 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
         return ()
     if any(c.__name__ in _STATEFUL and c.__module__.startswith("s2sad.") for c in cls.__mro__):
         return [vars(value).get("_function")]
+    if (twin := python_twin(value) or vectorised_twin(value)) is not None:
+        return [twin]
     return gc.get_referents(value)
