@@ -26,6 +26,7 @@ LISTED = [
     "scipy.fft",
     "scipy.signal",
     "scipy.ndimage",
+    "scipy.sparse.linalg",
     "scipy.spatial.distance",
     "scipy.integrate",
     "scipy.optimize",

@@ -342,3 +342,8 @@ def _refusal_of_a_rule(run: Recording, callee: Any, args: Args, keywords: Keywor
     except DifferentiationError as error:
         summary, *lines = (line for line in str(error).splitlines() if not line.startswith(" "))
         raise run.kept(run.explain(summary, *lines)) from None
+
+
+@handles(common.derivative_order)
+def _order(run: Recording, callee: Any, args: Args, keywords: Keywords) -> int:
+    return run.order

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -139,6 +139,20 @@ def chain_bilinear(product: Callable[[Array, Array], Array], x: Array, y: Array)
 def held(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Call a function as a constant, whatever its rule. A composite finds its indices so."""
     return function(*args, **keywords)
+
+
+def derivative_order() -> int:
+    """Return the highest order of the derivatives that may be taken of a dispatched call."""
+    return 2
+
+
+def source_of(function: Any) -> Callable[..., Any]:
+    """Return a library's Python function as one without a rule, so that its source is followed."""
+    twin = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
 
 
 def refuse(summary: str, *advice: str) -> NoReturn:

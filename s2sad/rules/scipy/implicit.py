@@ -6,9 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.rules.common import Array, unsupported
+from s2sad.rules.common import (
+    Array,
+    Pair,
+    Reversed,
+    derivative_order,
+    flattened,
+    held,
+    inexact,
+    refuse,
+    unsupported,
+)
 from s2sad.rules.directives import stop_gradient
-from s2sad.rules.registry import Function
+from s2sad.rules.registry import Function, frule, rrule
+from s2sad.rules.samples import positive, real
+from s2sad.rules.scipy.slopes import Slopes, solved
+from s2sad.runtime import chain
 
 
 def as_args(args: Any) -> tuple[Any, ...]:
@@ -26,33 +39,127 @@ def gradient(function: Function, x: Array) -> Array:
     return grad(function)(x)
 
 
-def _linearised(function: Function, x: Array, *args: Any) -> Any:
+def pullback_of(function: Function, x: Array) -> Any:
     from s2sad import vjp
 
+    return vjp(function, backend="numpy")(x)[1]
+
+
+def _real(x: Array) -> Array:
     if np.iscomplexobj(x):
         unsupported("an implicit solve in complex numbers")
-    return vjp(function, backend="numpy")(x, *args)
+    return x
 
 
-def jacobian(function: Function, x: Array, *args: Any) -> Array:
-    """Return the slopes of a function from vectors to vectors, by its first argument."""
-    value, pullback = _linearised(function, x, *args)
-    return np.array([pullback(seed) for seed in np.eye(len(value))])
+def jacobian(function: Function, x: Array) -> Slopes:
+    """Return the slopes of a function from vectors to vectors of the same length."""
+    return Slopes(len(x), x.dtype, pullback_of(function, _real(x)))
+
+
+def hessian(slope: Function, x: Array) -> Slopes:
+    """Return the slopes of a gradient, which are symmetric."""
+    pullback = pullback_of(slope, _real(x))
+    return Slopes(len(x), x.dtype, pullback, pullback)
 
 
 def diagonal_slopes(function: Function, x: Array) -> Array:
     """Return the Jacobian's diagonal, for a function that treats each element separately."""
-    value, pullback = _linearised(function, x)
-    return pullback(np.ones(len(value)))
+    return pullback_of(function, _real(x))(np.ones(len(x)))
 
 
-def on_solution(equations: Function, x: Array, slopes: Array) -> Array:
+def on_solution(equations: Function, x: Array, slopes: Any) -> Array:
     """Return `x`, varying so that the equations keep their value.
 
     These are steps of Newton's method with a fixed matrix. None of them moves `x`, but each makes
     one more order of its derivatives exact.
     """
-    for _ in range(2):
+    for _ in range(derivative_order()):
         change = variation(equations(x))
-        x = x - (change / slopes if slopes.ndim == 1 else np.linalg.solve(slopes, change))
+        x = x - (solved(change, slopes, False) if isinstance(slopes, Slopes) else change / slopes)
     return x
+
+
+def _require_solved(equations: Function, x: Array, slopes: Any) -> None:
+    left = equations(x)
+    if isinstance(slopes, Slopes):
+        step = slopes.length_of_solution(left)
+    else:
+        step = float(np.linalg.norm(chain(left, 1 / slopes)))
+    if not step <= 1e-3 * (1 + np.linalg.norm(x)):
+        refuse(
+            "cannot differentiate a solve that did not converge",
+            f"Newton's method would still move the solution by {step:.2g}.",
+            "Give the solver a better start, a tighter tolerance or more iterations.",
+        )
+
+
+def as_root(residual: Function, found: Array, slopes_of: Function = jacobian) -> Array:
+    """Return a root that was found, as a function of what the residual reads."""
+    shape = np.shape(found)
+
+    def equations(x: Array) -> Array:
+        return flattened(residual(np.reshape(x, shape)[()]))
+
+    x = np.array(flattened(inexact(found)))
+    slopes = held(slopes_of, equations, x)
+    held(_require_solved, equations, x, slopes)
+    x = on_solution(equations, x, slopes)
+    return np.reshape(x, shape) if isinstance(found, np.ndarray) else type(inexact(found))(x[0])
+
+
+def first_result(fun: Function, args: Any, returns_more: bool, **keywords: Any) -> Function:
+    if returns_more:
+        return lambda x: fun(x, *as_args(args), **keywords)[0]
+    return lambda x: fun(x, *as_args(args), **keywords)
+
+
+def estimate(value: Array, solution: Array) -> Array:
+    """Return a by-product of a solve, which varies with the solution in an unknown way."""
+    return value.copy()
+
+
+@frule(estimate)
+def estimate_forward(value: Array, solution: Array, *tangents: Array) -> Pair:
+    return value.copy(), np.full(value.shape, np.nan)
+
+
+@rrule(estimate, examples=[(np.arange(2), real(positive(2)))])
+def estimate_reverse(value: Array, solution: Array) -> Reversed:
+    def pullback(d: Array) -> tuple[None, None]:
+        if np.any(d != 0):
+            refuse(
+                "cannot differentiate a solver's estimate of a Jacobian, a Hessian or a multiplier",
+                "It depends on the iterations that the solver happened to make.",
+                "Compute it at the solution, or hold it constant with s2sad.stop_gradient.",
+            )
+        return None, None
+
+    return value.copy(), pullback
+
+
+_ESTIMATES = [
+    "jac",
+    "hess",
+    "hess_inv",
+    "fjac",
+    "r",
+    "qtf",
+    "direc",
+    "grad",
+    "multipliers",
+    "v",
+    "constr",
+    "lagrangian_grad",
+    "rlist",
+]
+
+
+def with_estimates(result: Any, solution: Array) -> Any:
+    for name in _ESTIMATES:
+        if isinstance(found := result.get(name), np.ndarray):
+            result[name] = estimate(found, solution)
+        elif isinstance(found, list):
+            result[name] = [
+                estimate(x, solution) if isinstance(x, np.ndarray) else x for x in found
+            ]
+    return result

@@ -1,7 +1,7 @@
-"""Quadrature, and initial value problems.
+"""Quadrature, of samples and of functions.
 
-SciPy's solver gives the value. Its derivatives come from a fixed scheme on the mesh that the
-solver chose, which calls the user's function again where the compiler can see it.
+SciPy gives the integral of a function. Its derivatives come from a fixed rule on the intervals that
+SciPy chose, which calls the user's function again where the compiler can see it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,6 @@ from s2sad.rules.common import (
     Array,
     Option,
     as_array,
-    flattened,
     held,
     inexact,
     refuse,
@@ -26,7 +25,7 @@ from s2sad.rules.common import (
 from s2sad.rules.directives import stop_gradient
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import increasing, positive, real, signed
-from s2sad.rules.scipy.implicit import as_args, jacobian, on_solution, variation
+from s2sad.rules.scipy.implicit import as_args, variation, with_estimates
 
 RATE = real(positive())
 composite(integrate.trapezoid, examples=[(signed(2, 5), increasing(5))])(trapezoid)
@@ -101,14 +100,39 @@ def _sliver(f: Function, limit: Array, inward: Array) -> Array:
         example(lambda t, c: np.exp(-c * t), 0, np.inf, (RATE,), epsabs=1e-13, epsrel=1e-13),
     ],
 )
-def quad(func: Function, a: Array, b: Array, args: Any = (), **options: Option) -> Any:
-    if any(options.get(name) for name in ("weight", "complex_func", "full_output")):
-        unsupported("scipy.integrate.quad with a weight, a complex function or full output")
+def quad(
+    func: Function,
+    a: Array,
+    b: Array,
+    args: Any = (),
+    full_output: bool = False,
+    *,
+    weight: Option = None,
+    wvar: Array = None,
+    complex_func: bool = False,
+    **options: Option,
+) -> Any:
+    if weight not in (None, "cos", "sin") or (weight and not np.isfinite(b - a)):
+        unsupported("scipy.integrate.quad with this weight")
+    given = {"weight": weight, "wvar": wvar, "complex_func": complex_func, **options}
+    value, error, *report = held(integrate.quad, func, a, b, args, full_output, **given)
 
     def f(t: float) -> Array:
-        return func(t, *as_args(args))
+        y = func(t, *as_args(args))
+        return y if weight is None else y * (np.cos if weight == "cos" else np.sin)(wvar * t)
 
-    value, error = held(integrate.quad, f, a, b, **options)
+    if complex_func:
+        by_real = _quad_variation(lambda t: np.real(f(t)), a, b, value.real, error.real, options)
+        by_imag = _quad_variation(lambda t: np.imag(f(t)), a, b, value.imag, error.imag, options)
+        return value + complex(by_real, by_imag), error, *report
+    change = _quad_variation(f, a, b, value, error, options)
+    return value + change, error, *[with_estimates(r, change) for r in report[:1]], *report[1:]
+
+
+def _quad_variation(
+    f: Function, a: Array, b: Array, value: float, error: float, options: dict[str, Any]
+) -> float:
+    """Return zero, with the derivatives of the integral."""
     total = size = 0.0
     if a != b:
         nodes, weights = held(_nodes, f, a, b, options)
@@ -123,184 +147,4 @@ def quad(func: Function, a: Array, b: Array, args: Any = (), **options: Option) 
         )
     nudge = 1e-14 * np.sign(b - a)
     ends = _sliver(f, b, b - nudge * (1 + abs(b))) - _sliver(f, a, a + nudge * (1 + abs(a)))
-    return value + float(variation(total) + ends), error
-
-
-def _explicit_step(f: Function, scheme: Any, t: float, h: float, y: Array) -> Array:
-    slopes = np.zeros((scheme.n_stages, len(y)), y.dtype)
-    for i in range(scheme.n_stages):
-        slopes[i] = f(t + scheme.C[i] * h, y + h * (scheme.A[i, :i] @ slopes[:i]))
-    return y + h * (scheme.B @ slopes)
-
-
-# The stages of Radau's method of order 5, and the weights that integrate from 0 to each.
-STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
-POWERS = np.vander(STAGES, increasing=True)
-WEIGHTS = POWERS * STAGES[:, None] / [1, 2, 3] @ np.linalg.inv(POWERS)
-
-
-def _stage_matrix(f: Function, times: Array, h: float, states: Array) -> Array:
-    slopes = np.array([jacobian(lambda y, t: f(t, y), y, t) for t, y in zip(times, states)])
-    blocks = np.einsum("ij,jab->iajb", WEIGHTS, slopes)
-    return np.eye(states.size) - h * blocks.reshape(states.size, states.size)
-
-
-def _implicit_step(f: Function, path: Function, t: float, h: float, y: Array) -> Array:
-    times = t + h * STAGES
-    states = held(path, times).T
-
-    def equations(flat: Array) -> Array:
-        stages = np.reshape(flat, states.shape)
-        slopes = np.array([f(times[i], stages[i]) for i in range(3)])
-        return flattened(stages - y - h * (WEIGHTS @ slopes))
-
-    matrix = held(_stage_matrix, f, times, h, states)
-    return on_solution(equations, states.flatten(), matrix)[-len(y) :]
-
-
-def _moved(f: Function, t: float, y: Array, lapse: Array) -> Array:
-    """Follow the solution over a lapse of time that is zero, but may vary."""
-    return y + lapse * f(t + lapse / 2, y + lapse / 2 * f(t, y))
-
-
-def _mesh(f: Function, t0: float, y0: Array, times: Array, options: dict[str, Any]) -> Any:
-    """Return the steps, and the solution between them.
-
-    A solution at rest lets the steps grow past what its derivatives allow, so those of a
-    neighbouring solution are taken where they are the finer.
-    """
-    span = t0, times[np.argmax(np.abs(times - t0))]
-    run = integrate.solve_ivp(f, span, y0, dense_output=True, **options)
-    if not run.success:
-        refuse(
-            "cannot differentiate an integration that failed",
-            run.message,
-            "Try another method, or a shorter span.",
-        )
-    with np.errstate(all="ignore"):
-        near = integrate.solve_ivp(f, span, y0 + 1e-3 * (np.abs(y0) + (y0 == 0)), **options)
-    steps = np.union1d(run.t, times)
-    if near.success and len(near.t) > 1.5 * len(run.t):
-        steps = np.union1d(steps, near.t)
-    return (steps if span[1] >= t0 else steps[::-1]).tolist(), run.sol
-
-
-def _states(
-    f: Function, t0: Array, y0: Array, times: Array, options: dict[str, Any]
-) -> dict[float, Array]:
-    """Return the state at each of some fixed times, with its derivatives."""
-    scheme = options.get("method", "RK45")
-    scheme = getattr(integrate, scheme) if isinstance(scheme, str) else scheme
-    start = float(stop_gradient(t0))
-    mesh, path = held(_mesh, f, start, y0, times, options)
-    y = _moved(f, start, y0, -variation(t0))
-    states = {start: y}
-    for t, later in zip(mesh, mesh[1:]):
-        if hasattr(scheme, "n_stages"):
-            y = _explicit_step(f, scheme, t, later - t, y)
-        else:
-            y = _implicit_step(f, path, t, later - t, y)
-        y = states[later] = held(path, later) + variation(y)
-    return states
-
-
-def _variations(f: Function, states: dict[float, Array], times: Array) -> Array:
-    fixed = stop_gradient(times).tolist()
-    rows = [_moved(f, t, states[t], variation(times[k])) for k, t in enumerate(fixed)]
-    return variation(np.array(rows))
-
-
-def _event_time(f: Function, event: Function, t: float, y: Array) -> Array:
-    def equation(lapse: Array, y: Array) -> Array:
-        return flattened(event(t + lapse[0], _moved(f, t, y, lapse[0])))
-
-    slope = held(jacobian, equation, np.zeros(1), y)
-    return t + on_solution(lambda lapse: equation(lapse, y), np.zeros(1), slope)[0]
-
-
-def _decay(t: float, y: Array, rate: Array) -> Array:
-    return np.sin(t) - rate * y * y
-
-
-def _halved(t: float, y: Array, rate: Array) -> Array:
-    return y[0] - 0.9
-
-
-TIGHT = {"rtol": 1e-11, "atol": 1e-12}
-
-
-@composite(
-    integrate.solve_ivp,
-    examples=[
-        example(_decay, (0, 1), [1], "DOP853", [0.3, 1], events=_halved, args=(RATE,), **TIGHT)
-    ],
-)
-def solve_ivp(
-    fun: Function,
-    t_span: Any,
-    y0: Array,
-    method: Any = "RK45",
-    t_eval: Array = None,
-    *,
-    events: Any = None,
-    args: Any = None,
-    **options: Any,
-) -> Any:
-    if options.get("dense_output") or options.get("vectorized"):
-        unsupported("scipy.integrate.solve_ivp with dense output or a vectorized function")
-    run = held(
-        integrate.solve_ivp, fun, t_span, y0, method, t_eval, events=events, args=args, **options
-    )
-    extra, (t0, end) = () if args is None else tuple(args), t_span
-    events = [] if events is None else [events] if callable(events) else events
-
-    def f(t: Array, y: Array) -> Array:
-        return inexact(flattened(fun(t, y, *extra)))
-
-    if not run.success:
-        refuse(
-            "cannot differentiate an integration that failed", run.message, "Try another method."
-        )
-    settings: dict[str, Any] = {
-        name: options[name] for name in ("rtol", "atol", "max_step") if name in options
-    }
-    fixed = np.concatenate([[stop_gradient(t0)], run.t, *(run.t_events or [])])
-    states = _states(f, t0, inexact(as_array(y0)), fixed, {"method": method, **settings})
-    times = np.array(run.t if t_eval is None else as_array(t_eval)[: len(run.t)], float)
-    if t_eval is None:
-        times[0], times[-1] = t0, end if run.status == 0 else times[-1]
-    for k, event in enumerate(events):
-        found = run.t_events[k].tolist()
-        if found:
-            at = np.array([_event_time(f, _bound(event, extra), t, states[t]) for t in found])
-            run.t_events[k], run.y_events[k] = at, run.y_events[k] + _variations(f, states, at)
-            if t_eval is None and run.status == 1 and found[-1] == run.t[-1]:
-                times[-1] = at[-1]
-    if len(times):
-        run["t"], run["y"] = times, run.y + _variations(f, states, times).T
-    return run
-
-
-def _bound(event: Function, args: tuple[Any, ...]) -> Function:
-    return lambda t, y: event(t, y, *args)
-
-
-@composite(
-    integrate.odeint,
-    examples=[example(_decay, [1], [0, 0.3, 1], (RATE,), tfirst=True, **TIGHT)],
-)
-def odeint(
-    func: Function, y0: Array, t: Array, args: Any = (), *, tfirst: bool = False, **options: Any
-) -> Array:
-    if options.get("full_output"):
-        unsupported("scipy.integrate.odeint with full output")
-
-    def f(t: Array, y: Array) -> Array:
-        return inexact(flattened(func(t, y, *args) if tfirst else func(y, t, *args)))
-
-    values = held(integrate.odeint, func, y0, t, args, tfirst=tfirst, **options)
-    times = np.asarray(t, float)
-    settings = {name: options.get(name) or 1.49012e-8 for name in ("rtol", "atol")}
-    settings.update(method="LSODA", max_step=options.get("hmax") or np.inf)
-    states = _states(f, times[0], np.array(flattened(y0), float), stop_gradient(times), settings)
-    return values + _variations(f, states, times)
+    return float(variation(total) + ends)
