@@ -32,16 +32,10 @@ def has_derivative(run: Recording, callee: Any, result: Any) -> bool:
     return False
 
 
-def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> Any:
-    """Apply an elementwise rule to numbers and arrays."""
-    homes = list(map(run.home, args))
-    if not any(homes):
-        return callee(*args)
-    if rule.complex_definition and any(map(holds_complex, args)):
-        return run.call(rule.complex_definition, *args)
-    result = callee(*args)
-    if not has_derivative(run, callee, result):
-        return result
+def elementwise(
+    run: Recording, rule: Elementwise, args: Args, homes: list[Home | None], result: Any
+) -> Any:
+    """Make active the result of an elementwise call. `homes` are those of its arguments."""
     if not isinstance(result, np.ndarray) and np.ndarray not in map(type, args):
         result, slot = run.shadow.add_number(result)
         run.tape.append((_through_numbers, slot, rule.partials, result, args, homes))

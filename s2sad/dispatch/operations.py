@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.dispatch import derivatives
-from s2sad.dispatch.derivatives import for_partials, has_derivative
+from s2sad.dispatch.derivatives import for_partials
 from s2sad.dispatch.operands import accumulate, base_view, holds_complex
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, name_of
 from s2sad.errors import DifferentiationError
@@ -209,14 +209,7 @@ class _Elementwise(Operation):
         return self._along(self._slope_changes(tangents), others)
 
 
-def elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> Any:
-    if not any(map(run.home, args)):
-        return callee(*args)
-    if rule.complex_definition and any(map(holds_complex, args)):
-        return run.call(rule.complex_definition, *args)
-    result = callee(*args)
-    if not has_derivative(run, callee, result):
-        return result
+def elementwise(run: Recording, rule: Elementwise, args: Args, result: Any) -> Any:
     operation = _Elementwise(run, rule, args, result)
     result, home = run.born(result)
     if home is not None:

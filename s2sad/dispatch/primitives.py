@@ -11,7 +11,7 @@ import numpy as np
 from s2sad.dispatch import derivatives, operations
 from s2sad.dispatch.binding import bind, parameter_names
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, written_method
-from s2sad.dispatch.operands import base_view, operand, redefinitions, refuse_dtype
+from s2sad.dispatch.operands import base_view, holds_complex, operand, redefinitions, refuse_dtype
 from s2sad.dispatch.pieces import offer
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, handles, name_of
 from s2sad.errors import DifferentiationError, NotStatic
@@ -37,9 +37,7 @@ _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
 
 def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
     if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
-        return (operations if run.is_replayable else derivatives).elementwise(
-            run, rule, callee, args
-        )
+        return _elementwise(run, rule, callee, args)
     if isinstance(callee, np.ufunc) and len(args) > callee.nin:
         args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
     is_plain = not keywords and PLAIN.issuperset(map(type, args))
@@ -109,11 +107,23 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         if not isinstance(outcome, NotStatic):
             return outcome
     if isinstance(rule, Elementwise):
-        return (operations if run.is_replayable else derivatives).elementwise(
-            run, rule, callee, args
-        )
+        return _elementwise(run, rule, callee, args)
     assert isinstance(rule, General)
     return call_general(run, rule, callee, args, keywords)
+
+
+def _elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> Any:
+    homes = list(map(run.home, args))
+    if not any(homes):
+        return callee(*args)
+    if rule.complex_definition and any(map(holds_complex, args)):
+        return run.call(rule.complex_definition, *args)
+    result = callee(*args)
+    if not derivatives.has_derivative(run, callee, result):
+        return result
+    if run.is_replayable:
+        return operations.elementwise(run, rule, args, result)
+    return derivatives.elementwise(run, rule, args, homes, result)
 
 
 def call_general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
