@@ -11,17 +11,13 @@ from s2sad.dispatch.binding import bind
 from s2sad.dispatch.operands import accumulate, base_view, holds_complex, refuse_dtype
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, name_of
 from s2sad.errors import DifferentiationError
-from s2sad.rules.registry import Elementwise, General, Linear, Rule
+from s2sad.rules.registry import Elementwise, General, Linear
 from s2sad.runtime.arithmetic import chain
 from s2sad.runtime.shadow import MEMORY, Adjoints, Home, same_bits
 from s2sad.runtime.structure import Path, is_leaf, leaves, like, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
 _REAL = frozenset({float, np.float64})
-
-
-def is_users_rule(rule: Rule) -> bool:
-    return isinstance(rule, General) and rule.is_users
 
 
 def has_derivative(run: Recording, callee: Any, result: Any) -> bool:
@@ -161,7 +157,7 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     inputs = [_located(run, arg) if run.reaches_active(arg) else None for arg in positional]
     require_visible(run, callee, positional, keywords)
 
-    is_users = is_users_rule(rule)
+    is_users = rule.is_users
     copies: list[tuple[Any, Any]] = []
 
     def copied(value: Any) -> Any:
@@ -194,7 +190,12 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     run.tape.append((_through_pullback, outcome[1], shapes, outputs, inputs, fault))
     if is_users or all(type(original) is np.ndarray for original, _ in copies):
         return value
-    labelled = callee(*args, **keywords)  # only the function knows which class its result has
+    return relabelled(run, value, callee, args, keywords)
+
+
+def relabelled(run: Recording, value: Any, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Give a rule's value the subclass of ndarray that only the function itself can tell."""
+    labelled = callee(*args, **keywords)
     if not isinstance(labelled, np.ndarray):
         return value
     return like(labelled, run.call(np.asarray, value))

@@ -20,7 +20,7 @@ from s2sad.rules.registry import Elementwise, General, forward_arguments
 from s2sad.runtime.arithmetic import chain
 from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.shadow import Adjoints, Home, Place, same_bits
-from s2sad.runtime.structure import leaves, like, rebuild
+from s2sad.runtime.structure import leaves, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
 Parts = Sequence[Any]
@@ -362,9 +362,6 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     else:
         operation.deliver(run.tangents, tangents)
     labels = (type(arg) for arg in args if isinstance(arg, np.ndarray))
-    if derivatives.is_users_rule(rule) or all(cls is np.ndarray for cls in labels):
+    if rule.is_users or all(cls is np.ndarray for cls in labels):
         return value
-    labelled = callee(*args, **keywords)  # only the function knows which class its result has
-    if not isinstance(labelled, np.ndarray):
-        return value
-    return like(labelled, run.call(np.asarray, value))
+    return derivatives.relabelled(run, value, callee, args, keywords)

@@ -48,7 +48,7 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
     if isinstance(rule, Constant):
         return _constant_with_traits(run, rule, callee, args, keywords)
 
-    is_users = derivatives.is_users_rule(rule)
+    is_users = isinstance(rule, General) and rule.is_users
     if not (is_plain or is_users):
         outcome = _overridden(run, callee, args, keywords)
         if outcome is not NotImplemented:
