@@ -9,13 +9,11 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-import numpy as np
-
 from s2sad.backends.python import load
 from s2sad.dispatch.binding import bind, parameter_names
 from s2sad.dispatch.instrumenting import instrument
 from s2sad.dispatch.lookup import BUILT_IN, call_method, lookup, written_method
-from s2sad.dispatch.methods import MOVING_CLASSES, by_rule
+from s2sad.dispatch.methods import MOVING_CLASSES
 from s2sad.dispatch.pieces import offer
 from s2sad.dispatch.primitives import call_rule
 from s2sad.dispatch.reach import library_of, library_of_class, module_of
@@ -157,11 +155,6 @@ def _bound_method(run: Recording, method: Any, args: Args, keywords: Keywords) -
     if rule := find_rule(method):
         return call_rule(run, rule, method, args, keywords)
     return run.call(method.__func__, method.__self__, *args, **keywords)
-
-
-@handles_instances(np.ufunc)
-def _ufunc(run: Recording, ufunc: Any, args: Args, keywords: Keywords) -> Any:
-    return by_rule(run, ufunc, args, keywords)
 
 
 @handles_instances(object)

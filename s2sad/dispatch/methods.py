@@ -30,7 +30,7 @@ from s2sad.dispatch.movers import CACHE, kept, keys, move, moving, nested
 from s2sad.dispatch.operands import same_number
 from s2sad.dispatch.operators import number_method
 from s2sad.dispatch.ordering import search, with_sort_key
-from s2sad.dispatch.primitives import call_rule
+from s2sad.dispatch.primitives import call_by_rule
 from s2sad.dispatch.reach import library_of
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles_instances
 from s2sad.dispatch.text import sink
@@ -85,7 +85,7 @@ def _built_in_function(run: Recording, callee: Any, args: Args, keywords: Keywor
     if owner is None or isinstance(owner, ModuleType | np.ufunc) or callee.__name__ == "__set__":
         if owner is np.add and callee.__name__ == "at":
             return arrays.add_at(run, callee, args, keywords)
-        return by_rule(run, callee, args, keywords)
+        return call_by_rule(run, callee, args, keywords)
     if callee.__name__ == "__new__":
         return _method_of(run, owner, callee, args, keywords)
     # The first built-in one, since a class that overrides it gets here only through `super()`.
@@ -93,13 +93,7 @@ def _built_in_function(run: Recording, callee: Any, args: Args, keywords: Keywor
     for cls in (*classes, *(owner.__mro__ if isinstance(owner, type) else ())):
         if isinstance(method := cls.__dict__.get(callee.__name__), BUILT_IN):
             return run.call(method, owner, *args, **keywords)
-    return by_rule(run, callee, args, keywords)
-
-
-def by_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    if rule := find_rule(callee):
-        return call_rule(run, rule, callee, args, keywords)
-    return run.opaque(callee, args, keywords)
+    return call_by_rule(run, callee, args, keywords)
 
 
 @handles_instances(MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
@@ -151,7 +145,7 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
         return elements(run, *args)
     if cls is np.flatiter and name in ("copy", "__array__"):
         return run.call(np.ndarray.flatten, args[0].base)
-    return by_rule(run, method, args, keywords)
+    return call_by_rule(run, method, args, keywords)
 
 
 def _described(run: Recording, method: Any, args: Args) -> Any:
@@ -197,7 +191,7 @@ def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords
     if name.endswith("__"):
         return number_method(run, method, args)
     if cls is np.ndarray or find_rule(method):
-        return by_rule(run, method, args, keywords)
+        return call_by_rule(run, method, args, keywords)
     if name == "conjugate" and isinstance(value, float | complex):
         return same_number(run, method(value), run.call(np.conjugate, value))
     if not issubclass(cls, np.generic) or not hasattr(np.ndarray, name):

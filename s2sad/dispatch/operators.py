@@ -15,7 +15,7 @@ from s2sad.dispatch.iteration import iterate
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, is_inherited, lookup, written_method
 from s2sad.dispatch.operands import is_array_like, operand, same_number
 from s2sad.dispatch.ordering import compare_sequences, is_compared_in_python, matches
-from s2sad.dispatch.primitives import call_rule
+from s2sad.dispatch.primitives import call_by_rule, call_rule
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, holds_numerals
 from s2sad.dispatch.text import formatting
 from s2sad.ir.types import NUMBERS
@@ -53,18 +53,11 @@ _SEQUENCES = (list, tuple, deque)
 _COLLECTIONS = (*_SEQUENCES, dict, set, frozenset, KeysView, ItemsView)
 
 
-def _by_rule(run: Recording, function: Operator, args: Args) -> Any:
-    rule = find_rule(function)
-    if rule is None:
-        return run.opaque(function, args, {})
-    return call_rule(run, rule, function, args, {})
-
-
 @handles(*_BINARY)
 def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
     a, b = args
     if type(a) in PLAIN and type(b) in PLAIN:
-        return op(a, b) if type(a) is int is type(b) else _by_rule(run, op, args)
+        return op(a, b) if type(a) is int is type(b) else call_by_rule(run, op, args, {})
     if op is operator.mod and isinstance(a, str | bytes):
         return formatting(run, op, args, keywords)
     name, symbol, ufunc = _BINARY[op]
@@ -88,7 +81,7 @@ def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
             is_subclassed = any(written_method(x, n) for x in args for n in (forward, reflected))
             if is_overridden or (is_subclassed and isinstance(owner, np.ndarray | np.generic)):
                 return run.call(ufunc, a, b)
-            return _by_rule(run, op, args)
+            return call_by_rule(run, op, args, {})
     if not has_built_in:
         names = f"{type(a).__name__!r} and {type(b).__name__!r}"
         raise TypeError(f"unsupported operand type(s) for {symbol}: {names}")
@@ -180,7 +173,7 @@ def _unary(run: Recording, function: Operator, args: Args, keywords: Keywords) -
         return call_rule(run, rule, function, args, keywords)
     if function is float and args and isinstance(args[0], float):
         return same_number(run, float.conjugate(args[0]), args[0])
-    return _by_rule(run, function, args)
+    return call_by_rule(run, function, args, {})
 
 
 @handles(operator.truth, bool, operator.not_)
@@ -234,5 +227,5 @@ def number_method(run: Recording, method: Any, args: Args) -> Any:
         if name == unary_name:
             if is_array and name in ufuncs:
                 return run.call(ufuncs[name], own)
-            return _by_rule(run, function, (own, *args[1:]))
+            return call_by_rule(run, function, (own, *args[1:]), {})
     return method(*args) if name in _MIRRORED else run.opaque(method, args, {})

@@ -13,7 +13,15 @@ from s2sad.dispatch.binding import bind, parameter_names
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, written_method
 from s2sad.dispatch.operands import base_view, holds_complex, operand, redefinitions, refuse_dtype
 from s2sad.dispatch.pieces import offer
-from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, handles, name_of
+from s2sad.dispatch.recording import (
+    HOLD_CONSTANT,
+    Args,
+    Keywords,
+    Recording,
+    handles,
+    handles_instances,
+    name_of,
+)
 from s2sad.errors import DifferentiationError, NotStatic
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import common
@@ -25,6 +33,7 @@ from s2sad.rules.registry import (
     General,
     Linear,
     Rule,
+    find_rule,
 )
 from s2sad.runtime.shadow import Adjoints, boxed
 from s2sad.runtime.structure import is_leaf, leaves, rebuild
@@ -33,6 +42,14 @@ _LARGE = 50_000  # elements, from which it pays to compile away the gradients th
 _CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
 _MOVING = *_CONVERSIONS, np.reshape, np.ravel, np.transpose, np.flip, np.roll
 _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
+
+
+@handles_instances(np.ufunc)
+def call_by_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Call compiled code, which needs a rule if it can reach anything active."""
+    if rule := find_rule(callee):
+        return call_rule(run, rule, callee, args, keywords)
+    return run.opaque(callee, args, keywords)
 
 
 def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
