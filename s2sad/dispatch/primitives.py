@@ -34,6 +34,7 @@ from s2sad.rules.registry import (
     Linear,
     Rule,
     find_rule,
+    receiver_of,
 )
 from s2sad.runtime.shadow import Adjoints, boxed
 from s2sad.runtime.structure import is_leaf, leaves, rebuild
@@ -164,11 +165,10 @@ def _of_matrices(run: Recording, rule: Rule, callee: Any, args: Args, keywords: 
     return rebuild(result, converted)
 
 
-def _definition(rule: Rule) -> tuple[Any, int]:
-    """Return a rule's own function, and how many parameters it has before the callee's."""
-    if isinstance(rule, Linear):
-        return rule.transpose, 1
-    return getattr(rule, "partials", getattr(rule, "definition", getattr(rule, "reverse", None))), 0
+def _receiver(rule: Rule) -> tuple[Any, int]:
+    receiver = receiver_of(rule)
+    assert receiver is not None  # a constant, or a rule for forward mode alone, does not get here
+    return receiver
 
 
 def _choose(rule: Rule, args: Args, keywords: Keywords) -> Rule | None:
@@ -179,7 +179,7 @@ def _choose(rule: Rule, args: Args, keywords: Keywords) -> Rule | None:
     if key not in _chosen:
         chosen: Rule | None = rule.for_call(len(args), keywords)
         assert chosen is not None
-        function, skipped = _definition(chosen)
+        function, skipped = _receiver(chosen)
         result = {"result": None} if isinstance(chosen, Elementwise) else {}
         try:
             if isinstance(function, FunctionType):
@@ -192,7 +192,7 @@ def _choose(rule: Rule, args: Args, keywords: Keywords) -> Rule | None:
 
 def _by_position(rule: Rule, args: Args, keywords: Keywords) -> tuple[Args, Keywords]:
     """Move to `args` the operands that were given by name."""
-    function, skipped = _definition(rule)
+    function, skipped = _receiver(rule)
     names = parameter_names(function.__code__)[skipped : function.__code__.co_argcount]
     rest = dict(keywords)
     for name in names[len(args) : 1 if isinstance(rule, Linear) else None]:
@@ -206,7 +206,7 @@ def _coerced(
     run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords
 ) -> tuple[Args, Keywords]:
     """Make arrays of the operands. A composite does so itself, but for those of other classes."""
-    function, skipped = _definition(rule)
+    function, skipped = _receiver(rule)
     names = parameter_names(function.__code__)[skipped:]
     count = function.__code__.co_argcount - skipped
     is_scalar_function = getattr(callee, "__module__", "") in ("math", "cmath", "builtins")
