@@ -9,6 +9,8 @@ from collections.abc import Callable
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from s2sad.backends.python import load
 from s2sad.dispatch.binding import bind, parameter_names
 from s2sad.dispatch.instrumenting import instrument
