@@ -125,7 +125,7 @@ def _write_without_floats(run: Recording, target: Any, index: Any, value: Any) -
         if is_converted and not is_one_element and run.reaches_active(value):
             refuse_dtype(run, "this assignment", target)
     elif target.dtype.kind in "SUT":
-        run.made_text = run.made_text or run.reaches_active(value)
+        run.note_text(value)
     target[index] = value
 
 

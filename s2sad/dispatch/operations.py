@@ -353,7 +353,7 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     try:
         tangents = operation.evaluate(run.tangents)
     except DifferentiationError as error:
-        run.refused = run.refused or error
+        run.remember(error)
         raise
 
     value = operation.activate(run, _private(operation.value))

@@ -54,7 +54,7 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
                 if array.flags.writeable:
                     array[...] = contents
             return NotStatic(f"it raises {type(error).__name__}")
-        run.must_not_return = run.must_not_return or run.lost_derivative(error)
+        run.lose_derivative(error)
         raise
     run.made_text |= piece.makes_text and any(home is not None for home in homes)
     return _record(run, piece, adjoint, leaves, homes, list(results), pullback)

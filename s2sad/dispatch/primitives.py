@@ -368,7 +368,7 @@ def _refusal_of_a_rule(run: Recording, callee: Any, args: Args, keywords: Keywor
         callee(*args, **keywords)
     except DifferentiationError as error:
         summary, *lines = (line for line in str(error).splitlines() if not line.startswith(" "))
-        raise run.kept(run.explain(summary, *lines)) from None
+        raise run.remember(run.explain(summary, *lines)) from None
 
 
 @handles(common.derivative_order)

@@ -135,6 +135,10 @@ class Recording:
             for value in reachable(roots, self.followed)
         )
 
+    def note_text(self, *shown: Any) -> None:
+        """Note that these values become text, after which no number may be parsed if any varies."""
+        self.made_text = self.made_text or self.reaches_active(*shown)
+
     def born(self, value: Any) -> tuple[Any, Home | None]:
         """Make a result active. It has no home of its own if it is empty, or a view."""
         if not isinstance(value, MEMORY):
@@ -198,7 +202,7 @@ class Recording:
         return f"It can read a value that depends on {self.variables}"
 
     def refuse(self, what: str, cause: str, way_out: str) -> NoReturn:
-        """Refuse to go through `what`. The refusal is kept, so that nothing can swallow it."""
+        """Refuse to go through `what`."""
         frames = _transformed_frames(sys._getframe())
         inside = list(takewhile(lambda f: library_of(f.f_code.co_filename), reversed(frames)))
         if inside:  # users know the library's function that they called, and not its insides
@@ -207,16 +211,21 @@ class Recording:
                 name_of(entered),
                 f"It has no rule, and its source leads to {what}. {cause}",
             )
-        raise self.kept(self.explain(f"cannot differentiate through {what}", cause, way_out))
+        raise self.remember(self.explain(f"cannot differentiate through {what}", cause, way_out))
 
-    def kept(self, error: DifferentiationError) -> DifferentiationError:
+    def remember(self, error: DifferentiationError) -> DifferentiationError:
+        """Keep the first refusal, which the call raises even if the user's code catches it."""
         self.refused = self.refused or error
         return error
 
-    def lost_derivative(self, error: Exception) -> DifferentiationError:
+    def lose_derivative(self, error: Exception) -> None:
+        """Note that a compiled piece raised, so the call is refused if it goes on to return."""
+        if self.must_not_return is not None:
+            return
         if isinstance(error, DifferentiationError):
-            return error
-        return self.explain(
+            self.must_not_return = error
+            return
+        self.must_not_return = self.explain(
             f"cannot differentiate past a {type(error).__name__} that was caught",
             "It came out of compiled code that cannot be run a second time to record how far it "
             "got.",
@@ -238,7 +247,7 @@ class Recording:
             "or a closure. The gradient holds that other route fixed, but a write changes both.",
             "Pass a copy, or use only one of the routes.",
         )
-        return self.kept(error)
+        return self.remember(error)
 
     def explain(self, summary: str, *advice: str) -> DifferentiationError:
         """Build a refusal at the present line, with the calls that led there."""

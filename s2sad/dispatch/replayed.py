@@ -75,7 +75,7 @@ def run_piece(run: Recording, piece: Specialised, leaves: Sequence[Any]) -> Any:
     except Exception as error:
         if is_pure and (run.catching or not piece.has_loop):
             return NotStatic(f"it raises {type(error).__name__}")
-        run.must_not_return = run.must_not_return or run.lost_derivative(error)
+        run.lose_derivative(error)
         raise
     run.made_text |= piece.makes_text and any(active)
     return piece.finish(leaves, results)

@@ -122,7 +122,7 @@ class EagerTape(list[Step]):
             with np.errstate(all="ignore"):
                 _forward_form(run, step)(table, *step[1:])
         except DifferentiationError as error:
-            run.refused = run.refused or error
+            run.remember(error)
             raise
         if len(table.numbers) > self._prune_at:
             live = run.shadow.slots()

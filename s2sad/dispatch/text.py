@@ -31,14 +31,14 @@ def is_reporting(function: Any) -> bool:
 @handles(np.array2string, np.array_str, np.array_repr)
 @handles(np.format_float_positional, np.format_float_scientific)
 def sink(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    run.made_text = run.made_text or run.reaches_active(args, keywords)
+    run.note_text(args, keywords)
     return callee(*args, **keywords)
 
 
 @handles(ascii, str.format, str.__mod__)
 def formatting(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     """A sink that calls the methods of what it shows. Those may keep what they compute."""
-    run.made_text = run.made_text or run.reaches_active(args, keywords)
+    run.note_text(args, keywords)
     return callee(*_shown(run, args), **_shown(run, keywords))
 
 
@@ -106,7 +106,7 @@ def _report(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     wanted = keywords.get("stacklevel", 1)
     if callee is warnings.warn and len(args) == 3:
         wanted, args = args[2], args[:2]
-    run.made_text = run.made_text or run.reaches_active(args)
+    run.note_text(args)
     level = 0
     frame: FrameType | None = sys._getframe()
     while frame is not None and wanted > 0:
