@@ -3,15 +3,17 @@
 A *root* is an array that is not a plain view of another: a parameter, a new array, the state of
 a loop, or the result of a call such as `reshape` that only may return a view. Roots are related
 in pairs, as they are at one moment, so two buffers that a loop swaps are known to be distinct.
+Pairs grow as the square, so all the roots of a *family* that is very large count as aliases.
 """
 
 from __future__ import annotations
 
 import operator
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
 from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
@@ -19,9 +21,12 @@ from s2sad.ir.primitives import Deferred, pop
 from s2sad.ir.types import Array
 from s2sad.rules.registry import find_rule
 
+MOST_RELATED = 200  # roots in a family that is still tracked in pairs
+Roots = frozenset[Value]
+Flows = list[tuple[Value, Value]]  # each source, and the result that it becomes
 
-@dataclass(frozen=True, slots=True)
-class Moment:
+
+class Moment(NamedTuple):
     """A point in the program text, with the loops and the arms of branches around it.
 
     Those are known by the times at which they begin.
@@ -46,6 +51,17 @@ def _is_array(value: Value) -> bool:
     return type(value) is Value and isinstance(value.type, Array)
 
 
+def _families(pairs: Iterable[tuple[Value, Value]]) -> list[set[Value]]:
+    """Return the sets of values that the pairs connect."""
+    families: dict[Value, set[Value]] = {}
+    for pair in pairs:
+        small, large = sorted((families.setdefault(value, {value}) for value in pair), key=len)
+        if small is not large:
+            large |= small
+            families.update(dict.fromkeys(small, large))
+    return list({id(family): family for family in families.values()}.values())
+
+
 class Aliases:
     def __init__(self, function: Function) -> None:
         self.views: dict[Value, Call] = {}
@@ -54,15 +70,18 @@ class Aliases:
         self._roots: dict[Value, Value] = {}
         self._born: dict[Value, int] = {}
         self._reads: dict[Value, list[Moment]] = defaultdict(list)
-        self._carried_as: dict[Value, list[Value]] = defaultdict(list)
-        self._others: dict[Value, set[Value]] = defaultdict(set)
+        self._carried: dict[Value, Value] = {}  # the root that a loop's state or result comes from
         self._merges: list[tuple[Sequence[Value], list[Sequence[Value]]]] = []
+        self._ends: dict[int, int] = {}  # of loops, by their beginnings
         self._clock = 0
         for region in function.regions:
             self._scan(region, Moment(0))
-        self._returned = {self.root(v) for r in function.regions for v in variables(r.results)}
-        while sum([self._relate(*merge) for merge in self._merges]):
-            pass  # pairs are only ever added, so this ends
+        self._sharing = self._find_sharing()
+        self._write_times: dict[Roots, list[int]] = {}
+        returned = [self.root(v) for r in function.regions for v in r.results if _is_array(v)]
+        self._written = self.sharing_any(self.writes)
+        self._recycled = self.sharing_any(self._handed_to(self.writes))
+        self._returned = self.sharing_any([*returned, *self._handed_to(returned)])
 
     def root(self, array: Value) -> Value:
         return self._roots.get(array, array)
@@ -70,26 +89,41 @@ class Aliases:
     def born(self, array: Value) -> int:
         return self._born[array]
 
-    def last_read(self, array: Value) -> int:
-        return max((read.time for read in self._reads.get(self.root(array), ())), default=-1)
+    def last_read(self, array: Value) -> Moment | None:
+        reads = self._reads.get(self.root(array))
+        return reads[-1] if reads else None
 
-    def sharing(self, array: Value) -> set[Value]:
+    def sharing(self, array: Value) -> Roots:
         """Return the roots that may share memory with an array, its own among them."""
-        root = self.root(array)
-        return {root, *self._others.get(root, ())}
+        root = self._roots.get(array, array)
+        return self._sharing.get(root) or frozenset([root])
+
+    def sharing_any(self, arrays: Iterable[Value]) -> set[Value]:
+        return set().union(*set(map(self.sharing, arrays)))
 
     def may_alias(self, a: Value, b: Value) -> bool:
-        a, b = self.root(a), self.root(b)
-        return a is b or b in self._others.get(a, ())
+        return self.root(b) in self.sharing(a)
 
     def is_written(self, array: Value) -> bool:
-        return any(root in self.writes for root in self.sharing(array))
+        return self.root(array) in self._written
+
+    def next_write(self, array: Value, time: int) -> int | None:
+        """Return the first time after the given one, in the text, at which an array may change."""
+        roots = self.sharing(array)
+        if (times := self._write_times.get(roots)) is None:
+            writes = (write for root in roots for write in self.writes.get(root, ()))
+            times = self._write_times[roots] = sorted(self.moments[op].time for op in writes)
+        return times[bisect_right(times, time)] if times and times[-1] > time else None
+
+    def is_written_in(self, array: Value, loop: int) -> bool:
+        """Tell whether an array may change in the loop that begins at the given time."""
+        time = self.next_write(array, loop)
+        return time is not None and time < self._ends[loop]
 
     def is_written_after(self, array: Value, op: Operation) -> bool:
         """Tell whether the elements that an array holds just after `op` may change later."""
         start = self._earliest_later(self.moments[op], self.root(array))
-        writes = (write for root in self.sharing(array) for write in self.writes.get(root, ()))
-        return any(self.moments[write].time > start for write in writes) or self.is_recycled(array)
+        return self.next_write(array, start) is not None or self.is_recycled(array)
 
     def is_read_after(self, array: Value, op: Operation) -> bool:
         """Tell whether an array that exists before `op` may be used, through its root, later."""
@@ -97,7 +131,7 @@ class Aliases:
         if self._born[root] >= moment.time:
             return False
         start = self._earliest_later(moment, root)
-        later = (read for read in reversed(self._reads.get(root, ())) if read.time > start)
+        later = takewhile(lambda read: read.time > start, reversed(self._reads.get(root, ())))
         return any(start < moment.time or not moment.excludes(read) for read in later)
 
     def _earliest_later(self, moment: Moment, root: Value) -> int:
@@ -106,26 +140,29 @@ class Aliases:
 
     def is_recycled(self, array: Value) -> bool:
         """Tell whether the memory may pass to a later iteration that writes it."""
-        return any(root in self.writes for root in self._heirs(array))
+        return self.root(array) in self._recycled
 
     def is_returned(self, array: Value) -> bool:
         """Tell whether the caller may get the memory, and so write it or compare it."""
-        return not self._returned.isdisjoint(chain(self.sharing(array), self._heirs(array)))
+        return self.root(array) in self._returned
 
-    def _heirs(self, array: Value) -> Iterator[Value]:
-        """Yield the roots to which loops may hand the memory on."""
-        seen: set[Value] = set()
-        pending = list(self._carriers(self.sharing(array)))
+    def _handed_to(self, heirs: Iterable[Value]) -> set[Value]:
+        """Return the roots whose memory loops may hand on to one of `heirs`."""
+        found: set[Value] = set()
+        seen: set[Roots] = set()
+        pending = list(heirs) if self._carried else []
         while pending:
-            if (state := pending.pop()) not in seen:
-                seen.add(state)
-                later = {r for r in self.sharing(state) if self._born[r] >= self._born[state]}
-                yield from later
-                pending += self._carriers(later)
-
-    def _carriers(self, roots: Iterable[Value]) -> Iterator[Value]:
-        for root in roots:
-            yield from self._carried_as.get(root, ())
+            roots = self.sharing(heir := pending.pop())
+            if is_large := len(roots) > MOST_RELATED:
+                if roots in seen:
+                    continue
+                seen.add(roots)
+            for state in filter(self._carried.__contains__, roots):
+                source = self._carried[state]
+                if source not in found and (is_large or self._born[state] <= self._born[heir]):
+                    found.add(source)
+                    pending.append(source)
+        return found
 
     def _scan(self, region: Region, around: Moment) -> None:
         self._define(region.params)
@@ -133,22 +170,23 @@ class Aliases:
             self._clock += 1
             now = self.moments[op] = Moment(self._clock, around.loops, around.arms)
             self._read(arrays_read(op), now)
-            if isinstance(op, Loop):
+            if isinstance(op, Call):
+                self._scan_call(op)
+            elif isinstance(op, Loop):
                 self._merges.append((op.state, [op.initial, op.next_state]))
-                self._scan(op.body, replace(now, loops=(*now.loops, now.time)))
+                self._scan(op.body, now._replace(loops=(*now.loops, now.time)))
+                self._ends[now.time] = self._clock
                 self._merges.append((op.results, [op.initial, op.next_state]))
                 for value, state, result in zip(op.next_state, op.state, op.results):
                     if _is_array(value):
-                        self._carried_as[self.root(value)] += [state, result]
-            elif isinstance(op, Call):
-                self._scan_call(op)
+                        self._carried[state] = self._carried[result] = self.root(value)
             else:
                 for k, inner in enumerate(op.regions):
-                    self._scan(inner, replace(now, arms=(*now.arms, (now.time, k))))
+                    self._scan(inner, now._replace(arms=(*now.arms, (now.time, k))))
                 self._merges.append((op.results, [inner.results for inner in op.regions]))
             self._define(op.results)
         self._clock += 1
-        self._read(filter(_is_array, variables(region.results)), replace(around, time=self._clock))
+        self._read(filter(_is_array, variables(region.results)), around._replace(time=self._clock))
 
     def _scan_call(self, op: Call) -> None:
         for target in written_by(op):
@@ -157,28 +195,47 @@ class Aliases:
             self.views[op.results[0]] = op
             self._roots[op.results[0]] = self.root(op.args[0])
         elif any(map(_is_array, op.results)) and _may_return_a_view(op):
-            sources = list(arrays_read(op))[: 1 if op.function in IN_PLACE else None]
+            sources = arrays_read(op)[: 1 if op.function in IN_PLACE else None]
             self._merges.append((op.results, [[source] * len(op.results) for source in sources]))
 
     def _define(self, values: Iterable[Value]) -> None:
         self._clock += 1
-        self._born.update((value, self._clock) for value in values if _is_array(value))
+        for value in values:
+            if type(value.type) is Array:
+                self._born[value] = self._clock
 
     def _read(self, arrays: Iterable[Value], moment: Moment) -> None:
         for array in arrays:
             self._reads[self.root(array)].append(moment)
 
-    def _relate(self, results: Sequence[Value], paths: list[Sequence[Value]]) -> int:
+    def _find_sharing(self) -> dict[Value, Roots]:
+        paths = [
+            [(self.root(s), r) for s, r in zip(path, results) if _is_array(s) and _is_array(r)]
+            for results, paths in self._merges
+            for path in paths
+        ]
+        sharing: dict[Value, Roots] = {}
+        for family in _families(flow for flows in paths for flow in flows):
+            if len(family) > MOST_RELATED:
+                sharing.update(dict.fromkeys(family, frozenset(family)))
+        paths = [[flow for flow in flows if flow[1] not in sharing] for flows in paths]
+        related = {root: {root} for flows in paths for flow in flows for root in flow}
+        while sum([self._relate(flows, related) for flows in paths if flows]):
+            pass  # pairs are only ever added, so this ends
+        return sharing | {root: frozenset(roots) for root, roots in related.items()}
+
+    def _relate(self, flows: Flows, related: dict[Value, set[Value]]) -> int:
         """Give each result the aliases of what flows into it. Return how many pairs are new."""
-        pairs: set[tuple[Value, Value]] = set()
-        for path in paths:
-            flows = [(s, r) for s, r in zip(path, results) if _is_array(s) and _is_array(r)]
-            for source, result in flows:
-                older = (r for r in self.sharing(source) if self._born[r] < self._born[result])
-                pairs.update((result, root) for root in older)
-                pairs.update((result, r) for s, r in flows if self.may_alias(s, source))
-        new = [(a, b) for a, b in pairs if not self.may_alias(a, b)]
-        for a, b in new:
-            self._others[a].add(b)
-            self._others[b].add(a)
-        return len(new)
+        became = defaultdict(list)
+        for source, result in flows:
+            became[source].append(result)
+        count, born = 0, self._born
+        for source, result in flows:
+            known = related[result]
+            new = {root for root in related[source] - known if born[root] < born[result]}
+            new.update(other for root in related[source] & became.keys() for other in became[root])
+            for root in new - known:
+                known.add(root)
+                related[root].add(result)
+                count += 1
+        return count

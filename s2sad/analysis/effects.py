@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -29,22 +28,24 @@ _TOTAL = (
     *(operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth),
     *(np.zeros, np.empty, np.transpose, np.ndarray.copy, abs, min, max, *COMPARISONS, *MEASURES),
 )
+_WRITERS = frozenset((*primitives.WRITES, *IN_PLACE))
 
 
-def written_by(op: Operation) -> Iterator[Value]:
-    """Yield the arrays that an operation, or one inside it, may write."""
-    if isinstance(op, Call) and (op.function in primitives.WRITES or op.function in IN_PLACE):
-        yield op.args[0]
-    for region in op.regions:
-        for inner in region.operations:
-            yield from written_by(inner)
+def written_by(op: Operation) -> list[Value]:
+    """Return the arrays that an operation, or one inside it, may write."""
+    if isinstance(op, Call):
+        return [op.args[0]] if op.function in _WRITERS else []
+    return [
+        array for region in op.regions for each in region.operations for array in written_by(each)
+    ]
 
 
 def has_effects(op: Operation) -> bool:
     """Tell whether an operation, or one inside it, writes, prints, draws, throws or uses a tape."""
     if not isinstance(op, Call):
         return any(has_effects(inner) for region in op.regions for inner in region.operations)
-    return op.function in _ORDERED or any(written_by(op)) or is_observable(op)
+    function = op.function
+    return function in _WRITERS or function in _ORDERED or is_observable(op)
 
 
 def is_observable(op: Operation) -> bool:
@@ -67,10 +68,10 @@ def may_fail(op: Operation) -> bool:
     return may_mismatch or not (op.function in _TOTAL or isinstance(op.function, np.ufunc))
 
 
-def arrays_read(op: Operation) -> Iterator[Value]:
-    """Yield the operands whose elements an operation may read. Regions do not count."""
-    if not (isinstance(op, Call) and op.function in MEASURES):
-        yield from (value for value in variables(op.operands) if isinstance(value.type, Array))
+def arrays_read(op: Operation) -> list[Value]:
+    """Return the operands whose elements an operation may read. Regions do not count."""
+    arrays = [value for value in variables(op.operands) if type(value.type) is Array]
+    return [] if arrays and isinstance(op, Call) and op.function in MEASURES else arrays
 
 
 def index_parts(index: Value) -> tuple[Value, ...]:

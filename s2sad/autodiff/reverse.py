@@ -205,7 +205,9 @@ class _Sweep:
         changed = [
             root
             for root in {**ends[0], **ends[1]}
-            if len({end.get(root, Sum()).base for end in ends} | {before.get(root, Sum()).base}) > 1
+            if not before.get(root) is ends[0].get(root) is ends[1].get(root)
+            and len({end.get(root, Sum()).base for end in ends} | {before.get(root, Sum()).base})
+            > 1
         ]
         in_place = [any(end.get(root, Sum()).is_buffer for end in ends) for root in changed]
         for end, backward in zip(ends, mirror.regions):

@@ -86,14 +86,10 @@ class Snapshots:
 
     def _earliest(self, array: Value, op: Operation) -> Operation:
         """Return the outermost loop around `op` during which the array stays as it is."""
-        moments = self.aliases.moments
-        writes = [
-            w for root in self.aliases.sharing(array) for w in self.aliases.writes.get(root, ())
-        ]
         for loop in self.enclosing:
-            time = moments[loop].time
+            time = self.aliases.moments[loop].time
             is_outside = isinstance(loop, Loop) and self.aliases.born(array) < time
-            if is_outside and not any(time in moments[write].loops for write in writes):
+            if is_outside and not self.aliases.is_written_in(array, time):
                 return loop
         return op
 

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import fields, replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from s2sad.ir.nodes import Function, Operation, Region, Value, replaced
+from s2sad.ir.nodes import Call, Function, Operation, Region, Value, replaced
 from s2sad.recursion import with_deep_stack
 
 Op = TypeVar("Op", bound=Operation)
 
 
 def _define(values: list[Value], copies: dict[Value, Value]) -> list[Value]:
-    copies.update((value, Value(value.type, value.name)) for value in values)
-    return [copies[value] for value in values]
+    made = [Value(value.type, value.name) for value in values]
+    copies.update(zip(values, made))
+    return made
 
 
 def clone_operation(op: Op, copies: dict[Value, Value]) -> Op:
     """Copy an operation. `copies` says what its operands become, and gains what it defines."""
-    parts = {field.name: getattr(op, field.name) for field in fields(op)} if op.regions else {}
-    regions: dict[str, Any] = {
-        name: clone_region(part, copies) for name, part in parts.items() if isinstance(part, Region)
-    }
-    copy = replace(op, **regions)
+    copy: Operation
+    if isinstance(op, Call):
+        copy = Call(op.callee, op.args, op.keywords, op.unpacks)
+        copy.position, copy.derived = op.position, op.derived
+    else:
+        parts = {field.name: getattr(op, field.name) for field in fields(op)}
+        regions: dict[str, Any] = {
+            name: clone_region(part, copies)
+            for name, part in parts.items()
+            if isinstance(part, Region)
+        }
+        copy = replace(op, **regions)
     copy.rewrite_operands(lambda value: replaced(value, copies))
     copy.results = _define(op.results, copies)
-    return copy
+    return cast(Op, copy)
 
 
 def clone_region(region: Region, copies: dict[Value, Value]) -> Region:

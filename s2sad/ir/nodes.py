@@ -102,16 +102,19 @@ class Call(Operation):
     @property
     def function(self) -> Any:
         """The callee if it is known, else None."""
-        return self.callee.value if isinstance(self.callee, Const) else None
+        callee = self.callee
+        return callee.value if type(callee) is Const else None
 
     @property
     def operands(self) -> list[Value]:
-        return [self.callee, *self.args, *self.keywords.values()]
+        if self.keywords:
+            return [self.callee, *self.args, *self.keywords.values()]
+        return [self.callee, *self.args]
 
     def rewrite_operands(self, rewrite: Rewrite) -> None:
         self.callee = rewrite(self.callee)
         self.args = [rewrite(arg) for arg in self.args]
-        self.keywords = {name: rewrite(arg) for name, arg in self.keywords.items()}
+        self.keywords = {k: rewrite(v) for k, v in self.keywords.items()} if self.keywords else {}
 
 
 @dataclass(eq=False, slots=True)
@@ -234,46 +237,71 @@ def variables(operands: Iterable[Value]) -> Iterator[Value]:
     for operand in operands:
         if type(operand) is Value:
             yield operand
-        elif isinstance(operand, Pack):
+        elif type(operand) is Pack:
             yield from variables(operand.items)
 
 
 def walk(region: Region) -> Iterator[Operation]:
     """Yield every operation in program order, each before those that it encloses."""
-    for op in region.operations:
-        yield op
-        for inner in op.regions:
-            yield from walk(inner)
+    pending = [iter(region.operations)]  # nested generators would hand each one up every level
+    while pending:
+        for op in pending[-1]:
+            yield op
+            if regions := op.regions:
+                pending += [iter(inner.operations) for inner in reversed(regions)]
+                break
+        else:
+            pending.pop()
 
 
 def reads(op: Operation) -> Iterator[Value]:
     """Yield each use of a value by an operation, or anywhere inside it."""
-    yield from variables(op.operands)
+    operands = op.operands
     for region in op.regions:
-        for inner in region.operations:
-            yield from reads(inner)
-        yield from variables(region.results)
+        _add_operands(region, operands)
+    return variables(operands)
+
+
+def _add_operands(region: Region, operands: list[Value]) -> list[Value]:
+    for op in region.operations:
+        operands += op.operands
+        for inner in op.regions:
+            _add_operands(inner, operands)
+    operands += region.results
+    return operands
 
 
 def free_variables(region: Region) -> list[Value]:
     """Return what a region reads from outside, in order of first use."""
     defined = set(region.params)
     for op in walk(region):
-        defined.update(op.results, *(inner.params for inner in op.regions))
-    used = [*(v for op in region.operations for v in reads(op)), *variables(region.results)]
+        defined.update(op.results)
+        for inner in op.regions:
+            defined.update(inner.params)
+    used = variables(_add_operands(region, []))
     return [value for value in dict.fromkeys(used) if value not in defined]
 
 
 def replaced(value: Value, replacements: Mapping[Value, Value]) -> Value:
-    if isinstance(value, Pack):
+    if type(value) is Pack:
         return Pack(value.kind, (replaced(item, replacements) for item in value.items))
     return replacements.get(value, value)
 
 
 def substitute(region: Region, replacements: Mapping[Value, Value]) -> None:
     """Replace uses throughout a region, in place."""
+    if not replacements:
+        return
     for op in region.operations:
-        op.rewrite_operands(lambda value: replaced(value, replacements))
+        substitute_operands(op, replacements)
         for inner in op.regions:
             substitute(inner, replacements)
     region.results = [replaced(value, replacements) for value in region.results]
+
+
+def substitute_operands(op: Operation, replacements: Mapping[Value, Value]) -> None:
+    """Replace the uses by one operation. Its regions are left alone."""
+    for operand in op.operands:
+        if operand in replacements or type(operand) is Pack:
+            op.rewrite_operands(lambda value: replaced(value, replacements))
+            return

@@ -88,6 +88,7 @@ def scalar(*classes: type) -> Scalar:
 ANY, RANGE, TEXT = Object(), Object(range), Object(str)
 BOOL, INT, FLOAT = scalar(bool), scalar(int), scalar(float)
 NUMERIC = Array(np.dtype(float), None)
+_SCALARS = {cls: scalar(cls) for cls in NUMBERS}
 
 
 @cache
@@ -101,7 +102,7 @@ def _common_dtype(classes: frozenset[type]) -> np.dtype[Any]:
 
 def type_of(value: object) -> Type:
     if type(value) in NUMBERS:
-        return scalar(type(value))
+        return _SCALARS[type(value)]
     if type(value) is np.ndarray and value.dtype.type in NUMPY_NUMBERS and value.dtype.isnative:
         return Array(value.dtype, value.ndim)
     return Object(type(value))
@@ -109,8 +110,8 @@ def type_of(value: object) -> Type:
 
 def is_inexact(kind: Type) -> bool:
     """Tell whether values of this type have a derivative."""
-    return isinstance(kind, Scalar | Array) and kind.dtype.kind in "fc"
+    return isinstance(kind, (Scalar, Array)) and kind.dtype.kind in "fc"
 
 
 def is_complex(kind: Type) -> bool:
-    return isinstance(kind, Scalar | Array) and kind.dtype.kind == "c"
+    return isinstance(kind, (Scalar, Array)) and kind.dtype.kind == "c"

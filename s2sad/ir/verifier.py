@@ -16,7 +16,7 @@ def verify(function: Function) -> None:
     defined: set[Value] = set()
     visible: set[Value] = set()
     for region in function.regions:
-        visible = _verify_region(region, visible, defined)
+        _verify_region(region, visible, defined)
 
 
 def _name(op: Operation) -> str:
@@ -24,8 +24,8 @@ def _name(op: Operation) -> str:
     return f"`{name}` at {op.position}" if op.position else f"`{name}`"
 
 
-def _verify_region(region: Region, outer: set[Value], defined: set[Value]) -> set[Value]:
-    visible = set(outer)
+def _verify_region(region: Region, visible: set[Value], defined: set[Value]) -> None:
+    """Leave in `visible` what the region defines."""
 
     def define(values: list[Value]) -> None:
         for value in values:
@@ -45,10 +45,10 @@ def _verify_region(region: Region, outer: set[Value], defined: set[Value]) -> se
         use(op.operands, op)
         for inner in op.regions:
             _verify_region(inner, visible, defined)
+            visible.difference_update(inner.params, *(each.results for each in inner.operations))
         _verify_flows(op)
         define(op.results)
     use(region.results, None)
-    return visible
 
 
 def _verify_flows(op: Operation) -> None:

@@ -1,4 +1,7 @@
-"""Optimisations of typed IR. Each changes a function in place, and can be switched off."""
+"""Optimisations of typed IR. Each changes a function in place, and can be switched off.
+
+A pass returns whether it may have left anything dead.
+"""
 
 from s2sad.ir.nodes import Function
 from s2sad.options import enabled
@@ -20,9 +23,11 @@ _PIPELINE = (
 
 
 def optimise(function: Function) -> Function:
+    is_clean = False
     for name, improve in _PIPELINE:
-        if enabled(name):
-            improve(function)
-        if enabled("dce"):
+        if enabled(name) and improve(function):
+            is_clean = False
+        if enabled("dce") and not is_clean:
             remove_dead(function)
+            is_clean = True
     return function

@@ -7,43 +7,75 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.ir.nodes import Call, Function, Region, Value, replaced, substitute, variables
+from s2sad.frozen import frozen
+from s2sad.ir.nodes import (
+    Call,
+    Function,
+    Operation,
+    Region,
+    Value,
+    replaced,
+    substitute,
+    variables,
+    walk,
+)
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import unbroadcast
 
-Test = Callable[[Aliases, Call, Region], bool]
+
+@frozen()
+class _Home:
+    """What is known of the region in which a copy is made."""
+
+    makers: dict[Value, Call]
+    leaving: set[Value]  # the roots of its results
 
 
-def elide_copies(function: Function) -> None:
-    if function.pullback is not None:
-        for is_needless in (_source_can_move, _source_stays_intact):
-            _elide(function.pullback, Aliases(function), is_needless)
+Test = Callable[[Aliases, Call, _Home], bool]
 
 
-def _copies(region: Region) -> Iterator[tuple[Call, Region]]:
+def elide_copies(function: Function) -> bool:
+    pullback = function.pullback
+    if pullback is None or not any(map(_is_copy, walk(pullback))):
+        return False
+    aliases = Aliases(function)
+    if has_moved := _elide(pullback, aliases, _source_can_move):
+        aliases = Aliases(function)
+    return _elide(pullback, aliases, _source_stays_intact) or has_moved
+
+
+def _is_copy(op: Operation) -> bool:
+    return isinstance(op, Call) and op.function is np.ndarray.copy and op.derived
+
+
+def _copies(region: Region, aliases: Aliases) -> Iterator[tuple[Call, _Home]]:
+    makers = {value: op for op in region.operations if isinstance(op, Call) for value in op.results}
+    home = _Home(makers, set(map(aliases.root, variables(region.results))))
     for op in region.operations:
-        if isinstance(op, Call) and op.function is np.ndarray.copy and op.derived:
-            yield op, region
+        if isinstance(op, Call) and _is_copy(op):
+            yield op, home
         for inner in op.regions:
-            yield from _copies(inner)
+            yield from _copies(inner, aliases)
 
 
-def _elide(pullback: Region, aliases: Aliases, is_needless: Test) -> None:
+def _elide(pullback: Region, aliases: Aliases, is_needless: Test) -> bool:
     replacements: dict[Value, Value] = {}
-    for op, region in _copies(pullback):
-        was_elided = not replacements.keys().isdisjoint(aliases.sharing(op.args[0]))
-        if (is_needless is _source_can_move or not was_elided) and is_needless(aliases, op, region):
+    tainted: set[Value] = set()  # what may share memory with a copy that is gone
+    for op, home in _copies(pullback, aliases):
+        may_go = is_needless is _source_can_move or aliases.root(op.args[0]) not in tainted
+        if may_go and is_needless(aliases, op, home):
             replacements[op.results[0]] = replaced(op.args[0], replacements)
+            tainted |= aliases.sharing(op.results[0])
     substitute(pullback, replacements)
+    return bool(replacements)
 
 
-def _source_can_move(aliases: Aliases, op: Call, region: Region) -> bool:
+def _source_can_move(aliases: Aliases, op: Call, home: _Home) -> bool:
     """The source is new memory, made beside the copy and never used again."""
-    source = op.args[0]
+    source, makers = op.args[0], home.makers
     view = aliases.views.get(source)
     if view is not None and view.function is not np.transpose:
         return False
-    makers = {v: each for each in region.operations if isinstance(each, Call) for v in each.results}
     return all(
         root in makers and _owns_its_result(makers[root]) and not aliases.is_read_after(root, op)
         for root in aliases.sharing(source)
@@ -56,19 +88,13 @@ def _owns_its_result(op: Call) -> bool:
     return op.derived and rule is not None and (is_whole or not rule.view)
 
 
-def _source_stays_intact(aliases: Aliases, op: Call, region: Region) -> bool:
+def _source_stays_intact(aliases: Aliases, op: Call, home: _Home) -> bool:
     """The copy is only read, and only until the source next changes."""
     (source,), (copy,) = op.args, op.results
     holders = aliases.sharing(copy)
-    makers = {
-        value for each in region.operations if isinstance(each, Call) for value in each.results
-    }
-    leaving = {aliases.root(value) for value in variables(region.results)}
-    if aliases.is_written(copy) or not holders <= makers - leaving:
+    if aliases.is_written(copy) or any(r not in home.makers or r in home.leaving for r in holders):
         return False
-    start, end = aliases.moments[op], max(map(aliases.last_read, holders))
-    writes = [w for root in aliases.sharing(source) for w in aliases.writes.get(root, ())]
-    readers = (m for m in aliases.moments.values() if m.time == end)
-    if any(moment.loops != start.loops for moment in readers):
-        return not any(aliases.moments[write].time > start.time for write in writes)
-    return not any(start.time < aliases.moments[write].time < end for write in writes)
+    start = aliases.moments[op]
+    end = max(filter(None, map(aliases.last_read, holders)), default=start)
+    write = aliases.next_write(source, start.time)
+    return write is None or (end.loops == start.loops and write >= end.time)

@@ -2,32 +2,32 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Hashable
 
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import MEASURES, arrays_read, has_effects, is_view, written_by
+from s2sad.analysis.effects import MEASURES, arrays_read, has_effects, is_view
 from s2sad.ir import primitives
-from s2sad.ir.nodes import Call, Const, Function, If, Pack, Region, Value, replaced
+from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, replaced, substitute_operands
 from s2sad.ir.types import Array
 
 # These cost nothing, and read better where they are used; or each call makes something new.
 _LEFT_ALONE = (*MEASURES, range, np.empty, np.zeros, primitives.new_tape, primitives.rewind)
 
 
-def share_common(function: Function) -> None:
+def share_common(function: Function) -> bool:
     """The user's own scalar arithmetic stays as written; LLVM shares that by itself."""
     sharing = _Sharing(function)
     for region in function.regions:
-        sharing.run(region, {})
+        sharing.run(region)
+    return bool(sharing.replacements)
 
 
 def share_forward(function: Function) -> dict[Value, Value]:
     """Treat the body alone, and map each value that is computed twice to its first equal."""
     sharing = _Sharing(Function(function.name, function.body))
-    sharing.run(function.body, {})
+    sharing.run(function.body)
     return sharing.twins
 
 
@@ -37,50 +37,69 @@ class _Sharing:
         self.replacements: dict[Value, Value] = {}
         self.twins: dict[Value, Value] = {}  # whether replaced or left as written
         self.views: dict[Value, Hashable] = {}
-        self.versions = Counter[Value]()  # by root; each advances wherever that memory may change
+        self.known: dict[Hashable, list[Value]] = {}  # what the enclosing regions have computed
 
-    def run(self, region: Region, known: MutableMapping[Hashable, list[Value]]) -> None:
-        kept = []
+    def run(self, region: Region) -> None:
+        kept, count = [], len(self.known)
         for op in region.operations:
-            op.rewrite_operands(lambda value: replaced(value, self.replacements))
-            if not isinstance(op, If):
-                for array in set(written_by(op)):
-                    self.versions.update(self.aliases.sharing(array))
+            substitute_operands(op, self.replacements)
             for inner in op.regions:
-                self.run(inner, ChainMap({}, known))
-            if isinstance(op, Call) and is_view(op):
-                self.views[op.results[0]] = self._call_key(op)
-            elif isinstance(op, Call) and self._can_share(op):
-                versions = [self.versions[self.aliases.root(array)] for array in arrays_read(op)]
-                earlier = known.setdefault((self._call_key(op), *versions), op.results)
-                is_costly = any(isinstance(value.type, Array) for value in op.results)
-                is_taped = any(map(self.aliases.is_written, arrays_read(op)))
-                if earlier is not op.results:
-                    self.twins.update(zip(op.results, earlier))
-                if earlier is not op.results and (op.derived or is_costly or is_taped):
-                    self.replacements.update(zip(op.results, earlier))
-                    continue
-            kept.append(op)
+                self.run(inner)
+            if not (isinstance(op, Call) and self._share(op)):
+                kept.append(op)
         region.operations = kept
         region.results = [replaced(value, self.replacements) for value in region.results]
+        while len(self.known) > count:
+            self.known.popitem()
+
+    def _share(self, op: Call) -> bool:
+        """Take note of a call, and tell whether an earlier one now stands for it."""
+        if is_view(op):
+            self.views[op.results[0]] = self._call_key(op)
+            return False
+        if not self._can_share(op):
+            return False
+        written = list(filter(self.aliases.is_written, arrays_read(op)))
+        versions = [self._version(array, op) for array in written]
+        earlier = self.known.setdefault((self._call_key(op), *versions), op.results)
+        if earlier is op.results:
+            return False
+        self.twins.update(zip(op.results, earlier))
+        is_costly = any(isinstance(value.type, Array) for value in op.results)
+        if is_shared := op.derived or is_costly or bool(written):
+            self.replacements.update(zip(op.results, earlier))
+        return is_shared
+
+    def _version(self, array: Value, op: Call) -> Hashable:
+        """Return what two reads of an array have in common only if no write can come between.
+
+        That is the next write in the text, and the innermost enclosing loop that has a write.
+        """
+        time, loops, _ = self.aliases.moments[op]
+        writing = (start for start in loops[::-1] if self.aliases.is_written_in(array, start))
+        return self.aliases.next_write(array, time), next(writing, None)
 
     def _can_share(self, op: Call) -> bool:
         if op.function in _LEFT_ALONE or has_effects(op):
             return False
-        arrays = [value for value in op.results if isinstance(value.type, Array)]
-        return not any(
-            self.aliases.is_written(array)
-            or self.aliases.is_returned(array)
-            or self.aliases.is_recycled(array)
-            for array in arrays
-        )
+        aliases = self.aliases
+        for value in op.results:
+            if isinstance(value.type, Array) and (
+                aliases.is_written(value)
+                or aliases.is_returned(value)
+                or aliases.is_recycled(value)
+            ):
+                return False
+        return True
 
     def _call_key(self, op: Call) -> Hashable:
         return tuple(op.keywords), *map(self._key, op.operands)
 
     def _key(self, value: Value) -> Hashable:
+        if type(value) is Value:
+            return self.views.get(value) or self.twins.get(value, value)
         if isinstance(value, Pack):
             return value.kind, *map(self._key, value.items)
         if isinstance(value, Const):
             return id(value.value) if callable(value.value) else (value.type, repr(value.value))
-        return self.views.get(value) or self.twins.get(value, value)
+        return value

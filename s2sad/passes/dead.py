@@ -2,55 +2,51 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from itertools import compress
 
 from s2sad.analysis.effects import has_effects, may_fail
-from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value
 
-Needs = dict[Value | Operation, list[Value | Operation]]
+Item = Value | Operation
 
 
 def remove_dead(function: Function) -> None:
     """Keep what a result or an effect needs. The user's code also stays if it may raise."""
-    needs: Needs = defaultdict(list)
-    pending: list[Value | Operation] = []
+    needs: dict[Item, list[Item]] = {}
+    pending: list[Item] = []
     for region in function.regions:
-        pending += variables(region.results)
-        _link(region, None, needs, pending)
-    live: set[Value | Operation] = set()
+        pending += region.results
+        _link(region, [], needs, pending)
+    live: set[Item] = set()
     while pending:
         if (item := pending.pop()) not in live:
             live.add(item)
-            pending += needs.get(item, ())
+            pending += item.items if type(item) is Pack else needs.get(item, ())
     for region in function.regions:
         _prune(region, live)
 
 
 def _link(
-    region: Region, owner: Operation | None, needs: Needs, roots: list[Value | Operation]
+    region: Region, owner: list[Item], needs: dict[Item, list[Item]], roots: list[Item]
 ) -> None:
     for op in region.operations:
         if may_fail(op) or (isinstance(op, Call) and has_effects(op)):
             roots.append(op)
-        needs[op] += [owner] if owner else []
-        for result in op.results:
-            needs[result].append(op)
         if isinstance(op, Loop):
-            needs[op] += variables([op.iterable or op.condition, op.condition, op.body.results[0]])
+            needs[op] = [*owner, op.iterable or op.condition, op.condition, op.body.results[0]]
             for result, state, *sources in zip(op.results, op.state, op.initial, op.next_state):
-                needs[result].append(state)
-                needs[state] += variables(sources)
+                needs[result], needs[state] = [op, state], [*sources]
         else:
-            needs[op] += variables(op.operands)
-            for inner in op.regions:
-                for result, source in zip(op.results, inner.results):
-                    needs[result] += variables([source])
+            needs[op] = [*owner, *op.operands]
+            for result in op.results:
+                needs[result] = [op]
         for inner in op.regions:
-            _link(inner, op, needs, roots)
+            _link(inner, [op], needs, roots)
+            for result, source in () if isinstance(op, Loop) else zip(op.results, inner.results):
+                needs[result].append(source)
 
 
-def _prune(region: Region, live: set[Value | Operation]) -> None:
+def _prune(region: Region, live: set[Item]) -> None:
     region.operations = [op for op in region.operations if op in live]
     for op in region.operations:
         if op.regions:

@@ -16,29 +16,44 @@ from s2sad.analysis.effects import (
     may_fail,
     written_by,
 )
-from s2sad.ir.nodes import Call, Const, Function, Loop, Operation, Pack, Region, Value, variables
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Loop,
+    Operation,
+    Pack,
+    Region,
+    Value,
+    variables,
+    walk,
+)
 from s2sad.ir.types import Array
 
 
-def hoist(function: Function) -> None:
+def hoist(function: Function) -> bool:
     """Numbers stay where the user wrote them, unless an array needs them; LLVM hoists those."""
+    if not any(isinstance(op, Loop) for region in function.regions for op in walk(region)):
+        return False
     aliases = Aliases(function)
-    for region in function.regions:
-        _hoist_within(region, aliases)
+    return sum(_hoist_within(region, aliases) for region in function.regions) > 0
 
 
-def _hoist_within(region: Region, aliases: Aliases) -> None:
+def _hoist_within(region: Region, aliases: Aliases) -> bool:
     operations: list[Operation] = []
+    has_moved = False
     for op in region.operations:
         for inner in op.regions:
-            _hoist_within(inner, aliases)
+            has_moved |= _hoist_within(inner, aliases)
         operations += [*(_take_invariants(op, aliases) if isinstance(op, Loop) else ()), op]
+    has_moved |= len(operations) > len(region.operations)
     region.operations = operations
+    return has_moved
 
 
 def _take_invariants(loop: Loop, aliases: Aliases) -> list[Operation]:
     varying = set(loop.body.params)
-    changed = {root for array in written_by(loop) for root in aliases.sharing(array)}
+    changed = aliases.sharing_any(written_by(loop))
     invariant: list[Operation] = []
     for op in loop.body.operations:
         is_steady = is_view(op) or changed.isdisjoint(map(aliases.root, arrays_read(op)))

@@ -7,7 +7,9 @@ backward loop then only adds to its results, and the order of its iterations doe
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -30,6 +32,8 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.types import Scalar, is_inexact, scalar
 
+Users = Callable[[Region], dict[Value, list[Operation]]]
+_MOST_LOOPS = 64  # in one region, since each takes a pass over all that follows it
 _ADDITIVE = (primitives.add_item, primitives.subtract_item, np.add.at)
 # What moves before the turn has to keep its way of not raising.
 _NEVER_RAISING = {operator.truediv: np.divide, operator.pow: np.power, operator.mod: np.remainder}
@@ -50,7 +54,7 @@ def _interleave(region: Region, aliases: Aliases) -> None:
         push.args[0]: op for op in loops for push in _calls(op.body.operations, primitives.push)
     }
     cursors = {op.results[0]: op.args[0] for op in _calls(region.operations, primitives.rewind)}
-    for mirror in loops:
+    for mirror in loops[-_MOST_LOOPS:]:
         for pop in _calls(mirror.body.operations[:1], primitives.pop):
             loop = fillers.get(cursors.get(pop.args[0], pop.args[0]))
             if loop and loop.is_counted and _commutes(mirror, aliases):
@@ -78,18 +82,27 @@ def _commutes(mirror: Loop, aliases: Aliases) -> bool:
                 return False
             targets |= outer
         if not is_view(op):
-            read.update(map(aliases.root, list(arrays_read(op))[is_additive:]))
+            read.update(map(aliases.root, arrays_read(op)[is_additive:]))
         read.update(aliases.root(v) for inner in op.regions for v in variables(inner.results))
+    users = cache(_users)
     return targets.isdisjoint(read) and all(
-        _accumulates(mirror.body, state, k + 1) for k, state in enumerate(mirror.state)
+        _accumulates(mirror.body, state, k + 1, users) for k, state in enumerate(mirror.state)
     )
 
 
-def _accumulates(region: Region, total: Value, place: int) -> bool:
-    """Tell whether a region does nothing with `total` but add to it, and yield it at `place`."""
+def _users(region: Region) -> dict[Value, list[Operation]]:
+    """Return the operations of a region that read each value, once for each use."""
+    users = defaultdict(list)
     for op in region.operations:
-        if (uses := list(reads(op)).count(total)) == 0:
-            continue
+        for value in reads(op):
+            users[value].append(op)
+    return users
+
+
+def _accumulates(region: Region, total: Value, place: int, users: Users) -> bool:
+    """Tell whether a region does nothing with `total` but add to it, and yield it at `place`."""
+    while readers := users(region).get(total):
+        op, uses = readers[0], len(readers)
         if isinstance(op, Call):
             is_sum = op.function is operator.add or (
                 op.function is operator.sub and op.args[0] is total
@@ -97,16 +110,15 @@ def _accumulates(region: Region, total: Value, place: int) -> bool:
             places = [0] * (is_sum and uses == 1)
         elif isinstance(op, Loop):
             places = [k for k, value in enumerate(op.initial) if value is total and uses == 1]
-            places = [k for k in places if _accumulates(op.body, op.state[k], k + 1)]
+            places = [k for k in places if _accumulates(op.body, op.state[k], k + 1, users)]
         else:
             assert isinstance(op, If)
             places = [
                 k
                 for k in range(len(op.results))
-                if all(_accumulates(r, total, k) for r in op.regions)
+                if all(_accumulates(r, total, k, users) for r in op.regions)
             ]
-        later = region.operations[region.operations.index(op) + 1 :]
-        if not places or total in region.results or any(total in reads(each) for each in later):
+        if not places or total in region.results or readers[-1] is not op:
             return False
         total = op.results[places[0]]
     return [k for k, value in enumerate(region.results) if value is total] == [place]

@@ -17,6 +17,7 @@ from s2sad.ir.nodes import (
     is_const,
     replaced,
     substitute,
+    substitute_operands,
 )
 from s2sad.ir.types import BOOL, Scalar
 from s2sad.passes.dead import keep_results
@@ -24,18 +25,20 @@ from s2sad.runtime import chain
 from s2sad.specialise.values import is_same
 
 Replacements = dict[Value, Value]
+_UNITS: dict[object, int] = {chain: 1, operator.mul: 1, operator.add: 0}
 
 
-def simplify(function: Function) -> None:
+def simplify(function: Function) -> bool:
     replacements: Replacements = {}
     for region in function.regions:
         _simplify(region, replacements)
+    return True
 
 
 def _simplify(region: Region, replacements: Replacements) -> None:
     kept: list[Operation] = []
     for op in region.operations:
-        op.rewrite_operands(lambda value: replaced(value, replacements))
+        substitute_operands(op, replacements)
         for inner in op.regions:
             _simplify(inner, replacements)
         if isinstance(op, If) and isinstance(op.condition, Const):
@@ -58,8 +61,7 @@ def _simplify(region: Region, replacements: Replacements) -> None:
 
 def _identity(op: Call) -> Value | None:
     """Return the operand of an adjoint's product with one, or of its sum with zero."""
-    unit = {chain: 1, operator.mul: 1, operator.add: 0}.get(op.function)
-    if op.derived and unit is not None:
+    if op.derived and (unit := _UNITS.get(op.function)) is not None:
         for constant, other in (op.args, op.args[::-1]):
             kind, dtype = op.results[0].type, getattr(other.type, "dtype", None)
             if is_const(constant, unit) and isinstance(kind, Scalar) and kind.dtype == dtype:

@@ -6,13 +6,19 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import arrays_read, is_view
-from s2sad.ir.nodes import Call, Function, Region, Value, reads, variables, walk
+from s2sad.ir.nodes import Call, Function, Operation, Region, Value, reads, variables, walk
 from s2sad.ir.primitives import WRITES
 
 
-def remove_dead_stores(function: Function) -> None:
-    if function.pullback is not None:
-        _prune(function.pullback, Aliases(function))
+def remove_dead_stores(function: Function) -> bool:
+    pullback = function.pullback
+    if pullback is None or not any(map(_is_write, walk(pullback))):
+        return False
+    return _prune(pullback, Aliases(function))
+
+
+def _is_write(op: Operation) -> bool:
+    return isinstance(op, Call) and op.function in WRITES
 
 
 def remove_unread_buffers(function: Function) -> None:
@@ -26,14 +32,14 @@ def remove_unread_buffers(function: Function) -> None:
     unread -= set(map(aliases.root, variables(body.results)))
     for op in walk(body):
         passed = variables(value for region in op.regions for value in region.results)
-        read = list(arrays_read(op))[isinstance(op, Call) and op.function in WRITES :]
+        read = arrays_read(op)[_is_write(op) :]
         unread -= set(map(aliases.root, [*passed, *([] if is_view(op) else read)]))
     dead = {op for op in calls if op.function in WRITES and aliases.root(op.args[0]) in unread}
     for region in [body, *(inner for op in walk(body) for inner in op.regions)]:
         region.operations = [op for op in region.operations if op not in dead]
 
 
-def _prune(region: Region, aliases: Aliases) -> None:
+def _prune(region: Region, aliases: Aliases) -> bool:
     """Only a buffer that this region makes can be seen to die in it."""
     made = {
         op.results[0]
@@ -41,15 +47,17 @@ def _prune(region: Region, aliases: Aliases) -> None:
         if isinstance(op, Call) and op.function in (np.zeros, np.ndarray.copy) and op.results
     }
     read: set[Value] = set(map(aliases.root, variables(region.results)))
-    kept = []
+    kept, has_pruned = [], False
     for op in reversed(region.operations):
         if isinstance(op, Call) and op.function in WRITES:
             holders = aliases.sharing(op.args[0])
             if aliases.root(op.args[0]) in made and read.isdisjoint(holders):
+                has_pruned = True
                 continue
         if not is_view(op):
             read.update(map(aliases.root, reads(op) if op.regions else arrays_read(op)))
         for inner in op.regions:
-            _prune(inner, aliases)
+            has_pruned |= _prune(inner, aliases)
         kept.append(op)
     region.operations = kept[::-1]
+    return has_pruned

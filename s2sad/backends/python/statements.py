@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import operator
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -102,6 +103,8 @@ class BlockWriter:
         self.syntax, self.usage = writer.syntax, writer.usage
         self.block: Block = []
         self.pending: dict[Value, Assign] = {}
+        self.hurried: list[Value] = []  # of those, the ones that cannot wait past an effect
+        self.readers: dict[str, list[Value]] = defaultdict(list)  # and those that read each name
         self.stack: list[Value] = []  # the pending values that are ordered
         self.absorbed: set[Statement] = set()
 
@@ -137,8 +140,10 @@ class BlockWriter:
         }
         room = max(_COLUMNS - 4 * self.depth, 40) - width
         room -= sum(len(value.name) or _NAME_WIDTH for value in values if value not in wanted)
-        while wanted and sum(wanted.values()) > room:
-            del wanted[max(wanted, key=wanted.__getitem__)]
+        excess = sum(wanted.values()) - room
+        for value in sorted(wanted, key=wanted.__getitem__, reverse=True) if excess > 0 else ():
+            if excess > 0:
+                excess -= wanted.pop(value)
         taken = {}
         for value in reversed(values):
             statement = self.pending.pop(value, None)
@@ -183,7 +188,12 @@ class BlockWriter:
         self.block.append(statement)
         if effect:
             self.stack.clear()
-            self.pending = {v: s for v, s in self.pending.items() if s.can_wait}
+            self._give_up(self.hurried)
+
+    def _give_up(self, values: list[Value]) -> None:
+        """Leave these as assignments, if they are still pending."""
+        while values:
+            self.pending.pop(values.pop(), None)
 
     def _assign(self, op: Operation, value: Expression) -> None:
         result = op.results[0]
@@ -194,14 +204,17 @@ class BlockWriter:
         if uses == 1 and not result.name:
             self._add(statement, op, effect=False)
             self.pending[result] = statement
+            if not statement.can_wait:
+                self.hurried.append(result)
+            for read in value.reads:
+                if read.name:
+                    self.readers[read.name].append(result)
             if value.ordered:
                 self.stack.append(result)
             return
         self._add(statement, op, effect=value.ordered)
         if result.name:  # to wait past this would keep the old value of that name alive
-            for waiting, earlier in list(self.pending.items()):
-                if any(read.name == result.name for read in earlier.value.reads):
-                    del self.pending[waiting]
+            self._give_up(self.readers[result.name])
 
     def _call(self, op: Call) -> None:
         if op.function is primitives.turn:
