@@ -1,8 +1,9 @@
-"""Room for stages that recurse as deeply as the user's code nests, as in a long `elif` ladder."""
+"""Lends frames beyond the user's recursion limit, to the compiler and to dispatched calls."""
 
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 import threading
 from collections.abc import Callable
@@ -11,34 +12,85 @@ from typing import ParamSpec, TypeVar
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_EXTRA_FRAMES = 8000  # few enough for the C stack
+SPARE_FRAMES = 8000  # few enough for the C stack, even if each is entered from C
+_HIGHEST_LIMIT = 2**31 - 1
 
 
-class _Room:
-    """All threads have one recursion limit, so the first to come raises it for them all."""
+class _Limit:
+    """All threads have one recursion limit, and the user's code may set it at any time."""
 
     def __init__(self) -> None:
-        self._lock, self._occupants, self._limit = threading.Lock(), 0, 0
+        self.lock = threading.RLock()
+        self._users = self._raised = self._lent = 0
+
+    def users(self) -> int:
+        with self.lock:
+            present = sys.getrecursionlimit()
+            return self._users if present == self._raised else present
+
+    def lend(self, frames: int) -> None:
+        """Raise the limit, or with a negative number take a loan back."""
+        self._users = self.users()
+        self._lent += frames
+        self._raised = min(self._users + self._lent, _HIGHEST_LIMIT)
+        sys.setrecursionlimit(self._raised)
+
+
+limit = _Limit()
+
+
+class Room:
+    """A loan of spare frames that lasts while any thread is inside."""
+
+    def __init__(self) -> None:
+        self._occupants = self._frames = 0
 
     def __enter__(self) -> None:
-        with self._lock:
+        with limit.lock:
             if not self._occupants:
-                self._limit = sys.getrecursionlimit()
-                sys.setrecursionlimit(self._limit + _EXTRA_FRAMES)
+                self._open()
             self._occupants += 1
 
     def __exit__(self, *error: object) -> None:
-        with self._lock:
+        with limit.lock:
             self._occupants -= 1
             if not self._occupants:
-                sys.setrecursionlimit(self._limit)
+                self._close()
+
+    def widen(self, frames: int) -> None:
+        """Make room, besides, for calls from Python to Python. Those take no C stack."""
+        with limit.lock:
+            if self._occupants and (more := SPARE_FRAMES + frames - self._frames) > 0:
+                limit.lend(more)
+                self._frames += more
+
+    def _open(self) -> None:
+        limit.lend(SPARE_FRAMES)
+        self._frames = SPARE_FRAMES
+
+    def _close(self) -> None:
+        limit.lend(-self._frames)
 
 
-deep_stack = _Room()
+class _CompilersRoom(Room):
+    """Also holds off the cycle collector, which would search the growing IR over and over."""
+
+    def _open(self) -> None:
+        super()._open()
+        self._collects = gc.isenabled()
+        gc.disable()
+
+    def _close(self) -> None:
+        if self._collects:
+            gc.enable()
+        super()._close()
+
+
+deep_stack = _CompilersRoom()
 
 
 def with_deep_stack(stage: Callable[P, R]) -> Callable[P, R]:
-    """Make a stage run under a higher recursion limit."""
+    """Make a stage of the compiler run in its room."""
 
     @functools.wraps(stage)
     def run(*args: P.args, **keywords: P.kwargs) -> R:

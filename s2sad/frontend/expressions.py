@@ -104,8 +104,7 @@ class Expressions(Names):
             case gast.BoolOp():
                 return self._short_circuit(isinstance(node.op, gast.And), node.values)
             case gast.IfExp():
-                branches = partial(self.value, node.body), partial(self.value, node.orelse)
-                return self.choose(self.condition(node.test), *branches)
+                return self._conditional(node)
             case gast.NamedExpr():
                 self.store(node.target.id, value := self.value(node.value))
                 return value
@@ -139,6 +138,14 @@ class Expressions(Names):
             case gast.YieldFrom():
                 return self.call(language.yield_from, self.value(node.value))
         raise self.unsupported(f"syntax that is not supported ({type(node).__name__})")
+
+    def _conditional(self, node: Node) -> Value:
+        tests, arms = [], []
+        while isinstance(node, gast.IfExp):
+            tests.append(partial(self.condition, node.test))
+            arms.append(partial(self.value, node.body))
+            node = node.orelse
+        return self.first_of(tests, [*arms, partial(self.value, node)])
 
     def _format_spec(self, node: Node | None) -> Value:
         parts = node.values if node else []

@@ -18,6 +18,7 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Value
 
 _DEFINITIONS = gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef
+_JUMPS = gast.Return, gast.Break, gast.Continue
 
 
 def walk_scope(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -25,6 +26,8 @@ def walk_scope(nodes: Iterable[Node]) -> Iterator[Node]:
     pending = list(nodes)[::-1]
     while pending:
         yield (node := pending.pop())
+        if type(node) in (gast.Name, gast.Constant):
+            continue
         children = list(gast.iter_child_nodes(node))
         if isinstance(node, _DEFINITIONS):
             children = children[: 0 if isinstance(node, gast.ClassDef) else 1] + node.decorator_list
@@ -37,8 +40,12 @@ def walk_scope(nodes: Iterable[Node]) -> Iterator[Node]:
 
 def assigned_names(nodes: Iterable[Node]) -> list[str]:
     """Return the names that this syntax binds or deletes in its own function."""
+    return _bound_by(walk_scope(nodes))
+
+
+def _bound_by(nodes: Iterable[Node]) -> list[str]:
     names: list[str | None] = []
-    for node in walk_scope(nodes):
+    for node in nodes:
         if isinstance(node, gast.Name):
             if isinstance(node.ctx, gast.Store | gast.Del):
                 names.append(node.id)
@@ -95,8 +102,9 @@ class Names(Builder):
         nodes = list(walk_scope(body))
         declared = [name for node in nodes if isinstance(node, gast.Global) for name in node.names]
         foreign = {*map(self.mangle, declared), *code.co_freevars}
-        names = [*parameter_names(code), *map(self.mangle, assigned_names(body))]
-        self.locals = [name for name in dict.fromkeys(names) if name not in foreign]
+        names = [*parameter_names(code), *map(self.mangle, _bound_by(nodes))]
+        self.locals = dict.fromkeys(name for name in names if name not in foreign)
+        self.jump_lines = sorted(node.lineno for node in nodes if isinstance(node, _JUMPS))
         self.deleted = set(map(self.mangle, _deleted(nodes)))
         self.captured = {name for inner in definition.nested.values() for name in inner.co_freevars}
 

@@ -7,12 +7,14 @@ also LOOPING, and `return` also RUNNING. On most paths they are constants, and c
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from s2sad.errors import Position
+from s2sad.frontend.source import NoSource
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Try, Undefined, Value
 
 TRUE, FALSE = Const(True), Const(False)
@@ -20,7 +22,13 @@ FLAGS = GOING, LOOPING, RUNNING = "<going>", "<looping>", "<running>"
 RESULT = "<result>"
 _VALUE = "<>"  # what a branch gives to the expression around it
 
+# What is saved in a branch passes out through each branch around it, so depth costs as its square.
+LONGEST_CHAIN = 24  # of tests, or of jumps, that nest as they are written
+SHORT_CHAIN = 8  # the pieces into which a longer one is cut
+MOST_NESTING = 200  # of branches and loops, after that
+
 Action = Callable[[], Value | None]
+Test = Callable[[], Value]
 
 
 def constant(value: Any) -> Const:
@@ -36,6 +44,11 @@ def _name(key: str) -> str:
     return key.removesuffix("?").partition("#")[0].strip("<>") + "_bound" * key.endswith("?")
 
 
+def _split(tests: Sequence[Test]) -> tuple[Sequence[Test], Sequence[Test]]:
+    count = len(tests) // 2 if len(tests) > LONGEST_CHAIN else 1
+    return tests[:count], tests[count:]
+
+
 @dataclass
 class Path:
     """A region under construction, and what each variable holds at its end."""
@@ -43,6 +56,7 @@ class Path:
     variables: dict[str, Value]
     operations: list[Operation] = field(default_factory=list)
     raised: bool = False
+    depth: int = 0
 
     @property
     def jumped(self) -> bool:
@@ -88,7 +102,11 @@ class Builder:
         self.path.variables.update(dict.fromkeys(flags, FALSE))
 
     def branch(self) -> Path:
-        return Path(dict(self.path.variables))
+        if self.path.depth == MOST_NESTING:
+            line, name = self.position.line, self.position.function
+            reason = f"{name} nests branches more than {MOST_NESTING} deep at line {line}"
+            raise NoSource(reason, self.position)
+        return Path(dict(self.path.variables), depth=self.path.depth + 1)
 
     @contextmanager
     def on(self, path: Path) -> Iterator[None]:
@@ -121,18 +139,55 @@ class Builder:
         self.join(condition, *paths)
         return self.path.variables.pop(_VALUE, None) or Undefined()
 
-    def all_of(self, *conditions: Callable[[], Value]) -> Value:
-        """Test conditions until one is false."""
-        outcome: Value = TRUE
-        if conditions:
-            outcome = conditions[0]()
-        if len(conditions) > 1:
-            outcome = self.choose(outcome, lambda: self.all_of(*conditions[1:]), lambda: FALSE)
-        return outcome
+    def first_of(self, tests: Sequence[Test], arms: Sequence[Action]) -> Value:
+        """Run the arm of the first test that holds, or else the last arm, which has no test.
 
-    def any_of(self, first: Callable[[], Value], *rest: Callable[[], Value]) -> Value:
+        A long ladder first finds the number of that arm, and then gets to it by bisection.
+        """
+        if len(tests) > LONGEST_CHAIN:
+            position, number = self.position, self._find_arm(tests, 0, len(tests))
+            self.position, number.name = position, "arm"
+            return self._run_arm(number, arms, 0, len(arms)) or Undefined()
+        if not tests:
+            return arms[0]() or Undefined()
+        return self.choose(tests[0](), arms[0], partial(self.first_of, tests[1:], arms[1:]))
+
+    def _find_arm(self, tests: Sequence[Test], start: int, end: int) -> Value:
+        """Return the number of the first test in a range that holds, or else `end`."""
+        if start == end:
+            return Const(end)
+        if end - start <= SHORT_CHAIN:
+            rest = partial(self._find_arm, tests, start + 1, end)
+            return self.choose(tests[start](), lambda: Const(start), rest)
+        found = self._find_arm(tests, start, middle := (start + end) // 2)
+        rest = partial(self._find_arm, tests, middle, end)
+        return self.choose(self._is_below(found, middle), lambda: found, rest)
+
+    def _run_arm(self, number: Value, arms: Sequence[Action], start: int, end: int) -> Value | None:
+        if end - start == 1:
+            return arms[start]()
+        middle, run = (start + end) // 2, partial(self._run_arm, number, arms)
+        halves = partial(run, start, middle), partial(run, middle, end)
+        return self.choose(self._is_below(number, middle), *halves)
+
+    def _is_below(self, number: Value, bound: int) -> Value:
+        if isinstance(number, Const):
+            return constant(number.value < bound)
+        return self.call(operator.lt, number, bound)
+
+    def all_of(self, *tests: Test) -> Value:
+        """Test conditions until one is false."""
+        first, rest = _split(tests)
+        if not rest:
+            return first[0]() if first else TRUE
+        return self.choose(self.all_of(*first), lambda: self.all_of(*rest), lambda: FALSE)
+
+    def any_of(self, *tests: Test) -> Value:
         """Test conditions until one is true."""
-        return self.choose(first(), lambda: TRUE, lambda: self.any_of(*rest)) if rest else first()
+        first, rest = _split(tests)
+        if not rest:
+            return first[0]()
+        return self.choose(self.any_of(*first), lambda: TRUE, lambda: self.any_of(*rest))
 
     def attempt(self, body: Callable[[], None], handler: Callable[[Value], None]) -> Value:
         """Emit a `try`, and return whether the body got through without an exception."""
@@ -153,7 +208,8 @@ class Builder:
         variables = self.path.variables
         self.path.raised = all(path.raised for path in paths)
         merged: dict[tuple[Value | None, ...], Value] = {}
-        for key in {**paths[0].variables, **paths[1].variables}:
+        changed = {key for path in paths for key, _ in path.variables.items() ^ variables.items()}
+        for key in filter(changed.__contains__, paths[0].variables | paths[1].variables):
             sources = tuple(path.offer(key) for path in paths)
             value, other = sources if sources[0] else sources[::-1]
             if value is None:

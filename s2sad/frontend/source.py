@@ -25,6 +25,7 @@ import gast
 from s2sad.errors import NotStatic, Position
 from s2sad.frontend.bytecode import nested_code, same_code
 from s2sad.frozen import frozen
+from s2sad.recursion import deep_stack
 
 Node = Any  # a gast node; gast has no type annotations
 Place = tuple[int, int, int | None, int | None]
@@ -40,6 +41,8 @@ _ANONYMOUS: dict[type, str] = {
 _NAMED = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef
 _INLINED = "<listcomp>", "<setcomp>", "<dictcomp>"
 _STARTS_STATEMENT = re.compile(r"[\w@]").match
+_IS_IMPORT = re.compile(r"(from (?!__future__)[\w.]+ )?import [\w., ]+\n").fullmatch
+_FRAMES_PER_LEVEL = 8  # of syntax, as in a long sum, that converting or lowering it may take
 _received: dict[Origin, list[list[str]]] = {}
 
 
@@ -109,10 +112,15 @@ def _file_of(code: CodeType) -> str:
 def _search(code: CodeType, lines: list[str]) -> Definition | None:
     future = code.co_flags & __future__.annotations.compiler_flag
     for text in _texts(lines, code.co_firstlineno):
-        unit = _compile(text, future)
+        try:
+            unit = _compile(text, future)
+        except RecursionError:  # Python builds a syntax tree less deeply than it compiles one
+            where = Position(code.co_filename, code.co_firstlineno, code.co_name)
+            raise NoSource(f"{code.co_name} has too long an expression to parse", where) from None
         if unit is not None and (fresh := unit.find(code)) is not None:
             node, owner = unit.syntax[id(fresh)]
             nested = dict(unit.pair_nested(fresh, code))
+            deep_stack.widen(_FRAMES_PER_LEVEL * unit.depth)
             return Definition(code, gast.ast_to_gast(node), lines, owner, nested)
     return None
 
@@ -129,7 +137,8 @@ def _texts(lines: list[str], line: int) -> Iterator[str]:
                 if not decorating:
                     break
                 decorating = lines[end].startswith("@")
-        yield "\n" * start + "".join(lines[start:end])
+        imports = filter(_IS_IMPORT, lines[:start])  # with them, calls compile as they did before
+        yield "\n" * start + "".join([*lines[start:end], "\n", *imports])
     yield "".join(lines)
 
 
@@ -152,13 +161,17 @@ class _Unit:
         self.scopes = defaultdict[tuple[str, int], list[tuple[Any, str]]](list)
         self.codes: list[CodeType] = []
         self.syntax: dict[int, tuple[Any, str]] = {}  # the node and its class, by id of the code
+        self.depth = 0
         self._index_syntax(tree)
         self._index_code(module)
 
     def _index_syntax(self, tree: ast.Module) -> None:
-        pending: list[tuple[Any, str]] = [(tree, "")]
+        pending: list[tuple[Any, str, int]] = [(tree, "", 0)]
         while pending:
-            node, owner = pending.pop()
+            node, owner, depth = pending.pop()
+            if type(node) in (ast.Name, ast.Constant):
+                self.depth = max(self.depth, depth)
+                continue
             if isinstance(node, _NAMED):
                 line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
                 self.scopes[node.name, line].append((node, owner))
@@ -167,7 +180,7 @@ class _Unit:
             elif isinstance(node, ast.Assert):
                 self.assert_lines.update(range(node.lineno, (node.end_lineno or 0) + 1))
             inner = node.name if isinstance(node, ast.ClassDef) else owner
-            pending += ((child, inner) for child in ast.iter_child_nodes(node))
+            pending += ((child, inner, depth + 1) for child in ast.iter_child_nodes(node))
 
     def _index_code(self, parent: CodeType) -> None:
         for code in nested_code(parent):

@@ -5,14 +5,25 @@ from __future__ import annotations
 import builtins
 import inspect
 import operator
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import partial
+from itertools import groupby
 
 import gast
 
 from s2sad.errors import DifferentiationError, Position
 from s2sad.frontend.expressions import BINARY
-from s2sad.frontend.paths import FALSE, FLAGS, GOING, LOOPING, RESULT, TRUE
+from s2sad.frontend.paths import (
+    FALSE,
+    FLAGS,
+    GOING,
+    LONGEST_CHAIN,
+    LOOPING,
+    RESULT,
+    SHORT_CHAIN,
+    TRUE,
+)
 from s2sad.frontend.patterns import Patterns
 from s2sad.frontend.pruning import prune
 from s2sad.frontend.source import Definition, Node, NoSource
@@ -73,6 +84,14 @@ def _header(definition: Definition, node: Node) -> str:
     return text(node)
 
 
+def _ladder(node: Node) -> list[Node]:
+    """Return an `if` and each `elif` that follows it."""
+    rungs = [node]
+    while len(rest := rungs[-1].orelse) == 1 and isinstance(rest[0], gast.If):
+        rungs += rest
+    return rungs
+
+
 class Statements(Patterns):
     def __init__(self, definition: Definition, body: list[Node], position: Position) -> None:
         super().__init__(definition, body, position)
@@ -87,20 +106,42 @@ class Statements(Patterns):
         self.comprehend(node, self.parameters[0], element)
 
     def block(self, nodes: list[Node]) -> None:
-        """Lower statements. Those after a possible jump go inside a branch that has none."""
+        """Lower statements. If many of them may jump, do so in runs that follow one another."""
+
+        def jumps_before(node: Node) -> int:
+            return bisect_left(self.jump_lines, node.lineno)
+
+        if nodes and jumps_before(nodes[-1]) - jumps_before(nodes[0]) > LONGEST_CHAIN:
+            for _, run in groupby(nodes, lambda node: jumps_before(node) // SHORT_CHAIN):
+                self._run(list(run))
+        else:
+            self._run(nodes)
+
+    def _run(self, nodes: list[Node]) -> None:
+        """The statements after a possible jump go inside a branch that has none."""
         for index, node in enumerate(nodes):
             if self.path.raised or self.path.jumped:
                 return
             if (going := self.path.variables[GOING]) is not TRUE:
                 self.choose(going, partial(self._resume_with, nodes[index:]))
                 return
-            code = self.definition.code
-            header = _header(self.definition, node)
-            self.position = Position(code.co_filename, node.lineno, code.co_name, header)
+            self._move_to(node)
             if not isinstance(node, gast.If):
                 self._statement(node)
+            elif len(rungs := _ladder(node)) > LONGEST_CHAIN:
+                tests = [partial(self._test_rung, rung) for rung in rungs]
+                bodies = [*(rung.body for rung in rungs), rungs[-1].orelse]
+                self.first_of(tests, [partial(self.block, body) for body in bodies])
             elif self._if(node, nodes[index + 1 :]):
                 return
+
+    def _move_to(self, node: Node) -> None:
+        code, header = self.definition.code, _header(self.definition, node)
+        self.position = Position(code.co_filename, node.lineno, code.co_name, header)
+
+    def _test_rung(self, node: Node) -> Value:
+        self._move_to(node)
+        return self.condition(node.test)
 
     def _resume_with(self, nodes: list[Node]) -> None:
         self.resume()
@@ -325,13 +366,12 @@ class Statements(Patterns):
         self._protect(inside, unwind, partial(self.call, leave, None, None, None))
 
     def _match(self, subject: Value, cases: list[Node]) -> None:
-        def run() -> None:
-            self.assume_bound(cases[0])
-            self.block(cases[0].body)
+        def run(case: Node) -> None:
+            self.assume_bound(case)
+            self.block(case.body)
 
-        if cases:
-            matched = self.matches(cases[0], subject)
-            self.choose(matched, run, partial(self._match, subject, cases[1:]))
+        tests = [partial(self.matches, case, subject) for case in cases]
+        self.first_of(tests, [*(partial(run, case) for case in cases), lambda: None])
 
     def _define(self, node: Node) -> None:
         if getattr(node, "type_params", None):
