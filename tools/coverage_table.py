@@ -100,10 +100,16 @@ is followed through its source, and refused where that reaches compiled code.
 """
 NOTES = {
     "scipy.stats": "Also `pdf`, `pmf`, `cdf`, `sf`, their logarithms, `ppf` and `isf`, frozen or"
-    " not, of {distributions}; and the densities of `multivariate_normal` and `dirichlet`.",
+    " not, of {distributions}; and the densities of `multivariate_normal`, `dirichlet` and"
+    " `gaussian_kde`. Other distributions, moments, entropies and draws follow SciPy's source.",
     "scipy.interpolate": "Also the evaluation of `PPoly` (so `CubicSpline` and"
-    " `PchipInterpolator`), `BSpline`, `interp1d`, and a linear or nearest"
-    " `RegularGridInterpolator`.",
+    " `PchipInterpolator`), `BSpline`, `interp1d`, a linear or nearest `RegularGridInterpolator`,"
+    " and FITPACK's splines (`splev`, `UnivariateSpline`, `RectBivariateSpline`). Those may be"
+    " built from differentiated data if they interpolate it.",
+    "scipy.sparse.linalg": "Sparse matrices and direct solves are in"
+    " [Structured values](structured.md).",
+    "scipy.spatial.distance": "Also `Rotation` of `scipy.spatial.transform`: its conversions,"
+    " `apply`, `inv`, `magnitude`, products and powers.",
 }
 
 

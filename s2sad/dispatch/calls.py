@@ -121,6 +121,9 @@ def _without_source(run: Recording, function: Any, args: Args, keywords: Keyword
     if function.__code__.co_filename == "<string>":
         if name == "__new__" and hasattr(subject, "_fields"):
             return function(*args, **keywords)
+        extras = getattr(subject, "_extra_fields", None)
+        if extras is not None and name in ("__init__", "__setattr__", *extras):
+            return function(*args, **keywords)  # SciPy's results are named tuples with attributes
         if dataclasses.is_dataclass(subject):
             if name == "__init__":
                 return _initialise_dataclass(run, function, args, keywords)

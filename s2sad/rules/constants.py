@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import math
 import operator
+import sys
 import time
 import warnings
 from typing import Any
@@ -53,6 +54,7 @@ constant(
 )
 constant(np.min_scalar_type, probe=not_static("np.min_scalar_type depends on a value"))
 constant(np.linalg.matrix_rank)
+constant(sys.getsizeof, probe=not_static("sys.getsizeof asks about a Python object"))
 
 # Indices.
 constant(

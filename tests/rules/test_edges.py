@@ -148,3 +148,19 @@ def test_stop_gradient_holds_what_a_container_holds():
         return np.sum(x * stop_gradient({"pair": (x, x[0])})["pair"][0]) * stop_gradient(x[1])
 
     assert_array_equal(grad(f)(np.array([2.0, 3.0])), [6.0, 9.0])
+
+
+def test_valid_convolution_of_long_arrays_has_a_short_adjoint():
+    x = np.arange(200_000.0)  # the full convolution would take minutes
+    assert_array_equal(grad(lambda a: np.correlate(a, x[1:])[0])(x), np.append(x[1:], 0))
+
+
+def test_numba_functions_are_followed_on_the_dispatched_route():
+    numba = pytest.importorskip("numba")
+    square = numba.njit("float64(float64)")(lambda x: x * x)
+    rectified = numba.vectorize(["float64(float64)"])(lambda x: 0 if x < 0 else x)
+
+    def f(x):
+        return np.sum(rectified(x)) + square(x[0])
+
+    assert_array_equal(grad(f)(np.array([-1.5, 2.0])), [-3.0, 1.0])

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, interpolate, optimize, special, stats
+from scipy import integrate, interpolate, linalg, ndimage, optimize, signal, special, stats
+from scipy.spatial import distance
+from scipy.spatial.transform import Rotation
 
 import s2sad
 from s2sad import DifferentiationError
@@ -26,6 +28,28 @@ def grad(f, wrt=0):
         lambda x, y: interpolate.RegularGridInterpolator((x, x), np.outer(y, x))([1, y[3]])[0],
         lambda x, y: np.sum(stats.gamma(x[1], scale=x[2]).logpdf(y + 2)),
         lambda x, y: stats.multivariate_normal(y, np.diag(x + 1)).logpdf(x),
+        lambda x, y: interpolate.make_interp_spline(x, y).integrate(0.5, y[3]),
+        lambda x, y: interpolate.splev(y[2], interpolate.splrep(x, y), 1)[()],
+        lambda x, y: interpolate.UnivariateSpline(x, y, k=2, s=0).derivative()(y[3])[()],
+        lambda x, y: interpolate.InterpolatedUnivariateSpline(x, y).get_coeffs()[2],
+        lambda x, y: interpolate.RectBivariateSpline(x, x, np.outer(y, x**2))(y[2], y[3])[0, 0],
+        lambda x, y: interpolate.interpn((x, x), np.outer(y, x), [1, y[3]])[0],
+        lambda x, y: stats.gumbel_r(x[1], x[2]).logcdf(y[0]) + stats.invgamma.ppf(y[0], x[3]),
+        lambda x, y: stats.geom.logpmf(3, y[0]) + stats.lognorm(x[1], scale=x[2]).std(),
+        lambda x, y: stats.t.rvs(4, x[1], x[2], random_state=0) + stats.beta(x[1], y[0]).entropy(),
+        lambda x, y: stats.gaussian_kde([x, y], weights=x + 1)([1.0, y[0]])[0],
+        lambda x, y: stats.pearsonr(x, y).pvalue + stats.linregress(x, y).intercept_stderr,
+        lambda x, y: stats.ttest_rel(x, y).pvalue + stats.skew(x * y, keepdims=True)[0],
+        lambda x, y: (Rotation.from_rotvec(y[:3]) * Rotation.from_euler("z", 1)).apply(x[1:4])[0],
+        lambda x, y: Rotation.from_quat(y[:4]).inv().as_euler("zyx")[1],
+        lambda x, y: ndimage.rotate(np.outer(x, y), 9 * y[3], reshape=False, mode="reflect")[1, 2],
+        lambda x, y: ndimage.gaussian_laplace(np.outer(x, y), 0.4)[1, 2],
+        lambda x, y: ndimage.median_filter(y, 3, mode="constant", cval=x[1]) @ x,
+        lambda x, y: signal.resample_poly(y, 3, 2)[3] + signal.spectrogram(x, nperseg=4)[2][1, 0],
+        lambda x, y: linalg.cho_solve_banded((linalg.cholesky_banded([y, x + 3]), False), y)[1],
+        lambda x, y: linalg.solve_toeplitz((x + 1, y), y)[1],
+        lambda x, y: linalg.eigvals(np.diag(x) + y, np.diag(x + 1))[1].real,
+        lambda x, y: distance.pdist(np.stack([x, y], 1), "mahalanobis")[1],
     ],
 )
 def test_objects_carry_the_slopes_of_what_they_were_built_from(f):

@@ -107,7 +107,7 @@ def find(function: Any) -> tuple[int, Callable[..., Real]] | None:
     if function is trigamma:
         return 1, _trigamma
     name, library = getattr(function, "__name__", ""), sys.modules.get("scipy.special")
-    if not isinstance(function, np.ufunc) or function is not getattr(library, name, None):
+    if not isinstance(function, np.ufunc) or function != getattr(library, name, None):
         return None
     if name in _WRITTEN_OUT:
         return _WRITTEN_OUT[name]

@@ -21,6 +21,9 @@ METRICS = [
     "correlation",
     "canberra",
     "braycurtis",
+    "seuclidean",
+    "mahalanobis",
+    lambda u, v: np.sum((u - v) ** 4),
 ]
 OPTIONS: list[dict[str, Any]] = [
     *[{"metric": metric} for metric in METRICS],
@@ -59,15 +62,25 @@ def _distances(
         return total(np.abs(u - v) / (size + (size == 0)))
     if metric == "braycurtis":
         return total(np.abs(u - v)) / total(np.abs(u + v))
-    if metric == "seuclidean" and V is not None:
+    if metric == "seuclidean":
         return np.sqrt(total((u - v) ** 2 / as_array(V)))
-    if metric == "mahalanobis" and VI is not None:
+    if metric == "mahalanobis":
         return np.sqrt(total((u - v) @ as_array(VI) * (u - v)))
     if metric == "correlation":
         u, v = [x - np.average(x, -1, w, keepdims=True) for x in (u, v)]
     elif metric != "cosine":
         unsupported("a table of distances in this metric")
     return 1 - total(u * v) / np.sqrt(total(u * u) * total(v * v))
+
+
+def _with_spread(metric: str, options: dict[str, Any], *tables: Array) -> dict[str, Any]:
+    """Two metrics take their scale from the rows, unless it is given."""
+    if metric == "seuclidean" and options.get("V") is None:
+        return {**options, "V": np.var(np.concatenate(tables), axis=0, ddof=1)}
+    if metric == "mahalanobis" and options.get("VI") is None:
+        covariance = np.atleast_2d(np.cov(np.concatenate(tables), rowvar=False))
+        return {**options, "VI": np.linalg.inv(covariance)}
+    return options
 
 
 def _rows(x: Array) -> Array:
@@ -81,14 +94,22 @@ def cdist(XA: Array, XB: Array, metric: Option = "euclidean", **options: Any) ->
     a, b = _rows(XA), _rows(XB)
     if a.shape[1] != b.shape[1]:
         raise ValueError("XA and XB must have the same number of columns")
-    return _distances(a[:, None], b, metric, **options)
+    if callable(metric):
+        return np.array(
+            [[metric(u, v, **options) for v in as_array(XB)] for u in as_array(XA)], float
+        )
+    return _distances(a[:, None], b, metric, **_with_spread(metric, options, a, b))
 
 
 @composite(distance.pdist, examples=[example(ROWS, **options) for options in OPTIONS])
 def pdist(X: Array, metric: Option = "euclidean", **options: Any) -> Array:
     rows = _rows(X)
     i, j = np.triu_indices(len(rows), 1)
-    return _distances(rows[i], rows[j], metric, **options)
+    if callable(metric):
+        return np.array(
+            [metric(u, v, **options) for u, v in zip(as_array(X)[i], as_array(X)[j])], float
+        )
+    return _distances(rows[i], rows[j], metric, **_with_spread(metric, options, rows))
 
 
 @composite(distance.squareform, examples=[(real(signed(6)),), (real(signed(3, 3)), "no", False)])

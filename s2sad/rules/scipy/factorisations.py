@@ -21,8 +21,9 @@ from s2sad.rules.common import (
 from s2sad.rules.linalg import from_triangle
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import real, signed
+from s2sad.rules.scipy.implicit import estimate
 from s2sad.rules.scipy.kernels import substitute
-from s2sad.rules.scipy.linalg import DEFINITE, checked, single
+from s2sad.rules.scipy.linalg import DEFINITE, SQUARE, checked, single
 
 
 def _aligned(v: Array, reference: Array) -> Array:
@@ -70,15 +71,38 @@ def eigvalsh(a: Array, b: Array = None, **options: Option) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
 
-@composite(linalg.eigvals, examples=[(signed(3, 3),)])
-def eigvals(a: Array, **options: Option) -> Array:
-    return np.linalg.eigvals(checked(a, options)) + 0j
+def _matching(found: Array, wanted: Array) -> Array:
+    """Return the order of some numbers that puts each beside the nearest of others."""
+    gaps, order = np.abs(wanted[:, None] - found), np.zeros(len(found), np.intp)
+    for k in range(len(order)):
+        order[k] = np.argmin(gaps[k])
+        gaps[:, order[k]] = np.inf
+    return order
 
 
-@composite(linalg.eig, examples=[(real(signed(3, 3)),)])
-def eig(a: Array, **options: Option) -> Pair:
-    w, v = np.linalg.eig(checked(a, options))
-    return w + 0j, _aligned(v, held(linalg.eig, a)[1])
+def _generalised(a: Array, b: Array, options: dict[str, Any]) -> Pair:
+    single(a, b)
+    wanted = held(linalg.eigvals, a, b)
+    if not np.all(np.isfinite(wanted)):
+        unsupported("a generalised eigenproblem whose second matrix is singular")
+    w, v = np.linalg.eig(np.linalg.solve(checked(b, options), checked(a, options)))
+    order = held(_matching, w, wanted)
+    return w[order], v[:, order]
+
+
+@composite(linalg.eigvals, examples=[(signed(3, 3),), (signed(3, 3), SQUARE)])
+def eigvals(a: Array, b: Array = None, **options: Option) -> Array:
+    w = np.linalg.eigvals(checked(a, options)) if b is None else _generalised(a, b, options)[0]
+    return w + 0j
+
+
+@composite(linalg.eig, examples=[(real(signed(3, 3)),), (np.diag([1, 2, 3]), real(DEFINITE))])
+def eig(a: Array, b: Array = None, **options: Option) -> Pair:
+    w, v = np.linalg.eig(checked(a, options)) if b is None else _generalised(a, b, options)
+    chosen = held(linalg.eig, a, b)[1]
+    if b is not None and np.iscomplexobj(v):  # SciPy fixes their phase in another way
+        return w, estimate(chosen, w)
+    return w + 0j, _aligned(v, chosen)
 
 
 @composite(linalg.svd, examples=[(real(signed(3, 2)),), (signed(3, 2), False, False)])

@@ -120,7 +120,7 @@ def estimate(value: Array, solution: Array) -> Array:
 
 @frule(estimate)
 def estimate_forward(value: Array, solution: Array, *tangents: Array) -> Pair:
-    return value.copy(), np.full(value.shape, np.nan)
+    return value.copy(), np.full(value.shape, np.nan, np.result_type(value, 1.0))
 
 
 @rrule(estimate, examples=[(np.arange(2), real(positive(2)))])
@@ -128,7 +128,7 @@ def estimate_reverse(value: Array, solution: Array) -> Reversed:
     def pullback(d: Array) -> tuple[None, None]:
         if np.any(d != 0):
             refuse(
-                "cannot differentiate a solver's estimate of a Jacobian, a Hessian or a multiplier",
+                "cannot differentiate this by-product of a solve, such as an estimate of a Hessian",
                 "It depends on the iterations that the solver happened to make.",
                 "Compute it at the solution, or hold it constant with s2sad.stop_gradient.",
             )

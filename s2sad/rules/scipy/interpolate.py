@@ -22,7 +22,7 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.registry import composite, example
-from s2sad.rules.samples import Sample, increasing, real, signed
+from s2sad.rules.samples import Sample, increasing, positive, real, signed
 
 # From SciPy 1.18 the public classes hand their work to private ones.
 PPoly = getattr(_interpolate, "_PPoly", interpolate.PPoly)
@@ -93,7 +93,7 @@ def antiderivative(self: Any, nu: int = 1) -> Any:
     return self.construct_fast(c, self.x, extrapolate, self.axis)
 
 
-def _basis(t: Array, k: int, x: Array, nu: int) -> tuple[Array, list[Array]]:
+def basis(t: Array, k: int, x: Array, nu: int) -> tuple[Array, list[Array]]:
     """Return the first of the B-splines that reach each point, and their derivatives there."""
     i = _interval(t[k : len(t) - k], x) + k
     weights = [np.ones(len(x)) * (nu <= k)]
@@ -118,12 +118,26 @@ def spline_at(self: Any, x: Array, nu: int = 0, extrapolate: Option = None) -> A
     t, c, k, points = self.t, self.c, self.k, cast(flattened(x), float)
     if extrapolate == "periodic":
         points = t[k] + (points - t[k]) % (t[-k - 1] - t[k])
-    first, weights = _basis(t, k, points, nu)
+    first, weights = basis(t, k, points, nu)
     values = sum([lying_along(w, 0, c.ndim) * c[first + j] for j, w in enumerate(weights)])
     if not extrapolate:
         values = np.where(_beyond(t[k : len(t) - k], points, c.ndim), np.nan, values)
     values, axes = np.reshape(values, np.shape(x) + c.shape[1:]), range(np.ndim(x))
     return np.moveaxis(values, list(axes), [self.axis + axis for axis in axes])
+
+
+@composite(
+    BSpline.integrate, examples=[(SPLINE, real(signed()), 4.5, flag) for flag in (True, False)]
+)
+def spline_integral(self: Any, a: Array, b: Array, extrapolate: Option = None) -> Array:
+    extrapolate = self.extrapolate if extrapolate is None else extrapolate
+    if extrapolate == "periodic":
+        unsupported("the integral of a periodic B-spline")
+    ends = np.array([a, b], float)
+    if not extrapolate:
+        ends = np.clip(ends, self.t[self.k], self.t[-self.k - 1])
+    areas = np.moveaxis(self.antiderivative()(ends, extrapolate=True), self.axis, 0)
+    return np.asarray(areas[1] - areas[0])
 
 
 @composite(interpolate.make_interp_spline, examples=[(increasing(5), signed(5, 2), 2)])
@@ -151,7 +165,7 @@ def make_interp_spline(
         y = np.concatenate((level, y, level))
     bands, row = np.zeros((2 * k + 1, len(y))), 0
     for points, nu in blocks:
-        first, weights = _basis(t, k, points, nu)
+        first, weights = basis(t, k, points, nu)
         for j, w in enumerate(weights):
             bands[k + row + np.arange(len(points)) - first - j, first + j] = w
         row += len(points)
@@ -189,3 +203,20 @@ def grid_at(self: Any, xi: Any, method: Option = None) -> Array:
     if self.fill_value is not None:
         values = np.where(outside, self.fill_value, values)
     return np.reshape(values, shape)
+
+
+@composite(
+    interpolate.interpn, examples=[((KNOTS, [0, 2]), real(signed(5, 2)), real(positive(3, 2)))]
+)
+def interpn(
+    points: Any,
+    values: Array,
+    xi: Any,
+    method: str = "linear",
+    bounds_error: bool = True,
+    fill_value: Array = np.nan,
+) -> Array:
+    if method == "splinef2d":
+        unsupported("scipy.interpolate.interpn with method='splinef2d'")
+    options = {"bounds_error": bounds_error, "fill_value": fill_value}
+    return RegularGridInterpolator(points, values, method, **options)(xi)

@@ -1,4 +1,4 @@
-"""`scipy.linalg`: solves with dense, triangular and banded matrices, and their factors."""
+"""`scipy.linalg`: solves with dense and triangular matrices, and their factors."""
 
 from __future__ import annotations
 
@@ -17,16 +17,13 @@ from s2sad.rules.common import (
     cast,
     conj,
     dagger,
-    held,
     inexact,
-    lying_along,
-    tiny,
     transposed,
     unsupported,
 )
 from s2sad.rules.linalg import from_triangle
 from s2sad.rules.registry import composite, constant, example, frule, rrule
-from s2sad.rules.samples import Sample, positive_definite, real, signed, well_conditioned
+from s2sad.rules.samples import positive_definite, real, signed, well_conditioned
 from s2sad.rules.scipy.kernels import substitute
 from s2sad.runtime import chain, chain_matmul
 
@@ -257,74 +254,3 @@ def lu(a: Array, permute_l: bool = False, *, p_indices: bool = False, **options:
         return low[back], up
     rows = np.eye(len(low), dtype=np.real(low).dtype)[back]
     return np.astype(back, np.int32) if p_indices else rows, low, up
-
-
-def _band(k: int, above: int, n: int) -> tuple[slice, slice]:
-    """Return the rows and the columns of the matrix entries in row `k` of banded storage."""
-    offset = max(-n, min(above - k, n))
-    return slice(max(-offset, 0), n - max(offset, 0)), slice(max(offset, 0), n - max(-offset, 0))
-
-
-def _banded_dagger(bands: Array, above: int) -> Array:
-    flipped = np.zeros_like(bands)
-    for k in range(len(bands)):
-        rows, columns = _band(k, above, bands.shape[1])
-        flipped[-1 - k, rows] = conj(bands[k, columns])
-    return flipped
-
-
-def _solve_banded_with_options(l_and_u: Option, ab: Array, b: Array, **options: Option) -> Array:
-    return linalg.solve_banded(l_and_u, checked(ab, options), checked(b, options))
-
-
-@frule(linalg.solve_banded)
-def solve_banded_forward(
-    l_and_u: Option, ab: Array, b: Array, _: None, d_ab: Array, d_b: Array
-) -> Pair:
-    x = linalg.solve_banded(l_and_u, ab, b)
-    rest = np.astype(d_b, x.dtype)
-    for k in range(len(ab)):
-        rows, columns = _band(k, l_and_u[1], len(x))
-        rest[rows] -= chain(lying_along(d_ab[k, columns], 0, x.ndim), x[columns])
-    return x, linalg.solve_banded(l_and_u, ab, rest, check_finite=False)
-
-
-def _dominant_row(row: int, *shape: int) -> Sample:
-    return Sample(shape, -1.0, 1.0, lambda a: a + 5 * (np.arange(len(a))[:, None] == row))
-
-
-@rrule(
-    linalg.solve_banded,
-    probe=lambda l_and_u, ab, b: linalg.solve_banded((0, 0), tiny(ab), tiny(b)),
-    otherwise=_solve_banded_with_options,
-    examples=[((2, 1), _dominant_row(1, 4, 3), b) for b in SIDES],
-)
-def solve_banded_reverse(l_and_u: Option, ab: Array, b: Array) -> Reversed:
-    single(ab, b)
-    x, (below, above) = linalg.solve_banded(l_and_u, ab, b), l_and_u
-
-    def pullback(d_x: Array) -> tuple[None, Array, Array]:
-        d_b = linalg.solve_banded((above, below), _banded_dagger(ab, above), d_x)
-        d_ab = np.zeros(ab.shape, d_b.dtype)
-        for k in range(len(ab)):
-            rows, columns = _band(k, above, len(x))
-            terms = chain(-d_b[rows], conj(x[columns]))
-            d_ab[k, columns] = terms if x.ndim == 1 else np.sum(terms, axis=1)
-        return None, d_ab, d_b
-
-    return x, pullback
-
-
-@composite(
-    linalg.solveh_banded,
-    examples=[
-        (_dominant_row(1, 2, 3), SIDES[1]),
-        example(_dominant_row(0, 3, 3), SIDES[0], lower=True),
-    ],
-)
-def solveh_banded(ab: Array, b: Array, *, lower: bool = False, **options: Option) -> Array:
-    ab, width = checked(ab, options), len(ab) - 1
-    held(linalg.cholesky_banded, ab, lower=lower)  # raises if it is not positive definite
-    upper = _banded_dagger(ab, 0) if lower else ab
-    bands = np.concatenate((upper[:-1], np.real(upper[-1:]), _banded_dagger(upper, width)[1:]))
-    return linalg.solve_banded((width, width), bands, checked(b, options))

@@ -7,6 +7,7 @@ from scipy import linalg
 
 from s2sad.rules.common import (
     Array,
+    Option,
     Pair,
     Reversed,
     as_array,
@@ -86,7 +87,15 @@ def discrete_lyapunov_forward(a: Array, q: Array, d_a: Array, d_q: Array) -> Pai
     return x, linalg.solve_discrete_lyapunov(a, d_q + d_a @ x @ dagger(a) + a @ x @ dagger(d_a))
 
 
-@rrule(linalg.solve_discrete_lyapunov, examples=[(STABLE, signed(3, 3))])
+def _by_any_method(a: Array, q: Array, method: Option = None) -> Array:
+    return linalg.solve_discrete_lyapunov(a, q)
+
+
+@rrule(
+    linalg.solve_discrete_lyapunov,
+    otherwise=_by_any_method,
+    examples=[(STABLE, signed(3, 3)), (STABLE, signed(3, 3), "bilinear")],
+)
 def discrete_lyapunov_reverse(a: Array, q: Array) -> Reversed:
     x = linalg.solve_discrete_lyapunov(a, q)
 

@@ -35,10 +35,15 @@ def _bowl(x: Array, p: Array) -> Array:
     return np.sum(x**4 / 4 + x**2 / 2 - p * x)
 
 
+def _reach(x: Array) -> Array:
+    """Return how far from a bound or a constraint a solver may have stopped."""
+    return 1e-4 + 1e-3 * np.max(np.abs(x))
+
+
 def _resting(slope: Function, x: Array, low: Array, high: Array) -> Pair:
     """Some methods stop short of a bound. It counts if the slope there still leads outward."""
     at_low, at_high = x <= low, x >= high
-    near_low, near_high = [np.abs(x - bound) <= 1e-4 * (1 + np.abs(x)) for bound in (low, high)]
+    near_low, near_high = [np.abs(x - bound) <= _reach(x) for bound in (low, high)]
     if np.any((near_low | near_high) & ~(at_low | at_high)):
         is_lower = near_low & (x - low <= high - x)
         with np.errstate(all="ignore"):
@@ -87,12 +92,21 @@ def _margins(constraint: Any, x: Array) -> Pair:
 
 
 def _binding(slope: Function, margins: Function, is_equal: Array, x: Array, free: Array) -> Pair:
-    """Return the constraints that hold with equality, and their multipliers."""
+    """Return the constraints that count, by the same test as the bounds, and their multipliers."""
     values, pullback = margins(x), pullback_of(margins, x)
     normals = np.array([pullback(seed) for seed in np.eye(len(values))]).reshape(-1, len(x))
-    reach = np.linalg.norm(normals, axis=1) * (1e-5 * np.linalg.norm(x) + 1e-12)
-    binds = is_equal | (values <= reach)
-    return binds, np.linalg.lstsq(normals[binds][:, free].T, flattened(slope(x))[free])[0]
+
+    def multipliers(chosen: Array, at: Array) -> Array:
+        found = np.zeros(len(values))
+        found[chosen] = np.linalg.lstsq(normals[chosen][:, free].T, flattened(slope(at))[free])[0]
+        return found
+
+    holds = is_equal | (values <= 0)
+    near = holds | (values <= np.linalg.norm(normals, axis=1) * _reach(x))
+    there = x - np.linalg.lstsq(normals[near], values[near])[0]
+    with np.errstate(all="ignore"):
+        binds = holds | (multipliers(near, there) > 0)
+    return binds, multipliers(binds, x)[binds]
 
 
 def _constrained(
@@ -105,7 +119,7 @@ def _constrained(
 
     n, low, high = len(found), np.broadcast_to(low, found.shape), np.broadcast_to(high, found.shape)
     is_equal = np.concatenate([held(_margins, each, found)[1] for each in constraints])
-    free = np.minimum(found - low, high - found) > 1e-5 * np.linalg.norm(found)
+    free = np.minimum(found - low, high - found) > 1e-3 * np.max(np.abs(found))
     binds, multipliers = held(_binding, slope, margins, is_equal, found, free)
 
     def penalty(z: Array) -> Array:

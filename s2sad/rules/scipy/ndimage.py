@@ -1,9 +1,8 @@
-"""`scipy.ndimage`: linear filters, and spline interpolation at given coordinates."""
+"""`scipy.ndimage`: linear filters, and those that pick by rank."""
 
 from __future__ import annotations
 
-import itertools
-import math
+import inspect
 from typing import Any
 
 import numpy as np
@@ -18,13 +17,13 @@ from s2sad.rules.common import (
     axis_indices,
     cast,
     conj,
+    held,
     is_integral,
-    lying_along,
     size_of,
     unsupported,
 )
-from s2sad.rules.registry import composite, example, linear
-from s2sad.rules.samples import Sample, positive, real, signed
+from s2sad.rules.registry import composite, example
+from s2sad.rules.samples import positive, real, signed
 
 IMAGE = real(signed(4, 5))
 PAD_MODES = {
@@ -37,18 +36,21 @@ PAD_MODES = {
 }
 
 
-def _per_axis(option: Any, count: int) -> list[Any]:
+def per_axis(option: Any, count: int) -> list[Any]:
     is_single = option is None or isinstance(option, str) or np.ndim(option) == 0
     return [option] * count if is_single else list(option)
 
 
+def _extended(x: Array, lengths: Any, mode: str, cval: Array, origins: list[int]) -> Array:
+    widths = [(m // 2 + shift, (m - 1) // 2 - shift) for m, shift in zip(lengths, origins)]
+    if mode in ("constant", "grid-constant"):
+        return np.pad(x, widths, constant_values=cval)
+    return np.pad(x, widths, PAD_MODES[mode])  # type: ignore[call-overload]
+
+
 def _correlated(x: Array, w: Array, mode: str, cval: Array, origins: list[int]) -> Array:
     """Sum shifted copies of the extended image, one for each weight."""
-    widths = [(m // 2 + shift, (m - 1) // 2 - shift) for m, shift in zip(w.shape, origins)]
-    if mode in ("constant", "grid-constant"):
-        padded = np.pad(np.astype(x, np.result_type(x, w)), widths, constant_values=cval)
-    else:
-        padded = np.pad(x, widths, PAD_MODES[mode])  # type: ignore[call-overload]
+    padded = _extended(cast(x, np.result_type(x, w)), w.shape, mode, cval, origins)
     total = np.zeros(x.shape, np.result_type(x, w, np.float64))
     for flat in range(w.size):
         index = [flat // size_of(w.shape[k + 1 :]) % w.shape[k] for k in range(w.ndim)]
@@ -61,10 +63,19 @@ def _mirrored_origin(length: int, origin: int) -> int:
     return -origin - (1 - length % 2)
 
 
-def _floating(x: Array, output: Option) -> Array:
-    if output is not None or is_integral(as_array(x)):
-        unsupported("a filter of scipy.ndimage with integer input or a given output")
-    return as_array(x)
+def floating(x: Array, output: Option) -> Array:
+    """Return the input in the type of the output, which is an array, a dtype or None."""
+    x = cast(as_array(x), output.dtype if isinstance(output, np.ndarray) else output)
+    if is_integral(x):
+        unsupported("a function of scipy.ndimage whose output is of integers")
+    return x
+
+
+def delivered(result: Array, output: Option) -> Array:
+    if not isinstance(output, np.ndarray):
+        return result
+    output[...] = result
+    return output
 
 
 KERNELS: list[Any] = [
@@ -83,8 +94,9 @@ def correlate(
     cval: Array = 0.0,
     origin: Option = 0,
 ) -> Array:
-    x = _floating(input, output)
-    return _correlated(x, conj(as_array(weights)), mode, cval, _per_axis(origin, x.ndim))
+    x = floating(input, output)
+    result = _correlated(x, conj(as_array(weights)), mode, cval, per_axis(origin, x.ndim))
+    return delivered(result, output)
 
 
 @composite(ndimage.convolve, examples=KERNELS)
@@ -96,9 +108,9 @@ def convolve(
     cval: Array = 0.0,
     origin: Option = 0,
 ) -> Array:
-    x, w = _floating(input, output), as_array(weights)
-    origins = [_mirrored_origin(m, k) for m, k in zip(w.shape, _per_axis(origin, x.ndim))]
-    return _correlated(x, np.flip(w), mode, cval, origins)
+    x, w = floating(input, output), as_array(weights)
+    origins = [_mirrored_origin(m, k) for m, k in zip(w.shape, per_axis(origin, x.ndim))]
+    return delivered(_correlated(x, np.flip(w), mode, cval, origins), output)
 
 
 @composite(ndimage.correlate1d, examples=LINES)
@@ -111,10 +123,11 @@ def correlate1d(
     cval: Array = 0.0,
     origin: int = 0,
 ) -> Array:
-    x = _floating(input, output)
+    x = floating(input, output)
     axis = axis_index(axis, x.ndim)
     w = conj(as_array(weights))[tuple([slice(None) if k == axis else None for k in range(x.ndim)])]
-    return _correlated(x, w, mode, cval, [origin if k == axis else 0 for k in range(x.ndim)])
+    origins = [origin if k == axis else 0 for k in range(x.ndim)]
+    return delivered(_correlated(x, w, mode, cval, origins), output)
 
 
 @composite(ndimage.convolve1d, examples=LINES[:1])
@@ -171,18 +184,32 @@ def gaussian_filter(
     radius: Option = None,
     axes: Axes = None,
 ) -> Array:
-    x = _floating(input, output).copy()
+    x = floating(input, output).copy()
     axes = axis_indices(axes, x.ndim)
-    settings = [_per_axis(option, len(axes)) for option in (sigma, order, mode, radius)]
+    settings = [per_axis(option, len(axes)) for option in (sigma, order, mode, radius)]
     for axis, width, n, edge, reach in zip(axes, *settings):
         if width > 1e-15:
             x = gaussian_filter1d(x, width, axis, n, None, edge, cval, truncate, radius=reach)
-    return x
+    return delivered(x, output)
 
 
-@composite(ndimage.uniform_filter1d, examples=[(IMAGE, 2)])
-def uniform_filter1d(input: Array, size: int, axis: int = -1, *args: Any, **options: Any) -> Array:
-    return correlate1d(input, np.full(size, 1 / size), axis, *args, **options)
+@composite(ndimage.uniform_filter1d, examples=[(IMAGE, 2), (IMAGE, 3, 0, float, "constant", 2, 1)])
+def uniform_filter1d(
+    input: Array,
+    size: int,
+    axis: int = -1,
+    output: Option = None,
+    mode: str = "reflect",
+    cval: Array = 0.0,
+    origin: int = 0,
+) -> Array:
+    """Keep a running sum, so that the width of the window costs nothing."""
+    x = np.moveaxis(floating(input, output), axis, -1)
+    lengths, origins = [*[1] * (x.ndim - 1), size], [*[0] * (x.ndim - 1), origin]
+    line = _extended(cast(x, np.result_type(x, np.float64)), lengths, mode, cval, origins)
+    first = np.sum(line[..., :size], axis=-1, keepdims=True)
+    sums = np.cumsum(np.concatenate((first, line[..., size:] - line[..., :-size]), -1), axis=-1)
+    return delivered(np.moveaxis(cast(sums / size, x.dtype), -1, axis).copy(), output)
 
 
 @composite(ndimage.uniform_filter, examples=[(IMAGE,), (IMAGE, (2, 3))])
@@ -196,21 +223,22 @@ def uniform_filter(
     *,
     axes: Axes = None,
 ) -> Array:
-    x = _floating(input, output).copy()
+    x = floating(input, output).copy()
     axes = axis_indices(axes, x.ndim)
-    settings = [_per_axis(option, len(axes)) for option in (size, mode, origin)]
+    settings = [per_axis(option, len(axes)) for option in (size, mode, origin)]
     for axis, length, edge, shift in zip(axes, *settings):
         if length > 1:
             x = uniform_filter1d(x, length, axis, None, edge, cval, shift)
-    return x
+    return delivered(x, output)
 
 
 @composite(ndimage.laplace, examples=[(IMAGE,)])
 def laplace(
     input: Array, output: Option = None, mode: Option = "reflect", cval: Array = 0.0
 ) -> Array:
-    modes = _per_axis(mode, np.ndim(input))
-    return sum([correlate1d(input, [1, -2, 1], k, output, m, cval) for k, m in enumerate(modes)])
+    x, modes = floating(input, output), per_axis(mode, np.ndim(input))
+    terms = [correlate1d(x, [1, -2, 1], k, None, m, cval) for k, m in enumerate(modes)]
+    return delivered(sum(terms), output)
 
 
 def _register_edge_filter(function: Any, centre: int) -> None:
@@ -222,82 +250,35 @@ def _register_edge_filter(function: Any, centre: int) -> None:
         mode: Option = "reflect",
         cval: Array = 0.0,
     ) -> Array:
-        axis, modes = axis_index(axis, np.ndim(input)), _per_axis(mode, np.ndim(input))
-        x = correlate1d(input, [-1, 0, 1], axis, output, modes[axis], cval)
+        axis, modes = axis_index(axis, np.ndim(input)), per_axis(mode, np.ndim(input))
+        x = correlate1d(floating(input, output), [-1, 0, 1], axis, None, modes[axis], cval)
         for k in range(x.ndim):
             x = x if k == axis else correlate1d(x, [1, centre, 1], k, None, modes[k], cval)
-        return x
+        return delivered(x, output)
 
 
 _register_edge_filter(ndimage.sobel, 2)
 _register_edge_filter(ndimage.prewitt, 1)
 
 
-@linear(ndimage.spline_filter1d, examples=[(IMAGE, 3, 0), (IMAGE, 2)])
-def spline_filter1d(d: Array, input: Array, order: int = 3, axis: int = -1) -> Array:
-    """With mirrored ends the filter is symmetric, once those are given half the weight."""
-    w = np.ones(d.shape[axis])
-    w[0] = w[-1] = 0.5
-    w = lying_along(w, axis, d.ndim)
-    return w * ndimage.spline_filter1d(d / w, order, axis)
+def _register_ranking(function: Any, *settings: Any) -> None:
+    """Such a filter picks the same elements from the ranks of the numbers as from the numbers."""
+    names = list(inspect.signature(function).parameters)[1:]
+
+    @composite(function, examples=[(IMAGE, *settings), example(IMAGE, *settings, mode="constant")])
+    def definition(input: Array, *args: Any, **options: Any) -> Array:
+        given = {"output": None, "cval": 0.0, **dict(zip(names, args)), **options}
+        x = floating(input, given["output"])
+        pool = np.append(x, cast(given["cval"], x.dtype))
+        order = np.argsort(pool, kind="stable")
+        ranks = np.argsort(order)
+        ranked = {**given, "output": None, "cval": ranks[-1]}
+        picked = held(function, np.reshape(ranks[:-1], x.shape), **ranked)
+        return delivered(pool[order[picked]], given["output"])
 
 
-def _spline_weights(t: Array, order: int) -> list[Array]:
-    """Return the B-splines that overlap the unit interval, at `t` within it."""
-    weights = [np.ones_like(t)]
-    for n in range(1, order + 1):
-        rising = [0, *[w * (t + n - 1 - k) / n for k, w in enumerate(weights)]]
-        falling = [*[w * (k + 1 - t) / n for k, w in enumerate(weights)], 0]
-        weights = [a + b for a, b in zip(rising, falling)]
-    return weights
-
-
-def _folded(index: Array, n: int, mode: str) -> Array:
-    if mode == "nearest":
-        return np.clip(index, 0, n - 1)
-    if mode == "grid-wrap":
-        return index % n
-    period = 2 * n if mode == "reflect" else max(2 * n - 2, 1)
-    index = index % period
-    return np.where(index < n, index, period - index - (mode == "reflect"))
-
-
-POINTS = Sample((2, 6), -1.0, 4.5, may_be_complex=False)
-
-
-@composite(
-    ndimage.map_coordinates,
-    examples=[
-        *[(IMAGE, POINTS, None, n, mode) for n in range(6) for mode in ("constant", "mirror")],
-        *[(IMAGE, POINTS, None, 1, mode) for mode in ("nearest", "reflect", "grid-wrap")],
-    ],
-)
-def map_coordinates(
-    input: Array,
-    coordinates: Array,
-    output: Option = None,
-    order: int = 3,
-    mode: str = "constant",
-    cval: Array = 0.0,
-    prefilter: bool = True,
-) -> Array:
-    image = coefficients = _floating(input, output)
-    unfiltered = ("nearest", "reflect", "grid-wrap") if order < 2 else ()
-    if mode not in ("constant", "mirror", *unfiltered):
-        unsupported(f"map_coordinates of order {order} with mode={mode!r}")
-    points, taps, inside = cast(as_array(coordinates), float), [], True
-    for k, n in enumerate(image.shape):
-        if prefilter and order > 1:
-            coefficients = ndimage.spline_filter1d(coefficients, order, k)
-        shifted = points[k] - (order - 1) / 2
-        first = np.astype(np.floor(shifted), np.intp)
-        weights = _spline_weights(shifted - first, order)
-        taps.append([(_folded(first + i, n, mode), w) for i, w in enumerate(weights)])
-        inside = inside & (points[k] >= 0) & (points[k] <= n - 1)
-    total = sum(
-        [
-            math.prod([w for _, w in corner]) * coefficients[tuple([i for i, _ in corner])]
-            for corner in itertools.product(*taps)
-        ]
-    )
-    return cast(np.where(inside, total, cval) if mode == "constant" else total, image.dtype)
+for name in "minimum_filter", "maximum_filter", "minimum_filter1d", "maximum_filter1d":
+    _register_ranking(getattr(ndimage, name), 2)
+_register_ranking(ndimage.median_filter, 3)
+_register_ranking(ndimage.rank_filter, 2, 3)
+_register_ranking(ndimage.percentile_filter, 30, 3)

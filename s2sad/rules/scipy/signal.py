@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import ndimage, signal
+from scipy.signal import _spectral_py
 
 from s2sad.rules.common import (
     Array,
@@ -17,11 +18,12 @@ from s2sad.rules.common import (
     axis_indices,
     chain_bilinear,
     conj,
-    held,
     inexact,
     lying_along,
     returning,
+    unsupported,
 )
+from s2sad.rules.constants import members
 from s2sad.rules.registry import Function, composite, constant, example, frule, linear, rrule
 from s2sad.rules.samples import Sample, real, signed
 from s2sad.runtime import chain
@@ -244,6 +246,16 @@ def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array = None) -> Any:
     return x if zi is None else (x, np.stack(finals))
 
 
+def _polynomial_fit(count: int, degree: int, deriv: int) -> Pair:
+    """Return the matrices from samples to a polynomial, and from that to its derivative at them."""
+    t, legendre = np.linspace(-1, 1, count), np.polynomial.legendre
+    slopes = legendre.legder(np.eye(degree + 1), deriv, 2 / (count - 1))
+    return np.linalg.pinv(legendre.legvander(t, degree)).T, legendre.legval(t, slopes)
+
+
+constant(_polynomial_fit, probe=returning((np.ones((1, 1)), np.ones((1, 1)))))
+
+
 @composite(
     signal.savgol_filter,
     examples=[(real(signed(8)), 5, 2), example(real(signed(8, 2)), 5, 3, 1, 0.5, 0, "mirror")],
@@ -262,10 +274,44 @@ def savgol_filter(
     taps = signal.savgol_coeffs(window_length, polyorder, deriv)
     y = ndimage.convolve1d(x, taps, mode="constant" if mode == "interp" else mode, cval=cval)
     if mode == "interp" and half > 0:
-        fits = held(signal.savgol_filter, np.eye(window_length), window_length, polyorder, deriv)
-        y[..., :half] = x[..., :window_length] @ fits[:, :half]
-        y[..., -half:] = x[..., -window_length:] @ fits[:, -half:]
+        fit, values = _polynomial_fit(window_length, polyorder, deriv)
+        y[..., :half] = x[..., :window_length] @ fit @ values[:, :half]
+        y[..., -half:] = x[..., -window_length:] @ fit @ values[:, -half:]
     return np.moveaxis(y / delta**deriv, -1, axis)
+
+
+@composite(
+    signal.upfirdn, examples=[(signed(4), signed(6), 2, 3), (signed(2), signed(3, 2), 3, 1, 0)]
+)
+def upfirdn(
+    h: Array,
+    x: Array,
+    up: int = 1,
+    down: int = 1,
+    axis: int = -1,
+    mode: str = "constant",
+    cval: Array = 0,
+) -> Array:
+    if mode != "constant" or cval != 0:
+        unsupported("scipy.signal.upfirdn with a signal that is extended")
+    h, x = as_array(h), np.moveaxis(x, axis, -1)
+    spread = np.zeros((*x.shape[:-1], (x.shape[-1] - 1) * up + 1), np.result_type(h, x, np.float32))
+    spread[..., ::up] = x
+    full = signal.convolve(spread, h[(None,) * (x.ndim - 1)])
+    return np.moveaxis(full[..., ::down], -1, axis)
+
+
+@composite(
+    *members(_spectral_py, "_fft_helper"),
+    examples=[(real(signed(9)), real(signed(4)), lambda x: x, 4, 2, 6, "onesided")],
+)
+def spectra_of_segments(
+    x: Array, win: Array, detrend_func: Any, nperseg: int, noverlap: int, nfft: int, sides: str
+) -> Array:
+    """SciPy asks for a view that could be written, though it does not write it."""
+    windows = np.lib.stride_tricks.sliding_window_view(x, nperseg, -1)
+    segments = win * detrend_func(windows[..., :: nperseg - noverlap, :].copy())
+    return np.fft.fft(segments, nfft) if sides == "twosided" else np.fft.rfft(segments.real, nfft)
 
 
 @linear(signal.detrend, examples=[(signed(6),), (signed(6, 2), 0, "constant")])

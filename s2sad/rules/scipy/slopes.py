@@ -97,7 +97,7 @@ class Slopes:
         if self._krylov and not self._products[False]:
             probes = np.random.default_rng(0).normal(size=(2, self._size))
             rows = [self.attempt(probe, True) for probe in probes]
-            return max(np.inf if row is None else abs(np.vdot(row, b)) for row in rows)
+            return max(np.inf if row is None else float(abs(np.vdot(row, b))) for row in rows)
         x = self.attempt(b, False)
         return np.inf if x is None else float(np.linalg.norm(x))
 

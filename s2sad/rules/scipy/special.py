@@ -186,6 +186,11 @@ def betainc(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]
     return unknown_slope(), unknown_slope(), _beta_density(a, b, x)
 
 
+@elementwise(special.betaincc, examples=[(2, 3, fraction(3))])
+def betaincc(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
+    return unknown_slope(), unknown_slope(), -_beta_density(a, b, x)
+
+
 @elementwise(special.betaincinv, examples=[(2, 3, fraction(3))])
 def betaincinv(a: Array, b: Array, p: Array, *, result: Array) -> tuple[Array, ...]:
     return unknown_slope(), unknown_slope(), 1 / _beta_density(a, b, result)
@@ -246,6 +251,17 @@ def ndtr(x: Array, *, result: Array) -> Array:
 @elementwise(special.ndtri, examples=FRACTION)
 def ndtri(p: Array, *, result: Array) -> Array:
     return ROOT_2_PI * np.exp(0.5 * result * result)
+
+
+@elementwise(special.ndtri_exp, examples=[(-0.3,), (-40.0,)])
+def ndtri_exp(y: Array, *, result: Array) -> Array:
+    return ROOT_2_PI / 2 * special.erfcx(-result / math.sqrt(2))
+
+
+@elementwise(special.owens_t, examples=[(signed(2, 1), signed(3))])
+def owens_t(h: Array, a: Array, *, result: Array) -> Pair:
+    by_h = -0.5 * np.exp(-0.5 * h * h) / ROOT_2_PI * special.erf(a * h / math.sqrt(2))
+    return by_h, np.exp(-0.5 * h * h * (1 + a * a)) / (2 * np.pi * (1 + a * a))
 
 
 @elementwise(special.log_ndtr, examples=[*ANY, (-45.0,)])
@@ -321,6 +337,22 @@ def pseudo_huber(delta: Array, r: Array, *, result: Array) -> Pair:
 def boxcox(x: Array, power: Array, *, result: Array) -> Pair:
     t = power * np.log(x)
     return np.power(x, power - 1.0), np.log(x) ** 2 * exprel(t, result=special.exprel(t))
+
+
+@elementwise(special.boxcox1p, examples=TWO)
+def boxcox1p(x: Array, power: Array, *, result: Array) -> Pair:
+    return boxcox(1 + x, power, result=result)
+
+
+@elementwise(special.inv_boxcox, examples=[*TWO, (1.5, 0.0)])
+def inv_boxcox(y: Array, power: Array, *, result: Array) -> Pair:
+    by_x, by_power = boxcox(result, power, result=y)
+    return 1 / by_x, -by_power / by_x
+
+
+@elementwise(special.inv_boxcox1p, examples=TWO)
+def inv_boxcox1p(y: Array, power: Array, *, result: Array) -> Pair:
+    return inv_boxcox(y, power, result=1 + result)
 
 
 def _shifted(x: Array, axis: Axes) -> Pair:

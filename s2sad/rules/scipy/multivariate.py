@@ -1,0 +1,119 @@
+"""`scipy.stats`: densities of several variables."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy import linalg, special, stats
+
+from s2sad.rules.common import (
+    Array,
+    as_array,
+    cast,
+    held,
+    unsupported,
+)
+from s2sad.rules.registry import composite
+from s2sad.rules.samples import Sample, positive, positive_definite, real, signed
+from s2sad.rules.scipy.distributions import LOG_ROOT_2_PI
+from s2sad.rules.scipy.stats import SHAPE
+
+
+class MultivariateNormal:
+    """Stands in for SciPy's frozen distribution, whose hidden factors would count as constants."""
+
+    def __init__(self, mean: Array, cov: Array, allow_singular: bool) -> None:
+        if allow_singular or isinstance(cov, stats.Covariance):
+            unsupported("a multivariate normal with a singular or factored covariance")
+        cov = cast(as_array(1 if cov is None else cov), float)
+        n = np.size(mean) if mean is not None else len(cov) if cov.ndim == 2 else 1
+        self.mean = np.zeros(n) if mean is None else np.atleast_1d(np.asarray(mean, float))
+        self.cov, self.dim = cov if cov.ndim == 2 else cov * np.eye(n), n
+
+    def logpdf(self, x: Array) -> Array:
+        x, low = as_array(x), np.linalg.cholesky(self.cov)
+        x = x[..., None] if x.ndim == 0 or (x.ndim == 1 and self.dim == 1) else x
+        centred = x - self.mean
+        white = np.linalg.solve(low, np.transpose(np.reshape(centred, (-1, self.dim))))
+        scale = np.sum(np.log(np.diagonal(low))) + self.dim * LOG_ROOT_2_PI
+        logs = -0.5 * np.sum(white**2, axis=0) - scale
+        if x.ndim <= 2:
+            return logs[0] if x.ndim == 1 or len(logs) == 1 else logs
+        return np.squeeze(np.reshape(logs, centred.shape[:-1]))[()]
+
+    def pdf(self, x: Array) -> Array:
+        return np.exp(self.logpdf(x))
+
+    def entropy(self) -> Array:
+        return 0.5 * self.dim - self.logpdf(self.mean)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        unsupported(f"{name} of a multivariate normal")
+
+
+NORMALS = type(stats.multivariate_normal)
+MEAN, COVARIANCE = real(signed(3)), real(positive_definite(3, 3))
+POINTS = [
+    (stats.multivariate_normal, real(signed(4, 3)), MEAN, COVARIANCE),
+    (stats.multivariate_normal, MEAN, MEAN, SHAPE),
+    (stats.multivariate_normal, MEAN),
+]
+
+
+@composite(NORMALS.__call__, examples=[(stats.multivariate_normal, MEAN, COVARIANCE)])
+def frozen_normal(
+    self: Any, mean: Array = None, cov: Array = 1, allow_singular: bool = False
+) -> Any:
+    return MultivariateNormal(mean, cov, allow_singular)
+
+
+@composite(NORMALS.logpdf, examples=POINTS)
+def normal_logpdf(self: Any, x: Array, *args: Any, **keywords: Any) -> Array:
+    return frozen_normal(self, *args, **keywords).logpdf(x)
+
+
+@composite(NORMALS.pdf, examples=POINTS)
+def normal_pdf(self: Any, x: Array, *args: Any, **keywords: Any) -> Array:
+    return frozen_normal(self, *args, **keywords).pdf(x)
+
+
+SIMPLEX = [(stats.dirichlet, Sample((2,), 0.1, 0.4, may_be_complex=False), real(positive(3)))]
+
+
+@composite(type(stats.dirichlet).logpdf, examples=SIMPLEX)
+def dirichlet_logpdf(self: Any, x: Array, alpha: Array) -> Array:
+    held(self.logpdf, x, alpha)  # raises off the simplex
+    x, alpha = as_array(x), as_array(alpha)
+    if len(x) < len(alpha):
+        x = np.concatenate((x, 1 - np.sum(x, axis=0, keepdims=True)))
+    scale = np.sum(special.gammaln(alpha)) - special.gammaln(np.sum(alpha))
+    logs = np.sum(special.xlogy(alpha - 1, np.transpose(x)), axis=-1) - scale
+    return logs if x.ndim == 1 else np.squeeze(np.transpose(logs))[()]
+
+
+@composite(type(stats.dirichlet).pdf, examples=SIMPLEX)
+def dirichlet_pdf(self: Any, x: Array, alpha: Array) -> Array:
+    return np.exp(dirichlet_logpdf(self, x, alpha))
+
+
+KERNELS = [(stats.gaussian_kde([0.0, 1.0, 1.5]), real(signed(4)))]
+
+
+@composite(stats.gaussian_kde.logpdf, examples=KERNELS)
+def kde_logpdf(self: Any, x: Array) -> Array:
+    points, low = np.atleast_2d(x), self.cho_cov
+    if len(points) != self.d:
+        held(self.logpdf, x)  # raises unless it is one point
+        points = np.transpose(points)
+    here, there = [linalg.solve_triangular(low, p, lower=True) for p in (points, self.dataset)]
+    exponents = -0.5 * np.sum((here[:, :, None] - there[:, None]) ** 2, axis=0)
+    scale = np.sum(np.log(np.diagonal(low))) + self.d * LOG_ROOT_2_PI
+    return special.logsumexp(exponents, 1, self.weights) - scale
+
+
+@composite(stats.gaussian_kde.evaluate, examples=KERNELS)
+def kde_pdf(self: Any, points: Array) -> Array:
+    return np.exp(kde_logpdf(self, points))
