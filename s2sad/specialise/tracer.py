@@ -34,7 +34,7 @@ from s2sad.specialise.values import (
 )
 
 MOST_CALL_DEPTH = 40
-MOST_NESTING = 400  # of branches and loops; each `elif` is inside the last
+MOST_NESTING = 200  # of branches and loops, through all calls; Python 3.12 has little C stack
 MOST_STEPS = 400_000
 Keywords = dict[str, Abstract]
 
