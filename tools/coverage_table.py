@@ -24,6 +24,7 @@ LISTED = [
     "scipy.special",
     "scipy.linalg",
     "scipy.fft",
+    "scipy.fftpack",
     "scipy.signal",
     "scipy.ndimage",
     "scipy.sparse.linalg",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import deque
 from enum import Enum
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -50,7 +50,7 @@ def _detached(value: Any, copies: dict[int, Any]) -> Any:
     return duplicate
 
 
-_CODE = (type, ModuleType, FunctionType, Enum)
+_CODE = (type, ModuleType, FunctionType, MethodType, Enum)
 
 
 def _holds_values(value: Any) -> bool:

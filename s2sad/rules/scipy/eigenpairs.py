@@ -140,6 +140,26 @@ def eigvalsh_tridiagonal(
     return _values_only(found, eigh_tridiagonal(d, e, False, select, select_range)[0])
 
 
+@composite(linalg.eig_banded, examples=[(real(signed(2, 4)),), (real(signed(3, 4)), True, True)])
+def eig_banded(
+    a_band: Array,
+    lower: bool = False,
+    eigvals_only: bool = False,
+    overwrite_a_band: bool = False,
+    *args: Option,
+    **options: Option,
+) -> Any:
+    bands = as_array(a_band)
+    width, n = len(bands) - 1, bands.shape[1]
+    offsets = list(range(-min(width, n - 1), min(width, n - 1) + 1))
+    diagonals = [
+        bands[abs(k), : n - abs(k)] if lower else bands[width - abs(k), abs(k) :] for k in offsets
+    ]
+    a = sparse.diags_array(diagonals, offsets=offsets, dtype=np.result_type(bands, float))
+    w, v = _varying(a, None, *held(linalg.eig_banded, bands, lower, False, False, *args, **options))
+    return w if eigvals_only else (w, v)
+
+
 @composite(
     sparse_linalg.eigsh, examples=[example(np.diag([1.0, 2, 4, 8]), 2, return_eigenvectors=False)]
 )

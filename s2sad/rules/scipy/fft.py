@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import fft
 
-from s2sad.rules.common import Array, Axes, Option, as_array, lying_along
+from s2sad.rules.common import Array, Axes, Option, as_array, lying_along, unsupported
 from s2sad.rules.fourier import lengths_and_axes, opposite, resized
-from s2sad.rules.registry import Function, composite, constant, linear
+from s2sad.rules.registry import Function, composite, constant, example, linear
 from s2sad.rules.samples import signed
 
 TYPES = [
@@ -38,7 +38,7 @@ composite(fft.fftshift, examples=[(signed(5),)])(lambda x, axes=None: np.fft.fft
 composite(fft.ifftshift, examples=[(signed(5),)])(lambda x, axes=None: np.fft.ifftshift(x, axes))
 
 
-def _inverse_type(kind: int) -> int:
+def inverse_type(kind: int) -> int:
     return 5 - kind if kind in (2, 3) else kind
 
 
@@ -52,11 +52,22 @@ def _register_trigonometric(name: str, *halved: tuple[int, ...]) -> None:
             w[k] = 0.5
         return lying_along(w, axis, d.ndim)
 
-    @linear(forward, examples=TYPES)
+    def with_options(
+        x: Array,
+        *args: Option,
+        overwrite_x: bool = False,
+        workers: Option = None,
+        **options: Option,
+    ) -> Array:
+        if options.get("orthogonalize") is not None or len(args) > 6:
+            unsupported("a cosine or sine transform with orthogonalize")
+        return forward(x, *args[:4], **{k: v for k, v in options.items() if k != "orthogonalize"})
+
+    @linear(forward, otherwise=with_options, examples=[*TYPES, example(signed(4), workers=1)])
     def transpose(
         d: Array, x: Array, type: int = 2, n: Option = None, axis: int = -1, norm: Option = None
     ) -> Array:
-        other = _inverse_type(type)
+        other = inverse_type(type)
         if norm == "ortho":
             return resized(forward(d, other, None, axis, norm), x, axis)
         waves = forward(d / weights(d, other, axis), other, None, axis, norm)
@@ -64,9 +75,15 @@ def _register_trigonometric(name: str, *halved: tuple[int, ...]) -> None:
 
     @composite(getattr(fft, f"i{name}"), examples=TYPES)
     def inverse(
-        x: Array, type: int = 2, n: Option = None, axis: int = -1, norm: Option = None
+        x: Array,
+        type: int = 2,
+        n: Option = None,
+        axis: int = -1,
+        norm: Option = None,
+        overwrite_x: bool = False,
+        workers: Option = None,
     ) -> Array:
-        return forward(x, _inverse_type(type), n, axis, opposite(norm))
+        return forward(x, inverse_type(type), n, axis, opposite(norm))
 
     for prefix, line in ("", forward), ("i", inverse):
         _register_blocks(getattr(fft, f"{prefix}{name}n"), line)
@@ -75,7 +92,13 @@ def _register_trigonometric(name: str, *halved: tuple[int, ...]) -> None:
 def _register_blocks(function: Function, line: Function) -> None:
     @composite(function, examples=[(signed(3, 4),), (signed(3, 4), 3, (5,), (0,), "ortho")])
     def definition(
-        x: Array, type: int = 2, s: Option = None, axes: Axes = None, norm: Option = None
+        x: Array,
+        type: int = 2,
+        s: Option = None,
+        axes: Axes = None,
+        norm: Option = None,
+        overwrite_x: bool = False,
+        workers: Option = None,
     ) -> Array:
         x = as_array(x)
         for n, axis in lengths_and_axes(x, s, axes):

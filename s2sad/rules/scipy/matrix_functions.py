@@ -11,14 +11,17 @@ from s2sad.rules.common import (
     Pair,
     Reversed,
     as_array,
+    cast,
     conj,
     dagger,
     held,
     inexact,
     transposed,
+    unsupported,
 )
 from s2sad.rules.registry import Function, composite, constant, frule, rrule
 from s2sad.rules.samples import Sample, positive, real, signed, well_conditioned
+from s2sad.rules.scipy.implicit import variation
 from s2sad.rules.scipy.linalg import SQUARE, single
 
 STABLE = Sample((3, 3), -0.4, 0.4)
@@ -55,6 +58,15 @@ _register_matrix_function(
 )
 for each in linalg.logm, linalg.sqrtm, linalg.sinm, linalg.cosm, linalg.sinhm, linalg.coshm:
     _register_matrix_function(each, SQUARE)
+
+
+@composite(linalg.fractional_matrix_power, examples=[(SQUARE, real(signed()))])
+def fractional_matrix_power(A: Array, t: Array) -> Array:
+    found = held(linalg.fractional_matrix_power, A, t)
+    if np.any(np.linalg.slogdet(A)[0] == 0):
+        unsupported("a fractional power of a singular matrix")
+    change = variation(linalg.expm(t * linalg.logm(inexact(as_array(A)))))
+    return found + cast(change if np.iscomplexobj(found) else np.real(change), found.dtype)
 
 
 @frule(linalg.solve_sylvester)

@@ -65,7 +65,7 @@ POINTS = [
 
 @composite(NORMALS.__call__, examples=[(stats.multivariate_normal, MEAN, COVARIANCE)])
 def frozen_normal(
-    self: Any, mean: Array = None, cov: Array = 1, allow_singular: bool = False
+    self: Any, mean: Array = None, cov: Array = 1, allow_singular: bool = False, seed: Any = None
 ) -> Any:
     return MultivariateNormal(mean, cov, allow_singular)
 

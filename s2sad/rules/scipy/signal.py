@@ -16,9 +16,12 @@ from s2sad.rules.common import (
     Reversed,
     as_array,
     axis_indices,
+    cast,
     chain_bilinear,
     conj,
+    held,
     inexact,
+    is_integral,
     lying_along,
     returning,
     unsupported,
@@ -26,6 +29,7 @@ from s2sad.rules.common import (
 from s2sad.rules.constants import members
 from s2sad.rules.registry import Function, composite, constant, example, frule, linear, rrule
 from s2sad.rules.samples import Sample, real, signed
+from s2sad.rules.scipy.implicit import estimate
 from s2sad.runtime import chain
 
 MODES = ("full", "same", "valid")
@@ -328,3 +332,18 @@ def hilbert(x: Array, N: Option = None, axis: int = -1) -> Array:
     k = lying_along(np.arange(n), axis, spectrum.ndim)
     doubled = np.where((k == 0) | (2 * k == n), spectrum, 2 * spectrum)
     return np.fft.ifft(np.where(2 * k > n, 0, doubled), axis=axis)
+
+
+@composite(signal.find_peaks, examples=[example(real(signed(9)), height=-2, prominence=0)])
+def find_peaks(x: Array, *args: Option, **options: Option) -> tuple[Array, dict[str, Array]]:
+    x = cast(as_array(x), float)
+    peaks, properties = held(signal.find_peaks, x, *args, **options)
+    for name, found in list(properties.items()):
+        if name == "peak_heights":
+            properties[name] = x[peaks]
+        elif name == "prominences":
+            bases = x[properties["left_bases"]], x[properties["right_bases"]]
+            properties[name] = x[peaks] - np.maximum(*bases)
+        elif not is_integral(found):
+            properties[name] = estimate(found, x)
+    return peaks, properties

@@ -199,4 +199,5 @@ _register_quantile("isf")
 def freeze(self: Any, *args: Array, **keywords: Array) -> Any:
     frozen = held(self.freeze, *args, **keywords)
     frozen.args, frozen.kwds = args, keywords  # its methods hand these to the functions above
+    frozen.a, frozen.b = self._get_support(*Readable(self)._parse_args(*args, **keywords)[0])
     return frozen
