@@ -12,13 +12,14 @@ import numpy as np
 from s2sad.analysis.effects import has_loop
 from s2sad.backends import python
 from s2sad.errors import NotStatic, refusal
-from s2sad.ir.nodes import Function
+from s2sad.ir.nodes import Function, walk
 from s2sad.passes.closures import fuse, separate
 from s2sad.recursion import with_deep_stack
 from s2sad.storing import stored
 
 BACKENDS = ("auto", "numpy", "native")
 PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is worth compiling
+MANY, COMPILING = 500, 0.002  # operations, beyond which each adds these seconds to that patience
 LARGE = 100_000  # elements in the arguments, from which it is worth compiling at once
 Run = Callable[..., Any]
 
@@ -42,7 +43,7 @@ class Runner:
         self._adjoint, self._backend, self._load = adjoint, backend, load
         self._fused, self._in_place, self._guarded = fused, in_place, guarded
         self._python = cache(self._load_python)
-        self._spent = 0.0
+        self._spent, self._patience = 0.0, PATIENCE
         self.call: Run = self._first_call
 
     def _first_call(self, *leaves: Any) -> Any:
@@ -52,6 +53,8 @@ class Runner:
         elif has_loop(self._adjoint) or (size >= LARGE and not self._in_place):
             self._compile()
         else:
+            count = sum(1 for region in self._adjoint.regions for _ in walk(region))
+            self._patience += COMPILING * max(count - MANY, 0)
             self.call = self._timed_call
         return self.call(*leaves)
 
@@ -59,7 +62,7 @@ class Runner:
         run, start = self._python(), perf_counter()
         results = run(*leaves)
         self._spent += perf_counter() - start
-        if self._spent > PATIENCE:
+        if self._spent > self._patience:
             self._compile(leaves)
         return results
 
