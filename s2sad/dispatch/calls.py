@@ -13,7 +13,7 @@ import numpy as np
 
 from s2sad.backends.python import load
 from s2sad.dispatch.binding import bind, parameter_names
-from s2sad.dispatch.instrumenting import instrument
+from s2sad.dispatch.instrumenting import instrument, packed
 from s2sad.dispatch.lookup import BUILT_IN, call_method, lookup, written_method
 from s2sad.dispatch.methods import MOVING_CLASSES
 from s2sad.dispatch.pieces import offer
@@ -44,7 +44,7 @@ def _transform(code: CodeType) -> Callable[..., Any] | NoSource:
     found = _transformed.get(id(code))
     if found is None:
         try:
-            found = load(instrument(lower(code)), single=True)
+            found = load(packed(instrument(lower(code))), single=True)
             TRANSFORMED.add(found.__code__)
         except NoSource as error:
             found = NoSource(error.reason, error.position)
@@ -77,7 +77,14 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
     transformed = _transform(function.__code__)
     if isinstance(transformed, NoSource):
         return _without_source(run, function, args, keywords, transformed.reason)
-    return transformed(run.call, function, *bind(function, args, keywords))
+    depth = run.depth
+    if depth.is_exhausted():
+        raise run.too_deep(run.present_position())
+    depth.calls += 1
+    try:
+        return transformed(run.call, function, bind(function, args, keywords))
+    finally:
+        depth.calls -= 1
 
 
 def _library_handler(run: Recording, function: Any, args: Args) -> Any:
@@ -159,7 +166,7 @@ _FROM_FACTORY = vars(dataclasses)["_HAS_DEFAULT_FACTORY"]
 def _bound_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
     if rule := find_rule(method):
         return call_rule(run, rule, method, args, keywords)
-    return run.call(method.__func__, method.__self__, *args, **keywords)
+    return run.relay(method.__func__, (method.__self__, *args), keywords)
 
 
 @handles_instances(object)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import threading
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -12,15 +10,13 @@ import numpy as np
 
 from s2sad import options
 from s2sad.dispatch.arguments import Arguments
+from s2sad.dispatch.depth import room
 from s2sad.dispatch.recording import Args, Keywords, Observer, Recording
 from s2sad.errors import Position
 from s2sad.runtime.compiled import Compiler, underlying
 from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
-
-_FRAMES_PER_CALL = 8  # at most, for each of the user's
-_DEEPEST = 20_000  # frames, beyond which the C stack would be at risk
 
 
 def record(
@@ -50,7 +46,7 @@ def record(
             inputs = [skeleton(given[key]) for key in wrt]
             if begin is not None:
                 begin(run, inputs, arguments.homes)
-            with _room_to_recurse:
+            with room:
                 named = {name: given[name] for name in keywords}
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)
             output = skeleton(value)
@@ -59,6 +55,8 @@ def record(
         homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
         pullback = Recorded(run.tape, inputs, output, homes)
     except Exception as error:
+        if isinstance(error, RecursionError):
+            run.note_overflow(error)
         if run.refused is None or run.refused is error:
             raise
         raise run.refused from None
@@ -113,29 +111,6 @@ class Recorded:
             return view if (home.is_whole or is_shared) and not is_repeat else view.copy()
 
         return gradient_of(value, at)
-
-
-class _RoomToRecurse:
-    """Raises the recursion limit while any call is being recorded, in any thread."""
-
-    def __init__(self) -> None:
-        self._lock, self._calls, self._limit = threading.Lock(), 0, 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._calls:
-                limit = self._limit = sys.getrecursionlimit()
-                sys.setrecursionlimit(min(limit * _FRAMES_PER_CALL, _DEEPEST))
-            self._calls += 1
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._calls -= 1
-            if not self._calls:
-                sys.setrecursionlimit(self._limit)
-
-
-_room_to_recurse = _RoomToRecurse()
 
 
 def _code_of(function: Any) -> Any:

@@ -80,6 +80,16 @@ def instrument(function: Function) -> Function:
     return function
 
 
+def packed(function: Function) -> Function:
+    """Make instrumented IR take the user's parameters as a tuple, as `f(*args)` takes C stack."""
+    body, arguments = function.body, Value(name="arguments")
+    body.params, params = [*body.params[:2], arguments], body.params[2:]
+    if params:
+        split = Call(Const(language.unpack), [arguments, Const(len(params))], unpacks=True)
+        body.operations.insert(0, replace(split, results=params, position=function.position))
+    return function
+
+
 class _Rewriter:
     def __init__(self, name: str) -> None:
         self.name, self.dispatcher = name, Value(name="call")

@@ -53,7 +53,7 @@ def is_inherited(value: Any, name: str) -> bool:
 def call_method(run: Recording, method: Any, value: Any, /, *args: Any, **keywords: Any) -> Any:
     """Call what was found on a value's class, as a method of the value."""
     if isinstance(method, FunctionType | WrapperDescriptorType | MethodDescriptorType):
-        return run.call(method, value, *args, **keywords)
+        return run.relay(method, (value, *args), keywords)
     bind = lookup(type(method), "__get__")
     bound = run.call(bind, method, value, type(value)) if bind else method
     return run.call(bound, *args, **keywords)

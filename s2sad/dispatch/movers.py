@@ -125,7 +125,7 @@ def _build_dict(run: Recording, callee: Any, args: Args, keywords: Keywords) -> 
 
 @handles(language.apply)
 def _apply(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    return run.call(args[0], *iterate(run, args[1]), **args[2])
+    return run.relay(args[0], tuple(iterate(run, args[1])), dict(**args[2]))
 
 
 @handles(operator.call)

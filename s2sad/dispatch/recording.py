@@ -11,13 +11,16 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
+from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from s2sad.dispatch.depth import Depth
 from s2sad.dispatch.reach import is_own, library_of, reachable
 from s2sad.errors import DifferentiationError, NotStatic, Position, refusal
+from s2sad.recursion import limit
 from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, Shadow, Snapshots, boxed, overlap
 from s2sad.runtime.structure import is_leaf
@@ -33,6 +36,8 @@ TRANSFORMED: weakref.WeakSet[CodeType] = weakref.WeakSet()  # the code of instru
 _by_identity: dict[int, Handler] = {}
 _by_class: dict[type, Handler] = {}
 _registered: list[Any] = []  # keeps the identities valid
+_CALLS_SHOWN = 12
+_DEEP = 100  # calls, below which a `RecursionError` is none of the dispatcher's doing
 _NUMERAL = re.compile(r"(?<![\w.])\.?\d")
 
 
@@ -101,6 +106,7 @@ class Recording:
         self.refused: DifferentiationError | None = None
         self.must_not_return: DifferentiationError | None = None
         self.catching = 0  # how many `try` blocks could catch an exception raised now
+        self.depth = Depth()
         self.made_text = False
         self.contested_arrays: list[Any] = []  # differentiated, and reached by a second route
         self.contested_nodes: set[int] = set()
@@ -108,6 +114,14 @@ class Recording:
 
     def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
         return handler_of(callee)(self, callee, args, keywords)
+
+    def relay(self, callee: Any, args: Args, keywords: Keywords) -> Any:
+        """As `call`, for a handler that only passes a call on. This way takes no C stack."""
+        self.depth.relays += 1
+        try:
+            return handler_of(callee)(self, callee, args, keywords)
+        finally:
+            self.depth.relays -= 1
 
     @contextmanager
     def may_catch(self) -> Iterator[None]:
@@ -240,6 +254,22 @@ class Recording:
             "Parse the text before the call, or format s2sad.stop_gradient(value) instead.",
         )
 
+    def too_deep(self, position: Position | None) -> DifferentiationError:
+        error = refusal(
+            "cannot differentiate recursion that is this deep",
+            position,
+            "It passes through special methods, generators or call-backs, and each such call "
+            "takes more of the stack than in plain code.",
+            "Recurse by calling a function or a method directly, or write a loop.",
+        )
+        return self.remember(error)
+
+    def note_overflow(self, error: RecursionError) -> None:
+        """Refuse if it was Python's guard of the C stack, from 3.12, that ended a recursion."""
+        steps = [step for step in walk_tb(error.__traceback__) if _is_followed(step[0])]
+        if _DEEP < len(steps) < limit.users() and "maximum recursion depth" in str(error):
+            self.too_deep(_chain(steps))
+
     def ambiguous_write(self) -> DifferentiationError:
         error = self.explain(
             "cannot differentiate a write to data that is reached in two ways",
@@ -254,18 +284,28 @@ class Recording:
         return refusal(summary, self.present_position(), *advice)
 
     def present_position(self) -> Position | None:
-        position = None
-        for frame in _transformed_frames(sys._getframe()):
-            code = frame.f_code
-            position = Position(code.co_filename, frame.f_lineno, code.co_name, caller=position)
-        return position or self.position
+        frames = _transformed_frames(sys._getframe())
+        return _chain([(frame, frame.f_lineno) for frame in frames]) or self.position
+
+
+def _chain(steps: list[tuple[FrameType, int]]) -> Position | None:
+    """Link frames and their lines, outermost first. Of very many, keep only the two ends."""
+    position = None
+    del steps[_CALLS_SHOWN:-_CALLS_SHOWN]
+    for frame, line in steps:
+        position = Position(frame.f_code.co_filename, line, frame.f_code.co_name, caller=position)
+    return position
+
+
+def _is_followed(frame: FrameType) -> bool:
+    return frame.f_code in TRANSFORMED and not is_own(frame.f_code.co_filename)
 
 
 def _transformed_frames(frame: FrameType | None) -> list[FrameType]:
     """Return the frames that run others' code in transformed form, outermost first."""
     found = []
     while frame is not None:
-        if frame.f_code in TRANSFORMED and not is_own(frame.f_code.co_filename):
+        if _is_followed(frame):
             found.append(frame)
         frame = frame.f_back
     return found[::-1]
