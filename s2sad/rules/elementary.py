@@ -296,6 +296,23 @@ def prod(iterable: Iterable[Array], /, *, start: Array = 1) -> Array:
     return start
 
 
+def sumprod(p: Iterable[Array], q: Iterable[Array], /) -> Array:
+    left, right = list(p), list(q)
+    if len(left) != len(right):
+        raise ValueError("Inputs are not the same length")
+    return sum([a * b for a, b in zip(left, right)])
+
+
+def fma(x: float, y: float, z: float, /, *, result: float) -> tuple[float, float, float]:
+    return y, x, 1.0
+
+
+if hasattr(math, "sumprod"):  # from Python 3.12
+    composite(math.sumprod, examples=[([1.5, -2.0], (0.5, 3))])(sumprod)
+if hasattr(math, "fma"):  # from Python 3.13
+    elementwise(math.fma, examples=[(real(signed()), real(signed()), real(signed()))])(fma)
+
+
 def _exact_sum(terms: Array) -> float:
     return math.fsum(terms)
 

@@ -16,6 +16,7 @@ from s2sad.rules.common import (
     as_operand,
     axis_index,
     flattened,
+    held,
     is_integral,
     lying_along,
 )
@@ -175,9 +176,7 @@ def sort(a: Array, axis: Axes = -1, kind: Option = None, *, stable: Option = Non
 
 @composite(np.sort_complex, examples=[(signed(4),)])
 def sort_complex(a: Array) -> Array:
-    return np.astype(
-        np.sort(a), np.result_type(as_array(a), np.complex64) if np.iscomplexobj(a) else complex
-    )
+    return np.astype(np.sort(a), held(np.sort_complex, as_array(a)[..., :1]).dtype)
 
 
 def _partition_order(a: Array, kth: Option, axis: int) -> Array:

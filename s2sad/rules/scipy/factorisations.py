@@ -100,9 +100,9 @@ def eigvals(a: Array, b: Array = None, **options: Option) -> Array:
 def eig(a: Array, b: Array = None, **options: Option) -> Pair:
     w, v = np.linalg.eig(checked(a, options)) if b is None else _generalised(a, b, options)
     chosen = held(linalg.eig, a, b)[1]
-    if b is not None and np.iscomplexobj(v):  # SciPy fixes their phase in another way
-        return w, estimate(chosen, w)
-    return w + 0j, _aligned(v, chosen)
+    if not np.iscomplexobj(chosen):  # NumPy's are complex regardless, from 2.5
+        return w + 0j, np.real(_aligned(v, chosen))
+    return w + 0j, _aligned(v, chosen) if b is None else estimate(chosen, w)  # another phase
 
 
 @composite(linalg.svd, examples=[(real(signed(3, 2)),), (signed(3, 2), False, False)])
@@ -133,13 +133,18 @@ def pinv(a: Array, *, rtol: Option = None, **options: Option) -> Array:
     return np.linalg.pinv(checked(a, options), rtol=rtol)
 
 
+_RESIDUAL_IS_AN_ARRAY = isinstance(linalg.lstsq(np.eye(2, 1), np.ones(2))[1], np.ndarray)  # 1.18
+
+
 @composite(linalg.lstsq, examples=[(signed(4, 2), signed(4)), (signed(2, 3), signed(2, 2))])
 def lstsq(a: Array, b: Array, cond: Option = None, **options: Option) -> Any:
     single(a, b)
     x, residuals, rank, s = np.linalg.lstsq(checked(a, options), checked(b, options), cond or -1)
     if len(residuals) == 0:
         return x, np.zeros(0, x.dtype), int(rank), s
-    return x, residuals[0] if x.ndim == 1 else residuals, int(rank), s
+    if x.ndim == 1:
+        residuals = np.reshape(residuals, ()) if _RESIDUAL_IS_AN_ARRAY else residuals[0]
+    return x, residuals, int(rank), s
 
 
 @composite(linalg.block_diag, examples=[(signed(2, 3), signed(2), signed())])

@@ -156,9 +156,13 @@ def cholesky(a: Array, lower: bool = False, **options: Option) -> Array:
     return np.linalg.cholesky(checked(a, options), upper=not lower)
 
 
+_KEEPS_THE_REST = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0])  # until SciPy 1.18
+
+
 @composite(linalg.cho_factor, examples=[(DEFINITE,), (DEFINITE, True)])
 def cho_factor(a: Array, lower: bool = False, **options: Option) -> tuple[Array, bool]:
-    return cholesky(a, lower, **options) + _triangle(a, not lower, True), lower
+    factor = cholesky(a, lower, **options)
+    return factor + _triangle(a, not lower, True) if _KEEPS_THE_REST else factor, lower
 
 
 @composite(linalg.cho_solve, examples=[((SQUARE, lower), SIDES[0]) for lower in (False, True)])

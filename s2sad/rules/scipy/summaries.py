@@ -12,6 +12,7 @@ from s2sad.rules.common import (
     Axes,
     Option,
     as_array,
+    inexact,
     source_of,
 )
 from s2sad.rules.registry import composite, example
@@ -72,10 +73,14 @@ def kurtosis(a: Array, axis: Axes = 0, fisher: bool = True, bias: bool = True) -
     return g if fisher else g + 3
 
 
+_WIDENS_INTEGERS = bool(stats.gmean(np.ones(1, np.uint8)).dtype == float)  # from SciPy 1.18
+
+
 @composite(
     stats.gmean,
     otherwise=source_of(stats.gmean),
     examples=[(DATA,), example(DATA, 1, weights=DATA)],
 )
 def gmean(a: Array, axis: Axes = 0, *, weights: Array = None) -> Array:
-    return np.exp(np.average(np.log(as_array(a)), axis, weights))
+    values = inexact(as_array(a)) if _WIDENS_INTEGERS else as_array(a)
+    return np.exp(np.average(np.log(values), axis, weights))
