@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
+from itertools import takewhile
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -39,7 +40,10 @@ from s2sad.specialise.values import (
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
 MOST_LISTED = 16
-_SINGLETONS = (type, ModuleType, Enum, np.ufunc, Outlined, type(None), type(...), property)
+_SINGLETONS = (
+    *(type, ModuleType, Enum, np.ufunc, Outlined, property),
+    *(type(None), type(...), type(NotImplemented)),
+)
 
 
 class Unknown:
@@ -58,7 +62,11 @@ def is_plain_namedtuple(cls: type) -> bool:
     """Tell whether instances are tuples with named fields, and give their items as tuples do."""
     protocol = ("__iter__", "__reversed__", "__contains__", "__array__")
     is_usual = all(getattr(cls, name, None) is getattr(tuple, name, None) for name in protocol)
-    return issubclass(cls, tuple) and hasattr(cls, "_fields") and is_usual
+    if not (issubclass(cls, tuple) and hasattr(cls, "_fields") and is_usual):
+        return False
+    heirs = takewhile(lambda base: "_fields" not in vars(base), cls.__mro__)
+    generated = {*cls._fields, "_replace", "_make", "__init__"}
+    return all(generated.isdisjoint(vars(heir)) for heir in heirs)
 
 
 def as_numbers(items: list[Any]) -> Any:

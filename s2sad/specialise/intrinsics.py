@@ -6,8 +6,9 @@ import builtins
 import functools
 import math
 import operator
+from abc import ABCMeta
 from collections.abc import Iterable
-from types import CellType, FunctionType
+from types import CellType, FunctionType, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -263,7 +264,16 @@ def _agreed(t: Tracer, answers: Iterable[Any]) -> Abstract:
 @handles(isinstance)
 def _isinstance(t: Tracer, value: Abstract, classes: Abstract) -> Abstract:
     known = require_constant(t, classes, "a class")
+    if not _goes_by_class(known):
+        t.give_up("it asks isinstance of a class that looks at the instance")
     return _agreed(t, (issubclass(cls, known) for cls in classes_of(t, value)))
+
+
+def _goes_by_class(classes: Any) -> bool:
+    if isinstance(classes, tuple | UnionType):
+        return all(map(_goes_by_class, classes if isinstance(classes, tuple) else classes.__args__))
+    check = getattr(type(classes), "__instancecheck__", None)
+    return check in (type.__instancecheck__, ABCMeta.__instancecheck__)
 
 
 @handles(type)

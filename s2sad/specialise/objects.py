@@ -15,6 +15,7 @@ import numpy as np
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar
 from s2sad.runtime.structure import (
+    HEAP_TYPE,
     is_frozen_dataclass,
 )
 from s2sad.specialise.handlers import handles
@@ -107,6 +108,8 @@ def _array_attribute(t: Tracer, array: Value, kind: Scalar | Array, name: str) -
     ):
         t.give_up(f"it reads the attribute {name} of {describe(array)}")
     if name == "dtype":
+        if isinstance(kind, Scalar) and len(kind.classes & NUMPY_NUMBERS) > 1 and not t.in_rule:
+            t.give_up("it asks for the dtype of a variable that changes its class")
         return Const(kind.dtype)
     if name in ("shape", "ndim", "size"):
         return t.apply(getattr(np, name), array)
@@ -129,6 +132,9 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
             return t.inputs.read(member, code, name)
     elif isinstance(constant, type) and isinstance(member, float | complex):
         t.give_up(f"{constant.__name__}.{name} may change, or be computed")
+    elif isinstance(constant, type) and constant.__flags__ & HEAP_TYPE and not t.in_rule:
+        if lookup(constant, name) is member:  # it can be rebound, as a global can
+            return t.inputs.read(member, f"{t.inputs.name(constant)}.{name}", name)
     elif isinstance(constant, str | Enum) and callable(member):
         return _class_member(t, type(constant), name, Const(constant))
     elif isinstance(constant, Enum) and name not in ("name", "value"):
@@ -225,7 +231,8 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
         t.call(special_method(t, record, "__init__"), args, keywords)
         return record
     given = _generated_arguments(t, cls, args, keywords)
-    for field in dataclasses.fields(cls):
+    author: Any = next(base for base in cls.__mro__ if "__init__" in vars(base))
+    for field in dataclasses.fields(author):
         if field.name in given:
             value = given.pop(field.name)
         elif field.default_factory is not dataclasses.MISSING:
@@ -234,10 +241,11 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
             value = t.inputs.fixed(field.default, field.name)
         else:
             continue
-        assign = object.__setattr__ if is_frozen_dataclass(cls) else setattr
+        assign = object.__setattr__ if is_frozen_dataclass(author) else setattr
         t.apply(assign, record, Const(field.name), value)
-    if hasattr(cls, "__post_init__"):
-        t.call(special_method(t, record, "__post_init__"), list(given.values()), {})
+    if "__post_init__" in author.__init__.__code__.co_names:  # a subclass's alone is not called
+        extras = [given[name] for name in author.__dataclass_fields__ if name in given]
+        t.call(special_method(t, record, "__post_init__"), extras, {})
     return record
 
 

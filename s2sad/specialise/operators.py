@@ -128,7 +128,9 @@ def _in_place(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     if isinstance(a, Value) and is_array(a):
         return indexing.update_in_place(t, function, a, b)
     if isinstance(a, Record) and has_method(a, name := _dunder(function)):
-        return t.call(special_method(t, a, name), [b], {})
+        result = t.call(special_method(t, a, name), [b], {})
+        if not is_same(result, Const(NotImplemented)):
+            return result
     if isinstance(a, Record) and a.cls in (list, dict):
         if function is not operator.iadd:
             t.give_up(f"{function.__name__} is applied to {describe(a)}")

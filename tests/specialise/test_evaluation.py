@@ -2,6 +2,8 @@
 
 import runpy
 from collections import namedtuple
+from dataclasses import KW_ONLY, InitVar, dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pytest
@@ -100,6 +102,98 @@ def return_not_taken_in_a_dispatched_loop(x):
     return x[1]
 
 
+@dataclass
+class Spring:
+    k: float
+
+
+class Doubled(Spring):
+    def __post_init__(self):
+        self.k *= 2
+
+
+def post_init_that_python_never_calls(x):
+    return Doubled(x[0]).k
+
+
+@dataclass
+class Scaled:
+    a: float
+    _: KW_ONLY
+    scale: InitVar[float]
+
+
+@dataclass
+class Shifted(Scaled):
+    shift: InitVar[float]
+
+    def __post_init__(self, scale, shift):
+        self.a = self.a * scale + shift
+
+
+def init_variables_in_the_order_of_their_fields(x):
+    return Shifted(x[0], x[1], scale=x[2]).a
+
+
+class Twice(namedtuple("Twice", "a b")):
+    @property
+    def a(self):
+        return 2 * self[0]
+
+
+class Swapping(namedtuple("Swapping", "a b")):
+    def _replace(self, a):
+        return Swapping(self.b, a)
+
+
+def property_over_a_field(x):
+    return Twice(x[0], x[1]).a
+
+
+def replace_of_its_own(x):
+    return Swapping(x[0], x[1])._replace(a=x[2]).a
+
+
+class Declining(Base):
+    def __iadd__(self, other):
+        return NotImplemented
+
+
+def in_place_operator_that_declines(x):
+    total = Declining(x[0])
+    total += Declining(x[1])
+    return x[2] if total is NotImplemented else total
+
+
+class ByValue(type):
+    def __instancecheck__(cls, value):
+        return value > 1
+
+
+class Large(metaclass=ByValue):
+    pass
+
+
+@runtime_checkable
+class HasK(Protocol):
+    k: float
+
+
+def isinstance_that_looks_at_the_value(x):
+    return x[1] if isinstance(x[1], Large) else x[0]
+
+
+def isinstance_of_a_protocol(x):
+    return x[1] if isinstance(Spring(x[0]), HasK) else x[0]
+
+
+def dtype_after_a_loop_that_never_ran(x):
+    product = np.float32(1)
+    for v in x[:0]:
+        product = product * v
+    return x[0] if product.dtype == np.float32 else x[1]
+
+
 @pytest.mark.parametrize(
     ("function", "gradient"),
     [
@@ -114,6 +208,14 @@ def return_not_taken_in_a_dispatched_loop(x):
         (subclass_compares_first, [0, 1, 0]),
         (namedtuple_with_its_own_order, [0, 1, 0]),
         (return_not_taken_in_a_dispatched_loop, [0, 1, 0]),
+        (post_init_that_python_never_calls, [1, 0, 0]),
+        (init_variables_in_the_order_of_their_fields, [3, 1, 1]),
+        (property_over_a_field, [2, 0, 0]),
+        (replace_of_its_own, [0, 1, 0]),
+        (in_place_operator_that_declines, [1, 1, 0]),
+        (isinstance_that_looks_at_the_value, [0, 1, 0]),
+        (isinstance_of_a_protocol, [0, 1, 0]),
+        (dtype_after_a_loop_that_never_ran, [1, 0, 0]),
     ],
 )
 def test_value_gradient_and_writes_are_those_of_python(function, gradient):
@@ -122,6 +224,16 @@ def test_value_gradient_and_writes_are_those_of_python(function, gradient):
     assert value == function(plain)
     assert_allclose(found, gradient, rtol=1e-14)
     assert_allclose(x, plain)
+
+
+def test_a_rebound_attribute_of_a_namedtuples_class_is_noticed():
+    class Law(namedtuple("Law", "a")):
+        exponent = 2
+
+    gradient = s2sad.grad(lambda x: x**Law.exponent, backend="numpy")
+    assert gradient(2.0) == 4
+    Law.exponent = 3
+    assert gradient(2.0) == 12
 
 
 def test_a_long_ladder_needs_no_higher_recursion_limit(tmp_path):
