@@ -171,7 +171,7 @@ def _iter(t: Tracer, value: Abstract) -> Abstract:
     if isinstance(value, Generator):
         return value
     items = items_of(t, value)
-    return Items(items.length, items.get, items.bound, items.span, items.reverse, t.loop_depth)
+    return replace(items, depth=t.loop_depth)
 
 
 @handles(checkpoint)
@@ -189,7 +189,7 @@ def _reversed(t: Tracer, value: Abstract) -> Abstract:
         last = t.compute(operator.sub, items.length(), ONE)
         return items.get(t.compute(operator.sub, last, k))
 
-    return Items(items.length, get, items.bound, items.span, not items.reverse, t.loop_depth)
+    return replace(items, get=get, reverse=not items.reverse, depth=t.loop_depth)
 
 
 @handles(enumerate)
@@ -204,6 +204,7 @@ def _enumerate(t: Tracer, iterable: Abstract, start: Abstract = ZERO) -> Abstrac
         lambda k: Tuple((_plus(t, k, start), items.get(k))),
         items.bound,
         depth=t.loop_depth,
+        checkpointed=items.checkpointed,
     )
 
 
@@ -229,6 +230,7 @@ def _zip(t: Tracer, first: Abstract, *others: Abstract, strict: Abstract = ZERO)
         lambda k: Tuple(tuple(column.get(k) for column in columns)),
         bound,
         depth=t.loop_depth,
+        checkpointed=any(column.checkpointed for column in columns),
     )
 
 

@@ -1,5 +1,6 @@
 """What the specialiser does at compile time must come out as Python does it at run time."""
 
+import re
 import runpy
 from collections import namedtuple
 from dataclasses import KW_ONLY, InitVar, dataclass
@@ -234,6 +235,19 @@ def test_a_rebound_attribute_of_a_namedtuples_class_is_noticed():
     assert gradient(2.0) == 4
     Law.exponent = 3
     assert gradient(2.0) == 12
+
+
+@pytest.mark.parametrize("wrap", [enumerate, iter, zip])
+def test_a_checkpoint_survives_what_wraps_it(wrap):
+    def relax(u):
+        for _ in wrap(s2sad.checkpoint(range(400))):
+            u = np.sin(u)
+        return u.sum()
+
+    gradient = s2sad.grad(relax, backend="numpy")
+    saved = re.search(r"saves ([\d,]+) bytes", gradient.explain(np.ones(100)))[1]
+    assert int(saved.replace(",", "")) < 400 * 800 / 5
+    s2sad.check_grad(relax, np.ones(2), backend="numpy")
 
 
 def test_a_long_ladder_needs_no_higher_recursion_limit(tmp_path):
