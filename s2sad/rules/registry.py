@@ -67,7 +67,7 @@ class Rule:
 
     def for_call(self, positional: int, keywords: Iterable[str]) -> Rule:
         """Return the rule for a call with this many positional arguments and these keywords."""
-        if self.otherwise is None or _takes(_signature_of(self), positional, keywords):
+        if self.otherwise is None or _takes(self, positional, keywords):
             return self
         return Composite(self.otherwise, function=self.function)
 
@@ -135,19 +135,26 @@ def receiver_of(rule: Rule) -> tuple[Function, int] | None:
     return None
 
 
-def _signature_of(rule: Rule) -> inspect.Signature:
-    return _signature(*(receiver_of(rule) or (rule.function, 0)))
+def signature_of(rule: Rule) -> inspect.Signature | None:
+    """Return the arguments that a rule takes; None if it leaves that to its function."""
+    receiver = receiver_of(rule)
+    return _signature(*receiver, isinstance(rule, Elementwise)) if receiver else None
 
 
 @cache
-def _signature(function: Function, skipped: int) -> inspect.Signature:
-    return inspect.signature(partial(function, *[None] * skipped))
+def _signature(function: Function, skipped: int, takes_result: bool) -> inspect.Signature:
+    signature = inspect.signature(partial(function, *[None] * skipped))
+    given = (p for p in signature.parameters.values() if not (takes_result and p.name == "result"))
+    return signature.replace(parameters=list(given))
 
 
-def _takes(signature: inspect.Signature, positional: int, keywords: Iterable[str]) -> bool:
-    result = {"result": None} if "result" in signature.parameters else {}
+def _bind(rule: Rule, args: Sequence[Any], keywords: dict[str, Any]) -> inspect.BoundArguments:
+    return (signature_of(rule) or _signature(rule.function, 0, False)).bind(*args, **keywords)
+
+
+def _takes(rule: Rule, positional: int, keywords: Iterable[str]) -> bool:
     try:
-        signature.bind(*[None] * positional, **dict.fromkeys(keywords), **result)
+        _bind(rule, [None] * positional, dict.fromkeys(keywords))
     except TypeError:
         return False
     return True
@@ -158,7 +165,7 @@ def forward_arguments(
 ) -> tuple[Sequence[Any], dict[str, Any]]:
     """Return a call's arguments as `forward` takes them: by position where it can, defaults too."""
     try:
-        bound = _signature_of(rule).bind(*args, **keywords)
+        bound = _bind(rule, args, keywords)
     except ValueError:  # a built-in function need not have a signature
         return args, keywords
     bound.apply_defaults()

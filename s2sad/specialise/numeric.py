@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import operator
-from functools import cache
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +42,7 @@ from s2sad.rules.registry import (
     Rule,
     find_rule,
     forward_arguments,
-    receiver_of,
+    signature_of,
 )
 from s2sad.runtime import real_power
 from s2sad.specialise import series
@@ -131,19 +129,6 @@ def emit_typed(
         t.give_up(f"{name_of(function)} returns nested sequences")
     parts = t.emit_call(function, kinds, args, keywords, unpacks=True)
     return new_list(t, parts) if result[0] is list else Tuple(tuple(parts), result[0])
-
-
-@cache
-def _signature(rule_function: Any, skipped: int) -> inspect.Signature:
-    signature = inspect.signature(rule_function)
-    parameters = [p for p in signature.parameters.values() if p.name != "result"]
-    return signature.replace(parameters=parameters[skipped:])
-
-
-def signature_of(rule: Rule) -> inspect.Signature | None:
-    """Return the arguments that a rule handles; None if it handles any."""
-    receiver = receiver_of(rule)
-    return _signature(*receiver) if receiver else None
 
 
 def _normalise(
