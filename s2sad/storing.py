@@ -46,9 +46,10 @@ class _Pickler(pickle.Pickler):
         if type(item) is Const and item.type == type_of(item.value):  # not every class has a name
             return Const, (item.value,)
         if isinstance(item, np.ufunc):  # `pickle` would search every module for it
+            name = item.__name__
             for home in "numpy", "scipy.special":
-                if getattr(sys.modules.get(home), item.__name__, None) is item:
-                    return _exported, (home, item.__name__)
+                if getattr(sys.modules.get(home), name, None) is item:
+                    return _exported, (home, name)
         elif isinstance(item, _DATA) or _is_of_a_library(item):
             return NotImplemented
         raise pickle.PicklingError(f"a {type(item).__name__} cannot be stored")

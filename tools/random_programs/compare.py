@@ -156,7 +156,9 @@ def find_truth(program: Program, seed: int, n: int) -> Truth | None:
         near = [program.run(program.function, point + h * direction, n) for h in steps]
     if not all(_is_numbers(run.result) for run in (plain, *near)):
         return None
-    value, left, middle, right, near_left, near_right = (_flat(run.result) for run in (plain, *near))
+    value, left, middle, right, near_left, near_right = (
+        _flat(run.result) for run in (plain, *near)
+    )
     slope = (right - left) / (2 * STEP)
     is_tame = np.abs(np.concatenate((value, slope, plain.memory))).max() < LARGEST
     bend = np.abs(right - 2 * middle + left).max() / STEP
@@ -209,6 +211,8 @@ def _check(program: Program, route: Route, derivative: Any, truth: Truth) -> Non
     value, answer = run.result
     _require_close("value", value, truth.plain.result, tolerance / 100)
     if route.transform == "jvp":
+        if isinstance(answer, tuple):  # integers have the tangent None
+            answer = tuple(0.0 * part if d is None else d for d, part in zip(answer, value))
         _require_close("derivative", answer, truth.slope, tolerance)
         return
     weights = np.cos(np.arange(len(truth.slope)))

@@ -16,6 +16,7 @@ from s2sad.rules.common import (
     dagger,
     flattened,
     held,
+    inexact,
     unsupported,
 )
 from s2sad.rules.linalg import from_triangle
@@ -133,17 +134,20 @@ def pinv(a: Array, *, rtol: Option = None, **options: Option) -> Array:
     return np.linalg.pinv(checked(a, options), rtol=rtol)
 
 
-_RESIDUAL_IS_AN_ARRAY = isinstance(linalg.lstsq(np.eye(2, 1), np.ones(2))[1], np.ndarray)  # 1.18
+# From SciPy 1.18 a lone residual is an array, and all integers are solved in double precision.
+_IS_BATCHED = isinstance(linalg.lstsq(np.eye(2, 1), np.ones(2))[1], np.ndarray)
 
 
 @composite(linalg.lstsq, examples=[(signed(4, 2), signed(4)), (signed(2, 3), signed(2, 2))])
 def lstsq(a: Array, b: Array, cond: Option = None, **options: Option) -> Any:
     single(a, b)
+    if _IS_BATCHED:
+        a, b = inexact(as_array(a)), inexact(as_array(b))
     x, residuals, rank, s = np.linalg.lstsq(checked(a, options), checked(b, options), cond or -1)
     if len(residuals) == 0:
         return x, np.zeros(0, x.dtype), int(rank), s
     if x.ndim == 1:
-        residuals = np.reshape(residuals, ()) if _RESIDUAL_IS_AN_ARRAY else residuals[0]
+        residuals = np.reshape(residuals, ()) if _IS_BATCHED else residuals[0]
     return x, residuals, int(rank), s
 
 

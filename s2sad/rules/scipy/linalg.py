@@ -156,13 +156,16 @@ def cholesky(a: Array, lower: bool = False, **options: Option) -> Array:
     return np.linalg.cholesky(checked(a, options), upper=not lower)
 
 
-_KEEPS_THE_REST = bool(linalg.cho_factor(np.eye(2) + 1)[0][1, 0])  # until SciPy 1.18
+# From SciPy 1.18 the other triangle is zero, and the flag is an array.
+_IS_BATCHED = isinstance(linalg.cho_factor(np.eye(1))[1], np.ndarray)
 
 
 @composite(linalg.cho_factor, examples=[(DEFINITE,), (DEFINITE, True)])
-def cho_factor(a: Array, lower: bool = False, **options: Option) -> tuple[Array, bool]:
+def cho_factor(a: Array, lower: bool = False, **options: Option) -> tuple[Array, Any]:
     factor = cholesky(a, lower, **options)
-    return factor + _triangle(a, not lower, True) if _KEEPS_THE_REST else factor, lower
+    if _IS_BATCHED:
+        return factor, np.array(lower)
+    return factor + _triangle(a, not lower, True), lower
 
 
 @composite(linalg.cho_solve, examples=[((SQUARE, lower), SIDES[0]) for lower in (False, True)])
