@@ -49,7 +49,7 @@ OPAQUE = "Refused, since compiled code would read the elements unseen"
 WITHOUT_RULE = {
     "numpy": {
         SOURCE: """poly poly1d polyadd polyder polydiv polyfit polyint polymul polysub roots
-            trim_zeros ndenumerate""",
+            trapz trim_zeros ndenumerate""",
         COMPILER: "vectorize",
         TEXT: """array2string array_repr array_str format_float_positional format_float_scientific
             savetxt""",
@@ -63,23 +63,22 @@ WITHOUT_RULE = {
             unsignedinteger flatiter ufunc einsum_path errstate geterr geterrcall seterr seterrcall
             getbufsize setbufsize get_printoptions set_printoptions printoptions fromfile fromregex
             fromstring genfromtxt load loadtxt get_include info show_config show_runtime test
-            mintypecode typename ndindex""",
+            mintypecode typename ndindex in1d""",
     },
     "numpy.linalg": {NO_FLOATS: "LinAlgError test"},
     "numpy.fft": {NO_FLOATS: "test"},
     "numpy.ndarray": {
         COMPILER: "dtype ndim shape size view",
-        BYTES: "byteswap ctypes data getfield setfield tobytes",
+        BYTES: "byteswap ctypes data getfield setfield tobytes tostring",
         FILES: "dump dumps tofile",
         OPAQUE: "resize to_device",
-        NO_FLOATS: "base setflags",
+        NO_FLOATS: "base setflags itemset newbyteorder ptp",  # the last three only raise, in NumPy 2
     },
     "numpy.random": {
         NO_FLOATS: """BitGenerator Generator MT19937 PCG64 PCG64DXSM Philox SFC64 SeedSequence bytes
             get_bit_generator get_state set_bit_generator set_state random_integers test"""
     },
     "numpy.random.Generator": {NO_FLOATS: "bit_generator bytes spawn"},
-    "math": {OPAQUE: "fma sumprod"},
 }
 
 INTRODUCTION = """\

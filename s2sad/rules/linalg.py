@@ -312,12 +312,16 @@ def matrix_norm(x: Array, /, *, keepdims: bool = False, ord: Option = "fro") -> 
     return np.linalg.norm(x, ord, (-2, -1), keepdims)
 
 
+_COND_STAYS_COMPLEX = np.iscomplexobj(np.linalg.cond([[1j]], 1))  # in older versions of NumPy
+
+
 @composite(np.linalg.cond, examples=[(*SQUARES[0], p) for p in (None, -2, "fro", 1)])
 def cond(x: Array, p: Option = None) -> Array:
     if p is None or p in (2, -2):
         s = np.linalg.svdvals(x)
         return s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
-    return np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(x), p, (-2, -1))
+    ratio = np.linalg.norm(x, p, (-2, -1)) * np.linalg.norm(np.linalg.inv(x), p, (-2, -1))
+    return ratio + 0j if _COND_STAYS_COMPLEX and np.iscomplexobj(x) else ratio
 
 
 @composite(np.linalg.matrix_power, examples=[(*SQUARES[1], n) for n in (0, 1, 5, -2)])

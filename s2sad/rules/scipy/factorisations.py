@@ -134,7 +134,7 @@ def pinv(a: Array, *, rtol: Option = None, **options: Option) -> Array:
     return np.linalg.pinv(checked(a, options), rtol=rtol)
 
 
-# From SciPy 1.18 a lone residual is an array, and all integers are solved in double precision.
+# From SciPy 1.18 residuals are an array of the solution's dtype, and integers count as doubles.
 _IS_BATCHED = isinstance(linalg.lstsq(np.eye(2, 1), np.ones(2))[1], np.ndarray)
 
 
@@ -146,9 +146,9 @@ def lstsq(a: Array, b: Array, cond: Option = None, **options: Option) -> Any:
     x, residuals, rank, s = np.linalg.lstsq(checked(a, options), checked(b, options), cond or -1)
     if len(residuals) == 0:
         return x, np.zeros(0, x.dtype), int(rank), s
-    if x.ndim == 1:
-        residuals = np.reshape(residuals, ()) if _IS_BATCHED else residuals[0]
-    return x, residuals, int(rank), s
+    if _IS_BATCHED:
+        return x, np.reshape(residuals.astype(x.dtype), x.shape[1:]), int(rank), s
+    return x, residuals[0] if x.ndim == 1 else residuals, int(rank), s
 
 
 @composite(linalg.block_diag, examples=[(signed(2, 3), signed(2), signed())])

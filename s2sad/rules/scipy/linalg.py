@@ -156,16 +156,16 @@ def cholesky(a: Array, lower: bool = False, **options: Option) -> Array:
     return np.linalg.cholesky(checked(a, options), upper=not lower)
 
 
-# From SciPy 1.18 the other triangle is zero, and the flag is an array.
+# From SciPy 1.18 the other triangle of floats is zero, and the flag is an array.
 _IS_BATCHED = isinstance(linalg.cho_factor(np.eye(1))[1], np.ndarray)
 
 
 @composite(linalg.cho_factor, examples=[(DEFINITE,), (DEFINITE, True)])
 def cho_factor(a: Array, lower: bool = False, **options: Option) -> tuple[Array, Any]:
     factor = cholesky(a, lower, **options)
-    if _IS_BATCHED:
-        return factor, np.array(lower)
-    return factor + _triangle(a, not lower, True), lower
+    if not _IS_BATCHED or as_array(a).dtype.kind in "biu":
+        factor = factor + _triangle(a, not lower, True)
+    return factor, np.array(lower) if _IS_BATCHED else lower
 
 
 @composite(linalg.cho_solve, examples=[((SQUARE, lower), SIDES[0]) for lower in (False, True)])
