@@ -72,7 +72,7 @@ WITHOUT_RULE = {
         BYTES: "byteswap ctypes data getfield setfield tobytes tostring",
         FILES: "dump dumps tofile",
         OPAQUE: "resize to_device",
-        NO_FLOATS: "base setflags itemset newbyteorder ptp",  # the last three only raise, in NumPy 2
+        NO_FLOATS: "base setflags itemset newbyteorder ptp",  # the last three only raise
     },
     "numpy.random": {
         NO_FLOATS: """BitGenerator Generator MT19937 PCG64 PCG64DXSM Philox SFC64 SeedSequence bytes
