@@ -43,3 +43,14 @@ def test_adjoint_of_a_sum_is_carried_beside_a_buffer(backend):
     gradient = s2sad.vjp(f, (0, 1), backend=backend)
     assert_array_equal(gradient(np.ones(2), np.eye(2), 1)[1](1.0)[0], [4.0, 4.0])
     assert_array_equal(gradient(np.ones(2), np.eye(2), 2)[1](1.0)[1], [[1.0, 3.0]] * 2)
+
+
+def test_a_replayed_loop_saves_what_it_goes_on_to_overwrite(backend):
+    def f(x):
+        y = np.ones(2)
+        for _ in s2sad.checkpoint(range(4)):
+            x *= 2
+            y *= x
+        return y.sum()  # of 2 * 4 * 8 * 16 * x**4
+
+    assert_allclose(s2sad.grad(f, backend=backend)(np.array([1.0, 0.5])), [4096, 512])

@@ -24,6 +24,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
+from s2sad.ir.primitives import is_push
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.passes import optimise
 from s2sad.specialise import Tracer
@@ -48,17 +49,13 @@ def size_in_bytes(t: Tracer, values: Sequence[Value]) -> Value:
     return t.reduce(operator.add, sizes, Const(fixed))
 
 
-def _is_push(op: Operation) -> bool:
-    return isinstance(op, Call) and op.function is primitives.push
-
-
 def saving_loops(region: Region) -> list[Loop]:
     """Return the loops that save values for the backward pass, outer ones first."""
-    return [op for op in walk(region) if isinstance(op, Loop) and any(map(_is_push, walk(op.body)))]
+    return [op for op in walk(region) if isinstance(op, Loop) and any(map(is_push, walk(op.body)))]
 
 
 def strip(region: Region) -> None:
-    region.operations = [op for op in region.operations if not _is_push(op)]
+    region.operations = [op for op in region.operations if not is_push(op)]
     for op in region.operations:
         for inner in op.regions:
             strip(inner)
@@ -85,7 +82,7 @@ def meter(t: Tracer, region: Region, counters: Value, account: Account) -> None:
 
     for place in [region, *(inner for op in walk(region) for inner in op.regions)]:
         for op in list(place.operations):
-            if isinstance(op, Call) and _is_push(op):
+            if isinstance(op, Call) and is_push(op):
                 charge(place, op.args[1:], [account(value, op) for value in op.args[1:]])
     strip(region)
 
@@ -103,7 +100,7 @@ def saved_by_line(adjoint: Function) -> tuple[Function, list[Position | None]]:
     views = Aliases(function).views
     kept = Call(Const(primitives.push), [Const(None), *(v for v in arrays if v not in views)])
     body.operations.append(kept)
-    pushes = [op for op in walk(body) if _is_push(op)]
+    pushes = [op for op in walk(body) if is_push(op)]
     payers = {v: positions.get(v, op.position) for op in pushes for v in variables(op.operands[2:])}
     places = list(dict.fromkeys(payers.values()))
     with t.inside(Region(body.params)) as counting:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.errors import OverBudget
-from s2sad.ir.nodes import Function
+from s2sad.ir.nodes import Call, Function, Operation
 
 Record = tuple[Any, ...]
 
@@ -31,6 +31,10 @@ def new_tape() -> list[Record]:
 def push(tape: list[Record], *values: Any) -> None:
     """Save one iteration's values, by reference. A tape has one push, at the end of its loop."""
     tape.append(values)
+
+
+def is_push(op: Operation) -> bool:
+    return isinstance(op, Call) and op.function is push
 
 
 def rewind(tape: list[Record]) -> Iterator[Record]:

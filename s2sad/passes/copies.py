@@ -19,6 +19,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
+from s2sad.ir.primitives import is_push
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import unbroadcast
 
@@ -28,7 +29,7 @@ class _Home:
     """What is known of the region in which a copy is made."""
 
     makers: dict[Value, Call]
-    leaving: set[Value]  # the roots of its results
+    leaving: set[Value]  # the roots of its results, and of what it puts on a tape
 
 
 Test = Callable[[Aliases, Call, _Home], bool]
@@ -50,7 +51,8 @@ def _is_copy(op: Operation) -> bool:
 
 def _copies(region: Region, aliases: Aliases) -> Iterator[tuple[Call, _Home]]:
     makers = {value: op for op in region.operations if isinstance(op, Call) for value in op.results}
-    home = _Home(makers, set(map(aliases.root, variables(region.results))))
+    taped = (v for op in region.operations if is_push(op) for v in op.operands)
+    home = _Home(makers, set(map(aliases.root, variables([*region.results, *taped]))))
     for op in region.operations:
         if isinstance(op, Call) and _is_copy(op):
             yield op, home
