@@ -20,7 +20,8 @@ from s2sad.dispatch.dense import natural
 from s2sad.errors import DifferentiationError
 from s2sad.rules.directives import stop_gradient
 from s2sad.runtime.checkpoints import checkpoint
-from s2sad.runtime.tangent import Tangent, flatten
+from s2sad.runtime.flattening import flatten
+from s2sad.runtime.tangent import Tangent
 
 __all__ = [
     "DifferentiationError",

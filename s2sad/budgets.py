@@ -10,6 +10,7 @@ from typing import Any
 from s2sad.autodiff.segments import Budget
 from s2sad.backends.choice import Runner
 from s2sad.errors import OverBudget
+from s2sad.runtime.memory import Backup
 
 MOST_LEVELS, MOST_DEPTH = 4, 3
 _SIZE = re.compile(r"\s*(\d+(?:\.\d*)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
@@ -41,13 +42,12 @@ class Budgeted:
         self._runner = make(self._budget)
 
     def call(self, *leaves: Any) -> Any:
-        before = [(leaves[k], leaves[k].copy()) for k in self._written]
+        before = Backup(leaves[k] for k in self._written)
         while True:
             try:
                 return self._runner.call(*leaves)
             except OverBudget as error:
-                for array, contents in before:
-                    array[...] = contents
+                before.restore()
                 self._widen(error)
 
     def _widen(self, error: OverBudget) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from s2sad.api.transforms import value_and_grad as _value_and_grad
-from s2sad.runtime.tangent import flatten
+from s2sad.runtime.flattening import flatten
 
 try:
     import dask

@@ -12,8 +12,8 @@ import numpy as np
 from s2sad.api.selection import Invocation, Key, Selector, as_keys, invoke
 from s2sad.api.transforms import jvp, vjp
 from s2sad.errors import DifferentiationError
+from s2sad.runtime.flattening import flatten
 from s2sad.runtime.structure import Path, leaves, like, rebuild, show
-from s2sad.runtime.tangent import flatten
 
 
 def check_grad(

@@ -23,7 +23,7 @@ from s2sad.ir.types import NUMERIC, Array, Scalar, is_inexact
 from s2sad.options import enabled
 from s2sad.passes.users import cannot_run
 from s2sad.runtime.devices import cupy, is_on_device
-from s2sad.runtime.shadow import overlap, overlaps_itself
+from s2sad.runtime.memory import Backup, overlap, overlaps_itself
 from s2sad.runtime.structure import leaves as leaves_of
 from s2sad.runtime.structure import like
 from s2sad.runtime.trees import gradient_of, seeds_of, skeleton
@@ -220,13 +220,11 @@ class Direct:
 
         The plain `call` then gets as far again, unless that would repeat a print or a draw.
         """
-        before = [(leaves[k], leaves[k].copy()) for k in self.program.written]
+        before = Backup(leaves[k] for k in self.program.written)
         try:
             return runner.call(*leaves)
         except BaseException as error:
-            for array, contents in before:
-                if is_on_device(array) or array.flags.writeable:
-                    array[...] = contents
+            before.restore()
             is_users = isinstance(error, Exception) and not isinstance(error, DifferentiationError)
             if call and is_users and not self.program.has_effects:
                 with suppress(type(error)):

@@ -22,7 +22,7 @@ from s2sad.ir.types import ANY, NUMERIC, Array, Scalar, Type, type_of
 from s2sad.ir.verifier import InvalidIR
 from s2sad.passes.users import check, same_kind
 from s2sad.runtime import chain, chain_matmul, real_power
-from s2sad.runtime.shadow import overlap
+from s2sad.runtime.memory import overlap
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
 from s2sad.specialise.records import sequence_items

@@ -15,15 +15,15 @@ import numpy as np
 
 from s2sad.dispatch.reach import reachable
 from s2sad.dispatch.recording import Recording
-from s2sad.runtime.shadow import (
+from s2sad.runtime.memory import (
     MEMORY,
-    Home,
     allocation_of,
     copied_together,
     overlap,
     overlaps_itself,
     same_bits,
 )
+from s2sad.runtime.shadow import Home
 from s2sad.runtime.structure import (
     Step,
     Task,

@@ -20,7 +20,8 @@ from s2sad.dispatch.recording import (
 )
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.arithmetic import last_writes
-from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, overlaps_itself
+from s2sad.runtime.memory import MEMORY, overlaps_itself
+from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import float_fields, has_floats, is_leaf
 
 _RAW_MEMORY = {"data", "ctypes", "__array_interface__", "__array_struct__"}

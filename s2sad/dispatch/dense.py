@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from s2sad.dispatch.entry import record
+from s2sad.runtime.flattening import flatten
 from s2sad.runtime.structure import is_sparse, rebuild
-from s2sad.runtime.tangent import flatten
 
 
 def by_field(value: Any, seed: Any) -> Any:

@@ -13,7 +13,8 @@ from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, n
 from s2sad.errors import DifferentiationError
 from s2sad.rules.registry import Elementwise, General, Linear
 from s2sad.runtime.arithmetic import chain
-from s2sad.runtime.shadow import MEMORY, Adjoints, Home, same_bits
+from s2sad.runtime.memory import MEMORY, same_bits
+from s2sad.runtime.shadow import Adjoints, Home
 from s2sad.runtime.structure import Path, is_leaf, leaves, like, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 

@@ -18,7 +18,7 @@ import scipy.sparse as sp
 
 from s2sad.dispatch.operands import operand
 from s2sad.dispatch.recording import Args, Keywords, Recording
-from s2sad.runtime.shadow import same_bits
+from s2sad.runtime.memory import same_bits
 from s2sad.runtime.structure import has_floats
 
 

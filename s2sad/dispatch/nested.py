@@ -31,7 +31,8 @@ from s2sad.dispatch.sweeps import (
     sweep_forward,
     sweep_forward_twice,
 )
-from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, overlap, owner, same_bits
+from s2sad.runtime.memory import MEMORY, overlap, owner, same_bits
+from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import (
     blank,
     children,

@@ -19,7 +19,8 @@ from s2sad.errors import DifferentiationError
 from s2sad.rules.registry import Elementwise, General, forward_arguments
 from s2sad.runtime.arithmetic import chain
 from s2sad.runtime.compiled import Compiler
-from s2sad.runtime.shadow import Adjoints, Home, Place, same_bits
+from s2sad.runtime.memory import same_bits
+from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import leaves, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 

@@ -13,7 +13,8 @@ from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles
 from s2sad.dispatch.replayed import run_piece
 from s2sad.errors import NotStatic
 from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
-from s2sad.runtime.shadow import Adjoints, Home, Place, overlap, overlaps_itself
+from s2sad.runtime.memory import Backup, overlap, overlaps_itself
+from s2sad.runtime.shadow import Adjoints, Home, Place
 
 _CHEAP_TO_COPY = 1 << 18  # bytes
 _NOT_PROMOTED = NotStatic("S2SAD_DISABLE names promote")
@@ -45,14 +46,12 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
     is_needed = piece.stores or not (written or piece.has_loop)
     can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
-    before = [array.copy() for array in written] if can_undo else []
+    before = Backup(written if can_undo else ())
     try:
         results, pullback = adjoint.forward(*leaves)
     except Exception as error:
         if can_undo:
-            for array, contents in zip(written, before):
-                if array.flags.writeable:
-                    array[...] = contents
+            before.restore()
             return NotStatic(f"it raises {type(error).__name__}")
         run.lose_derivative(error)
         raise

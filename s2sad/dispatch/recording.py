@@ -22,7 +22,8 @@ from s2sad.dispatch.reach import is_own, library_of, reachable
 from s2sad.errors import DifferentiationError, NotStatic, Position, refusal
 from s2sad.recursion import limit
 from s2sad.runtime.compiled import Compiler
-from s2sad.runtime.shadow import MEMORY, Adjoints, Home, Place, Shadow, Snapshots, boxed, overlap
+from s2sad.runtime.memory import MEMORY, Snapshots, overlap
+from s2sad.runtime.shadow import Adjoints, Home, Place, Shadow, boxed
 from s2sad.runtime.structure import is_leaf
 
 Args = tuple[Any, ...]

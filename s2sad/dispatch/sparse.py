@@ -30,7 +30,7 @@ from s2sad.dispatch.entries import (
 from s2sad.dispatch.operands import operand
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, name_of
 from s2sad.dispatch.solver import Solver
-from s2sad.runtime.shadow import same_bits
+from s2sad.runtime.memory import same_bits
 
 # Given SciPy's result and the arguments: the result's entries, or all of a dense result.
 Formula = Callable[..., Any]

@@ -1,4 +1,4 @@
-"""The gradient of an object, and conversions of structured values for other libraries."""
+"""The gradient of an object."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.runtime.shadow import addresses, allocation_of, copied_together, overlap
+from s2sad.runtime.memory import allocation_of, copied_together, overlap
 from s2sad.runtime.structure import (
     Path,
     float_fields,
@@ -86,12 +86,7 @@ def _combine(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     return _mapped(left, lambda path, leaf: _by_field(function, leaf, parts[path]))
 
 
-def _real_parts(array: Any) -> list[Any]:
-    fields = float_fields(np.asarray(array))
-    return [p for f in fields for p in ((f.real, f.imag) if f.dtype.kind == "c" else (f,))]
-
-
-def _sharing_copy(value: Any) -> tuple[Any, bool]:
+def sharing_copy(value: Any) -> tuple[Any, bool]:
     """Copy a value so that arrays which overlap inside instances still do. Tell if any did."""
     groups = defaultdict(list)
     for path, leaf in leaves(value):
@@ -108,7 +103,7 @@ def _sharing_copy(value: Any) -> tuple[Any, bool]:
 
 def _mapped(value: Any, image: Callable[[Path, Any], Any]) -> Any:
     """Map the leaves of a gradient elementwise, keeping what they share."""
-    copy, shares = _sharing_copy(value)
+    copy, shares = sharing_copy(value)
     images = {path: image(path, leaf) for path, leaf in leaves(value)}
 
     def assigned(path: Path, leaf: Any) -> Any:
@@ -118,36 +113,3 @@ def _mapped(value: Any, image: Callable[[Path, Any], Any]) -> Any:
         return leaf
 
     return rebuild(copy, assigned)
-
-
-def flatten(value: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """Return a value's floating-point numbers as one real vector, and the inverse function.
-
-    A gradient flattens in the order of its value. Memory that is shared inside an instance, as
-    by tied weights, appears once, and is shared again in what the inverse returns.
-    """
-    template, shares = _sharing_copy(value)
-    parts = [part for _, leaf in leaves(template) for part in _real_parts(leaf)]
-    numbers = np.concatenate([np.zeros(0), *(part.ravel() for part in parts)], dtype=float)
-    sources = np.arange(len(numbers))  # where in the vector each of the numbers lies
-    if shares:
-        places = np.concatenate([addresses(part).ravel() for part in parts])
-        _, firsts, groups = np.unique(places, return_index=True, return_inverse=True)
-        numbers, sources = numbers[np.sort(firsts)], np.argsort(np.argsort(firsts))[groups]
-    size = len(numbers)
-
-    def unflatten(vector: Any) -> Any:
-        if np.shape(vector) != (size,):
-            raise ValueError(f"expected a vector of {size} numbers, not shape {np.shape(vector)}")
-        rest = np.asarray(vector)[sources]
-
-        def fill(_: Path, leaf: Any) -> Any:
-            nonlocal rest
-            array = np.asarray(leaf)
-            for part in _real_parts(array):
-                part[...], rest = rest[: part.size].reshape(part.shape), rest[part.size :]
-            return leaf if isinstance(leaf, np.ndarray) else like(leaf, array)
-
-        return rebuild(_sharing_copy(template)[0], fill)
-
-    return numbers, unflatten
