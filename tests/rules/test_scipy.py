@@ -38,7 +38,7 @@ def grad(f, wrt=0):
         lambda x, y: stats.geom.logpmf(3, y[0]) + stats.lognorm(x[1], scale=x[2]).std(),
         lambda x, y: stats.t.rvs(4, x[1], x[2], random_state=0) + stats.beta(x[1], y[0]).entropy(),
         lambda x, y: stats.poisson(x[1]).logpmf(2) + stats.truncnorm(y[1], x[2]).b,
-        lambda x, y: signal.find_peaks(x * y, prominence=0)[1]["prominences"][0],
+        lambda x, y: signal.find_peaks(y + x / 9, prominence=0)[1]["prominences"][0],
         lambda x, y: linalg.eig_banded([x, y])[1][0, 1] ** 2,
         lambda x, y: stats.gaussian_kde([x, y], weights=x + 1)([1.0, y[0]])[0],
         lambda x, y: stats.pearsonr(x, y).pvalue + stats.linregress(x, y).intercept_stderr,

@@ -136,7 +136,7 @@ def spline_integral(self: Any, a: Array, b: Array, extrapolate: Option = None) -
     ends = np.array([a, b], float)
     if not extrapolate:
         ends = np.clip(ends, self.t[self.k], self.t[-self.k - 1])
-    areas = np.moveaxis(self.antiderivative()(ends, extrapolate=True), self.axis, 0)
+    areas = interpolate.BSpline.construct_fast(self.t, self.c, self.k).antiderivative()(ends)
     return np.asarray(areas[1] - areas[0])
 
 

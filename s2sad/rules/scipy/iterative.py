@@ -23,7 +23,7 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.registry import Function, composite, example
-from s2sad.rules.samples import Sample, real, signed, well_conditioned
+from s2sad.rules.samples import real, signed, well_conditioned
 from s2sad.rules.scipy.implicit import estimate, on_solution, pullback_of
 from s2sad.rules.scipy.slopes import Slopes, conjugate_gradients
 
@@ -51,7 +51,7 @@ def _require_converged(has_converged: bool) -> None:
         )
 
 
-def _register_solver(solver: Function, sample: Sample) -> None:
+def _register_solver(solver: Function, sample: Any) -> None:
     @composite(solver, examples=[example(sample, real(signed(3)), rtol=1e-14)])
     def definition(A: Any, b: Array, x0: Array = None, **options: Option) -> tuple[Array, int]:
         if options.get("shift"):
@@ -67,7 +67,7 @@ def _register_solver(solver: Function, sample: Sample) -> None:
 
 
 for each in linalg.cg, linalg.minres:
-    _register_solver(each, Sample((3, 3), 0.0, 0.0, lambda a: np.diag([1, 2, 3]), False))
+    _register_solver(each, np.diag([1.0, 2, 3]))
 for name in "bicg", "bicgstab", "cgs", "gmres", "lgmres", "gcrotmk", "qmr", "tfqmr":
     _register_solver(getattr(linalg, name), real(well_conditioned(3, 3)))
 
@@ -82,9 +82,7 @@ def _normal_slopes(a: Any, x: Array, damp: float) -> Slopes:
 
 
 def _register_least_squares(solver: Function) -> None:
-    @composite(
-        solver, examples=[example(real(signed(5, 3)), real(signed(5)), 0.5, atol=1e-14, btol=1e-14)]
-    )
+    @composite(solver, examples=[(np.vander(np.arange(4.0), 2), np.cos(np.arange(4)), 1)])
     def definition(A: Any, b: Array, damp: Array = 0.0, *more: Option, **options: Option) -> Any:
         is_matrix = sparse.issparse(A) or type(A) is np.ndarray
         if not is_matrix or (damp and options.get("x0") is not None):

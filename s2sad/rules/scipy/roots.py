@@ -101,7 +101,7 @@ def root_scalar(f: Function, args: Any = (), **options: Any) -> Any:
 
 
 def _register_nonlinear(solver: Function) -> None:
-    @composite(solver, examples=[example(lambda x: cubic(x, 1.5), [1, 1], f_tol=1e-13)])
+    @composite(solver, examples=[example(lambda x: cubic(x, 1.5), PARAMETERS, f_tol=1e-13)])
     def definition(F: Function, xin: Array, *args: Any, **options: Any) -> Array:
         return as_root(F, held(solver, F, xin, *args, **options))
 
