@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 
 import s2sad
 from s2sad.analysis import aliases
+from s2sad.frontend import source
 
 X = np.linspace(0.9, 0.2, 8)
 STEPS = np.eye(8) * 1e-6
@@ -199,6 +200,17 @@ def test_a_sum_of_more_terms_than_the_stack_has_frames(define, set_limit, monkey
     assert s2sad.grad(f)(1.0) == terms
 
 
+def test_an_expression_that_python_cannot_parse_again_is_refused(define, monkeypatch):
+    def overflow(*args, **keywords):
+        raise RecursionError
+
+    f = define("return x @ x + 1")
+    expected = r"(?s)model\.py:9, in f.*too long an expression"
+    with pytest.raises(s2sad.DifferentiationError, match=expected), monkeypatch.context() as patch:
+        patch.setattr(source, "_compile", overflow)
+        s2sad.grad(f)(X)
+
+
 def nested(depth):
     return "y = x[0] - x[0]\nreturn " + "y or " * depth + "x[1] * x[2]"
 
@@ -290,7 +302,7 @@ def test_recursion_that_would_exhaust_the_c_stack_is_refused(set_limit):
     assert len(str(caught.value).splitlines()) < 30
 
 
-def test_a_limit_that_the_function_sets_stays(set_limit, monkeypatch):
+def test_a_limit_that_the_function_sets_stays(set_limit):
     def f(x):
         sys.setrecursionlimit(4000)
         return by_function(x, 3500)
