@@ -302,7 +302,7 @@ def _ufunc_with_options(run: Recording, ufunc: Any, args: Args, keywords: Keywor
         return run.opaque(ufunc, args, keywords, "its rule does not take these options")
     if dtype is not None and np.dtype(dtype).kind != "b":
         args = tuple(run.call(np.asarray, arg, dtype) for arg in args)
-    results = run.call(ufunc, *args)
+    results = run.call(ufunc, *(args if where is True else _spared(run, ufunc, args, where)))
     delivered = []
     for result, target in zip(results if ufunc.nout > 1 else (results,), outs):
         if target is not None:
@@ -314,6 +314,15 @@ def _ufunc_with_options(run: Recording, ufunc: Any, args: Args, keywords: Keywor
             run.call(operator.setitem, np.asarray(target), ..., kept)
         delivered.append(result if target is None else target)
     return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+def _spared(run: Recording, ufunc: np.ufunc, args: Args, mask: Any) -> Args:
+    """Replace the elements that a mask leaves out, so that they can neither warn nor raise."""
+    numbers = [operand(run, arg) for arg in args]
+    if not PLAIN.issuperset(map(type, numbers)):
+        return args
+    others = common.stand_ins(ufunc, [getattr(each, "dtype", type(each)) for each in numbers])
+    return tuple(run.call(np.where, mask, *pair) for pair in zip(numbers, others)) or args
 
 
 def _deliver(run: Recording, result: Any, out: Any) -> Any:

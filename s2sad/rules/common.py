@@ -48,6 +48,23 @@ def cast(x: Array, dtype: Option) -> Array:
     return x if dtype is None or np.result_type(x) == dtype else np.astype(as_array(x), dtype)
 
 
+def stand_ins(ufunc: np.ufunc, kinds: Sequence[Any]) -> list[Any]:
+    """Return operands on which a ufunc is silent, for the elements that its `where` leaves out.
+
+    `kinds` are dtypes, or classes of Python's numbers. Each stand-in has the dtype to which NumPy
+    casts that operand. There are none for a comparison, or if NumPy would raise.
+    """
+    kinds = [np.dtype(bool) if kind is bool else kind for kind in kinds]
+    try:
+        dtypes = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout))
+    except TypeError:
+        return []
+    if any(dtype.kind not in "iufc" for dtype in dtypes):
+        return []
+    inside = 2.0 if ufunc is np.arccosh else 0.5
+    return [dtype.type(inside if dtype.kind in "fc" else 1) for dtype in dtypes[: ufunc.nin]]
+
+
 def conj(x: Array) -> Array:
     return np.conj(x) if np.iscomplexobj(x) else x
 

@@ -96,6 +96,7 @@ class Inputs:
         self._names: dict[str, Any] = {}
         self._read: dict[str, Abstract] = {}
         self._instances: dict[int, Record] = {}
+        self._classes: dict[type, None] = {}
 
     def name(self, constant: object) -> str:
         """Return what the loader calls an object."""
@@ -106,6 +107,10 @@ class Inputs:
         if condition not in self._required:
             self._required.add(condition)
             self._lines.append(f"if not ({condition}): return None")
+
+    def watch(self, cls: type) -> None:
+        """What a class lacks, such as `__iadd__`, decides what runs. So notice if it gains any."""
+        self._classes.update((base, None) for base in cls.__mro__ if base.__flags__ & HEAP_TYPE)
 
     def read(
         self,
@@ -219,6 +224,7 @@ class Inputs:
             parts = (self.attribute(source, name) for name in ("start", "stop", "step"))
             return Tuple(tuple(parts), cls)
         if cls is tuple or is_plain_namedtuple(cls):
+            self.watch(cls)
             self.require_length(source)
             return Tuple(tuple(self.item(source, k) for k in range(len(example))), cls)
         if cls is list and self._wrt and source.argument not in self._wrt:
@@ -253,6 +259,7 @@ class Inputs:
             self.shares_instances |= known.cls is not CellType
             return known
         record = Record(type(source.example), source)
+        self.watch(record.cls)
         for other in self._instances.values():
             if other.cls is record.cls and other.source is not None:
                 self._lines.append(f"if {source.variable} is {other.source.variable}: return None")
@@ -266,6 +273,8 @@ class Inputs:
         self.require(f"len({source.variable}) == {len(source.example)}")
 
     def loader(self, leaves: Sequence[Value]) -> Loader:
+        for members in map(vars, self._classes):  # a live view
+            self.require(f"len({self.name(members)}) == {len(members)}")
         return self.guarded([f"return ({''.join(v + ', ' for v in self.variables(leaves))})"], {})
 
     def variables(self, leaves: Sequence[Value]) -> list[str]:

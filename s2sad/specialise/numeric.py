@@ -31,10 +31,12 @@ from s2sad.ir.types import (
     Object,
     Scalar,
     Shape,
+    Type,
     is_complex,
     is_inexact,
     scalar,
 )
+from s2sad.rules.common import stand_ins
 from s2sad.rules.registry import (
     Composite,
     Elementwise,
@@ -299,12 +301,28 @@ def _call_with_out(t: Tracer, function: Any, args: list[Abstract], keywords: Key
     if not (isinstance(out, Value) and is_array(out)):
         t.give_up("out is not an array")
     mask = keywords.pop("where", None) if isinstance(function, np.ufunc) else None
+    if mask is not None:
+        args = _spared(t, function, args, mask)
     value = t.compute(function, *args, **keywords)
     require_cast(t, value, out)
     if mask is not None:
         value = t.compute(np.where, mask, value, out)
     t.apply(operator.setitem, out, WHOLE, value)
     return out
+
+
+def _spared(t: Tracer, ufunc: np.ufunc, args: list[Abstract], mask: Abstract) -> list[Abstract]:
+    """Replace the elements that a mask leaves out, so that they can neither warn nor raise."""
+    numbers = [as_number(t, arg) for arg in args]
+    others = map(Const, stand_ins(ufunc, [_kind_for_numpy(number.type) for number in numbers]))
+    return [t.compute(np.where, mask, *pair) for pair in zip(numbers, others)] or args
+
+
+def _kind_for_numpy(kind: Type) -> Any:
+    """Return a dtype or, for a weakly typed number, its class."""
+    assert isinstance(kind, Scalar | Array)
+    is_weak = isinstance(kind, Scalar) and kind.classes.issubset(PYTHON_NUMBERS)
+    return type(kind.dtype.type(0).item()) if is_weak else kind.dtype
 
 
 def require_cast(t: Tracer, value: Value, target: Value) -> None:

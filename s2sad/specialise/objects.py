@@ -31,6 +31,11 @@ _MISSING = object()
 _STEADY_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "functools", "itertools")
 
 
+def is_unread(module: str) -> bool:
+    """Tell whether a module's functions are known here by their rules, and never by source."""
+    return module.partition(".")[0] in ("numpy", "scipy")
+
+
 def lookup(cls: type, name: str, after: type | None = None) -> Any:
     """Find a name in a class or its bases, running no descriptor."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
@@ -224,8 +229,11 @@ def _is_generated(function: Any) -> bool:
 def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) -> Abstract:
     if issubclass(cls, BaseException):
         return sink(t, cls, Object(cls), args, keywords)
+    t.inputs.watch(cls)
     if issubclass(cls, tuple):
         return Tuple(tuple(_generated_arguments(t, cls, args, keywords).values()), cls)
+    if is_unread(str(getattr(cls.__init__, "__module__", ""))):
+        t.give_up(f"{cls.__name__} has no rule")
     record = t.new_record(cls, {})
     if not (dataclasses.is_dataclass(cls) and _is_generated(cls.__init__)):
         t.call(special_method(t, record, "__init__"), args, keywords)

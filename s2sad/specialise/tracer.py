@@ -134,9 +134,8 @@ class Tracer(Builder):
         return numeric.call_by_rule(self, function, args, keywords)
 
     def _call_closure(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> Abstract:
-        package = str(closure.globals.get("__name__")).partition(".")[0]
-        if package in ("numpy", "scipy"):
-            self.give_up(f"{closure.code.co_name} of {package} has no rule")
+        if objects.is_unread(module := str(closure.globals.get("__name__"))):
+            self.give_up(f"{closure.code.co_qualname} of {module.partition('.')[0]} has no rule")
         try:
             function = frontend.lower(closure.code)
         except NotStatic as error:

@@ -130,3 +130,49 @@ def test_a_function_with_a_rule_prints_at_each_call(capsys):
 def test_forward_mode_solves_for_an_array_of_integers():
     push = s2sad.jvp(lambda a: np.linalg.solve(a, np.array([1, 2])), backend="numpy")
     assert_array_equal(push(np.eye(2), tangent=np.eye(2))[1], [-1, -2])
+
+
+def test_a_special_method_that_a_class_gains_is_noticed():
+    class Base:
+        def __init__(self, amount):
+            self.amount = amount
+
+        def __add__(self, other):
+            return Account(self.amount + other)
+
+    class Account(Base):
+        pass
+
+    def deposit(x, given):
+        made = Account(1.0)
+        made += x
+        return made.amount + (10 * x if given else 0.0)
+
+    gradient, given = s2sad.grad(deposit, backend="numpy"), Holder()
+    assert gradient(2.0, given) == 11
+    Base.__iadd__ = lambda self, other: Account(self.amount + 3 * other)
+    assert gradient(2.0, given) == 13
+    given = type("Given", (), {})()
+    assert gradient(2.0, given) == 13
+    type(given).__bool__ = lambda self: False
+    assert gradient(2.0, given) == 3
+
+
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_what_the_where_of_a_ufunc_leaves_out_is_silent(backend, dtype):
+    def safe(x, b, scale):
+        total = np.divide(x, b, out=np.zeros_like(x), where=b != 0)
+        total += np.divide(1, x, out=np.zeros_like(x), where=x != 0)
+        total += np.divide(x, scale, out=np.zeros_like(x), where=scale != 0)
+        total += np.log(x, out=np.zeros_like(x), where=x > 0)
+        total += np.arccosh(x, out=np.zeros_like(x), where=x > 5)
+        return total.sum()
+
+    x, b = np.array([0, -1, 2], dtype), np.array([0, 4, 0])
+    with np.errstate(all="raise"):
+        value, gradient = s2sad.value_and_grad(safe, backend=backend)(x, b, 0.0)
+        _, slope = s2sad.jvp(safe, backend=backend)(x, b, 0.0, tangent=np.ones(3))
+    assert value == safe(x, b, 0.0) and value.dtype == dtype
+    assert_array_equal(gradient, [0, -0.75, 0.25])
+    assert slope == -0.5
