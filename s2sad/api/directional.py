@@ -6,7 +6,7 @@ from typing import Any
 
 from s2sad.api.direct import find_direct
 from s2sad.api.pushing import Curving, Pushing, Tangents
-from s2sad.api.selection import Invocation, wrong_selection
+from s2sad.api.selection import Invocation
 from s2sad.api.transformed import Transformed
 from s2sad.compiler import compiler_for
 from s2sad.dispatch.linearised import Linearised, push_forward
@@ -22,10 +22,7 @@ class Directional(Transformed):
         return super()._example(args, {k: v for k, v in keywords.items() if k != "tangent"})
 
     def _invoke(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
-        call = super()._invoke(args, {k: v for k, v in keywords.items() if k != "tangent"})
-        if len(set(call.wrt)) < len(call.wrt):
-            raise wrong_selection(self._function, "wrt names one parameter twice")
-        return call
+        return super()._invoke(args, {k: v for k, v in keywords.items() if k != "tangent"})
 
     def _tangents(self, keywords: dict[str, Any]) -> tuple[Any, ...]:
         """Return the tangent of each differentiated argument."""

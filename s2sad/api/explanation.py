@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
+import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -43,6 +44,11 @@ def explain(call: Invocation, has_aux: bool, scalar: bool, backend: str, form: t
     else:
         lines = chain(_whole(found[0], backend), _savings(found[0].function, found[1], backend))
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
+
+
+def _copied(arguments: Any) -> Any:
+    """Modules, such as an `xp=np`, stay as they are."""
+    return copy.deepcopy(arguments, {id(module): module for module in list(sys.modules.values())})
 
 
 def _advised(why: NotStatic) -> Iterator[str]:
@@ -118,11 +124,15 @@ def _dispatched(call: Invocation, why: NotStatic) -> Iterator[str]:
     def observe(position: Position, declined: NotStatic | None) -> None:
         outcomes[str(position)] = outcomes.get(str(position)) or declined
 
-    callee, args, keywords = copy.deepcopy((call.callee, call.args, call.keywords))
-    with contextlib.redirect_stdout(io.StringIO()):
-        record(compiler_for("numpy"), callee, args, keywords, call.wrt, observe)
     yield "is dispatched, one operation or loop at a time,"
     yield from list(_advised(why))[:-1]
+    try:
+        callee, args, keywords = _copied((call.callee, call.args, call.keywords))
+    except TypeError as error:
+        yield f"  It was not run to examine its loops, since an argument has no copy: {error}"
+        return
+    with contextlib.redirect_stdout(io.StringIO()):
+        record(compiler_for("numpy"), callee, args, keywords, call.wrt, observe)
     for place, declined in outcomes.items():
         yield from (f"  {place}", "    runs as " + ("Python" if declined else "native code"))
         yield from _advised(declined) if declined else ()

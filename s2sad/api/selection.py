@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -40,21 +40,44 @@ def as_keys(selector: Selector, option: str) -> tuple[Key, ...]:
     return keys
 
 
-def parameters_of(function: Any) -> list[inspect.Parameter] | None:
+def parameters_of(function: Any, keys: Sequence[Key] = ()) -> list[inspect.Parameter] | None:
+    """Look through a decorator, unless its wrapper itself has a parameter for each key."""
+    function = underlying(function)
+    if keys and hasattr(function, "__wrapped__"):
+        own = _signature(function, follow_wrapped=False) or []
+        positions = range(sum(p.kind <= p.POSITIONAL_OR_KEYWORD for p in own))
+        if {*positions, *_names(own)}.issuperset(keys):
+            return own
+    return _signature(function, follow_wrapped=True)
+
+
+def _signature(function: Any, *, follow_wrapped: bool) -> list[inspect.Parameter] | None:
     try:
-        return list(inspect.signature(underlying(function)).parameters.values())
+        return list(inspect.signature(function, follow_wrapped=follow_wrapped).parameters.values())
     except (TypeError, ValueError):
         return None  # some built-in functions do not tell
 
 
+def _names(parameters: list[inspect.Parameter]) -> list[str]:
+    return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+def definition_of(function: Any) -> tuple[Any, ...]:
+    """Return the objects that make up a function's parameters. Reloading replaces them in place."""
+    function = underlying(function)
+    if not isinstance(function, FunctionType | MethodType) or not hasattr(function, "__code__"):
+        return ()
+    named = getattr(function, "__kwdefaults__", None) or {}
+    return function.__code__, getattr(function, "__defaults__", None), *named.values()
+
+
 def check_keys(function: Any, keys: Sequence[Key], option: str) -> None:
     """Complain early about a position or a name that no call could have."""
-    if (parameters := parameters_of(function)) is None:
+    if (parameters := parameters_of(function, keys)) is None:
         return
     kinds = [parameter.kind for parameter in parameters]
     count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
-    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    names += ["self"] * isinstance(function, MethodType)
+    names = _names(parameters) + ["self"] * isinstance(function, MethodType)
     for key in keys:
         if isinstance(key, str):
             is_possible = key in names or inspect.Parameter.VAR_KEYWORD in kinds
@@ -109,7 +132,7 @@ def invoke(
     parameters: list[inspect.Parameter] | None = None,
 ) -> Invocation:
     call = Invocation(function, args, keywords)
-    parameters = parameters or parameters_of(function) or []
+    parameters = parameters or parameters_of(function, (*wrt, *outputs)) or []
     found = [_locate(function, call, parameters, key) for key in (*wrt, *outputs)]
     if isinstance(function, MethodType) and "self" in found:
         call.callee, call.args, call.is_as_given = (
@@ -119,6 +142,8 @@ def invoke(
         )
         found = [0 if key == "self" else key + 1 if isinstance(key, int) else key for key in found]
     call.wrt, call.outputs = tuple(found[: len(wrt)]), tuple(found[len(wrt) :])
+    if len(set(call.wrt)) < len(call.wrt):
+        raise wrong_selection(function, "wrt names one parameter twice")
     for given, key in zip(wrt, call.wrt):
         is_named = isinstance(given, int) and 0 <= given < len(parameters)
         name = parameters[given].name if is_named and isinstance(given, int) else str(given)
@@ -134,14 +159,40 @@ def _locate(function: Any, call: Invocation, parameters: list[inspect.Parameter]
         key += max(len(positional), len(call.args))
     index = positional.index(key) if key in positional else key
     if isinstance(index, int) and 0 <= index < len(call.args):
+        if isinstance(key, str) and hasattr(function, "__wrapped__"):
+            _require_fit(function, call, parameters, key)
         return index
     name = positional[index] if isinstance(index, int) and 0 <= index < len(positional) else key
     parameter = next((p for p in parameters if p.name == name), None)
-    if name not in call.keywords:
-        if parameter is None or parameter.default is parameter.empty:
-            raise wrong_selection(function, f"{name_of(function)} is not given its argument {name}")
+    is_by_position = parameter is not None and parameter.kind == parameter.POSITIONAL_ONLY
+    if name in call.keywords and not is_by_position:
+        return name
+    if parameter is None or parameter.default is parameter.empty:
+        raise wrong_selection(function, f"{name_of(function)} is not given its argument {name}")
+    if not is_by_position:
         call[name] = parameter.default
-    return name
+        return name
+    for k in range(len(call.args), parameters.index(parameter)):
+        _locate(function, call, parameters, k)
+    call[len(call.args)] = parameter.default
+    return len(call.args) - 1
+
+
+def _require_fit(
+    function: Any, call: Invocation, parameters: list[inspect.Parameter], name: str
+) -> None:
+    """A decorator that adds or takes out an argument may move the others."""
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    rest = positional[len(call.args) :]
+    is_short = any(p.default is p.empty and p.name not in call.keywords for p in rest)
+    is_variadic = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+    if is_short or (len(call.args) > len(positional) and not is_variadic):
+        raise wrong_selection(
+            function,
+            f"cannot tell which argument of {name_of(function)} is {name}",
+            "It has a decorator, and the arguments do not fit the parameters beneath that.",
+            "Give wrt as a position among the arguments of the call.",
+        )
 
 
 def _require_float(function: Any, call: Invocation, key: Key, name: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from s2sad.api.selection import (
     Selector,
     as_keys,
     check_keys,
+    definition_of,
     invoke,
     name_of,
     parameters_of,
@@ -74,12 +76,16 @@ class Transformed:
         self._is_bare = not isinstance(options.wrt, tuple | list)
         if not self._wrt:
             raise wrong_selection(function, "wrt names no parameter")
-        self._parameters = parameters_of(function)
+        self._read_parameters()
         check_keys(function, self._wrt, "wrt")
         check_keys(function, self._outputs, "outputs")
         self._shortcut: Shortcut = no_shortcut
         self._shortcuts: dict[Direct, Shortcut] = {}
         self._version = rules_version[0]
+
+    def _read_parameters(self) -> None:
+        self._parameters = parameters_of(self._function, self._wrt + self._outputs)
+        self._definition = definition_of(self._function)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (
@@ -118,6 +124,8 @@ class Transformed:
         return self._invoke(args, keywords)
 
     def _invoke(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
+        if any(map(operator.is_not, definition_of(self._function), self._definition)):
+            self._read_parameters()
         call = invoke(self._function, args, keywords, self._wrt, self._outputs, self._parameters)
         call.passes = self._options.passes
         if call.outputs:
@@ -267,6 +275,7 @@ class ValueAndGrad(Transformed):
         return "" if self._options.has_aux else "{value}, " * self._wants_value + gradient
 
     def _returned(self, value: Any, gradients: Gradients) -> Any:
+        self._main(value)
         gradient = self._shaped(gradients)
         if self._wants_value:
             return value, gradient

@@ -180,7 +180,7 @@ class Differentiable(Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Differentiable[..., R]:
         bind = getattr(self.__wrapped__, "__get__", None)
-        if instance is None or bind is None:
+        if bind is None or (instance is None and not isinstance(self.__wrapped__, classmethod)):
             return self
         return Differentiable(bind(instance, owner), self._options)
 
@@ -291,7 +291,7 @@ def differentiate(
     options = _options(wrt, has_aux, backend, passes, memory, debug_nans)
 
     def decorate(f: Any) -> Any:
-        if not callable(f):
+        if not (callable(f) or isinstance(f, classmethod)):
             raise TypeError(f"expected a function to differentiate, not {f!r}; options go by name")
         return Differentiable(_plain(f), options)
 

@@ -72,6 +72,8 @@ def fields_of(b: Builder, record: Record) -> Fields:
         if not all(type(key) in (str, int) for key in keys):
             b.give_up(f"{source.text} has keys other than strings and integers")
         b.inputs.require(f"list({source.variable}) == {b.inputs.name(keys)}")
+        if int in (kinds := list(map(type, keys))):  # since 1 == 1.0 == True
+            b.inputs.require(f"list(map(type, {source.variable})) == {b.inputs.name(kinds)}")
     return {key: field_of(b, record, key) for key in keys}
 
 

@@ -1,10 +1,12 @@
 """The public functions, on examples whose gradients can be worked out by hand."""
 
+import functools
 import importlib.util
 import math
 import pickle
 import subprocess
 import sys
+import threading
 import traceback
 
 import numpy as np
@@ -57,6 +59,77 @@ def calls_decorated(x):
 
 def test_decorated_functions_can_be_called_from_others():
     assert_array_equal(s2sad.grad(calls_decorated)(X), 6 * X**2 + [2, 0, 0])
+
+
+def test_a_class_method_can_be_decorated():
+    class Spring:
+        stiffness = 3.0
+
+        @s2sad.differentiate
+        @classmethod
+        def energy(cls, x):
+            return cls.stiffness * x * x
+
+    assert (Spring.energy(2.0), Spring.energy.grad(2.0), Spring().energy.grad(1.0)) == (12, 12, 6)
+
+
+def test_a_positional_only_default_can_be_differentiated():
+    def product(x, y=2.0, z=5.0, /):
+        return x * y * z
+
+    assert s2sad.grad(product, wrt=("z", 1))(3.0) == (6, 15)
+
+
+def test_parameters_that_change_in_place_are_noticed():
+    def model(a, b=2.0, *, c=1.0):
+        return a * b * b * c * c
+
+    def reloaded(b, a, *, c):
+        return a * b * b * c * c
+
+    gradient = s2sad.grad(model, wrt=("b", "c"))
+    assert gradient(1.0) == (4, 8)
+    model.__defaults__ = (5.0,)
+    assert gradient(1.0) == (10, 50)
+    model.__kwdefaults__["c"] = 2.0
+    assert gradient(1.0) == (40, 100)
+    model.__code__ = reloaded.__code__
+    assert gradient(3.0, 1.0, c=1.0) == (6, 18)
+
+
+def test_wrt_names_what_a_decorated_function_is_given():
+    def model(a, b):
+        return a * b * b
+
+    @functools.wraps(model)
+    def swapped(b, a, scale=2.0):
+        return scale * model(a, b)
+
+    @functools.wraps(model)
+    def forwarding(*args):
+        return model(*args)
+
+    @functools.wraps(model)
+    def supplying(*args):
+        return model(7.0, *args)
+
+    assert s2sad.grad(swapped, wrt=("a", "scale"))(2.0, 3.0) == (8, 12)
+    assert s2sad.grad(forwarding, wrt="b")(2.0, 3.0) == 12
+    assert s2sad.grad(supplying)(3.0) == 42
+    with pytest.raises(s2sad.DifferentiationError, match="cannot tell which argument"):
+        s2sad.grad(supplying, wrt="a")(3.0)
+
+
+def test_explain_names_a_class_and_takes_arguments_that_have_no_copy():
+    sparse = pytest.importorskip("scipy.sparse")
+
+    def assembled(x, extra):
+        return sparse.coo_array((x, ([0, 1, 2], [0, 1, 2]))).sum()
+
+    explain = s2sad.grad(assembled).explain
+    assert "because coo_array has no rule" in explain(X, None)
+    assert explain(X, np) == explain(X, None)
+    assert "It was not run" in explain(X, threading.Lock())
 
 
 def test_a_default_and_an_int_can_be_differentiated():
@@ -141,6 +214,9 @@ def test_rules_apply_to_functions_that_were_compiled_before():
         ),
         (lambda: s2sad.grad(squares_into)(X.copy(), X), "returns None"),
         (lambda: s2sad.grad(cubes, has_aux=True)(X), "must return a pair"),
+        (lambda: s2sad.grad(lambda x: (x, x, x), has_aux=True)(1.0), "must return a pair"),
+        (lambda: s2sad.grad(cubes, wrt=(0, "x"))(X), "one parameter twice"),
+        (lambda: s2sad.jacobian(cubes, wrt=(1, -1))(X, 2.0), "one parameter twice"),
         (lambda: s2sad.grad(cubes, wrt="y"), r"(?s)wrt='y' is not a parameter.*x, scale"),
         (lambda: s2sad.grad(cubes, wrt=2), "wrt=2 is not a parameter"),
         (lambda: s2sad.grad(cubes)(np.arange(3)), "an array of int64"),

@@ -176,3 +176,8 @@ def test_what_the_where_of_a_ufunc_leaves_out_is_silent(backend, dtype):
     assert value == safe(x, b, 0.0) and value.dtype == dtype
     assert_array_equal(gradient, [0, -0.75, 0.25])
     assert slope == -0.5
+
+
+def test_keys_that_are_equal_but_of_another_class():
+    gradient = s2sad.grad(lambda x, table: x * sum(k + 2**53 - 2**53 for k in table))
+    assert (gradient(1.0, {1: None}), gradient(1.0, {1.0: None})) == (1, 0)
