@@ -44,7 +44,7 @@ class Directional(Transformed):
             return None
         direct, leaves = found
         trees = direct.trees(call, direct.program.outputs.stores)
-        results, (flat,) = direct.sweep(trees, leaves, [tangents])
+        results, (flat,) = direct.sweep(trees, leaves, [tangents], call)
         value = direct.program.finish(leaves, results)
         return value, direct.derivative(trees, self._main(value), results, flat)
 

@@ -30,22 +30,22 @@ class Typed:
         self._first, self._other_form, self._main, self._leaves = first, other, main, leaves
         self.inputs = first.trees(call, True)
         self._leaves = self._copies()
-        self._given = leaves
+        self._call, self._given = call, leaves
         self._pullback: Pullback | None = None
         self.value: Any = None
 
     def _copies(self) -> list[Any]:
         written = self._first.program.written
-        return [leaf.copy() if k in written else leaf for k, leaf in enumerate(self._leaves)]
+        return [leaf.copy("K") if k in written else leaf for k, leaf in enumerate(self._leaves)]
 
     def begin(self, directions: Sequence[Tangents], width: int) -> list[Any]:
         """Make the call. If that is in forward mode, return the derivative in these directions."""
         first, leaves = self._first, self._given
         if isinstance(first, Pushing):
-            results, parts = self._sweep(first, leaves, directions, width)
+            results, parts = self._sweep(first, leaves, directions, width, self._call)
             self.value = first.program.finish(leaves, results)
             return self._structured(first, results, parts)
-        results, pull_back = first.run(first.runner, leaves)
+        results, pull_back = first.run(first.runner, leaves, self._call)
         self.value = first.program.finish(leaves, results)
         self._pullback = first.pullback_of(self.inputs, self.value, results, pull_back)
         return []
@@ -64,10 +64,15 @@ class Typed:
         return not isinstance(self._first, Pushing) or self._other is not None
 
     def _sweep(
-        self, form: Pushing, leaves: Sequence[Any], directions: Sequence[Tangents], width: int
+        self,
+        form: Pushing,
+        leaves: Sequence[Any],
+        directions: Sequence[Tangents],
+        width: int,
+        call: Invocation | None = None,
     ) -> tuple[Sequence[Any], list[Sequence[Any]]]:
         spare = [(None,) * len(self.inputs)] * (width - len(directions))
-        results, parts = form.sweep(self.inputs, leaves, [*directions, *spare])
+        results, parts = form.sweep(self.inputs, leaves, [*directions, *spare], call)
         return results, parts[: len(directions)]
 
     def _structured(self, form: Pushing, results: Sequence[Any], parts: list[Any]) -> list[Any]:

@@ -62,11 +62,18 @@ class Pushing(Direct):
         return self._runners[directions]
 
     def sweep(
-        self, trees: list[Any], given: Sequence[Any], directions: Sequence[Tangents]
+        self,
+        trees: list[Any],
+        given: Sequence[Any],
+        directions: Sequence[Tangents],
+        call: Invocation | None = None,
     ) -> tuple[Sequence[Any], list[Sequence[Any]]]:
-        """Run on these leaves. Return the flat results, and a flat derivative per direction."""
+        """Run on these leaves. Return the flat results, and a flat derivative per direction.
+
+        `call` is given if they are its own leaves, and not copies.
+        """
         tangents = [part for each in directions for part in self._flat(trees, given, each)]
-        flat = self.run(self._runner(len(directions)), [*given, *tangents])
+        flat = self.run(self._runner(len(directions)), [*given, *tangents], call)
         count, width = len(self.program.function.body.results), len(self._outputs)
         parts = [flat[count + k * width :][:width] for k in range(len(directions))]
         return flat[:count], parts

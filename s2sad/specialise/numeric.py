@@ -300,6 +300,8 @@ def _call_with_out(t: Tracer, function: Any, args: list[Abstract], keywords: Key
         return t.apply(function, *args, **keywords)
     if not (isinstance(out, Value) and is_array(out)):
         t.give_up("out is not an array")
+    if (rule := find_rule(function)) is not None and rule.effect:
+        return _draw_into(t, function, args, keywords, out)
     mask = keywords.pop("where", None) if isinstance(function, np.ufunc) else None
     if mask is not None:
         args = _spared(t, function, args, mask)
@@ -309,6 +311,18 @@ def _call_with_out(t: Tracer, function: Any, args: list[Abstract], keywords: Key
         value = t.compute(np.where, mask, value, out)
     t.apply(operator.setitem, out, WHOLE, value)
     return out
+
+
+def _draw_into(
+    t: Tracer, function: Any, args: list[Abstract], keywords: Keywords, out: Value
+) -> Abstract:
+    """A generator takes its size from `out`, and fills that in the order of its memory."""
+    if len(args) == 1 and "size" not in keywords and getattr(out.type, "ndim", None) == 1:
+        value = t.compute(function, *args, **keywords, size=t.apply(np.shape, out))
+        if value.type == out.type:
+            t.apply(operator.setitem, out, WHOLE, value)
+            return out
+    t.give_up(f"{name_of(function)} is given out")
 
 
 def _spared(t: Tracer, ufunc: np.ufunc, args: list[Abstract], mask: Abstract) -> list[Abstract]:

@@ -101,6 +101,19 @@ def test_basis_of_a_null_space_is_refused():
         grad(lambda a: np.linalg.qr(a, "complete")[0][0, 2])(WEIGHTS[:, :1])
 
 
+@pytest.mark.parametrize("name", ["random", "standard_normal", "standard_exponential"])
+@pytest.mark.parametrize("layout", [(3, float, "C"), ((2, 3), float, "C"), ((2, 3), float, "F")])
+def test_draw_into_out_fills_every_element(name, layout):
+    def noisy(x, rng):
+        noise = np.zeros(*layout)
+        noise += x  # so that the draw overwrites slopes
+        getattr(rng, name)(out=noise)
+        return np.sum(noise * x)
+
+    noise = getattr(np.random.default_rng(0), name)(out=np.zeros(*layout))
+    assert_allclose(grad(noisy)(np.ones(noise.shape), np.random.default_rng(0)), noise)
+
+
 def test_draw_with_a_differentiated_shape_is_refused():
     with pytest.raises(DifferentiationError, match="test_edges.py"):
         grad(lambda a: np.random.default_rng(0).gamma(a, 2.0))(1.5)

@@ -17,7 +17,11 @@ def home(request, monkeypatch):
     monkeypatch.setenv("S2SAD_DISABLE", request.param)
 
 
-def test_an_exception_leaves_what_the_plain_call_leaves():
+@pytest.mark.parametrize(
+    "transform, options",
+    [(s2sad.grad, {}), (s2sad.jvp, {"tangent": 1.0}), (s2sad.jacobian, {}), (s2sad.hessian, {})],
+)
+def test_an_exception_leaves_what_the_plain_call_leaves(transform, options):
     def advance(rate, model):
         model.steps += 1
         model.state *= rate
@@ -27,7 +31,7 @@ def test_an_exception_leaves_what_the_plain_call_leaves():
 
     model = Holder(steps=0, state=np.ones(2))
     with pytest.raises(ValueError, match="unstable"):
-        s2sad.grad(advance, backend="numpy")(6.0, model)
+        transform(advance, backend="numpy")(6.0, model, **options)
     assert (model.steps, list(model.state)) == (1, [6, 6])
 
 

@@ -22,6 +22,7 @@ from s2sad.backends.native.arithmetic import (
     is_nan,
     less,
     truth,
+    widen,
 )
 from s2sad.backends.native.elementary import elementary
 from s2sad.backends.native.frame import frame
@@ -72,7 +73,9 @@ class Formula:
         return types
 
     def __call__(self, result: Scalar, types: Sequence[Scalar], *operands: Number) -> Number:
-        numbers = [convert(number, type) for number, type in zip(operands, types)]
+        # Python compares an int with a float exactly, and does not round it first.
+        is_exact = self.typing is _as_common and all(x.type.may_be_python for x in operands)
+        numbers = [(widen if is_exact else convert)(x, type) for x, type in zip(operands, types)]
         value = self.compute(*numbers)
         if isinstance(value, Reg):
             value = Number(BOOL if value.type == "i1" else numbers[-1].type, value)

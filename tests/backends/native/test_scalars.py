@@ -63,6 +63,12 @@ def test_overflow_in_a_loop_gives_pythons_large_integer(compiled):
     assert kernel.run(30) == (math.factorial(30),)
 
 
+def test_a_large_int_is_not_rounded_to_compare_it_with_a_float(compiled):
+    kernel = compiled(lambda n, x: (n > x, x == n), 1, 1.0)
+    kernel.check(3, 3.0)
+    kernel.check(2**53 + 1, 2.0**53, bails=True)
+
+
 def test_whole_powers_are_exact(compiled):
     def series(base, n):
         total = 0
