@@ -62,6 +62,7 @@ class Program:
         self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
         self.has_loop = has_loop(expand(self.function))
         self.stores = self.outputs.stores
+        self.shown = len(self.function.body.results) if self.stores else 0  # see `Runner`
         self.has_effects = any(is_observable(op) for op in usual)
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.calls: dict[object, Any] = {}  # for the API, which adds its own entry points
@@ -90,11 +91,11 @@ class Program:
         if self.on_device:
             return Runner(adjoint, "numpy", fused, load=device.load)
         if self.memory is None or not self.has_loop:
-            return Runner(adjoint, self.backend, fused, request.in_place)
+            return Runner(adjoint, self.backend, fused, request.in_place, shown=self.shown)
 
         def make(budget: Budget) -> Runner:
             segmented = self.differentiate(replace(request, budget=budget)).function
-            return Runner(segmented, self.backend, fused, request.in_place)
+            return Runner(segmented, self.backend, fused, request.in_place, shown=self.shown)
 
         return Budgeted(make, self.memory, self.written, can_retry=not self.has_effects)
 

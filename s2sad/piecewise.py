@@ -36,7 +36,8 @@ class Tangential:
 
     def _loaded(self, function: Function, dropped: int = 0) -> Flat:
         """Return what runs a function, and gives its results but for the first few."""
-        runner = Runner(function, self._program.backend, guarded=True)
+        shown = 0 if dropped else len(self._program.function.body.results)
+        runner = Runner(function, self._program.backend, guarded=True, shown=shown)
         return lambda *args: runner.call(*args)[dropped:]
 
     def _derivative(self, function: Function, inputs: Sequence[int], first: int = 0) -> Pushed:

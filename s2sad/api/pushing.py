@@ -58,7 +58,8 @@ class Pushing(Direct):
     def _runner(self, directions: int) -> Runner:
         if directions not in self._runners:
             function = self.function if directions == 1 else self._function_for(directions)
-            self._runners[directions] = Runner(function, self.program.backend, guarded=True)
+            backend, shown = self.program.backend, self.program.shown
+            self._runners[directions] = Runner(function, backend, guarded=True, shown=shown)
         return self._runners[directions]
 
     def sweep(

@@ -29,6 +29,7 @@ class Runner:
 
     An `in_place` pullback updates buffers, so it cannot be tried plainly first and run again.
     Nor can a `guarded` function, which has no pullback and computes tangents as it goes.
+    The user's code may go on to see the layout of the first `shown` results.
     """
 
     def __init__(
@@ -39,7 +40,9 @@ class Runner:
         in_place: bool = False,
         guarded: bool = False,
         load: Callable[..., Run] = python.load,
+        shown: int = 0,
     ) -> None:
+        self._shown = shown
         self._adjoint, self._backend, self._load = adjoint, backend, load
         self._fused, self._in_place, self._guarded = fused, in_place, guarded
         self._python = cache(self._load_python)
@@ -70,7 +73,7 @@ class Runner:
     def _compile(self, example: Sequence[Any] | None = None) -> None:
         try:
             function = stored(fuse, self._adjoint) if self._fused else self._adjoint
-            self.call = load_native(function, example)
+            self.call = load_native(function, example, self._shown)
         except NotStatic as why:
             if self._backend == "native" and has_loop(self._adjoint):
                 raise refusal(
@@ -97,10 +100,10 @@ def _quietly(run: Run, *leaves: Any) -> Any:
         return run(*leaves)
 
 
-def load_native(function: Function, example: Sequence[Any] | None = None) -> Run:
+def load_native(function: Function, example: Sequence[Any] | None = None, shown: int = 0) -> Run:
     from s2sad.backends import native  # llvmlite takes a while to import
 
-    return native.load(function, _fallback, example)
+    return native.load(function, _fallback, example, shown)
 
 
 def _fallback(function: Function) -> Run:

@@ -26,6 +26,7 @@ from s2sad.errors import DifferentiationError, NotStatic
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import common
 from s2sad.rules.directives import stop_gradient
+from s2sad.rules.out import is_widened, with_out_named
 from s2sad.rules.registry import (
     Composite,
     Constant,
@@ -58,6 +59,8 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
         return _elementwise(run, rule, callee, args)
     if isinstance(callee, np.ufunc) and len(args) > callee.nin:
         args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
+    elif len(args) > 1 and callee is rule.function:
+        args, keywords = with_out_named(callee, args, keywords)
     is_plain = not keywords and PLAIN.issuperset(map(type, args))
     if isinstance(rule, Constant) and not (rule.fixed or "out" in keywords):
         return _constant(run, callee, args, keywords)
@@ -75,6 +78,7 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
             return _ufunc_with_options(run, callee, args, keywords)
         if "out" in keywords:
             options = {name: value for name, value in keywords.items() if name != "out"}
+            args = _widened(run, callee, args, keywords["out"])
             return _deliver(run, call_rule(run, rule, callee, args, options), keywords["out"])
     chosen = _choose(rule, args, keywords)
     if chosen is None:
@@ -323,6 +327,13 @@ def _spared(run: Recording, ufunc: np.ufunc, args: Args, mask: Any) -> Args:
         return args
     others = common.stand_ins(ufunc, [getattr(each, "dtype", type(each)) for each in numbers])
     return tuple(run.call(np.where, mask, *pair) for pair in zip(numbers, others)) or args
+
+
+def _widened(run: Recording, callee: Any, args: Args, out: Any) -> Args:
+    if args and type(args[0]) is np.ndarray and isinstance(out, np.ndarray):
+        if is_widened(callee, args[0].dtype, out.dtype):
+            return run.call(np.astype, args[0], out.dtype), *args[1:]
+    return args
 
 
 def _deliver(run: Recording, result: Any, out: Any) -> Any:

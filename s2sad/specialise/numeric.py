@@ -37,6 +37,7 @@ from s2sad.ir.types import (
     scalar,
 )
 from s2sad.rules.common import stand_ins
+from s2sad.rules.out import is_widened, with_out_named
 from s2sad.rules.registry import (
     Composite,
     Elementwise,
@@ -169,6 +170,8 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         t.give_up(f"{name_of(function)} has no rule")
     if isinstance(function, np.ufunc) and len(args) == function.nin + 1 == function.nargs:
         args, keywords = args[:-1], {**keywords, "out": args[-1]}
+    elif function is rule.function and not isinstance(function, np.ufunc):
+        args, keywords = with_out_named(function, args, keywords)
     signature = signature_of(rule)
     if "out" in keywords and not (signature and "out" in signature.parameters):
         return _call_with_out(t, function, args, dict(keywords))
@@ -302,6 +305,10 @@ def _call_with_out(t: Tracer, function: Any, args: list[Abstract], keywords: Key
         t.give_up("out is not an array")
     if (rule := find_rule(function)) is not None and rule.effect:
         return _draw_into(t, function, args, keywords, out)
+    kind, given = out.type, getattr(args[0], "type", None) if args else None
+    assert isinstance(kind, Array)
+    if isinstance(given, Array) and is_widened(function, given.dtype, kind.dtype):
+        args = [t.apply(np.astype, args[0], Const(kind.dtype)), *args[1:]]
     mask = keywords.pop("where", None) if isinstance(function, np.ufunc) else None
     if mask is not None:
         args = _spared(t, function, args, mask)

@@ -185,3 +185,52 @@ def test_what_the_where_of_a_ufunc_leaves_out_is_silent(backend, dtype):
 def test_keys_that_are_equal_but_of_another_class():
     gradient = s2sad.grad(lambda x, table: x * sum(k + 2**53 - 2**53 for k in table))
     assert (gradient(1.0, {1: None}), gradient(1.0, {1.0: None})) == (1, 0)
+
+
+def test_an_out_that_is_given_by_position():
+    def clipped(x):
+        rounded = 1.0 * x
+        np.round(x, 0, rounded)
+        np.clip(x, 0.0, 2.0, x)
+        return np.sum(rounded * x)
+
+    x = np.array([1.25, 2.75])
+    value, gradient = s2sad.value_and_grad(clipped, backend="numpy")(x)
+    assert (value, list(gradient), list(x)) == (7.25, [1, 0], [1.25, 2])
+
+
+def test_a_sum_accumulates_in_the_dtype_of_its_out():
+    def gained(x):
+        totals = np.zeros(3)
+        x.cumsum(out=totals)
+        return totals[2] - totals[0]
+
+    value, gradient = s2sad.value_and_grad(gained, backend="numpy")(np.float32([1e8, 1, 1]))
+    assert (value, list(gradient)) == (2, [0, 1, 1])
+
+
+def test_a_compiled_piece_hands_on_its_layout_in_forward_mode():
+    def doubled(x):
+        u = 2 * x.T
+        for i in range(2):
+            u[0, i] *= 2
+        return u
+
+    def total(x):
+        try:
+            u = doubled(x)
+        finally:
+            pass
+        u.ravel()[:] = 0  # of a copy, since u is in Fortran order
+        return u.sum()
+
+    assert s2sad.jvp(total)(np.ones((2, 3)), tangent=np.ones((2, 3))) == (16, 16)
+
+
+def test_an_array_that_is_stored_has_the_layout_of_a_plain_call():
+    def remember(x, memory):
+        memory.last = 2 * x.T
+        return sum(x[i, i] for i in range(2))
+
+    s2sad.grad(remember)(np.ones((2, 3)), memory := Holder())
+    assert memory.last.flags.f_contiguous

@@ -15,16 +15,18 @@ def load(
     function: Function,
     fallback: Callable[[Function], Callable[..., Any]],
     example: Sequence[Any] | None = None,
+    shown: int = 0,
 ) -> Callable[..., Any]:
     """Return a function as a kernel. It is compiled at its first call, or now for an `example`.
 
-    `fallback` loads the Python form, which runs a call that the kernel gives up.
+    `fallback` loads the Python form, which runs a call that the kernel gives up. The first
+    `shown` results go on to more of the user's code, so they get the layout that NumPy gives them.
     Raises `NotStatic` if native code cannot hold the function, or cannot run here.
     """
     from s2sad.backends.native import kernel, library, program, threads
     from s2sad.backends.native.llvm import jit
 
-    prepared = program.Program(function)
+    prepared = program.Program(function, shown)
     with jit.lock:  # a second installation would replace what the first has been linked to
         threads.configure()
         library.install()

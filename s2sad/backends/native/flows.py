@@ -71,7 +71,7 @@ def may_return_a_view(op: Call) -> bool:
 
 
 class Flows:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, shown: int = 0) -> None:
         self.aliases = Aliases(function)
         self.captured = free_variables(function.pullback) if function.pullback else []
         self.pushes: dict[Family, list[Call]] = {}
@@ -96,7 +96,7 @@ class Flows:
             for family in self._of(region.results):
                 family.returned += 1
         self._outlive(self.captured)
-        self._find_shown_layouts(function, operations)
+        self._find_shown_layouts(function, operations, shown)
         states = (v for op in operations if isinstance(op, Loop) for v in op.state)
         self._holders = Counter(self._of([*(v for op in pushes for v in op.args[1:]), *states]))
         self._started = {
@@ -176,9 +176,11 @@ class Flows:
                 setattr(kept, trait.name, getattr(kept, trait.name) + getattr(lost, trait.name))
             self._families.update(dict.fromkeys(lost.members, kept))
 
-    def _find_shown_layouts(self, function: Function, operations: list[Operation]) -> None:
+    def _find_shown_layouts(
+        self, function: Function, operations: list[Operation], shown: int
+    ) -> None:
         """A new array follows the layout of its operands, and code that runs later sees results."""
-        pending = self._of(function.body.results) if function.pullback else []
+        pending = self._of(function.body.results[: None if function.pullback else shown])
         pending += [f for f in self._families.values() if f.reshaped and f.written]
         makers = {value: op for op in operations if isinstance(op, Call) for value in op.results}
         while pending:

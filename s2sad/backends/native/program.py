@@ -73,8 +73,8 @@ def operands_of(op: Call) -> list[Value]:
 
 
 class Program:
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, shown: int = 0) -> None:
+        self.function, self._shown = function, shown
         self.operations = [op for region in function.regions for op in walk(region)]
         if len(self.operations) > _MOST_OPERATIONS:
             raise NotStatic("it is so long that compiling it would take minutes", function.position)
@@ -82,11 +82,12 @@ class Program:
         self.lines: dict[Operation, int] = {}
         self._values: dict[Value, int] = {}
         self._positions: dict[object, int] = {}
-        self.fingerprint = "\n".join(line for r in function.regions for line in self._region(r))
+        lines = (line for region in function.regions for line in self._region(region))
+        self.fingerprint = "\n".join([str(shown), *lines])
 
     @cached_property
     def flows(self) -> Flows:
-        return Flows(self.function)
+        return Flows(self.function, self._shown)
 
     def new_table(self, handler: Callable[..., Any]) -> list[Any]:
         """A call's entry is filled in once a variant is known to call it back."""
