@@ -37,12 +37,15 @@ def lookup(cls: type, name: str, default: Any = None) -> Any:
 
 
 def written_method(value: Any, name: str) -> Any:
-    """Return a method of a value's class if it is not built in, and so must be dispatched."""
+    """Return a method of a value's class if it is not built in, and so must be dispatched.
+
+    So must a built-in one under another name, as in `__getattr__ = dict.get`.
+    """
     cls = type(value)
     if not cls.__flags__ & HEAP_TYPE:
         return None
     method = lookup(cls, name)
-    return None if isinstance(method, BUILT_IN) else method
+    return None if isinstance(method, BUILT_IN) and method.__name__ == name else method
 
 
 def is_inherited(value: Any, name: str) -> bool:

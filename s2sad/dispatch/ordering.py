@@ -85,6 +85,14 @@ def _by_order(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
     return callee(*items, **with_sort_key(run, keywords))
 
 
+@handles(heapq.nsmallest, heapq.nlargest)
+def _first_few(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    def first_few(n: int, iterable: Any, key: Any = None) -> Any:
+        return callee(n, iterate(run, iterable), **with_sort_key(run, {"key": key}))
+
+    return first_few(*args, **keywords)
+
+
 @handles(bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
 def _bisect(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if callee.__name__.startswith("bisect") and len(args) > 1 and is_compared_in_python(args[1]):

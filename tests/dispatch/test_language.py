@@ -585,6 +585,25 @@ def formula_without_active_names(x):
     return x[0] * eval("2 * math.pi")
 
 
+class Dotted(dict):
+    __getattr__ = dict.__getitem__
+    __setattr__ = dict.__setitem__
+    __delattr__ = dict.__delitem__
+
+
+@program
+def built_in_methods_under_other_names(x):
+    options = Dotted(gain=x[0], spare=1.0)
+    options.signal = options.gain * x
+    del options.spare
+    return options["signal"] * len(options)
+
+
+@program
+def smallest_few(x):
+    return np.array(heapq.nsmallest(2, x) + heapq.nsmallest(3, list(x), key=abs))
+
+
 def depth(value, n):
     return value if n == 0 else np.sin(depth(value, n - 1)) + 0.5 * value
 
