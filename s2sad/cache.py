@@ -31,6 +31,8 @@ def directory() -> Path:
 def _installation() -> bytes:
     """Hash s2sad's own source, and the versions of Python and NumPy."""
     digest = hashlib.sha256(f"{sys.version} {np.__version__}".encode())
+    if archive := getattr(__spec__.loader, "archive", None):  # imported from a zip file
+        digest.update(Path(archive).read_bytes())
     for folder, folders, names in os.walk(os.path.dirname(__file__)):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(names):

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -29,6 +30,18 @@ def test_a_damaged_entry_is_a_miss(damage):
     (path,) = cache.entries()
     path.write_bytes(damage(path.read_bytes()))
     assert cache.read("a") is None
+
+
+def test_two_versions_that_are_imported_from_zip_files_share_no_key(tmp_path):
+    def key(version):
+        with zipfile.ZipFile(path := tmp_path / "package.zip", "w") as archive:
+            archive.writestr("zipped/__init__.py", f"VERSION = {version}")
+            archive.write(cache.__file__, "zipped/cache.py")
+        script = "from zipped import cache; print(cache.make_key('same'))"
+        environment = os.environ | {"PYTHONPATH": str(path)}
+        return subprocess.check_output([sys.executable, "-c", script], env=environment)
+
+    assert key(1) != key(2)
 
 
 def test_an_entry_under_another_name_or_open_to_others_is_a_miss():
