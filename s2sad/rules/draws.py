@@ -9,7 +9,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator, RandomState
+from numpy.random import Generator, RandomState, mtrand  # its names stay if np.random is patched
 
 from s2sad.rules.common import (
     Array,
@@ -50,7 +50,7 @@ def _private(rng: Any) -> Any:
 
 def draw(rng: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
     """Call a method as a constant, whatever its rule. None stands for NumPy's global generator."""
-    return getattr(rng or np.random, name)(*args, **keywords)
+    return getattr(rng or mtrand, name)(*args, **keywords)
 
 
 constant(
@@ -65,7 +65,7 @@ def _register_constant(name: str) -> None:
     def probe_for(owner: Any, skipped: int) -> Function:
         return lambda *args, **keywords: _trial(_private(owner), name, *args[skipped:], **keywords)
 
-    for owner, skipped in (Generator, 1), (RandomState, 1), (np.random, 0):
+    for owner, skipped in (Generator, 1), (RandomState, 1), (mtrand, 0):
         if hasattr(owner, name):
             constant(getattr(owner, name), effect=True, fixed=True, probe=probe_for(owner, skipped))
 
@@ -76,7 +76,7 @@ WITHOUT_PATH = """random random_sample ranf sample rand randn integers randint s
     noncentral_chisquare noncentral_f pareto poisson power triangular vonmises wald weibull zipf"""
 for method in WITHOUT_PATH.split():
     _register_constant(method)
-constant(np.random.seed, RandomState.seed, effect=True, fixed=True, probe=returning(None))
+constant(mtrand.seed, RandomState.seed, effect=True, fixed=True, probe=returning(None))
 constant(np.random.default_rng, effect=True, fixed=True, probe=returning(GENERATOR))
 constant(RandomState, effect=True, fixed=True, probe=returning(STATE))
 
@@ -93,8 +93,8 @@ def distribution(*examples: Example) -> Function:
             if hasattr(rng, name):
                 bound = [example(rng, *each.args, **each.keywords) for each in examples]
                 composite(getattr(type(rng), name), examples=bound)(definition)
-        if hasattr(np.random, name):
-            composite(getattr(np.random, name), examples=examples)(of_global_generator)
+        if hasattr(mtrand, name):
+            composite(getattr(mtrand, name), examples=examples)(of_global_generator)
         return definition
 
     return decorate

@@ -266,6 +266,9 @@ def _isinstance(t: Tracer, value: Abstract, classes: Abstract) -> Abstract:
     known = require_constant(t, classes, "a class")
     if not _goes_by_class(known):
         t.give_up("it asks isinstance of a class that looks at the instance")
+    if isinstance(value, Record) and type(known) is not type and not issubclass(value.cls, known):
+        names = t.inputs.name(value.cls), t.inputs.name(known)  # an abstract class may register it
+        t.inputs.require(f"not issubclass({', '.join(names)})")
     return _agreed(t, (issubclass(cls, known) for cls in classes_of(t, value)))
 
 

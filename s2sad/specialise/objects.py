@@ -132,7 +132,8 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
         t.give_up(f"{describe(Const(constant))} has no attribute {name}")
     member = getattr(constant, name)
     if isinstance(constant, ModuleType):
-        if not (t.in_rule or constant.__name__.partition(".")[0] in _STEADY_MODULES):
+        is_steady = constant.__name__.partition(".")[0] in _STEADY_MODULES
+        if not (t.in_rule or is_steady and constant.__name__ != "numpy.random"):  # that is mocked
             code = f"{t.inputs.name(constant)}.{name}"
             return t.inputs.read(member, code, name)
     elif isinstance(constant, type) and isinstance(member, float | complex):
@@ -261,7 +262,10 @@ def _generated_arguments(
     t: Tracer, cls: type, args: list[Abstract], keywords: Keywords
 ) -> Keywords:
     """Bind the arguments of a constructor that has no source. Factories are left to the caller."""
-    signature = inspect.signature(cls)
+    signature, method = inspect.signature(cls), "__new__" if issubclass(cls, tuple) else "__init__"
+    function, code = getattr(cls, method), f"{t.inputs.name(cls)}.{method}"
+    t.inputs.require(f"{code} is {t.inputs.name(function)}")
+    t.inputs.require(f"{code}.__defaults__ is {t.inputs.name(function.__defaults__)}")
     try:
         given = signature.bind(*args, **keywords).arguments
     except TypeError as error:

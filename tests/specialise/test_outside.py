@@ -1,5 +1,10 @@
 """What a compiled call reads and changes outside itself: objects, long lists, users' rules."""
 
+import abc
+import dataclasses
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -234,3 +239,41 @@ def test_an_array_that_is_stored_has_the_layout_of_a_plain_call():
 
     s2sad.grad(remember)(np.ones((2, 3)), memory := Holder())
     assert memory.last.flags.f_contiguous
+
+
+def test_a_draw_that_is_patched_after_a_first_call(monkeypatch):
+    gradient = s2sad.grad(lambda x: x * np.random.uniform(), backend="numpy")
+    assert 0 <= gradient(1.0) < 1
+    monkeypatch.setattr(np.random, "uniform", lambda: 7.0)
+    assert gradient(1.0) == 7
+
+
+def test_a_draw_that_is_patched_before_the_rules_load_gets_no_rule(tmp_path):
+    (script := tmp_path / "patched.py").write_text(
+        "import numpy as np, numpy.random\n"
+        "np.random.normal = lambda: 7.0\n"
+        "import s2sad\n"
+        "assert s2sad.grad(lambda x: x * np.random.normal())(1.0) == 7\n"
+    )
+    subprocess.run([sys.executable, script], check=True)
+
+
+def test_a_generated_constructor_that_is_changed():
+    @dataclasses.dataclass
+    class Spring:
+        stiffness: float = 2.0
+
+    gradient = s2sad.grad(lambda x: Spring().stiffness * x, backend="numpy")
+    assert gradient(1.0) == 2
+    Spring.__init__.__defaults__ = (3.0,)
+    assert gradient(1.0) == 3
+    Spring.__init__ = lambda self: setattr(self, "stiffness", 5.0)
+    assert gradient(1.0) == 5
+
+
+def test_a_class_that_is_registered_with_an_abstract_one():
+    stiff = abc.ABCMeta("Stiff", (), {})
+    gradient = s2sad.grad(lambda x, part: x * (3 if isinstance(part, stiff) else 2))
+    assert gradient(1.0, Holder()) == 2
+    stiff.register(Holder)
+    assert gradient(1.0, Holder()) == 3
