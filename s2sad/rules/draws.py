@@ -104,9 +104,14 @@ def _scaled(rng: Any, name: str, loc: Array, scale: Array, size: Option, *shapes
     loc, scale = cast(as_operand(loc), float), cast(as_operand(scale), float)
     if np.any(scale < 0) if np.ndim(scale) else scale < 0:
         raise ValueError("scale < 0")
-    if size is None and max([np.ndim(p) for p in (loc, scale, *shapes)]) > 0:
+    has_arrays = max([np.ndim(p) for p in (loc, scale, *shapes)]) > 0
+    is_checked = has_arrays and size is not None
+    if has_arrays and size is None:
         size = np.broadcast_shapes(*[np.shape(p) for p in (loc, scale, *shapes)])
-    value = loc + scale * draw(rng, name, *shapes, size=size)
+    noise = draw(rng, name, *shapes, size=size)
+    value = loc + scale * noise
+    if is_checked and np.shape(value) != np.shape(noise):
+        raise ValueError("Output size is not compatible with broadcast dimensions of inputs.")
     return float(value) if size is None else value
 
 

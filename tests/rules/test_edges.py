@@ -114,6 +114,13 @@ def test_draw_into_out_fills_every_element(name, layout):
     assert_allclose(grad(noisy)(np.ones(noise.shape), np.random.default_rng(0)), noise)
 
 
+def test_draw_with_too_small_a_size_raises_as_numpy_does():
+    gradient = grad(lambda x, size: np.random.default_rng(0).normal(x, 1.0, size).sum())
+    assert_array_equal(gradient(np.ones(3), (2, 3)), [2, 2, 2])
+    with pytest.raises(ValueError, match="not compatible"):
+        gradient(np.ones(3), 1)
+
+
 def test_draw_with_a_differentiated_shape_is_refused():
     with pytest.raises(DifferentiationError, match="test_edges.py"):
         grad(lambda a: np.random.default_rng(0).gamma(a, 2.0))(1.5)
