@@ -54,3 +54,41 @@ def test_a_replayed_loop_saves_what_it_goes_on_to_overwrite(backend):
         return y.sum()  # of 2 * 4 * 8 * 16 * x**4
 
     assert_allclose(s2sad.grad(f, backend=backend)(np.array([1.0, 0.5])), [4096, 512])
+
+
+def spread(x):
+    for _ in range(1):
+        x[::2] = x[:4]
+    return x @ np.arange(8.0)
+
+
+def gather(x):
+    for _ in range(1):
+        x[:4] = x[::2]
+    return x @ np.arange(8.0)
+
+
+def row_to_column(x, start):
+    for _ in range(1):
+        x.T[2][start:] = x[2][: 4 - start]
+    return x[:, 2].sum()
+
+
+@pytest.mark.parametrize("disabled", ["", "promote"])
+def test_an_assignment_that_reads_its_own_writes_is_refused(backend, disabled, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", disabled)
+    for f, *args in (spread, np.ones(8)), (row_to_column, np.ones((4, 4)), 1):
+        with pytest.raises(s2sad.DifferentiationError, match=r"(?s)random\.py:\d+.*overwritten"):
+            s2sad.grad(f, backend=backend)(*args)
+    assert_array_equal(s2sad.grad(gather, backend=backend)(np.ones(8)), [0, 0, 1, 0, 6, 5, 9, 7])
+    slopes = s2sad.grad(row_to_column, backend=backend)(np.ones((4, 4)), 0)
+    assert_array_equal(slopes, np.outer([0, 0, 1, 0], np.ones(4)))
+
+
+def test_a_numpy_bool_indexes_as_a_mask(backend, monkeypatch):
+    def f(x):
+        x[x[0] > 0] = 0.0
+        return x.sum()
+
+    monkeypatch.setenv("S2SAD_DISABLE", "promote")
+    assert_array_equal(s2sad.grad(f, backend=backend)(np.ones(3)), np.zeros(3))

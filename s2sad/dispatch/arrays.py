@@ -18,9 +18,10 @@ from s2sad.dispatch.recording import (
     handles,
     holds_numerals,
 )
+from s2sad.rules.common import OVERRUN
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.arithmetic import last_writes
-from s2sad.runtime.memory import MEMORY, overlaps_itself
+from s2sad.runtime.memory import MEMORY, overlaps_itself, overruns
 from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import float_fields, has_floats, is_leaf
 
@@ -45,7 +46,7 @@ def _saved_index(run: Recording, index: Any) -> Any:
         return tuple([_saved_index(run, part) for part in index])
     if isinstance(index, int | slice | np.integer) or index is None or index is Ellipsis:
         return index
-    if hasattr(index, "__index__") and not isinstance(index, np.ndarray):
+    if hasattr(index, "__index__") and not isinstance(index, np.ndarray | np.bool_):
         return operator.index(index)
     array = run.snapshots.of(np.asarray(index))
     return array if array.size or array.dtype == bool else array.astype(np.intp)
@@ -93,6 +94,9 @@ def write(run: Recording, array: Any, index: Any, value: Any) -> None:
             "Which of the values survives is up to NumPy.",
             "Write to a copy.",
         )
+    if type(value) is np.ndarray and np.may_share_memory(target, value):
+        if overruns(target[index], value):
+            run.refuse("this assignment", *OVERRUN)
     saved = _saved_index(run, index)
     target[index] = value
     if target.size:

@@ -79,7 +79,7 @@ def matched_attribute(cls: type, index: int) -> str | None:
 
 
 def load_global(function: FunctionType, name: str) -> Any:
-    for namespace in function.__globals__, function.__builtins__:  # type: ignore[attr-defined]
+    for namespace in function.__globals__, function.__builtins__:  # type: ignore[attr-defined,unused-ignore]
         if name in namespace:
             return namespace[name]
     raise NameError(f"name {name!r} is not defined", name=name)

@@ -12,6 +12,7 @@ import numpy as np
 
 from s2sad.errors import NotStatic, Position, refusal
 from s2sad.rules.registry import constant
+from s2sad.runtime.memory import overruns
 
 Array: TypeAlias = Any  # an array or a number, real or complex
 Pair: TypeAlias = tuple[Array, Array]
@@ -195,6 +196,17 @@ def unsupported(call: str) -> NoReturn:
     )
 
 
+OVERRUN = (
+    "NumPy would read elements of the right side that it has already overwritten.",
+    "That is hardly what you mean: call .copy() on the right side.",
+)
+
+
+def refuse_overrun(target: Array, source: Array) -> None:
+    if overruns(target, source):
+        refuse("cannot differentiate through this assignment", OVERRUN[0], OVERRUN[1])
+
+
 def not_static(reason: str) -> Callable[..., NoReturn]:
     """Return the probe of a function whose result has no type until it runs."""
 
@@ -238,3 +250,4 @@ def nested_leaves(x: Any) -> list[Any]:
 constant(refuse, effect=True, probe=returning(None))
 constant(unsupported, effect=True, probe=not_static("a rule does not cover these arguments"))
 constant(held)
+constant(overruns, probe=returning(False))

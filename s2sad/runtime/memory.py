@@ -127,3 +127,22 @@ def same_bits(a: Any, b: Any) -> bool:
         return bool(a.tobytes() == b.tobytes())
     bits = f"u{a.itemsize}"
     return np.array_equal(a.view(bits), b.view(bits))
+
+
+def overruns(target: Any, source: Any) -> bool:
+    """Tell whether `target[...] = source` would read an element that it has already written.
+
+    NumPy copies a source that overlaps its target, except between vectors that run the same way.
+    There it only picks the end to start from, which is not enough if their strides differ.
+    """
+    if np.ndim(target) != 1 or np.shape(source)[-1:] != target.shape or source.size != target.size:
+        return False
+    step, pace = target.strides[0], source.strides[-1]
+    if step == pace or step * pace <= 0 or not np.may_share_memory(target, source):
+        return False
+    if step < 0:
+        return overruns(target[::-1], source[..., ::-1])
+    gap, k = address(source) - address(target), np.arange(len(target))
+    hit, rest = np.divmod(gap + k * pace, step)  # the element of the target that each one is
+    is_earlier = hit > k if 0 < -gap < len(target) * pace else hit < k
+    return bool(np.any(is_earlier & (rest == 0) & (hit >= 0) & (hit < len(target))))

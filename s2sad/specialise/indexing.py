@@ -11,8 +11,10 @@ from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic
 from s2sad.ir.nodes import Call, Pack, Value, is_const
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import INT, Array, Scalar, Type, is_complex, is_inexact, scalar
+from s2sad.rules.common import refuse_overrun
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.numeric import WHOLE, as_number, infer_type, operand, require_cast
+from s2sad.specialise.overlaps import may_overrun
 from s2sad.specialise.records import sequence_items
 from s2sad.specialise.values import NONE, Abstract, Tuple, describe, is_array, is_integer, is_same
 
@@ -96,6 +98,9 @@ def set_elements(t: Tracer, array: Value, index: Abstract, assigned: Abstract) -
             read.derived = step.derived = True
             t.emit_effect(_UPDATES[step.function], array, where, step.args[1])
             return
+    if selected == Array(array.type.dtype, 1) and not t.in_adjoint:
+        if may_overrun(t, array, where, value):
+            t.apply(refuse_overrun, t.emit(operator.getitem, selected, array, where), value)
     t.emit_effect(operator.setitem, array, where, value)
 
 

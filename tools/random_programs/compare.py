@@ -250,6 +250,9 @@ def find_failure(
             if is_refusal and ("checkpoint" in str(error) or "memory=" in str(error)):
                 tally["refusals to checkpoint, or to keep within a budget"] += 1
                 continue
+            if is_refusal and "already overwritten" in str(error):
+                tally["refusals of an assignment that NumPy gets wrong"] += 1
+                continue
             place = traceback.extract_tb(error.__traceback__)[-1]
             kind = f"{type(error).__name__} in {place.name}"
             return Failure(route, kind, "".join(traceback.format_exception(error, limit=-4)))

@@ -29,7 +29,9 @@ from s2sad.backends.native.variants import (
 )
 from s2sad.ir.nodes import Loop, Value, walk
 from s2sad.ir.types import BOOL, INT, Array, is_inexact
+from s2sad.options import enabled
 
+MOST_OPTIMISED = 5000  # operations; LLVM's optimisers take more than linear time
 _CAPTURED = "captured"
 
 
@@ -64,7 +66,10 @@ class _Kernel:
         self.is_pullback = variant.saved is not None
         self.region = program.function.regions[self.is_pullback]
         self.saves = program.function.pullback is not None and not self.is_pullback
-        self.notes: Notes = {"straight_vectors": any(e.sizes for e in variant.arguments)}
+        self.notes: Notes = {
+            "straight_vectors": any(e.sizes for e in variant.arguments),
+            "optimises": len(program.operations) <= MOST_OPTIMISED and enabled("llvm"),
+        }
 
     def write(self, table: Reg, args: Reg, count: Int) -> Reg:
         token = current_frame.set(

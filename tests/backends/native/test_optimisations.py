@@ -86,6 +86,14 @@ def test_with_no_assumption_at_all(monkeypatch, rng):
         assert_allclose(s2sad.grad(function, backend="native")(x, 3), wanted, 1e-10, 1e-12)
 
 
+@pytest.mark.parametrize("function", [diffusion, clipped, whitening])
+def test_a_long_kernel_is_right_without_the_optimisers(monkeypatch, rng, function):
+    monkeypatch.setenv("S2SAD_DISABLE", "llvm")
+    x = rng.normal(size=(15, 15))
+    wanted = s2sad.grad(function, backend="numpy")(x, 3)
+    assert_allclose(s2sad.grad(function, backend="native")(x, 3), wanted, 1e-10, 1e-12)
+
+
 def chained(x):
     y = np.exp(-x * x) / (1 + x * x)
     return np.sum(y * x), np.max(y), np.sum(np.sin(y), axis=1), np.sum(y, axis=0)

@@ -45,10 +45,10 @@ def has_fused_multiply_add() -> bool:
     return "+fma" in features.split(",") or triple.startswith(("aarch64", "arm64"))
 
 
-def _new_machine() -> Any:
+def _new_machine(level: int = 2) -> Any:
     triple, cpu, features = host()
     target = binding.Target.from_triple(triple)
-    return target.create_target_machine(cpu, features, opt=2, codemodel="jitdefault", jit=True)
+    return target.create_target_machine(cpu, features, opt=level, codemodel="jitdefault", jit=True)
 
 
 _machine = cache(_new_machine)
@@ -64,16 +64,16 @@ def _engine() -> Any:
 
 
 @contextmanager
-def _optimised(text: str, straight_vectors: bool = False) -> Iterator[Any]:
+def _optimised(text: str, straight_vectors: bool = False, level: int = 2) -> Iterator[Any]:
     """Parse and optimise a module. `straight_vectors` also vectorises code outside loops.
 
     The module must be freed before its context, and the garbage collector keeps no such order.
     """
-    machine = _machine()
+    machine = _machine(level)
     with binding.create_context() as context, binding.parse_assembly(text, context) as parsed:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
-        tuning = binding.create_pipeline_tuning_options(speed_level=2)
+        tuning = binding.create_pipeline_tuning_options(speed_level=level)
         tuning.loop_vectorization, tuning.slp_vectorization = True, straight_vectors
         builder = binding.create_pass_builder(machine, tuning)
         with builder, builder.getModulePassManager() as passes:
@@ -110,8 +110,9 @@ def load(key: str, build: Callable[[], tuple[Module, Notes]]) -> Notes:
 
 
 def _compile(module: Module, notes: Notes) -> bytes:
-    with _optimised(module.text(), notes.get("straight_vectors", False)) as parsed:
-        code: bytes = _machine().emit_object(parsed)
+    level = 2 if notes.get("optimises", True) else 0
+    with _optimised(module.text(), notes.get("straight_vectors", False), level) as parsed:
+        code: bytes = _machine(level).emit_object(parsed)
     return json.dumps([module.imports(), notes]).encode() + b"\0" + code
 
 
