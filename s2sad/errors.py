@@ -6,6 +6,8 @@ import linecache
 import os
 from dataclasses import dataclass, replace
 
+_LONGEST_QUOTE = 200  # characters; a generated line can fill the screen
+
 
 @dataclass(frozen=True, slots=True)
 class Position:
@@ -28,6 +30,7 @@ class Position:
 
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.line).strip() or self.statement
+        text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]} ..."
         return f"{os.path.basename(self.file)}:{self.line}, in {self.function}:  {text}"
 
 

@@ -6,6 +6,7 @@ What is not here is followed through SciPy's source, which ends either here or i
 from __future__ import annotations
 
 import bisect
+import inspect
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -337,16 +338,29 @@ _FUNCTIONS["splu"] = _factorise
 
 
 def _direct_solve(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
+    """SciPy's own call keeps no factors, so it is made only to learn an unusual result's form."""
     from scipy.sparse.linalg import splu
 
-    result, _ = natively(function, args, keywords)
-    a, b = [*args, *(keywords[name] for name in ("A", "b")[len(args) :])][:2]
-    if not np.isfinite(result.data if sp.issparse(result) else result).all():
+    given = inspect.signature(function).bind(*args, **keywords).arguments
+    a, b = given["A"], given["b"]
+    is_usual = (
+        getattr(a, "format", None) in ("csr", "csc")
+        and type(b) is np.ndarray
+        and a.shape == b.shape * 2
+        and a.dtype == b.dtype == float
+    )
+    result = None if is_usual else natively(function, args, keywords)[0]
+    dtype = b.dtype if result is None else result.dtype
+    try:
+        factors = splu(sp.csc_array(a, dtype=dtype, copy=True), given.get("permc_spec"))
+    except RuntimeError:
+        x = None
+    else:
+        right = run.call(np.asarray, _dense(run, b), dtype)
+        x = _solved(run, factors, entries_of(run, a), right, "N")
+    if x is None or not np.isfinite(x).all():
         run.refuse(name_of(function), "The matrix is singular.", "Fix the degrees of freedom left.")
-    factors = splu(sp.csc_array(a, dtype=result.dtype, copy=True))
-    right = run.call(np.asarray, _dense(run, b), result.dtype)
-    x = _solved(run, factors, entries_of(run, a), right, "N")
-    return filled(run, result, entries_of(run, x))
+    return x if result is None else filled(run, result, entries_of(run, x))
 
 
 _FUNCTIONS["spsolve"] = _direct_solve
