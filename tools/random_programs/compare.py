@@ -160,7 +160,8 @@ def find_truth(program: Program, seed: int, n: int) -> Truth | None:
         _flat(run.result) for run in (plain, *near)
     )
     slope = (right - left) / (2 * STEP)
-    is_tame = np.abs(np.concatenate((value, slope, plain.memory))).max() < LARGEST
+    drift = (near[2].memory - near[0].memory) / (2 * STEP)  # chaos would amplify rounding
+    is_tame = np.abs(np.concatenate((value, slope, plain.memory, drift))).max() < LARGEST
     bend = np.abs(right - 2 * middle + left).max() / STEP
     is_settled = np.allclose(slope, (near_right - near_left) / (STEP / 2), 5e-6, 5e-6)
     if not (is_tame and is_settled and bend < 1e-3 and np.allclose(value, middle, 1e-5, 1e-5)):
