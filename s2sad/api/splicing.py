@@ -22,7 +22,7 @@ from s2sad.autodiff.inner import InnerGradient, apart, gradient
 from s2sad.autodiff.slopes import fitted
 from s2sad.ir.cloning import sharing_params
 from s2sad.ir.nodes import Const, Function, Region, Value, free_variables, walk
-from s2sad.ir.primitives import push
+from s2sad.ir.primitives import is_push
 from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
 from s2sad.passes import optimise
 from s2sad.passes.deferred import pasted
@@ -225,7 +225,7 @@ class _Inner:
         if not (isinstance(kind, Scalar) and kind.dtype.kind == "f"):
             self.t.give_up("an inner gradient is taken of what is not a float")
         plain = gradient(self.t, self.function, range(self._count))
-        has_tape = any(getattr(op, "function", 0) is push for op in walk(plain.body))
+        has_tape = any(map(is_push, walk(plain.body)))
         if has_tape and not (self._has_aux or self._has_effects):
             return InnerGradient(self.t, self.function, range(self._count)).as_function()
         return plain

@@ -82,7 +82,7 @@ def meter(t: Tracer, region: Region, counters: Value, account: Account) -> None:
 
     for place in [region, *(inner for op in walk(region) for inner in op.regions)]:
         for op in list(place.operations):
-            if isinstance(op, Call) and is_push(op):
+            if is_push(op):
                 charge(place, op.args[1:], [account(value, op) for value in op.args[1:]])
     strip(region)
 

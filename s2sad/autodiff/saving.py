@@ -296,9 +296,7 @@ class _Planner:
     def copy_parameters(self) -> None:
         body, pullback = self.function.body, self.function.pullback
         assert pullback is not None
-        pushes = (
-            op for op in walk(body) if isinstance(op, Call) and op.function is primitives.push
-        )
+        pushes = filter(primitives.is_push, walk(body))
         kept = {array for op in (*walk(pullback), *pushes) for array in arrays_read(op)}
         kept.update(source for source, lifted in self.lifted.items() if lifted in kept)
         for param in body.params:

@@ -54,7 +54,7 @@ class _Drawing:
         self.edges: dict[str, None] = {}
         self.saved = set(free_variables(function.pullback) if function.pullback else ())
         for op in walk(function.body):
-            if isinstance(op, Call) and op.function is primitives.push:
+            if primitives.is_push(op):
                 self.saved.update(variables(op.args))
 
     def lines(self) -> Iterator[str]:

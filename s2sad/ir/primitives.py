@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def push(tape: list[Record], *values: Any) -> None:
     tape.append(values)
 
 
-def is_push(op: Operation) -> bool:
+def is_push(op: Operation) -> TypeGuard[Call]:
     return isinstance(op, Call) and op.function is push
 
 

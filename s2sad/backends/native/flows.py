@@ -23,7 +23,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
-from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind
+from s2sad.ir.primitives import WRITES, is_push, new_tape, pop, rewind
 from s2sad.ir.types import Array, Tape
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import unbroadcast
@@ -77,7 +77,7 @@ class Flows:
         self.pushes: dict[Family, list[Call]] = {}
         self._families: dict[Value, Family] = {}
         operations = [op for region in function.regions for op in walk(region)]
-        pushes = [op for op in operations if isinstance(op, Call) and op.function is push]
+        pushes = list(filter(is_push, operations))
         pops = [op for op in operations if isinstance(op, Call) and op.function is pop]
         self._popped = {value for op in pops for value in op.results}
         for op in operations:

@@ -263,9 +263,7 @@ class Translator:
             self.stale |= self.aliases.sharing(root) - {root}
         self.stale.difference_update(op.state)
         values, outer_step, last = self.values, self.step, op.body.operations[-1:]
-        pushes = [
-            each for each in last if isinstance(each, Call) and each.function is primitives.push
-        ]
+        pushes = [each for each in last if primitives.is_push(each)]
         self.values = dict(values)
         with g.subgraph():
             self.step, running = g.fresh(INT, 0), g.fresh(BOOL, 0)
