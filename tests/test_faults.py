@@ -27,6 +27,11 @@ def f(x):
         total += value * value
     return total
 
+def singular(a):
+    for _ in range(2):
+        a = np.linalg.inv(a)
+    return a.sum()
+
 s2sad.storing.WORTH_STORING = 0
 exec(sys.argv[1])
 print(s2sad.grad(f, backend="native")(np.array([2.0, 1.0])))
@@ -81,6 +86,22 @@ def test_code_for_another_cpu_is_not_loaded(processes):
     kernels = [path for path, data in theirs.items() if b"kernel_" in data]
     ours = processes("").items() - theirs.items()
     assert kernels and sum(b"kernel_" in data for _, data in ours) == len(kernels)
+
+
+LIKE_NUMBA = """
+from llvmlite import binding
+binding.add_symbol("PyExc_Exception", id(Exception))
+try:
+    s2sad.grad(singular, backend="native")(np.zeros((40, 40)))
+except np.linalg.LinAlgError:
+    pass
+else:
+    sys.exit("it did not raise")
+"""
+
+
+def test_a_kernel_raises_beside_the_symbols_that_numba_defines(processes):
+    processes(LIKE_NUMBA)
 
 
 THREADS = """

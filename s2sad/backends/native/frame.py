@@ -289,7 +289,7 @@ class Frame:
         """An ordinary exception is raised again by the Python form, with the user's line."""
         reason = Variable(integer(FAILED))
         if self.is_forward:
-            ordinary = load("ptr", symbol("PyExc_Exception"))
+            ordinary = load("ptr", symbol("s2sad_PyExc_Exception"))
             with when(call("i32", "PyErr_ExceptionMatches", ordinary).ne(0)):
                 call("void", "PyErr_Clear")
                 reason.set(integer(ANOMALY))

@@ -117,13 +117,16 @@ def _compile(module: Module, notes: Notes) -> bytes:
 
 
 def _resolve(name: str) -> None:
-    """LLVM would end the process over a missing symbol, so look for each one first."""
+    """LLVM would end the process over a missing symbol, so look for each one first.
+
+    Numba gives the names of Python's exceptions another meaning, so ours have a prefix.
+    """
     if address := exported.address_of(name):
         provide(name, address)
     elif not binding.address_of_symbol(name):
-        if not hasattr(ctypes.pythonapi, name):
-            raise NotStatic(f"this Python does not provide the C function {name}")
-        provide(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0)
+        if not hasattr(ctypes.pythonapi, real := name.removeprefix("s2sad_")):
+            raise NotStatic(f"this Python does not provide the C function {real}")
+        provide(name, ctypes.cast(getattr(ctypes.pythonapi, real), ctypes.c_void_p).value or 0)
 
 
 def provide(name: str, address: int) -> None:
