@@ -11,7 +11,7 @@ import os
 import random
 import runpy
 import warnings
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 
 import numpy as np
@@ -84,9 +84,30 @@ def inner(a, b):
     return sum(np.real(term) for term in leaves(terms))
 
 
+def reduce_by_loop(ufunc, array, axis=0, keepdims=False, initial=None):
+    dtype = ufunc.reduce(array, axis).dtype
+    lines = list(np.moveaxis(array, axis, 0).astype(dtype))
+    total = reduce(ufunc, lines if initial is None else [dtype.type(initial), *lines])
+    return np.expand_dims(total, axis) if keepdims else total
+
+
+def reduceat_by_loop(ufunc, array, indices, axis):
+    stops = [*indices[1:], array.shape[axis]]
+    parts = [range(start, max(stop, start + 1)) for start, stop in zip(indices, stops)]
+    return np.stack([reduce_by_loop(ufunc, array.take(part, axis), axis) for part in parts], axis)
+
+
+# On CPUs with AVX-512, NumPy's vectorised loops for these read a total before it is written.
+BY_LOOP = {
+    getattr(ufunc, name): partial(loop, ufunc)
+    for ufunc in (np.power, np.arctan2)
+    for name, loop in (("reduce", reduce_by_loop), ("reduceat", reduceat_by_loop))
+}
+
+
 def plain(function):
     """Make a function of a property, and let it work on copies of its arguments."""
-    call = function if callable(function) else function.__get__
+    call = BY_LOOP.get(function, function) if callable(function) else function.__get__
 
     def run(*args, **keywords):
         args, keywords = tree_map(fresh, (args, keywords))
