@@ -78,6 +78,11 @@ def squared_modulus(x: Array) -> Array:
     return np.real(x) ** 2 + np.imag(x) ** 2 if np.iscomplexobj(x) else x**2
 
 
+def modulus_power(x: Array, p: Array) -> Array:
+    """Return `abs(x) ** p`. The kink of `abs` would hide the curvature of a square at zero."""
+    return squared_modulus(x) ** (p / 2) if p == 2 else np.abs(x) ** p
+
+
 def transposed(a: Array) -> Array:
     """Transpose each matrix of a stack."""
     n = np.ndim(a)

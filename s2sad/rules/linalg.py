@@ -15,10 +15,12 @@ from s2sad.rules.common import (
     as_array,
     as_tuple,
     axis_indices,
+    cast,
     conj,
     dagger,
     flattened,
     inexact,
+    modulus_power,
     real_part,
     size_of,
     squared_modulus,
@@ -249,7 +251,8 @@ def cholesky_reverse(a: Array, /, *, upper: bool = False) -> Reversed:
 
 
 def _vector_norm(x: Array, ord: Any, axis: Axes, keepdims: bool) -> Array:
-    if ord is None or ord == 2:
+    is_fixed = isinstance(ord, (int, np.integer))  # an order that is a float may be differentiated
+    if ord is None or (is_fixed and ord == 2):
         # At the origin the root's infinite slope meets the zero slopes of the squares.
         return np.sqrt(reduce(np.sum, squared_modulus(x), axis, keepdims))
     if isinstance(ord, str):
@@ -260,9 +263,10 @@ def _vector_norm(x: Array, ord: Any, axis: Axes, keepdims: bool) -> Array:
         return reduce(np.min, np.abs(x), axis, keepdims)
     if ord == 0:
         return reduce(np.sum, x != 0, axis, keepdims, np.result_type(real_part(x)))
-    if ord == 1:
+    if is_fixed and ord == 1:
         return reduce(np.sum, np.abs(x), axis, keepdims)
-    return reduce(np.sum, np.abs(x) ** ord, axis, keepdims) ** (1 / ord)
+    total = reduce(np.sum, modulus_power(x, ord), axis, keepdims)
+    return cast(total ** (1 / ord), np.result_type(real_part(x)))
 
 
 def _matrix_norm(x: Array, ord: Any, axes: tuple[int, ...]) -> Array:

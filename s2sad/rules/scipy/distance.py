@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import distance
 
-from s2sad.rules.common import Array, Option, as_array, cast, held, unsupported
+from s2sad.rules.common import Array, Option, as_array, cast, held, modulus_power, unsupported
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import positive, positive_definite, real, signed
 
@@ -56,7 +56,7 @@ def _distances(
     if metric == "chebyshev" or (metric == "minkowski" and p == np.inf):
         return np.max(np.abs(u - v) if w is None else np.abs(u - v) * (as_array(w) > 0), axis=-1)
     if metric == "minkowski":
-        return total(np.abs(u - v) ** p) ** (1 / p)
+        return total(modulus_power(u - v, p)) ** (1 / p)
     if metric == "canberra":
         size = np.abs(u) + np.abs(v)
         return total(np.abs(u - v) / (size + (size == 0)))
