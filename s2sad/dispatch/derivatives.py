@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, n
 from s2sad.errors import DifferentiationError
 from s2sad.rules.registry import Elementwise, General, Linear
 from s2sad.runtime.arithmetic import chain
+from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import MEMORY, same_bits
 from s2sad.runtime.shadow import Adjoints, Home
 from s2sad.runtime.structure import Path, is_leaf, leaves, like, rebuild
@@ -114,9 +117,15 @@ def linear(run: Recording, rule: Linear, callee: Any, args: Args, keywords: Keyw
         outlines = [outline(base_view(part)) for part in parts]
         saved = [outlines if is_list else outlines[0], *map(run.snapshots.of, options)]
         named = {name: run.snapshots.of(option) for name, option in keywords.items()}
+        if str(getattr(callee, "__module__", "")).startswith("s2sad."):  # a solve may refuse
+            rule = replace(rule, transpose=_at_present_line(run, rule.transpose))
         step = through_transpose, home, dtype, rule, saved, named, sources
         run.tape.append(step)
     return result
+
+
+def _at_present_line(run: Recording, step: Callable[..., Any]) -> Callable[..., Any]:
+    return partial(on_behalf_of, run.present_line(), step)
 
 
 def _is_record(*values: Any) -> bool:
@@ -188,7 +197,8 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
     value = rebuild(outcome[0], lambda _, leaf: run.born(own(leaf))[0], own)
     shapes, outputs = _located(run, value)
     fault = _Fault(run, callee) if is_users else None
-    run.tape.append((_through_pullback, outcome[1], shapes, outputs, inputs, fault))
+    pullback = _at_present_line(run, outcome[1])
+    run.tape.append((_through_pullback, pullback, shapes, outputs, inputs, fault))
     if is_users or all(type(original) is np.ndarray for original, _ in copies):
         return value
     return relabelled(run, value, callee, args, keywords)

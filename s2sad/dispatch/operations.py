@@ -15,10 +15,11 @@ from s2sad.dispatch import derivatives
 from s2sad.dispatch.derivatives import for_partials
 from s2sad.dispatch.operands import accumulate, base_view, holds_complex
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, name_of
-from s2sad.errors import DifferentiationError
+from s2sad.errors import DifferentiationError, Position
 from s2sad.rules.registry import Elementwise, General, forward_arguments
 from s2sad.runtime.arithmetic import chain
 from s2sad.runtime.compiled import Compiler
+from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import same_bits
 from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import leaves, rebuild
@@ -129,12 +130,16 @@ def snapshot(run: Recording, value: Any) -> Any:
 
 
 def _derivative(
-    compiler: Compiler | None, body: Callable[..., Any], point: Args, tangents: Parts
+    compiler: Compiler | None,
+    body: Callable[..., Any],
+    point: Args,
+    tangents: Parts,
+    line: Position | None = None,
 ) -> tuple[Any, Any]:
     """Return `body(run, *point)` and its derivative, given a tangent for each leaf."""
     from s2sad.dispatch.sweeps import EagerTape
 
-    run, remaining = Recording(compiler, ["its argument"], None, None), iter(tangents)
+    run, remaining = Recording(compiler, ["its argument"], line, None), iter(tangents)
     table = EagerTape(run).table
 
     def varied(_: Any, leaf: Any) -> Any:
@@ -233,7 +238,7 @@ class _General(Operation):
         self._args, self._keywords = _private((args, keywords))
         self._paths = [path for path, _ in leaves(args)]
         self._heading = str(run.explain(f"cannot differentiate through {name_of(callee)}"))
-        self._variables = run.variables
+        self._variables, self._line = run.variables, run.present_line()
         self._pullback: Any = None
         self.value: Any = None
 
@@ -258,7 +263,7 @@ class _General(Operation):
 
     def _pair(self, rule: Any, second: str, *more: Any) -> tuple[Any, Any]:
         args = _private(self._args)
-        outcome = rule(*args, *more, **_private(self._keywords))
+        outcome = on_behalf_of(self._line, rule, *args, *more, **_private(self._keywords))
         if not (isinstance(outcome, tuple) and len(outcome) == 2):
             raise self._refusal(f"Its rule must return (value, {second}).")
         pairs = zip(leaves(args), leaves(self._args))
@@ -309,7 +314,9 @@ class _General(Operation):
 
     def _second(self, body: Callable[..., Any], tangents: Parts) -> Any:
         try:
-            (value, _), (_, found) = _derivative(self._compiler, body, self._args, tangents)
+            (value, _), (_, found) = _derivative(
+                self._compiler, body, self._args, tangents, self._line
+            )
         except DifferentiationError as error:
             cause = "A second derivative takes its rule through forward mode, and that fails:"
             raise self._refusal(cause, str(error)) from None
@@ -323,7 +330,7 @@ class _General(Operation):
 
     def pull(self, seeds: Parts) -> Parts:
         self._require(self._pullback)
-        return self._gradients(self._pullback(self._seed(seeds)))
+        return self._gradients(on_behalf_of(self._line, self._pullback, self._seed(seeds)))
 
     def curve(self, tangents: Parts, seeds: Parts) -> Parts:
         def pulled(run: Recording, *args: Any) -> Any:

@@ -284,6 +284,16 @@ class Recording:
         """Build a refusal at the present line, with the calls that led there."""
         return refusal(summary, self.present_position(), *advice)
 
+    def present_line(self) -> Position | None:
+        """Return the innermost line of the user's own code, without the calls that led there."""
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            code = frame.f_code
+            if library_of(code.co_filename) is None and code in TRANSFORMED:
+                return Position(code.co_filename, frame.f_lineno, code.co_name)
+            frame = frame.f_back
+        return self.position
+
     def present_position(self) -> Position | None:
         frames = _transformed_frames(sys._getframe())
         return _chain([(frame, frame.f_lineno) for frame in frames]) or self.position

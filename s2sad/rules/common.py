@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Callable, Sequence
-from types import FrameType, FunctionType
+from types import FunctionType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from s2sad.errors import NotStatic, Position, refusal
+from s2sad.errors import NotStatic, refusal
 from s2sad.rules.registry import constant
+from s2sad.runtime.lines import users_line
 from s2sad.runtime.memory import overruns
 
 Array: TypeAlias = Any  # an array or a number, real or complex
@@ -20,8 +19,6 @@ Axes: TypeAlias = Any  # None, an axis or a tuple of axes
 Option: TypeAlias = Any  # an argument that is never differentiated
 Pullback: TypeAlias = Callable[[Any], tuple[Any, ...]]
 Reversed: TypeAlias = tuple[Any, Pullback]
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def as_array(x: Any) -> Array:
@@ -180,13 +177,7 @@ def source_of(function: Any) -> Callable[..., Any]:
 
 def refuse(summary: str, *advice: str) -> NoReturn:
     """Raise the error for users, placed at the innermost line that is not s2sad's own."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame = frame.f_back
-    if frame is None:
-        raise refusal(summary, None, *advice)
-    code = frame.f_code
-    raise refusal(summary, Position(code.co_filename, frame.f_lineno, code.co_name), *advice)
+    raise refusal(summary, users_line(), *advice)
 
 
 def unsupported(call: str) -> NoReturn:

@@ -6,16 +6,19 @@ places that depend only on the IR, so cached code can run without being written 
 
 from __future__ import annotations
 
+import ast
 import operator
 import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from s2sad.backends.native.flows import Flows
-from s2sad.errors import NotStatic
+from s2sad.backends.python.program import locate
+from s2sad.errors import NotStatic, Position
 from s2sad.ir.language import throw, unbound
 from s2sad.ir.nodes import (
     Call,
@@ -180,6 +183,14 @@ def _is_itself(function: Any) -> bool:
     return getattr(home, str(getattr(function, "__name__", "")), None) is function
 
 
+def _placed(source: str, position: Position | None) -> CodeType:
+    """Compile an expression so that what it raises or warns of points at the user's line."""
+    tree = ast.parse(source, mode="eval")
+    for node in ast.walk(tree):
+        locate(node, position, position.file if position else None)
+    return compile(tree, position.file if position else "<s2sad call-back>", "eval")
+
+
 def make_adapter(op: Call, *, journalled: bool, copies: bool) -> Callable[..., Any]:
     """Return a function of a call's variables, and perhaps a journal, that makes the call."""
     names = {value: f"v{k}" for k, value in enumerate(operands_of(op))}
@@ -202,5 +213,7 @@ def make_adapter(op: Call, *, journalled: bool, copies: bool) -> Callable[..., A
         call = f"{text(op.callee)}({', '.join(arguments)})"
     parameters = ", ".join([*names.values(), *["journal"] * journalled])
     source = f"lambda {parameters}: {f'tuple({call})' if op.unpacks else call}"
-    adapter: Callable[..., Any] = eval(compile(source, "<s2sad call-back>", "eval"), constants)
+    adapter: Callable[..., Any] = eval(_placed(source, op.position), constants)
+    if op.position is not None:
+        adapter.__code__ = adapter.__code__.replace(co_name=op.position.function)
     return adapter

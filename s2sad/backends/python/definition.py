@@ -61,6 +61,8 @@ def define(
         silence = [ast.keyword("all", ast.Constant("ignore"))]
         quiet = [ast.Call(constants.node(np.errstate), [], silence)]
     pullback_name = constants.claim("pullback") if function.pullback else ""
+    if function.pullback and function.position and not is_dump:  # its frame names the user's code
+        pullback_name = constants.claim(function.position.function)
     names, lives = _name_variables(writer, scopes, constants)
     bodies, needed = [], passed_on(writer, names, scopes)
     for scope, liveness in zip(scopes, lives):
