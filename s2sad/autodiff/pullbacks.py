@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -97,10 +98,19 @@ class Pullbacks:
         term = self.adjoints.take_term(result, most_factors)
         assert term is not None
         args = [self.snapshots.kept(arg, op) for arg in op.args]
-        slopes = slopes_of(t, function, args, self.snapshots.kept(result, op))
-        for arg, slope in zip(op.args, slopes):
-            if arg in self.active and slope is not None:
-                self.adjoints.add_broadcast(arg, self._times(term, slope), result)
+        varied = [kept for kept, arg in zip(args, op.args) if arg in self.active]
+        slopes = slopes_of(t, function, args, self.snapshots.kept(result, op), varied)
+        # Both slopes of a quotient start with one factor, so that product is written out once.
+        firsts = dict.fromkeys(factors[0] for factors in slopes if len(factors) > 1)
+        started = {first: self._written(self._times(term, first), result) for first in firsts}
+        for arg, factors in zip(op.args, slopes):
+            if arg in self.active and factors:
+                part = started.get(factors[0]) or self._times(term, factors[0])
+                self.adjoints.add_broadcast(arg, reduce(self._times, factors[1:], part), result)
+
+    def _written(self, term: Term, like: Value) -> Term:
+        """Return an equal term that has no factors."""
+        return Term(self.adjoints.value_of(replace(term, coefficient=1), like), term.coefficient)
 
     def _times(self, term: Term, slope: Value) -> Term:
         """Multiply a term by a partial derivative, taking a short product apart."""

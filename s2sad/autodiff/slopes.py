@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from s2sad.runtime import real_power
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
 from s2sad.specialise.records import sequence_items
-from s2sad.specialise.values import NONE, Abstract, is_same
+from s2sad.specialise.values import NONE, Abstract, Closure, Tuple, is_same
 
 _POWERS = (operator.pow, pow, np.power, real_power)
 
@@ -24,26 +24,41 @@ def has_slopes(function: Any) -> bool:
     return function in (min, max) or isinstance(find_rule(function), Elementwise)
 
 
-def slopes_of(t: Tracer, function: Any, args: Sequence[Value], result: Value) -> list[Value | None]:
-    """Trace the derivative of a result by each argument. None stands for zero."""
+def slopes_of(
+    t: Tracer, function: Any, args: Sequence[Value], result: Value, varied: Container[Value]
+) -> list[list[Value]]:
+    """Trace the derivative of a result by each argument that varies.
+
+    Each is a list of factors, which multiply a seed or a tangent in turn. An empty one is zero.
+    """
     if function in _POWERS and isinstance(args[1], Const):
-        slopes = [_power_slope(t, args[0], args[1].value), NONE]
+        return [_power_slope(t, args[0], args[1].value, result) if args[0] in varied else [], []]
+    if function in (min, max):
+        found = t.apply(_pick_partials, *args, Const(function))
     else:
-        if function in (min, max):
-            found = t.apply(_pick_partials, *args, Const(function))
-        else:
-            rule = find_rule(function)
-            assert isinstance(rule, Elementwise)
-            found = t.apply(rule.partials, *args, result=result)
-        slopes = sequence_items(t, found) or [found]
-    return [None if is_same(slope, NONE) else operand(t, slope) for slope in slopes]
+        rule = find_rule(function)
+        assert isinstance(rule, Elementwise)
+        found = t.apply(rule.slopes, *args, result=result)
+    slopes = found.items if isinstance(found, Tuple) else [found]
+    return [_factors(t, slope) if arg in varied else [] for arg, slope in zip(args, slopes)]
 
 
-def _power_slope(t: Tracer, base: Value, exponent: Any) -> Abstract:
+def _factors(t: Tracer, slope: Abstract) -> list[Value]:
+    if isinstance(slope, Closure):
+        slope = t.call(slope, [], {})
+    if is_same(slope, NONE):
+        return []
+    return [operand(t, factor) for factor in sequence_items(t, slope) or [slope]]
+
+
+def _power_slope(t: Tracer, base: Value, exponent: Any, result: Value) -> list[Value]:
     if exponent in (0, 1):
-        return Const(1) if exponent else NONE
+        return [Const(1)] if exponent else []
+    if exponent.real < 0:  # in turn, as for a quotient
+        inverse = t.compute(operator.truediv, Const(1), base)
+        return [inverse, t.compute(operator.mul, Const(exponent), result)]
     lower = base if exponent == 2 else t.compute(operator.pow, base, Const(exponent - 1))
-    return t.compute(operator.mul, Const(exponent), lower)
+    return [t.compute(operator.mul, Const(exponent), lower)]
 
 
 def _pick_partials(a: Any, b: Any, pick: Any) -> tuple[Any, Any]:

@@ -181,10 +181,14 @@ class Tangents:
     ) -> tuple[Value | None, set[Value]]:
         """Return the tangent, and the values to whose shapes it has been broadcast."""
         t, terms, involved = self.t, [], set[Value]()
-        for arg, slope in zip(args, slopes_of(t, function, args, result)):
-            if arg in self.known and slope is not None:
-                terms.append(self._term(slope, self.known[arg]))
-                involved.update([arg], self._operands_behind(slope, {*args, result}))
+        for arg, factors in zip(args, slopes_of(t, function, args, result, self.known)):
+            if factors:
+                is_negative, term = False, self.known[arg]
+                for factor in factors:
+                    flips, term = self._term(factor, term)
+                    is_negative ^= flips
+                    involved.update([arg], self._operands_behind(factor, {*args, result}))
+                terms.append((is_negative, term))
         total = None
         for is_negative, term in sorted(terms, key=lambda term: term[0]):
             if total is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from s2sad.dispatch.binding import bind
 from s2sad.dispatch.operands import accumulate, base_view, holds_complex, refuse_dtype
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, name_of
 from s2sad.errors import DifferentiationError
+from s2sad.rules.partials import conjugate, times, wanted_slopes
 from s2sad.rules.registry import Elementwise, General, Linear
-from s2sad.runtime.arithmetic import chain
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import MEMORY, same_bits
 from s2sad.runtime.shadow import Adjoints, Home
@@ -38,7 +39,8 @@ def elementwise(
     """Make active the result of an elementwise call. `homes` are those of its arguments."""
     if not isinstance(result, np.ndarray) and np.ndarray not in map(type, args):
         result, slot = run.shadow.add_number(result)
-        run.tape.append((_through_numbers, slot, rule.partials, result, args, homes))
+        step = _at_present_line(run, _through_numbers) if rule.is_special else _through_numbers
+        run.tape.append((step, slot, rule.slopes, result, args, homes))
         return result
 
     result, home = run.born(result)
@@ -48,17 +50,24 @@ def elementwise(
         value if type(value) is np.ndarray else for_partials(value) for value in (*args, result)
     ]
     with np.errstate(all="ignore"):
-        slopes = rule.partials(*seen[:-1], result=seen[-1])
-    terms = []
-    for source, arg, slope in zip(homes, args, slopes if type(slopes) is tuple else (slopes,)):
-        if source and slope is not None:
-            if isinstance(slope, np.ndarray) and (
-                slope.base is not None or id(slope) in map(id, seen)
-            ):
-                slope = run.snapshots.of(slope)  # it is the user's memory
-            terms.append((source, slope, holds_complex(arg)))
+        slopes = wanted_slopes(rule.slopes(*seen[:-1], result=seen[-1]), homes)
+    terms = [
+        (source, _kept(run, slope, seen), holds_complex(arg))
+        for source, arg, slope in zip(homes, args, slopes)
+        if source and slope is not None
+    ]
     run.tape.append((_through_slopes, home, terms))
     return result
+
+
+def _kept(run: Recording, slope: Any, seen: list[Any]) -> Any:
+    """Return a slope that no write to the user's memory can change."""
+    if type(slope) is list:
+        return [_kept(run, factor, seen) for factor in slope]
+    is_users = isinstance(slope, np.ndarray) and (
+        slope.base is not None or id(slope) in map(id, seen)
+    )
+    return run.snapshots.of(slope) if is_users else slope
 
 
 def for_partials(number: Any) -> Any:
@@ -80,12 +89,14 @@ def _through_numbers(
         return
     slopes = partials(*map(for_partials, args), result=for_partials(result))
     for home, arg, slope in zip(homes, args, slopes if type(slopes) is tuple else (slopes,)):
+        if home and type(slope) is FunctionType:
+            slope = slope()
         if home and slope is not None:
-            term = slope * d
+            term = times(slope, d) if type(slope) is list else slope * d
             if type(term) in _REAL and term == term and type(home) is int:
                 numbers[home] = numbers[home] + term if home in numbers else term
             else:
-                accumulate(adjoints, home, chain(np.conj(slope), d), holds_complex(arg))
+                accumulate(adjoints, home, times(conjugate(slope), d), holds_complex(arg))
 
 
 def _through_slopes(adjoints: Adjoints, home: Home, terms: list[tuple[Home, Any, bool]]) -> None:
@@ -93,11 +104,7 @@ def _through_slopes(adjoints: Adjoints, home: Home, terms: list[tuple[Home, Any,
     if d is None:
         return
     for source, slope, is_complex in terms:
-        if type(slope) is int and slope == 1:
-            term = d
-        else:
-            term = chain(np.conj(slope) if holds_complex(slope) else slope, d)
-        accumulate(adjoints, source, term, is_complex)
+        accumulate(adjoints, source, times(conjugate(slope), d), is_complex)
 
 
 def linear(run: Recording, rule: Linear, callee: Any, args: Args, keywords: Keywords) -> Any:

@@ -16,8 +16,8 @@ from s2sad.dispatch.derivatives import for_partials
 from s2sad.dispatch.operands import accumulate, base_view, holds_complex
 from s2sad.dispatch.recording import HOLD_CONSTANT, Args, Keywords, Recording, name_of
 from s2sad.errors import DifferentiationError, Position
+from s2sad.rules.partials import conjugate, times, wanted_slopes
 from s2sad.rules.registry import Elementwise, General, forward_arguments
-from s2sad.runtime.arithmetic import chain
 from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import same_bits
@@ -165,42 +165,44 @@ def total(parts: Iterable[Any]) -> Any:
 
 
 def _times(slope: Any, part: Any) -> Any:
-    if slope is None or part is None:
-        return None
-    return part if type(slope) is int and slope == 1 else chain(slope, part)
+    return None if slope is None or part is None else times(slope, part)
+
+
+def _whole_slopes(partials: Any, varied: Sequence[bool], *point: Any) -> Parts:
+    """Return the slopes at some arguments and their result, with any factors multiplied out."""
+    slopes = wanted_slopes(partials(*point[:-1], result=point[-1]), varied)
+    return [times(*slope) if type(slope) is list else slope for slope in slopes]
 
 
 class _Elementwise(Operation):
     def __init__(self, run: Recording, rule: Elementwise, args: Args, result: Any) -> None:
         super().__init__(run, args)
-        self._partials = rule.partials
+        self._partials = rule.slopes
+        self._line = run.present_line() if rule.is_special else None
         self._point = tuple([for_partials(snapshot(run, value)) for value in (*args, result)])
 
     def _slopes(self) -> Parts:
-        found = self._partials(*self._point[:-1], result=self._point[-1])
-        return found if type(found) is tuple else (found,)
+        partials = self._partials(*self._point[:-1], result=self._point[-1])
+        return on_behalf_of(self._line, wanted_slopes, partials, self.inputs)
 
     def _slope_changes(self, tangents: Parts) -> Parts:
         if all(slope is None or type(slope) is int for slope in self._slopes()):
             return ()
 
         def slopes(run: Recording, *point: Any) -> Any:
-            return run.call(self._partials, *point[:-1], result=point[-1])
+            return run.call(_whole_slopes, self._partials, list(map(bool, self.inputs)), *point)
 
         (change,) = self.push(tangents)
         moves = [*tangents, change]
         floats = [moves[path[0][1]] for path, _ in leaves(self._point)]
-        found = _derivative(None, slopes, self._point, floats)[1]
-        return found if type(found) is tuple else (found,)
+        changes: Parts = _derivative(None, slopes, self._point, floats, self._line)[1]
+        return changes
 
     def _along(self, slopes: Parts, tangents: Parts) -> Parts:
         return [total(map(_times, slopes, tangents))]
 
     def _back(self, slopes: Parts, seed: Any) -> Parts:
-        return [
-            _times(np.conj(slope) if holds_complex(slope) else slope, seed) if home else None
-            for slope, home in zip(slopes, self.inputs)
-        ]
+        return [_times(conjugate(slope), seed) for slope in slopes]
 
     def push(self, tangents: Parts) -> Parts:
         return self._along(self._slopes(), tangents)

@@ -20,6 +20,7 @@ from s2sad.rules.common import (
     tiny,
     unit_shape,
 )
+from s2sad.rules.partials import in_turn
 from s2sad.rules.registry import composite, elementwise, example, linear
 from s2sad.rules.samples import MASK, masked, positive, real, signed
 from s2sad.runtime import chain
@@ -47,7 +48,8 @@ def multiply(x: Array, y: Array, *, result: Array) -> Pair:
 
 @elementwise(operator.truediv, np.divide, examples=TWO)
 def divide(x: Array, y: Array, *, result: Array) -> Pair:
-    return 1 / y, -result / y
+    inverse = 1 / y
+    return inverse, in_turn(inverse, -result)
 
 
 @elementwise(operator.neg, np.negative, examples=ONE)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.rules.common import Array, Pair, as_array, inexact, returning
+from s2sad.rules.partials import in_turn
 from s2sad.rules.registry import F, composite, elementwise, example, linear
 from s2sad.rules.samples import Sample, fraction, positive, real, signed
 
@@ -154,7 +155,7 @@ def square(x: Array, *, result: Array) -> Array:
 
 @named("reciprocal", positive)
 def reciprocal(x: Array, *, result: Array) -> Array:
-    return -result * result
+    return in_turn(result, -result)
 
 
 @named("radians")

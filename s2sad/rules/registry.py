@@ -19,6 +19,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 import numpy as np
 
 from s2sad.frozen import frozen
+from s2sad.rules.partials import in_double_precision
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -76,12 +77,15 @@ class Rule:
 class Elementwise(Rule):
     """`partials(*args, result)` gives the derivative by each argument: a tuple if several.
 
-    None stands for zero. For complex arguments they are the complex derivatives, so a function
-    that is not holomorphic needs `complex_definition`, a composite that serves in that case.
+    `s2sad.rules.partials` has their forms. For complex arguments they are the complex
+    derivatives, so a function that is not holomorphic needs `complex_definition`, a composite that
+    serves in that case. The compiler calls `slopes`: the partials, in the precision that they need.
     """
 
     partials: Function
+    slopes: Function
     complex_definition: Function | None = None
+    is_special: bool = False
 
 
 @frozen()
@@ -236,11 +240,18 @@ def register(rule: Rule) -> None:
 
 
 def elementwise(
-    *functions: Function, complex_definition: Function | None = None, **traits: Unpack[Traits]
+    *functions: Function,
+    complex_definition: Function | None = None,
+    is_special: bool = False,
+    **traits: Unpack[Traits],
 ) -> Callable[[F], F]:
+    """The partials of a special function work in double precision, and may refuse."""
+
     def decorate(partials: F) -> F:
         for function in functions:
-            register(Elementwise(partials, complex_definition, function=function, **traits))
+            slopes = in_double_precision(function, partials) if is_special else partials
+            parts = partials, slopes, complex_definition, is_special
+            register(Elementwise(*parts, function=function, **traits))
         return partials
 
     return decorate

@@ -20,9 +20,10 @@ from numpy.testing import assert_allclose
 
 import s2sad
 from s2sad.rules import registry
+from s2sad.rules.partials import conjugate, times, wanted_slopes
 from s2sad.rules.registry import Composite, Constant, Elementwise, Example, General, Linear
 from s2sad.rules.samples import Sample
-from s2sad.runtime import chain, unbroadcast
+from s2sad.runtime import unbroadcast
 
 THOROUGH = bool(os.environ.get("S2SAD_TEST_THOROUGH"))
 
@@ -199,12 +200,13 @@ def check_definition(function, definition, args, keywords):
 def elementwise_modes(rule, args, keywords, tangents, seed):
     args = [np.asarray(x) if isinstance(x, list) else x for x in args]
     result = rule.function(*args)
-    partials = rule.partials(*args, result=result)
-    partials = partials if len(args) > 1 else (partials,)
-    terms = [(p, x, d) for p, x, d in zip(partials, args, tangents, strict=True)]
-    active = [(p, x, d) for p, x, d in terms if p is not None and is_float(x) and d is not None]
-    tangent = sum(chain(p, d) for p, _, d in active) + np.zeros_like(result)
-    pulled = sum(inner(unbroadcast(np.conj(p) * seed, np.shape(x)), d) for p, x, d in active)
+    varied = [is_float(x) and d is not None for x, d in zip(args, tangents)]
+    partials = wanted_slopes(rule.slopes(*args, result=result), varied)
+    active = [(p, x, d) for p, x, d in zip(partials, args, tangents, strict=True) if p is not None]
+    tangent = sum(times(p, d) for p, _, d in active) + np.zeros_like(result)
+    pulled = sum(
+        inner(unbroadcast(times(conjugate(p), seed), np.shape(x)), d) for p, x, d in active
+    )
     return tangent, pulled
 
 

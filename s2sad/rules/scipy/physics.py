@@ -25,12 +25,12 @@ def _register_bessel(
     def slope(v: Array, x: Array, result: Array) -> Array:
         plain = below * general(v - 1.0, x) + above * general(v + 1.0, x)
         if growth and np.iscomplexobj(x):
-            return unknown_slope()
+            return unknown_slope
         return plain - growth * np.sign(x) * result if growth else plain
 
     @elementwise(general, *fixed[2:], examples=[(2, *samples[0])])
     def of_any_order(v: Array, x: Array, *, result: Array) -> Pair:
-        return unknown_slope(), slope(v, x, result)
+        return unknown_slope, slope(v, x, result)
 
     @elementwise(fixed[0], examples=samples)
     def of_order_0(x: Array, *, result: Array) -> Array:
@@ -53,7 +53,7 @@ _register_bessel(special.kve, -0.5, -0.5, -1, special.k0e, special.k1e)
 def _register_hankel(function: Function) -> None:
     @elementwise(function, examples=ORDERED)
     def partials(v: Array, z: Array, *, result: Array) -> Pair:
-        return unknown_slope(), 0.5 * (function(v - 1.0, z) - function(v + 1.0, z))
+        return unknown_slope, 0.5 * (function(v - 1.0, z) - function(v + 1.0, z))
 
 
 _register_hankel(special.hankel1)
@@ -133,12 +133,12 @@ def ellipj(u: Array, m: Array, /) -> tuple[Array, ...]:
 
 @elementwise(special.hyp0f1, examples=[(2, signed(3))])
 def hyp0f1(b: Array, x: Array, *, result: Array) -> Pair:
-    return unknown_slope(), special.hyp0f1(b + 1, x) / b
+    return unknown_slope, special.hyp0f1(b + 1, x) / b
 
 
 @elementwise(special.hyperu, examples=[(1, 3, positive(3))])
 def hyperu(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), -a * special.hyperu(a + 1, b + 1, x)
+    return unknown_slope, unknown_slope, -a * special.hyperu(a + 1, b + 1, x)
 
 
 @elementwise(special.spence, examples=[*POSITIVE, (1.0,)])
@@ -149,7 +149,7 @@ def spence(z: Array, *, result: Array) -> Array:
 @elementwise(special.struve, examples=ORDERED)
 def struve(v: Array, x: Array, *, result: Array) -> Pair:
     power = (0.5 * x) ** v * special.rgamma(v + 1.5) / np.sqrt(np.pi)
-    return unknown_slope(), 0.5 * (special.struve(v - 1, x) - special.struve(v + 1, x) + power)
+    return unknown_slope, 0.5 * (special.struve(v - 1, x) - special.struve(v + 1, x) + power)
 
 
 @elementwise(special.exp1, examples=POSITIVE)
@@ -176,12 +176,12 @@ def lambertw(z: Array, *options: Option, result: Array) -> Any:
 @elementwise(special.hyp2f1, examples=[(1, 2, 4, fraction(3))])
 def hyp2f1(a: Array, b: Array, c: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
     by_x = a * b / c * special.hyp2f1(a + 1, b + 1, c + 1, x)
-    return unknown_slope(), unknown_slope(), unknown_slope(), by_x
+    return unknown_slope, unknown_slope, unknown_slope, by_x
 
 
 @elementwise(special.hyp1f1, examples=[(1, 3, signed(3))])
 def hyp1f1(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), a / b * special.hyp1f1(a + 1, b + 1, x)
+    return unknown_slope, unknown_slope, a / b * special.hyp1f1(a + 1, b + 1, x)
 
 
 def _lower(n: Array) -> Array:
@@ -191,23 +191,23 @@ def _lower(n: Array) -> Array:
 @elementwise(special.eval_gegenbauer, examples=[(3, 2, fraction(3))])
 def gegenbauer(n: Array, alpha: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
     by_x = 2 * alpha * special.eval_gegenbauer(n - 1, alpha + 1, x) * (n != 0)
-    return unknown_slope(), unknown_slope(), by_x
+    return unknown_slope, unknown_slope, by_x
 
 
 @elementwise(special.eval_legendre, examples=DEGREES)
 def legendre(n: Array, x: Array, *, result: Array) -> Pair:
     degree = np.maximum(n, -n - 1)  # the two give the same polynomial
-    return unknown_slope(), special.eval_gegenbauer(degree - 1, 1.5, x) * (degree != 0)
+    return unknown_slope, special.eval_gegenbauer(degree - 1, 1.5, x) * (degree != 0)
 
 
 @elementwise(special.eval_chebyt, examples=DEGREES)
 def chebyt(n: Array, x: Array, *, result: Array) -> Pair:
-    return unknown_slope(), n * special.eval_chebyu(n - 1, x)
+    return unknown_slope, n * special.eval_chebyu(n - 1, x)
 
 
 @elementwise(special.eval_chebyu, examples=DEGREES)
 def chebyu(n: Array, x: Array, *, result: Array) -> Pair:
-    return unknown_slope(), 2 * np.sign(n + 1) * special.eval_gegenbauer(np.abs(n + 1) - 2, 2, x)
+    return unknown_slope, 2 * np.sign(n + 1) * special.eval_gegenbauer(np.abs(n + 1) - 2, 2, x)
 
 
 @elementwise(special.eval_hermite, examples=DEGREES)
@@ -222,12 +222,12 @@ def hermitenorm(n: Array, x: Array, *, result: Array) -> Pair:
 
 @elementwise(special.eval_genlaguerre, examples=[(3, 1, signed(3))])
 def genlaguerre(n: Array, alpha: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), -special.eval_genlaguerre(n - 1, alpha + 1, x)
+    return unknown_slope, unknown_slope, -special.eval_genlaguerre(n - 1, alpha + 1, x)
 
 
 @elementwise(special.eval_laguerre, examples=DEGREES)
 def laguerre(n: Array, x: Array, *, result: Array) -> Pair:
-    return unknown_slope(), -special.eval_genlaguerre(n - 1, 1, x)
+    return unknown_slope, -special.eval_genlaguerre(n - 1, 1, x)
 
 
 _register_spherical(special.spherical_jn, 1, -1)
@@ -240,7 +240,7 @@ _register_spherical(special.spherical_kn, -1, -1)
 def jacobi(n: Array, alpha: Array, beta: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
     lower = special.eval_jacobi(n - 1, alpha + 1, beta + 1, x)
     by_x = np.where(n == 0, 0, 0.5 * (n + alpha + beta + 1) * lower)
-    return unknown_slope(), unknown_slope(), unknown_slope(), by_x
+    return unknown_slope, unknown_slope, unknown_slope, by_x
 
 
 @elementwise(
@@ -248,7 +248,7 @@ def jacobi(n: Array, alpha: Array, beta: Array, x: Array, *, result: Array) -> t
 )
 def lpmv(m: Array, v: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
     by_x = ((v - m + 1) * special.lpmv(m, v + 1, x) - (v + 1) * x * result) / (x * x - 1)
-    return None, unknown_slope(), by_x
+    return None, unknown_slope, by_x
 
 
 def _register_several(function: Function, slopes: Function) -> None:

@@ -97,17 +97,17 @@ def pdtrc(k: Array, mean: Array, *, result: Array) -> Pair:
 @elementwise(special.fdtr, examples=[(3, 4, positive(3))])
 def fdtr(m: Array, n: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
     density = betainc(m / 2, n / 2, m * x / (m * x + n), result=result)[2]
-    return unknown_slope(), unknown_slope(), density * m * n / (m * x + n) ** 2
+    return unknown_slope, unknown_slope, density * m * n / (m * x + n) ** 2
 
 
 @elementwise(special.fdtrc, examples=[(3, 4, positive(3))])
 def fdtrc(m: Array, n: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), -fdtr(m, n, x, result=result)[2]
+    return unknown_slope, unknown_slope, -fdtr(m, n, x, result=result)[2]
 
 
 @elementwise(special.fdtri, examples=[(3, 4, fraction(3))])
 def fdtri(m: Array, n: Array, p: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), 1 / fdtr(m, n, result, result=p)[2]
+    return unknown_slope, unknown_slope, 1 / fdtr(m, n, result, result=p)[2]
 
 
 @elementwise(special.voigt_profile, examples=[(*POSITIVE[0], *[positive()] * 2), (0.5, 1.0, 0.1)])

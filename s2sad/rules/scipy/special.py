@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -18,7 +18,6 @@ from s2sad.rules.common import (
     inexact,
     real_part,
     refuse,
-    returning,
 )
 from s2sad.rules.constants import members
 from s2sad.rules.reductions import over_axes, reduce
@@ -34,24 +33,15 @@ ORDERED = [(2, positive(3))]
 ROOT_PI, ROOT_2_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
 
-class _Unknown:
-    """A slope that is refused when it is used, which it is only if its argument varies."""
-
-    def _refuse(self, *args: Any, **keywords: Any) -> NoReturn:
-        refuse(
-            "cannot differentiate this special function by its order or shape",
-            "SciPy has no function for that derivative.",
-            "Hold the argument constant with s2sad.stop_gradient, or give a rule with s2sad.rrule.",
-        )
-
-    __mul__ = __rmul__ = __neg__ = __float__ = __array_ufunc__ = __array__ = _refuse
+def unknown_slope() -> None:
+    """A partial that is refused, which it is only if its argument varies."""
+    refuse(
+        "cannot differentiate this special function by its order or shape",
+        "SciPy has no function for that derivative.",
+        "Hold the argument constant with s2sad.stop_gradient, or give a rule with s2sad.rrule.",
+    )
 
 
-def unknown_slope() -> Array:
-    return _Unknown()
-
-
-constant(unknown_slope, probe=returning(0.5))
 constant(special.gammasgn, special.round)
 constant(*members(special, "factorial factorial2 comb perm"), fixed=True)
 
@@ -94,7 +84,7 @@ def polygamma(n: Array, x: Array, *, result: Array) -> Pair:
 
 @elementwise(special.zeta, examples=[(3, real(positive(3)))])
 def zeta(s: Array, *offsets: Array, result: Array) -> Any:
-    return (unknown_slope(), -s * special.zeta(s + 1, *offsets)) if offsets else unknown_slope()
+    return (unknown_slope, -s * special.zeta(s + 1, *offsets)) if offsets else unknown_slope
 
 
 @elementwise(special.betaln, examples=TWO)
@@ -183,17 +173,17 @@ def _beta_density(a: Array, b: Array, x: Array) -> Array:
 
 @elementwise(special.betainc, examples=[(2, 3, fraction(3))])
 def betainc(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), _beta_density(a, b, x)
+    return unknown_slope, unknown_slope, _beta_density(a, b, x)
 
 
 @elementwise(special.betaincc, examples=[(2, 3, fraction(3))])
 def betaincc(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), -_beta_density(a, b, x)
+    return unknown_slope, unknown_slope, -_beta_density(a, b, x)
 
 
 @elementwise(special.betaincinv, examples=[(2, 3, fraction(3))])
 def betaincinv(a: Array, b: Array, p: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope(), unknown_slope(), 1 / _beta_density(a, b, result)
+    return unknown_slope, unknown_slope, 1 / _beta_density(a, b, result)
 
 
 def student_log_density(df: Array, t: Array) -> Array:
@@ -203,12 +193,12 @@ def student_log_density(df: Array, t: Array) -> Array:
 
 @elementwise(special.stdtr, examples=ORDERED)
 def stdtr(df: Array, t: Array, *, result: Array) -> Pair:
-    return unknown_slope(), np.exp(student_log_density(df, t))
+    return unknown_slope, np.exp(student_log_density(df, t))
 
 
 @elementwise(special.stdtrit, examples=[(3, fraction(3))])
 def stdtrit(df: Array, p: Array, *, result: Array) -> Pair:
-    return unknown_slope(), np.exp(-student_log_density(df, result))
+    return unknown_slope, np.exp(-student_log_density(df, result))
 
 
 @elementwise(special.erfcx, examples=ANY)
