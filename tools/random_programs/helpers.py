@@ -1,8 +1,13 @@
 """What random programs call."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from s2sad import checkpoint
+
+OPTIONS = {"rate": 0.5, "order": 1}
 
 
 @dataclass
@@ -42,3 +47,116 @@ def checked(value):
     if value > 0.3137:
         raise ValueError("too large")
     return value * value
+
+
+def as_vector(v):
+    return np.asarray(v).reshape(-1)
+
+
+def energy(state):
+    state = np.asarray(state)
+    return np.mean(state**2)
+
+
+def mean_square(v):
+    total = 0.0
+    for k in range(len(v)):
+        total += v[k] * v[k]
+    return total / len(v)
+
+
+@checkpoint
+def replayed(v, h):
+    for _ in range(2):
+        v = np.sin(v) * h
+    return v
+
+
+def soft_sign(v):
+    return v / np.sqrt(1 + v * v)
+
+
+def halve(v):
+    return 0.5 * v
+
+
+class _Configured(type):
+    @property
+    def order(cls):
+        return OPTIONS["order"]
+
+
+class Settings(metaclass=_Configured):
+    rate = 0.5
+    shape = staticmethod(halve)
+
+
+class Law(NamedTuple):
+    apply = staticmethod(halve)
+
+
+class Pair(tuple):
+    """A tuple whose operators are those of a vector."""
+
+    def __add__(self, other):
+        return Pair((self[0] + other[0], self[1] + other[1]))
+
+    def __mul__(self, h):
+        return Pair((np.sin(self[0] * h), np.sin(self[1] * h)))
+
+    __rmul__ = __mul__
+
+
+class Stack(list):
+    """A list that scales its items where another would repeat them."""
+
+    def __mul__(self, h):
+        return Stack([np.sin(item * h) for item in self])
+
+    def __imul__(self, h):
+        self[-1] = np.sin(self[-1] * h)
+        return self
+
+
+class Squares(tuple):
+    """A sequence that computes its items."""
+
+    def __getitem__(self, k):
+        return tuple.__getitem__(self, k) ** 2
+
+    def __iter__(self):
+        return iter([self[k] for k in range(len(self))])
+
+
+class Gain(float):
+    """A number whose products depend on an attribute too."""
+
+    def __new__(cls, value, offset):
+        self = float.__new__(cls, value)
+        self.offset = offset
+        return self
+
+    def __mul__(self, other):
+        return float(self) * other + self.offset
+
+    __rmul__ = __mul__
+
+
+class Labelled(np.ndarray):
+    """An array that differs from a plain one only by its class."""
+
+
+class Damped(np.ndarray):
+    """An array with a product of its own."""
+
+    def __mul__(self, other):
+        return np.tanh(np.asarray(self) * other).view(Damped)
+
+    __rmul__ = __mul__
+
+
+class Halved(np.ndarray):
+    """An array that alters what a ufunc returns."""
+
+    def __array_wrap__(self, result, context=None, return_scalar=False):
+        return 0.5 * np.asarray(result)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 
+from random_programs.calls import Call
+
 
 def _smaller(node: ast.AST) -> Iterator[None]:
     """Change a tree in place, pausing at each smaller form. Statements go before their parts."""
@@ -49,3 +51,17 @@ def shrink(text: str, fails: Callable[[str], bool]) -> str:
             if not is_fruitful:
                 return text
             start, is_fruitful = 0, False
+
+
+def shrink_calls(calls: list[Call], fails: Callable[[list[Call]], bool]) -> list[Call]:
+    """Leave calls out, and make those that remain more usual."""
+    while True:
+        fewer = [calls[:k] + calls[k + 1 :] for k in range(len(calls))]
+        simpler = [
+            [*calls[:k], other, *calls[k + 1 :]]
+            for k, call in enumerate(calls)
+            for other in call.simpler()
+        ]
+        if (smaller := next(filter(fails, fewer + simpler), None)) is None:
+            return calls
+        calls = smaller

@@ -1,0 +1,250 @@
+"""What random programs are made of: features, each a table of templates with `;` between them.
+
+In braces, `s`, `v`, `m`, `k`, `i` and `b` are expressions: a number, a vector, a square matrix, a
+block of a few columns, an index and a test. Capitals are places that can be assigned, `W` is a
+vector to write into, `R` one to read, and `body` and `loop` are blocks. A `do` is a simple
+statement, a `nest` a compound one, and a `leave` belongs in a loop. Sums are divided by `size`, to
+stay small. `T` is a vector `V` that is being updated, and `L` is most often the latest such one.
+"""
+
+Templates = dict[str, str]
+
+HEADER = """\
+import math
+
+import numpy as np
+
+from random_programs.helpers import *
+from s2sad import checkpoint
+
+
+"""
+SIGNATURE = "def f(x, m, w, a, p, n, rng):"
+START = {
+    "size": "len(x)",
+    "total": "0.0",
+    "s": "a * 0.5",
+    "t": "0",
+    "u": "1.5",
+    "y": "np.cos(x)",
+    "z": "np.zeros_like(x)",
+    "q": "np.sin(m)",
+    "r": "w * 0.5",
+    "i": "1",
+    "j": "n - 1",
+    "e": "0",
+    "picks": "PICKS.copy()",
+    "low": "x.astype(LOW)",
+    "c": "x * (0.5 + 1j)",
+    "cell": "np.array(a)",
+    "items": "[a]",
+    "rows": "[x * 0.5]",
+    "d": "{'k': a, 'v': x + 1}",
+    "box": "Box(a, x * x)",
+    "last": "None",
+    "turns": "0",
+    "pair": "Pair((a, 0.5))",
+    "stack": "Stack([0.5, a])",
+    "gain": "Gain(1.5, a)",
+    "damped": "np.sin(x).view(Damped)",
+}
+RESULTS = (
+    "total + np.sin({S}) + {S} + ({V} @ TABLE + np.sum({V} * {V})) / size",
+    "total + s + t * u + (x @ y + z @ TABLE) / size + {s}",
+    "total + s + (x + y + z) @ TABLE / size",
+    "total + {s} + {v} @ TABLE / size",
+    "(total + {S} * 1.0, {V}, {v})",
+)
+CORE: Templates = {
+    "S": "s; t; u; a",
+    "V": "x; y; z",
+    "M": "m; q",
+    "K": "w; r",
+    "W": "{V}",
+    "R": "{W}; {W}; {L}",
+    "s": "{S}; {S}; {S}; 0.5; 2; {R}[{i}]; ({s} + {s}); ({s} - {s}); ({s} * {s}); np.sin({s});"
+    "math.tanh({s}); (-{S}); ({S} / (2 + {S} ** 2)); (np.sum({v}) / size); ({v} @ {v} / size);"
+    "max({s}, {s}); abs({s} + 0.137); float({S}); {v}.max(); np.mean({v}); {v}[1:4].sum()",
+    "v": "{R}; {R}; {R}; (TABLE * 1); ({v} + {v}); ({v} * {v}); ({s} * {v}); ({v} - {s});"
+    "np.sin({v}); np.tanh({v}); np.exp(-{R} ** 2); {W}.copy(); (np.cumsum({v}) / size); (-{W});"
+    "np.where({W} > 0.137, {v}, {s}); np.maximum({v}, 0.137)",
+    "m": "{M}",
+    "k": "{K}",
+    "i": "0; 2; -1; i; j; (i + j) % 4",
+    "b": "{s} > 0.137; {S} < {S} + 0.137; i < j; n == 3; ({b} and {b}); (not {b})",
+    "do": "{S} = {s}; {S} += {s}; {S} *= np.cos({s}); {V} = {v}; {V} = {v}; {S}, {S} = {S}, {s};"
+    "i = (i + 1) % 4; total += np.sin({s}); total += np.sum({R} * {R}) / size",
+}
+_POSSIBLE_VIEWS = (
+    "{L}.ravel(); {L}.reshape(-1); np.asarray({L}); {L}.astype(float, copy=False); {L}.real;"
+    "np.ascontiguousarray({L}); {L}[::-1].ravel(); {L}.reshape(2, -1).ravel(); as_vector({L});"
+    "np.squeeze({L}[None]); np.atleast_1d({L}); np.asarray({L}, dtype=float)"
+)
+FEATURES: dict[str, Templates] = {
+    "branches": {
+        "nest": "if {b}:{body}; if {b}:{body}\nelse:{body}; if {b}:{body}\nelif {b}:{body}",
+        "s": "({s} if {b} else {s})",
+        "v": "({v} if {b} else {v})",
+    },
+    "loops": {
+        "nest": "for i in range(n):{loop}; for j in range(i, 4):{loop}; for _ in range(2):{loop};"
+        "for i in reversed(range(3)):{loop}; for {S} in {v}:{loop}; for j in range(j):{loop};"
+        "for e, ({S}, u) in enumerate(zip({W}, {v})):{loop}; for {V} in ({v}, {W}):{loop}",
+    },
+    "time steps": {
+        "step": "{T} += 0.5 * {v}; {T} += {W}; {T} *= np.cos({v}); {T}[:] = np.sin({v})",
+        "use": "total += np.mean({R} ** 2); {V} = {V} * np.cos({R}); {V} *= {R}; {V} *= {R};"
+        "total += np.mean({R} * {v})",
+        "nest": "for _ in range(n):\n    {step}{loop}\n    {use};"
+        "for _ in range(n * n):\n    {use}\n    {step};"
+        "for _ in range(n):{loop}\n    {step}\n    for _ in range(2):\n        {use};"
+        "for _ in range(n):\n    {step}\n    for _ in range(n):\n        {use};"
+        "for _ in range(2):\n    for j in range(n):\n        {step}\n        {use}{loop}",
+    },
+    "elements": {
+        "i": "e; e - 1",
+        "nest": "for e in range(size):{loop};"
+        "for e in range(1, size):\n    {W}[e] = np.sin({W}[e - 1]) * {s};"
+        "for e in range(size):\n    total += {W}[e] * {s} / size",
+    },
+    "checkpoints": {
+        "nest": "for i in checkpoint(range(n + 1)):{loop};"
+        "for _ in checkpoint(range(n * n)):{loop}\n    for j in range(n):\n        {do}",
+        "v": "replayed({v}, {s})",
+    },
+    "exits": {
+        "nest": "while (turns := turns + 1) < 2 * n and {b}:{loop};"
+        "for i in range(3):{loop}\nelse:{body}",
+        "do": "if {b}:\n    return {result}",
+        "leave": "if {b}:\n    break; if {b}:\n    continue",
+    },
+    "writes": {
+        "do": "{W}[{i}] = {s}; {W}[{i}] += {s}; {W}[{i}] *= {s}; {W}[:] = {v}; {T} += {v};"
+        "{T} *= np.cos({v}); {W}[1:] = {W}[:-1]; {W}[:2] -= {v}[1:3]; {W}[i:] = {s};"
+        "{W}[{i}], {W}[{i}] = {W}[{i}], {s}; np.multiply({v}, 0.5, out={W}); {W}.fill({s});"
+        "y[i] = y[i] + {s}; z[1:] = z[1:] - {W}[:-1]",
+    },
+    "aliases": {
+        "do": "{V} = {W}; {V}, {V} = {V}, {V}; y, z = z, y; x, y, z = y, z, x",
+        "W": "{V}[::-1]; {V}[:]",
+        "R": "{L}[::-1]; {L}[:]",
+    },
+    "possible views": {"R": _POSSIBLE_VIEWS, "s": "energy({W})"},
+    "writes to possible views": {"W": "{V}; {V}; {V}; " + _POSSIBLE_VIEWS},
+    "rearranging": {
+        "v": "{v}.reshape(2, -1).T.ravel(); np.broadcast_to({s}, size).copy(); np.roll({v}, 1);"
+        "np.concatenate(({v}[:i], {v}[i:])); ({v} * {v}[i:i + 1]); np.sort({v} + TABLE)",
+        "s": "({v}[:i] * {v}[:1]).sum(); np.prod({W}[j:4])",
+        "do": "{W}[:] = {v}[None]",
+    },
+    "displays": {
+        "v": "np.array([{s}, {S}, 1.0, {S}]); {v}[[3, 3, 0, 1]];"
+        "np.array([{s} * k for k in range(4)])",
+    },
+    "matrices": {
+        "W": "{M}[{i}]; {M}[:, {i}]; {M}.T[{i}]; {M}.ravel()[:size]",
+        "R": "{M}.reshape(-1)[-size:]",
+        "s": "{M}[{i}, {i}]; (np.trace({m}) / size)",
+        "v": "np.tanh({m} @ {v} / size); {m}.mean(axis=0); np.diag({m}).copy();"
+        "np.linalg.solve(np.sin({m}) / size + 2 * np.eye(size), {v})",
+        "m": "{M}; {M}.T; np.sin({m} @ {m} / size); ({m} * {v}); ({v}[:, None] - {m});"
+        "np.outer({v}, TABLE); np.asfortranarray({m})",
+        "do": "{M} = {m}; {M}[{i}, {i}] = {s}; {M}[...] = {m}; {M}[1:] += {M}[:-1]; {M}[:2] = {v};"
+        "{M} -= {m}; m, q = q, m",
+        "nest": "for {V} in {M}:{loop}",
+    },
+    "blocks": {
+        "W": "{K}[:, 0]; {K}[:, -1]; {K}.T.reshape(-1)[:size]",
+        "R": "{K}.ravel()[:size]",
+        "s": "{K}[{i}, -1]; np.mean({k} ** 2); np.mean({k}.T @ {k} / size)",
+        "v": "{k}.sum(axis=1); {k}.max(axis=1); ({k} @ {K}[{i}])",
+        "k": "{K}; {K}[::-1]; {K}[:, ::-1]; np.sin({k}); ({k} * {v}[:, None]); ({k} - {k}[:, :1]);"
+        "({k} * {k}[:1]); ({k} - {k}.mean(axis=0, keepdims=True))",
+        "do": "{K} = {k}; {K} += {k}; {K}[...] = {k}; {K}[{i}] = {s}; {K}[:, :1] *= {k}[:, -1:];"
+        "w, r = r, w",
+    },
+    "gathers": {
+        "v": "{v}[picks]",
+        "s": "({W}[{v} > 0.137].sum() / size); {W}[np.argmax({v} + TABLE)]",
+        "do": "{W}[picks] = {v}; {W}[picks] += {v}; np.add.at({W}, picks, {v}); picks[{i}] = i;"
+        "{W}[{v} > 0.137] = {s}; {W}[{v} < 0.137] *= 0.5",
+    },
+    "helpers": {
+        "W": "scaled({V})",
+        "s": "first_above({v}, {s} + 0.137); sum(pairs({W})); (lambda h: h * {S})({s});"
+        "sum({s} * k for k in range(n)); max(k * {S} for k in {W})",
+        "do": "relax({W}, {W}); scaled({W}, h=np.cos({s}))",
+        "nest": "for {S} in pairs({W}):{body}; for i, {S} in enumerate(pairs({W})):{body}",
+    },
+    "lists": {
+        "s": "items[-1]; items[0]; sum(items); np.sum(np.array(items) ** 2); len(items)",
+        "v": "(rows[-1] * 1); np.array(rows).sum(axis=0)",
+        "do": "items.append({s}); items.append({s}); rows.append({v}); items[0] = {s};"
+        "{V} = rows[-1]",
+    },
+    "dicts": {"S": "d['k']", "V": "d['v']", "do": "d = dict(k={s}, v={v})"},
+    "objects": {
+        "S": "box.k; p.k",
+        "V": "box.v; p.v",
+        "s": "box.step({s}); p.step(0.5)",
+        "do": "box = Box({s}, {v})",
+    },
+    "subclasses": {
+        "s": "pair[0]; (pair * 2)[1]; (2 * pair)[0]; (pair + pair)[1]; stack[-1]; sum(stack * 2);"
+        "(2 * gain); (gain * {s}); ({S} * gain); (gain + 1); sum(Squares(({s}, {S})));"
+        "Squares(({S}, {s}))[1]; np.sum(np.array(Squares(({S}, {S})))); float(damped[{i}])",
+        "v": "np.asarray(damped * {s}); np.asarray({v} * damped);"
+        "np.asarray(np.sin({v}.view(Halved)))",
+        "do": "pair = pair * {s}; pair = Pair(({s}, {S})); pair *= 2; stack *= 2;"
+        "stack.append({s}); gain = Gain(0.5, {s}); gain = Gain({s}, 0.25); damped[{i}] = {s};"
+        "damped = damped * {s}",
+    },
+    "options": {
+        "do": "last = {v}; last = None; if last is not None:\n    {V} = last * {s}",
+        "s": "(0 if last is None else last[{i}])",
+    },
+    "exceptions": {
+        "nest": "try:{body}\n    {S} = checked({s}){body}\nexcept ValueError:{body};"
+        "try:{body}\n    {S} = {W}[size - 4 + i + j]\nexcept IndexError:{body}\nfinally:{body};"
+        "try:{body}\n    total += mean_square({v})\nexcept KeyError:\n    pass",
+    },
+    "dtypes": {
+        "s": "np.float64(low[{i}]); int(3 * np.sin({s}) + 0.137); (i // 2); ({b}) * {S};"
+        "mean_square(low)",
+        "v": "(low * {v}); (np.arange(size) % 4 * {s}); low.astype(float)",
+        "do": "low[{i}] = {s}; low += {v}; low = np.sin(low) * 0.5; low = {v}.astype(LOW)",
+    },
+    "complex": {
+        "s": "c[{i}].imag; abs(c[{i}] + 3j); ({s} * c.mean()).real",
+        "W": "c.real",
+        "v": "(c * c.conj() * {v}).real.copy(); np.exp(1j * {v}).imag.copy()",
+        "do": "c[{i}] = {s}; c *= np.exp(1j * {v}); c = c[::-1] + {v}; c[1:] += 1j * c[:-1]",
+    },
+    "cells": {
+        "s": "(cell * cell); (cell * {s}); cell[()]",
+        "do": "cell[...] = {s}; cell *= np.cos({s}); cell = np.where({b}, {s}, cell)",
+    },
+    "globals": {
+        "s": "RATE; (np.sin({s}) ** POWER); squash({s}); Settings.rate; Settings.shape({s});"
+        "(Settings.order * {S}); OPTIONS['rate']; Law.apply({s})",
+        "v": "squash({v}); (RATE * {v})",
+        "b": "IS_DAMPED",
+    },
+    "effects": {
+        "W": "SCRATCH",
+        "s": "rng.uniform()",
+        "v": "rng.normal(size=size)",
+        "do": "print(i, j); print(n, {b}); SCRATCH[{i}] += {s}",
+    },
+}
+# The chance that a program has a feature, where it is not `RARE`.
+CHANCES = {
+    "branches": 0.5,
+    "loops": 0.6,
+    "writes": 0.7,
+    "aliases": 0.6,
+    "time steps": 0.5,
+    "possible views": 0.4,
+    "subclasses": 0.08,
+}
+RARE = 0.14
