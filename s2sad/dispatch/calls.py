@@ -31,7 +31,7 @@ from s2sad.dispatch.recording import (
 from s2sad.dispatch.text import is_reporting, sink
 from s2sad.errors import NotStatic
 from s2sad.frontend import NoSource, lower
-from s2sad.rules.registry import Constant, find_rule
+from s2sad.rules.registry import Constant, find_rule, missing_rules
 from s2sad.runtime.jitted import python_twin, vectorised_twin
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
@@ -62,6 +62,8 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
         not is_followed or isinstance(rule, Constant) or run.reaches_active(args, keywords)
     ):
         return call_rule(run, rule, function, args, keywords)
+    if not rule and (lack := missing_rules(module_of(function))):
+        return run.opaque(function, args, keywords, lack)
     if is_followed:
         outcome = offer(run, function, args, keywords)
         if not isinstance(outcome, NotStatic):

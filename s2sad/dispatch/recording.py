@@ -21,6 +21,7 @@ from s2sad.dispatch.depth import Depth
 from s2sad.dispatch.reach import is_own, library_of, reachable
 from s2sad.errors import DifferentiationError, NotStatic, Position, refusal
 from s2sad.recursion import limit
+from s2sad.rules.registry import missing_rules
 from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.memory import MEMORY, Snapshots, overlap
 from s2sad.runtime.shadow import Adjoints, Home, Place, Shadow, boxed
@@ -198,6 +199,7 @@ class Recording:
         """Make a call into which the dispatcher cannot see, if that is harmless."""
         if not self.reaches_active(callee, args, keywords):
             return self.plain(callee, args, keywords)
+        lack = lack or missing_rules(str(getattr(callee, "__module__", None))) or ""
         self.refuse(
             name_of(callee),
             f"{self.dependence(args, keywords)}, and "

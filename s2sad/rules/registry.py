@@ -180,7 +180,8 @@ _rules: dict[Hashable, Rule] = {}
 _custom: set[Hashable] = set()  # functions whose rule a family that loads later must not replace
 _foreign: set[Hashable] = set()  # those, and the functions that a plugin covers
 _waiting: dict[str, str] = {"s2sad.rules.families": "builtins"}  # family: the library it covers
-_loading: list[str] = []
+_loading: list[list[tuple[str, Hashable]]] = []  # for each family: which module registered what
+_missing: dict[str, str] = {}  # library: why a family of its rules did not load
 _lock = threading.RLock()
 version = [0]  # advances when a user's rule arrives, since compiled code may then be stale
 
@@ -195,11 +196,38 @@ def _load_families(*, everything: bool = False) -> None:
         while ready := [f for f, lib in _waiting.items() if everything or lib in sys.modules]:
             library = _waiting.pop(ready[0])
             if library in sys.modules or importlib.util.find_spec(library.partition(".")[0]):
-                _loading.append(ready[0])
-                try:
-                    importlib.import_module(ready[0])
-                finally:
-                    _loading.pop()
+                _load(ready[0], library)
+
+
+def _load(family: str, library: str) -> None:
+    """A family that fails leaves none of its rules, since they may need what it did not define."""
+    before = dict(_rules)
+    _loading.append([])
+    try:
+        importlib.import_module(family)
+    except BaseException as error:
+        for module, function in _loading[-1]:
+            if module not in sys.modules:  # one that it imported may be complete, and stays
+                _rules.pop(function, None)
+                if function in before:
+                    _rules[function] = before[function]
+        if not isinstance(error, Exception) or library == "builtins":
+            _waiting[family] = library  # Ctrl-C is no fault of the family
+            raise
+        _missing[library] = f"{family} failed to load ({type(error).__name__}: {error})"
+    finally:
+        _loading.pop()
+
+
+def missing_rules(module: str) -> str | None:
+    """Say why rules for a module's functions may be missing; None if nothing failed to load.
+
+    The source of such a function must not be followed: it may take short cuts on values.
+    """
+    for library, reason in list(_missing.items()):
+        if f"{module}.".startswith(f"{library}."):
+            return f"the rules for {library} are incomplete, because {reason}"
+    return None
 
 
 def find_rule(function: object) -> Rule | None:
@@ -237,6 +265,15 @@ def register(rule: Rule) -> None:
             version[0] += 1
         if not _loading or rule.function not in _custom:
             _rules[rule.function] = rule
+            if _loading:
+                _loading[-1].append((_module_being_imported(), rule.function))
+
+
+def _module_being_imported() -> str:
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
 
 
 def elementwise(

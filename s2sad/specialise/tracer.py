@@ -12,7 +12,7 @@ from s2sad import frontend
 from s2sad.errors import NotStatic, Position
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Undefined, Value
-from s2sad.rules.registry import Rule
+from s2sad.rules.registry import Rule, missing_rules
 from s2sad.runtime.compiled import Outlined
 from s2sad.specialise import control, iteration, numeric, objects, series
 from s2sad.specialise.builder import Builder
@@ -134,7 +134,8 @@ class Tracer(Builder):
         return numeric.call_by_rule(self, function, args, keywords)
 
     def _call_closure(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> Abstract:
-        if objects.is_unread(module := str(closure.globals.get("__name__"))):
+        module = str(closure.globals.get("__name__"))
+        if objects.is_unread(module) or missing_rules(module):
             self.give_up(f"{closure.code.co_qualname} of {module.partition('.')[0]} has no rule")
         try:
             function = frontend.lower(closure.code)
