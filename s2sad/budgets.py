@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from s2sad.autodiff.segments import Budget
@@ -31,27 +32,34 @@ def parse_size(memory: int | str | None) -> int | None:
 class Budgeted:
     """A runner whose forward pass starts over, with more checkpointing, if it outgrows its budget.
 
-    Each level costs one more run of the loops, so it starts with one and remembers what served.
+    Each level costs one more run of the loops, and leaves less room for one iteration. So a call
+    starts with one level, or with what served the last call if that had the same sizes.
     """
 
     def __init__(
         self, make: Callable[[Budget], Runner], size: int, written: Sequence[int], can_retry: bool
     ) -> None:
-        self._make, self._written, self._can_retry = make, written, can_retry
-        self._budget = Budget(size)
-        self._runner = make(self._budget)
+        self._runner, self._written, self._can_retry = cache(make), written, can_retry
+        self._least = Budget(size)
+        self._last: tuple[list[Any], Budget] = [], self._least
+        self._runner(self._least)
 
     def call(self, *leaves: Any) -> Any:
         before = Backup(leaves[k] for k in self._written)
+        sizes = [leaf if type(leaf) is int else getattr(leaf, "shape", None) for leaf in leaves]
+        budget = self._last[1] if self._last[0] == sizes else self._least
+        is_guess = budget != self._least
         while True:
             try:
-                return self._runner.call(*leaves)
+                results = self._runner(budget).call(*leaves)
             except OverBudget as error:
                 before.restore()
-                self._widen(error)
+                budget, is_guess = self._least if is_guess else self._widened(budget, error), False
+            else:
+                self._last = sizes, budget
+                return results
 
-    def _widen(self, error: OverBudget) -> None:
-        old = self._budget
+    def _widened(self, old: Budget, error: OverBudget) -> Budget:
         if error.is_one_iteration:
             budget = replace(old, depth=old.depth + 1)
         else:
@@ -62,4 +70,4 @@ class Budgeted:
                 f"  {error.place}\nAllow more memory"
                 + ("." if self._can_retry else ", or remove the printing.")
             ) from None
-        self._budget, self._runner = budget, self._make(budget)
+        return budget

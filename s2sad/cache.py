@@ -9,11 +9,14 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+
+from s2sad.failures import pass_on_interruption
 
 SIZE_LIMIT = 256 << 20
 _SUFFIX = ".kernel"
@@ -58,17 +61,23 @@ def _is_private(status: os.stat_result) -> bool:
     )
 
 
+@contextmanager
+def _ignoring_the_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        pass_on_interruption(error)  # a `TimeoutError` is an `OSError` too
+
+
 def read(key: str) -> bytes | None:
     path = directory() / (key + _SUFFIX)
-    try:
-        with open(path, "rb") as file:
-            data = file.read() if _is_private(os.fstat(file.fileno())) else b""
-    except OSError:
-        return None
+    data = b""
+    with _ignoring_the_disk(), open(path, "rb") as file:
+        data = file.read() if _is_private(os.fstat(file.fileno())) else b""
     payload = data[_CHECKSUM_BYTES:]
     if data[:_CHECKSUM_BYTES] != _checksum(key, payload):
         return None
-    with suppress(OSError):
+    with _ignoring_the_disk():
         os.utime(path)  # the entries used longest ago go first
     return payload
 
@@ -81,17 +90,18 @@ def write(key: str, payload: bytes) -> None:
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(_checksum(key, payload) + payload)
         os.replace(draft, folder / (key + _SUFFIX))
-    except OSError:
+    except OSError as error:
         _remove(draft)
+        pass_on_interruption(error)
     else:
         _trim_now_and_then(len(payload))
 
 
 def entries() -> dict[Path, os.stat_result]:
     found = {}
-    with suppress(OSError):
+    with _ignoring_the_disk():
         for path in directory().glob("*" + _SUFFIX):
-            with suppress(OSError):  # another process may have removed it
+            with _ignoring_the_disk():  # another process may have removed it
                 found[path] = path.stat()
     return found
 
@@ -102,11 +112,10 @@ def clear() -> int:
 
 
 def _remove(path: Path) -> bool:
-    try:
+    with _ignoring_the_disk():
         path.unlink()
-    except OSError:
-        return False
-    return True
+        return True
+    return False
 
 
 def _trim_now_and_then(written: int) -> None:

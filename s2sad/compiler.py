@@ -7,7 +7,6 @@ source -> untyped IR (frontend) -> flat typed IR (specialise) -> adjoint (autodi
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -24,16 +23,17 @@ from s2sad.backends import device
 from s2sad.backends.choice import Runner
 from s2sad.budgets import Budgeted
 from s2sad.errors import NotStatic
+from s2sad.failures import declining_on_failure
 from s2sad.ir import language
 from s2sad.ir.cloning import sharing_params
 from s2sad.ir.nodes import Call, Function, Region
-from s2sad.ir.types import TEXT, is_inexact
+from s2sad.ir.types import TEXT, Scalar, is_inexact
 from s2sad.ir.verifier import verify
 from s2sad.passes import optimise
 from s2sad.passes.deferred import expand
 from s2sad.passes.users import Passes
 from s2sad.piecewise import Tangential
-from s2sad.recursion import deep_stack, with_deep_stack
+from s2sad.recursion import with_deep_stack
 from s2sad.rules import registry
 from s2sad.runtime.compiled import Adjoint, Outlined
 from s2sad.specialise import Loader, Specialisation, specialise
@@ -43,7 +43,6 @@ MOST_VARIANTS = 32  # of one kind of call; past that, something other than types
 MOST_KINDS = 20_000
 Args = tuple[Any, ...]
 Wrt = tuple[int | str, ...]
-_compiling = threading.RLock()
 
 
 class Program:
@@ -54,17 +53,23 @@ class Program:
     ) -> None:
         self.specialisation, self.backend, self.memory = specialisation, backend, memory
         self.passes = passes
-        self.function = passes.apply(passes.on_primal, optimise(specialisation.function))
+        with declining_on_failure(specialisation.function.position):
+            optimise(specialisation.function)
+        self.function = passes.apply(passes.on_primal, specialisation.function)
         self.outputs = specialisation.outputs
         self.on_device = specialisation.tracer.inputs.on_device
         aliases, params = Aliases(self.function), self.function.body.params
         usual = list(_usual_calls(self.function.body))
         self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
+        numbers = {param: k for k, param in enumerate(params) if isinstance(param.type, Scalar)}
+        results = enumerate(self.function.body.results)
+        self._passed_on = {k: numbers[result] for k, result in results if result in numbers}
         self.has_loop = has_loop(expand(self.function))
         self.stores = self.outputs.stores
         self.shown = len(self.function.body.results) if self.stores else 0  # see `Runner`
         self.has_effects = any(is_observable(op) for op in usual)
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
+        self.texts = specialisation.tracer.inputs.texts
         self.calls: dict[object, Any] = {}  # for the API, which adds its own entry points
         self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
         self._tangents: dict[Hashable, Tangential | NotStatic] = {}
@@ -72,7 +77,7 @@ class Program:
     @with_deep_stack
     def differentiate(self, request: Request, function: Function | None = None) -> Reversed:
         """`function` stands in for the program's own, with the same parameters."""
-        with _compiling:
+        with declining_on_failure(self.function.position):
             result = stored(self._reversed, function or self.function, request)
         if self.on_device:
             if self.memory is not None or self.backend == "native":
@@ -106,10 +111,10 @@ class Program:
             raise NotStatic("only grad, value_and_grad and vjp take CuPy arrays")
         if function is self.function and self.passes.on_adjoint:
             raise NotStatic("forward mode makes no adjoint for them to run on")
-        function = sharing_params(expand(function), self.function)
-        with _compiling:
+        with declining_on_failure(self.function.position):
+            function = sharing_params(expand(function), self.function)
             result = forward(function, request, self.specialisation.tracer, directions)
-        verify(optimise(result.function))
+            verify(optimise(result.function))
         return result
 
     def _piece_request(self, active: tuple[bool, ...]) -> Request:
@@ -146,6 +151,11 @@ class Program:
         return self._tangents[key]
 
     def finish(self, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
+        if self._passed_on:  # native code would give an equal number, and `is` could tell
+            results = [
+                leaves[self._passed_on[k]] if k in self._passed_on else x
+                for k, x in enumerate(results)
+            ]
         return self.outputs.finish(leaves[len(leaves) - len(self.outputs.objects) :], results)
 
 
@@ -180,23 +190,29 @@ class Compiler:
         for load, outcome in variants:
             if (leaves := load(callee, args, keywords)) is not None:
                 return outcome if isinstance(outcome, NotStatic) else (outcome, leaves)
-        with _compiling, deep_stack:
-            found, load = specialise(callee, args, keywords, wrt)
-            outcome = (
-                found
-                if isinstance(found, NotStatic)
-                else Program(found, self.backend, self.memory, self.passes)
-            )
-            if len(variants) == MOST_VARIANTS and not wrt:
-                outcome = NotStatic("it is called in too many different ways")
-                load = lambda *call: ()  # noqa: E731
-            if len(self._variants) > MOST_KINDS:
-                self._variants.clear()
-            self._variants[key] = [*variants[-MOST_VARIANTS:], (load, outcome)]
+        load, outcome = self._new_variant(callee, args, keywords, wrt)
+        if len(variants) == MOST_VARIANTS and not wrt:
+            outcome = NotStatic("it is called in too many different ways")
+            load = lambda *call: ()  # noqa: E731
+        if len(self._variants) > MOST_KINDS:
+            self._variants.clear()
+        self._variants[key] = [*variants[-MOST_VARIANTS:], (load, outcome)]
         if isinstance(outcome, NotStatic):
             return outcome
         leaves = load(callee, args, keywords)
         return NotStatic("what it reads keeps changing") if leaves is None else (outcome, leaves)
+
+    @with_deep_stack
+    def _new_variant(
+        self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt
+    ) -> tuple[Loader, Program | NotStatic]:
+        found, load = specialise(callee, args, keywords, wrt, is_piece=not wrt)
+        if isinstance(found, NotStatic):
+            return load, found
+        try:
+            return load, Program(found, self.backend, self.memory, self.passes)
+        except NotStatic as why:
+            return load, why.with_traceback(None)
 
 
 def _kind_of(callee: Any) -> object:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -48,14 +49,15 @@ class Room:
     def __enter__(self) -> None:
         with limit.lock:
             if not self._occupants:
-                self._open()
+                limit.lend(SPARE_FRAMES)
+                self._frames = SPARE_FRAMES
             self._occupants += 1
 
     def __exit__(self, *error: object) -> None:
         with limit.lock:
             self._occupants -= 1
             if not self._occupants:
-                self._close()
+                limit.lend(-self._frames)
 
     def widen(self, frames: int) -> None:
         """Make room, besides, for calls from Python to Python. Those take no C stack."""
@@ -64,37 +66,34 @@ class Room:
                 limit.lend(more)
                 self._frames += more
 
-    def _open(self) -> None:
-        limit.lend(SPARE_FRAMES)
-        self._frames = SPARE_FRAMES
 
-    def _close(self) -> None:
-        limit.lend(-self._frames)
+deep_stack = Room()
 
-
-class _CompilersRoom(Room):
-    """Also holds off the cycle collector, which would search the growing IR over and over."""
-
-    def _open(self) -> None:
-        super()._open()
-        self._collects = gc.isenabled()
-        gc.disable()
-
-    def _close(self) -> None:
-        if self._collects:
-            gc.enable()
-        super()._close()
-
-
-deep_stack = _CompilersRoom()
+# One thread compiles at a time. A fork waits for it, or the child would inherit half-made state.
+compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    for lock in limit.lock, compiling:
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
 
 
 def with_deep_stack(stage: Callable[P, R]) -> Callable[P, R]:
-    """Make a stage of the compiler run in its room."""
+    """Make a stage of the compiler run alone, with spare frames and no cycle collector.
+
+    The collector would search the growing IR over and over. No Python function is called on the
+    way to restarting it, since Ctrl-C may strike as one begins.
+    """
 
     @functools.wraps(stage)
     def run(*args: P.args, **keywords: P.kwargs) -> R:
-        with deep_stack:
-            return stage(*args, **keywords)
+        with compiling, deep_stack:
+            collects = gc.isenabled()
+            try:
+                gc.disable()
+                return stage(*args, **keywords)
+            finally:
+                if collects:
+                    gc.enable()
 
     return run

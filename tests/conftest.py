@@ -3,6 +3,10 @@ import signal
 
 import pytest
 
+os.environ["S2SAD_RAISE_INTERNAL"] = (
+    "1"  # a fault of the compiler must not hide behind a slower route
+)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

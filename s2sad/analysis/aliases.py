@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
-from s2sad.ir.primitives import Deferred, pop
+from s2sad.ir.primitives import Deferred, is_push, pop
 from s2sad.ir.types import Array
 from s2sad.rules.registry import find_rule
 
@@ -73,6 +73,9 @@ class Aliases:
         self._carried: dict[Value, Value] = {}  # the root that a loop's state or result comes from
         self._merges: list[tuple[Sequence[Value], list[Sequence[Value]]]] = []
         self._ends: dict[int, int] = {}  # of loops, by their beginnings
+        self._entering: dict[int, set[Value]] = defaultdict(set)  # each iteration of a loop
+        self._survivors: dict[int, set[Value]] = {}
+        self._pushed: list[Value] = []
         self._clock = 0
         for region in function.regions:
             self._scan(region, Moment(0))
@@ -81,6 +84,7 @@ class Aliases:
         returned = [self.root(v) for r in function.regions for v in r.results if _is_array(v)]
         self._written = self.sharing_any(self.writes)
         self._recycled = self.sharing_any(self._handed_to(self.writes))
+        self._taped = self.sharing_any(self._pushed)
         self._returned = self.sharing_any([*returned, *self._handed_to(returned)])
 
     def root(self, array: Value) -> Value:
@@ -121,22 +125,39 @@ class Aliases:
         return time is not None and time < self._ends[loop]
 
     def is_written_after(self, array: Value, op: Operation) -> bool:
-        """Tell whether the elements that an array holds just after `op` may change later."""
-        start = self._earliest_later(self.moments[op], self.root(array))
-        return self.next_write(array, start) is not None or self.is_recycled(array)
+        """Tell whether the elements that an array holds just after `op` may change later.
+
+        A loop that goes round while the memory lives brings back all of its writes. The memory
+        may be older than the root, which `ravel` or a branch makes anew in each iteration.
+        """
+        root, moment = self.root(array), self.moments[op]
+        if self.next_write(array, moment.time) is not None or self.is_recycled(array):
+            return True
+        return any(
+            self.is_written_in(array, loop)
+            and (self._born[root] < loop or not self.sharing(root).isdisjoint(self._lasting(loop)))
+            for loop in moment.loops
+        )
+
+    def _lasting(self, loop: int) -> set[Value]:
+        """Return the roots from before a loop that iterations after the first can still reach."""
+        if loop not in self._survivors:
+            roots = self.sharing_any(self._entering[loop])
+            self._survivors[loop] = {root for root in roots if self._born.get(root, 0) < loop}
+        return self._survivors[loop]
 
     def is_read_after(self, array: Value, op: Operation) -> bool:
         """Tell whether an array that exists before `op` may be used, through its root, later."""
         root, moment = self.root(array), self.moments[op]
         if self._born[root] >= moment.time:
             return False
-        start = self._earliest_later(moment, root)
+        start = next((loop for loop in moment.loops if loop > self._born[root]), moment.time)
         later = takewhile(lambda read: read.time > start, reversed(self._reads.get(root, ())))
         return any(start < moment.time or not moment.excludes(read) for read in later)
 
-    def _earliest_later(self, moment: Moment, root: Value) -> int:
-        """A loop that goes round while the root lives brings back all of its body."""
-        return next((t for t in moment.loops if t > self._born[root]), moment.time)
+    def is_taped(self, array: Value) -> bool:
+        """Tell whether a tape may hold the memory, and so read it after the array's last use."""
+        return self.root(array) in self._taped
 
     def is_recycled(self, array: Value) -> bool:
         """Tell whether the memory may pass to a later iteration that writes it."""
@@ -145,6 +166,10 @@ class Aliases:
     def is_returned(self, array: Value) -> bool:
         """Tell whether the caller may get the memory, and so write it or compare it."""
         return self.root(array) in self._returned
+
+    def is_only_read(self, array: Value) -> bool:
+        """Tell whether any other array with the same elements would serve as well."""
+        return not (self.is_written(array) or self.is_recycled(array) or self.is_returned(array))
 
     def _handed_to(self, heirs: Iterable[Value]) -> set[Value]:
         """Return the roots whose memory loops may hand on to one of `heirs`."""
@@ -176,6 +201,7 @@ class Aliases:
                 self._merges.append((op.state, [op.initial, op.next_state]))
                 self._scan(op.body, now._replace(loops=(*now.loops, now.time)))
                 self._ends[now.time] = self._clock
+                self._entering[now.time].update(map(self.root, filter(_is_array, op.next_state)))
                 self._merges.append((op.results, [op.initial, op.next_state]))
                 for value, state, result in zip(op.next_state, op.state, op.results):
                     if _is_array(value):
@@ -191,6 +217,8 @@ class Aliases:
     def _scan_call(self, op: Call) -> None:
         for target in written_by(op):
             self.writes[self.root(target)].append(op)
+        if is_push(op):
+            self._pushed += arrays_read(op)
         if is_view(op):
             self.views[op.results[0]] = op
             self._roots[op.results[0]] = self.root(op.args[0])
@@ -206,7 +234,10 @@ class Aliases:
 
     def _read(self, arrays: Iterable[Value], moment: Moment) -> None:
         for array in arrays:
-            self._reads[self.root(array)].append(moment)
+            self._reads[root := self.root(array)].append(moment)
+            for loop in moment.loops:
+                if self._born.get(root, 0) < loop:
+                    self._entering[loop].add(root)
 
     def _find_sharing(self) -> dict[Value, Roots]:
         paths = [

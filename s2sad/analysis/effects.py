@@ -7,7 +7,18 @@ import operator
 import numpy as np
 
 from s2sad.ir import language, primitives
-from s2sad.ir.nodes import Call, Const, Function, Loop, Operation, Pack, Value, variables, walk
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Loop,
+    Operation,
+    Pack,
+    Value,
+    is_const,
+    variables,
+    walk,
+)
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.rules.registry import find_rule
 
@@ -27,7 +38,9 @@ _ORDERED = (
 _TOTAL = (
     *(operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth),
     *(np.zeros, np.empty, np.transpose, np.ndarray.copy, abs, min, max, *COMPARISONS, *MEASURES),
+    *(np.ravel, np.real, np.imag),
 )
+_CONVERSIONS = (np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
 _WRITERS = frozenset((*primitives.WRITES, *IN_PLACE))
 
 
@@ -64,6 +77,10 @@ def may_fail(op: Operation) -> bool:
         return len(op.args) == 3 and not (isinstance(op.args[2], Const) and op.args[2].value)
     if op.function is operator.getitem:
         return not isinstance(op.args[0].type, Shape)
+    if op.function is np.reshape:
+        return not is_const(op.args[1], -1)
+    if op.function in _CONVERSIONS:
+        return not isinstance(op.args[0].type, Array)
     may_mismatch = len(set(arrays_read(op))) > 1
     return may_mismatch or not (op.function in _TOTAL or isinstance(op.function, np.ufunc))
 
@@ -89,6 +106,9 @@ def is_view(op: Operation) -> bool:
         return False
     if op.function is operator.getitem:
         return isinstance(op.args[0].type, Array) and is_basic(op.args[1])
+    if op.function is np.reshape:  # any shape fits evenly spaced elements
+        is_vector = isinstance(op.args[0].type, Array) and op.args[0].type.ndim == 1
+        return is_vector and len(arrays_read(op)) == 1
     return op.function is np.transpose and isinstance(op.args[0].type, Array)
 
 

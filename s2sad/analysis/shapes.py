@@ -124,6 +124,8 @@ class Shapes:
                     if _rank(arg) != 0
                 ]
                 self._keys[result] = (_ONE.union(*parts),)
+        elif not isinstance(result.type, Array | Shape):
+            return  # text, which `%` and `+` also make
         elif (key := self._result_key(op, first)) is not None and len(key) == _rank(result):
             self._keys[result] = key
 

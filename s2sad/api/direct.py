@@ -18,6 +18,7 @@ from s2sad.backends.python import Signature
 from s2sad.budgets import Budgeted
 from s2sad.compiler import Compiler, Program
 from s2sad.errors import DifferentiationError, NotStatic, refusal
+from s2sad.failures import is_interruption
 from s2sad.ir.nodes import Function
 from s2sad.ir.types import NUMERIC, Array, Scalar, is_inexact
 from s2sad.options import enabled
@@ -225,7 +226,7 @@ class Direct:
             return runner.call(*leaves)
         except BaseException as error:
             before.restore()
-            is_users = isinstance(error, Exception) and not isinstance(error, DifferentiationError)
+            is_users = not (is_interruption(error) or isinstance(error, DifferentiationError))
             if call and is_users and not self.program.has_effects:
                 with suppress(type(error)):
                     call.callee(*call.args, **call.keywords)

@@ -22,7 +22,10 @@ from s2sad.dispatch import instrument
 from s2sad.errors import NotStatic, refusal
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function
+from s2sad.passes import optimise
 from s2sad.passes.deferred import expand
+from s2sad.recursion import with_deep_stack
+from s2sad.specialise import Specialisation, specialise
 
 
 def untyped_ir(function: Any) -> Function:
@@ -41,16 +44,17 @@ def sentence(reason: str) -> str:
     return f"That is because {reason}."
 
 
+@with_deep_stack
 def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
     """Return the IR of `f`. Nothing is run.
 
     With example arguments it is typed, and every call is inlined, if the code allows that.
     """
     plain = f.__wrapped__ if hasattr(f, "value_and_grad") else f  # type: ignore[attr-defined]
-    found = compiler_for("numpy").specialise(plain, args, keywords) if args or keywords else None
-    return (
-        clone_function(expand(found[0].function)) if isinstance(found, tuple) else untyped_ir(plain)
-    )
+    found = specialise(plain, args, keywords)[0] if args or keywords else None
+    if isinstance(found, Specialisation):
+        return clone_function(expand(optimise(found.function)))
+    return untyped_ir(plain)
 
 
 def _direct(

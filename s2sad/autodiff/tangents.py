@@ -258,7 +258,7 @@ class Tangents:
                 if len({getattr(v.type, "ndim", -1) for v in (tangent, result)} - {None}) > 1:
                     t.give_up("a rule gives a tangent whose rank is not that of its value")
                 self.define(result, tangent, self.is_written(result, *op.operands))
-            if any(value is other for other in (*op.operands, *parts[1], *values[:k])):
+            if any(value is other for other in (*parts[1], *values[:k])):
                 is_exposed = isinstance(value.type, Array) and self.is_written(result, *op.operands)
                 values[k] = copy_of(t, value) if is_exposed else value
         return values

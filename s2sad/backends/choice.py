@@ -12,6 +12,7 @@ import numpy as np
 from s2sad.analysis.effects import has_loop
 from s2sad.backends import python
 from s2sad.errors import NotStatic, refusal
+from s2sad.failures import declining_on_failure, pass_on_interruption, refusing_on_failure
 from s2sad.ir.nodes import Function, walk
 from s2sad.passes.closures import fuse, separate
 from s2sad.recursion import with_deep_stack
@@ -72,25 +73,33 @@ class Runner:
     @with_deep_stack
     def _compile(self, example: Sequence[Any] | None = None) -> None:
         try:
-            function = stored(fuse, self._adjoint) if self._fused else self._adjoint
-            self.call = load_native(function, example, self._shown)
+            with declining_on_failure(self._adjoint.position):
+                from s2sad.backends import native  # llvmlite takes a while to import
+
+                function = stored(fuse, self._adjoint) if self._fused else self._adjoint
+                self.call = native.load(function, _fallback, example, self._shown, self._insist)
         except NotStatic as why:
-            if self._backend == "native" and has_loop(self._adjoint):
-                raise refusal(
-                    "cannot compile this function to native code",
-                    why.position or self._adjoint.position,
-                    f"That is because {why.reason}.",
-                    'Change that, or use backend="auto", which then runs it as Python.',
-                ) from None
+            self._insist(why)
             self.call = self._python()
+
+    def _insist(self, why: NotStatic) -> None:
+        """Refuse to run loops as Python if the user has asked for native code."""
+        if self._backend == "native" and has_loop(self._adjoint):
+            raise refusal(
+                "cannot compile this function to native code",
+                why.position or self._adjoint.position,
+                f"That is because {why.reason}.",
+                'Change that, or use backend="auto", which then runs it as Python.',
+            ) from None
 
     @with_deep_stack
     def _load_python(self) -> Run:
-        if self._guarded:
-            return partial(_quietly, python.load(self._adjoint, guarded=True))
-        if self._in_place:
-            return python.load(self._adjoint, guarded=True)
-        run = _Hopeful(self._adjoint, self._load)
+        with refusing_on_failure(self._adjoint.position):
+            if self._guarded:
+                return partial(_quietly, python.load(self._adjoint, guarded=True))
+            if self._in_place:
+                return python.load(self._adjoint, guarded=True)
+            run = _Hopeful(self._adjoint, self._load)
         return run.fused if self._fused else run.forward
 
 
@@ -100,15 +109,10 @@ def _quietly(run: Run, *leaves: Any) -> Any:
         return run(*leaves)
 
 
-def load_native(function: Function, example: Sequence[Any] | None = None, shown: int = 0) -> Run:
-    from s2sad.backends import native  # llvmlite takes a while to import
-
-    return native.load(function, _fallback, example, shown)
-
-
 def _fallback(function: Function) -> Run:
     """Return the Python form of what a kernel gave up on."""
-    return python.load(function, guarded=True)
+    with refusing_on_failure(function.position):
+        return python.load(function, guarded=True)
 
 
 class _Hopeful:
@@ -139,8 +143,8 @@ class _Hopeful:
                     gradients = self._plain(*captured)[1](*seeds)
                     if not any(map(_has_nan, gradients)):
                         return gradients
-                except ArithmeticError:
-                    pass  # Python's floats raise where NumPy's give inf
+                except ArithmeticError as error:  # Python's floats raise where NumPy's give inf
+                    pass_on_interruption(error)
                 self._guarded = self._load(self._backward, guarded=True)
             return self._guarded(*captured)[1](*seeds)
 

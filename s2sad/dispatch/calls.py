@@ -30,6 +30,7 @@ from s2sad.dispatch.recording import (
 )
 from s2sad.dispatch.text import is_reporting, sink
 from s2sad.errors import NotStatic
+from s2sad.failures import declining_on_failure
 from s2sad.frontend import NoSource, lower
 from s2sad.rules.registry import Constant, find_rule, missing_rules
 from s2sad.runtime.jitted import python_twin, vectorised_twin
@@ -44,9 +45,10 @@ def _transform(code: CodeType) -> Callable[..., Any] | NoSource:
     found = _transformed.get(id(code))
     if found is None:
         try:
-            found = load(packed(instrument(lower(code))), single=True)
+            with declining_on_failure(None):
+                found = load(packed(instrument(lower(code))), single=True)
             TRANSFORMED.add(found.__code__)
-        except NoSource as error:
+        except NotStatic as error:
             found = NoSource(error.reason, error.position)
         _transformed[id(code)] = found
         weakref.finalize(code, _transformed.pop, id(code), None)

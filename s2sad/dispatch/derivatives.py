@@ -19,7 +19,7 @@ from s2sad.rules.registry import Elementwise, General, Linear
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import MEMORY, same_bits
 from s2sad.runtime.shadow import Adjoints, Home
-from s2sad.runtime.structure import Path, is_leaf, leaves, like, rebuild
+from s2sad.runtime.structure import Path, is_leaf, leaf_values, leaves, like, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
 _REAL = frozenset({float, np.float64})
@@ -202,6 +202,8 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
         return part.copy("K") if isinstance(part, np.ndarray) else part
 
     value = rebuild(outcome[0], lambda _, leaf: run.born(own(leaf))[0], own)
+    if is_users:
+        run.rule_views.note_call(callee, copies, zip(leaf_values(value), leaf_values(outcome[0])))
     shapes, outputs = _located(run, value)
     fault = _Fault(run, callee) if is_users else None
     pullback = _at_present_line(run, outcome[1])

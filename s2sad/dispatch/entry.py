@@ -50,6 +50,7 @@ def record(
                 named = {name: given[name] for name in keywords}
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)
             output = skeleton(value)
+            run.rule_views.check_unchanged(given)
         finally:
             arguments.leave()
         homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}

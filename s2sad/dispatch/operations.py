@@ -22,7 +22,7 @@ from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import same_bits
 from s2sad.runtime.shadow import Adjoints, Home, Place
-from s2sad.runtime.structure import leaves, rebuild
+from s2sad.runtime.structure import leaf_values, leaves, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
 Parts = Sequence[Any]
@@ -242,6 +242,7 @@ class _General(Operation):
         self._heading = str(run.explain(f"cannot differentiate through {name_of(callee)}"))
         self._variables, self._line = run.variables, run.present_line()
         self._pullback: Any = None
+        self.given: Any = None  # the copies on which the rule last ran
         self.value: Any = None
 
     def evaluate(self, table: Adjoints | None) -> Parts:
@@ -264,7 +265,7 @@ class _General(Operation):
             )
 
     def _pair(self, rule: Any, second: str, *more: Any) -> tuple[Any, Any]:
-        args = _private(self._args)
+        args = self.given = _private(self._args)
         outcome = on_behalf_of(self._line, rule, *args, *more, **_private(self._keywords))
         if not (isinstance(outcome, tuple) and len(outcome) == 2):
             raise self._refusal(f"Its rule must return (value, {second}).")
@@ -367,6 +368,12 @@ def general(run: Recording, rule: General, callee: Any, args: Args, keywords: Ke
         raise
 
     value = operation.activate(run, _private(operation.value))
+    if rule.is_users:
+        run.rule_views.note_call(
+            callee,
+            zip(leaf_values(tuple(positional)), leaf_values(operation.given)),
+            zip(leaf_values(value), leaf_values(operation.value)),
+        )
     if run.tangents is None:
         run.tape.append((through, operation))
     else:

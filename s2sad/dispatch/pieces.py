@@ -9,9 +9,17 @@ import numpy as np
 
 from s2sad.dispatch.instrumenting import enter_try, leave_try, ran_dispatched
 from s2sad.dispatch.reach import library_of
-from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
+from s2sad.dispatch.recording import (
+    Args,
+    Keywords,
+    Recording,
+    handles,
+    handles_instances,
+    holds_numerals,
+)
 from s2sad.dispatch.replayed import run_piece
 from s2sad.errors import NotStatic
+from s2sad.failures import is_interruption
 from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
 from s2sad.runtime.shadow import Adjoints, Home, Place
@@ -29,12 +37,17 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
         return found
     piece, leaves = found
     written = [leaves[index] for index in piece.written]
-    if any(_is_aliased(index, leaves) for index in piece.written):
+    is_aliased = any(_is_aliased(index, leaves) for index in piece.written)
+    if is_aliased or run.rule_views.connect(written, leaves):
         return NotStatic("an array that it writes shares memory with another that it uses")
     if any(map(run.is_contested, written)) or (run.contested_nodes and piece.stores):
         return NotStatic("it may write data that the call reaches in two ways")
+    if run.made_text and holds_numerals(piece.texts):
+        return NotStatic("it may parse text that was made from a differentiated value")
     if run.catching and (written or piece.has_effects) and not piece.has_loop:
         return NotStatic("undoing it after an exception would cost more than compiling it saves")
+    for array in written:
+        run.rule_views.note_write(array)
     if run.is_replayable:
         return run_piece(run, piece, leaves)
     homes = [run.home(leaf) for leaf in leaves]
@@ -50,7 +63,7 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     try:
         results, pullback = adjoint.forward(*leaves)
     except Exception as error:
-        if can_undo:
+        if can_undo and not is_interruption(error):
             before.restore()
             return NotStatic(f"it raises {type(error).__name__}")
         run.lose_derivative(error)
@@ -99,10 +112,10 @@ def _record(
             seeds.append((None, float))
             continue
         if not isinstance(result, np.ndarray):
-            number = float(result) if isinstance(result, int | np.integer | np.bool_) else result
-            if number is result:
+            home = None
+            if not isinstance(result, int | np.integer | np.bool_):
                 results[index], home = run.shadow.add_number(result)
-            seeds.append((home if number is result else None, type(number)))
+            seeds.append((home, complex if np.iscomplexobj(result) else float))
             continue
         place = run.shadow.place(result)
         if place is None and result.size:

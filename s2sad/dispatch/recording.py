@@ -19,6 +19,7 @@ import numpy as np
 
 from s2sad.dispatch.depth import Depth
 from s2sad.dispatch.reach import is_own, library_of, reachable
+from s2sad.dispatch.rule_views import RuleViews
 from s2sad.errors import DifferentiationError, NotStatic, Position, refusal
 from s2sad.recursion import limit
 from s2sad.rules.registry import missing_rules
@@ -112,6 +113,7 @@ class Recording:
         self.made_text = False
         self.contested_arrays: list[Any] = []  # differentiated, and reached by a second route
         self.contested_nodes: set[int] = set()
+        self.rule_views = RuleViews(self)
         self.notes: dict[int, Any] = {}  # what handlers know about an object beyond its fields
 
     def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -185,6 +187,7 @@ class Recording:
     def check_write(self, target: Any) -> None:
         if self.is_contested(target):
             raise self.ambiguous_write()
+        self.rule_views.note_write(target)
 
     # Calls that leave the dispatcher
 

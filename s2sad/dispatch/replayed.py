@@ -11,6 +11,7 @@ from s2sad.dispatch.derivatives import outline
 from s2sad.dispatch.operations import Operation, Parts, assign, snapshot, through
 from s2sad.dispatch.recording import Recording
 from s2sad.errors import NotStatic
+from s2sad.failures import is_interruption
 from s2sad.runtime.compiled import Specialised, Tangents
 from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import is_leaf, like
@@ -73,7 +74,7 @@ def run_piece(run: Recording, piece: Specialised, leaves: Sequence[Any]) -> Any:
         else:
             results = _advance(run, run.tangents, forms, leaves, changed)
     except Exception as error:
-        if is_pure and (run.catching or not piece.has_loop):
+        if is_pure and (run.catching or not piece.has_loop) and not is_interruption(error):
             return NotStatic(f"it raises {type(error).__name__}")
         run.lose_derivative(error)
         raise

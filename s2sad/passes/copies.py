@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -19,7 +20,6 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
-from s2sad.ir.primitives import is_push
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import unbroadcast
 
@@ -29,7 +29,7 @@ class _Home:
     """What is known of the region in which a copy is made."""
 
     makers: dict[Value, Call]
-    leaving: set[Value]  # the roots of its results, and of what it puts on a tape
+    leaving: set[Value]  # the roots of its results
 
 
 Test = Callable[[Aliases, Call, _Home], bool]
@@ -51,8 +51,7 @@ def _is_copy(op: Operation) -> bool:
 
 def _copies(region: Region, aliases: Aliases) -> Iterator[tuple[Call, _Home]]:
     makers = {value: op for op in region.operations if isinstance(op, Call) for value in op.results}
-    taped = (v for op in region.operations if is_push(op) for v in op.operands)
-    home = _Home(makers, set(map(aliases.root, variables([*region.results, *taped]))))
+    home = _Home(makers, set(map(aliases.root, variables(region.results))))
     for op in region.operations:
         if isinstance(op, Call) and _is_copy(op):
             yield op, home
@@ -76,7 +75,7 @@ def _source_can_move(aliases: Aliases, op: Call, home: _Home) -> bool:
     """The source is new memory, made beside the copy and never used again."""
     source, makers = op.args[0], home.makers
     view = aliases.views.get(source)
-    if view is not None and view.function is not np.transpose:
+    if aliases.is_taped(source) or (view is not None and view.function is operator.getitem):
         return False
     return all(
         root in makers and _owns_its_result(makers[root]) and not aliases.is_read_after(root, op)
@@ -94,7 +93,8 @@ def _source_stays_intact(aliases: Aliases, op: Call, home: _Home) -> bool:
     """The copy is only read, and only until the source next changes."""
     (source,), (copy,) = op.args, op.results
     holders = aliases.sharing(copy)
-    if aliases.is_written(copy) or any(r not in home.makers or r in home.leaving for r in holders):
+    is_local = all(root in home.makers and root not in home.leaving for root in holders)
+    if not is_local or aliases.is_written(copy) or aliases.is_taped(copy):
         return False
     start = aliases.moments[op]
     end = max(filter(None, map(aliases.last_read, holders)), default=start)

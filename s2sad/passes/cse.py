@@ -82,15 +82,7 @@ class _Sharing:
     def _can_share(self, op: Call) -> bool:
         if op.function in _LEFT_ALONE or has_effects(op):
             return False
-        aliases = self.aliases
-        for value in op.results:
-            if isinstance(value.type, Array) and (
-                aliases.is_written(value)
-                or aliases.is_returned(value)
-                or aliases.is_recycled(value)
-            ):
-                return False
-        return True
+        return all(map(self.aliases.is_only_read, op.results))
 
     def _call_key(self, op: Call) -> Hashable:
         return tuple(op.keywords), *map(self._key, op.operands)

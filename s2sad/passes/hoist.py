@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
@@ -55,7 +56,10 @@ def _take_invariants(loop: Loop, aliases: Aliases) -> list[Operation]:
     varying = set(loop.body.params)
     changed = aliases.sharing_any(written_by(loop))
     invariant: list[Operation] = []
-    for op in loop.body.operations:
+    steps = (_flattened_first(op, varying, aliases) for op in loop.body.operations)
+    operations: list[Operation] = []
+    for op in chain.from_iterable(steps):
+        operations.append(op)
         is_steady = is_view(op) or changed.isdisjoint(map(aliases.root, arrays_read(op)))
         if is_steady and varying.isdisjoint(variables(op.operands)) and _can_move(op, aliases):
             invariant.append(op)
@@ -68,25 +72,31 @@ def _take_invariants(loop: Loop, aliases: Aliases) -> list[Operation]:
         if is_costly or op.results[0] in wanted:
             wanted.update(variables(op.operands))
             moved.add(op)
-    loop.body.operations = [op for op in loop.body.operations if op not in moved]
+    loop.body.operations = [op for op in operations if op not in moved]
     return [op for op in invariant if op in moved]
+
+
+def _flattened_first(op: Operation, varying: set[Value], aliases: Aliases) -> list[Operation]:
+    """Split a reshaping into a flattening, which cannot raise and so may move, and a view."""
+    if isinstance(op, Call) and op.function is np.reshape and op.args[0] not in varying:
+        kind = op.args[0].type
+        is_private = aliases.is_only_read(op.results[0])
+        if isinstance(kind, Array) and (kind.ndim or 0) > 1 and is_private and may_fail(op):
+            flat = Value(Array(kind.dtype, 1))
+            flattening = replace(op, args=[op.args[0], Const(-1)], results=[flat])
+            return [flattening, replace(op, args=[flat, *op.args[1:]])]
+    return [op]
 
 
 def _can_move(op: Operation, aliases: Aliases) -> bool:
     """It must not raise, as the loop may not run at all; and nobody may rely on a new array."""
     if not isinstance(op, Call) or len(op.results) != 1 or has_effects(op):
         return False
-    if is_view(op):
-        parts = index_parts(op.args[1]) if op.function is operator.getitem else ()
-        return all(_always_fits(part) for part in parts)
+    if is_view(op) and op.function is operator.getitem:
+        return all(map(_always_fits, index_parts(op.args[1])))
     (result,) = op.results
-    if isinstance(result.type, Array):
-        if (
-            op.function in (np.zeros, np.empty)
-            or aliases.is_written(result)
-            or aliases.is_recycled(result)
-            or aliases.is_returned(result)
-        ):
+    if isinstance(result.type, Array) and not is_view(op):
+        if op.function in (np.zeros, np.empty) or not aliases.is_only_read(result):
             return False
         if op.function in (operator.truediv, operator.pow) and result.type.dtype.kind in "fc":
             return len(set(arrays_read(op))) == 1

@@ -164,6 +164,7 @@ def arange_forward(*limits_and_tangents: Array, dtype: Option = None) -> Pair:
 
 @rrule(
     np.arange,
+    probe=lambda *limits, dtype=None: np.arange(*map(np.ones_like, limits), dtype=dtype),
     otherwise=_arange_by_name,
     examples=[(3.5,), (0.3, 3.5), (0.3, 3.5, 0.7), example(0.3, stop=3.5, step=0.7)],
 )

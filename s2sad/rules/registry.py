@@ -10,7 +10,6 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import field
 from functools import cache, partial
@@ -19,6 +18,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 import numpy as np
 
 from s2sad.frozen import frozen
+from s2sad.recursion import compiling
 from s2sad.rules.partials import in_double_precision
 
 Function = Callable[..., Any]
@@ -182,7 +182,6 @@ _foreign: set[Hashable] = set()  # those, and the functions that a plugin covers
 _waiting: dict[str, str] = {"s2sad.rules.families": "builtins"}  # family: the library it covers
 _loading: list[list[tuple[str, Hashable]]] = []  # for each family: which module registered what
 _missing: dict[str, str] = {}  # library: why a family of its rules did not load
-_lock = threading.RLock()
 version = [0]  # advances when a user's rule arrives, since compiled code may then be stale
 
 
@@ -192,7 +191,7 @@ def load_with(library: str, family: str) -> None:
 
 
 def _load_families(*, everything: bool = False) -> None:
-    with _lock:
+    with compiling:
         while ready := [f for f, lib in _waiting.items() if everything or lib in sys.modules]:
             library = _waiting.pop(ready[0])
             if library in sys.modules or importlib.util.find_spec(library.partition(".")[0]):
@@ -236,7 +235,7 @@ def find_rule(function: object) -> Rule | None:
         rule = _rules.get(function)
     except TypeError:  # not hashable
         return None
-    if rule is None:
+    if rule is None and (not sys.modules.keys().isdisjoint([*_waiting.values()]) or _loading):
         _load_families()
         rule = _rules.get(function)
     return rule
@@ -260,7 +259,7 @@ def is_extended() -> bool:
 
 
 def register(rule: Rule) -> None:
-    with _lock:
+    with compiling:
         if not _loading:
             version[0] += 1
         if not _loading or rule.function not in _custom:

@@ -85,6 +85,7 @@ class Specialised(Protocol):
 
     written: tuple[int, ...]  # the leaves that it may write; each must overlap no other leaf
     makes_text: bool  # whether it may turn a number into a string
+    texts: list[str]  # the strings that it is given, from which it may have read numbers
     has_loop: bool
     stores: bool  # whether it assigns to an object outside it
     has_effects: bool  # whether it prints or draws, and so cannot be run a second time

@@ -10,7 +10,7 @@ from __future__ import annotations
 import sys
 import weakref
 from bisect import bisect_right, insort
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +29,11 @@ from s2sad.runtime.structure import attributes, float_fields, has_floats, store
 class Allocation:
     """A block of memory whose floats have adjoints. These lie in a block of the same layout."""
 
-    __slots__ = ("__weakref__", "size", "start")
+    __slots__ = ("__weakref__", "on_use", "size", "start")
 
     def __init__(self, start: int, end: int) -> None:
         self.start, self.size = start, end - start
+        self.on_use: Callable[[], object] | None = None  # refuses, if the contents are out of date
 
 
 class Place(NamedTuple):
@@ -84,7 +85,7 @@ class Shadow:
             self._owners.pop(key, None)
             del self._allocations[start], self._starts[bisect_right(self._starts, start) - 1]
         place = self._owners.get(id(array))
-        if place is not None and place.shape == array.shape:
+        if place is not None and place.shape == array.shape and not place.allocation.on_use:
             return place
         if type(array) is not np.ndarray:
             array = np.asarray(array)
@@ -95,6 +96,8 @@ class Shadow:
         if index := bisect_right(self._starts, first):
             allocation = self._allocations[self._starts[index - 1]][0]
             if first < allocation.start + allocation.size:
+                if allocation.on_use:
+                    allocation.on_use()
                 return _place_in(allocation, first, array)
         return None
 

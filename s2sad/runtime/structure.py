@@ -240,6 +240,10 @@ def leaves(value: Any) -> Iterator[tuple[Path, Any]]:
     return iter(found)
 
 
+def leaf_values(value: Any) -> list[Any]:
+    return [leaf for _, leaf in leaves(value)]
+
+
 def _scratch(node: Any) -> Any:
     return blank(node) if is_container(node) else SimpleNamespace()
 

@@ -7,6 +7,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from s2sad.errors import NotStatic, Position
+from s2sad.failures import declining_on_failure
 from s2sad.frozen import frozen
 from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
@@ -68,27 +69,23 @@ def _origin(callee: Any) -> tuple[str, Position | None]:
 
 
 def specialise(
-    callee: Any, args: Sequence[Any], keywords: dict[str, Any], wrt: Sequence[int | str] = ()
+    callee: Any,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    wrt: Sequence[int | str] = (),
+    is_piece: bool = False,
 ) -> tuple[Specialisation | NotStatic, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds."""
     t = Tracer(wrt)
-    (name, position), names = _origin(callee), argument_names(callee, len(args))
+    name, position = _origin(callee)
     try:
-        function = t.inputs.read(callee, "callee", name)
-        given = [t.inputs.read(arg, f"args[{k}]", names[k], k) for k, arg in enumerate(args)]
-        named = {k: t.inputs.read(arg, f"keywords[{k!r}]", k, k) for k, arg in keywords.items()}
-        for key in wrt:
-            _read_instances(t, given[key] if isinstance(key, int) else named[key], set())
-        try:
-            returned = t.call(function, given, named)
-        except Unreachable:
-            returned = NONE
-        outputs = Outputs(t, NONE if isinstance(returned, Undefined) else returned)
-        if outputs.stores and t.needed_by_rules:  # those are made last, and the rule may read them
-            raise NotStatic("it assigns attributes, and calls a function with a rule", position)
-        body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
-        place_reservations(t, Function(name, body))
-        series.check_unwritten(t, Function(name, body))
+        with declining_on_failure(None):
+            outputs = Outputs(t, _trace_call(t, callee, args, keywords, wrt), is_piece)
+            if outputs.stores and t.needed_by_rules:  # those come last, and the rule may read them
+                raise NotStatic("it assigns attributes, and calls a function with a rule", position)
+            body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
+            place_reservations(t, Function(name, body))
+            series.check_unwritten(t, Function(name, body))
         if t.inputs.on_device and (stray := t.inputs.host_array):
             raise NotStatic(f"it uses CuPy, while {stray} is on the host", position)
     except NotStatic as reason:
@@ -105,6 +102,24 @@ def specialise(
         t.inputs.forget_examples()
     flat = Function(name if name.isidentifier() else "function", body, position=position)
     return Specialisation(flat, sources, outputs, t), t.inputs.loader(body.params)
+
+
+def _trace_call(
+    t: Tracer, callee: Any, args: Sequence[Any], keywords: dict[str, Any], wrt: Sequence[int | str]
+) -> Abstract:
+    names = argument_names(callee, len(args))
+    function = t.inputs.read(callee, "callee", _origin(callee)[0])
+    given = [t.inputs.read(arg, f"args[{k}]", names[k], k) for k, arg in enumerate(args)]
+    named = {k: t.inputs.read(arg, f"keywords[{k!r}]", k, k) for k, arg in keywords.items()}
+    for key in wrt:
+        _read_instances(t, given[key] if isinstance(key, int) else named[key], set())
+    try:
+        returned = t.call(function, given, named)
+    except Unreachable:
+        returned = NONE
+    for record in t.heap:
+        t.inputs.require_own_attributes(record)
+    return NONE if isinstance(returned, Undefined) else returned
 
 
 def _read_instances(t: Tracer, value: Abstract, seen: set[Record]) -> None:

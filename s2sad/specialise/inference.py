@@ -5,6 +5,7 @@ NumPy then decides promotion and rank itself, so no table here can disagree with
 
 from __future__ import annotations
 
+import operator
 import random
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -15,12 +16,14 @@ from typing import Any
 import numpy as np
 
 from s2sad.errors import NotStatic
+from s2sad.failures import pass_on_interruption
 from s2sad.ir.nodes import Const, Pack, Value, variables
 from s2sad.ir.types import RANGE, TEXT, Array, Object, Scalar, Shape, Type, type_of
 from s2sad.specialise.values import assemble
 
 Result = Type | tuple[type, tuple["Result", ...]] | None  # a type, a sequence of results, or None
 _ATTEMPTS = ((2, 1), (3, 2), (1, 0), (2, 0))  # the length of every axis, and the value of every int
+_LARGEST_SAMPLE = 64
 _SAMPLE_ERRORS = (ArithmeticError, LookupError, TypeError, ValueError, np.linalg.LinAlgError)
 _SCRATCH: dict[type, Callable[[], object]] = {
     np.random.Generator: np.random.default_rng,
@@ -135,12 +138,29 @@ def infer(
     return _known[key]
 
 
+def _is_arithmetic(function: Any) -> bool:
+    return isinstance(function, np.ufunc) or getattr(function, "__module__", "") == "_operator"
+
+
+def _shrunk(value: Value) -> Value:
+    """Make large constants small. They may be sizes, in a branch that never runs."""
+    if isinstance(value, Pack):
+        return Pack(value.kind, map(_shrunk, value.items))
+    if isinstance(value, Const) and type(value.value) is range:
+        return Const(value.value[:_LARGEST_SAMPLE])
+    if isinstance(value, Const) and type(value.value) is int and abs(value.value) < 2**63:
+        return Const(min(value.value, _LARGEST_SAMPLE))
+    return value
+
+
 def _attempt(
     function: Any, operands: list[Value], names: list[str], classes: Sequence[type]
 ) -> Result:
     if type(owner := getattr(function, "__self__", None)) in _SCRATCH and type_of(owner) != TEXT:
         function = getattr(_SCRATCH[type(owner)](), function.__name__)  # spare the global state
     count = len(operands) - len(names)
+    if function in (operator.pow, operator.lshift) or not _is_arithmetic(function):
+        operands = list(map(_shrunk, operands))
     for length, integer in _ATTEMPTS:
         remaining = iter(classes)
         samples = [_sample(value, remaining, length, integer) for value in operands]
@@ -148,5 +168,6 @@ def _attempt(
             with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
                 return _classify(function(*samples[:count], **dict(zip(names, samples[count:]))))
         except _SAMPLE_ERRORS as error:
+            pass_on_interruption(error)
             failure = error
     raise Untyped(f"the type of a result is not known ({failure})", failure)

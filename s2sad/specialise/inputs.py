@@ -40,6 +40,8 @@ from s2sad.specialise.values import (
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
 MOST_LISTED = 16
+MOST_DEPTH, MOST_READS = 64, 100_000  # of the parts of objects from outside
+_STEADY = ("abc", "enum", "typing")
 _SINGLETONS = (
     *(type, ModuleType, Enum, np.ufunc, Outlined, property),
     *(type(None), type(...), type(NotImplemented)),
@@ -86,6 +88,9 @@ class Inputs:
         self._wrt = wrt
         self.leaves: dict[Value, Source] = {}
         self.pinned: dict[Value, Any] = {}  # the leaves whose values are compiled in
+        self.tuples: list[Source] = []  # those from outside, which `Tuple.origin` numbers from 1
+        self.namespaces: dict[int, dict[str, Any]] = {}  # of the modules that it reads
+        self.texts: list[str] = []  # the strings that are compiled in
         self.shares_instances = False
         self.on_device = False  # it reads CuPy's arrays or functions, and takes them for NumPy's
         self.host_array = ""  # the name of a NumPy array that it reads
@@ -109,8 +114,12 @@ class Inputs:
             self._lines.append(f"if not ({condition}): return None")
 
     def watch(self, cls: type) -> None:
-        """What a class lacks, such as `__iadd__`, decides what runs. So notice if it gains any."""
-        self._classes.update((base, None) for base in cls.__mro__ if base.__flags__ & HEAP_TYPE)
+        """Guard the names and the kinds of all the members of a class and of its metaclass.
+
+        What a class lacks, such as `__iadd__`, decides what runs as much as what it has.
+        """
+        bases = (base for base in (*cls.__mro__, *type(cls).__mro__) if base.__flags__ & HEAP_TYPE)
+        self._classes.update((base, None) for base in bases if base.__module__ not in _STEADY)
 
     def read(
         self,
@@ -124,6 +133,8 @@ class Inputs:
         if code not in self._read:
             if self.is_closed:
                 raise NotStatic(f"a rule reads {text} only in its backward pass")
+            if len(path) > MOST_DEPTH or len(self._read) > MOST_READS:
+                raise NotStatic("it reads an object that is made of too many parts")
             variable = f"v{len(self._lines)}"
             self._lines.append(f"{variable} = {code}")
             self._sources.append(source := Source(example, variable, text, argument, path))
@@ -206,6 +217,8 @@ class Inputs:
             self.require(f"{variable}.dtype == {self.name(example.dtype)}")
         elif cls is str or isinstance(example, np.dtype):
             self.require(f"{variable} == {self.name(example)}")
+            if cls is str:
+                self.texts.append(example)
             return Const(example)
         elif not isinstance(kind, Scalar):
             return self._structure(source)
@@ -222,11 +235,12 @@ class Inputs:
             return Partial(function, (self.attribute(source, "__self__"),))
         if cls in (slice, range):
             parts = (self.attribute(source, name) for name in ("start", "stop", "step"))
-            return Tuple(tuple(parts), cls)
+            return Tuple(tuple(parts), cls, self._number(source))
         if cls is tuple or is_plain_namedtuple(cls):
             self.watch(cls)
             self.require_length(source)
-            return Tuple(tuple(self.item(source, k) for k in range(len(example))), cls)
+            items = tuple(self.item(source, k) for k in range(len(example)))
+            return Tuple(items, cls, self._number(source))
         if cls is list and self._wrt and source.argument not in self._wrt:
             if (numbers := as_numbers(example)) is not None:
                 return self._data(source, numbers)
@@ -238,6 +252,30 @@ class Inputs:
         if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":
             return self._instance(source)
         return self.leaf(source)
+
+    def _number(self, source: Source) -> Value:
+        self.tuples.append(source)
+        return Const(len(self.tuples))
+
+    def require_own_attributes(self, record: Record) -> None:
+        """Guard that nothing else that was read is, or has, the `__dict__` of an instance."""
+        own = record.source
+        if own is None or not type(own.example).__dictoffset__:
+            return
+        others = [(self.name(names), names) for names in self.namespaces.values()]
+        for source in self._sources:
+            if type(source.example) is dict:
+                others.append((source.variable, source.example))
+            elif source.example is not own.example and id(source.example) in self._instances:
+                if type(source.example).__dictoffset__:
+                    others.append((f"{source.variable}.__dict__", vars(source.example)))
+        for code, namespace in others:
+            if namespace is vars(own.example):
+                self.require(f"{own.variable}.__dict__ is {code}")
+                raise NotStatic(f"it reaches the attributes of {own.text} in two ways")
+        if others:
+            identities = "".join(f"id({code}), " for code, _ in others)
+            self.require(f"id({own.variable}.__dict__) not in ({identities})")
 
     def _data(self, source: Source, numbers: Any) -> Record:
         """A long list of constants is read as an array, so that its length is not compiled in."""
@@ -273,8 +311,10 @@ class Inputs:
         self.require(f"len({source.variable}) == {len(source.example)}")
 
     def loader(self, leaves: Sequence[Value]) -> Loader:
-        for members in map(vars, self._classes):  # a live view
-            self.require(f"len({self.name(members)}) == {len(members)}")
+        for cls in self._classes:
+            members, outline = self.name(vars(cls)), [*vars(cls), *map(type, vars(cls).values())]
+            self.require(f"[*{members}, *map(type, {members}.values())] == {self.name(outline)}")
+            self.require(f"{self.name(cls)}.__mro__ is {self.name(cls.__mro__)}")
         return self.guarded([f"return ({''.join(v + ', ' for v in self.variables(leaves))})"], {})
 
     def variables(self, leaves: Sequence[Value]) -> list[str]:

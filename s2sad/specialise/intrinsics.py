@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import builtins
 import functools
+import importlib.util
 import math
 import operator
+import sys
 from abc import ABCMeta
 from collections.abc import Iterable
 from types import CellType, FunctionType, UnionType
@@ -180,6 +182,7 @@ def _load_global(t: Tracer, function: Abstract, name: Const) -> Abstract:
         t.give_up(f"the name {key} is not defined")
     if function.is_ours:
         return t.inputs.fixed(example, key)
+    t.inputs.namespaces[id(names)] = names
     fallback = "" if key in names else f", {t.inputs.name(example)}"
     code = f".get({key!r}{fallback})" if fallback else f"[{key!r}]"
     return t.inputs.read(example, t.inputs.name(names) + code, key)
@@ -188,6 +191,12 @@ def _load_global(t: Tracer, function: Abstract, name: Const) -> Abstract:
 @handles(language.import_module)
 def _import(t: Tracer, function: Closure, name: Const, names: Abstract, level: Const) -> Abstract:
     listed_names = require_constant(t, names, "an import")
+    module = importlib.util.resolve_name(
+        "." * level.value + name.value, function.globals.get("__package__")
+    )
+    if (t.facts or t.loop_depth) and not t.in_rule and module not in sys.modules:
+        t.inputs.require(f"{module!r} not in {t.inputs.name(sys.modules)}")
+        t.give_up(f"it imports {module} on a path that has not run yet")
     try:
         return Const(__import__(name.value, function.globals, None, listed_names, level.value))
     except ImportError as error:

@@ -120,8 +120,12 @@ class Merger:
     def _open(self, value: Abstract, heap: Heap) -> Opened | None:
         """Return a value's form, its parts, and the way to build its like from other parts."""
         match value:
-            case Tuple(items, cls):
-                return (cls, len(items)), list(items), lambda parts: Tuple(tuple(parts), cls)
+            case Tuple(items, cls, origin):
+
+                def join(parts: list[Any]) -> Tuple:
+                    return Tuple(tuple(parts[:-1]), cls, parts[-1])
+
+                return (cls, len(items)), [*items, origin], join
             case Partial(function, args, keywords) if not keywords:
                 return (Partial, len(args)), [function, *args], lambda p: Partial(p[0], (*p[1:],))
             case Closure(code, names, None, cells, defaults, keyword_defaults):

@@ -205,6 +205,9 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         result = _type_by_rule(t, rule, args, keywords)
     else:
         result = infer_type(t, rule.probe or function, operands, named)
+    if function in (np.asarray, np.asanyarray) and named.keys() <= {"dtype"}:
+        if isinstance(result, Array) and result.ndim is not None and result == operands[0].type:
+            return operands[0]  # the very array
     if (
         function in (operator.pow, pow)
         and isinstance(result, Scalar)

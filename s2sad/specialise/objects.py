@@ -49,6 +49,7 @@ def _class_member(
     member = lookup(cls, name, after)
     if member is _MISSING:
         t.give_up(f"{cls.__name__} has no attribute {name}")
+    t.inputs.watch(cls)
     arguments = f"{t.inputs.name(cls)}, {name!r}, {t.inputs.name(after)}"
     code, text = f"{t.inputs.name(lookup)}({arguments})", f"{cls.__name__}_{name}"
     if isinstance(member, staticmethod | classmethod):
@@ -60,7 +61,7 @@ def _class_member(
         is_built_in = not isinstance(member, FunctionType) and cls.__module__ == "builtins"
         function = Const(member) if is_built_in else t.inputs.read(member, code, text)
         return function if owner is None else Partial(function, (owner,))
-    if hasattr(type(member), "__get__"):
+    if hasattr(type(member), "__get__") and not (owner is None and type(member) is property):
         t.give_up(f"{cls.__name__}.{name} is a descriptor")
     return t.inputs.read(member, code, text)
 
@@ -126,8 +127,10 @@ def _array_attribute(t: Tracer, array: Value, kind: Scalar | Array, name: str) -
 
 
 def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
-    if isinstance(constant, type) and is_plain_class(constant) and name in dir(constant):
-        return _class_member(t, constant, name, None)
+    if isinstance(constant, type) and constant.__flags__ & HEAP_TYPE:
+        if is_plain_class(constant) or not t.in_rule:
+            if (found := _class_attribute(t, constant, name)) is not None:
+                return found
     if not hasattr(constant, name):
         t.give_up(f"{describe(Const(constant))} has no attribute {name}")
     member = getattr(constant, name)
@@ -135,12 +138,8 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
         is_steady = constant.__name__.partition(".")[0] in _STEADY_MODULES
         if not (t.in_rule or is_steady and constant.__name__ != "numpy.random"):  # that is mocked
             code = f"{t.inputs.name(constant)}.{name}"
+            t.inputs.namespaces[id(vars(constant))] = vars(constant)
             return t.inputs.read(member, code, name)
-    elif isinstance(constant, type) and isinstance(member, float | complex):
-        t.give_up(f"{constant.__name__}.{name} may change, or be computed")
-    elif isinstance(constant, type) and constant.__flags__ & HEAP_TYPE and not t.in_rule:
-        if lookup(constant, name) is member:  # it can be rebound, as a global can
-            return t.inputs.read(member, f"{t.inputs.name(constant)}.{name}", name)
     elif isinstance(constant, str | Enum) and callable(member):
         return _class_member(t, type(constant), name, Const(constant))
     elif isinstance(constant, Enum) and name not in ("name", "value"):
@@ -150,6 +149,22 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
     elif not isinstance(constant, np.dtype | np.ufunc | np.finfo | np.iinfo | type | Enum):
         t.give_up(f"it reads the attribute {name} of {describe(Const(constant))}")
     return t.inputs.fixed(member, name)
+
+
+def _class_attribute(t: Tracer, cls: type, name: str) -> Abstract | None:
+    """Do what `type.__getattribute__` does. Return None for what nobody can rebind."""
+    meta = type(cls)
+    of_meta, own = lookup(meta, name), lookup(cls, name)
+    if lookup(meta, "__getattribute__") is not type.__getattribute__:
+        t.give_up(f"the metaclass of {cls.__name__} looks up its attributes")
+    if issubclass(cls, Enum) and name in cls.__members__:
+        return None
+    t.inputs.watch(cls)
+    if inspect.isdatadescriptor(of_meta) and of_meta is lookup(type, name):
+        return None  # such as `__name__`
+    if inspect.isdatadescriptor(of_meta) or (own is _MISSING and of_meta is not _MISSING):
+        return _class_member(t, meta, name, Const(cls))
+    return _class_member(t, cls, name, None)
 
 
 def _instance_attribute(t: Tracer, record: Record, name: str) -> Abstract:
@@ -247,7 +262,7 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
         elif field.default_factory is not dataclasses.MISSING:
             value = t.apply(field.default_factory)
         elif field.default is not dataclasses.MISSING:
-            value = t.inputs.fixed(field.default, field.name)
+            value = _default(t, field.default, field.name)
         else:
             continue
         assign = object.__setattr__ if is_frozen_dataclass(author) else setattr
@@ -256,6 +271,12 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
         extras = [given[name] for name in author.__dataclass_fields__ if name in given]
         t.call(special_method(t, record, "__post_init__"), extras, {})
     return record
+
+
+def _default(t: Tracer, value: Any, name: str) -> Abstract:
+    if isinstance(value, tuple):  # it keeps its identity, and may hold what can change
+        return t.inputs.read(value, t.inputs.name(value), name)
+    return t.inputs.fixed(value, name)
 
 
 def _generated_arguments(
@@ -271,7 +292,7 @@ def _generated_arguments(
     except TypeError as error:
         t.give_up(f"{cls.__name__} is given the wrong arguments ({error})")
     return {
-        name: given[name] if name in given else t.inputs.fixed(parameter.default, name)
+        name: given[name] if name in given else _default(t, parameter.default, name)
         for name, parameter in signature.parameters.items()
         if name in given or repr(parameter.default) != "<factory>"
     }

@@ -16,6 +16,7 @@ from s2sad.specialise.builder import Builder
 from s2sad.specialise.records import is_series
 from s2sad.specialise.series import as_list
 from s2sad.specialise.values import (
+    MADE_HERE,
     Abstract,
     Choice,
     Closure,
@@ -31,7 +32,8 @@ Recipe = Callable[[Sequence[Any], Sequence[Any], dict[Record, Any]], Any]
 
 
 class Outputs:
-    def __init__(self, builder: Builder, returned: Abstract) -> None:
+    def __init__(self, builder: Builder, returned: Abstract, is_piece: bool) -> None:
+        """More of the program follows a piece, and may ask whether a tuple is the one it gave."""
         self.results: list[Value] = []
         self.objects: list[Value] = []  # leaves that are handed back, or stored into
         # Where each result sits in the returned value: its path, its number, and the flags (by
@@ -42,8 +44,11 @@ class Outputs:
         self.growing: list[Path] = []  # lists that have grown, whose items are not results
         self._builder, self._returned = builder, returned
         self._records: dict[Record, Recipe] = {}
+        self._keeps_identity = is_piece
         self._recipe = self._plan(returned)
-        self._locate(returned, (), (), ())
+        if not is_piece:
+            self._locate(returned, (), (), ())
+        self._keeps_identity = True
         self._stores: list[tuple[Recipe, Any, Recipe]] = []
         self.plain_stores: list[tuple[int, str, int]] = []  # object, attribute and result
         for record, fields in list(builder.heap.items()):
@@ -95,11 +100,8 @@ class Outputs:
             case Record(source=Source() as source) | Closure(source=Source() as source):
                 self.has_outside_parts = True
                 return self._outside(source)
-            case Tuple(items, cls):
-                parts = [self._plan(item) for item in items]
-                if cls is range:
-                    return lambda *state: range(*(part(*state) for part in parts))
-                return lambda *state: assemble(cls, [part(*state) for part in parts])
+            case Tuple():
+                return self._plan_tuple(value)
             case Choice():
                 flag, yes, no = map(self._plan, (value.flag, value.yes, value.no))
                 return lambda *state: (yes if flag(*state) else no)(*state)
@@ -114,6 +116,29 @@ class Outputs:
                     self._plan_record(value)
                 return self._records[value]
         self._builder.give_up(f"{describe(value)} outlives the call that made it")
+
+    def _plan_tuple(self, value: Tuple) -> Recipe:
+        """One from outside is handed back itself, and one that is made here is built once."""
+        origin, sources = value.origin, self._builder.inputs.tuples
+        if not self._keeps_identity:
+            origin = MADE_HERE
+        elif isinstance(origin, Const) and origin.value:
+            return self._outside(sources[origin.value - 1])
+        parts, number = [self._plan(item) for item in value.items], self._plan(origin)
+        candidates = {
+            k: self._outside(source)
+            for k, source in enumerate(() if isinstance(origin, Const) else sources, 1)
+            if type(source.example) is value.cls
+        }
+
+        def build(*state: Any) -> Any:
+            if k := number(*state):
+                return candidates[k](*state)
+            items = [part(*state) for part in parts]
+            made = range(*items) if value.cls is range else assemble(value.cls, items)
+            return state[2].setdefault(value, made)
+
+        return build
 
     def _plan_record(self, record: Record) -> None:
         def build(objects: Sequence[Any], results: Sequence[Any], built: dict[Record, Any]) -> Any:

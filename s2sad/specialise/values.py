@@ -16,6 +16,8 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Scalar
 from s2sad.runtime.structure import Step
 
+MADE_HERE = Const(0)
+
 
 @dataclass(eq=False)
 class Source:
@@ -31,10 +33,14 @@ class Source:
 
 @frozen(eq=False)
 class Tuple:
-    """A tuple, a namedtuple or a slice."""
+    """A tuple, a namedtuple, a range or a slice.
+
+    If it comes from outside, `origin` is its number there, so that it can keep its identity.
+    """
 
     items: tuple[Abstract, ...]
     cls: type = tuple
+    origin: Value = MADE_HERE
 
 
 @dataclass(eq=False)

@@ -6,7 +6,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function, Operation
+from s2sad.recursion import compiling
 
 __all__ = ["call_backs", "llvm_text", "load", "release_memory"]
 
@@ -16,24 +18,25 @@ def load(
     fallback: Callable[[Function], Callable[..., Any]],
     example: Sequence[Any] | None = None,
     shown: int = 0,
+    on_failure: Callable[[NotStatic], object] = lambda why: None,
 ) -> Callable[..., Any]:
     """Return a function as a kernel. It is compiled at its first call, or now for an `example`.
 
     `fallback` loads the Python form, which runs a call that the kernel gives up. The first
     `shown` results go on to more of the user's code, so they get the layout that NumPy gives them.
-    Raises `NotStatic` if native code cannot hold the function, or cannot run here.
+    Raises `NotStatic` if native code cannot hold the function, or cannot run here. If that shows
+    only at a later call, `on_failure` is told before the Python form takes over.
     """
     from s2sad.backends.native import kernel, library, program, threads
-    from s2sad.backends.native.llvm import jit
 
     prepared = program.Program(function, shown)
-    with jit.lock:  # a second installation would replace what the first has been linked to
+    with compiling:  # a second installation would replace what the first has been linked to
         threads.configure()
         library.install()
-    made = kernel.Kernel(prepared, fallback)
+    made = kernel.Kernel(prepared, fallback, on_failure)
     if example is not None:
         made.prepare(tuple(example))
-    return kernel.with_pullback(made, prepared, fallback) if function.pullback else made.function
+    return made.with_pullback() if function.pullback else made.function
 
 
 def llvm_text(function: Function, *, optimised: bool = False) -> str:

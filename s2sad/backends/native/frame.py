@@ -7,6 +7,7 @@ what is nearly always so, and bail out with the name of the assumption if it was
 
 from __future__ import annotations
 
+import math
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -44,6 +45,7 @@ from s2sad.backends.native.llvm.registers import (
     integer,
     select,
 )
+from s2sad.backends.native.program import LAST_ERROR
 from s2sad.backends.native.values import (
     TINY,
     Dims,
@@ -64,6 +66,7 @@ from s2sad.ir.nodes import Operation, Value
 from s2sad.options import enabled
 
 _WORK_BETWEEN_POLLS = 1 << 22
+_MOST_STACK_BYTES = 1 << 17  # of arrays; a thread may have as little as 512 KiB in all
 
 
 class Disproved(Exception):
@@ -116,6 +119,7 @@ class Frame:
         self._exits: dict[int, str] = {}
         self._suspicious = Variable(FALSE)
         self._has_suspicions = False
+        self._stack_bytes = 0
         self._work = Variable(integer(_WORK_BETWEEN_POLLS))
 
     def entry(self, index: int) -> Reg:
@@ -225,24 +229,22 @@ class Frame:
         return Memory(dtype, dims, strides, data, origin, self.flows[origin].name, **rest)
 
     def on_stack(self, dtype: DType, shape: Sequence[int], origin: Value) -> Memory:
-        dims = tuple(map(integer, shape))
-        return self.memory(
-            dtype, dims, stack(max(1, size_of(dims).value or 0) * dtype.itemsize), origin
-        )
+        size = max(1, math.prod(shape)) * dtype.itemsize
+        self._stack_bytes += size
+        return self.memory(dtype, tuple(map(integer, shape)), stack(size), origin)
 
     def allocate(self, dtype: DType, dims: Dims, origin: Value, *, heap: bool = False) -> Memory:
         """Make an array on the stack, in NumPy or in the pool, as suits where it may go."""
         family, in_loop = self.flows[origin], module().scope.in_loop
         shape = known_shape(dims)
         is_confined = not family.travels or not (in_loop or family.outlives)
+        may_use_stack = enabled("tiny") and not heap and self._stack_bytes < _MOST_STACK_BYTES
         if family.is_shared or (family.returned and not in_loop):
             layout = len(dims), spill(dims), NULL, NULL
             owner = library.new_array(library.descriptor(dtype), *layout)
             slot = self.hold(owner, RAISED)
             data = load("ptr", owner, library.DATA)
-        elif (
-            shape is not None and (family.is_value or is_confined) and enabled("tiny") and not heap
-        ):
+        elif shape is not None and (family.is_value or is_confined) and may_use_stack:
             return self.on_stack(dtype, shape, origin)
         else:
             owner = library.allocate(bytes_of(dims, dtype.itemsize))
@@ -291,7 +293,7 @@ class Frame:
         if self.is_forward:
             ordinary = load("ptr", symbol("s2sad_PyExc_Exception"))
             with when(call("i32", "PyErr_ExceptionMatches", ordinary).ne(0)):
-                call("void", "PyErr_Clear")
+                library.catch(self._table, LAST_ERROR)
                 reason.set(integer(ANOMALY))
         code: Int = reason.get()
         return code

@@ -20,6 +20,7 @@ from s2sad.backends.native.journal import Journal, with_journal
 from s2sad.backends.native.llvm import jit
 from s2sad.backends.native.llvm.module import Module
 from s2sad.backends.native.program import (
+    LAST_ERROR,
     QUIET_ERRSTATE,
     Program,
     has_journal,
@@ -39,6 +40,8 @@ from s2sad.backends.native.variants import (
     assumption,
     kind_of,
 )
+from s2sad.errors import DifferentiationError, NotStatic, refusal
+from s2sad.failures import declining_on_failure, pass_on_interruption
 from s2sad.ir.nodes import Function
 from s2sad.options import enabled
 from s2sad.recursion import with_deep_stack
@@ -53,10 +56,14 @@ HOT_CALLS, HOT_SECONDS = 3, 0.02
 _THROUGH_PYTHON = "s2sad_enter_python"
 
 
-def _layout(argument: Any) -> int:
-    if type(argument) is not np.ndarray or argument.flags.c_contiguous:
-        return DENSE
-    return ROWS if argument.strides[-1] == argument.itemsize else STRIDED
+def _layout(argument: Any, least: int) -> int:
+    """Return the first layout, from `least` on, that an argument has.
+
+    A contiguous array need not have contiguous rows: an axis of length 1 may have any stride.
+    """
+    if type(argument) is not np.ndarray or (least == DENSE and argument.flags.c_contiguous):
+        return least
+    return max(least, ROWS if argument.strides[-1] == argument.itemsize else STRIDED)
 
 
 def _small_sizes(argument: Any) -> Sizes:
@@ -84,8 +91,14 @@ def _write(program: Program, variant: Variant, name: str) -> tuple[Module, jit.N
 
 
 class Kernel:
-    def __init__(self, program: Program, fallback: Fallback, saved: str | None = None) -> None:
-        self._program, self._fallback = program, fallback
+    def __init__(
+        self,
+        program: Program,
+        fallback: Fallback,
+        on_failure: Callable[[NotStatic], object],
+        saved: str | None = None,
+    ) -> None:
+        self._program, self._fallback, self._on_failure = program, fallback, on_failure
         region = program.function.regions[saved is not None]
         self._count, self._has_journal = len(region.params), has_journal(region, saved is None)
         self._table = program.new_table(self._handle)
@@ -95,7 +108,7 @@ class Kernel:
         self._is_settled = False
         self._sizes: list[Sizes] = []  # that no call so far has changed
         self._calls, self._seconds = 0, 0.0
-        self.descriptions: dict[int, str] = {}  # of the tapes that its variants leave to a pullback
+        self._descriptions: dict[int, str] = {}  # of the tapes that its variants leave behind
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -104,10 +117,13 @@ class Kernel:
 
     def _handle(self, code: int, args: Arguments) -> Any:
         if code == WARMING:
-            return self._warm_up(args)
+            return self._use(self._variant)(*args) if self._is_settled else self._warm_up(args)
         if self._has_journal:
             args[-1].rewind()
         if code == ANOMALY:
+            error, self._table[LAST_ERROR] = self._table[LAST_ERROR], None
+            if error is not None:
+                pass_on_interruption(error)
             return self._in_python(args)
         if code == ERRSTATE:
             if not {"raise", "call"}.isdisjoint(np.geterr().values()):
@@ -153,7 +169,7 @@ class Kernel:
     def _widened(self, args: Arguments) -> Variant:
         """Return a variant that serves these arguments and all earlier ones."""
         pairs = zip(self._variant.arguments, args)
-        layouts = (Expected(max(expected.layout, _layout(x))) for expected, x in pairs)
+        layouts = (Expected(_layout(x, expected.layout)) for expected, x in pairs)
         return replace(self._variant, arguments=tuple(layouts))
 
     def _without(self, code: int) -> Variant:
@@ -166,7 +182,14 @@ class Kernel:
 
     def _use(self, variant: Variant) -> Callable[..., Any]:
         if variant not in self._compiled:
-            self._compiled[variant] = self._load(variant)
+            try:
+                with declining_on_failure(self._program.function.position):
+                    self._compiled[variant] = self._load(variant)
+            except NotStatic as why:
+                if variant.saved is not None:
+                    raise self._refusal(why.reason) from why
+                self._on_failure(why)
+                self._compiled[variant] = _THROUGH_PYTHON, lambda *args: self._in_python(args)
         name, run = self._compiled[variant]
         self._variant = variant
         self._front.enter(name if self._is_settled else _THROUGH_PYTHON)
@@ -182,7 +205,7 @@ class Kernel:
             if self._table[place] is None:
                 op = program.called_at(place)
                 self._table[place] = make_adapter(op, journalled=is_observable(op), copies=copies)
-        self.descriptions.update([notes["saved"]] if "saved" in notes else [])
+        self._descriptions.update([notes["saved"]] if "saved" in notes else [])
         return name, library.Builtin(name, self._table).function
 
     @cached_property
@@ -192,25 +215,32 @@ class Kernel:
 
     def _in_python(self, args: Arguments) -> Any:
         if self._variant.saved is not None:
-            raise ValueError(
-                "a pullback was given, or computed, an array of the wrong type or shape"
-            )
+            raise self._refusal("it was given, or computed, an array of the wrong type or shape")
         outcome = self._python_form(*args)
         return (outcome, None) if self._program.function.pullback else outcome
 
+    def _refusal(self, reason: str) -> DifferentiationError:
+        """Say why a pullback cannot run. Its tapes are native, so it has no Python form."""
+        return refusal(
+            "cannot run the backward pass of this function as native code",
+            self._program.function.position,
+            f"That is because {reason}.",
+            'Check the rules that you have given, or use backend="numpy".',
+        )
 
-def with_pullback(kernel: Kernel, program: Program, fallback: Fallback) -> Callable[..., Any]:
-    """Join the forward kernel to the kernels of its pullback, one for each layout of the tapes."""
-    run, pullbacks = kernel.function, dict[int, Callable[..., Any]]()
+    def with_pullback(self) -> Callable[..., Any]:
+        """Join a forward kernel to the kernels of its pullback, one for each layout of tapes."""
+        run, pullbacks = self.function, dict[int, Callable[..., Any]]()
+        parts = self._program, self._fallback, self._on_failure
 
-    def forward(*args: Any) -> Any:
-        outcome = run(*args)
-        state, number = outcome[-2:]
-        if number is None:
-            return state  # the results and the pullback of the Python form
-        if number not in pullbacks:
-            pullbacks[number] = Kernel(program, fallback, kernel.descriptions[number]).function
-        backward = pullbacks[number]
-        return outcome[:-2], lambda *seeds: backward(*seeds, state)
+        def forward(*args: Any) -> Any:
+            outcome = run(*args)
+            state, number = outcome[-2:]
+            if number is None:
+                return state  # the results and the pullback of the Python form
+            if number not in pullbacks:
+                pullbacks[number] = Kernel(*parts, self._descriptions[number]).function
+            backward = pullbacks[number]
+            return outcome[:-2], lambda *seeds: backward(*seeds, state)
 
-    return forward
+        return forward

@@ -281,6 +281,21 @@ def call_quietly(function: Reg, args: Reg, count: Int) -> Reg:
     return result
 
 
+@routine("void", "ptr", "i64")
+def catch(table: Reg, place: Int) -> None:
+    """Move the exception that has been raised, with its traceback, into a kernel's table."""
+    triple = stack(24)
+    parts = [offset(triple, 8 * k) for k in range(3)]
+    call("void", "PyErr_Fetch", *parts)
+    call("void", "PyErr_NormalizeException", *parts)
+    cls, error, traceback = (load("ptr", part) for part in parts)
+    with when(traceback.ne(NULL)):
+        call("i32", "PyException_SetTraceback", error, traceback)
+    call("i32", "PyList_SetItem", table, place, error)
+    decref(cls)
+    decref(traceback)
+
+
 def current_errstate() -> Reg:
     """Return NumPy's error state, as a borrowed reference."""
     place = stack(8)

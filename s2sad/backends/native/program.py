@@ -40,7 +40,7 @@ from s2sad.rules.common import refuse
 from s2sad.rules.registry import find_rule
 
 # Places in the table. The first holds the function to which a kernel hands a call over.
-QUIET_ERRSTATE, NONE, MAKE_RANGE, RANGE_PARTS, _FIRST_FREE = range(1, 6)
+QUIET_ERRSTATE, LAST_ERROR, NONE, MAKE_RANGE, RANGE_PARTS, _FIRST_FREE = range(1, 7)
 _MOST_OPERATIONS = 20_000
 _PLAIN = (*NUMBERS, str, type(None), type(...), range)
 
@@ -97,6 +97,7 @@ class Program:
         constants = [key.value if isinstance(key, Const) else None for key in self.places]
         return [
             handler,
+            None,
             None,
             None,
             range,

@@ -5,6 +5,7 @@ A constant that is not a number is the Python object itself, and a pack is a tup
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -184,7 +185,7 @@ def dense_strides(dims: Sequence[Int], dtype: DType) -> Dims:
 def known_shape(dims: Sequence[Int], limit: int = TINY) -> tuple[int, ...] | None:
     """Return the lengths, if they are constants and make for at most `limit` elements."""
     shape = tuple(length.value for length in dims if length.value is not None)
-    is_small = all(0 <= length <= limit for length in (*shape, size_of(dims).value or 0))
+    is_small = all(0 <= length <= limit for length in (*shape, math.prod(shape)))
     return shape if len(shape) == len(dims) and is_small else None
 
 

@@ -212,6 +212,8 @@ class Translator:
                 axes = [self._read(axes) for axes in (*view.args[1:], *view.keywords.values())]
                 orders = [np.argsort(np.mod(a, array.ndim)).tolist() for a in axes if a is not None]
                 array = transpose(self.g, array, *orders)
+            elif view.function is np.reshape:
+                array = array.ravel()
             else:
                 array = indexing.setitem(self._read(target), self._read(view.args[1]), array)
         self.values[target] = array

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import json
-import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -18,14 +16,10 @@ from s2sad import cache as disk
 from s2sad.backends.native.llvm import exported
 from s2sad.backends.native.llvm.module import Module
 from s2sad.errors import NotStatic
+from s2sad.recursion import compiling
 
 Notes = dict[str, Any]  # what the writer of a module needs to know again when it is loaded
 _loaded: dict[str, Notes] = {}
-lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
 
 
 @cache
@@ -92,7 +86,7 @@ def make_key(*parts: str) -> str:
 
 def load(key: str, build: Callable[[], tuple[Module, Notes]]) -> Notes:
     """Bring a module into the process, building it only if no cache has it. It then stays."""
-    with lock:
+    with compiling:
         if key not in _loaded:
             payload = disk.read(key)
             if payload is None:
@@ -134,6 +128,6 @@ def provide(name: str, address: int) -> None:
 
 
 def address_of(name: str) -> int:
-    with lock:
+    with compiling:
         address: int = _engine().get_function_address(name)
     return address

@@ -164,10 +164,11 @@ def reshape(site: Site, a: Any, /, shape: Any) -> Tensor:
     if isinstance(a, Tensor) and are_same(a.dims, dims):
         return a
     if any(length.value is None and not length.is_between(0, 1 << 200) for length in dims):
-        if not frame().assumes("shapes"):
+        if frame().assumes("shapes"):
+            frame().speculate("shapes", all_of([n >= 0 for n in dims if n.value != -1]))
+        elif frame().flows[site.result].is_value:
             raise Unsupported
-        frame().speculate("shapes", all_of([n >= 0 for n in dims if n.value != -1]))
-    array, total = _contiguous(site, a), size_of(a.dims)
+    array, total = site.memory(a) if len(a.dims) == 1 else _contiguous(site, a), size_of(a.dims)
     dims = [ONE if k in unknown else frame().bounded(length, 0) for k, length in enumerate(dims)]
     frame().require(bytes_of(dims, 1) < LIMIT)
     for k in unknown:
@@ -175,7 +176,9 @@ def reshape(site: Site, a: Any, /, shape: Any) -> Tensor:
         frame().require(others.ne(0))
         dims[k] = _length(total if others.value == 1 else divide_integers(total, others)[0])
     frame().require(size_of(dims).eq(total))
-    return array.view(dims, dense_strides(dims, array.dtype))
+    if array.is_dense:
+        return array.view(dims, dense_strides(dims, array.dtype))
+    return array.view(dims, [size_of(dims[k + 1 :]) * array.strides[0] for k in range(len(dims))])
 
 
 def _length(count: Int) -> Int:
