@@ -8,7 +8,7 @@ import sys
 import s2sad
 
 LAYERS = [
-    *("errors", "failures", "options", "frozen", "recursion", "cache"),
+    *("errors", "failures", "options", "frozen", "recursion", "versions", "cache"),
     *("ir", "frontend", "runtime", "rules", "analysis"),
     *("specialise", "passes", "autodiff", "storing", "backends", "dispatch"),
     *("budgets", "piecewise", "compiler", "api", "__init__", "dask", "cli", "__main__"),

@@ -13,7 +13,8 @@ import numpy as np
 from s2sad.errors import DifferentiationError, Position, refusal
 from s2sad.passes.users import Passes
 from s2sad.runtime.compiled import underlying
-from s2sad.runtime.structure import leaves
+from s2sad.runtime.foreign import find_hidden
+from s2sad.runtime.structure import leaves, show
 from s2sad.specialise import Unknown
 
 Key = int | str  # a position among a call's arguments, or one of its keywords
@@ -199,6 +200,14 @@ def _require_float(function: Any, call: Invocation, key: Key, name: str) -> None
     value = call[key]
     if type(value) is int or isinstance(value, np.integer):
         call[key], call.converted = float(value), (*call.converted, name)
+    elif hidden := find_hidden(value):
+        place, cls = name + show(hidden[0]), type(hidden[1]).__name__
+        raise wrong_selection(
+            function,
+            f"cannot differentiate {name_of(function)} with respect to {place}",
+            f"It is of type {cls}, and s2sad cannot see the numbers that it holds.",
+            "Convert it with np.asarray or dict, or pass it in an argument that wrt leaves out.",
+        )
     elif next(leaves(value), None) is None and value is not Unknown:
         what = (
             f"an array of {value.dtype}"

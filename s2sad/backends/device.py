@@ -94,7 +94,12 @@ def _function_for(op: Call, guarded: bool) -> Run:
         return partial(_cast, function)
     if function in primitives.WRITES and name == "at":
         return cupy().add.at  # type: ignore[no-any-return]
-    if home in _PYTHONS or function in (*MEASURES, runtime.unbroadcast, runtime.real_power):
+    if home in _PYTHONS or function in (
+        *MEASURES,
+        runtime.unbroadcast,
+        runtime.real_power,
+        runtime.rounding_error,
+    ):
         return function
     if isinstance(function, np.ufunc):  # it hands itself over to CuPy if an operand is there
         if hasattr(cupy(), name) or hasattr(import_module("cupyx.scipy.special"), name):

@@ -33,7 +33,7 @@ from s2sad.errors import NotStatic
 from s2sad.failures import declining_on_failure
 from s2sad.frontend import NoSource, lower
 from s2sad.rules.registry import Constant, find_rule, missing_rules
-from s2sad.runtime.jitted import python_twin, vectorised_twin
+from s2sad.runtime.jitted import python_twin, stale_global, vectorised_twin
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
 _PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
@@ -177,6 +177,8 @@ def _bound_method(run: Recording, method: Any, args: Args, keywords: Keywords) -
 def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if rule := find_rule(callee):
         return call_rule(run, rule, callee, args, keywords)
+    if (python_twin(callee) or vectorised_twin(callee)) and (name := stale_global(callee)):
+        return _stale(run, callee, name, args, keywords)
     if (twin := python_twin(callee)) is not None:
         return run.call(twin, *args, **keywords)
     if (twin := vectorised_twin(callee)) is not None:
@@ -195,6 +197,17 @@ def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if isinstance(source, FunctionType) and run.reaches_active(args, keywords):
         return run.call(source, *args, **keywords)
     return run.opaque(callee, args, keywords)
+
+
+def _stale(run: Recording, jitted: Any, name: str, args: Args, keywords: Keywords) -> Any:
+    if not run.reaches_active(jitted, args, keywords):
+        return run.plain(jitted, args, keywords)
+    run.refuse(
+        name_of(jitted),
+        f"Numba compiles in the value that {name} has at the time, which may not be its value now.",
+        "Pass it as an argument, or call the function's py_func. An array that never changes "
+        "may also be made read-only.",
+    )
 
 
 def _vectorised(run: Recording, ufunc: Any, twin: Any, args: Args, keywords: Keywords) -> Any:

@@ -27,9 +27,11 @@ from s2sad.dispatch.operands import same_number
 from s2sad.dispatch.reach import names_in
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles, handles_instances
 from s2sad.ir import language
+from s2sad.versions import PLACEHOLDER, partial_arguments
 
 Adapter = Callable[[Recording, Any], Any]
 CACHE = type(functools.cache(len))
+_PYTHONS_NUMBERS = bool, int, float, complex
 
 
 def callback(run: Recording, function: Any) -> Any:
@@ -135,9 +137,10 @@ def _call(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 
 @handles_instances(partial)
 def _partial(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    if callee.func == run.call:  # one of our own callbacks
+    filled = partial_arguments(callee.args, args, lambda arg: arg is PLACEHOLDER)
+    if filled is None or callee.func == run.call:  # it raises, or is one of our own callbacks
         return callee(*args, **keywords)
-    return run.call(callee.func, *callee.args, *args, **callee.keywords | keywords)
+    return run.call(callee.func, *filled, **callee.keywords | keywords)
 
 
 @handles_instances(types.GenericAlias)
@@ -196,9 +199,26 @@ def _total(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     combine, identity = (operator.add, 0) if callee is sum else (operator.mul, 1)
     callee((), *args[1:], **keywords)  # rejects what Python rejects
     total = start[0] if start else identity
-    for item in iterate(run, iterable):
+    items = iterate(run, iterable)
+    if callee is sum and type(total) in _PYTHONS_NUMBERS:
+        total, items = _sum_of_leading_numbers(run, total, iter(items))
+    for item in items:
         total = run.call(combine, total, item)
     return total
+
+
+def _sum_of_leading_numbers(
+    run: Recording, start: Any, items: Iterator[Any]
+) -> tuple[Any, Iterator[Any]]:
+    """Add up the part for whose rounding Python may compensate. Return the other items too."""
+    total, terms = start, []
+    for item in items:
+        if type(item) not in _PYTHONS_NUMBERS:
+            items = itertools.chain([item], items)
+            break
+        total = run.call(operator.add, total, item)
+        terms.append(item)
+    return same_number(run, sum(terms, start), total) if terms else start, items
 
 
 @handles(math.fsum)

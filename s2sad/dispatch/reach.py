@@ -19,6 +19,7 @@ import numpy as np
 
 from s2sad.runtime.jitted import python_twin, vectorised_twin
 from s2sad.runtime.structure import attributes
+from s2sad.versions import LazyImport, already_imported
 
 _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
@@ -84,11 +85,13 @@ def _globals_read(function: FunctionType, followed: Collection[str | None]) -> l
     found += filter(None, map(sys.modules.get, used - read))  # those that it imports itself
     modules = set()
     for value in found:  # grows as it goes, to take in `package.module.name`
-        if isinstance(value, ModuleType) and value not in modules:
+        if type(value) is LazyImport:
+            found += already_imported(value)
+        elif isinstance(value, ModuleType) and value not in modules:
             modules.add(value)
             if _library_of_module(value) in followed:
                 found += (vars(value)[name] for name in used if name in vars(value))
-    return [value for value in found if not isinstance(value, ModuleType)]
+    return [value for value in found if not isinstance(value, ModuleType | LazyImport)]
 
 
 def reachable(
@@ -138,6 +141,8 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
         return [*vars(value).values(), *value.__bases__] if is_followed else ()
     if issubclass(cls, ModuleType):
         return vars(value).values() if _library_of_module(value) in followed else ()
+    if cls is LazyImport:
+        return already_imported(value)
     if cls is np.flatiter:
         return [value.base]
     if cls is weakref.ref:

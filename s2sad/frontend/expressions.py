@@ -272,15 +272,31 @@ class Expressions(Names):
         build = language.build_list if is_list else language.build_set
         result = self.call(build if is_list or is_set else language.build_dict)
 
+        def add_item(item: Value) -> None:
+            self.call(self.call(getattr, result, "append" if is_list else "add"), item)
+
         def add() -> None:
             if is_list or is_set:
-                element = self.value(node.elt)
-                self.call(self.call(getattr, result, "append" if is_list else "add"), element)
+                self.for_each_of(node.elt, add_item)
+            elif node.value is None:  # {**mapping for ...}
+                self.call(self.call(getattr, result, "update"), self.value(node.key))
             else:
                 self.call(operator.setitem, result, self.value(node.key), self.value(node.value))
 
         self.comprehend(node, iterable, add)
         return result
+
+    def for_each_of(self, element: Node, use: Callable[[Value], object]) -> None:
+        """Use the element of a comprehension or, if it has a `*`, each of its items."""
+
+        def body(item: Value) -> Value:
+            use(item)
+            return TRUE
+
+        if _is_starred(element):
+            self.loop(self.value(element.value), TRUE, self.carried([]), body)
+        else:
+            use(self.value(element))
 
     def comprehend(self, node: Node, iterable: Value, element: Callable[[], None]) -> None:
         """Emit the loops of a comprehension, given its first iterable."""

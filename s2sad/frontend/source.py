@@ -24,6 +24,7 @@ import gast
 
 from s2sad.errors import NotStatic, Position
 from s2sad.frontend.bytecode import nested_code, same_code
+from s2sad.frontend.grammar import unknown_syntax
 from s2sad.frozen import frozen
 from s2sad.recursion import deep_stack
 
@@ -119,6 +120,10 @@ def _search(code: CodeType, lines: list[str]) -> Definition | None:
             raise NoSource(f"{code.co_name} has too long an expression to parse", where) from None
         if unit is not None and (fresh := unit.find(code)) is not None:
             node, owner = unit.syntax[id(fresh)]
+            if unknown := unknown_syntax(node):
+                where = Position(code.co_filename, unknown[1], code.co_name)
+                reason = f"{code.co_name} uses syntax that is not supported ({unknown[0]})"
+                raise NoSource(reason, where)
             nested = dict(unit.pair_nested(fresh, code))
             deep_stack.widen(_FRAMES_PER_LEVEL * unit.depth)
             return Definition(code, gast.ast_to_gast(node), lines, owner, nested)

@@ -99,10 +99,7 @@ class Statements(Patterns):
 
     def generate(self, node: Node) -> None:
         """Lower the body of a generator expression, whose one parameter is its first iterator."""
-
-        def element() -> None:
-            self.call(language.yield_value, self.value(node.elt))
-
+        element = partial(self.for_each_of, node.elt, partial(self.call, language.yield_value))
         self.comprehend(node, self.parameters[0], element)
 
     def block(self, nodes: list[Node]) -> None:

@@ -13,6 +13,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn
 
 from s2sad.ir.nodes import Call, Operation
+from s2sad.versions import read_global
 
 # In a class pattern, the one positional pattern of these stands for the whole subject.
 _MATCH_THEMSELVES = bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple
@@ -81,7 +82,7 @@ def matched_attribute(cls: type, index: int) -> str | None:
 def load_global(function: FunctionType, name: str) -> Any:
     for namespace in function.__globals__, function.__builtins__:  # type: ignore[attr-defined,unused-ignore]
         if name in namespace:
-            return namespace[name]
+            return read_global(namespace, name)
     raise NameError(f"name {name!r} is not defined", name=name)
 
 

@@ -88,6 +88,7 @@ constant(np.unravel_index, probe=_unravel_index)
 constant(np.ravel_multi_index, probe=_ravel_multi_index)
 constant(np.indices, probe=_indices)
 constant(np.mask_indices, probe=not_static("np.mask_indices calls a function"))
+constant(runtime.rounding_error)
 constant(runtime.last_writes, probe=lambda shape, index: _last_writes(len(shape), index))
 
 

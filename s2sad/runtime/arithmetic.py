@@ -52,6 +52,13 @@ def last_writes(shape: tuple[int, ...], index: Any) -> Any:
     return survives.reshape(places.shape)
 
 
+def rounding_error(a: Any, b: Any) -> Any:
+    """Return exactly what `a + b` loses by rounding. This is Knuth's two-sum."""
+    total = a + b
+    part = total - a
+    return (a - (total - part)) + (b - part)
+
+
 def real_power(base: Any, exponent: Any) -> Any:
     """Return `base ** exponent` for code that was compiled to expect a real number."""
     result = base**exponent

@@ -13,7 +13,7 @@ from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
 from s2sad.runtime.compiled import Outlined, underlying
 from s2sad.runtime.structure import attributes
-from s2sad.specialise import intrinsics, operators, series
+from s2sad.specialise import intrinsics, operators, series, sums
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.inputs import Loader, Unknown
 from s2sad.specialise.numeric import operand
@@ -32,7 +32,7 @@ __all__ = [
     "inline_typed",
     "specialise",
 ]
-_REGISTER_HANDLERS = intrinsics, operators
+_REGISTER_HANDLERS = intrinsics, operators, sums
 MOST_RECORDS = 200
 
 

@@ -18,7 +18,8 @@ from s2sad.ir.types import NUMERIC, Array, Scalar, Type, scalar, type_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Outlined
 from s2sad.runtime.devices import is_on_device, numpy_twin
-from s2sad.runtime.jitted import python_twin
+from s2sad.runtime.foreign import hides_floats, is_foreign
+from s2sad.runtime.jitted import python_twin, stale_global
 from s2sad.runtime.structure import (
     HEAP_TYPE,
     Path,
@@ -36,6 +37,7 @@ from s2sad.specialise.values import (
     Tuple,
     lift,
 )
+from s2sad.versions import PLACEHOLDER
 
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
@@ -44,7 +46,7 @@ MOST_DEPTH, MOST_READS = 64, 100_000  # of the parts of objects from outside
 _STEADY = ("abc", "enum", "typing")
 _SINGLETONS = (
     *(type, ModuleType, Enum, np.ufunc, Outlined, property),
-    *(type(None), type(...), type(NotImplemented)),
+    *(type(None), type(...), type(NotImplemented), type(PLACEHOLDER)),
 )
 
 
@@ -202,6 +204,10 @@ class Inputs:
             return Const(twin)
         if (twin := python_twin(example)) is not None:
             self.require(f"{variable} is {self.name(example)}")
+            stale = stale_global(example)
+            self.require(f"{self.name(stale_global)}({variable}) == {stale!r}")
+            if stale:
+                raise NotStatic(f"Numba may have compiled {source.text} with another {stale}")
             return self.read(twin, self.name(twin), source.text)
         if isinstance(example, _SINGLETONS) or _is_primitive(example):
             is_bound = isinstance(example, BuiltinFunctionType | MethodType)
@@ -226,6 +232,8 @@ class Inputs:
 
     def _structure(self, source: Source) -> Abstract:
         example, variable, cls = source.example, source.variable, type(source.example)
+        if source.argument in self._wrt and is_foreign(example):  # of integers, so far
+            self.require(f"not {self.name(hides_floats)}({variable})")
         if cls is FunctionType:
             self.require(f"{variable}.__code__ is {self.name(example.__code__)}")
             self.require(f"{variable}.__globals__ is {self.name(example.__globals__)}")

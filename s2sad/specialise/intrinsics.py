@@ -21,7 +21,7 @@ from s2sad.ir.nodes import Const, Region, Value, walk
 from s2sad.ir.types import Array, Object, Scalar, Shape
 from s2sad.specialise import control, series
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import ONE, ZERO, all_items, listed
+from s2sad.specialise.iteration import ONE, all_items, listed
 from s2sad.specialise.merging import join_types
 from s2sad.specialise.numeric import as_number
 from s2sad.specialise.records import (
@@ -50,6 +50,7 @@ from s2sad.specialise.values import (
     is_number,
     lift,
 )
+from s2sad.versions import LazyImport, read_global
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -176,7 +177,11 @@ def _load_global(t: Tracer, function: Abstract, name: Const) -> Abstract:
     if not isinstance(function, Closure):
         t.give_up("it is part of a function that has a rule")
     names, key = function.globals, name.value
-    example = names.get(key, vars(builtins).get(key, EMPTY))
+    try:
+        example = read_global(names, key) if key in names else vars(builtins).get(key, EMPTY)
+    except ImportError as error:
+        t.inputs.require(f"type({t.inputs.name(names)}[{key!r}]) is {t.inputs.name(LazyImport)}")
+        t.give_up(str(error))
     if example is EMPTY:
         t.inputs.require(f"{key!r} not in {t.inputs.name(names)}")
         t.give_up(f"the name {key} is not defined")
@@ -345,11 +350,6 @@ def _extreme(t: Tracer, pick: Any, first: Abstract, *others: Abstract) -> Abstra
         return t.emit(pick, kind, a, b)
 
     return functools.reduce(of_two, others, first)
-
-
-@handles(sum)
-def _sum(t: Tracer, iterable: Abstract, /, start: Abstract = ZERO) -> Abstract:
-    return t.apply(_accumulate, Const(operator.add), iterable, start)
 
 
 @handles(math.prod)

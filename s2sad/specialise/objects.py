@@ -23,6 +23,7 @@ from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
 from s2sad.specialise.records import field_of, has_field, require_constant, set_field
 from s2sad.specialise.text import sink
 from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
+from s2sad.versions import PLACEHOLDER
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
@@ -213,7 +214,13 @@ def _object_init(t: Tracer, instance: Abstract) -> Abstract:
 
 @handles(partial, moves=True)
 def _partial(t: Tracer, function: Abstract, /, *args: Abstract, **keywords: Abstract) -> Abstract:
+    if any(map(is_placeholder, [*args[-1:], *keywords.values()])):
+        t.give_up("a Placeholder stands where Python allows none")
     return Partial(function, args, keywords)
+
+
+def is_placeholder(value: Abstract) -> bool:
+    return isinstance(value, Const) and value.value is PLACEHOLDER
 
 
 @handles(dataclasses.replace)

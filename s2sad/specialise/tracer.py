@@ -32,6 +32,7 @@ from s2sad.specialise.values import (
     describe,
     lift,
 )
+from s2sad.versions import partial_arguments
 
 MOST_CALL_DEPTH = 40
 MOST_NESTING = 200  # of branches and loops, through all calls; Python 3.12 has little C stack
@@ -93,8 +94,9 @@ class Tracer(Builder):
             case Closure():
                 return self._call_closure(callee, args, keywords)
             case Partial():
-                merged = callee.keywords | keywords
-                return self.call(callee.function, [*callee.args, *args], merged)
+                if (filled := partial_arguments(callee.args, args, objects.is_placeholder)) is None:
+                    self.give_up("a partial is given too few arguments")
+                return self.call(callee.function, filled, callee.keywords | keywords)
             case Choice():
                 return control.split(self, callee, lambda each: self.call(each, args, keywords))
             case Record(cls) if cls is partial:

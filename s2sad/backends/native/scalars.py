@@ -113,6 +113,12 @@ _define((operator.add, np.add), 2, ALL, arithmetic.add)
 _define((operator.sub, np.subtract), 2, SIGNED, arithmetic.subtract)
 _define((operator.mul, np.multiply), 2, ALL, arithmetic.multiply)
 _define((runtime.chain,), 2, ALL, arithmetic.chain)
+_define(
+    (runtime.rounding_error,),
+    2,
+    "fc",
+    lambda a, b: a.like(*map(runtime.rounding_error, a.parts, b.parts)),
+)
 _define((operator.truediv, np.divide), 2, "fc", arithmetic.divide)
 _define((operator.neg, np.negative), 1, SIGNED, arithmetic.negative)
 _define((np.square,), 1, SIGNED, lambda x: arithmetic.multiply(x, x))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.backends.onnx.graph import BOOL, SINGLE, Inexpressible, Tensor
-from s2sad.runtime import chain, real_power
+from s2sad.runtime import chain, real_power, rounding_error
 
 
 def _operator(name: str) -> Callable[[Tensor], Tensor]:
@@ -101,6 +101,7 @@ _FORMULAS: list[tuple[tuple[Any, ...], Callable[..., Tensor]]] = [
     ((operator.mod, np.mod), _remainder),
     ((operator.floordiv, np.floor_divide), lambda a, b: rint((a - _remainder(a, b)) / b)),
     ((chain,), guarded_product),
+    ((rounding_error,), rounding_error),
     ((operator.neg, np.negative), operator.neg),
     ((abs, operator.abs, np.absolute, np.fabs), operator.abs),
     ((operator.pos, np.positive, np.conjugate, np.real, float, int), lambda x: x),

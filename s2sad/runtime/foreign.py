@@ -1,0 +1,98 @@
+"""Finds, in a tree of values, floating-point numbers that are not among its leaves.
+
+The array of another library is such a case. It would get the gradient None, as a function does.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from s2sad.runtime.structure import (
+    Path,
+    Step,
+    children,
+    is_container,
+    is_instance,
+    is_leaf,
+    leaves,
+    per_class,
+)
+from s2sad.versions import FrozenDict
+
+Trail = tuple["Trail", Step] | None  # a path, which shares its beginning with others
+_PROTOCOLS = (
+    *("__array__", "__array_interface__", "__array_namespace__"),
+    *("__dlpack__", "__cuda_array_interface__"),
+)
+_EXACT_DTYPE = re.compile("int|bool|str|key").search  # in the name that any library gives it
+_PLAIN_MODULES = frozenset({"builtins", "numpy", "collections", "enum", "functools", "types"})
+
+
+@per_class
+def _has_protocol(cls: type) -> bool:
+    return any(name in vars(base) for base in cls.__mro__ for name in _PROTOCOLS)
+
+
+def _buffer_format(value: Any) -> str | None:
+    try:
+        with memoryview(value) as view:
+            return view.format
+    except (TypeError, ValueError, BufferError):
+        return None
+
+
+def _walk(tree: Any) -> Iterator[tuple[Any, Trail]]:
+    """Yield each value in a tree once, other than its leaves."""
+    pending: list[tuple[Any, Trail]] = [(tree, None)]
+    seen = set()
+    while pending:
+        value, trail = pending.pop()
+        if not is_leaf(value) and id(value) not in seen:
+            seen.add(id(value))
+            yield value, trail
+            if is_container(value) or is_instance(value):
+                pending += ((child, (trail, step)) for step, child in children(value))
+
+
+def _is_opaque(value: Any) -> bool:
+    """Tell whether a value keeps its state in another library's compiled code."""
+    homes = (base.__module__.partition(".")[0] for base in type(value).__mro__[:-1])
+    is_plain = not _PLAIN_MODULES.isdisjoint(homes)
+    return not (is_plain or is_container(value) or is_instance(value))
+
+
+def is_foreign(value: Any) -> bool:
+    """Tell whether a value is an array or a mapping whose contents are not branches of it."""
+    if isinstance(value, np.ndarray | np.generic | bytes | bytearray):
+        return False
+    if isinstance(value, MappingProxyType | FrozenDict):
+        return True
+    if not _has_protocol(type(value)):
+        return _buffer_format(value) is not None
+    return next(leaves(value), None) is None and any(_is_opaque(v) for v, _ in _walk(value))
+
+
+def hides_floats(foreign: Any) -> bool:
+    """An array that does not say what it holds counts as holding floats."""
+    if isinstance(foreign, MappingProxyType | FrozenDict):
+        return next(leaves(plain := dict(foreign)), None) is not None or bool(find_hidden(plain))
+    if not _has_protocol(type(foreign)):
+        return not set("efdg").isdisjoint(_buffer_format(foreign) or "")
+    return not _EXACT_DTYPE(str(getattr(foreign, "dtype", "")).lower())
+
+
+def find_hidden(tree: Any) -> tuple[Path, Any] | None:
+    """Return the path to a value in a tree that hides floating-point numbers, and that value."""
+    for value, trail in _walk(tree):
+        if is_foreign(value) and hides_floats(value):
+            steps = []
+            while trail:
+                trail, step = trail
+                steps.append(step)
+            return tuple(steps[::-1]), value
+    return None
