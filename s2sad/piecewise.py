@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from s2sad.autodiff import Pushed, Request
 from s2sad.backends.choice import Runner
 from s2sad.ir.cloning import clone_region
-from s2sad.ir.nodes import Call, Const, Function, Region, Value
+from s2sad.ir.nodes import Call, Const, Function, Region, Value, walk
 from s2sad.passes.closures import joined
 from s2sad.passes.deferred import expand
+from s2sad.rules.registry import find_rule
 from s2sad.runtime.compiled import Flat
+from s2sad.runtime.structure import like
 
 if TYPE_CHECKING:
     from s2sad.compiler import Program
@@ -50,7 +52,16 @@ class Tangential:
 
     @cached_property
     def run(self) -> Flat:
-        return self._loaded(expand(self._program.function))
+        function = expand(self._program.function)
+        rules = (find_rule(op.function) for op in walk(function.body) if isinstance(op, Call))
+        if not any(rule and rule.turns for rule in rules):
+            return self._loaded(function)
+
+        def by_the_rules(*leaves: Any) -> Sequence[Any]:
+            still = (like(leaves[k], None) for k in self.taken)
+            return self.advance(*leaves, *still)[: len(function.body.results)]
+
+        return by_the_rules
 
     @cached_property
     def _pure(self) -> Function:

@@ -11,6 +11,7 @@ from s2sad.api.transformed import Transformed
 from s2sad.compiler import compiler_for
 from s2sad.dispatch.linearised import Linearised, push_forward
 from s2sad.errors import NotStatic
+from s2sad.runtime.undefined import refusing_marks
 
 
 class Directional(Transformed):
@@ -52,15 +53,20 @@ class Directional(Transformed):
 class Jvp(Directional):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, tangents = self._invoke(args, keywords), self._tangents(keywords)
-        if (found := self._static(call, tangents)) is not None:
-            return self._returned(*found)
+        return self._returned(
+            *refusing_marks(
+                lambda: self._static(call, tangents) or self._dispatched(call, tangents)
+            )
+        )
+
+    def _dispatched(self, call: Invocation, tangents: tuple[Any, ...]) -> tuple[Any, Any]:
         compiler = compiler_for(self._options.backend)
         with self._minding_counts(call):
             value, derivative = push_forward(
-                compiler, call.callee, call.args, call.keywords, call.wrt, tuple(tangents)
+                compiler, call.callee, call.args, call.keywords, call.wrt, tangents
             )
         self._main(value)
-        return self._returned(value, derivative[0] if self._options.has_aux else derivative)
+        return value, derivative[0] if self._options.has_aux else derivative
 
     def _returned(self, value: Any, derivative: Any) -> tuple[Any, ...]:
         self._require_value(value)
@@ -73,7 +79,9 @@ class Hvp(Directional):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, tangents = self._invoke(args, keywords), self._tangents(keywords)
-        value, products = self._static(call, tangents) or self._dispatched(call, tangents)
+        value, products = refusing_marks(
+            lambda: self._static(call, tangents) or self._dispatched(call, tangents)
+        )
         product = self._shaped(products)
         return (product, value[1]) if self._options.has_aux else product
 

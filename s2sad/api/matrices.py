@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -24,6 +25,7 @@ from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
 from s2sad.runtime.tangent import Tangent
 from s2sad.runtime.trees import gradient_of, shell_of
+from s2sad.runtime.undefined import refusing_marks
 
 MODES = ("auto", "forward", "reverse")
 WIDTH = 8  # directions in one sweep for a dense matrix with many columns
@@ -114,7 +116,11 @@ class Jacobian(Transformed):
         self._patterns: dict[bool, Pattern] = {}  # the latest, by whether it is of the transpose
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        call, options = self._invoke(args, keywords), self._options
+        value, blocks = refusing_marks(partial(self._evaluate, self._invoke(args, keywords)))
+        return (blocks, value[1]) if self._options.has_aux else blocks
+
+    def _evaluate(self, call: Invocation) -> tuple[Any, Any]:
+        options = self._options
         columns = self._columns([call[key] for key in call.wrt])
         products = self._typed(call, columns.size) or self._taped(call)
         columns = Layout(tuple(products.inputs))
@@ -124,8 +130,7 @@ class Jacobian(Transformed):
         rows = self._rows(products.value, columns)
         linear = _Linear(products, rows, columns, width, self._with_aux)
         matrix = self._sparse(linear) if options.sparse else self._dense(linear, begun)
-        blocks = self._blocks(matrix, rows, columns)
-        return (blocks, products.value[1]) if options.has_aux else blocks
+        return products.value, self._blocks(matrix, rows, columns)
 
     def _dense(self, linear: _Linear, begun: list[Any]) -> Any:
         """`begun` are the first columns, if making the call gave any."""

@@ -108,6 +108,8 @@ def _function_for(op: Call, guarded: bool) -> Run:
         return getattr(cupy().ndarray, name)  # type: ignore[no-any-return]
     elif home in _NUMPYS and (twin := getattr(sys.modules["cupy" + home[5:]], name, None)):
         return twin if function in _CREATORS else partial(_on_data, twin, op.results[:1])
+    elif home == "s2sad.rules.spectra":  # what serves only where values repeat
+        return partial(_through_host, function)
     elif not any(isinstance(value.type, Array) for value in (*op.results, *arrays_read(op))):
         return partial(_with_host_numbers, function)
     raise NotStatic(f"CuPy has no counterpart of {name.strip('_')}", op.position)
@@ -136,6 +138,10 @@ def _on_host(function: Run, /, *args: Any, **keywords: Any) -> Any:
 
 def _with_host_numbers(function: Run, /, *args: Any, **keywords: Any) -> Any:
     return function(*map(_fetched, args), **{k: _fetched(v) for k, v in keywords.items()})
+
+
+def _through_host(function: Run, /, *args: Any) -> Any:
+    return cupy().asarray(_with_host_numbers(function, *args))
 
 
 def _copied(function: Run, /, *args: Any) -> Any:

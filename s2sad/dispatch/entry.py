@@ -17,6 +17,7 @@ from s2sad.runtime.compiled import Compiler, underlying
 from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
+from s2sad.runtime.undefined import refusing_marks
 
 
 def record(
@@ -78,6 +79,9 @@ class Recorded:
         self.tape, self.inputs, self.output, self.homes = tape, inputs, output, homes
 
     def __call__(self, seed: Any) -> tuple[Any, ...]:
+        return refusing_marks(lambda: (None, self._pull_back(seed)))[1]  # of inner derivatives
+
+    def _pull_back(self, seed: Any) -> tuple[Any, ...]:
         adjoints = self.seeded(seed)
         with np.errstate(all="ignore"):
             for step, *saved in reversed(self.tape):

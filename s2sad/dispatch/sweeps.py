@@ -17,6 +17,7 @@ from s2sad.dispatch.recording import Keywords, Recording
 from s2sad.errors import DifferentiationError
 from s2sad.rules.registry import Linear
 from s2sad.runtime.shadow import Adjoints, Home, Place
+from s2sad.runtime.undefined import with_seeds_held
 
 Step = tuple[Any, ...]
 Saved = list[Any]  # for each step that is an operation, the tangents of its inputs
@@ -150,7 +151,7 @@ def sweep_backward(
                 operation: Operation = saved[0]
                 operation.spread(other, operation.pull(seeds))
                 if not is_zero(tangents[k]):
-                    operation.spread(table, operation.curve(tangents[k], seeds))
+                    operation.spread(table, with_seeds_held(operation.curve, tangents[k], seeds))
 
 
 def sweep_forward_twice(

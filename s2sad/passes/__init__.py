@@ -11,10 +11,12 @@ from s2sad.passes.dead import remove_dead
 from s2sad.passes.hoist import hoist
 from s2sad.passes.simplify import simplify
 from s2sad.passes.stores import remove_dead_stores
+from s2sad.passes.unread import drop_unread_vectors
 
 __all__ = ["optimise", "remove_dead", "simplify"]
 _PIPELINE = (
     ("fold", simplify),
+    ("vectors", drop_unread_vectors),
     ("hoist", hoist),
     ("cse", share_common),
     ("copies", elide_copies),

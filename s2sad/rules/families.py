@@ -6,6 +6,7 @@ from s2sad.rules import (  # noqa: F401
     constants,
     creation,
     directives,
+    eigenvectors,
     einsum,
     elementary,
     factorisations,

@@ -99,6 +99,11 @@ def inv_reverse(a: Array) -> Reversed:
 
 def adjugate(a: Array) -> Array:
     """Return `det(a) * inv(a)`, which exists for a singular matrix too."""
+    det = np.linalg.det(a)
+    if np.all(det != 0):  # this way keeps the small cofactors of a graded matrix
+        scaled = per_matrix(det) * np.linalg.inv(a)
+        if np.all(np.isfinite(scaled)):
+            return scaled
     u, s, vh = np.linalg.svd(a)
     return per_matrix(np.linalg.det(u @ vh)) * dagger(u * products_of_others(s)[..., None, :] @ vh)
 
@@ -127,8 +132,14 @@ def adjugate_reverse(a: Array) -> Reversed:
 
 
 def _cofactors(a: Array, det: Array) -> Array:
-    regular = det != 0 if a.ndim == 2 else np.all(det != 0)
-    return transposed(per_matrix(det) * np.linalg.inv(a) if regular else adjugate(a))
+    """Near a singular matrix, the derivative of `det * inv(a)` would be lost to cancellation."""
+    size = np.abs(det)
+    if np.all((size > 0) & (size < np.inf)):
+        inverse = np.linalg.inv(a)
+        condition = _sum_entries(np.abs(a)) * _sum_entries(np.abs(inverse))
+        if np.all(condition < a.shape[-1] ** 3 * np.finfo(a.dtype).eps ** -0.4):
+            return transposed(per_matrix(det) * inverse)
+    return transposed(adjugate(a))
 
 
 def _sum_entries(a: Array) -> Array:

@@ -43,6 +43,7 @@ class Traits(TypedDict, total=False):
     view: bool
     effect: bool
     fixed: bool
+    turns: bool
     otherwise: Function
 
 
@@ -56,6 +57,7 @@ class Rule:
     that the call can be observed (a print, a draw), so it must run exactly once. `fixed`
     refuses a call with a differentiated argument. `otherwise` is a composite definition for
     calls with arguments that the rule does not take, which keeps rare options out of the rule.
+    `turns` says that the rule's value may differ minutely from the function's, and must be used.
     """
 
     function: Function
@@ -64,6 +66,7 @@ class Rule:
     view: bool = False
     effect: bool = False
     fixed: bool = False
+    turns: bool = False
     otherwise: Function | None = None
 
     def for_call(self, positional: int, keywords: Iterable[str]) -> Rule:

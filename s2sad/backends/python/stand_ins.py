@@ -28,4 +28,15 @@ def stop_gradient(value: Any) -> Any:
     return value.copy() if isinstance(value, np.ndarray) else value
 
 
-STAND_INS = {each.__name__: each for each in (refusal, refuse, real_power, stop_gradient)}
+def nan_marks(mask: Any, summary: str, *advice: str) -> Any:
+    return np.where(mask, np.float32(np.nan), np.float32(1))
+
+
+def seeds_are_held() -> bool:
+    return False
+
+
+STAND_INS = {
+    each.__name__: each
+    for each in (refusal, refuse, real_power, stop_gradient, nan_marks, seeds_are_held)
+}

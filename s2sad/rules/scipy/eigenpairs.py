@@ -5,6 +5,7 @@ A vector's derivative takes one sparse solve, and none if the result does not us
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,9 +24,11 @@ from s2sad.rules.common import (
     refuse,
     unsupported,
 )
+from s2sad.rules.directives import stop_gradient
 from s2sad.rules.registry import composite, example, linear
 from s2sad.rules.samples import real, signed
 from s2sad.rules.scipy.implicit import variation
+from s2sad.runtime.undefined import nan_marks
 
 
 @dataclass(eq=False)
@@ -53,8 +56,18 @@ def _turn(pencil: Pencil, j: int, residual: Array) -> Array | None:
     rest, turn = np.delete(np.arange(len(v)), np.argmax(np.abs(v))), np.zeros_like(v)
     right = residual - m @ v * (v @ residual)
     if len(rest):
-        turn[rest] = sparse_linalg.spsolve((a - w[j] * m)[rest][:, rest], right[rest])
+        with warnings.catch_warnings(action="ignore", category=sparse_linalg.MatrixRankWarning):
+            turn[rest] = sparse_linalg.spsolve((a - w[j] * m)[rest][:, rest], right[rest])
+    if not 1e-13 * (np.abs(turn) @ (abs(a) @ np.abs(turn))) <= np.abs(turn) @ np.abs(right):
+        return None  # the value repeats among those that were not asked for
     return turn - v * (v @ (m @ turn))
+
+
+_NO_TURN = (
+    "cannot differentiate this eigenvector",
+    "It belongs to a repeated value, or the matrix is known only as an operator.",
+    "Use only the values, or np.linalg.eigh of the dense matrix.",
+)
 
 
 def turned(residuals: Array, pencil: Pencil, is_adjoint: bool) -> Array:
@@ -62,12 +75,8 @@ def turned(residuals: Array, pencil: Pencil, is_adjoint: bool) -> Array:
     for j in np.flatnonzero(np.any(residuals != 0, axis=0)).tolist():
         turn = _turn(pencil, j, residuals[:, j])
         if turn is None and is_adjoint:
-            refuse(
-                "cannot differentiate this eigenvector",
-                "It belongs to a repeated value, or the matrix is known only as an operator.",
-                "Use only the values, or np.linalg.eigh of the dense matrix.",
-            )
-        turns[:, j] = np.nan if turn is None else turn
+            refuse(*_NO_TURN)
+        turns[:, j] = nan_marks(True, *_NO_TURN) if turn is None else turn
     return turns
 
 
@@ -102,6 +111,22 @@ def _varying(a: Any, m: Any, w: Array, v: Array) -> Pair:
     return w + cast(variation(values), w.dtype), cast(v, pencil.v.dtype)
 
 
+def _with_vectors(a: Any, w: Array, v: Array) -> Pair:
+    """A function of two equal values may vanish, and so hide that it weights their vectors.
+
+    The rule of `np.linalg.eigh` can tell, so it gets the matrix within the span of those vectors.
+    """
+    is_equal = np.diff(w) == 0
+    tied = np.flatnonzero(np.append(is_equal, False) | np.append(False, is_equal))
+    levels, (w, v) = w[tied], _varying(a, None, w, v)
+    if len(tied):
+        span = stop_gradient(v[:, tied])
+        within = np.where(levels[:, None] == levels, variation(span.T @ (a @ span)), 0)
+        found, turns = np.linalg.eigh(np.diag(levels) + within)
+        w[tied], v[:, tied] = found + variation(w[tied] - np.diag(within)), v[:, tied] @ turns
+    return w, v
+
+
 def _values_only(found: Array, w: Array) -> Array:
     """Without vectors, a solver may list the values in another order."""
     return found + variation(w)[np.argsort(w)[np.argsort(np.argsort(found))]]
@@ -122,9 +147,8 @@ def eigh_tridiagonal(
 ) -> Any:
     if eigvals_only:
         return eigvalsh_tridiagonal(d, e, *args, **options)
-    return _varying(
-        _tridiagonal(d, e), None, *held(linalg.eigh_tridiagonal, d, e, False, *args, **options)
-    )
+    found = held(linalg.eigh_tridiagonal, d, e, False, *args, **options)
+    return _with_vectors(_tridiagonal(d, e), *found)
 
 
 @composite(linalg.eigvalsh_tridiagonal, examples=[BANDS])
@@ -137,7 +161,8 @@ def eigvalsh_tridiagonal(
     **options: Option,
 ) -> Array:
     found = held(linalg.eigvalsh_tridiagonal, d, e, select, select_range, *args, **options)
-    return _values_only(found, eigh_tridiagonal(d, e, False, select, select_range)[0])
+    pairs = held(linalg.eigh_tridiagonal, d, e, False, select, select_range)
+    return _values_only(found, _varying(_tridiagonal(d, e), None, *pairs)[0])
 
 
 @composite(linalg.eig_banded, examples=[(real(signed(2, 4)),), (real(signed(3, 4)), True, True)])
@@ -156,8 +181,8 @@ def eig_banded(
         bands[abs(k), : n - abs(k)] if lower else bands[width - abs(k), abs(k) :] for k in offsets
     ]
     a = sparse.diags_array(diagonals, offsets=offsets, dtype=np.result_type(bands, float))
-    w, v = _varying(a, None, *held(linalg.eig_banded, bands, lower, False, False, *args, **options))
-    return w if eigvals_only else (w, v)
+    found = held(linalg.eig_banded, bands, lower, False, False, *args, **options)
+    return _varying(a, None, *found)[0] if eigvals_only else _with_vectors(a, *found)
 
 
 @composite(

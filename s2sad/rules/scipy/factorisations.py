@@ -19,6 +19,7 @@ from s2sad.rules.common import (
     inexact,
     unsupported,
 )
+from s2sad.rules.eigenvectors import matching
 from s2sad.rules.linalg import from_triangle
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import real, signed
@@ -29,7 +30,8 @@ from s2sad.rules.scipy.linalg import DEFINITE, SQUARE, checked, single
 
 def _aligned(v: Array, reference: Array) -> Array:
     """Give each column the sign or phase that SciPy's own routine chose."""
-    return v * held(np.sign, np.sum(conj(v) * reference, axis=-2, keepdims=True))
+    phases = held(np.sign, np.sum(conj(v) * reference, axis=-2, keepdims=True))
+    return v * np.where(phases == 0, 1, phases)  # at a repeated value the two may be orthogonal
 
 
 @composite(
@@ -72,22 +74,13 @@ def eigvalsh(a: Array, b: Array = None, **options: Option) -> Array:
     return eigh(a, b, eigvals_only=True, **options)
 
 
-def _matching(found: Array, wanted: Array) -> Array:
-    """Return the order of some numbers that puts each beside the nearest of others."""
-    gaps, order = np.abs(wanted[:, None] - found), np.zeros(len(found), np.intp)
-    for k in range(len(order)):
-        order[k] = np.argmin(gaps[k])
-        gaps[:, order[k]] = np.inf
-    return order
-
-
 def _generalised(a: Array, b: Array, options: dict[str, Any]) -> Pair:
     single(a, b)
     wanted = held(linalg.eigvals, a, b)
     if not np.all(np.isfinite(wanted)):
         unsupported("a generalised eigenproblem whose second matrix is singular")
     w, v = np.linalg.eig(np.linalg.solve(checked(b, options), checked(a, options)))
-    order = held(_matching, w, wanted)
+    order = held(matching, w, wanted)
     return w[order], v[:, order]
 
 
