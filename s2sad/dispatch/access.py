@@ -14,7 +14,9 @@ import numpy as np
 from s2sad.dispatch import arrays
 from s2sad.dispatch.iteration import iterate
 from s2sad.dispatch.lookup import NUMERIC, call_method, is_inherited, lookup, written_method
+from s2sad.dispatch.proxies import shielded
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
+from s2sad.dispatch.subclasses import call_with_hooks, has_hooks
 from s2sad.rules.registry import find_rule
 from s2sad.rules.writers import Flat, setter
 from s2sad.runtime.structure import leaves
@@ -69,6 +71,8 @@ def built_in_attribute(run: Recording, value: Any, name: str) -> Any:
         member = lookup(value, name)
         if member is not None and (getter := written_method(member, "__get__")):
             return call_method(run, getter, member, None, value)
+    if name in _VIEWS and type(descriptor) in _FIELDS and has_hooks(cls):
+        return call_with_hooks(run, getattr, (value, name), {})
     base = next(c for c in cls.__mro__ if hasattr(vars(c).get("__getattribute__"), "__objclass__"))
     found = vars(base)["__getattribute__"](value, name)
     if isinstance(subject, NUMERIC) and type(descriptor) in _FIELDS:
@@ -83,6 +87,7 @@ def built_in_attribute(run: Recording, value: Any, name: str) -> Any:
 
 
 _FIELDS = GetSetDescriptorType, MemberDescriptorType
+_VIEWS = "T", "mT", "real", "imag"
 
 
 @handles(setattr)
@@ -161,7 +166,7 @@ def _hashes_active(run: Recording, key: Any) -> bool:
 def _get_item(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     container, key = args
     if type(container) in (list, tuple):
-        return container[key]
+        return container[key if type(key) is int else shielded(run, key)]
     if method := written_method(container, "__getitem__"):
         return call_method(run, method, container, key)
     return built_in_item(run, lookup(type(container), "__getitem__"), container, key)

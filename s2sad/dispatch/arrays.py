@@ -10,6 +10,7 @@ import numpy as np
 
 from s2sad.dispatch.operands import accumulate, holds_complex, operand, refuse_dtype
 from s2sad.dispatch.primitives import call_rule
+from s2sad.dispatch.proxies import shielded
 from s2sad.dispatch.recording import (
     HOLD_CONSTANT,
     Args,
@@ -18,6 +19,7 @@ from s2sad.dispatch.recording import (
     handles,
     holds_numerals,
 )
+from s2sad.dispatch.subclasses import call_with_hooks, has_hooks, viewed_as
 from s2sad.rules.common import OVERRUN
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.arithmetic import last_writes
@@ -30,6 +32,9 @@ _RAW_MEMORY = {"data", "ctypes", "__array_interface__", "__array_struct__"}
 
 def read(run: Recording, array: Any, index: Any) -> Any:
     """Return `array[index]`. A view needs no step: its adjoint is the same view of the array's."""
+    if type(array) is not np.ndarray and has_hooks(type(array)) and run.reaches_active(array):
+        return call_with_hooks(run, np.ndarray.__getitem__, (array, index), {})
+    index = index if type(index) is int else shielded(run, index)
     result = np.ndarray.__getitem__(array, index)
     place = run.shadow.place(array)
     if place is None or not is_leaf(result):
@@ -71,7 +76,7 @@ def read_field(run: Recording, record: np.void, key: Any) -> Any:
 
 def write(run: Recording, array: Any, index: Any, value: Any) -> None:
     """Do `array[index] = value`."""
-    target = np.asarray(array)
+    target, index = np.asarray(array), index if type(index) is int else shielded(run, index)
     place = run.shadow.place(target)
     if not has_floats(target.dtype):
         return _write_without_floats(run, target, index, value)
@@ -131,7 +136,7 @@ def _write_without_floats(run: Recording, target: Any, index: Any, value: Any) -
             refuse_dtype(run, "this assignment", target)
     elif target.dtype.kind in "SUT":
         run.note_text(value)
-    target[index] = value
+    target[index] = value if target.dtype.hasobject else shielded(run, value)
 
 
 def _write_records(run: Recording, target: Any, index: Any, value: Any) -> None:
@@ -168,9 +173,9 @@ def _convert(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any
         dtype = args[1] if len(args) > 1 else keywords.get("dtype")
         if dtype is not None and np.dtype(dtype).names and run.reaches_active(args[0]):
             return records(run, args[0], dtype)
-        if dtype is not None and np.dtype(dtype) == object and np.ndim(args[0]) == 1:
+        if dtype is not None and np.dtype(dtype) == object and run.call(np.ndim, args[0]) == 1:
             made = np.empty(len(args[0]), object)
-            for k, item in enumerate(args[0]):
+            for k, item in enumerate(run.call(list, args[0])):
                 made[k] = item
             return made
     if isinstance(mode := keywords.get("copy"), enum.Enum):  # as SciPy passes it
@@ -203,6 +208,13 @@ def gather(adjoints: Adjoints, place: Place, index: Any, source: Home, is_comple
 
 @handles(np.ndarray.view)
 def _view(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    array, options = args[0], [*args[1:], *keywords.values()]
+    cls = next(
+        (c for c in options if isinstance(c, type) and issubclass(c, np.ndarray)), type(array)
+    )
+    if has_hooks(cls) and run.reaches_active(array):
+        rest = [option for option in options if option is not cls]
+        return viewed_as(run, _view(run, callee, (np.asarray(array), *rest), {}), cls, array)
     view = callee(*args, **keywords)
     old, new = args[0].dtype, view.dtype
     if old != new and run.home(args[0]) and not _hold_same_floats(old, new):

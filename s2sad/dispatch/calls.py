@@ -140,15 +140,30 @@ def _without_source(run: Recording, function: Any, args: Args, keywords: Keyword
                 return _initialise_dataclass(run, function, args, keywords)
             if name == "__repr__":
                 return sink(run, function, args, keywords)
-            if name in _COMPARISONS or name in ("__setattr__", "__delattr__"):
+            if name in _COMPARISONS and len(args) == 2:
+                return _compare_dataclasses(run, function, *args)
+            if name in ("__setattr__", "__delattr__"):
                 return function(*args, **keywords)
     return run.opaque(function, args, keywords, f"its source cannot be used, because {why}")
+
+
+def _author(method: Any, instance: Any) -> Any:
+    """Return the dataclass for which a method was generated."""
+    return next(c for c in type(instance).__mro__ if vars(c).get(method.__name__) is method)
+
+
+def _compare_dataclasses(run: Recording, method: Any, a: Any, b: Any) -> Any:
+    if type(a) is not type(b):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(_author(method, a)) if field.compare]
+    rows = (tuple([run.call(getattr, each, name) for name in names]) for each in (a, b))
+    return run.call(getattr(operator, method.__name__), *rows)
 
 
 def _initialise_dataclass(run: Recording, init: Any, args: Args, keywords: Keywords) -> None:
     instance, *values = bind(init, args, keywords)
     given = dict(zip(parameter_names(init.__code__)[1:], values))
-    cls = next(c for c in type(instance).__mro__ if vars(c).get("__init__") is init)
+    cls = _author(init, instance)
     stored = dataclasses.fields(cls)
     assign = object.__setattr__ if vars(cls)["__dataclass_params__"].frozen else setattr
     for field in stored:

@@ -17,6 +17,7 @@ from s2sad.dispatch.instrumenting import iterator_of
 from s2sad.dispatch.lookup import call_method, lookup, written_method
 from s2sad.dispatch.reach import is_own
 from s2sad.dispatch.recording import TRANSFORMED, Args, Keywords, Recording, handles
+from s2sad.dispatch.subclasses import has_hooks
 from s2sad.ir import language
 from s2sad.runtime.structure import has_floats
 
@@ -65,7 +66,7 @@ def _start(run: Recording, iterable: Any) -> Any:
 
 def elements(run: Recording, array: Any) -> Iterator[Any]:
     """Iterate over an array. Even a constant one may turn active while the loop runs."""
-    if array.ndim == 1 and has_floats(array.dtype):
+    if array.ndim and (array.ndim == 1 and has_floats(array.dtype) or has_hooks(type(array))):
         return map(partial(read, run, array), range(len(array)))
     return np.ndarray.__iter__(array)
 

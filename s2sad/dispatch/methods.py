@@ -28,11 +28,12 @@ from s2sad.dispatch.iteration import check_native_iterator, elements, iterate
 from s2sad.dispatch.lookup import BUILT_IN, NUMERIC, written_method
 from s2sad.dispatch.movers import CACHE, kept, keys, move, moving, nested
 from s2sad.dispatch.operands import same_number
-from s2sad.dispatch.operators import number_method
+from s2sad.dispatch.operators import COMPARISONS, compare_by_method, number_method
 from s2sad.dispatch.ordering import search, with_sort_key
 from s2sad.dispatch.primitives import call_by_rule
 from s2sad.dispatch.reach import library_of
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles_instances
+from s2sad.dispatch.subclasses import wrap_array
 from s2sad.dispatch.text import sink
 from s2sad.rules.registry import find_rule
 
@@ -113,6 +114,8 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
         return adapted(run, method, args, keywords)
     if name in _PROTOCOLS:
         return _PROTOCOLS[name](run, method, *args)
+    if name in COMPARISONS and len(args) == 2:
+        return compare_by_method(run, COMPARISONS[name], *args, method=method)
     if name in _TEXT or cls.__module__ == "_csv":
         return sink(run, method, args, keywords)
     if name == "__get__":
@@ -182,10 +185,14 @@ def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords
         return same_number(run, method(value, number), number)
     if name in ("__copy__", "__deepcopy__") and not value.dtype.hasobject:
         return run.call(np.ndarray.copy, value, "K") if cls is np.ndarray else value
+    if name in ("item", "tolist") and value.dtype == object:
+        return method(*args, **keywords)  # only moves references
     if name == "__array__":
         return run.call(np.asarray, *args, **keywords)
     if name == "__iter__":
         return elements(run, value)
+    if name == "__array_wrap__" and cls is np.ndarray:
+        return wrap_array(run, *args, **keywords)
     if name in ("__array_wrap__", "__array_finalize__"):
         return method(*args, **keywords)  # gives a view, or nothing
     if name.endswith("__"):

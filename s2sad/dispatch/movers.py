@@ -5,6 +5,7 @@ They run natively. What they iterate over is iterated by us, and what they call 
 
 from __future__ import annotations
 
+import abc
 import builtins
 import collections
 import dis
@@ -23,7 +24,9 @@ import numpy as np
 
 from s2sad.dispatch.access import check_key, pairs
 from s2sad.dispatch.iteration import iterate
+from s2sad.dispatch.lookup import call_method, written_method
 from s2sad.dispatch.operands import same_number
+from s2sad.dispatch.proxies import call_shielded
 from s2sad.dispatch.reach import names_in
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles, handles_instances
 from s2sad.ir import language
@@ -68,11 +71,11 @@ def moving(*positional: Adapter, rest: Adapter = kept, **named: Adapter) -> Hand
 
 
 @handles(type)
-@handles(isinstance, issubclass, id, callable, vars, dir, super, object, property, range, slice)
+@handles(issubclass, id, callable, vars, dir, super, object, property, slice)
 @handles(staticmethod, classmethod, partial, weakref.ref)
 @handles(types.MethodType, types.SimpleNamespace, itertools.repeat)
-@handles(operator.itemgetter, operator.attrgetter, operator.methodcaller, operator.length_hint)
-@handles(operator.is_, operator.is_not, operator.concat, language.build_tuple, language.build_list)
+@handles(operator.itemgetter, operator.attrgetter, operator.methodcaller)
+@handles(operator.is_, operator.is_not, language.build_tuple, language.build_list)
 def move(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     return callee(*args, **keywords)
 
@@ -105,6 +108,22 @@ _register(moving(rest=check_key), language.build_set)
 _register(moving(pairs), dict, collections.OrderedDict)
 _register(moving(kept, pairs), collections.defaultdict)
 _register(moving(callback), CACHE)
+
+
+_register(call_shielded, range, operator.length_hint)
+
+
+@handles(isinstance)
+def _isinstance(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """A metaclass may look at the instance, as that of a protocol does."""
+    value, classes = args
+    if type(classes) in (tuple, types.UnionType):
+        options = classes if type(classes) is tuple else classes.__args__
+        return any(_isinstance(run, callee, (value, cls), {}) for cls in options)
+    check = written_method(classes, "__instancecheck__")
+    if check in (None, abc.ABCMeta.__instancecheck__) or type(value) is classes:
+        return isinstance(value, classes)
+    return bool(call_method(run, check, classes, value))
 
 
 @handles(tuple)

@@ -36,7 +36,7 @@ def operand(run: Recording, value: Any) -> Any:
     if isinstance(value, range):
         return np.asarray(value)
     if isinstance(value, list | tuple | deque):
-        return _assembled(run, value)
+        return _assembled(run, value if type(value) in (list, tuple) else run.call(list, value))
     if (
         written_method(value, "__len__")
         and written_method(value, "__getitem__")

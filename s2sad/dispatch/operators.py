@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from s2sad.dispatch import arrays
-from s2sad.dispatch.iteration import iterate
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, is_inherited, lookup, written_method
 from s2sad.dispatch.operands import is_array_like, operand, same_number
-from s2sad.dispatch.ordering import compare_sequences, is_compared_in_python, matches
+from s2sad.dispatch.ordering import compare_sequences, matches
 from s2sad.dispatch.primitives import call_by_rule, call_rule
+from s2sad.dispatch.proxies import call_shielded, is_inert, shielded
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, holds_numerals
 from s2sad.dispatch.text import formatting
 from s2sad.ir.types import NUMBERS
@@ -43,12 +43,20 @@ _BINARY: dict[Operator, tuple[str, str, Any]] = {
 _IN_PLACE = {
     getattr(operator, f"i{name}"): op for op, (name, _, _) in _BINARY.items() if op is not divmod
 }
+COMPARISONS = {
+    f"__{name}__": getattr(operator, name) for name in ("lt", "le", "eq", "ne", "ge", "gt")
+}
 _MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "ge": "le", "gt": "lt"}
 _UNARY: dict[Operator, str] = {
     **{getattr(operator, name): name for name in ("neg", "pos", "invert", "abs", "index")},
     **{function: function.__name__ for function in (abs, round, int, float, complex)},
     **{function: function.__name__ for function in (math.floor, math.ceil, math.trunc)},
 }
+_SYMBOLS = {"lt": "<", "le": "<=", "ge": ">=", "gt": ">"}
+_COMPARING_UFUNCS = dict(
+    zip(_MIRRORED, (np.less, np.less_equal, np.equal, np.not_equal, np.greater_equal, np.greater))
+)
+_TOWER = int, float, complex  # each does arithmetic with those before it
 _SEQUENCES = (list, tuple, deque)
 _COLLECTIONS = (*_SEQUENCES, dict, set, frozenset, KeysView, ItemsView)
 
@@ -69,14 +77,14 @@ def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
         isinstance(x, (*_SEQUENCES, np.integer)) for x in args
     )
     has_built_in = is_repetition
-    for owner, method_name, other in () if is_repetition else turns:
+    for owner, method_name, other in turns:
         if method := written_method(owner, method_name):
             result = call_method(run, method, owner, other)
             if result is not NotImplemented:
                 return result
         elif not isinstance(owner, NUMERIC):
             has_built_in |= hasattr(type(owner), method_name)
-        elif _accepts(owner, other):
+        elif _accepts(owner, other) and not is_repetition:
             is_overridden = any(written_method(x, "__array_ufunc__") for x in args)
             is_subclassed = any(written_method(x, n) for x in args for n in (forward, reflected))
             if is_overridden or (is_subclassed and isinstance(owner, np.ndarray | np.generic)):
@@ -86,14 +94,15 @@ def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
         names = f"{type(a).__name__!r} and {type(b).__name__!r}"
         raise TypeError(f"unsupported operand type(s) for {symbol}: {names}")
     if isinstance(a, _COLLECTIONS) or isinstance(b, _COLLECTIONS):
-        return op(a, b)
+        return op(*(x if isinstance(x, _COLLECTIONS) else shielded(run, x) for x in args))
     return run.opaque(op, args, keywords)
 
 
 def _accepts(number: Any, other: Any) -> bool:
     """Tell whether a number or an array does the operation itself, or leaves it to `other`."""
     if not isinstance(number, np.ndarray | np.generic):
-        return isinstance(other, int | float | complex)
+        takes = next(k for k, cls in enumerate(_TOWER) if isinstance(number, cls))
+        return isinstance(other, _TOWER[: takes + 1])
     if isinstance(other, NUMERIC):
         return True
     if hasattr(type(other), "__array_ufunc__"):
@@ -133,6 +142,13 @@ def _update_array(run: Recording, op: Operator, array: Any, other: Any) -> Any:
     return array
 
 
+@handles(operator.concat, operator.iconcat)
+def _concatenate(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if len(args) != 2 or isinstance(args[0], NUMERIC) or not hasattr(args[0], "__getitem__"):
+        return call_shielded(run, callee, args, keywords)  # raises Python's own error
+    return run.call(operator.add if callee is operator.concat else operator.iadd, *args)
+
+
 @handles(pow)
 def _power(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if len(args) == 2 and not keywords:
@@ -140,27 +156,46 @@ def _power(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     return run.opaque(callee, args, keywords)
 
 
-@handles(*(getattr(operator, name) for name in _MIRRORED))
+@handles(*COMPARISONS.values())
 def _compare(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
     a, b = args
     if type(a) in PLAIN and type(b) in PLAIN:
         return op(a, b)
-    if type(a) is type(b) and type(a) in (list, tuple):
-        is_written = is_compared_in_python([a, b], "__eq__", "__lt__", "__gt__")
-        return compare_sequences(run, op, a, b) if is_written else op(a, b)
-    turns = [(a, op.__name__, b), (b, _MIRRORED[op.__name__], a)]
+    turns = [(a, op, b), (b, getattr(operator, _MIRRORED[op.__name__]), a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
         turns.reverse()
-    for owner, name, other in turns:
-        if method := written_method(owner, f"__{name}__"):
-            result = call_method(run, method, owner, other)
-            if result is not NotImplemented:
-                return result
-        elif not is_inherited(owner, f"__{name}__") and (
-            not isinstance(owner, NUMERIC) or _accepts(owner, other)
-        ):
-            break
-    return op(a, b)
+    for owner, asked, other in turns:
+        if (result := compare_by_method(run, asked, owner, other)) is not NotImplemented:
+            return result
+    if op in (operator.eq, operator.ne):
+        return op(id(a), id(b))
+    names = f"{type(a).__name__!r} and {type(b).__name__!r}"
+    raise TypeError(f"{_SYMBOLS[op.__name__]!r} not supported between instances of {names}")
+
+
+def compare_by_method(run: Recording, op: Operator, a: Any, b: Any, method: Any = None) -> Any:
+    """Do what a special method of the first operand does: this built-in one, or else its own."""
+    name = f"__{op.__name__}__"
+    if method is None and (written := written_method(a, name)):
+        return call_method(run, written, a, b)
+    method = method or lookup(type(a), name)
+    owner: Any = getattr(method, "__objclass__", object)
+    if method is object.__ne__:
+        is_equal = compare_by_method(run, operator.eq, a, b)
+        return is_equal if is_equal is NotImplemented else run.call(operator.not_, is_equal)
+    if owner in _SEQUENCES and isinstance(b, owner):
+        rows = (list(vars(owner)["__iter__"](each)) for each in (a, b))
+        return compare_sequences(run, op, *rows)
+    if owner is dict and isinstance(b, dict) and op in (operator.eq, operator.ne):
+        if dict.keys(a) == dict.keys(b):
+            values = ([dict.__getitem__(each, key) for key in dict.keys(a)] for each in (a, b))
+            return compare_sequences(run, op, *values)
+    if isinstance(a, np.ndarray | np.generic) and not is_inert((a, b)):
+        if not _accepts(a, b):
+            return NotImplemented
+        if run.reaches_active(a, b):
+            return run.call(_COMPARING_UFUNCS[op.__name__], a, b)
+    return method(a, b)
 
 
 @handles(*_UNARY)
@@ -204,9 +239,14 @@ def _contains(run: Recording, function: Operator, args: Args, keywords: Keywords
     container, item = args
     if method := written_method(container, "__contains__"):
         return run.call(bool, call_method(run, method, container, item))
-    if isinstance(container, _SEQUENCES) and is_compared_in_python(item, "__eq__"):
+    is_searched = isinstance(container, _SEQUENCES) or not hasattr(container, "__contains__")
+    if is_searched and not (
+        type(item) in (int, str) and type(container) in _SEQUENCES and is_inert(container)
+    ):
         return any(matches(run, container, item))
-    return item in (container if hasattr(container, "__contains__") else iterate(run, container))
+    return (
+        shielded(run, item) in container if isinstance(container, np.ndarray) else item in container
+    )
 
 
 def number_method(run: Recording, method: Any, args: Args) -> Any:
@@ -228,4 +268,4 @@ def number_method(run: Recording, method: Any, args: Args) -> Any:
             if is_array and name in ufuncs:
                 return run.call(ufuncs[name], own)
             return call_by_rule(run, function, (own, *args[1:]), {})
-    return method(*args) if name in _MIRRORED else run.opaque(method, args, {})
+    return run.opaque(method, args, {})

@@ -13,16 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from s2sad.dispatch.iteration import iterate
-from s2sad.dispatch.lookup import PLAIN, written_method
+from s2sad.dispatch.proxies import call_shielded, is_inert, proxy_of, shielded, unwrapped
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
-
-
-def is_compared_in_python(value: Any, *names: str) -> bool:
-    if type(value) in PLAIN:
-        return False
-    if type(value) in (tuple, list):
-        return any(is_compared_in_python(item, *names) for item in value)
-    return any(written_method(value, name) for name in names or ("__lt__", "__gt__"))
 
 
 def holds(run: Recording, op: Any, a: Any, b: Any) -> bool:
@@ -42,7 +34,9 @@ def matches(run: Recording, items: Any, wanted: Any) -> Iterator[bool]:
 
 def search(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
     """Serve `index`, `count` and `remove` of a sequence."""
-    if len(args) != 2 or not is_compared_in_python(args[1], "__eq__"):
+    if len(args) > 2 and method.__name__ == "index":
+        return call_shielded(run, list.index, (list(args[0]), *args[1:]), keywords)
+    if len(args) != 2 or (is_inert(args) and not run.reaches_active(args[1])):
         return method(*args, **keywords)
     if method.__name__ == "count":
         return sum(matches(run, *args))
@@ -52,29 +46,16 @@ def search(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
     raise ValueError(f"{args[1]!r} is not in {type(args[0]).__name__}")
 
 
-class _Ordered:
-    """A sort key that sends its comparisons through the dispatcher."""
-
-    def __init__(self, run: Recording, key: Any) -> None:
-        self.run, self.key = run, key
-
-    def __lt__(self, other: Any) -> bool:
-        return holds(self.run, operator.lt, self.key, _bare(other))
-
-    def __gt__(self, other: Any) -> bool:
-        return holds(self.run, operator.gt, self.key, _bare(other))
-
-
-def _bare(key: Any) -> Any:
-    return key.key if isinstance(key, _Ordered) else key
+def _ordered(run: Recording, key: Any) -> Any:
+    return key if is_inert(key) else proxy_of(run, key)
 
 
 def with_sort_key(run: Recording, keywords: Keywords) -> Keywords:
     function = keywords.get("key")
 
     def key(item: Any) -> Any:
-        item = item if function is None else run.call(function, item)
-        return _Ordered(run, item) if is_compared_in_python(item) else item
+        item = unwrapped(item)
+        return _ordered(run, item if function is None else run.call(function, item))
 
     return keywords | {"key": key}
 
@@ -95,8 +76,10 @@ def _first_few(run: Recording, callee: Any, args: Args, keywords: Keywords) -> A
 
 @handles(bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
 def _bisect(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    if callee.__name__.startswith("bisect") and len(args) > 1 and is_compared_in_python(args[1]):
-        args = (args[0], _Ordered(run, args[1]), *args[2:])
+    if args and not isinstance(args[0], list | tuple):
+        args = (shielded(run, args[0]), *args[1:])
+    if callee.__name__.startswith("bisect") and len(args) > 1:
+        args = (args[0], _ordered(run, args[1]), *args[2:])
     return callee(*args, **with_sort_key(run, keywords))
 
 
@@ -113,7 +96,7 @@ def _make_key(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
 @handles(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
 def _heap(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     heap, *items = args
-    if not isinstance(heap, list) or not is_compared_in_python([*heap[:1], *items]):
+    if not isinstance(heap, list) or is_inert([*heap[:1], *heap[-1:], *items]):
         return callee(*args, **keywords)
     return run.call(_HEAP_DEFINITIONS[callee], *args)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from types import FunctionType
 from typing import Any
 
@@ -13,6 +14,7 @@ from s2sad.dispatch.binding import bind, parameter_names
 from s2sad.dispatch.lookup import NUMERIC, PLAIN, call_method, written_method
 from s2sad.dispatch.operands import base_view, holds_complex, operand, redefinitions, refuse_dtype
 from s2sad.dispatch.pieces import offer
+from s2sad.dispatch.proxies import call_shielded, is_inert
 from s2sad.dispatch.recording import (
     HOLD_CONSTANT,
     Args,
@@ -22,6 +24,7 @@ from s2sad.dispatch.recording import (
     handles_instances,
     name_of,
 )
+from s2sad.dispatch.subclasses import any_has_hooks, call_with_hooks
 from s2sad.errors import DifferentiationError, NotStatic
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import common
@@ -63,7 +66,7 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
         args, keywords = with_out_named(callee, args, keywords)
     is_plain = not keywords and PLAIN.issuperset(map(type, args))
     if isinstance(rule, Constant) and not (rule.fixed or "out" in keywords):
-        return _constant(run, callee, args, keywords)
+        return _constant(run, rule, callee, args, keywords)
     if not (_any_active(run, args) if is_plain else run.reaches_active(args, keywords)):
         return run.plain(callee, args, keywords)
     if isinstance(rule, Constant):
@@ -91,6 +94,8 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
         return _of_matrices(run, rule, callee, args, keywords)
     if not is_plain:
         args, keywords = _coerced(run, chosen, callee, args, keywords)
+        if any_has_hooks(args) and not isinstance(chosen, Composite):
+            return call_with_hooks(run, callee, args, keywords)
     return _apply(run, chosen, callee, args, keywords)
 
 
@@ -112,7 +117,7 @@ def _any_active(run: Recording, args: Args) -> bool:
 
 def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
     if isinstance(rule, Composite):
-        if rule.view and run.home(view := callee(*args, **keywords)):
+        if rule.view and _can_try(args) and run.home(view := callee(*args, **keywords)):
             return view
         return run.call(rule.definition, *args, **keywords)
     for arg in args:
@@ -132,6 +137,11 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         return _elementwise(run, rule, callee, args)
     assert isinstance(rule, General)
     return call_general(run, rule, callee, args, keywords)
+
+
+def _can_try(args: Args) -> bool:
+    """Tell whether a library's function can be called as it stands, with none of it unseen."""
+    return not any_has_hooks(args) and all(isinstance(a, np.ndarray) or is_inert(a) for a in args)
 
 
 def _elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> Any:
@@ -223,7 +233,9 @@ def _coerced(
             is_foreign = written_method(value, "__array__") or isinstance(value, np.flatiter)
             is_wanted = is_foreign and not is_scalar_function
         elif kind == "Arrays" and not isinstance(value, np.ndarray):
-            return [_checked(run, rule, callee, operand(run, item)) for item in value]
+            return [
+                _checked(run, rule, callee, operand(run, item)) for item in run.call(list, value)
+            ]
         else:
             is_wanted = isinstance(rule, Elementwise) or kind == "Array" or is_first
         return _checked(run, rule, callee, operand(run, value) if is_wanted else value)
@@ -346,9 +358,21 @@ def _deliver(run: Recording, result: Any, out: Any) -> Any:
     return target
 
 
-def _constant(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """Call a function whose result has no derivative, even if it is one of the arguments."""
-    result = run.plain(callee, args, keywords)
+def _constant(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Call a function whose result has no derivative, even if it is one of the arguments.
+
+    What an object's own methods make of the call is another matter: that may keep a derivative.
+    """
+    if _only_looks(rule) and not is_inert((args, keywords)) and run.reaches_active(args, keywords):
+        if (outcome := _overridden(run, callee, args, keywords)) is not NotImplemented:
+            return outcome
+        if any_has_hooks(args) and "out" not in keywords:
+            return call_with_hooks(run, callee, args, keywords)
+        result = call_shielded(run, callee, args, keywords)
+        if not is_leaf(result):
+            return result
+    else:
+        result = run.plain(callee, args, keywords)
     if type(result) in (bool, np.bool_, int):
         return result
     if not is_leaf(result):
@@ -366,6 +390,11 @@ def _constant(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
     return result.copy("K")
 
 
+def _only_looks(rule: Rule) -> bool:
+    """Tell this of a library's function. Others need the very objects, to copy, shuffle or call."""
+    return not rule.effect and rule.function not in (stop_gradient, common.held, sys.getsizeof)
+
+
 def _constant_with_traits(
     run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords
 ) -> Any:
@@ -378,7 +407,7 @@ def _constant_with_traits(
             f"{run.dependence(args, keywords)}, and it has no derivative by its arguments.",
             f"Write it with other functions, or {HOLD_CONSTANT}.",
         )
-    return _constant(run, callee, args, keywords)
+    return _constant(run, rule, callee, args, keywords)
 
 
 @handles(common.refuse, common.unsupported)

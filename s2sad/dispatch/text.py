@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import json
 import logging
-import operator
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from s2sad.dispatch.lookup import call_method, is_inherited, written_method
+from s2sad.dispatch.proxies import is_built_in, shielded
 from s2sad.dispatch.reach import is_own, module_of
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles
-from s2sad.runtime.structure import is_instance
 
 _REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "logging")
-_DEEPEST = 4  # containers within containers; also what ends the search in a cyclic one
 _LOGGING = "debug", "info", "warning", "error", "exception", "critical", "log"
 
 
@@ -39,45 +37,14 @@ def sink(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 def formatting(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     """A sink that calls the methods of what it shows. Those may keep what they compute."""
     run.note_text(args, keywords)
-    return callee(*_shown(run, args), **_shown(run, keywords))
+    return callee(*[_shown(run, arg) for arg in args], **shielded(run, keywords))
 
 
-def _shown(run: Recording, value: Any, depth: int = 0) -> Any:
-    """Replace the objects in containers by stand-ins, if their classes format them in Python."""
-    if type(value) in (tuple, list, dict) and depth < _DEEPEST:
-        parts = list(value.values() if type(value) is dict else value)
-        images = [_shown(run, part, depth + 1) for part in parts]
-        if all(map(operator.is_, images, parts)):
-            return value
-        return dict(zip(value, images)) if type(value) is dict else type(value)(images)
-    is_written = any(written_method(value, name) for name in ("__repr__", "__str__", "__format__"))
-    is_record = is_written and is_instance(value) and not isinstance(value, Mapping)
-    return _StandIn(run, value) if is_record and run.reaches_active(value) else value
-
-
-class _StandIn:
-    """Takes an object's place in formatting, and dispatches what is asked of it."""
-
-    def __init__(self, run: Recording, value: Any) -> None:
-        self._ask: Callable[..., Any] = lambda function, *args: run.call(function, value, *args)
-
-    def __repr__(self) -> Any:
-        return self._ask(repr)
-
-    def __str__(self) -> Any:
-        return self._ask(str)
-
-    def __format__(self, specification: str) -> Any:
-        return self._ask(format, specification)
-
-    def __float__(self) -> Any:
-        return self._ask(float)
-
-    def __getattr__(self, name: str) -> Any:
-        return self._ask(getattr, name)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._ask(operator.getitem, key)
+def _shown(run: Recording, value: Any) -> Any:
+    """`%` and `format` take a tuple or a mapping of any class apart, so that needs no proxy."""
+    if isinstance(value, tuple) and not written_method(value, "__str__"):
+        return tuple.__new__(type(value), shielded(run, tuple(value)))
+    return value if isinstance(value, Mapping) and type(value) is not dict else shielded(run, value)
 
 
 @handles(str, repr, format)
@@ -91,6 +58,8 @@ def _to_text(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any
             return run.call(repr, *args)
         if callee is format and is_inherited(args[0], "__format__") and not any(args[1:]):
             return run.call(str, args[0])
+        if not is_built_in(type(args[0])):  # its method is built in, and a proxy would come back
+            return sink(run, callee, args, keywords)
     return formatting(run, callee, args, keywords)
 
 
@@ -112,4 +81,6 @@ def _report(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     while frame is not None and wanted > 0:
         wanted -= not is_own(frame.f_code.co_filename)
         frame, level = frame.f_back, level + 1
-    return callee(*args[:1], *_shown(run, args[1:]), **keywords | {"stacklevel": level})
+    return callee(
+        *args[:1], *[_shown(run, arg) for arg in args[1:]], **keywords | {"stacklevel": level}
+    )
