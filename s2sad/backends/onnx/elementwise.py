@@ -19,8 +19,15 @@ def _operator(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: x.op(name) if x.dtype.kind == "f" else x
 
 
-exp, log, sqrt, sin, cos, tanh = map(_operator, ("Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh"))
+exp, log, sqrt, sin, tanh = map(_operator, ("Exp", "Log", "Sqrt", "Sin", "Tanh"))
 floor, ceil, rint = map(_operator, ("Floor", "Ceil", "Round"))
+
+
+def cos(x: Tensor) -> Tensor:
+    """Older releases of onnxruntime have only a sine for doubles. No digits cancel in this form."""
+    if x.dtype == SINGLE:
+        return x.op("Cos")
+    return x.equals(0).choose(1, sin(2 * x) / (2 * sin(x)))
 
 
 def is_nan(x: Tensor) -> Tensor:

@@ -303,9 +303,12 @@ def _unbroadcast(g: Graph, adjoint: Any, shape: Sequence[Any]) -> Tensor:
 
 @lowers(operator.matmul, np.matmul)
 def _matmul(g: Graph, a: Any, b: Any) -> Tensor:
-    """Vectors are made matrices, or onnxruntime would fuse a transpose beside them wrongly."""
+    """The factors are reshaped, so that onnxruntime cannot fuse a transpose into the product.
+
+    It does that wrongly beside a vector, and older releases then lack the operator for doubles.
+    """
     x, y = g.common(g.tensor(a), g.tensor(b))
-    rows, columns = _as_matrices(x, y)
+    rows, columns = (factor.reshape(factor.shape) for factor in _as_matrices(x, y))
     product = rows.op("MatMul", columns, ndim=max(rows.ndim, columns.ndim))
     if added := [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1):
         return product.op("Squeeze", g.vector(added), ndim=product.ndim - len(added))
