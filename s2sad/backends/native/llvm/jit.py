@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -27,6 +28,8 @@ def host() -> tuple[str, str, str]:
     """Return the triple, the name and the features of this machine."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    # On Arm CPUs with complex instructions, such as Apple's, this pass aborts on some kernels.
+    binding.set_option("s2sad", "-enable-complex-deinterleaving=false")
     try:
         features = binding.get_host_cpu_features().flatten()
     except RuntimeError:  # LLVM cannot list them on every system
@@ -107,7 +110,10 @@ def _compile(module: Module, notes: Notes) -> bytes:
     level = 2 if notes.get("optimises", True) else 0
     with _optimised(module.text(), notes.get("straight_vectors", False), level) as parsed:
         code: bytes = _machine(level).emit_object(parsed)
-    return json.dumps([module.imports(), notes]).encode() + b"\0" + code
+        called = {each.name for each in parsed.functions if each.is_declaration}
+    # The optimisers bring in C functions of their own, as `exp2` for `pow`.
+    imports = {*module.imports(), *(name for name in called if not name.startswith("llvm."))}
+    return json.dumps([sorted(imports), notes]).encode() + b"\0" + code
 
 
 def _resolve(name: str) -> None:
@@ -115,12 +121,25 @@ def _resolve(name: str) -> None:
 
     Numba gives the names of Python's exceptions another meaning, so ours have a prefix.
     """
-    if address := exported.address_of(name):
+    if address := exported.address_of(name) or _in_windows_runtime(name):
         provide(name, address)
     elif not binding.address_of_symbol(name):
         if not hasattr(ctypes.pythonapi, real := name.removeprefix("s2sad_")):
             raise NotStatic(f"this Python does not provide the C function {real}")
         provide(name, ctypes.cast(getattr(ctypes.pythonapi, real), ctypes.c_void_p).value or 0)
+
+
+def _in_windows_runtime(name: str) -> int | None:
+    """Find a function in the C library that Python and NumPy use on Windows.
+
+    LLVM's own search may end in the older `msvcrt`, whose mathematics is less accurate.
+    """
+    if sys.platform == "win32":
+        runtime = ctypes.cdll.ucrtbase
+        for spelling in name, f"_{name}":  # it has `_hypotf`, but no `hypotf`
+            if hasattr(runtime, spelling):
+                return ctypes.cast(getattr(runtime, spelling), ctypes.c_void_p).value
+    return None
 
 
 def provide(name: str, address: int) -> None:
