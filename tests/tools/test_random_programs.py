@@ -1,5 +1,7 @@
 """A slice of the random programs, and proof that they notice a faulty compiler."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from random_programs.author import write_function
@@ -10,24 +12,44 @@ from random_programs.truth import in_order_of_numbers
 
 from s2sad.analysis.activity import Activity
 from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import arrays_read
 from s2sad.autodiff import pullbacks
 from s2sad.autodiff.snapshots import Exposure
+from s2sad.ir.primitives import is_push
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
+
+def is_taped_at_its_own_depth(aliases, array):
+    made = next((m for op, m in aliases.moments.items() if array in op.results), None)
+    beside = (op for op, moment in aliases.moments.items() if made and moment.loops == made.loops)
+    pushed = (value for op in beside if is_push(op) for value in arrays_read(op))
+    return any(aliases.may_alias(array, value) for value in pushed)
+
+
+VJP, GRAD = Route("vjp"), Route("value_and_grad")
+# Each fault: a route that can show it, and what to patch.
 FAULTS = {
-    "overwritten_arrays_are_not_saved": (Aliases, "is_written_after", lambda *_: False),
-    "aliases_count_as_separate": (Activity, "_check_writes", lambda *_: None),
-    "repeated_indices_all_count": (pullbacks, "_may_repeat", lambda _: False),
+    "overwritten_arrays_are_not_saved": (GRAD, Aliases, "is_written_after", lambda *_: False),
+    "aliases_count_as_separate": (VJP, Activity, "_check_writes", lambda *_: None),
+    "repeated_indices_all_count": (VJP, pullbacks, "_may_repeat", lambda _: False),
     "the_caller_never_writes": (
+        VJP,
         Exposure,
         "may_change",
         lambda self, array, op: self._aliases.is_written_after(array, op),
     ),
+    "a_possible_view_misses_the_next_write": (GRAD, Aliases, "_lasting", lambda *_: set()),
+    "a_push_in_an_inner_loop_is_missed": (
+        replace(GRAD, memory=40_000_000),
+        Aliases,
+        "is_taped",
+        is_taped_at_its_own_depth,
+    ),
 }
 
 
-@pytest.mark.parametrize("seed", range(16, 32))
+@pytest.mark.parametrize("seed", range(16))
 def test_every_route_agrees_with_plain_python(seed, tmp_path):
     text, routes = write_function(seed), routes_for(seed, native=seed % 8 == 0)
     assert not find_failure(text, draw_calls(seed), routes, tmp_path), text
@@ -35,15 +57,17 @@ def test_every_route_agrees_with_plain_python(seed, tmp_path):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found(fault, monkeypatch, tmp_path):
-    def exposes(seed):
-        program = write_function(seed), draw_calls(seed)
-        faulty = Route("vjp", disabled=fault)  # other switches, so another cache of compiled code
-        with monkeypatch.context() as planted:
-            planted.setattr(*FAULTS[fault])
-            failure = find_failure(*program, [faulty], tmp_path)
-        return failure and not find_failure(*program, [Route("vjp")], tmp_path)
+    route, *patch = FAULTS[fault]
+    faulty = replace(route, disabled=fault)  # other switches, so another cache of compiled code
 
-    assert any(map(exposes, range(100)))
+    def exposes(seed):
+        program = write_function(seed), draw_calls(seed)[:1]
+        with monkeypatch.context() as planted:
+            planted.setattr(*patch)
+            failure = find_failure(*program, [faulty], tmp_path)
+        return failure and not find_failure(*program, [route], tmp_path)
+
+    assert any(map(exposes, range(500)))
 
 
 def test_shrinking_leaves_only_what_the_failure_needs():

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from contextlib import closing
 
-from random_programs.workers import Plan, try_seeds
+from random_programs.workers import BATCH, Plan, try_seeds
 
 
 def main() -> int:
@@ -27,11 +27,13 @@ def main() -> int:
     seeds = range(options.first, options.first + options.count)
     tally, failures, start = Counter[str](), 0, time.perf_counter()
     with closing(try_seeds(seeds, plan, options.jobs)) as outcomes:
-        for outcome in outcomes:
+        for done, outcome in enumerate(outcomes, 1):
             tally += outcome.tally
             if outcome.kind:
                 failures += 1
                 print(f"seed {outcome.seed}, {outcome.report}", flush=True)
+            if done % BATCH == 0:
+                print(f"{done} tried, {failures} failures", file=sys.stderr)
             if time.perf_counter() - start > options.seconds:
                 break
     for name, count in sorted(tally.items()):
