@@ -38,6 +38,7 @@ from s2sad.rules import registry
 from s2sad.runtime.compiled import Adjoint, Outlined
 from s2sad.specialise import Loader, Specialisation, specialise
 from s2sad.storing import stored
+from s2sad.versions import module_name
 
 MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
 MOST_KINDS = 20_000
@@ -217,7 +218,7 @@ class Compiler:
 
 def _kind_of(callee: Any) -> object:
     """Closures that share their code share their programs, as do the methods of instances."""
-    if type(callee).__module__.startswith("s2sad.api.") and hasattr(callee, "_function"):
+    if module_name(type(callee)).startswith("s2sad.api.") and hasattr(callee, "_function"):
         return type(callee), _kind_of(callee._function)  # a derivative, perhaps made for one call
     if type(callee) is MethodType:
         callee = callee.__func__
@@ -225,7 +226,7 @@ def _kind_of(callee: Any) -> object:
         return id(callee.__code__)
     if isinstance(callee, type | Outlined | np.ufunc):
         return id(callee)
-    is_primitive = type(callee).__module__.partition(".")[0] in ("builtins", "numpy")
+    is_primitive = module_name(type(callee)).partition(".")[0] in ("builtins", "numpy")
     return type(callee), getattr(callee, "__qualname__", None) if is_primitive else None
 
 

@@ -1,4 +1,4 @@
-"""What later versions of Python add, in forms that also load on earlier ones."""
+"""What differs among versions of Python, in forms that load on all of them."""
 
 from __future__ import annotations
 
@@ -26,6 +26,12 @@ if sys.version_info >= (3, 14):
     COMPENSATED = {float: {bool, int, float}, complex: {bool, int, float, complex}}
 elif sys.version_info >= (3, 12):
     COMPENSATED = {float: {float}}
+
+
+def module_name(cls: type) -> str:
+    """Return the module of a class. That of Cython 3.0's functions has a descriptor in its place."""
+    name: object = cls.__module__
+    return name if isinstance(name, str) else ""
 
 
 def read_global(namespace: dict[str, Any], name: str) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 from s2sad.frontend.bytecode import nested_code
 from s2sad.frontend.source import origin_of, receive, sources_of
 from s2sad.frozen import frozen
+from s2sad.versions import module_name
 
 _LIBRARIES = frozenset(["numpy", "scipy", "s2sad", *sys.stdlib_module_names])
 
@@ -110,7 +111,7 @@ def _parts(item: Any) -> Iterator[Any]:
     elif isinstance(item, type):
         if _is_users(item.__module__):
             yield from (*vars(item).values(), *item.__bases__)
-    elif cls.__module__.startswith("s2sad."):
+    elif module_name(cls).startswith("s2sad."):
         yield from (getattr(item, name, None) for name in ("_function", "__wrapped__"))
     elif not isinstance(item, ModuleType):
         yield from gc.get_referents(item)

@@ -8,13 +8,14 @@ from typing import Any, Protocol
 
 from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
+from s2sad.versions import module_name
 
 Flat = Callable[..., Sequence[Any]]
 
 
 def underlying(callee: Any) -> Any:
     """Return the function of which this is a derivative, or else the callee itself."""
-    while type(callee).__module__.startswith("s2sad.api.") and hasattr(callee, "_function"):
+    while module_name(type(callee)).startswith("s2sad.api.") and hasattr(callee, "_function"):
         callee = callee._function
     return callee
 

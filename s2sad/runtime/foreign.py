@@ -22,7 +22,7 @@ from s2sad.runtime.structure import (
     leaves,
     per_class,
 )
-from s2sad.versions import FrozenDict
+from s2sad.versions import FrozenDict, module_name
 
 Trail = tuple["Trail", Step] | None  # a path, which shares its beginning with others
 _PROTOCOLS = (
@@ -61,7 +61,7 @@ def _walk(tree: Any) -> Iterator[tuple[Any, Trail]]:
 
 def _is_opaque(value: Any) -> bool:
     """Tell whether a value keeps its state in another library's compiled code."""
-    homes = (base.__module__.partition(".")[0] for base in type(value).__mro__[:-1])
+    homes = (module_name(base).partition(".")[0] for base in type(value).__mro__[:-1])
     is_plain = not _PLAIN_MODULES.isdisjoint(homes)
     return not (is_plain or is_container(value) or is_instance(value))
 

@@ -15,23 +15,23 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.versions import read_global
+from s2sad.versions import module_name, read_global
 
 _STEADY = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})  # nobody rebinds these
 
 
 def python_twin(callee: Any) -> Any:
     """Return the function behind `@numba.njit`, and `range` for `prange`; for others, None."""
-    if type(callee).__module__.startswith("numba."):
+    if module_name(type(callee)).startswith("numba."):
         return getattr(callee, "py_func", None)
-    is_numbas = isinstance(callee, type) and callee.__module__.startswith("numba.")
+    is_numbas = isinstance(callee, type) and module_name(callee).startswith("numba.")
     return range if is_numbas and callee.__name__ == "prange" else None
 
 
 def vectorised_twin(callee: Any) -> Any:
     """Return the function of numbers behind `@numba.vectorize`; for others, None."""
     cls = type(callee)
-    is_numbas = cls.__module__.startswith("numba.") and cls.__name__ == "DUFunc"
+    is_numbas = module_name(cls).startswith("numba.") and cls.__name__ == "DUFunc"
     return callee._dispatcher.py_func if is_numbas else None
 
 

@@ -204,3 +204,14 @@ def test_cells_and_parallel_loops_are_checked_too(monkeypatch):
     monkeypatch.setitem(globals(), "GAIN", 5.0)
     with refused("GAIN"):
         gradient(np.ones(2))
+
+
+def test_a_callable_whose_class_names_no_module():
+    class Compiled:  # as the functions of Cython 3.0, and so of NumPy 2.2
+        __module__ = property(lambda self: "library")
+
+        def __call__(self):
+            return 2.0
+
+    gain = Compiled()
+    assert s2sad.grad(lambda x: gain() * x)(3.0) == 2.0
