@@ -221,12 +221,14 @@ class Tangents:
 
     def _operands_behind(self, slope: Value, operands: set[Value]) -> Iterator[Value]:
         """Yield the operands to whose shapes a slope is sure to have been broadcast."""
-        op = self.t.definitions.get(slope)
-        if slope in operands:
-            yield slope
-        elif op and is_elementwise(op):
-            for array in arrays_read(op):
-                yield from self._operands_behind(array, operands)
+        pending, seen = [slope], {slope}
+        while pending:
+            op = self.t.definitions.get(value := pending.pop())
+            if value in operands:
+                yield value
+            elif op and is_elementwise(op):
+                pending += (earlier := set(arrays_read(op)) - seen)
+                seen |= earlier
 
     def _is_spanned(self, arg: Value, involved: set[Value]) -> bool:
         return isinstance(arg.type, Scalar) or any(self.shapes.same(arg, v) for v in involved)

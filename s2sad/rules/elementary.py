@@ -11,7 +11,15 @@ import numpy as np
 
 from s2sad.rules.common import Array, Pair, as_array, inexact, returning
 from s2sad.rules.partials import in_turn
-from s2sad.rules.registry import F, composite, elementwise, example, linear
+from s2sad.rules.registry import (
+    F,
+    Traits,
+    composite,
+    elementwise,
+    example,
+    linear,
+    special_function,
+)
 from s2sad.rules.samples import Sample, fraction, positive, real, signed
 
 LOG_2, LOG_10, ROOT_PI = math.log(2), math.log(10), math.sqrt(math.pi)
@@ -24,7 +32,10 @@ def named(name: str, at: Callable[..., Sample] = signed) -> Callable[[F], F]:
     def decorate(slope: F) -> F:
         for module, sample in (np, at(2, 3)), (math, real(at())), (cmath, at()):
             if hasattr(module, name):
-                elementwise(getattr(module, name), examples=[(sample,)])(slope)
+                function, traits = getattr(module, name), Traits(examples=[(sample,)])
+                if function is math.acosh:  # the usual samples lie outside its domain
+                    traits["probe"] = lambda x: math.acosh(abs(x) + 1)
+                elementwise(function, **traits)(slope)
         return slope
 
     return decorate
@@ -44,24 +55,44 @@ def cos(x: Array, *, result: Array) -> Array:
     return -np.sin(x)
 
 
+def _squared_sech(z: Array) -> Array:
+    """Return `1 / cosh(z) ** 2` for a complex number, where an infinite `cosh` would give NaN."""
+    decay = np.exp(np.where(np.real(z) < 0, 2 * z, -2 * z))
+    return 4 * decay / (1 + decay) ** 2
+
+
+def _root_on_branch(a: Array, b: Array, rough: Array) -> Array:
+    """Return the complex square root of `a * b` that is nearer to `rough`.
+
+    On a cut, the sign of a zero picks the function's branch, and arithmetic loses that sign. So
+    the branch is read from the result, which is too coarse to give the slope itself.
+    """
+    root = np.sqrt(a + 0j) * np.sqrt(b + 0j)
+    return np.where(np.real(root / rough) < 0, -root, root)
+
+
 @named("tan", fraction)
 def tan(x: Array, *, result: Array) -> Array:
-    return 1 + result * result
+    return _squared_sech(1j * x) if np.iscomplexobj(x) else 1 + result * result
 
 
 @named("asin", fraction)
 def arcsin(x: Array, *, result: Array) -> Array:
+    if np.iscomplexobj(result):
+        return 1 / _root_on_branch(1 - x, 1 + x, np.cos(result))
     return 1 / np.sqrt((1 - x) * (1 + x))
 
 
 @named("acos", fraction)
 def arccos(x: Array, *, result: Array) -> Array:
+    if np.iscomplexobj(result):
+        return -1 / _root_on_branch(1 - x, 1 + x, np.sin(result))
     return -1 / np.sqrt((1 - x) * (1 + x))
 
 
 @named("atan", positive)
 def arctan(x: Array, *, result: Array) -> Array:
-    return 1 / (1 + x * x)
+    return 1 / (x + 1j) / (x - 1j) if np.iscomplexobj(x) else 1 / (1 + x * x)
 
 
 @named("sinh")
@@ -76,22 +107,26 @@ def cosh(x: Array, *, result: Array) -> Array:
 
 @named("tanh", positive)
 def tanh(x: Array, *, result: Array) -> Array:
-    return 1 - result * result
+    return _squared_sech(x) if np.iscomplexobj(x) else 1 / np.cosh(x) ** 2
 
 
 @named("asinh", positive)
 def arcsinh(x: Array, *, result: Array) -> Array:
-    return 1 / np.sqrt(1 + x * x)
+    if np.iscomplexobj(x):
+        return 1 / _root_on_branch(x + 1j, x - 1j, np.cosh(result))
+    return 1 / np.hypot(1, x)
 
 
 @named("acosh", above_one)
 def arccosh(x: Array, *, result: Array) -> Array:
-    return 1 / (np.sqrt(x - 1) * np.sqrt(x + 1))  # two roots, for the right complex branch
+    if np.iscomplexobj(result):
+        return 1 / _root_on_branch(x - 1, x + 1, np.sinh(result))
+    return 1 / (np.sqrt(x - 1) * np.sqrt(x + 1))  # two roots, lest the product overflow
 
 
 @named("atanh", fraction)
 def arctanh(x: Array, *, result: Array) -> Array:
-    return 1 / ((1 - x) * (1 + x))
+    return 1 / (1 - x) / (1 + x) if np.iscomplexobj(x) else 1 / ((1 - x) * (1 + x))
 
 
 @named("exp")
@@ -181,18 +216,20 @@ def hypot(*sides: Array, result: Array) -> Any:
 @elementwise(math.atan2, examples=[(3.0, -4.0)])
 @elementwise(np.arctan2, examples=REALS)
 def arctan2(y: Array, x: Array, *, result: Array) -> Pair:
-    square = inexact(x) * x + inexact(y) * y
-    return x / square, -y / square
+    inverse = 1 / np.hypot(y, x)  # the sum of the squares would overflow or underflow
+    return in_turn(inverse, x * inverse), in_turn(inverse, -(y * inverse))
 
 
 @elementwise(np.logaddexp, examples=[*REALS, (800.0, 800.5)])
 def logaddexp(x: Array, y: Array, *, result: Array) -> Pair:
-    return np.exp(x - result), np.exp(y - result)
+    gap = inexact(x) - y  # `x - result` would be lost in the rounding of two large numbers
+    return 1 / (1 + np.exp(-gap)), 1 / (1 + np.exp(gap))
 
 
 @elementwise(np.logaddexp2, examples=REALS)
 def logaddexp2(x: Array, y: Array, *, result: Array) -> Pair:
-    return np.exp2(x - result), np.exp2(y - result)
+    gap = inexact(x) - y
+    return 1 / (1 + np.exp2(-gap)), 1 / (1 + np.exp2(gap))
 
 
 @elementwise(math.ldexp, np.ldexp, examples=[(1.3, -2)])
@@ -247,7 +284,7 @@ def _digamma(x: float) -> float:
     """Reflect to the right half-line, climb to 16 or more, and use the asymptotic series."""
     x, total = float(x), 0.0
     if x < 0:
-        x, total = 1 - x, -math.pi / math.tan(math.pi * x)
+        x, total = 1 - x, -math.pi / math.tan(math.pi * (x - round(x)))
     while x < 16:
         x, total = x + 1, total - 1 / x
     t = 1 / (x * x)
@@ -265,7 +302,7 @@ def gamma(x: float, *, result: float) -> float:
     return result * _digamma(x)
 
 
-@elementwise(np.sinc, examples=[(signed(4),), (0.0,), (0.01,)])
+@special_function(np.sinc, examples=[(signed(4),), (0.0,), (0.01,)])
 def sinc(x: Array, *, result: Array) -> Array:
     t = (np.pi * x) ** 2  # near 0 the quotient cancels, so a series takes over
     series = -(np.pi**2) * x / 3 * (1 - t / 10 * (1 - t / 28 * (1 - t / 54 * (1 - t / 88))))
@@ -287,7 +324,7 @@ def dist(p: Iterable[float], q: Iterable[float], /) -> float:
     start, end = as_array(p), as_array(q)
     if len(start) != len(end):
         raise ValueError("both points must have the same number of dimensions")
-    return float(np.linalg.norm(inexact(start) - end))
+    return float(np.hypot.reduce(inexact(start) - end, initial=0.0))
 
 
 @composite(math.prod, examples=[([1.5, -2.0, 3],), example(signed(3), start=0.5)])

@@ -50,17 +50,18 @@ def conjugate(slope: Any) -> Any:
     return np.conj(slope) if is_complex else slope
 
 
-def _doubled(x: Any) -> Any:
-    return np.float64(1) * x if np.result_type(x).kind in "fc" else x
+def _is_single(x: Any) -> bool:
+    dtype = np.result_type(x)
+    return dtype.kind in "fc" and np.finfo(dtype).bits < 64
 
 
 def in_double_precision(function: Callable[..., Any], partials: Callable[..., Any]) -> Any:
-    """Return partials that work in double precision, though the function ran in single."""
+    """Return partials that work in double precision, even on arguments in single."""
 
     def slopes(*args: Any, result: Any) -> Any:
-        if np.finfo(np.result_type(result)).bits >= 64:
+        if not any(_is_single(x) for x in (*args, result)):
             return partials(*args, result=result)
-        wide = [_doubled(x) for x in args]
+        wide = [np.float64(1) * x if _is_single(x) else x for x in args]
         return partials(*wide, result=function(*wide))
 
     return slopes

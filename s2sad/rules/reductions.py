@@ -189,6 +189,16 @@ def ptp(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return reduce(np.max, a, axis, keepdims) - reduce(np.min, a, axis, keepdims)
 
 
+def log_sum_exp(a: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    if np.size(a) == 0:
+        return reduce(np.sum, a, axis, keepdims) - np.inf
+    top = reduce(np.max, a, axis, keepdims)
+    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
+    total = reduce(np.sum, np.exp(a - restored(shift, axis, keepdims)), axis, keepdims)
+    empty = total == 0
+    return np.log(total + empty) + np.where(empty, -np.inf, shift)
+
+
 def _count(a: Array, axis: Axes, keepdims: bool, where: Array) -> Array:
     if where is not True:
         return reduce(np.sum, np.broadcast_to(where, a.shape), axis, keepdims)

@@ -296,6 +296,9 @@ def elementwise(
     return decorate
 
 
+special_function = partial(elementwise, is_special=True)
+
+
 def linear(*functions: Any, **traits: Unpack[Traits]) -> Callable[[F], F]:
     def decorate(transpose: F) -> F:
         for function in functions:

@@ -19,8 +19,7 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.constants import members
-from s2sad.rules.reductions import reduce as reduce_with
-from s2sad.rules.reductions import restored
+from s2sad.rules.reductions import log_sum_exp
 from s2sad.rules.registry import (
     Constant,
     Elementwise,
@@ -34,16 +33,6 @@ from s2sad.rules.samples import MASK, positive, real
 from s2sad.rules.writers import register_at
 
 BLOCK = real(positive(3, 4))
-
-
-def log_sum_exp(a: Array, axis: Axes = None, keepdims: bool = False) -> Array:
-    if np.size(a) == 0:
-        return reduce_with(np.sum, a, axis, keepdims) - np.inf
-    top = reduce_with(np.max, a, axis, keepdims)
-    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
-    total = reduce_with(np.sum, np.exp(a - restored(shift, axis, keepdims)), axis, keepdims)
-    empty = total == 0
-    return np.log(total + empty) + np.where(empty, -np.inf, shift)
 
 
 _REDUCTIONS: dict[Any, Function] = {

@@ -50,6 +50,8 @@ def _class_member(
     member = lookup(cls, name, after)
     if member is _MISSING:
         t.give_up(f"{cls.__name__} has no attribute {name}")
+    if isinstance(member, FunctionType) and cls.__module__.startswith("s2sad.rules.") and owner:
+        return Partial(t.inputs.fixed(member), (owner,))  # nobody rebinds it, so it needs no guard
     t.inputs.watch(cls)
     arguments = f"{t.inputs.name(cls)}, {name!r}, {t.inputs.name(after)}"
     code, text = f"{t.inputs.name(lookup)}({arguments})", f"{cls.__name__}_{name}"

@@ -64,11 +64,11 @@ def test_objects_carry_the_slopes_of_what_they_were_built_from(f):
     assert_allclose(by_x @ d_x + by_y @ d_y, expected, 1e-6)
 
 
-def test_order_of_a_bessel_function_is_refused_only_if_it_varies():
+def test_order_of_a_struve_function_is_refused_only_if_it_varies():
     def f(v, x):
-        return special.jv(v, x)
+        return special.struve(v, x)
 
-    assert_allclose(grad(f, 1)(0.0, 2.0), -special.j1(2.0))
+    assert_allclose(grad(f, 1)(0.0, 2.0), 2 / np.pi - special.struve(1, 2.0))
     with pytest.raises(DifferentiationError, match="order or shape"):
         grad(f, 0)(0.0, 2.0)
 

@@ -12,11 +12,13 @@ from s2sad.options import enabled
 
 _INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
 _FOR_SCALARS = {"exp", "log", "tanh"}  # these cost little more than C's if the loop stays scalar
+_FOR_LOOPS = {"cosh", "hypot"}  # and these cost less
 
 
 def _is_inlined(name: str) -> bool:
     """Arrays of every size get the same code, so that a value that is recomputed is the same."""
     is_wanted = module().is_array_code or (frame().inlines_math and name in _FOR_SCALARS)
+    is_wanted = is_wanted or (name in _FOR_LOOPS and frame().depth > 0)
     if not is_wanted or name not in vector_math.FUNCTIONS:
         return False
     is_accurate = name not in ("sin", "cos") or frame().assumes("angles")

@@ -17,11 +17,10 @@ from s2sad.backends.native.elementary import elementary
 from s2sad.backends.native.llvm import exported
 from s2sad.backends.native.llvm.code import call
 from s2sad.backends.native.llvm.registers import Reg, select
-from s2sad.rules.scipy.kernels import trigamma
+from s2sad.rules.scipy.kernels import BERNOULLI, trigamma
 
 Real = Any
 _SHIFT = 10  # from here on the asymptotic series of digamma is exact to double precision
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
 def _of(name: str, x: Real) -> Real:
@@ -29,7 +28,10 @@ def _of(name: str, x: Real) -> Real:
 
 
 def _expit(x: Real) -> Real:
-    return x.lift(1) / (_of("exp", -x) + 1)
+    """The slope needs it at `-x` too, and both have the same exponential and quotient."""
+    decay = _of("exp", -_of("fabs", x))
+    larger = x.lift(1) / (decay + 1)
+    return select(x < 0, decay * larger, larger)
 
 
 def _log_expit(x: Real) -> Real:
@@ -54,8 +56,8 @@ def _digamma(x: Real) -> Real:
     one, z = x.lift(1), select(x < 0, -x + 1, x)
     steps = sum((one / (z + k) for k in range(1, _SHIFT)), one / z)
     inverse, series = one / (z + _SHIFT), x.lift(0)
-    for k in reversed(range(len(_BERNOULLI))):
-        series = (series + _BERNOULLI[k] / (2 * k + 2)) * inverse * inverse
+    for k in reversed(range(len(BERNOULLI))):
+        series = (series + BERNOULLI[k] / (2 * k + 2)) * inverse * inverse
     right = _of("log", z + _SHIFT) - inverse * 0.5 - series - steps
     fraction = x - _of("rint", x)
     left = select(
@@ -69,7 +71,7 @@ def _trigamma(x: Real) -> Real:
     one, z = x.lift(1), select(x < 0, -x + 1, x)
     steps = sum((one / ((z + k) * (z + k)) for k in range(1, _SHIFT)), one / (z * z))
     inverse, series = one / (z + _SHIFT), x.lift(0)
-    for number in reversed(_BERNOULLI):
+    for number in reversed(BERNOULLI):
         series = (series + number) * inverse * inverse
     right = inverse * (inverse * 0.5 + series + 1) + steps
     mirror = x.lift(math.pi) / _of("sin", (x - _of("rint", x)) * math.pi)

@@ -102,12 +102,12 @@ def _exact_product(a: Real, b: Operand) -> Pair:
     return product, _fma(a, b, -product)
 
 
-def exp(x: Real, tail: Real | None = None) -> Real:
+def exp(x: Real, tail: Real | None = None, halvings: int = 0) -> Real:
     """Return 2**k exp(r). The power is applied in halves, so it may overflow or be subnormal."""
     x = select(x < -746, -746, x)
-    x = select(x > 710, 710, x)
-    biased = _fma(x, 1 / _LN2[0], _ROUNDER + 2046)
-    k = biased - (_ROUNDER + 2046)
+    x = select(x > 711, 711, x)
+    biased = _fma(x, 1 / _LN2[0], _ROUNDER + 2046 - halvings)
+    k = biased - (_ROUNDER + 2046 - halvings)
     r = _fma(k, -_LN2[0], x)
     r = _fma(k, -_LN2[1], r) if tail is None else r + _fma(k, -_LN2[1], tail)
     near_one = _fma(r * r, _polynomial(r, _EXP), r) + 1
@@ -189,10 +189,30 @@ def _sine(x: Real, quarter_turns: int) -> Real:
     return result if quarter_turns else select(x.eq(0), x, result)
 
 
+def cosh(x: Real) -> Real:
+    half = exp(_abs(x), halvings=1)
+    return half + 0.25 / half
+
+
 def tanh(x: Real) -> Real:
-    size, z = _abs(x), x * x
+    """It shares its exponential with `cosh`, from which its slope comes."""
+    size, z, half = _abs(x), x * x, exp(_abs(x), halvings=1)
     small = _fma(size * z, _polynomial(z, _TANH), size)
-    return intrinsic("copysign", select(size < 0.7, small, 1 - 2 / (exp(size * 2) + 1)), x)
+    large = 1 - 0.5 / _fma(half, half, 0.25)
+    return intrinsic("copysign", select(size < 0.7, small, large), x)
+
+
+def hypot(x: Real, y: Real) -> Real:
+    """A power of two brings the longer side to where its square is a normal number."""
+    x, y = _abs(x), _abs(y)
+    long, short = select(x < y, y, x), select(x < y, x, y)
+    scale, back = (
+        select(long > 2.0**500, x.lift(1 / step), select(long < 2.0**-500, x.lift(step), 1))
+        for step in (2.0**600, 2.0**-600)
+    )
+    long, short = long * scale, short * scale
+    length = intrinsic("sqrt", _fma(long, long, short * short)) * back
+    return select(x.eq(math.inf) | y.eq(math.inf), math.inf, length)
 
 
 def erf(x: Real) -> Real:
@@ -217,6 +237,8 @@ FUNCTIONS: dict[str, Any] = {
     "pow": power,
     "sin": partial(_sine, quarter_turns=0),
     "cos": partial(_sine, quarter_turns=1),
+    "cosh": cosh,
     "tanh": tanh,
+    "hypot": hypot,
     "erf": erf,
 }

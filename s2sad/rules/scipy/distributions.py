@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from s2sad.rules.common import Array
-from s2sad.rules.scipy.special import student_log_density
+from s2sad.rules.scipy.incomplete import student_log_density
 
 LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
 

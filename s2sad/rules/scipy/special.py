@@ -1,4 +1,4 @@
-"""`scipy.special`. Slopes by the order of a function, which have no closed form, are refused."""
+"""`scipy.special`: error functions, logistic functions, entropies and transforms."""
 
 from __future__ import annotations
 
@@ -9,203 +9,48 @@ import numpy as np
 from scipy import special
 
 from s2sad.rules import elementary
-from s2sad.rules.common import (
-    Array,
-    Axes,
-    Pair,
-    as_array,
-    axis_indices,
-    inexact,
-    real_part,
-    refuse,
-)
+from s2sad.rules.common import Array, Axes, Pair, as_array, axis_indices, inexact, real_part
 from s2sad.rules.constants import members
-from s2sad.rules.reductions import over_axes, reduce
-from s2sad.rules.registry import composite, constant, elementwise, example
+from s2sad.rules.reductions import log_sum_exp, over_axes, reduce
+from s2sad.rules.registry import composite, constant, elementwise, example, special_function
 from s2sad.rules.samples import fraction, positive, real, signed
-from s2sad.rules.scipy.kernels import trigamma
-from s2sad.rules.ufunc_methods import log_sum_exp
+from s2sad.rules.scipy import incomplete  # noqa: F401 - its rules load with these
+from s2sad.rules.scipy.gammas import TWO
 from s2sad.runtime import chain
 
 ANY, POSITIVE, FRACTION = [(signed(4),)], [(positive(4),)], [(fraction(4),)]
-TWO = [(positive(2, 1), positive(3))]
-ORDERED = [(2, positive(3))]
 ROOT_PI, ROOT_2_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 
+constant(special.round)
 
-def unknown_slope() -> None:
-    """A partial that is refused, which it is only if its argument varies."""
-    refuse(
-        "cannot differentiate this special function by its order or shape",
-        "SciPy has no function for that derivative.",
-        "Hold the argument constant with s2sad.stop_gradient, or give a rule with s2sad.rrule.",
-    )
-
-
-constant(special.gammasgn, special.round)
-constant(*members(special, "factorial factorial2 comb perm"), fixed=True)
-
-for name in ["erf", "erfc", "expm1", "exp2", "cbrt"]:
+for name in ["erf", "erfc", "expm1", "exp2", "cbrt", "log1p"]:
     elementwise(getattr(special, name), examples=POSITIVE)(getattr(elementary, name))
-elementwise(special.log1p, examples=POSITIVE)(elementary.log1p)
 
 
-@elementwise(special.gamma, examples=ANY)
-def gamma(x: Array, *, result: Array) -> Array:
-    return result * special.digamma(x)
+def odd_factorial_series(t: Array) -> Pair:
+    """Return `1 + 3 * t + 3 * 5 * t**2 + ...` and its slope, for `abs(t)` up to 0.01.
+
+    Far out, the error function's relatives have slopes that cancel, and this series takes over.
+    """
+    total, slope, k = 1 + 0 * t, 0 * t, 49
+    while k > 1:
+        total, slope, k = 1 + k * t * total, k * (total + t * slope), k - 2
+    return total, slope
 
 
-@elementwise(special.gammaln, special.loggamma, examples=[(real(positive(4)),)])
-def gammaln(x: Array, *, result: Array) -> Array:
-    return special.digamma(x)
+def _erfcx_slope(x: Array, result: Array) -> Array:
+    slope, is_far = 2 * x * result - 2 / ROOT_PI, np.abs(x) > 7.1
+    if np.any(is_far):
+        t = 0.5 / x / x
+        series = -2 / ROOT_PI * t * odd_factorial_series(-t)[0]
+        series = series + np.where(np.real(x) < 0, 4 * x * np.exp(x * x), 0)
+        slope = np.where(is_far, series, slope)[()]
+    return slope
 
 
-@elementwise(special.rgamma, examples=[(real(signed(4)),), (0.0,), (-3.0,)])
-def rgamma(x: Array, *, result: Array) -> Array:
-    pole = (x <= 0) & (x == np.floor(np.real(x)))
-    at_pole = np.cos(np.pi * x) * special.gamma(np.where(pole, 1 - x, 1))
-    return np.where(pole, at_pole, -result * special.digamma(x))
-
-
-@elementwise(special.digamma, examples=[(real(signed(4)),)])
-def digamma(x: Array, *, result: Array) -> Array:
-    return trigamma(x)
-
-
-@elementwise(trigamma, examples=[(real(signed(4)),)])
-def trigamma_slope(x: Array, *, result: Array) -> Array:
-    return special.polygamma(2, x)
-
-
-@elementwise(special.polygamma, examples=[(np.arange(3), real(positive(3)))])
-def polygamma(n: Array, x: Array, *, result: Array) -> Pair:
-    return None, special.polygamma(n + 1, x)
-
-
-@elementwise(special.zeta, examples=[(3, real(positive(3)))])
-def zeta(s: Array, *offsets: Array, result: Array) -> Any:
-    return (unknown_slope, -s * special.zeta(s + 1, *offsets)) if offsets else unknown_slope
-
-
-@elementwise(special.betaln, examples=TWO)
-def betaln(a: Array, b: Array, *, result: Array) -> Pair:
-    both = special.digamma(a + b)
-    return special.digamma(a) - both, special.digamma(b) - both
-
-
-@elementwise(special.beta, examples=TWO)
-def beta(a: Array, b: Array, *, result: Array) -> Pair:
-    by_a, by_b = betaln(a, b, result=result)
-    return result * by_a, result * by_b
-
-
-@elementwise(special.binom, examples=[(4.5, real(positive(3)))])
-def binom(n: Array, k: Array, *, result: Array) -> Pair:
-    rest = special.digamma(n - k + 1)
-    return result * (special.digamma(n + 1) - rest), result * (rest - special.digamma(k + 1))
-
-
-@elementwise(special.poch, examples=TWO)
-def poch(z: Array, m: Array, *, result: Array) -> Pair:
-    top = special.digamma(z + m)
-    return result * (top - special.digamma(z)), result * top
-
-
-@composite(special.multigammaln, examples=[(real(positive(3)), 2)])
-def multigammaln(a: Array, d: int) -> Array:
-    if np.any(a <= 0.5 * (d - 1)):
-        raise ValueError("condition a > 0.5 * (d-1) not met")
-    terms = special.gammaln(as_array(a)[..., None] - 0.5 * np.arange(d))
-    return d * (d - 1) / 4 * math.log(math.pi) + np.sum(terms, axis=-1)
-
-
-def _gamma_density(a: Array, x: Array) -> Array:
-    return np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
-
-
-def _gammainc_by_shape(a: Array, x: Array) -> Array:
-    """Differentiate the series below the mean, and Legendre's continued fraction above it."""
-    below = x < a + 1
-    low, high = np.where(below, x, a), np.where(below | np.isinf(x), a + 1, x)
-    term = np.exp(special.xlogy(a, low) - low - special.gammaln(a + 1))
-    slope = np.log(low) - special.digamma(a + 1)
-    series, fraction, d_fraction = chain(term, slope), np.ones_like(term), np.zeros_like(term)
-    depth = 100 + int(10 * math.sqrt(np.max(np.where(np.isfinite(a), np.abs(a), 0), initial=0)))
-    for n in range(1, depth):
-        term, slope = term * low / (a + n), slope - 1 / (a + n)
-        series = series + chain(term, slope)
-        k = depth - n
-        ratio = k * (a - k) / fraction
-        d_fraction = (k - ratio * d_fraction) / fraction - 1
-        fraction = high + 2 * k - 1 - a + ratio
-    by_log = np.log(high) - special.digamma(a) - d_fraction / fraction
-    return np.where(below, series, -special.gammaincc(a, x) * by_log)
-
-
-GAMMAS = [(real(positive(2, 1)), real(positive(3))), (1.5, 9.0), (40.0, 38.0), (0.3, 1.31)]
-
-
-@elementwise(special.gammainc, examples=GAMMAS)
-def gammainc(a: Array, x: Array, *, result: Array) -> Pair:
-    return _gammainc_by_shape(a, x), _gamma_density(a, x)
-
-
-@elementwise(special.gammaincc, examples=GAMMAS)
-def gammaincc(a: Array, x: Array, *, result: Array) -> Pair:
-    return -_gammainc_by_shape(a, x), -_gamma_density(a, x)
-
-
-@elementwise(special.gammaincinv, examples=[(positive(3), fraction(3))])
-def gammaincinv(a: Array, p: Array, *, result: Array) -> Pair:
-    slope = 1 / _gamma_density(a, result)
-    return -_gammainc_by_shape(a, result) * slope, slope
-
-
-@elementwise(special.gammainccinv, examples=[(positive(3), fraction(3))])
-def gammainccinv(a: Array, p: Array, *, result: Array) -> Pair:
-    by_a, by_p = gammaincinv(a, p, result=result)
-    return by_a, -by_p
-
-
-def _beta_density(a: Array, b: Array, x: Array) -> Array:
-    return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
-
-
-@elementwise(special.betainc, examples=[(2, 3, fraction(3))])
-def betainc(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope, unknown_slope, _beta_density(a, b, x)
-
-
-@elementwise(special.betaincc, examples=[(2, 3, fraction(3))])
-def betaincc(a: Array, b: Array, x: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope, unknown_slope, -_beta_density(a, b, x)
-
-
-@elementwise(special.betaincinv, examples=[(2, 3, fraction(3))])
-def betaincinv(a: Array, b: Array, p: Array, *, result: Array) -> tuple[Array, ...]:
-    return unknown_slope, unknown_slope, 1 / _beta_density(a, b, result)
-
-
-def student_log_density(df: Array, t: Array) -> Array:
-    scale = np.log(special.poch(0.5 * df, 0.5)) - 0.5 * np.log(np.pi * df)
-    return scale - (df + 1) / 2 * np.log1p(t * t / df)
-
-
-@elementwise(special.stdtr, examples=ORDERED)
-def stdtr(df: Array, t: Array, *, result: Array) -> Pair:
-    return unknown_slope, np.exp(student_log_density(df, t))
-
-
-@elementwise(special.stdtrit, examples=[(3, fraction(3))])
-def stdtrit(df: Array, p: Array, *, result: Array) -> Pair:
-    return unknown_slope, np.exp(-student_log_density(df, result))
-
-
-@elementwise(special.erfcx, examples=ANY)
+@special_function(special.erfcx, examples=[*ANY, (9.0,)])
 def erfcx(x: Array, *, result: Array) -> Array:
-    t = 0.5 / (x * x)  # far out the difference cancels, so an asymptotic series takes over
-    series = -2 / ROOT_PI * t * (1 - 3 * t * (1 - 5 * t * (1 - 7 * t * (1 - 9 * t))))
-    return np.where(np.real(x) > 50, series, 2 * x * result - 2 / ROOT_PI)
+    return _erfcx_slope(x, result)
 
 
 @elementwise(special.erfi, examples=ANY)
@@ -213,24 +58,31 @@ def erfi(x: Array, *, result: Array) -> Array:
     return 2 / ROOT_PI * np.exp(x * x)
 
 
-@elementwise(special.erfinv, examples=FRACTION)
+@special_function(special.erfinv, examples=FRACTION)
 def erfinv(x: Array, *, result: Array) -> Array:
     return ROOT_PI / 2 * np.exp(result * result)
 
 
-@elementwise(special.erfcinv, examples=FRACTION)
+@special_function(special.erfcinv, examples=FRACTION)
 def erfcinv(x: Array, *, result: Array) -> Array:
     return -ROOT_PI / 2 * np.exp(result * result)
 
 
-@elementwise(special.dawsn, examples=ANY)
+@special_function(special.dawsn, examples=[*ANY, (9.0,)])
 def dawsn(x: Array, *, result: Array) -> Array:
-    return 1 - 2 * x * result
+    slope, is_far = 1 - 2 * x * result, np.abs(x) > 7.1
+    if np.any(is_far):
+        t = 0.5 / x / x
+        series = -t * odd_factorial_series(t)[0]
+        if np.iscomplexobj(x):
+            series = series - chain(np.sign(np.imag(x)), 1j * ROOT_PI * x * np.exp(-x * x))
+        slope = np.where(is_far, series, slope)[()]
+    return slope
 
 
-@elementwise(special.wofz, examples=ANY)
+@special_function(special.wofz, examples=ANY)
 def wofz(z: Array, *, result: Array) -> Array:
-    return 2j / ROOT_PI - 2 * z * result
+    return -1j * _erfcx_slope(-1j * z, result)
 
 
 @elementwise(special.ndtr, examples=ANY)
@@ -238,30 +90,30 @@ def ndtr(x: Array, *, result: Array) -> Array:
     return np.exp(-0.5 * x * x) / ROOT_2_PI
 
 
-@elementwise(special.ndtri, examples=FRACTION)
+@special_function(special.ndtri, examples=FRACTION)
 def ndtri(p: Array, *, result: Array) -> Array:
     return ROOT_2_PI * np.exp(0.5 * result * result)
 
 
-@elementwise(special.ndtri_exp, examples=[(-0.3,), (-40.0,)])
+@special_function(special.ndtri_exp, examples=[(-0.3,), (-40.0,)])
 def ndtri_exp(y: Array, *, result: Array) -> Array:
     return ROOT_2_PI / 2 * special.erfcx(-result / math.sqrt(2))
 
 
-@elementwise(special.owens_t, examples=[(signed(2, 1), signed(3))])
+@special_function(special.owens_t, examples=[(signed(2, 1), signed(3))])
 def owens_t(h: Array, a: Array, *, result: Array) -> Pair:
     by_h = -0.5 * np.exp(-0.5 * h * h) / ROOT_2_PI * special.erf(a * h / math.sqrt(2))
     return by_h, np.exp(-0.5 * h * h * (1 + a * a)) / (2 * np.pi * (1 + a * a))
 
 
-@elementwise(special.log_ndtr, examples=[*ANY, (-45.0,)])
+@special_function(special.log_ndtr, examples=[*ANY, (-45.0,)])
 def log_ndtr(x: Array, *, result: Array) -> Array:
     return 2 / ROOT_2_PI / special.erfcx(-x / math.sqrt(2))
 
 
 @elementwise(special.expit, examples=[*ANY, (800.0,)])
 def expit(x: Array, *, result: Array) -> Array:
-    return result * (1 - result)
+    return result * special.expit(-x)  # `1 - result` would lose the upper tail
 
 
 @elementwise(special.log_expit, examples=ANY)
@@ -279,10 +131,13 @@ def logit(p: Array, *, result: Array) -> Array:
     return np.divide(1, p * (1 - p))
 
 
-@elementwise(special.exprel, examples=[*ANY, (0.0,), (0.009,)])
+@special_function(special.exprel, examples=[*ANY, (0.0,), (0.009,)])
 def exprel(x: Array, *, result: Array) -> Array:
-    series = 1 / 2 + x * (1 / 3 + x * (1 / 8 + x * (1 / 30 + x * (1 / 144 + x / 840))))
-    return np.where(np.abs(x) < 0.01, series, (np.exp(x) - result) / x)
+    return np.where(np.abs(x) < 0.01, _exprel_slope_near_zero(x), (np.exp(x) - result) / x)
+
+
+def _exprel_slope_near_zero(x: Array) -> Array:
+    return 1 / 2 + x * (1 / 3 + x * (1 / 8 + x * (1 / 30 + x * (1 / 144 + x / 840))))
 
 
 @elementwise(special.xlogy, examples=[*TWO, (0, 0.0)])
@@ -300,49 +155,78 @@ def entr(x: Array, *, result: Array) -> Array:
     return -np.log(x) - 1
 
 
+def _log_of_ratio(x: Array, y: Array) -> Array:
+    apart = np.log(inexact(x)) - np.log(inexact(y))
+    return np.where(np.abs(apart) < 1, np.log1p((x - y) / y), apart)
+
+
 @elementwise(special.rel_entr, examples=TWO)
 def rel_entr(x: Array, y: Array, *, result: Array) -> Pair:
-    ratio = chain(x, np.divide(1, y))
-    return np.log(ratio) + 1, -ratio
+    return _log_of_ratio(x, y) + 1, -chain(x, np.divide(1, y))
 
 
 @elementwise(special.kl_div, examples=TWO)
 def kl_div(x: Array, y: Array, *, result: Array) -> Pair:
-    ratio = chain(x, np.divide(1, y))
-    return np.log(ratio), 1 - ratio
+    return _log_of_ratio(x, y), np.where(y == 0, 1 - chain(x, np.inf), (y - x) / y)
 
 
 @elementwise(special.huber, examples=[(positive(), signed(6))])
 def huber(delta: Array, r: Array, *, result: Array) -> Pair:
-    return np.maximum(np.abs(r) - delta, 0), np.clip(r, -delta, delta)
+    return np.maximum(np.abs(r) - delta, 0), np.where(np.abs(r) < delta, r, delta * np.sign(r))
 
 
-@elementwise(special.pseudo_huber, examples=[(positive(), signed(6))])
+@special_function(special.pseudo_huber, examples=[(positive(), signed(6))])
 def pseudo_huber(delta: Array, r: Array, *, result: Array) -> Pair:
-    by_r = delta * r / np.hypot(delta, r)
-    return (2 * result - r * by_r) / delta, by_r  # the function is homogeneous of degree 2
+    length = np.hypot(delta, r)  # the result is delta * (length - delta)
+    length = length + (length == 0)
+    excess = r * (r / (length + delta))
+    return excess * (excess / length), np.where(
+        delta < np.abs(r), delta * (r / length), r * (delta / length)
+    )
 
 
-@elementwise(special.boxcox, examples=[*TWO, (1.5, 0.0)])
+def _boxcox_by_power(log: Array, power: Array, result: Array) -> Array:
+    """Return the slope of `expm1(power * log) / power`, which is the result."""
+    t = power * log
+    far = (chain(np.exp(t), log) - result) / power
+    return np.where(np.abs(t) < 0.01, log * log * _exprel_slope_near_zero(t), far)
+
+
+@special_function(special.boxcox, examples=[*TWO, (1.5, 0.0)])
 def boxcox(x: Array, power: Array, *, result: Array) -> Pair:
-    t = power * np.log(x)
-    return np.power(x, power - 1.0), np.log(x) ** 2 * exprel(t, result=special.exprel(t))
+    return np.power(x, power - 1.0), _boxcox_by_power(np.log(x), power, result)
 
 
-@elementwise(special.boxcox1p, examples=TWO)
+@special_function(special.boxcox1p, examples=TWO)
 def boxcox1p(x: Array, power: Array, *, result: Array) -> Pair:
-    return boxcox(1 + x, power, result=result)
+    return np.power(1 + x, power - 1.0), _boxcox_by_power(np.log1p(x), power, result)
 
 
-@elementwise(special.inv_boxcox, examples=[*TWO, (1.5, 0.0)])
+def log1p_over(c: Array, x: Array) -> Array:
+    """Return `log1p(c * x) / c`, which is smooth where `c` is zero and the result is `x`."""
+    u = np.where(c == 0, np.where(np.isinf(x), 0, x), x) * c
+    is_small = np.abs(u) < 0.02
+    small = np.where(is_small, u, 0)
+    series: Array = 0.0
+    for k in (12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1):
+        series = 1 / k - small * series
+    return np.where(is_small, x * series, np.log1p(u) / np.where(is_small, 1, c))
+
+
+def _inverse_boxcox_slopes(y: Array, power: Array) -> Pair:
+    log = log1p_over(power, y)
+    by_y = np.exp(chain(1 - power, log))
+    return by_y, -chain(by_y, _boxcox_by_power(log, power, y))
+
+
+@special_function(special.inv_boxcox, examples=[*TWO, (1.5, 0.0)])
 def inv_boxcox(y: Array, power: Array, *, result: Array) -> Pair:
-    by_x, by_power = boxcox(result, power, result=y)
-    return 1 / by_x, -by_power / by_x
+    return _inverse_boxcox_slopes(y, power)
 
 
-@elementwise(special.inv_boxcox1p, examples=TWO)
+@special_function(special.inv_boxcox1p, examples=TWO)
 def inv_boxcox1p(y: Array, power: Array, *, result: Array) -> Pair:
-    return inv_boxcox(y, power, result=1 + result)
+    return _inverse_boxcox_slopes(y, power)
 
 
 def _shifted(x: Array, axis: Axes) -> Pair:

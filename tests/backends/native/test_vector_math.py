@@ -51,6 +51,7 @@ def from_libm(name, *arrays):
         ("exp", lambda x: np.exp(x), 750),
         ("log", lambda x: np.log(x), 3),
         ("log1p", lambda x: np.log1p(x), 3),
+        ("cosh", lambda x: np.cosh(x), 715),
         ("tanh", lambda x: np.tanh(x), 20),
         ("erf", lambda x: special.erf(x), 7),
         ("sin", lambda x: np.sin(x), 1e9),
@@ -67,6 +68,16 @@ def test_within_two_ulp_of_libm(compiled, compilations, rng, name, function, rea
     for points in moderate, x:  # the widest angles go to the C library
         assert ulps(kernel.run(points)[0], from_libm(name, points)).max() <= 2
     assert f"@{name}(" not in compilations[0].text()
+
+
+def test_hypot_is_within_two_ulp_of_libm(compiled, rng):
+    sides = anywhere(rng)
+    with np.errstate(all="ignore"):
+        alike = sides * rng.uniform(-1, 1, len(sides))
+    edges = [grid.ravel() for grid in np.meshgrid(EDGES, EDGES)]
+    x, y = np.concatenate([edges, (sides, alike), (sides, anywhere(rng))], axis=1)
+    (got,) = compiled(lambda x, y: np.hypot(x, y), x, y).run(x, y)
+    assert ulps(got, from_libm("hypot", x, y)).max() <= 2
 
 
 def test_powers_are_within_two_ulp_of_libm(compiled, rng):
