@@ -5,7 +5,7 @@ the compiler can type throughout runs as one piece; a function with a rule leave
 tape; and the rest of Python only moves references, whose adjoints the shadow table finds.
 """
 
-from s2sad.dispatch import calls  # noqa: F401  (registers every handler)
+from s2sad.dispatch import calls, gauges  # noqa: F401  (registers every handler)
 from s2sad.dispatch.entry import record
 from s2sad.dispatch.instrumenting import instrument
 

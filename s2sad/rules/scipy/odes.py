@@ -1,12 +1,14 @@
 """Initial value problems.
 
-SciPy's solver gives the value. Its derivatives come from a fixed scheme on the mesh that the
-solver chose, which calls the user's function again where the compiler can see it.
+SciPy's solver gives the value. Its derivatives come from a fixed scheme, which calls the user's
+function again where the compiler can see it. That starts on the mesh which the solver chose, and
+splits steps if the derivative of the scheme's error estimate is too large.
 """
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from functools import cache, partial
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import integrate
@@ -24,21 +26,46 @@ from s2sad.rules.directives import stop_gradient
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy.implicit import jacobian, on_solution, variation
+from s2sad.rules.scipy.slopes import solved
+from s2sad.rules.sensitivity import Gauge, following, gauge_of, varies
 
 RATE = real(positive())
 
 
-def _explicit_step(f: Function, scheme: Any, t: float, h: float, y: Array) -> Array:
-    slopes = np.zeros((scheme.n_stages, len(y)), y.dtype)
-    for i in range(scheme.n_stages):
-        slopes[i] = f(t + scheme.C[i] * h, y + h * (scheme.A[i, :i] @ slopes[:i]))
-    return y + h * (scheme.B @ slopes)
+MOST_SPLITS, MOST_ROUNDS = 20_000, 5
+
+
+class _Tableau(NamedTuple):
+    """An explicit scheme. The rows of `weights` give a step and an estimate of its error."""
+
+    nodes: Array
+    matrix: Array
+    weights: Array
+
+
+@cache
+def _tableau(scheme: Any) -> _Tableau:
+    if hasattr(scheme, "E5"):  # DOP853, whose estimate needs no further stage
+        return _Tableau(scheme.C, scheme.A, np.array([scheme.B, scheme.E5[:-1]]))
+    matrix = np.zeros((scheme.n_stages + 1,) * 2)
+    matrix[:-1, : scheme.A.shape[1]], matrix[-1, :-1] = scheme.A, scheme.B
+    return _Tableau(np.append(scheme.C, 1), matrix, np.array([matrix[-1], scheme.E]))
+
+
+def _explicit_step(f: Function, tableau: _Tableau, t: float, h: float, y: Array) -> Array:
+    """Return the change of the state, and an estimate of its error."""
+    nodes, matrix, weights = tableau
+    slopes = np.zeros((len(nodes), len(y)), y.dtype)
+    for i in range(len(nodes)):
+        slopes[i] = f(t + nodes[i] * h, y + h * (matrix[i, :i] @ slopes[:i]))
+    return (h * weights) @ slopes
 
 
 # The stages of Radau's method of order 5, and the weights that integrate from 0 to each.
 STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
 POWERS = np.vander(STAGES, increasing=True)
 WEIGHTS = POWERS * STAGES[:, None] / [1, 2, 3] @ np.linalg.inv(POWERS)
+FIRST_SLOPE = np.linalg.inv(POWERS * STAGES[:, None])[0]  # of the cubic through the stages
 
 
 def _implicit_step(f: Function, path: Function, t: float, h: float, y: Array) -> Array:
@@ -51,11 +78,18 @@ def _implicit_step(f: Function, path: Function, t: float, h: float, y: Array) ->
         return flattened(stages - y - h * (WEIGHTS @ slopes))
 
     flat = states.flatten()
-    return on_solution(equations, flat, held(jacobian, equations, flat))[-len(y) :]
+    slopes = held(jacobian, equations, flat)
+    changes = np.reshape(on_solution(equations, flat, slopes), states.shape) - y
+    error = variation(0.275 * (h * f(t, y) - FIRST_SLOPE @ changes))  # as in Radau's own estimate
+    for _ in range(2):  # the step damps stiff components, so they are no error
+        error = solved(np.concatenate((error, error, error)), slopes, False)[-len(y) :]
+    return np.array([changes[-1], error])
 
 
-def _moved(f: Function, t: float, y: Array, lapse: Array) -> Array:
+def _moved(f: Function, t: Array, y: Array, lapse: Array) -> Array:
     """Follow the solution over a lapse of time that is zero, but may vary."""
+    if not varies(lapse):
+        return y
     return y + lapse * f(t + lapse / 2, y + lapse / 2 * f(t, y))
 
 
@@ -81,29 +115,117 @@ def _mesh(f: Function, t0: float, y0: Array, times: Array, options: dict[str, An
     return (steps if span[1] >= t0 else steps[::-1]).tolist(), run.sol, run.njev + near.njev > 0
 
 
-def _states(
-    f: Function, t0: Array, y0: Array, times: Array, options: dict[str, Any]
-) -> dict[float, Array]:
-    """Return the state at each of some fixed times, with its derivatives."""
-    scheme = options.get("method", "RK45")
-    scheme = getattr(integrate, scheme) if isinstance(scheme, str) else scheme
-    start = float(stop_gradient(t0))
-    mesh, path, is_stiff = held(_mesh, f, start, y0, times, options)
-    if scheme is integrate.LSODA and not is_stiff:
-        scheme = integrate.DOP853
-    y = _moved(f, start, y0, -variation(t0))
-    states = {start: y}
-    for t, later in zip(mesh, mesh[1:]):
+def _are_resolved(
+    gauge: Gauge, mark: int, states: Array, errors: Array, weights: Array, tolerance: float
+) -> tuple[bool, Array]:
+    """Tell whether each variable's errors are small beside its sizes, and return those per step.
+
+    The measures are random, so one that may be small by chance is drawn again.
+    """
+    wrong = np.hypot(*[gauge.sizes(errors, np.outer([0, 1], weights), mark, k) for k in range(2)])
+    sizes = np.zeros_like(wrong)
+    for draw in range(2, 6):
+        sizes = np.maximum(sizes, np.nan_to_num(gauge.sizes(states, weights, mark, draw), posinf=0))
+        sizes = np.maximum(sizes, 1e-12 / tolerance * np.max(sizes, initial=1))  # for rounding
+        if is_resolved := not np.any(np.isfinite(wrong) & (wrong > 2**0.5 * tolerance * sizes)):
+            break
+    return is_resolved, sizes / len(states) ** 0.5
+
+
+class _Integration:
+    """The derivatives of one solution, which SciPy's `path` gives."""
+
+    def __init__(
+        self, f: Function, t0: Array, y0: Array, times: Array, options: dict[str, Any]
+    ) -> None:
+        scheme = options.get("method", "RK45")
+        scheme = getattr(integrate, scheme) if isinstance(scheme, str) else scheme
+        self.mesh, self.path, is_stiff = held(
+            _mesh, f, float(stop_gradient(t0)), y0, times, options
+        )
+        if scheme is integrate.LSODA and not is_stiff:
+            scheme = integrate.DOP853
         if hasattr(scheme, "n_stages"):
-            y = _explicit_step(f, scheme, t, later - t, y)
+            self.step = partial(_explicit_step, f, held(_tableau, scheme))
         else:
-            y = _implicit_step(f, path, t, later - t, y)
-        y = states[later] = held(path, later) + variation(y)
-    return states
+            self.step = partial(_implicit_step, f, self.path)
+        self.f, self.t0, self.y0, self.gauge = f, t0, y0, gauge_of(f, t0, y0)
+        self.weights, self.tolerance = held(_norm_for, scheme, self.path, self.mesh, options)
+
+    def run(self, mesh: list[float], bound: float | None = None) -> tuple[dict[float, Array], Any]:
+        """Return the state at each time, and what each step gave.
+
+        With a `bound`, a step is split until the followed derivative of its error is within that.
+        """
+        t, ahead, steps = mesh[0], mesh[:0:-1], list[Array]()
+        states = {t: _moved(self.f, self.t0, self.y0, -variation(self.t0))}
+        while ahead:
+            later = ahead[-1]
+            step = self.step(t, later - t, states[t])
+            if bound and (between := held(self.splits, t, later, step, bound)):
+                ahead += between
+                if len(steps) + len(ahead) > 10 * len(self.mesh) + MOST_SPLITS:
+                    _refuse_unresolved()
+            else:
+                y = states[t] + step[0]
+                states[later] = y + held(self.offset, later, y)
+                steps.append(step)
+                t = ahead.pop()
+        return states, steps
+
+    def offset(self, t: float, y: Array) -> Array:
+        return self.path(t) - y
+
+    def splits(self, t: float, later: float, step: Array, bound: float) -> list[float]:
+        """Return the times that are to divide a step, the last first."""
+        excess = self.gauge.followed_size(step, np.outer([0, 1], self.weights)) / bound
+        if not 1 < excess < np.inf or abs(later - t) < 1e-13 * max(abs(t), abs(later)):
+            return []
+        count = int(min(2 + 1.2 * excess**0.2, 12))
+        return np.linspace(later, t, count, endpoint=False)[1:].tolist()  # type: ignore[no-any-return]
+
+    def states(self) -> dict[float, Array]:
+        """Return the state at each time of a mesh that resolves its derivatives."""
+        gauge, mark = self.gauge, self.gauge.mark()
+        states, steps = self.run(self.mesh)
+        for k in range(MOST_ROUNDS):
+            if not steps:
+                return states
+            tables = np.array(list(states.values())), np.array(steps)
+            is_resolved, sizes = held(
+                _are_resolved, gauge, mark, *tables, self.weights, self.tolerance
+            )
+            if is_resolved:
+                return states
+            mark, bound = gauge.mark(), self.tolerance / 8 / 4**k
+            states, steps = following(gauge, sizes, partial(self.run, list(states), bound))
+        _refuse_unresolved()
+
+
+def _norm_for(scheme: Any, path: Any, mesh: Any, options: dict[str, Any]) -> tuple[Array, float]:
+    """Return the weights of the components, and the relative error that a derivative may have.
+
+    That is some thirty times the solver's own, or more where the estimate is of a far lower order.
+    """
+    rtol = float(np.clip(np.max(options.get("rtol", 1e-3)), 1e-13, 1))
+    sizes = np.max(np.abs(path(mesh)), axis=1) + np.asarray(options.get("atol", 1e-6)) / rtol
+    is_sharp = hasattr(scheme, "n_stages") and not hasattr(scheme, "E5")
+    tolerance = 30 * rtol if is_sharp else rtol ** (2 / 3)
+    return 1 / np.where(sizes > 0, sizes, 1), float(np.clip(tolerance, 1e-8, 1e-2))
+
+
+def _refuse_unresolved() -> NoReturn:
+    refuse(
+        "cannot differentiate an integration whose derivative does not converge",
+        "Its error stays large, however the steps are split.",
+        "Smooth the right side, or integrate in parts between the times at which it jumps.",
+    )
 
 
 def _variations(f: Function, states: dict[float, Array], times: Array) -> Array:
     fixed = stop_gradient(times).tolist()
+    if not varies(times):
+        return variation(np.array([states[t] for t in fixed]))
     rows = [_moved(f, t, states[t], variation(times[k])) for k, t in enumerate(fixed)]
     return variation(np.array(rows))
 
@@ -194,10 +316,14 @@ def solve_ivp(
     settings = {name: options[name] for name in _MESH_OPTIONS if name in options}
     if callable(settings.get("jac")):
         settings["jac"] = _bound(settings["jac"], extra)
-    inner = _subdivided(np.asarray(run.sol.ts), method) if dense_output else np.zeros(0)
-    fixed = np.concatenate([[stop_gradient(t0)], run.t, inner.ravel(), *(run.t_events or [])])
-    states = _states(f, t0, inexact(as_array(y0)), fixed, {"method": method, **settings})
+    fixed = np.concatenate([[stop_gradient(t0)], run.t, *(run.t_events or [])])
+    mesh = np.asarray(run.sol.ts) if dense_output else fixed
+    integration = _Integration(f, t0, inexact(as_array(y0)), mesh, {"method": method, **settings})
+    states = integration.states()
     if dense_output:
+        inner = _subdivided(np.array(list(states)), method)
+        finer = np.union1d(inner, fixed).tolist()
+        states = integration.run(finer if mesh[-1] >= mesh[0] else finer[::-1])[0]
         run["sol"] = Trajectory(run.sol, inner, states)
     times = np.array(run.t if t_eval is None else as_array(t_eval)[: len(run.t)], float)
     if t_eval is None:
@@ -233,6 +359,7 @@ def odeint(
     settings = {name: options.get(name) or 1.49012e-8 for name in ("rtol", "atol")}
     settings.update(method="LSODA", max_step=options.get("hmax") or np.inf)
     settings.update(lband=options.get("ml"), uband=options.get("mu"))
-    states = _states(f, times[0], np.array(flattened(y0), float), stop_gradient(times), settings)
+    start = np.array(flattened(y0), float)
+    states = _Integration(f, times[0], start, stop_gradient(times), settings).states()
     change = _variations(f, states, times)
     return (found[0] + change, found[1]) if isinstance(found, tuple) else found + change
