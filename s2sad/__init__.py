@@ -17,7 +17,7 @@ from s2sad.api.transforms import (
 )
 from s2sad.api.views import to_ir
 from s2sad.dispatch.dense import natural
-from s2sad.errors import DifferentiationError
+from s2sad.errors import DifferentiationError, GradientWarning
 from s2sad.rules.directives import stop_gradient
 from s2sad.runtime.checkpoints import checkpoint
 from s2sad.runtime.flattening import flatten
@@ -25,6 +25,7 @@ from s2sad.runtime.tangent import Tangent
 
 __all__ = [
     "DifferentiationError",
+    "GradientWarning",
     "Tangent",
     "check_grad",
     "checkpoint",

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 from s2sad.autodiff.segments import Budget
-from s2sad.backends.choice import Runner
+from s2sad.backends.choice import Runnable
 from s2sad.errors import OverBudget
 from s2sad.runtime.memory import Backup
 
@@ -37,7 +37,7 @@ class Budgeted:
     """
 
     def __init__(
-        self, make: Callable[[Budget], Runner], size: int, written: Sequence[int], can_retry: bool
+        self, make: Callable[[Budget], Runnable], size: int, written: Sequence[int], can_retry: bool
     ) -> None:
         self._runner, self._written, self._can_retry = cache(make), written, can_retry
         self._least = Budget(size)

@@ -7,9 +7,10 @@ source -> untyped IR (frontend) -> flat typed IR (specialise) -> adjoint (autodi
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -20,7 +21,7 @@ from s2sad.analysis.effects import has_loop, is_observable
 from s2sad.autodiff import Pushed, Request, Reversed, forward, reverse
 from s2sad.autodiff.segments import Budget
 from s2sad.backends import device
-from s2sad.backends.choice import Runner
+from s2sad.backends.choice import Runnable, Runner
 from s2sad.budgets import Budgeted
 from s2sad.errors import NotStatic
 from s2sad.failures import declining_on_failure
@@ -38,6 +39,7 @@ from s2sad.rules import registry
 from s2sad.runtime.compiled import Adjoint, Outlined
 from s2sad.specialise import Loader, Specialisation, specialise
 from s2sad.storing import stored
+from s2sad.ties.watching import Counted, Examiner, History, Watched
 from s2sad.versions import module_name
 
 MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
@@ -72,6 +74,8 @@ class Program:
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.texts = specialisation.tracer.inputs.texts
         self.calls: dict[object, Any] = {}  # for the API, which adds its own entry points
+        self._examiner = cache(self._new_examiner)
+        self._histories: dict[tuple[int, ...], History] = defaultdict(History)
         self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
         self._tangents: dict[Hashable, Tangential | NotStatic] = {}
 
@@ -92,18 +96,37 @@ class Program:
         verify(result.function)
         return result
 
-    def runner(self, request: Request, adjoint: Function, fused: bool) -> Runner | Budgeted:
-        """`adjoint` is what `request` gives when memory is no object."""
+    def runner(self, request: Request, adjoint: Function, fused: bool) -> Runnable:
+        """`adjoint` is what `request` gives when memory is no object.
+
+        The runner of a piece returns its suspects too. That of a whole call examines its own.
+        """
         if self.on_device:
             return Runner(adjoint, "numpy", fused, load=device.load)
+        load = partial(
+            Runner, backend=self.backend, fused=fused, in_place=request.in_place, shown=self.shown
+        )
+
+        def make(budget: Budget | None) -> Runnable:
+            made = budget and self.differentiate(replace(request, budget=budget))
+            counted = Counted(made.function if made else adjoint, request.inputs, load, fused)
+            return counted if request.in_place else self.watched(counted, request.inputs)
+
         if self.memory is None or not self.has_loop:
-            return Runner(adjoint, self.backend, fused, request.in_place, shown=self.shown)
-
-        def make(budget: Budget) -> Runner:
-            segmented = self.differentiate(replace(request, budget=budget)).function
-            return Runner(segmented, self.backend, fused, request.in_place, shown=self.shown)
-
+            return make(None)
         return Budgeted(make, self.memory, self.written, can_retry=not self.has_effects)
+
+    def watched(self, counted: Counted, inputs: Sequence[int]) -> Runnable:
+        if not counted.sites:
+            return counted.runner
+        examiner, count = self._examiner(tuple(inputs), False), len(self.function.body.params)
+        return Watched(counted, examiner, self._histories[tuple(inputs)], count)
+
+    def examiner(self, active: tuple[bool, ...]) -> Examiner:
+        return self._examiner(tuple(k for k, is_active in enumerate(active) if is_active), True)
+
+    def _new_examiner(self, inputs: tuple[int, ...], is_piece: bool) -> Examiner:
+        return Examiner(self.function, inputs, self.written, self.backend, keeps_results=is_piece)
 
     @with_deep_stack
     def push_forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:

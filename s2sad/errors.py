@@ -40,6 +40,12 @@ class DifferentiationError(Exception):
     __module__ = "s2sad"
 
 
+class GradientWarning(UserWarning):
+    """The gradient is the derivative of what ran, but that may not be the function's slope."""
+
+    __module__ = "s2sad"
+
+
 def refusal(summary: str, position: Position | None, *advice: str) -> DifferentiationError:
     """Build the error for users. `advice` is the cause and then a way out, a sentence each."""
     places = [f"  {place}" for place in position.stack()] if position else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from s2sad.ir.nodes import Call, Const, Function, Region, Value, walk
 from s2sad.passes.closures import joined
 from s2sad.passes.deferred import expand
 from s2sad.rules.registry import find_rule
-from s2sad.runtime.compiled import Flat
+from s2sad.runtime.compiled import FirstRun, Flat
 from s2sad.runtime.structure import like
+from s2sad.ties.watching import Counted
 
 if TYPE_CHECKING:
     from s2sad.compiler import Program
@@ -36,30 +37,35 @@ class Tangential:
         for name in _LATER[sweeps] if self.given or self.changed else ():
             getattr(self, name)
 
-    def _loaded(self, function: Function, dropped: int = 0) -> Flat:
+    def _loaded(self, function: Function, dropped: int) -> Flat:
         """Return what runs a function, and gives its results but for the first few."""
-        shown = 0 if dropped else len(self._program.function.body.results)
-        runner = Runner(function, self._program.backend, guarded=True, shown=shown)
+        runner = Runner(function, self._program.backend, guarded=True)
         return lambda *args: runner.call(*args)[dropped:]
+
+    def _counted(self, function: Function) -> FirstRun:
+        backend, shown = self._program.backend, len(self._program.function.body.results)
+        load = partial(Runner, backend=backend, guarded=True, shown=shown)
+        return Counted(function, self.inputs, load, flat=True).call
 
     def _derivative(self, function: Function, inputs: Sequence[int], first: int = 0) -> Pushed:
         outputs = range(first, len(function.body.results))
         return self._program.push_forward(function, Request(inputs, outputs))
 
     @cached_property
-    def advance(self) -> Flat:
-        return self._loaded(self._pushed.function)
+    def advance(self) -> FirstRun:
+        return self._counted(self._pushed.function)
 
     @cached_property
-    def run(self) -> Flat:
+    def run(self) -> FirstRun:
         function = expand(self._program.function)
         rules = (find_rule(op.function) for op in walk(function.body) if isinstance(op, Call))
         if not any(rule and rule.turns for rule in rules):
-            return self._loaded(function)
+            return self._counted(function)
 
-        def by_the_rules(*leaves: Any) -> Sequence[Any]:
+        def by_the_rules(*leaves: Any) -> tuple[Sequence[Any], Any]:
             still = (like(leaves[k], None) for k in self.taken)
-            return self.advance(*leaves, *still)[: len(function.body.results)]
+            flat, suspects = self.advance(*leaves, *still)
+            return flat[: len(function.body.results)], suspects
 
         return by_the_rules
 

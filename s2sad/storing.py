@@ -30,11 +30,17 @@ from s2sad.rules import registry
 T = TypeVar("T")
 WORTH_STORING = 0.005  # seconds that a stage has taken
 _LIBRARIES = {"s2sad", "numpy", "scipy", "builtins", "copyreg", "math", "cmath", "_operator"}
-_DATA = (
+_DATA: list[type] = [
     *(Function, Region, Operation, Value, Array, Object, Shape, Tape, Position),
     *(Request, Reversed, Budget),
     *(np.dtype, np.number, np.bool_, np.ndarray, complex, slice, range, type(...)),
-)
+]
+
+
+def storable(cls: type[T]) -> type[T]:
+    """Declare that the instances of a class are only data, so that a stage may return them."""
+    _DATA.append(cls)
+    return cls
 
 
 class _Pickler(pickle.Pickler):
@@ -50,7 +56,7 @@ class _Pickler(pickle.Pickler):
             for home in "numpy", "scipy.special":
                 if getattr(sys.modules.get(home), name, None) is item:
                     return _exported, (home, name)
-        elif isinstance(item, _DATA) or _is_of_a_library(item):
+        elif isinstance(item, tuple(_DATA)) or _is_of_a_library(item):
             return NotImplemented
         raise pickle.PicklingError(f"a {type(item).__name__} cannot be stored")
 

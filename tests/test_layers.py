@@ -10,7 +10,7 @@ import s2sad
 LAYERS = [
     *("errors", "failures", "options", "frozen", "recursion", "versions", "cache"),
     *("ir", "frontend", "runtime", "rules", "analysis"),
-    *("specialise", "passes", "autodiff", "storing", "backends", "dispatch"),
+    *("specialise", "passes", "autodiff", "storing", "backends", "ties", "dispatch"),
     *("budgets", "piecewise", "compiler", "api", "__init__", "dask", "cli", "__main__"),
 ]
 

@@ -52,6 +52,27 @@ def _reached(graph: Graph, starts: Iterable[Value]) -> set[Value]:
     return found
 
 
+def _graphs(function: Function, aliases: Aliases) -> tuple[Graph, Graph]:
+    """Return, between roots, what each one flows into and what flows into it."""
+    ahead: Graph = defaultdict(list)
+    back: Graph = defaultdict(list)
+    for op in walk(function.body):
+        for source, target in _flows(op):
+            if type(source) is Value and is_inexact(source.type) and is_inexact(target.type):
+                ahead[aliases.root(source)].append(aliases.root(target))
+                back[aliases.root(target)].append(aliases.root(source))
+    return ahead, back
+
+
+def varying_values(function: Function, inputs: Iterable[int]) -> set[Value]:
+    """Return the values that depend on the parameters in these places, or share such memory."""
+    aliases = Aliases(function)
+    ahead, roots = _graphs(function, aliases)[0], {function.body.params[k] for k in inputs}
+    roots = _reached(ahead, roots)
+    roots = _reached(ahead, aliases.sharing_any(filter(aliases.is_written, roots)) | roots)
+    return roots | {view for view in aliases.views if aliases.root(view) in roots}
+
+
 class Activity:
     """An array counts as a whole, by its root, and for all of its life.
 
@@ -69,13 +90,7 @@ class Activity:
         in_place: bool,
     ) -> None:
         self._aliases = aliases
-        ahead: Graph = defaultdict(list)
-        back: Graph = defaultdict(list)
-        for op in walk(function.body):
-            for source, target in _flows(op):
-                if type(source) is Value and is_inexact(source.type) and is_inexact(target.type):
-                    ahead[aliases.root(source)].append(aliases.root(target))
-                    back[aliases.root(target)].append(aliases.root(source))
+        ahead, back = _graphs(function, aliases)
         outliving = {p for p in function.body.params if in_place and aliases.is_written(p)}
         self._varied = _reached(ahead, inputs)
         self._active = self._varied & _reached(back, [*map(aliases.root, outputs), *outliving])

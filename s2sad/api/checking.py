@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from s2sad.api.selection import Invocation, Key, Selector, as_keys, invoke
 from s2sad.api.transforms import jvp, vjp
 from s2sad.errors import DifferentiationError
 from s2sad.runtime.flattening import flatten
-from s2sad.runtime.structure import Path, leaves, like, rebuild, show
+from s2sad.runtime.structure import Path, is_instance, leaves, like, rebuild, show
+
+_REMEMBERS = "; that is after a plain call at the same point, whose result it seems to remember"
 
 
 def check_grad(
@@ -32,6 +35,9 @@ def check_grad(
     result that is not a scalar is weighted at random. `f` only ever gets copies. `rtol` is 1e-6,
     or 1e-2 in single precision; the error of the differences is allowed on top of that. `mode` is
     "reverse", "forward" or "both", which passes over one of the two if only that one is refused.
+
+    Each derivative is taken twice, the second time right after a plain call at the same point, as
+    an optimiser would take it. That shows up a function that remembers its last result.
     """
     if mode not in ("both", *_MODES):
         raise ValueError(f'mode must be "both", "reverse" or "forward", not {mode!r}')
@@ -42,9 +48,9 @@ def check_grad(
     for label, key in zip(keys, trial.call.wrt):
         for path, direction in trial.directions(key):
             want, error = _slope(partial(trial.weighted, key), direction, trial.is_single)
-            for name, slope in list(modes.items()):
+            for (name, slope), repeats in product(list(modes.items()), (False, True)):
                 try:
-                    got = slope(trial, key, direction)
+                    got = slope(trial, key, direction, repeats) if name in modes else want
                 except DifferentiationError:
                     if len(modes) == 1:
                         raise
@@ -54,6 +60,7 @@ def check_grad(
                     raise AssertionError(
                         f"in {name} mode, argument {label!r}{show(path)} gives a slope of "
                         f"{got:.9g}, but differences give {want:.9g} (within {error:.1g})"
+                        + (_REMEMBERS if repeats else "")
                     )
 
 
@@ -62,6 +69,7 @@ class _Trial:
 
     def __init__(self, call: Invocation, backend: str) -> None:
         self.call, self.backend, self.rng = call, backend, np.random.default_rng(0)
+        self._gradients: dict[bool, dict[Key, Any]] = {}
         value = self._run(lambda callee: callee)
         self.seed = rebuild(value, lambda _, leaf: like(leaf, _random_like(leaf, self.rng)))
         self.weights = flatten(self.seed)[0]
@@ -88,19 +96,34 @@ class _Trial:
         moved[key] = unflatten(point + shift)
         return float(self.weights @ flatten(self._run(lambda callee: callee, moved))[0])
 
-    @cached_property
-    def gradients(self) -> dict[Key, Any]:
-        _, pullback = self._run(partial(vjp, wrt=self.call.wrt, backend=self.backend))
-        return dict(zip(self.call.wrt, pullback(self.seed)))
+    def _derivative(self, transform: Callable[[Any], Any], repeats: bool) -> Any:
+        """If it `repeats` a plain call, it is given what that call has left in other objects."""
+        call = copy.deepcopy(self.call)
+        if repeats:
+            plain = copy.copy(call)
+            for key, value in dict[Key, Any](
+                [*enumerate(call.args), *call.keywords.items()]
+            ).items():
+                is_data = key in call.wrt or not is_instance(value)
+                plain[key] = copy.deepcopy(value) if is_data else value
+            before = flatten(plain.callee(*plain.args, **plain.keywords))[0]
+        value, derivative = transform(call.callee)(*call.args, **call.keywords)
+        if repeats and not np.allclose(flatten(value)[0], before, 1e-12, 0):
+            return self._derivative(transform, False)  # its state moves on: it is another function
+        return derivative
 
-    def reverse(self, key: Key, direction: Any) -> float:
-        return float(flatten(self.gradients[key])[0] @ direction)
+    def reverse(self, key: Key, direction: Any, repeats: bool) -> float:
+        if repeats not in self._gradients:
+            pull = partial(vjp, wrt=self.call.wrt, backend=self.backend)
+            gradients = self._derivative(pull, repeats)(self.seed)
+            self._gradients[repeats] = dict(zip(self.call.wrt, gradients))
+        return float(flatten(self._gradients[repeats][key])[0] @ direction)
 
-    def forward(self, key: Key, direction: Any) -> float:
+    def forward(self, key: Key, direction: Any, repeats: bool) -> float:
         along = flatten(self.call[key])[1](direction)
         tangent = tuple(along if each == key else None for each in self.call.wrt)
         push = partial(jvp, wrt=self.call.wrt, backend=self.backend)
-        _, change = self._run(lambda callee: partial(push(callee), tangent=tangent))
+        change = self._derivative(lambda f: partial(push(f), tangent=tangent), repeats)
         return float(self.weights @ flatten(change)[0])
 
 

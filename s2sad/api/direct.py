@@ -13,7 +13,7 @@ import numpy as np
 from s2sad.api.selection import Invocation, Key, position_of
 from s2sad.autodiff import Request, Reversed
 from s2sad.autodiff.metering import saving_loops
-from s2sad.backends.choice import Runner
+from s2sad.backends.choice import Runnable
 from s2sad.backends.python import Signature
 from s2sad.budgets import Budgeted
 from s2sad.compiler import Compiler, Program
@@ -147,7 +147,7 @@ class Direct:
         return signature
 
     @cached_property
-    def runner(self) -> Runner | Budgeted:
+    def runner(self) -> Runnable:
         return self.program.runner(self._request, self.function, self.is_fused)
 
     @property
@@ -192,9 +192,7 @@ class Direct:
 
         return pullback
 
-    def run(
-        self, runner: Runner | Budgeted, leaves: Sequence[Any], call: Invocation | None = None
-    ) -> Any:
+    def run(self, runner: Runnable, leaves: Sequence[Any], call: Invocation | None = None) -> Any:
         try:
             if self.program.outputs.stores:
                 return self._run_undoably(runner, leaves, call)
@@ -215,7 +213,7 @@ class Direct:
         raise MemoryError("\n".join(lines)) from error
 
     def _run_undoably(
-        self, runner: Runner | Budgeted, leaves: Sequence[Any], call: Invocation | None
+        self, runner: Runnable, leaves: Sequence[Any], call: Invocation | None
     ) -> Any:
         """Attributes are stored only at the end, so after an exception the arrays go back too.
 

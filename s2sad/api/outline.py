@@ -6,9 +6,15 @@ from types import ModuleType
 from typing import Any
 
 from s2sad.dispatch import instrument
-from s2sad.dispatch.instrumenting import enter_try, iterator_of, leave_try, ran_dispatched
+from s2sad.dispatch.instrumenting import (
+    enter_try,
+    iterator_of,
+    leave_try,
+    ran_dispatched,
+    unwatched,
+)
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Function, If, Region, Value, replaced
+from s2sad.ir.nodes import Call, Const, Function, If, Region, Value, is_const, replaced
 from s2sad.runtime.compiled import Outlined
 
 
@@ -29,6 +35,8 @@ def _tidy(
         for inner in op.regions:
             _tidy(inner, call, namespace, known)
         args = op.args if isinstance(op, Call) else []
+        if args and is_const(args[0], unwatched):
+            del args[0]
         constants: list[Any] = [getattr(arg, "value", None) for arg in args] + [None] * 3
         first, second, third = constants[:3]
         if isinstance(first, Outlined):  # then come the test of its outcome, and the branch on that

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from s2sad.api.direct import Direct, Gradients
 from s2sad.api.selection import Invocation, Key
 from s2sad.autodiff import Request
-from s2sad.backends.choice import Runner
+from s2sad.backends.choice import Runnable, Runner
 from s2sad.backends.python import Signature
 from s2sad.compiler import Program
 from s2sad.errors import NotStatic
@@ -22,6 +22,7 @@ from s2sad.passes.closures import fuse
 from s2sad.passes.stores import remove_unread_buffers
 from s2sad.runtime.structure import like, show
 from s2sad.runtime.trees import gradient_of, seeded_leaves
+from s2sad.ties.watching import Counted
 
 Tangents = Sequence[Any]  # a tree for each differentiated argument
 
@@ -38,7 +39,7 @@ class Pushing(Direct):
 
     def _pushed(self, primal: Function, outputs: Sequence[int]) -> Function:
         self._primal, self._outputs = primal, list(outputs)
-        self._runners: dict[int, Runner] = {}
+        self._runners: dict[int, Runnable] = {}
         return self._function_for(1)
 
     def _function_for(self, directions: int) -> Function:
@@ -52,14 +53,16 @@ class Pushing(Direct):
         return function
 
     @cached_property
-    def runner(self) -> Runner:
+    def runner(self) -> Runnable:
         return self._runner(1)
 
-    def _runner(self, directions: int) -> Runner:
+    def _runner(self, directions: int) -> Runnable:
         if directions not in self._runners:
             function = self.function if directions == 1 else self._function_for(directions)
-            backend, shown = self.program.backend, self.program.shown
-            self._runners[directions] = Runner(function, backend, guarded=True, shown=shown)
+            program = self.program
+            load = partial(Runner, backend=program.backend, guarded=True, shown=program.shown)
+            counted = Counted(function, self.inputs, load, flat=True)
+            self._runners[directions] = program.watched(counted, self.inputs)
         return self._runners[directions]
 
     def sweep(

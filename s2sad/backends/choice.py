@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +23,11 @@ PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is wor
 MANY, COMPILING = 500, 0.002  # operations, beyond which each adds these seconds to that patience
 LARGE = 100_000  # elements in the arguments, from which it is worth compiling at once
 Run = Callable[..., Any]
+
+
+class Runnable(Protocol):
+    @property
+    def call(self) -> Run: ...
 
 
 class Runner:

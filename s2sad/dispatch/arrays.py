@@ -43,6 +43,7 @@ def read(run: Recording, array: Any, index: Any) -> Any:
     if home is not None:
         saved = index if type(index) is int else _saved_index(run, index)
         run.tape.append((read_back, home, place, saved))
+        run.trace.add_arithmetic(operator.getitem, (array, saved), (place, None), result)
     return result
 
 
@@ -107,6 +108,8 @@ def write(run: Recording, array: Any, index: Any, value: Any) -> None:
     if target.size:
         place = place or run.about_to_write(target)
         run.tape.append((write_back, place, saved, source, holds_complex(value)))
+        kept = value if source else run.snapshots.of(value)
+        run.trace.add(operator.setitem, (target, saved, kept), (), written=(0,))
 
 
 def write_back(
@@ -189,16 +192,19 @@ def add_at(run: Recording, callee: Any, args: Args, keywords: Keywords) -> None:
     array, index, value = args
     if not (is_leaf(array) and run.reaches_active(value)):
         run.check_write(array)
+        if run.home(array):
+            run.trace.add(np.add.at, (array, *run.snapshots.of((index, value))), (), written=(0,))
         if array.dtype.hasobject and run.reaches_active(array, value):
             refuse_dtype(run, "numpy.add.at", array)
         return np.add.at(array, index, value)
     run.check_write(array)
     value, saved = operand(run, value), _saved_index(run, index)
     source = run.home(value)
+    place = run.about_to_write(array) if array.size and source is not None else None
     np.add.at(array, index, value)
-    if array.size and source is not None:
-        step = gather, run.about_to_write(array), saved, source, holds_complex(value)
-        run.tape.append(step)
+    if place is not None:
+        run.tape.append((gather, place, saved, source, holds_complex(value)))
+        run.trace.add(np.add.at, (array, saved, value), (), written=(0,))
 
 
 def gather(adjoints: Adjoints, place: Place, index: Any, source: Home, is_complex: bool) -> None:

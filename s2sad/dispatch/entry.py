@@ -15,7 +15,7 @@ from s2sad.dispatch.recording import Args, Keywords, Observer, Recording
 from s2sad.errors import Position
 from s2sad.runtime.compiled import Compiler, underlying
 from s2sad.runtime.shadow import Adjoints, Home, Place
-from s2sad.runtime.structure import leaves
+from s2sad.runtime.structure import leaf_values, leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 from s2sad.runtime.undefined import refusing_marks
 
@@ -45,6 +45,7 @@ def record(
         try:
             given |= {key: arguments.enter(k, given[key]) for k, key in enumerate(varied)}
             inputs = [skeleton(given[key]) for key in wrt]
+            run.trace.add_given((), leaf_values(inputs))
             if begin is not None:
                 begin(run, inputs, arguments.homes)
             with room:
@@ -52,6 +53,7 @@ def record(
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)
             output = skeleton(value)
             run.rule_views.check_unchanged(given)
+            run.ties.returned(leaf_values(output))
         finally:
             arguments.leave()
         homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
@@ -62,10 +64,12 @@ def record(
         if run.refused is None or run.refused is error:
             raise
         raise run.refused from None
+    else:
+        if failure := run.refused or run.must_not_return:
+            raise failure
+        run.ties.report(_code_of(function), wrt)
     finally:
         run.close()
-    if failure := run.refused or run.must_not_return:
-        raise failure
     return arguments.original(value), pullback
 
 

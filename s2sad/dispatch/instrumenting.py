@@ -55,7 +55,11 @@ _DIRECT = frozenset(
 
 
 def iterator_of(iterable: Any, reason: NotStatic | None = None) -> Any:
-    """Stand for the iterator that a loop takes. Like the next three, only its handler runs."""
+    """Stand for the iterator that a loop takes. Like the next four, only its handler runs."""
+
+
+def unwatched(callee: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Stand for a call whose ties do not matter."""
 
 
 def enter_try() -> None:
@@ -152,7 +156,8 @@ class _Rewriter:
             source, op.args = op.args[0], [iterator]
             return [self.dispatch(position, iterator_of, source, to=[iterator]), op]
         if isinstance(op, Call) and not (callable(op.function) and op.function in _DIRECT):
-            op.callee, op.args = self.dispatcher, [op.callee, *op.args]
+            marks = [] if op.is_watched else [Const(unwatched)]
+            op.callee, op.args = self.dispatcher, [*marks, op.callee, *op.args]
         return [op]
 
 

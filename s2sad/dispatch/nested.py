@@ -85,6 +85,10 @@ class _Copies:
         copy, home = self.run.born(leaf.copy() if isinstance(leaf, MEMORY) else leaf)
         self.homes[id(copy)], link.outputs = home, [home]
         self.run.tape.append((through, link))
+        if self.run.home(leaf):
+            self.run.trace.add(np.copy, [leaf], [copy])
+        else:
+            self.run.trace.add_given((), [copy])
         if isinstance(leaf, MEMORY):
             self._arrays.append((leaf, copy, is_inside_instance(path)))
         return copy

@@ -68,6 +68,7 @@ def _assembled(run: Recording, sequence: Any) -> Any:
     if array.dtype.kind not in "fc":
         refuse_dtype(run, "a list that becomes an array", array)
     run.tape.append((scatter_to_items, run.born(array)[1], parts))
+    run.trace.add(np.array, [items], [array])
     return array
 
 

@@ -19,7 +19,9 @@ from s2sad.dispatch.proxies import call_shielded, is_inert, shielded
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, holds_numerals
 from s2sad.dispatch.text import formatting
 from s2sad.ir.types import NUMBERS
+from s2sad.rules.comparisons import ORDERING, TESTS
 from s2sad.rules.registry import find_rule
+from s2sad.runtime.shadow import boxed
 
 Operator = Callable[..., Any]
 
@@ -160,7 +162,10 @@ def _power(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 def _compare(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
     a, b = args
     if type(a) in PLAIN and type(b) in PLAIN:
-        return op(a, b)
+        result = op(a, b)
+        if not type(a) is int is type(b):
+            run.ties.compared(ORDERING, args, result)
+        return result
     turns = [(a, op, b), (b, getattr(operator, _MIRRORED[op.__name__]), a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
         turns.reverse()
@@ -195,7 +200,10 @@ def compare_by_method(run: Recording, op: Operator, a: Any, b: Any, method: Any 
             return NotImplemented
         if run.reaches_active(a, b):
             return run.call(_COMPARING_UFUNCS[op.__name__], a, b)
-    return method(a, b)
+    result = method(a, b)
+    if result is not NotImplemented and isinstance(a, NUMERIC):
+        run.ties.compared(ORDERING, (a, b), result)
+    return result
 
 
 @handles(*_UNARY)
@@ -217,7 +225,10 @@ def _truth(run: Recording, function: Operator, args: Args, keywords: Keywords) -
         name = "__bool__" if hasattr(type(args[0]), "__bool__") else "__len__"
         if method := written_method(args[0], name):
             return function(call_method(run, method, args[0]))
-    return function(*args)
+    result = function(*args)
+    if args and type(args[0]) not in (bool, np.bool_) and isinstance(args[0], NUMERIC):
+        run.ties.compared(TESTS[function], args, result)
+    return result
 
 
 @handles(len)
@@ -244,9 +255,11 @@ def _contains(run: Recording, function: Operator, args: Args, keywords: Keywords
         type(item) in (int, str) and type(container) in _SEQUENCES and is_inert(container)
     ):
         return any(matches(run, container, item))
-    return (
-        shielded(run, item) in container if isinstance(container, np.ndarray) else item in container
-    )
+    if isinstance(container, np.ndarray):
+        return bool(np.any(run.call(operator.eq, container, item)))
+    if (is_there := item in container) and isinstance(item, float | np.floating):
+        run.ties.compared(ORDERING, (item, boxed(item)), is_there)
+    return is_there
 
 
 def number_method(run: Recording, method: Any, args: Args) -> Any:

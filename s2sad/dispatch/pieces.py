@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.dispatch.instrumenting import enter_try, leave_try, ran_dispatched
+from s2sad.dispatch.instrumenting import enter_try, leave_try, ran_dispatched, unwatched
 from s2sad.dispatch.reach import library_of
 from s2sad.dispatch.recording import (
     Args,
@@ -18,6 +18,7 @@ from s2sad.dispatch.recording import (
     holds_numerals,
 )
 from s2sad.dispatch.replayed import run_piece
+from s2sad.dispatch.ties import call_unwatched
 from s2sad.errors import NotStatic
 from s2sad.failures import is_interruption
 from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
@@ -51,7 +52,7 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if run.is_replayable:
         return run_piece(run, piece, leaves)
     homes = [run.home(leaf) for leaf in leaves]
-    adjoint = piece.adjoint(tuple(home is not None for home in homes))
+    adjoint = piece.adjoint(active := tuple(home is not None for home in homes))
     if isinstance(adjoint, NotStatic):
         return adjoint
 
@@ -60,16 +61,21 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     is_needed = piece.stores or not (written or piece.has_loop)
     can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
     before = Backup(written if can_undo else ())
+    for index in adjoint.buffers:
+        if index in piece.written and leaves[index].size:
+            homes[index] = run.about_to_write(leaves[index])
     try:
-        results, pullback = adjoint.forward(*leaves)
+        (results, pullback), suspects = adjoint.forward(*leaves)
     except Exception as error:
         if can_undo and not is_interruption(error):
             before.restore()
             return NotStatic(f"it raises {type(error).__name__}")
         run.lose_derivative(error)
         raise
-    run.made_text |= piece.makes_text and any(home is not None for home in homes)
-    return _record(run, piece, adjoint, leaves, homes, list(results), pullback)
+    run.made_text |= piece.makes_text and any(active)
+    _record(run, piece, adjoint, leaves, homes, results := list(results), pullback)
+    run.ties.ran_piece(piece, active, leaves, results, suspects)
+    return piece.finish(leaves, results)
 
 
 def _is_aliased(index: int, leaves: Sequence[Any]) -> bool:
@@ -85,14 +91,15 @@ def _record(
     homes: list[Home | None],
     results: list[Any],
     pullback: Callable[..., Sequence[Any]],
-) -> Any:
+) -> None:
+    """Make the results active, in place, and put the pullback on the tape."""
     buffers: list[tuple[Place | None, Any]] = []  # with a shape and dtype if it needs a temporary
     for count, index in enumerate(adjoint.buffers):
         leaf, home = leaves[index], homes[index]
-        if index in piece.written and leaf.size:
-            buffers.append((run.about_to_write(leaf), None))
-            continue
         assert not isinstance(home, int)
+        if index in piece.written and leaf.size:
+            buffers.append((home, None))
+            continue
         rivals = [
             leaves[other]
             for other, (place, _) in zip(adjoint.buffers[:count], buffers)
@@ -127,7 +134,6 @@ def _record(
         scalars = [homes[index] for index in adjoint.scalars]
         writes = bool(piece.written)
         run.tape.append((_pull_back, pullback, seeds, fresh, buffers, scalars, writes))
-    return piece.finish(leaves, results)
 
 
 def _pull_back(
@@ -201,6 +207,9 @@ def _insist_on_native(run: Recording, _: Any, args: Args, keywords: Keywords) ->
             f"It cannot be compiled, because {why.reason}{place}.",
             'Change that, or use backend="auto", which runs such a loop as Python.',
         )
+
+
+handles(unwatched)(call_unwatched)
 
 
 @handles(enter_try, leave_try)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -25,9 +26,11 @@ from s2sad.dispatch.recording import (
     name_of,
 )
 from s2sad.dispatch.subclasses import any_has_hooks, call_with_hooks
+from s2sad.dispatch.unseen import call_unseen
 from s2sad.errors import DifferentiationError, NotStatic
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import common
+from s2sad.rules.comparisons import TESTS
 from s2sad.rules.directives import stop_gradient
 from s2sad.rules.out import is_widened, with_out_named
 from s2sad.rules.registry import (
@@ -38,10 +41,11 @@ from s2sad.rules.registry import (
     Linear,
     Rule,
     find_rule,
+    is_foreign,
     receiver_of,
 )
 from s2sad.runtime.shadow import Adjoints, boxed
-from s2sad.runtime.structure import is_leaf, leaves, rebuild
+from s2sad.runtime.structure import is_leaf, leaf_values, leaves, rebuild
 
 _LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
 _CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
@@ -60,6 +64,14 @@ def call_by_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) ->
 def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
     if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
         return _elementwise(run, rule, callee, args)
+    if (test := TESTS.get(rule.function)) is None or keywords.get("out") is not None:
+        return _call_rule(run, rule, callee, args, keywords)
+    result = _call_rule(run, rule, callee, args, keywords)
+    run.ties.compared(test, args, result)
+    return result
+
+
+def _call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
     if isinstance(callee, np.ufunc) and len(args) > callee.nin:
         args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
     elif len(args) > 1 and callee is rule.function:
@@ -128,7 +140,10 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
     if isinstance(rule, Linear):
         if len(args) + len(keywords) > 1 and run.reaches_active(args[1:], keywords):
             return run.opaque(callee, args, keywords, "its rule covers only its first argument")
-        return derivatives.linear(run, rule, callee, args, keywords)
+        result = derivatives.linear(run, rule, callee, args, keywords)
+        if result is not args[0]:
+            run.trace.add(partial(callee, **keywords) if keywords else callee, args, [result])
+        return result
     if any(np.size(arg) > _LARGE for arg in args if type(arg) is np.ndarray):
         outcome = NotStatic("") if all(map(run.home, args)) else offer(run, callee, args, keywords)
         if not isinstance(outcome, NotStatic):
@@ -154,13 +169,22 @@ def _elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> 
     if not derivatives.has_derivative(run, callee, result):
         return result
     if run.is_replayable:
-        return operations.elementwise(run, rule, args, result)
-    return derivatives.elementwise(run, rule, args, homes, result)
+        result = operations.elementwise(run, rule, args, result)
+    else:
+        result = derivatives.elementwise(run, rule, args, homes, result)
+    run.trace.add_arithmetic(callee, args, homes, result)
+    return result
 
 
 def call_general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
     steps = operations if run.is_replayable or rule.reverse is None else derivatives
-    return steps.general(run, rule, callee, args, keywords)
+    result = steps.general(run, rule, callee, args, keywords)
+    library = str(getattr(callee, "__module__", None)).partition(".")[0]
+    if library in ("numpy", "_operator") and not (rule.is_users or run.reaches_active(keywords)):
+        run.trace.add(partial(callee, **keywords), args, leaf_values(result))
+    else:  # it may be slow, or call the user's code
+        run.trace.add_given(leaf_values([args, keywords]), leaf_values(result))
+    return result
 
 
 def _of_matrices(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
@@ -371,6 +395,9 @@ def _constant(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
         result = call_shielded(run, callee, args, keywords)
         if not is_leaf(result):
             return result
+    elif callee is common.held or is_foreign(callee):
+        result = call_unseen(run, callee, args, keywords, is_declared=callee is not common.held)
+        run.check_parsing(callee, args, keywords, result)
     else:
         result = run.plain(callee, args, keywords)
     if type(result) in (bool, np.bool_, int):
@@ -386,6 +413,7 @@ def _constant(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
     if is_numpys and any(result is out for out in (*args[1:], keywords.get("out"))):
         run.check_write(result)
         run.tape.append((Adjoints.take, home))
+        run.trace.add(np.asarray, [result.copy()], [result])
         return result
     return result.copy("K")
 

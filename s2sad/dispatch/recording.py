@@ -20,6 +20,7 @@ import numpy as np
 from s2sad.dispatch.depth import Depth
 from s2sad.dispatch.reach import is_own, library_of, reachable
 from s2sad.dispatch.rule_views import RuleViews
+from s2sad.dispatch.ties import Ties
 from s2sad.errors import DifferentiationError, NotStatic, Position, refusal
 from s2sad.recursion import limit
 from s2sad.rules.registry import missing_rules
@@ -114,6 +115,8 @@ class Recording:
         self.contested_arrays: list[Any] = []  # differentiated, and reached by a second route
         self.contested_nodes: set[int] = set()
         self.rule_views = RuleViews(self)
+        self.ties = Ties(self)
+        self.trace = self.ties.trace
         self.notes: dict[int, Any] = {}  # what handlers know about an object beyond its fields
 
     def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -140,6 +143,7 @@ class Recording:
         """From now on, a generator or a callback that outlives the call runs as plain code."""
         self.shadow.clear()
         self.notes.clear()
+        self.trace.steps, self.trace.inputs = None, []
         self.compiler = self.observer = None
         self.tape, self.made_text = [], False
         self.contested_arrays, self.contested_nodes = [], set()
@@ -175,6 +179,7 @@ class Recording:
         if place is None:
             place = self.shadow.add_array(array)
             self.tape.append((Adjoints.free, place.allocation))
+            self.trace.add_contents(array)
         return place
 
     def is_contested(self, target: Any) -> bool:
@@ -194,9 +199,13 @@ class Recording:
     def plain(self, callee: Any, args: Args, keywords: Keywords) -> Any:
         """Make a call that can reach nothing active."""
         result = callee(*args, **keywords)
+        if self.made_text:
+            self.check_parsing(callee, args, keywords, result)
+        return result
+
+    def check_parsing(self, callee: Any, args: Args, keywords: Keywords, result: Any) -> None:
         if self.made_text and holds_numerals([*args, *keywords.values()]) and _has_reals(result):
             self.refuse_parsing(callee)
-        return result
 
     def opaque(self, callee: Any, args: Args, keywords: Keywords, lack: str = "") -> Any:
         """Make a call into which the dispatcher cannot see, if that is harmless."""

@@ -68,47 +68,47 @@ def run_piece(run: Recording, piece: Specialised, leaves: Sequence[Any]) -> Any:
     if isinstance(forms, NotStatic):
         return forms
     changed = [leaves[k] for k in forms.changed]
+    places = [run.about_to_write(array) if array.size else None for array in changed]
     try:
         if run.tangents is None:
-            results = _record(run, forms, leaves, changed)
+            results, suspects = _record(run, forms, leaves, changed, places)
         else:
-            results = _advance(run, run.tangents, forms, leaves, changed)
+            results, suspects = _advance(run, run.tangents, forms, leaves)
     except Exception as error:
         if is_pure and (run.catching or not piece.has_loop) and not is_interruption(error):
             return NotStatic(f"it raises {type(error).__name__}")
         run.lose_derivative(error)
         raise
     run.made_text |= piece.makes_text and any(active)
+    run.ties.ran_piece(piece, active, leaves, results, suspects)
     return piece.finish(leaves, results)
 
 
 def _advance(
-    run: Recording, table: Adjoints, forms: Tangents, leaves: Parts, changed: Parts
-) -> list[Any]:
-    for array in changed:
-        if array.size:
-            run.about_to_write(array)
+    run: Recording, table: Adjoints, forms: Tangents, leaves: Parts
+) -> tuple[list[Any], Any]:
     homes = [run.home(leaves[k]) for k in forms.taken]
     given = [table.view(h) if isinstance(h, Place) else h and table.peek(h) for h in homes]
-    flat = list(forms.advance(*leaves, *_filled(given, [leaves[k] for k in forms.taken])))
+    flat, suspects = forms.advance(*leaves, *_filled(given, [leaves[k] for k in forms.taken]))
     count = len(flat) - len(forms.given)
-    results = flat[:count]
+    results = list(flat[:count])
     for home, tangent in zip(_activate(run, forms, results), flat[count:]):
         if home is not None:
             assign(table, home, tangent)
-    return results
+    return results, suspects
 
 
-def _record(run: Recording, forms: Tangents, leaves: Parts, changed: Parts) -> list[Any]:
+def _record(
+    run: Recording, forms: Tangents, leaves: Parts, changed: Parts, places: list[Place | None]
+) -> tuple[list[Any], Any]:
     operation = _Piece(run, forms, leaves) if forms.given or changed else None
-    results = list(forms.run(*leaves))
-    places = [run.about_to_write(array) if array.size else None for array in changed]
-    homes = _activate(run, forms, results)
+    flat, suspects = forms.run(*leaves)
+    homes = _activate(run, forms, results := list(flat))
     if operation is not None:
         outputs = [*(results[k] for k in forms.given), *changed]
         operation.finish(outputs, [*homes, *places], list(filter(None, places)))
         run.tape.append((through, operation))
-    return results
+    return results, suspects
 
 
 def _activate(run: Recording, forms: Tangents, results: list[Any]) -> list[Home | None]:

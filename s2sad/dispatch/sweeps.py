@@ -22,6 +22,8 @@ from s2sad.runtime.undefined import with_seeds_held
 Step = tuple[Any, ...]
 Saved = list[Any]  # for each step that is an operation, the tangents of its inputs
 
+_TRACE_BYTES = 1 << 26  # forward mode keeps no tape, so the record for ties is bounded too
+
 
 def _read(table: Adjoints, home: Home, place: Place, index: Any) -> None:
     if (view := table.peek(place)) is not None:
@@ -112,6 +114,7 @@ class EagerTape(list[Step]):
         self._run, self._count, self._prune_at = run, 0, 8192
         self.table = Adjoints(weakref.WeakKeyDictionary())
         run.tape, run.tangents, run.is_replayable = self, self.table, True
+        run.trace.room = _TRACE_BYTES
 
     def __len__(self) -> int:
         return self._count

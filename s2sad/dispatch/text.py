@@ -16,6 +16,7 @@ from s2sad.dispatch.lookup import call_method, is_inherited, written_method
 from s2sad.dispatch.proxies import is_built_in, shielded
 from s2sad.dispatch.reach import is_own, module_of
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles
+from s2sad.dispatch.unseen import call_unseen
 
 _REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "logging")
 _LOGGING = "debug", "info", "warning", "error", "exception", "critical", "log"
@@ -30,7 +31,7 @@ def is_reporting(function: Any) -> bool:
 @handles(np.format_float_positional, np.format_float_scientific)
 def sink(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     run.note_text(args, keywords)
-    return callee(*args, **keywords)
+    return call_unseen(run, callee, args, keywords)
 
 
 @handles(ascii, str.format, str.__mod__)

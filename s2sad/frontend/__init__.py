@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from types import CodeType
 
+from s2sad.frontend.checks import mark_watched
 from s2sad.frontend.source import NoSource, find_definition
 from s2sad.frontend.statements import lower_definition
 from s2sad.ir.nodes import Function
@@ -25,7 +26,7 @@ def lower(code: CodeType) -> Function:
     outcome = _lowered.get(id(code))
     if outcome is None:
         try:
-            outcome = lower_definition(find_definition(code))
+            outcome = mark_watched(lower_definition(find_definition(code)))
         except NoSource as error:
             outcome = NoSource(error.reason, error.position)  # without frames that hold `code`
         _lowered[id(code)] = outcome

@@ -21,7 +21,7 @@ def clone_operation(op: Op, copies: dict[Value, Value]) -> Op:
     """Copy an operation. `copies` says what its operands become, and gains what it defines."""
     copy: Operation
     if isinstance(op, Call):
-        copy = Call(op.callee, op.args, op.keywords, op.unpacks)
+        copy = Call(op.callee, op.args, op.keywords, op.unpacks, op.is_watched)
         copy.position, copy.derived = op.position, op.derived
     else:
         parts = {field.name: getattr(op, field.name) for field in fields(op)}

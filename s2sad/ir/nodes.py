@@ -98,6 +98,7 @@ class Call(Operation):
     args: list[Value]
     keywords: dict[str, Value] = field(default_factory=dict)
     unpacks: bool = False
+    is_watched: bool = False  # a tie in it may cast doubt on the gradient
 
     @property
     def function(self) -> Any:

@@ -85,7 +85,7 @@ class _Sharing:
         return all(map(self.aliases.is_only_read, op.results))
 
     def _call_key(self, op: Call) -> Hashable:
-        return tuple(op.keywords), *map(self._key, op.operands)
+        return op.is_watched, tuple(op.keywords), *map(self._key, op.operands)
 
     def _key(self, value: Value) -> Hashable:
         if type(value) is Value:

@@ -257,6 +257,11 @@ def claim(function: Function) -> None:
         _custom.add(function)
 
 
+def is_foreign(function: Function) -> bool:
+    """Tell whether a user or a plugin has said how a function is differentiated."""
+    return function in _foreign
+
+
 def is_extended() -> bool:
     return bool(_foreign)
 

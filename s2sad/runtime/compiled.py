@@ -11,6 +11,7 @@ from s2sad.ir.nodes import Function
 from s2sad.versions import module_name
 
 Flat = Callable[..., Sequence[Any]]
+FirstRun = Callable[..., tuple[Any, Any]]  # what the call gives, and the ties that it suspects
 
 
 def underlying(callee: Any) -> Any:
@@ -33,12 +34,12 @@ class Outlined:
 class Adjoint:
     """A call's forward and backward pass, for one choice of active leaves.
 
-    `forward(*leaves)` returns `(results, pullback)`. The pullback is called as
+    `forward(*leaves)` gives `(results, pullback)`. The pullback is called as
     `pullback(*seeds, *buffers)`, and returns a tuple: the gradients of the leaves in `scalars`.
     It does not write a seed, and does not depend on later writes to a leaf or a result.
     """
 
-    forward: Callable[..., tuple[Sequence[Any], Callable[..., Sequence[Any]]]]
+    forward: FirstRun
     seeds: tuple[int, ...]  # the active results, but for plain views of leaves; dtypes as theirs
     buffers: tuple[int, ...]  # array leaves, whose adjoints are updated in place; no two overlap
     scalars: tuple[int, ...]  # active scalar leaves
@@ -57,11 +58,11 @@ class Tangents(Protocol):
     changed: tuple[int, ...]
 
     @property
-    def run(self) -> Flat:
+    def run(self) -> FirstRun:
         """Make the call, and return its results."""
 
     @property
-    def advance(self) -> Flat:
+    def advance(self) -> FirstRun:
         """From the tangents of `taken`, make the call; return its results and those of `given`."""
 
     @property
@@ -98,6 +99,9 @@ class Specialised(Protocol):
         """Likewise in forward mode. `sweeps` is the order of those over it that must be possible
         afterwards: 0, 1 or 2.
         """
+
+    def examiner(self, active: tuple[bool, ...]) -> Any:
+        """Return what runs it again on nudged leaves, to judge its ties."""
 
     def finish(self, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
         """Build what the call returns, and store what it assigned to objects outside it."""

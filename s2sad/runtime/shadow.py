@@ -29,11 +29,17 @@ from s2sad.runtime.structure import attributes, float_fields, has_floats, store
 class Allocation:
     """A block of memory whose floats have adjoints. These lie in a block of the same layout."""
 
-    __slots__ = ("__weakref__", "on_use", "size", "start")
+    __slots__ = ("__weakref__", "_twin", "on_use", "size", "start")
 
     def __init__(self, start: int, end: int) -> None:
         self.start, self.size = start, end - start
         self.on_use: Callable[[], object] | None = None  # refuses, if the contents are out of date
+        self._twin: Allocation | None = None
+
+    def twin(self) -> Allocation:
+        """Return what can stand for this one in a lasting record, without keeping it alive."""
+        self._twin = self._twin or Allocation(self.start, self.start + self.size)
+        return self._twin
 
 
 class Place(NamedTuple):

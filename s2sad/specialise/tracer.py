@@ -12,6 +12,7 @@ from s2sad import frontend
 from s2sad.errors import NotStatic, Position
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Undefined, Value
+from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import Rule, missing_rules
 from s2sad.runtime.compiled import Outlined
 from s2sad.specialise import control, iteration, numeric, objects, series
@@ -70,6 +71,7 @@ class Tracer(Builder):
         self.listed: list[tuple[Value, Operation]] = []  # arrays in growing lists, and since when
         self.reserves = False  # some list grows
         self.rules_in_use: list[Rule] = []  # those of users that are being traced for a type
+        self.watches = False  # the user's call that is being traced is one whose ties matter
         self._frames: list[Frame] = []
         self._steps = self._nesting = 0
 
@@ -129,6 +131,16 @@ class Tracer(Builder):
                     )
         if (folded := fold(self, function, args, keywords)) is not None:
             return folded
+        if function not in TESTS or self.in_rule or not self.watches:
+            return self._trace_primitive(function, args, keywords)
+        start = len(self.region.operations)
+        result = self._trace_primitive(function, args, keywords)
+        for op in self.region.operations[start:]:
+            if isinstance(op, Call) and op.function in TESTS and op.position is self.position:
+                op.is_watched = True
+        return result
+
+    def _trace_primitive(self, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
         if function in HANDLERS:
             return HANDLERS[function](self, args, keywords)
         if objects.is_constructible(function):
@@ -251,6 +263,8 @@ class Tracer(Builder):
             frame.on_yield(args[0])
             return [NONE] * len(op.results)
         keywords = {name: frame.get(arg) for name, arg in op.keywords.items()}
+        if not frame.is_rule:
+            self.watches = op.is_watched
         result = self.call(frame.get(op.callee), args, keywords)
         if not op.unpacks or isinstance(result, Undefined):
             return [result] * len(op.results)
