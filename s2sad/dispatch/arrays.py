@@ -43,7 +43,7 @@ def read(run: Recording, array: Any, index: Any) -> Any:
     if home is not None:
         saved = index if type(index) is int else _saved_index(run, index)
         run.tape.append((read_back, home, place, saved))
-        run.trace.add_arithmetic(operator.getitem, (array, saved), (place, None), result)
+        run.trace.add_flat(operator.getitem, (array, saved), (place, None), (result,))
     return result
 
 

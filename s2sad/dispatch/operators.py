@@ -19,7 +19,7 @@ from s2sad.dispatch.proxies import call_shielded, is_inert, shielded
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles, holds_numerals
 from s2sad.dispatch.text import formatting
 from s2sad.ir.types import NUMBERS
-from s2sad.rules.comparisons import ORDERING, TESTS
+from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.shadow import boxed
 
@@ -164,7 +164,7 @@ def _compare(run: Recording, op: Operator, args: Args, keywords: Keywords) -> An
     if type(a) in PLAIN and type(b) in PLAIN:
         result = op(a, b)
         if not type(a) is int is type(b):
-            run.ties.compared(ORDERING, args, result)
+            run.ties.compared(TESTS[op], args, result)
         return result
     turns = [(a, op, b), (b, getattr(operator, _MIRRORED[op.__name__]), a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
@@ -202,7 +202,7 @@ def compare_by_method(run: Recording, op: Operator, a: Any, b: Any, method: Any 
             return run.call(_COMPARING_UFUNCS[op.__name__], a, b)
     result = method(a, b)
     if result is not NotImplemented and isinstance(a, NUMERIC):
-        run.ties.compared(ORDERING, (a, b), result)
+        run.ties.compared(TESTS[op], (a, b), result)
     return result
 
 
@@ -258,7 +258,7 @@ def _contains(run: Recording, function: Operator, args: Args, keywords: Keywords
     if isinstance(container, np.ndarray):
         return bool(np.any(run.call(operator.eq, container, item)))
     if (is_there := item in container) and isinstance(item, float | np.floating):
-        run.ties.compared(ORDERING, (item, boxed(item)), is_there)
+        run.ties.compared(TESTS[operator.eq], (item, boxed(item)), is_there)
     return is_there
 
 

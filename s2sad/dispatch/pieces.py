@@ -74,7 +74,7 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
         raise
     run.made_text |= piece.makes_text and any(active)
     _record(run, piece, adjoint, leaves, homes, results := list(results), pullback)
-    run.ties.ran_piece(piece, active, leaves, results, suspects)
+    run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
     return piece.finish(leaves, results)
 
 

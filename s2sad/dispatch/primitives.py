@@ -172,7 +172,7 @@ def _elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> 
         result = operations.elementwise(run, rule, args, result)
     else:
         result = derivatives.elementwise(run, rule, args, homes, result)
-    run.trace.add_arithmetic(callee, args, homes, result)
+    run.trace.add_flat(callee, args, homes, (result,))
     return result
 
 

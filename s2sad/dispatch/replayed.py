@@ -69,6 +69,7 @@ def run_piece(run: Recording, piece: Specialised, leaves: Sequence[Any]) -> Any:
         return forms
     changed = [leaves[k] for k in forms.changed]
     places = [run.about_to_write(array) if array.size else None for array in changed]
+    homes = list(map(run.home, leaves))
     try:
         if run.tangents is None:
             results, suspects = _record(run, forms, leaves, changed, places)
@@ -80,7 +81,7 @@ def run_piece(run: Recording, piece: Specialised, leaves: Sequence[Any]) -> Any:
         run.lose_derivative(error)
         raise
     run.made_text |= piece.makes_text and any(active)
-    run.ties.ran_piece(piece, active, leaves, results, suspects)
+    run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
     return piece.finish(leaves, results)
 
 

@@ -17,7 +17,7 @@ from s2sad.dispatch.trace import Joint, Lanes, Trace
 from s2sad.errors import Position
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import comparisons
-from s2sad.rules.comparisons import ORDERING, Test
+from s2sad.rules.comparisons import Test
 from s2sad.ties.counting import Site
 from s2sad.ties.watching import Examiner, History, Nudge, Suspects, warn, warn_of_ties
 
@@ -46,12 +46,13 @@ def _watched_frame() -> FrameType | None:
 
 
 class _Comparison(Joint):
-    def __init__(self, site: Site, ties: Any, trend: tuple[float, float]) -> None:
+    def __init__(self, site: Site, ties: Any, leaning: int, trend: tuple[float, float]) -> None:
         self.sites, self._ties, self._trend = [site], np.array(ties)[()], trend
+        self._leaning = leaning
 
     def run(self, lanes: Lanes, nudge: Nudge, causes: set[Site]) -> Lanes:
         sides = [np.asarray(side)[()] for lane in lanes for side in lane]
-        if comparisons.causes(self._ties, sides, nudge.step, *self._trend):
+        if comparisons.causes(self._ties, sides, self._leaning, nudge.step, *self._trend):
             causes.update(self.sites)
         return ()
 
@@ -91,7 +92,7 @@ class Ties:
     def compared(self, test: Test, args: Sequence[Any], result: Any) -> None:
         """Take note of a comparison that has just been made."""
         a, b = (*args[: test.sides], 0.0)[:2] if len(args) >= test.sides else (0.0, 0.0)
-        home = self._run.home
+        home, leaning = self._run.home, test.leaning
         if type(a) in (list, tuple) or type(b) in (list, tuple):
             if not self._run.reaches_active(a, b):
                 return
@@ -99,13 +100,13 @@ class Ties:
         if home(a) is None:
             if home(b) is None:
                 return
-            a, b = b, a
+            a, b, leaning = b, a, -leaning
         if a is b or not (_is_numeric(a) and _is_numeric(b)) or not (frame := _watched_frame()):
             return
         x, y = (side if type(side) in NUMBERS else np.asarray(side) for side in (a, b))
         key, trend = (id(frame.f_code), frame.f_lasti), (0.0, 0.0)
         count = comparisons.how_many(ties := test.ties(result, x, y))
-        if test is ORDERING and not (np.iscomplexobj(x) or np.iscomplexobj(y)):
+        if test.is_operator and not (np.iscomplexobj(x) or np.iscomplexobj(y)):
             trend = self._trends[key] = comparisons.trend(*self._trends.get(key, trend), x, y)
             count += comparisons.is_closing_in(*trend)
         if count:
@@ -113,13 +114,14 @@ class Ties:
                 self._sites[key] = self._run.present_position()
             self._suspects[site := self._sites[key]] += count
             b = b if home(b) else self._run.snapshots.of(b)
-            self.trace.add(_Comparison(site, ties, trend), (a, b), ())
+            self.trace.add(_Comparison(site, ties, leaning, trend), (a, b), ())
 
     def ran_piece(
         self,
         piece: Any,
         active: tuple[bool, ...],
         leaves: Sequence[Any],
+        homes: Sequence[Any],
         results: Sequence[Any],
         suspects: Suspects | None,
     ) -> None:
@@ -133,7 +135,7 @@ class Ties:
             sites[self._sites[inside]] = inside
             self._suspects[self._sites[inside]] += count
         if any(active):
-            self.trace.add(_Piece(piece, active, sites), list(leaves), results, piece.written)
+            self.trace.add_flat(_Piece(piece, active, sites), leaves, homes, results, piece.written)
 
     def stored_unseen(self, leaf: Any) -> Any:
         """Return an active stand-in for a number or an array that may have lost its derivative."""

@@ -73,15 +73,18 @@ class Trace:
         homes = [self._located(self._home(result)) for result in results]
         self._append(Step(function, self._encoded(operands), homes, written))
 
-    def add_arithmetic(
-        self, function: Any, args: Sequence[Any], homes: Sequence[Any], result: Any
+    def add_flat(
+        self,
+        function: Any,
+        operands: Sequence[Any],
+        homes: Sequence[Home | None],
+        results: Sequence[Any],
+        written: Sequence[int] = (),
     ) -> None:
-        """Do what `add` does, faster, for operands whose homes are known."""
-        operands = [
-            _Slot(home) if type(home) is int else arg if type(arg) is float else self._encoded(arg)
-            for arg, home in zip(args, homes)
-        ]
-        self._append(Step(function, operands, (self._located(self._home(result)),)))
+        """As `add`, for numbers and arrays that had these homes before the call."""
+        encoded = [self._located(h) if h else self._kept(x) for x, h in zip(operands, homes)]
+        made = [self._located(self._home(result)) for result in results]
+        self._append(Step(function, encoded, made, written))
 
     def add_given(self, operands: Sequence[Any], results: Sequence[Any]) -> None:
         """Add results that only the real call can compute or, with no operands, the inputs."""
@@ -111,11 +114,13 @@ class Trace:
     def _encoded(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)([self._encoded(item) for item in value])
-        if (home := self._home(value)) is not None:
-            return self._located(home)
-        if type(value) is np.ndarray:
-            self.room -= value.nbytes
-        return value
+        home = self._home(value)
+        return self._located(home) if home else self._kept(value)
+
+    def _kept(self, constant: Any) -> Any:
+        if type(constant) is np.ndarray:
+            self.room -= constant.nbytes
+        return constant
 
     def leading_to(self, values: Sequence[Any]) -> list[Any]:
         """Return the functions of the steps on which some values depend."""
@@ -134,11 +139,11 @@ class Trace:
                 needed |= last
         return found[::-1]
 
-    def causes(self) -> set[Site]:
+    def causes(self, sign: int) -> set[Site]:
         """Run again what the suspects depend on. Raises `LookupError` if a part is missing."""
         if self.steps is None:
             raise LookupError("the trace is too long")
-        nudge, causes = Nudge(self.inputs), set[Site]()
+        nudge, causes = Nudge(self.inputs, sign), set[Site]()
         tables = [Adjoints() for _ in range(3)]
         for step, last in self._slice(
             set(), lambda step: bool(getattr(step.function, "sites", ()))

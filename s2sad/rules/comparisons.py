@@ -53,24 +53,29 @@ def _is_false(result: Array, a: Array, b: Array) -> Array:
 
 @frozen()
 class Test:
-    """How a function compares. `ties(result, a, b)` marks the suspects; with one side, `b` is 0."""
+    """How a function compares. `ties(result, a, b)` marks the suspects; with one side, `b` is 0.
+
+    `leaning` is the sign of `a - b` that has the same outcome as a tie, if there is one.
+    """
 
     ties: Callable[[Array, Array, Array], Array]
     sides: int
+    leaning: int = 0
+
+    @property
+    def is_operator(self) -> bool:
+        return self.ties is is_near
 
 
-ORDERING = Test(is_near, 2)
-_ORDERINGS = (
-    *(operator.lt, operator.le, operator.eq, operator.ne, operator.ge, operator.gt),
-    *(np.less, np.less_equal, np.equal, np.not_equal, np.greater_equal, np.greater),
-)
 _TOLERANT = np.isclose, np.allclose, np.array_equal, np.array_equiv, math.isclose, cmath.isclose
 _SEEK_ZEROS = (
     *(bool, operator.truth, operator.not_, np.logical_not, np.where, np.all, np.ndarray.all),
     *(np.nonzero, np.ndarray.nonzero, np.flatnonzero, np.argwhere, np.count_nonzero),
 )
 TESTS: dict[Any, Test] = {
-    **dict.fromkeys(_ORDERINGS, ORDERING),
+    **dict.fromkeys((operator.eq, operator.ne, np.equal, np.not_equal), Test(is_near, 2)),
+    **dict.fromkeys((operator.lt, operator.ge, np.less, np.greater_equal), Test(is_near, 2, 1)),
+    **dict.fromkeys((operator.gt, operator.le, np.greater, np.less_equal), Test(is_near, 2, -1)),
     **dict.fromkeys(_TOLERANT, Test(_is_true, 2)),
     **dict.fromkeys(_SEEK_ZEROS, Test(is_equal, 1)),
     **dict.fromkeys((np.any, np.ndarray.any), Test(_is_false, 1)),
@@ -103,7 +108,7 @@ def is_closing_in(fast: float, slow: float) -> bool:
     return fast < 0.005 * slow
 
 
-def causes(ties: Array, sides: Any, step: float, fast: float, slow: float) -> float:
+def causes(ties: Array, sides: Any, leaning: int, step: float, fast: float, slow: float) -> float:
     """Count the suspects whose sides part.
 
     `sides` are `a` and `b` as they were, and after nudges of `step` and of `LARGER_NUDGE` steps.
@@ -115,6 +120,8 @@ def causes(ties: Array, sides: Any, step: float, fast: float, slow: float) -> fl
     matters = (small > 1e-5 * step * slow) | (large > 10 * LARGER_NUDGE * small)
     offset = np.minimum(abs(gap), abs(a - special_point(b)))
     parts = _is_motion(small, large, step) & matters & (small > 1e3 * offset)
+    if leaning and np.ndim(gap):  # a mask that holds on this side is a kink, as in `maximum`
+        parts = parts & np.logical_not((gap == 0) & (leaning * np.real(a_1 - b_1) > 0))
     is_lost = np.isnan(small) & np.isfinite(gap)  # the nudge has left the domain
     if np.ndim(ties) == np.ndim(gap):
         count = how_many(ties & (parts | is_lost))

@@ -31,7 +31,7 @@ from s2sad.passes import remove_dead
 from s2sad.passes.deferred import expand
 from s2sad.recursion import with_deep_stack
 from s2sad.rules import comparisons
-from s2sad.rules.comparisons import ORDERING, TESTS
+from s2sad.rules.comparisons import TESTS
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, as_number
 from s2sad.specialise.values import Tuple
@@ -183,9 +183,10 @@ class _Counter:
         t, test = self.t, TESTS[op.function]
         t.position = op.position
         a, b = [*op.args[: test.sides], ZERO][:2]
-        if test is ORDERING and self.varying.isdisjoint(variables([a])):
-            a, b = b, a
-        is_exact = test is ORDERING and isinstance(b, Const) and not comparisons.has_margin(b.value)
+        leaning = test.leaning
+        if test.is_operator and self.varying.isdisjoint(variables([a])):
+            a, b, leaning = b, a, -leaning
+        is_exact = test.is_operator and isinstance(b, Const) and not comparisons.has_margin(b.value)
         sides = [self._number(side, lane) for lane in ({}, *self.lanes) for side in (a, b)]
         ties = t.compute(comparisons.is_equal if is_exact else test.ties, op.results[0], *sides[:2])
         count, fast, slow = t.compute(comparisons.how_many, ties), ZERO, ZERO
@@ -200,7 +201,14 @@ class _Counter:
         totals[key] = t.compute(operator.add, totals[key], count)
         if self.lanes:
             count = t.compute(
-                _causes_if_any, count, ties, Tuple(tuple(sides)), self.step, fast, slow
+                _causes_if_any,
+                count,
+                ties,
+                Tuple(tuple(sides)),
+                Const(leaning),
+                self.step,
+                fast,
+                slow,
             )
             key = "causes", op.position
             totals[key] = t.compute(operator.add, totals[key], count)
@@ -212,7 +220,7 @@ class _Counter:
 def _is_ordered(op: Operation) -> bool:
     kinds = [value.type for value in op.operands[1:3]]
     is_real = all(isinstance(kind, Scalar | Array) and not is_complex(kind) for kind in kinds)
-    return is_real and isinstance(op, Call) and TESTS[op.function] is ORDERING
+    return is_real and isinstance(op, Call) and TESTS[op.function].is_operator
 
 
 def _causes_if_any(count: float, *given: Any) -> float:

@@ -54,14 +54,15 @@ def warn_of_ties(sites: Collection[Site]) -> None:
 class Nudge:
     """Moves arguments a little, and then further, in one fixed and arbitrary direction.
 
-    Numbers move towards zero, and zeros upwards, so as to stay within the usual domains.
+    Numbers move towards zero, and zeros upwards, so as to stay within the usual domains. With a
+    negative `sign` they go the other way.
     """
 
-    def __init__(self, values: Sequence[Any]) -> None:
+    def __init__(self, values: Sequence[Any], sign: int) -> None:
         fields = (field for value in values for field in float_fields(np.asarray(value)))
         precision = max((np.finfo(field.dtype).eps for field in fields), default=0.0)
         self.step = float(precision) ** 0.375  # its square still stands well clear of rounding
-        self._rng = np.random.default_rng(0)
+        self._sign, self._rng = sign, np.random.default_rng(0)
 
     def __call__(self, value: Any) -> list[Any]:
         """Return a number or an array in each of the three lanes."""
@@ -71,7 +72,13 @@ class Nudge:
             way = np.where(start == 0, sizes.mean() if sizes.size else 1.0, -start)
             way = np.where(np.isfinite(way), way, 0) * self._rng.uniform(0.5, 1, start.shape)
             for other, steps in zip(others, (1, LARGER_NUDGE)):
-                other += steps * self.step * way * (1 + 0.5j if start.dtype.kind == "c" else 1)
+                other += (
+                    self._sign
+                    * steps
+                    * self.step
+                    * way
+                    * (1 + 0.5j if start.dtype.kind == "c" else 1)
+                )
         if isinstance(value, np.ndarray | np.generic):
             return lanes if isinstance(value, np.ndarray) else [lane[()] for lane in lanes]
         return [lane.item() for lane in lanes]
@@ -88,7 +95,7 @@ class History:
         self._harmless: dict[Hashable, set[float]] = defaultdict(set)
 
     def causes(
-        self, suspects: Suspects, inputs: Sequence[Any], examine: Callable[[], Collection[Site]]
+        self, suspects: Suspects, inputs: Sequence[Any], examine: Callable[[int], Collection[Site]]
     ) -> Collection[Site]:
         """Zero is the commonest special point, so what is known holds for so many zeros only."""
         zeros = tuple(int(np.size(x) - np.count_nonzero(x)).bit_length() for x in inputs)
@@ -100,12 +107,14 @@ class History:
         ):
             return ()
         self._examined += 1
+        found: Collection[Site] = suspects  # until something clears them
         try:
             with np.errstate(all="ignore"):
-                found = examine()
+                found = examine(1)
+                if found and not examine(-1):  # what ran is the function on that side
+                    found = ()
         except NUDGE_ERRORS as error:
             pass_on_interruption(error)
-            found = suspects  # nothing has cleared them
         for site, count in suspects.items():
             if site in found:
                 known[site].clear()
@@ -219,8 +228,10 @@ class Watched:
             warn_of_ties(self._history.causes(suspects, inputs, examine))
         return outcome
 
-    def _examine(self, leaves: Sequence[Any], inputs: list[Any], suspects: Suspects) -> list[Site]:
-        examiner, nudge = self._examiner, Nudge(inputs)
+    def _examine(
+        self, leaves: Sequence[Any], inputs: list[Any], suspects: Suspects, sign: int
+    ) -> list[Site]:
+        examiner, nudge = self._examiner, Nudge(inputs, sign)
         columns = [
             nudge(leaf)
             if k in examiner.inputs

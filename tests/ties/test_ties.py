@@ -45,6 +45,18 @@ def masked(v):
     return np.sum(np.where(is_zero, 1.0, np.expm1(v) / (v + is_zero)))
 
 
+def on_neither_side(v):
+    return np.sum(v[v > 0]) + np.sum(np.sin(v)[v < 0])  # here
+
+
+def positive_lengths(v):
+    return np.sum(np.where(v * v > 0, v, 0.0))  # here
+
+
+def positive_rate(v):
+    return -np.expm1(-v[0]) / v[0] if v[0] > 0 else 1.0  # here
+
+
 def by_truth(v):
     return v[1] + (v[0] if v[0] else 0.0)  # here
 
@@ -107,6 +119,7 @@ def with_noise(v):
 DOUBTFUL = [
     *((f, ZEROS) for f in (special_case, small_square, masked, by_truth, by_any, by_tolerance)),
     *((f, ZEROS) for f in (by_membership, after_a_write, with_noise)),
+    *((f, ZEROS) for f in (on_neither_side, positive_lengths, positive_rate)),
     *((f, POINTS) for f in (cosine_near_one, by_closeness, bisection, bisection_of_arrays)),
     (warm_start, POINTS),
     (special_case, ZEROS.astype(np.float32)),
@@ -169,6 +182,11 @@ def kinks(x):
     return max(x[0], 0.3) + abs(x[0] - 0.3) + np.max([x[0], 0.3]) + sorted([x[0], 0.3])[0]
 
 
+def rectified(x):
+    z = x - POINTS
+    return np.sum(np.where(z[:2] > 0, z[:2], 0.0))
+
+
 def checked(x):
     assert abs(x[0] - 0.3) < 1e-9 and np.allclose(x, POINTS)
     if x[0] < 0.3 or np.any(x > 1.1):
@@ -188,7 +206,7 @@ def infinities(x):
 
 HARMLESS = [
     *(distance_to_itself, diagonal_of_distances, newton, fixed_point, empty_bucket),
-    *(fine_crossing, kinks, checked, silenced, infinities),
+    *(fine_crossing, kinks, rectified, checked, silenced, infinities),
 ]
 
 
