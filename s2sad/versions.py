@@ -29,7 +29,7 @@ elif sys.version_info >= (3, 12):
 
 
 def module_name(cls: type) -> str:
-    """Return the module of a class. That of Cython 3.0's functions has a descriptor in its place."""
+    """Return a class's module. That of Cython 3.0's functions has a descriptor in its place."""
     name: object = cls.__module__
     return name if isinstance(name, str) else ""
 
