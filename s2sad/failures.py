@@ -34,6 +34,11 @@ def pass_on_interruption(error: BaseException) -> None:
         raise error
 
 
+def is_raised_as_it_is(error: Exception) -> bool:
+    """Tell this of an exception from s2sad's own code."""
+    return is_interruption(error) or bool(os.environ.get("S2SAD_RAISE_INTERNAL"))
+
+
 @contextmanager
 def declining_on_failure(position: Position | None) -> Iterator[None]:
     """Enclose a stage of the compiler, so that a fault in it leads to a more general route.
@@ -46,7 +51,7 @@ def declining_on_failure(position: Position | None) -> Iterator[None]:
     except (NotStatic, DifferentiationError):
         raise
     except Exception as error:
-        if is_interruption(error) or os.environ.get("S2SAD_RAISE_INTERNAL"):
+        if is_raised_as_it_is(error):
             raise
         reason = f"s2sad's compiler fails on it ({type(error).__name__}: {error})"
         raise NotStatic(reason, position) from error

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import math
+import operator
 import os
 import signal
 import sys
@@ -16,6 +17,7 @@ import s2sad
 from s2sad import compiler, recursion, specialise
 from s2sad.backends import python
 from s2sad.backends.native import entry
+from s2sad.dispatch import derivatives
 
 X = np.array([0.3, 0.7, 1.1])
 
@@ -205,6 +207,13 @@ def test_fault_in_a_stage_leads_to_a_slower_route(as_for_users, monkeypatch, mod
         return scale * iterated_sine(x, 1)
 
     assert_allclose(s2sad.grad(loss)(X), scale * np.cos(X))
+
+
+def test_fault_in_a_dispatched_backward_pass_is_refused(as_for_users, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", "promote")
+    monkeypatch.setattr(derivatives, "accumulate", operator.getitem)
+    with pytest.raises(s2sad.DifferentiationError, match=r"(?s)test_strain.py:\d+.*TypeError"):
+        s2sad.grad(iterated_sine)(X, 1)
 
 
 def test_fault_with_no_other_route_is_refused_at_the_users_line(as_for_users, monkeypatch):

@@ -9,6 +9,7 @@ import numpy as np
 
 from s2sad.api.direct import Direct, Gradients
 from s2sad.api.selection import Invocation
+from s2sad.ties.watching import Watched
 
 Shortcut = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -32,6 +33,7 @@ def shortcut(
     lines = [f"if len(args) != {len(call.args)} or {keywords}: return None"]
     if direct.may_be_entangled:
         lines.append(f"if direct.is_entangled(({leaves})): return None")
+    runner = watched = direct.runner
     is_plain = sorted(direct.places, key=str) == sorted(((key, ()) for key in call.wrt), key=str)
     is_plain &= not program.on_device
     if form and is_plain and not program.outputs.stores and program.outputs.paths == [((), 0, ())]:
@@ -40,11 +42,18 @@ def shortcut(
         for key in call.wrt:
             name, cls = names[direct.places.index((key, ()))], type(call[key])
             gradients.append(name if cls is np.ndarray else f"{inputs.name(cls)}({name})")
-        lines.append(f"try: value, {', '.join(names)} = runner.call({leaves})")
+        counts = ""
+        if isinstance(watched, Watched) and not program.written:  # this spares two calls
+            runner = watched.counted.runner
+            counts = "".join(f"n{k}, " for k in range(len(watched.counted.sites)))
+        lines.append(f"try: value, {counts}{', '.join(names)} = runner.call({leaves})")
         lines.append("except MemoryError as error: direct.blame_tapes(error)")
+        if counts:
+            report = f"watched.report(({leaves}), watched.counted.suspects(({counts})))"
+            lines.append(f"if {counts.replace(', ', ' or ')} False: {report}")
         lines.append(f"return {form.format(value='value', gradients=', '.join(gradients))}")
     else:
         call_text = "Invocation(callee, args, keywords)"
         lines.append(f"return returned(*direct.value_and_gradients({call_text}, ({leaves})))")
     shared = {"direct": direct, "returned": returned, "Invocation": Invocation}
-    return inputs.guarded(lines, shared | {"runner": direct.runner})
+    return inputs.guarded(lines, shared | {"runner": runner, "watched": watched})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from traceback import walk_tb
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,17 @@ import numpy as np
 from s2sad import options
 from s2sad.dispatch.arguments import Arguments
 from s2sad.dispatch.depth import room
+from s2sad.dispatch.reach import library_of
 from s2sad.dispatch.recording import Args, Keywords, Observer, Recording
-from s2sad.errors import Position
+from s2sad.errors import Position, refusal
+from s2sad.failures import is_raised_as_it_is
 from s2sad.runtime.compiled import Compiler, underlying
 from s2sad.runtime.shadow import Adjoints, Home, Place
 from s2sad.runtime.structure import leaf_values, leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 from s2sad.runtime.undefined import refusing_marks
+
+_FAULTS = AssertionError, AttributeError, LookupError, NameError, TypeError, ValueError
 
 
 def record(
@@ -58,6 +63,7 @@ def record(
             arguments.leave()
         homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
         pullback = Recorded(run.tape, inputs, output, homes)
+        pullback.position = run.position
     except Exception as error:
         if isinstance(error, RecursionError):
             run.note_overflow(error)
@@ -76,6 +82,8 @@ def record(
 class Recorded:
     """The tape of a call. Calling it pulls a seed back."""
 
+    position: Position | None = None  # of the function
+
     def __init__(
         self, tape: list[Any], inputs: list[Any], output: Any, homes: dict[int, Home | None]
     ) -> None:
@@ -88,8 +96,18 @@ class Recorded:
     def _pull_back(self, seed: Any) -> tuple[Any, ...]:
         adjoints = self.seeded(seed)
         with np.errstate(all="ignore"):
-            for step, *saved in reversed(self.tape):
-                step(adjoints, *saved)
+            try:
+                for step, *saved in reversed(self.tape):
+                    step(adjoints, *saved)
+            except _FAULTS as error:
+                if _is_users(error) or is_raised_as_it_is(error):
+                    raise
+                raise refusal(
+                    "cannot differentiate this function",
+                    self.position,
+                    f"A step of its backward pass fails ({type(error).__name__}: {error}).",
+                    'That is a fault in s2sad. s2sad.jacobian with mode="forward" takes another route.',
+                ) from error
             return self.gradients(adjoints)
 
     def seeded(self, seed: Any, adjoints: Adjoints | None = None) -> Adjoints:
@@ -120,6 +138,12 @@ class Recorded:
             return view if (home.is_whole or is_shared) and not is_repeat else view.copy()
 
         return gradient_of(value, at)
+
+
+def _is_users(error: Exception) -> bool:
+    """Tell whether an exception came through the user's code, such as the pullback of a rule."""
+    files = (frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__))
+    return any(library_of(file) is None and not file.startswith("<s2sad") for file in files)
 
 
 def _code_of(function: Any) -> Any:

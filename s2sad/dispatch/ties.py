@@ -123,10 +123,10 @@ class Ties:
         leaves: Sequence[Any],
         homes: Sequence[Any],
         results: Sequence[Any],
-        suspects: Suspects | None,
+        suspects: Suspects,
     ) -> None:
         sites: dict[Site, Site] = {}
-        for inside, count in suspects.items() if suspects else ():
+        for inside, count in suspects.items():
             if inside not in self._sites:
                 caller = self._run.present_position()
                 is_loop = inside and caller and inside.stack()[0].function == caller.function

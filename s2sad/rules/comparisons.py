@@ -17,6 +17,7 @@ import numpy as np
 
 from s2sad.frozen import frozen
 from s2sad.rules.common import Array
+from s2sad.rules.registry import constant
 
 MARGIN = 1e-3  # the widest tolerance that still counts as a test for one special point
 LARGER_NUDGE = 32  # times the smaller one
@@ -28,8 +29,12 @@ def special_point(threshold: Array) -> Array:
     return 1.0 * (threshold.real > 0.5) - 1.0 * (threshold.real < -0.5)
 
 
+def is_special(threshold: float) -> bool:
+    return bool(abs(threshold - special_point(threshold)) <= MARGIN)
+
+
 def has_margin(threshold: float) -> bool:
-    return bool(0 < abs(threshold - special_point(threshold)) <= MARGIN)
+    return is_special(threshold) and threshold != special_point(threshold)
 
 
 def is_near(result: Array, a: Array, b: Array) -> Array:
@@ -37,6 +42,22 @@ def is_near(result: Array, a: Array, b: Array) -> Array:
     point = special_point(b)
     margin = abs(b - point)
     return ((a == b) & (margin < np.inf)) | ((abs(a - point) <= margin) & (margin <= MARGIN))
+
+
+def nearness(a: float, b: float) -> float:
+    """Do what `is_near` does for two real numbers, as one operation with a native form."""
+    if a == b:
+        return float(abs(b) < math.inf)
+    point = 1.0 if b > 0.5 else -1.0 if b < -0.5 else 0.0
+    return float(abs(a - point) <= abs(b - point) <= MARGIN)
+
+
+def special_nearness(a: float, b: float) -> float:
+    """Likewise, but pass over a tie at an ordinary threshold, which gives a one-sided slope."""
+    return nearness(a, b) if is_special(b) else 0.0
+
+
+constant(nearness, special_nearness)
 
 
 def is_equal(result: Array, a: Array, b: Array) -> Array:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from s2sad.analysis.activity import varying_values
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import is_observable, written_by
+from s2sad.analysis.effects import is_basic, is_observable, written_by
 from s2sad.errors import Position
 from s2sad.frozen import frozen
 from s2sad.ir.cloning import clone_function
@@ -76,7 +79,9 @@ def counting(function: Function, inputs: Sequence[int]) -> Counting:
     """`inputs` are the places of the differentiated parameters."""
     function = clone_function(function)
     counter = _Counter(function, varying_values(function, inputs))
-    return Counting(function, counter.run())
+    sites = counter.run()
+    remove_dead(function)
+    return Counting(function, sites)
 
 
 @with_deep_stack
@@ -106,6 +111,7 @@ class _Counter:
         self.t, self.aliases = Tracer(), Aliases(function)
         self.t.in_adjoint = self.t.in_rule = True
         self.tests = {op for op in walk(function.body) if self._is_test(op)}
+        self.thresholds = Counter(_key(side) for op in self.tests for side in op.operands[1:3])
         self.kinds = ("suspects", "causes") if lanes else ("suspects",)
 
     def _is_test(self, op: Operation) -> bool:
@@ -177,7 +183,26 @@ class _Counter:
                         found.append(op)
 
         scan(loop.body)
-        return found
+        is_selecting = self._selects_state(loop)
+        return [op for op in found if is_selecting or isinstance(op.results[0].type, Scalar)]
+
+    def _selects_state(self, loop: Loop) -> bool:
+        """Tell whether a mask picks what a loop carries, as in a bisection of whole arrays."""
+        start, calls = (
+            self.aliases.moments[loop].time,
+            [op for op in walk(loop.body) if isinstance(op, Call)],
+        )
+        kept = [
+            op
+            for op in calls
+            if op.function is operator.setitem
+            and self.aliases.born(self.aliases.root(op.args[0])) < start
+        ]
+        stored = {*loop.next_state, *(op.args[2] for op in kept)}
+        is_picked = any(
+            op.function is np.where and not stored.isdisjoint(op.results) for op in calls
+        )
+        return is_picked or not all(is_basic(op.args[1]) for op in kept)
 
     def _probe(self, op: Call, totals: Totals) -> None:
         t, test = self.t, TESTS[op.function]
@@ -189,7 +214,16 @@ class _Counter:
         is_exact = test.is_operator and isinstance(b, Const) and not comparisons.has_margin(b.value)
         sides = [self._number(side, lane) for lane in ({}, *self.lanes) for side in (a, b)]
         ties = t.compute(comparisons.is_equal if is_exact else test.ties, op.results[0], *sides[:2])
-        count, fast, slow = t.compute(comparisons.how_many, ties), ZERO, ZERO
+        numbers = (t.compute(float, side) for side in sides[:2])
+        if not (_is_ordered(op) and isinstance(ties.type, Scalar)):
+            count = t.compute(comparisons.how_many, ties)
+        elif self._is_kink_unless_special(op, b) and ("fast", op) not in totals:
+            count = t.compute(comparisons.special_nearness, *numbers)
+        else:
+            count = (
+                t.compute(float, ties) if is_exact else t.compute(comparisons.nearness, *numbers)
+            )
+        fast, slow = ZERO, ZERO
         if ("fast", op) in totals:
             trend: Any = t.apply(
                 comparisons.trend, totals["fast", op], totals["slow", op], *sides[:2]
@@ -213,8 +247,23 @@ class _Counter:
             key = "causes", op.position
             totals[key] = t.compute(operator.add, totals[key], count)
 
+    def _is_kink_unless_special(self, op: Call, threshold: Value) -> bool:
+        """In a nest of loops, looking for every exact tie would cost half as much again.
+
+        It is needless for a lone inequality, whose branch also holds on one side of the tie.
+        """
+        if isinstance(threshold, Const) and comparisons.is_special(threshold.value):
+            return False
+        is_lone = self.thresholds[_key(threshold)] == 1 and TESTS[op.function].leaning != 0
+        is_steady = threshold not in self.varying
+        return is_lone and is_steady and len(self.aliases.moments[op].loops) > 1 and not self.lanes
+
     def _number(self, side: Value, lane: Lane) -> Value:
         return as_number(self.t, abstract(self.t, replaced(side, lane)))
+
+
+def _key(side: Value) -> Hashable:
+    return repr(side) if isinstance(side, Const) else side
 
 
 def _is_ordered(op: Operation) -> bool:

@@ -196,17 +196,19 @@ class Counted:
         self.sites, self.runner, self._flat = made.sites, make(made.function), flat
         self._start, self._end = len(function.body.results), len(made.function.body.results)
 
-    def call(self, *args: Any) -> tuple[Any, Suspects | None]:
+    def call(self, *args: Any) -> tuple[Any, Suspects]:
         outcome = self.runner.call(*args)
         if not self.sites:
-            return outcome, None
+            return outcome, {}
         results = outcome if self._flat else outcome[0]
         counts, rest = (
             results[self._start : self._end],
             results[: self._start] + results[self._end :],
         )
-        suspects = {site: n for site, n in zip(self.sites, counts) if n} if any(counts) else None
-        return rest if self._flat else (rest, outcome[1]), suspects
+        return rest if self._flat else (rest, outcome[1]), self.suspects(counts)
+
+    def suspects(self, counts: Sequence[float]) -> Suspects:
+        return {site: count for site, count in zip(self.sites, counts) if count}
 
 
 class Watched:
@@ -214,19 +216,23 @@ class Watched:
 
     def __init__(self, counted: Counted, examiner: Examiner, history: History, count: int) -> None:
         """The first `count` arguments of a call are the leaves."""
-        self._counted, self._examiner, self._history = counted.call, examiner, history
+        self.counted, self._examiner, self._history = counted, examiner, history
         self._count = count
 
     def call(self, *args: Any) -> Any:
         leaves: Sequence[Any] = args
         if written := self._examiner.written:
             leaves = [x.copy("K") if k in written else x for k, x in enumerate(args)]
-        outcome, suspects = self._counted(*args)
+        outcome, suspects = self.counted.call(*args)
         if suspects:
-            inputs = [leaves[k] for k in self._examiner.inputs]
-            examine = partial(self._examine, leaves[: self._count], inputs, suspects)
-            warn_of_ties(self._history.causes(suspects, inputs, examine))
+            self.report(leaves[: self._count], suspects)
         return outcome
+
+    def report(self, leaves: Sequence[Any], suspects: Suspects) -> None:
+        """`leaves` are as they were before the call."""
+        inputs = [leaves[k] for k in self._examiner.inputs]
+        examine = partial(self._examine, leaves, inputs, suspects)
+        warn_of_ties(self._history.causes(suspects, inputs, examine))
 
     def _examine(
         self, leaves: Sequence[Any], inputs: list[Any], suspects: Suspects, sign: int

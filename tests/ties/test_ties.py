@@ -35,6 +35,26 @@ def small_square(v):
     return total
 
 
+TOLERANCE, PIVOT = 1e-9, 0.3
+
+
+def tolerance_in_a_nest(v):
+    total = 0.0
+    for i in range(3):
+        for j in range(i):
+            if abs(v[i] - v[j]) > TOLERANCE:  # here
+                total += v[i] - v[j]
+    return total
+
+
+def three_ways_in_a_nest(v):
+    total = 0.0
+    for i in range(3):
+        for _ in range(2):
+            total += v[i] if v[i] > PIVOT else v[i] if v[i] < PIVOT else PIVOT  # here
+    return total
+
+
 def cosine_near_one(v):
     cosine = np.cos(v[0] - 0.3)
     return 0.0 if cosine > 1 - 1e-10 else np.arccos(cosine)  # here
@@ -122,6 +142,8 @@ DOUBTFUL = [
     *((f, ZEROS) for f in (on_neither_side, positive_lengths, positive_rate)),
     *((f, POINTS) for f in (cosine_near_one, by_closeness, bisection, bisection_of_arrays)),
     (warm_start, POINTS),
+    (tolerance_in_a_nest, ZEROS),
+    (three_ways_in_a_nest, POINTS),
     (special_case, ZEROS.astype(np.float32)),
 ]
 

@@ -34,6 +34,7 @@ from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, read
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Scalar
 from s2sad.options import enabled
+from s2sad.rules.comparisons import nearness, special_nearness
 from s2sad.runtime import chain
 
 _FEW_ITERATIONS = 64
@@ -42,6 +43,7 @@ _MOST_SELECTED = 8
 _COSTS: dict[Any, int] = {
     **dict.fromkeys((operator.add, operator.sub, operator.mul, chain, min, max, *COMPARISONS), 1),
     **dict.fromkeys((operator.neg, operator.truth, operator.not_, abs, float), 0),
+    **dict.fromkeys((nearness, special_nearness), 0),
     operator.truediv: 7,
 }
 

@@ -212,9 +212,13 @@ class Emitter:
         waits = any(item is None or isinstance(item, Pending) and not item.stored for item in items)
         return waits and find_formula(op.function) is not None
 
+    def _may_raise(self, value: Value) -> bool:
+        is_python = isinstance(value.type, Scalar) and value.type.may_be_python
+        return is_python and not self._postponed[value].derived
+
     def _write_call(self, op: Call) -> None:
         if op.function is turn:
-            for value in [*filter(_may_raise, self._postponed)]:
+            for value in [*filter(self._may_raise, self._postponed)]:
                 self.evaluate(value)
             frame().checks_arithmetic = False
         elif op.function in (new_tape, push, rewind, pop):
@@ -290,10 +294,6 @@ def _only_measures(op: Operation) -> bool:
         return False
     is_like = op.function in _LIKES and not frame().flows[op.results[0]].shows_layout
     return (op.function in MEASURES or is_like) and not op.keywords
-
-
-def _may_raise(value: Value) -> bool:
-    return isinstance(value.type, Scalar) and value.type.may_be_python
 
 
 def _constant(value: Any) -> Any:

@@ -26,9 +26,11 @@ from s2sad.backends.native.arithmetic import (
 )
 from s2sad.backends.native.elementary import elementary
 from s2sad.backends.native.frame import frame
+from s2sad.backends.native.llvm.code import intrinsic
 from s2sad.backends.native.llvm.registers import Reg, all_of, select
 from s2sad.backends.native.values import Number, Unsupported, element_type, literal
 from s2sad.ir.types import BOOL, FLOAT, INT, NUMPY_NUMBERS, Scalar
+from s2sad.rules import comparisons
 
 Typing = Callable[[Scalar, Sequence[Scalar]], Sequence[Scalar]]
 _LARGEST_UNROLLED_POWER = 12
@@ -182,6 +184,23 @@ _define((np.isinf, math.isinf), 1, ALL, is_infinite, _as_given)
 _define((np.isfinite, math.isfinite), 1, ALL, is_finite, _as_given)
 _define((operator.not_, np.logical_not), 1, ALL, lambda x: ~truth(x), _as_truths)
 _define((operator.invert, np.invert), 1, WHOLE, lambda x: ~x.real)
+
+
+def _nearness(a: Number, b: Number, *, is_special_only: bool) -> Any:
+    """All that depends on the threshold alone can leave a loop."""
+    x, y, zero, one = a.real, b.real, b.real.lift(0.0), b.real.lift(1.0)
+    point = select(y > 0.5, one, select(y < -0.5, -one, zero))
+    margin = intrinsic("fabs", y - point)
+    is_special = margin <= comparisons.MARGIN
+    if is_special_only and frame().assumes("thresholds"):
+        frame().speculate("thresholds", ~is_special, everywhere=True)
+        return zero
+    radius = select(is_special, margin, -one if is_special_only else zero)
+    return select(intrinsic("fabs", x - select(is_special, point, y)) <= radius, one, zero)
+
+
+_define((comparisons.nearness,), 2, "f", partial(_nearness, is_special_only=False))
+_define((comparisons.special_nearness,), 2, "f", partial(_nearness, is_special_only=True))
 
 
 def _bitwise(function: Callable[[Reg, Reg], Reg], a: Number, b: Number) -> Reg:

@@ -20,6 +20,7 @@ KINDS = (
     "integers",  # an integer argument fits 32 bits
     "finite",  # no adjoint is NaN, so the chain rule needs no guards
     "angles",  # no angle is so large that it needs more than three terms of pi
+    "thresholds",  # no threshold in a nest of loops is near -1, 0 or 1, so its ties are kinks
 )
 
 
