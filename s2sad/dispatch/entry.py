@@ -106,7 +106,7 @@ class Recorded:
                     "cannot differentiate this function",
                     self.position,
                     f"A step of its backward pass fails ({type(error).__name__}: {error}).",
-                    'That is a fault in s2sad. s2sad.jacobian with mode="forward" takes another route.',
+                    'That is a fault in s2sad. Try s2sad.jacobian with mode="forward".',
                 ) from error
             return self.gradients(adjoints)
 

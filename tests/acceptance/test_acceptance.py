@@ -28,6 +28,21 @@ def test_library_code_as_numpy(name):
     judge(name, "numpy")
 
 
+# These habits of packages are refused at the user's line.
+REFUSED = """generated_wrapper ufunc_through_super array_namespace masked_innovation
+    polynomials_in_a_table lower_branch_by_keyword neighbours_from_a_tree
+    density_that_allows_singular"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("disabled", ["", "promote"])
+@pytest.mark.parametrize("name", of("edges"))
+def test_at_the_edges(name, disabled, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", disabled)
+    status, detail = check.verdict(CASES[name], check.s2sad_engine("numpy"), strict=True)
+    assert status == ("refused" if name.partition(":")[2] in REFUSED.split() else "ok"), detail
+
+
 @pytest.mark.parametrize("name", of("kernels"))
 def test_as_native_code(name):
     judge(name, "native")
