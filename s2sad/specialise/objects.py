@@ -23,7 +23,7 @@ from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
 from s2sad.specialise.records import field_of, has_field, require_constant, set_field
 from s2sad.specialise.text import sink
 from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
-from s2sad.versions import PLACEHOLDER
+from s2sad.versions import PLACEHOLDER, module_name
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
@@ -50,7 +50,7 @@ def _class_member(
     member = lookup(cls, name, after)
     if member is _MISSING:
         t.give_up(f"{cls.__name__} has no attribute {name}")
-    if isinstance(member, FunctionType) and cls.__module__.startswith("s2sad.rules.") and owner:
+    if isinstance(member, FunctionType) and module_name(cls).startswith("s2sad.rules.") and owner:
         return Partial(t.inputs.fixed(member), (owner,))  # nobody rebinds it, so it needs no guard
     t.inputs.watch(cls)
     arguments = f"{t.inputs.name(cls)}, {name!r}, {t.inputs.name(after)}"
