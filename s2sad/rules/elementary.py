@@ -11,6 +11,7 @@ import numpy as np
 
 from s2sad.rules.common import Array, Pair, as_array, inexact, returning
 from s2sad.rules.partials import in_turn
+from s2sad.rules.reductions import scaled_length
 from s2sad.rules.registry import (
     F,
     Traits,
@@ -324,7 +325,7 @@ def dist(p: Iterable[float], q: Iterable[float], /) -> float:
     start, end = as_array(p), as_array(q)
     if len(start) != len(end):
         raise ValueError("both points must have the same number of dimensions")
-    return float(np.hypot.reduce(inexact(start) - end, initial=0.0))
+    return float(scaled_length(inexact(start) - end))
 
 
 @composite(math.prod, examples=[([1.5, -2.0, 3],), example(signed(3), start=0.5)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -101,7 +102,7 @@ def products_of_others(a: Array) -> Array:
 def _product_slopes(a: Array, product: Array, axis: Axes, keepdims: bool) -> Array:
     if np.ndim(a) == 0:
         return 1
-    if _can_divide(product):
+    if _can_divide(product, a):
         return cast(restored(product, axis, keepdims) / a, np.result_type(a, 1.0))
     axes = axis_indices(axis, a.ndim)
     order = (*[k for k in range(a.ndim) if k not in axes], *axes)
@@ -199,6 +200,18 @@ def log_sum_exp(a: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     return np.log(total + empty) + np.where(empty, -np.inf, shift)
 
 
+def scaled_length(a: Array, axis: Axes = None, keepdims: bool = False) -> Array:
+    """Return the Euclidean norm of entries whose squares may overflow or underflow."""
+    if np.size(a) == 0:
+        return reduce(np.sum, np.abs(a), axis, keepdims)
+    top = reduce(np.max, np.abs(a), axis, keepdims)
+    usable = np.where((top > 0) & (top < np.inf), top, 1)
+    scale = np.exp2(np.floor(np.log2(usable) - 0.5))  # it rounds nothing, and has no slope
+    scale = np.maximum(scale, float(np.finfo(np.result_type(scale)).tiny))
+    squares = squared_modulus(a / restored(scale, axis, keepdims))
+    return scale * np.sqrt(reduce(np.sum, squares, axis, keepdims))
+
+
 def _count(a: Array, axis: Axes, keepdims: bool, where: Array) -> Array:
     if where is not True:
         return reduce(np.sum, np.broadcast_to(where, a.shape), axis, keepdims)
@@ -278,8 +291,16 @@ def _sums_from_the_end(a: Array, axis: int) -> Array:
     return sliced(np.cumsum(sliced(a, axis, step=-1), axis=axis), axis, step=-1)
 
 
-def _can_divide(products: Array) -> Any:
-    return np.all(np.isfinite(products) & (products != 0))
+def _can_divide(products: Array, factors: Array) -> Any:
+    """Tell whether a product over one factor gives that of the others, and its slopes too.
+
+    A quotient's slope cancels where the factor is far smaller than the rest.
+    """
+    if np.size(factors) == 0 or is_integral(products):
+        return np.all(products != 0)
+    limits, sizes = np.finfo(np.result_type(products)), np.abs(factors)
+    is_normal = np.all(np.isfinite(products) & (np.abs(products) >= float(limits.tiny)))
+    return is_normal and np.min(sizes) > math.sqrt(limits.eps) * np.max(sizes)
 
 
 @frule(np.cumprod)
@@ -287,7 +308,7 @@ def cumprod_forward(a: Array, axis: Axes, dtype: Option, d_a: Array, *_: None) -
     products = np.cumprod(a, axis, dtype)
     if axis is None:
         a, d_a, axis = flattened(a), flattened(d_a), 0
-    if _can_divide(products):
+    if _can_divide(products, a):
         return products, cast(products * np.cumsum(d_a / a, axis), products.dtype)
     tangents = np.astype(d_a, products.dtype)
     x, y, d_y = (
@@ -307,7 +328,7 @@ def cumprod_reverse(a: Array, axis: Axes = None, dtype: Option = None) -> Revers
     def pullback(d: Array) -> tuple[Array, None, None]:
         factors, k = conj(flattened(a) if axis is None else a), axis or 0
         d_a = np.astype(d, products.dtype)
-        if _can_divide(products):
+        if _can_divide(products, factors):
             d_a[...] = _sums_from_the_end(conj(products) * d, k) / factors
         else:
             x, d_x = np.moveaxis(factors, k, 0), np.moveaxis(d_a, k, 0)

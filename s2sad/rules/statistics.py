@@ -164,7 +164,8 @@ def _register_order_statistics(prefix: str, skip_nan: bool) -> None:
         result = _at_rank(lines, below)
         if method not in _PICKING and not (method == "linear" and is_integral(q)):
             above = _at_rank(lines, np.minimum(below + 1, n - 1))
-            result = result + (above - result) * (rank - below)
+            start = _at_rank(lines, np.minimum(below, np.maximum(n - 2, 0)))  # for the slope at 1
+            result = result + (above - np.where(np.isfinite(start), start, result)) * (rank - below)
             result = np.astype(result, np.result_type(inexact(lines), q))
         return _with_axes(result, a, axis, keepdims)
 
@@ -230,7 +231,9 @@ def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Option = 
     c = np.atleast_2d(np.cov(x, y, rowvar, dtype=dtype))
     spread = np.sqrt(real_part(np.diagonal(c)))
     r = c / spread[:, None] / spread
-    r = r if np.iscomplexobj(r) else np.clip(r, -1, 1)
+    if not np.iscomplexobj(r):  # take off what rounding put past 1, but not the curvature there
+        eps = float(np.finfo(r.dtype).eps)
+        r = r - eps * np.rint((r - np.clip(r, -1, 1)) / eps)
     return r[0, 0] if y is None and len(r) == 1 else r
 
 

@@ -59,6 +59,8 @@ def harmonic_mean(data: Iterable[Any], weights: Iterable[Any] | None = None) -> 
     if len(factors) != len(values) or min(values + factors) < 0:
         raise statistics.StatisticsError("harmonic mean needs one weight each, and no negatives")
     pairs = [(w, x) for w, x in zip(factors, values) if w or x]
-    if min([x for _, x in pairs]) == 0:
+    least = min(range(len(pairs)), key=lambda k: pairs[k][1])
+    (weight, x), others = pairs[least], pairs[:least] + pairs[least + 1 :]
+    if any(other == 0 for _, other in others):
         return 0
-    return sum(factors) / sum([w / x for w, x in pairs])
+    return sum(factors) * x / (weight + x * sum([w / other for w, other in others]))

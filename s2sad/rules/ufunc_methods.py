@@ -19,7 +19,7 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.constants import members
-from s2sad.rules.reductions import log_sum_exp
+from s2sad.rules.reductions import log_sum_exp, scaled_length
 from s2sad.rules.registry import (
     Constant,
     Elementwise,
@@ -89,6 +89,8 @@ def _register_binary(ufunc: np.ufunc) -> None:
             return whole(a, axis, keepdims=keepdims, **options)
         if ufunc is np.logaddexp and not options:
             return log_sum_exp(a, axis, keepdims)
+        if ufunc is np.hypot and not options:  # a fold would meet its kink at two zeros
+            return scaled_length(a, axis, keepdims)
         if any(name != "initial" for name in options):
             unsupported("a masked reduction by this ufunc")
         total = _folded(ufunc, np.moveaxis(merged_last(a, axis), -1, 0), options.get("initial"))

@@ -1,9 +1,13 @@
 """Programs whose slopes, taken one operation at a time, would overflow, underflow or cancel."""
 
+import cmath
+import math
+
+import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import s2sad
 
@@ -59,3 +63,52 @@ def test_slopes_that_overflow_on_the_way_do_not_warn(backend):
     assert_allclose(s2sad.grad(f, backend=backend)(x), [0, 1])
     assert_allclose(s2sad.jvp(f, backend=backend)(x, tangent=np.ones(2))[1], 1)
     assert_allclose(s2sad.hvp(f, backend=backend)(x, tangent=np.ones(2)), [0, 0])
+
+
+def softmax(*x):
+    return mp.exp(x[0]) / mp.fsum(map(mp.exp, x))
+
+
+def correlation(*x):
+    centred = [value - mp.fsum(x) / 3 for value in x]
+    return (centred[2] - centred[0]) / mp.sqrt(2 * mp.fdot(centred, centred))
+
+
+COMPOSITES = {
+    "prod": (np.prod, lambda a, b, c: a * b * c, [1e-20, 2.0, 3.0]),
+    "prod that underflows": (np.prod, lambda a, b, c: a * b * c, [1e-107] * 3),
+    "cumprod": (lambda x: np.sum(np.cumprod(x)), lambda a, b: a + a * b, [1e-20, 2.0]),
+    "softmax": (lambda x: special.softmax(x)[0], softmax, [40.0, 0.0, 1.0]),
+    "log_softmax": (lambda x: special.log_softmax(x)[0], lambda *x: mp.log(softmax(*x)), [40.0, 0]),
+    "dist of huge": (lambda x: math.dist(x, (0, 0)), mp.hypot, [3e160, 4e160]),
+    "dist of tiny": (lambda x: math.dist(x, (0, 0)), mp.hypot, [3e-170, 4e-170]),
+    "hypot.reduce": (np.hypot.reduce, lambda *x: mp.norm(x), [0.0, 0.0, 2.0]),
+    "corrcoef": (
+        lambda x: np.corrcoef(x, [1, 2, 3])[0, 1] + x[0],
+        lambda *x: correlation(*x) + x[0],
+        [0.1, 0.4, 0.7],
+    ),
+    "angle": (lambda x: np.angle(x[0] + 1j * x[1]), lambda x, y: mp.atan2(y, x), [-3e-99, 1e-99]),
+    "polar": (lambda x: cmath.polar(complex(*x))[1], lambda x, y: mp.atan2(y, x), [1e99, 1e99]),
+    "airy": (lambda x: special.airy(x[0])[0], mp.airyai, [0.0]),
+    "sici": (lambda x: special.sici(x[0])[0], mp.si, [1e-3]),
+    "shichi": (lambda x: special.shichi(x[0])[0], mp.shi, [1e-7]),
+    "fresnel": (lambda x: special.fresnel(x[0])[0], mp.fresnels, [1e-9]),
+    "ellipj": (lambda x: special.ellipj(*x)[2], lambda u, m: mp.ellipfun("dn", u, m), [1.0, 1e-9]),
+    "logistic": (lambda x: stats.logistic.logcdf(x[0]), lambda x: -mp.log1p(mp.exp(-x)), [-800.0]),
+    "isf": (lambda x: stats.expon.isf(x[0]), lambda q: -mp.log(q), [1e-30]),
+}
+
+
+@pytest.mark.parametrize("name", COMPOSITES)
+def test_composite_agrees_with_mpmath(name):
+    f, exact, point = COMPOSITES[name]
+    x, axes = np.array(point, float), np.eye(len(point), dtype=int)
+    with mp.workdps(800):
+        slopes = [float(mp.diff(exact, point, orders.tolist(), h=1e-200)) for orders in axes]
+        rows = [[mp.diff(exact, point, (a + b).tolist(), h=1e-200) for b in axes] for a in axes]
+        assert_allclose(s2sad.value_and_grad(f)(x)[0], float(exact(*point)), 1e-12, 1e-15)
+    assert_allclose(s2sad.grad(f)(x), slopes, 1e-9, 1e-14 * np.max(np.abs(slopes)))
+    product = np.array(rows, float).sum(axis=1)
+    floor = 1e-12 * np.max(np.abs(np.array(rows, float))) + 1e-300
+    assert_allclose(s2sad.hvp(f)(x, tangent=np.ones_like(x)), product, 1e-7, floor)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from s2sad.rules.common import Array
-from s2sad.rules.scipy.incomplete import student_log_density
+from s2sad.rules.scipy.incomplete import beta_density, gamma_density, student_log_density
 
 LOG_ROOT_2_PI = 0.5 * math.log(2 * math.pi)
 
@@ -41,11 +41,11 @@ class Distribution:
         return np.log(self.sf(x, *shapes))
 
     def isf(self, q: Array, *shapes: Array) -> Array:
-        return -self.ppf(q, *shapes) if self.low < 0 else self.ppf(1 - q, *shapes)
+        return -self.ppf(q, *shapes)
 
 
 class Positive(Distribution):
-    """Those with a lower bound are not symmetric, and so give their own `sf`."""
+    """Those with a lower bound are not symmetric, and so give their own `sf` and `isf`."""
 
     low, within = 0.0, 0.5
 
@@ -98,7 +98,10 @@ class Cauchy(Distribution):
         return np.arctan2(1, -x) / math.pi
 
     def ppf(self, q: Array) -> Array:
-        return -1 / np.tan(math.pi * q)
+        """Each form keeps its angle small, where the tangent is accurate."""
+        is_central = np.abs(q - 0.5) < 0.25
+        tangent = np.tan(math.pi * (q - np.where(is_central, 0.5, np.rint(q))))
+        return np.where(is_central, tangent, -1 / np.where(is_central, 1, tangent))
 
 
 class Logistic(Distribution):
@@ -107,6 +110,12 @@ class Logistic(Distribution):
 
     def cdf(self, x: Array) -> Array:
         return special.expit(x)
+
+    def logcdf(self, x: Array, *shapes: Array) -> Array:
+        return special.log_expit(x)
+
+    def logsf(self, x: Array, *shapes: Array) -> Array:
+        return special.log_expit(-x)
 
     def ppf(self, q: Array) -> Array:
         return special.logit(q)
@@ -125,6 +134,9 @@ class Gamma(Positive):
     def ppf(self, q: Array, a: Array) -> Array:
         return special.gammaincinv(a, q)
 
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        return special.gammainccinv(shapes[0], q)
+
 
 class ChiSquared(Positive):
     def logpdf(self, x: Array, df: Array) -> Array:
@@ -138,6 +150,9 @@ class ChiSquared(Positive):
 
     def ppf(self, q: Array, df: Array) -> Array:
         return 2 * special.gammaincinv(df / 2, q)
+
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        return 2 * special.gammainccinv(shapes[0] / 2, q)
 
 
 class Weibull(Positive):
@@ -158,6 +173,10 @@ class Weibull(Positive):
     def ppf(self, q: Array, c: Array = 1) -> Array:
         return (-np.log1p(-q)) ** (1 / c)
 
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        log = 0.0 - np.log(q)
+        return log ** (1 / shapes[0]) if shapes else log
+
 
 class LogNormal(Positive):
     def logpdf(self, x: Array, s: Array) -> Array:
@@ -173,6 +192,9 @@ class LogNormal(Positive):
     def ppf(self, q: Array, s: Array) -> Array:
         return np.exp(s * special.ndtri(q))
 
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        return np.exp(-shapes[0] * special.ndtri(q))
+
 
 class Beta(Positive):
     high = 1.0
@@ -184,10 +206,13 @@ class Beta(Positive):
         return special.betainc(a, b, x)
 
     def sf(self, x: Array, *shapes: Array) -> Array:
-        return special.betainc(shapes[1], shapes[0], 1 - x)
+        return special.betaincc(shapes[0], shapes[1], x)
 
     def ppf(self, q: Array, a: Array, b: Array) -> Array:
         return special.betaincinv(a, b, q)
+
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        return special.betainccinv(shapes[0], shapes[1], q)
 
 
 class Uniform(Positive):
@@ -205,9 +230,15 @@ class Uniform(Positive):
     def ppf(self, q: Array) -> Array:
         return q
 
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        return 1 - q
+
 
 class Poisson(Positive):
-    """For a discrete distribution, `logpdf` is the logarithm of the mass at a whole number."""
+    """For a discrete distribution, `pdf` is the mass at a whole number.
+
+    It is not taken from its logarithm, which would lose the slope of a mass that is zero.
+    """
 
     within = 0.0
 
@@ -216,6 +247,9 @@ class Poisson(Positive):
 
     def logpdf(self, k: Array, mu: Array) -> Array:
         return special.xlogy(k, mu) - special.gammaln(k + 1) - mu
+
+    def pdf(self, x: Array, *shapes: Array) -> Array:
+        return gamma_density(x + 1, shapes[0])
 
     def cdf(self, k: Array, mu: Array) -> Array:
         return special.gammaincc(k + 1, mu)
@@ -239,6 +273,11 @@ class Binomial(Positive):
         ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(rest + 1)
         return np.where(k > n, -np.inf, ways + special.xlogy(k, p) + special.xlog1py(rest, -p))
 
+    def pdf(self, x: Array, *shapes: Array) -> Array:
+        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        mass = beta_density(x + 1, np.maximum(n - x, 0) + 1, p, 1 - p) / (n + 1)
+        return np.where(x > n, 0, mass)
+
     def cdf(self, k: Array, *shapes: Array) -> Array:
         n, p = shapes if len(shapes) > 1 else (1, *shapes)
         return np.where(k < n, special.betainc(np.maximum(n - k, 1), k + 1, 1 - p), 1)
@@ -257,6 +296,10 @@ class NegativeBinomial(Positive):
     def logpdf(self, k: Array, n: Array, p: Array) -> Array:
         ways = special.gammaln(n + k) - special.gammaln(k + 1) - special.gammaln(n)
         return ways + n * np.log(p) + special.xlog1py(k, -p)
+
+    def pdf(self, x: Array, *shapes: Array) -> Array:
+        n, p = shapes
+        return p * beta_density(n, x + 1, p, 1 - p) / (n + x)
 
     def cdf(self, k: Array, n: Array, p: Array) -> Array:
         return special.betainc(n, k + 1, p)

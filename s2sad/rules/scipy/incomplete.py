@@ -28,13 +28,15 @@ def gamma_density(a: Array, x: Array) -> Array:
     plain = special.xlogy(a - 1, x) - x - special.gammaln(a)
     is_tall = (a > 1e3) & (np.abs(x - a) < 0.5 * a)
     if np.any(is_tall):
-        excess = (x - a) / a
-        scale = 0.5 * np.log(2 * np.pi * a) + (1 / 12 - 1 / (360 * a * a)) / a
+        tall = np.maximum(a, 1)
+        excess = np.where(is_tall, x - a, 0) / tall
+        scale = 0.5 * np.log(2 * np.pi * tall) + (1 / 12 - 1 / (360 * tall * tall)) / tall
         plain = np.where(is_tall, (a - 1) * np.log1p(excess) - (x - a) - scale, plain)[()]
     density = np.exp(plain)
     is_edge = (x == 0) | (a == 0)  # the logarithm is infinite there, and would hide the slope
     if np.any(is_edge):
-        density = np.where(is_edge, x ** (a - 1) * np.exp(-x) * special.rgamma(a), density)[()]
+        direct = np.where(is_edge, x, 1) ** (a - 1) * np.exp(-x) * special.rgamma(a)
+        density = np.where(is_edge, direct, density)[()]
     return density
 
 
@@ -66,7 +68,7 @@ def _gamma_quantile_slopes(a: Array, x: Array, by_p: float) -> Pair:
     return lambda: -chain(x / a, _gamma_by_shape(a, x)), lambda: by_p / gamma_density(a, x)
 
 
-def _beta_density(a: Array, b: Array, x: Array, y: Array) -> Array:
+def beta_density(a: Array, b: Array, x: Array, y: Array) -> Array:
     """`y` is `1 - x`. As a ratio of gamma densities this is accurate for large shapes too."""
     n = floating(a) + b
     return n * gamma_density(a, n * x) * gamma_density(b, n * y) / gamma_density(n, n)
@@ -110,7 +112,7 @@ def _beta_by_shape(a: Array, b: Array, x: Array, y: Array, d_a: float, d_b: floa
 def _beta_kernel(a: Array, b: Array, x: Array, y: Array) -> Array:
     """Return `x * y` times the density, which is finite at both ends."""
     n = floating(a) + b
-    return a / n * (b / (n + 1)) * _beta_density(a + 1, b + 1, x, y)
+    return a / n * (b / (n + 1)) * beta_density(a + 1, b + 1, x, y)
 
 
 def _beta_slopes(a: Array, b: Array, x: Array, sign: float) -> Slopes:
@@ -120,7 +122,7 @@ def _beta_slopes(a: Array, b: Array, x: Array, sign: float) -> Slopes:
     return (
         lambda: by_shape(sign, 0.0),
         lambda: by_shape(0.0, sign),
-        lambda: sign * _beta_density(a, b, x, 1 - x),
+        lambda: sign * beta_density(a, b, x, 1 - x),
     )
 
 
@@ -128,7 +130,7 @@ def _beta_quantile_slopes(a: Array, b: Array, x: Array, sign: float) -> Slopes:
     return (
         lambda: -chain(x * (1 - x), _beta_by_shape(a, b, x, 1 - x, 1.0, 0.0)),
         lambda: -chain(x * (1 - x), _beta_by_shape(a, b, x, 1 - x, 0.0, 1.0)),
-        lambda: sign / _beta_density(a, b, x, 1 - x),
+        lambda: sign / beta_density(a, b, x, 1 - x),
     )
 
 
@@ -231,7 +233,7 @@ def _fisher_by_freedom(m: Array, n: Array, x: Array, d_m: float, d_n: float) -> 
 
 def _fisher_density(m: Array, n: Array, x: Array) -> Array:
     share, rest = _shares(m * x / n)
-    return _beta_density(m / 2, n / 2, share, rest) * rest * rest * m / n
+    return beta_density(m / 2, n / 2, share, rest) * rest * rest * m / n
 
 
 def _fisher_slopes(m: Array, n: Array, x: Array, sign: float) -> Slopes:

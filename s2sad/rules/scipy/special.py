@@ -229,15 +229,20 @@ def inv_boxcox1p(y: Array, power: Array, *, result: Array) -> Pair:
     return _inverse_boxcox_slopes(y, power)
 
 
-def _shifted(x: Array, axis: Axes) -> Pair:
-    top = reduce(np.max, real_part(x), axis, True)
-    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
-    return x - shift, shift
+def _weighted_exp(b: Array, x: Array) -> Array:
+    """Return `b * exp(x)`, which is zero where `b` is, and keeps its slope by `b` there."""
+    limit = 1.9 * math.log(np.finfo(np.result_type(x)).max)
+    root = np.exp(0.5 * np.where((b == 0) & np.logical_not(real_part(x) < limit), limit, x))
+    return b * root * root
 
 
 @composite(
     special.logsumexp,
-    examples=[*over_axes(real(signed(2, 3))), (signed(2, 3), 1, signed(3), False, True)],
+    examples=[
+        *over_axes(real(signed(2, 3))),
+        (signed(2, 3), 1, signed(3), False, True),
+        (real(signed(3)), None, real(positive(3))),
+    ],
 )
 def logsumexp(
     a: Array, axis: Axes = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
@@ -246,19 +251,26 @@ def logsumexp(
     if b is None and not return_sign and not np.iscomplexobj(a):
         return log_sum_exp(a, axis, keepdims)
     b = as_array(1 if b is None else b)
-    shifted, shift = _shifted(np.where(b == 0, -np.inf, a), axis)
-    total = reduce(np.sum, b * np.exp(shifted), axis, keepdims)
+    top = reduce(np.max, np.where(b == 0, -np.inf, real_part(a)), axis, True)
+    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
+    total = reduce(np.sum, _weighted_exp(b, a - shift), axis, keepdims)
     shift = shift if keepdims else np.squeeze(shift, axis_indices(axis, shift.ndim))
     return (np.log(np.abs(total)) + shift, np.sign(total)) if return_sign else np.log(total) + shift
 
 
+def _shifted(x: Array, axis: Axes) -> Array:
+    """Subtract the largest entry. Its slope is then minus the others', where `1 - p` cancels."""
+    top = reduce(np.max, real_part(x), axis, True)
+    return x - np.where(np.isfinite(top), top, 0)
+
+
 @composite(special.softmax, examples=[(real(signed(2, 3)),), example(real(signed(2, 3)), axis=0)])
 def softmax(x: Array, axis: Axes = None) -> Array:
-    weights = np.exp(_shifted(as_array(x), axis)[0])
+    weights = np.exp(_shifted(as_array(x), axis))
     return weights / reduce(np.sum, weights, axis, True)
 
 
 @composite(special.log_softmax, examples=[(real(signed(2, 3)),), (real(signed(2, 3)), -1)])
 def log_softmax(x: Array, axis: Axes = None) -> Array:
-    shifted = _shifted(as_array(x), axis)[0]
+    shifted = _shifted(as_array(x), axis)
     return shifted - np.log(reduce(np.sum, np.exp(shifted), axis, True))

@@ -183,9 +183,9 @@ def _register_quantile(name: str) -> None:
             return source(Readable(self), q, *args, **keywords)
         form, shapes, loc, scale, valid = _parameters(self, args, keywords)
         q = cast(as_array(q), float)
-        inner = (q > 0) & (q < 1)
-        z = getattr(form, name)(np.where(inner, q, 0.5), *shapes)
-        z = np.where(inner, z, np.where((q == 0) == (name == "ppf"), form.low, form.high))
+        end = np.where((q == 0) == (name == "ppf"), form.low, form.high)
+        is_finite = ((q > 0) & (q < 1)) | (((q == 0) | (q == 1)) & np.isfinite(end))
+        z = np.where(is_finite, getattr(form, name)(np.where(is_finite, q, 0.5), *shapes), end)
         return _checked(loc + scale * z, valid & (q >= 0) & (q <= 1))
 
 

@@ -17,6 +17,7 @@ from s2sad.rules.common import (
 )
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import positive, real
+from s2sad.rules.scipy import short_cuts  # noqa: F401 - its rules load with these
 
 DATA = real(positive(2, 6))
 
