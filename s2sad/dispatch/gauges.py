@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,15 @@ import numpy as np
 from s2sad.dispatch.operations import assign, through
 from s2sad.dispatch.reach import reachable
 from s2sad.dispatch.recording import Args, Keywords, Recording, handles
-from s2sad.dispatch.sweeps import ReplayableTape, sweep_backward, sweep_forward, sweep_forward_twice
+from s2sad.dispatch.sweeps import (
+    ReplayableTape,
+    Step,
+    sweep_backward,
+    sweep_forward,
+    sweep_forward_twice,
+)
 from s2sad.rules import sensitivity
-from s2sad.runtime.shadow import Adjoints, Home
+from s2sad.runtime.shadow import Adjoints, Allocation, Home, Place
 
 
 def _signs(like: Any, draw: int) -> Any:
@@ -43,11 +49,41 @@ class _Pushed:
         return self
 
 
+class _Noting(Adjoints):
+    """Notes the dtype of each allocation that gets an adjoint."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._dtypes: dict[Allocation, Any] = {}
+
+    def view(self, place: Place) -> Any:
+        self._dtypes[place.allocation] = place.dtype
+        return super().view(place)
+
+    def add(self, home: Home, adjoint: Any) -> None:
+        if isinstance(home, Place):
+            self.view(home)
+        super().add(home, adjoint)
+
+    def left(self) -> dict[Home, Any]:
+        """Return the adjoints that no step has taken."""
+        places = (
+            Place(block, 0, (block.size // dtype.itemsize,), (dtype.itemsize,), dtype, False)
+            for block, dtype in self._dtypes.items()
+        )
+        homes: list[Home] = [*self.numbers, *places]
+        found = {home: self.peek(home) for home in homes}
+        return {home: adjoint for home, adjoint in found.items() if adjoint is not None}
+
+
+def _can_pull(run: Recording, steps: Sequence[Step]) -> bool:
+    return not run.is_replayable or all(step[1].can_pull for step in steps if step[0] is through)
+
+
 class _Gauge(sensitivity.Gauge):
-    def __init__(self, run: Recording, readers: Args) -> None:
-        self._run = run
-        values = reachable(readers, run.followed)
-        found = {home: value for value in values if (home := run.home(value)) is not None}
+    def __init__(self, run: Recording, found: dict[Home, Any], is_upstream: bool = False) -> None:
+        """`found` has the home of each variable, and a value like it."""
+        self._run, self._is_upstream = run, is_upstream
         self._variables = {
             home: np.zeros(np.shape(value), np.result_type(value))
             for home, value in found.items()
@@ -60,7 +96,17 @@ class _Gauge(sensitivity.Gauge):
             self._length = max([0, *(_norm(run.tangents, home, 1) for home in found)]) or 1.0
 
     def mark(self) -> int:
-        return len(self._run.tape)
+        return 0 if self._is_upstream else len(self._run.tape)
+
+    @np.errstate(all="ignore")
+    def upstream(self) -> sensitivity.Gauge:
+        run, table = self._run, _Noting()
+        if run.tangents is not None or not _can_pull(run, run.tape):
+            return self
+        for k, (home, zeros) in enumerate(self._variables.items()):
+            table.add(home, np.asarray(_signs(zeros, k), zeros.dtype)[()])
+        sweep_backward(run.tape, table)
+        return _Gauge(run, table.left(), is_upstream=True)
 
     def _direction(self, scales: Any = None) -> Adjoints:
         table, start = Adjoints(), 0
@@ -86,7 +132,7 @@ class _Gauge(sensitivity.Gauge):
         if run.tangents is not None:
             return np.array([_norm(run.tangents, home, weights) / self._length])
         steps, adjoints = run.tape[mark:], Adjoints()
-        if run.is_replayable and not all(s[1].can_pull for s in steps if s[0] is through):
+        if not _can_pull(run, steps):
             count = sum(zeros.size for zeros in self._variables.values())
             first = [np.full(count, _norm(self._pushed(mark).first, home, weights))]
         else:
@@ -125,7 +171,8 @@ class _Gauge(sensitivity.Gauge):
 
 @handles(sensitivity.gauge_of)
 def _gauge_of(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
-    return _Gauge(run, args)
+    values = reachable(args, run.followed)
+    return _Gauge(run, {home: value for value in values if (home := run.home(value)) is not None})
 
 
 @handles(sensitivity.following)

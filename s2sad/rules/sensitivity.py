@@ -34,6 +34,10 @@ class Gauge:
         """
         return np.zeros(0)
 
+    def upstream(self) -> Gauge:
+        """Return a gauge whose variables are those of the whole call, which it sweeps each time."""
+        return self
+
     def followed_size(self, value: Array, weights: Array) -> float:
         """Within `following`, return that norm for the derivative in the direction it follows."""
         return 0.0

@@ -28,7 +28,8 @@ def owner(array: Any) -> Any:
             root = holder
         elif isinstance(holder, bytearray | ctypes.Array | mmap.mmap):
             return np.frombuffer(memoryview(holder), np.uint8)
-        holder = holder.obj if isinstance(holder, memoryview) else getattr(holder, "base", None)
+        lender = holder.obj if isinstance(holder, memoryview) else getattr(holder, "base", None)
+        holder = None if lender is holder else lender  # an array of Cython's is its own base
     return root
 
 

@@ -95,6 +95,14 @@ def test_period_of_a_pendulum_by_its_amplitude():
     assert_allclose(s2sad.grad(quarter)(1.0), by_m * np.sin(1) / 2, 1e-7)
 
 
+def test_period_up_to_a_turning_point_that_is_computed():
+    def quarter(p):
+        top = np.sqrt(2 * p[0] / p[1])
+        return integrate.quad(lambda x: (2 * p[0] - p[1] * x * x) ** -0.5, 0, top)[0]
+
+    assert_allclose(s2sad.grad(quarter)(np.array([3.0, 4.0])), [0, -np.pi / 32], atol=1e-9)
+
+
 def test_curvature_by_the_limits():
     def disc(r):
         return integrate.quad(lambda t: 2 * math.sqrt(r * r - t * t), -r, r)[0]

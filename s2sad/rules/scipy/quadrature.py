@@ -170,6 +170,7 @@ def _variation(
         return -_variation(f, b, a, spans, -value, error, options)
     integral = _Integral(f, (a, b), start, stop, np.ravel(value), gauge_of(f, a, b))
     parts, anchors = [_summed(integral, spans)], {end for span in spans for end in span[:2]}
+    may_move = varies((a, b)) and any(span[2] != SMOOTH for span in spans)
     while True:
         pieces, splits = [piece for _, piece in parts], len(parts) - len(spans)
         tolerance = held(_tolerance, pieces, splits, error, options.get("epsrel", 0))
@@ -178,6 +179,11 @@ def _variation(
             break
         if splits > MOST:
             _refuse_unconverged()
+        if may_move:
+            # A limit and a singularity may move as one, while the slope by either is infinite.
+            integral, may_move = integral._replace(gauge=held(integral.gauge.upstream)), False
+            parts = [_summed(integral, spans)]
+            continue
         refined = [_refined(integral, p, anchors, allowed) for p in compress(pieces, rough)]
         parts = [part for part, is_rough in zip(parts, rough) if not is_rough] + sum(refined, [])
     total = parts[0][0] if len(parts) == 1 else np.sum([part for part, _ in parts], axis=0)
@@ -203,7 +209,7 @@ def _spans(f: Function, a: float, b: float, options: dict[str, Any]) -> list[Spa
         return []
     value, error, report, *_ = integrate.quad(f, low, high, full_output=1, **options)
     starts, stops, errors = [report[name][: report["last"]] for name in ("alist", "blist", "elist")]
-    kinds = np.where((starts == 0) | (stops == 0), SINGULAR, ROOTS)  # by zero, floats are dense
+    kinds = np.where((starts == 0) | (stops == 0), SINGULAR, ROOTS)  # floats are dense at zero
     kinds[errors <= 10 * error + 1e-7 * abs(value)] = SMOOTH
     return on_both_sides([*zip(starts.tolist(), stops.tolist(), kinds.tolist())], low, high)
 

@@ -1,4 +1,8 @@
-"""`scipy.spatial.transform`: its compiled functions, through the twins that it has in Python."""
+"""`scipy.spatial.transform`: its compiled functions, through the twins that it has in Python.
+
+A twin that goes through the angle, or skips work at a special value, would lose derivatives at the
+identity. Those functions have definitions of their own.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +11,10 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation, _rotation_cy, _rotation_xp
 
-from s2sad.rules.common import cast
+from s2sad.rules.common import Array, cast, held, transposed
 from s2sad.rules.registry import composite
 from s2sad.rules.samples import Sample, fraction, real, signed
+from s2sad.rules.scipy.implicit import variation
 
 VECTORS, ANY = real(fraction(2, 3)), real(signed(2, 4))
 UNITS = ANY._replace(finish=lambda q: q / np.linalg.norm(q, axis=1, keepdims=True))
@@ -17,15 +22,13 @@ MATRICES = Sample(
     (2, 3), finish=lambda v: Rotation.from_rotvec(v).as_matrix(), may_be_complex=False
 )
 EXAMPLES: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("as_matrix", "as_rotvec", "as_mrp", "as_quat", "inv", "magnitude"), (UNITS,)),
-    **dict.fromkeys(("from_rotvec", "from_mrp"), (VECTORS,)),
+    **dict.fromkeys(("as_matrix", "as_mrp", "as_quat", "inv", "magnitude"), (UNITS,)),
+    "from_mrp": (VECTORS,),
     "from_quat": (ANY,),
-    "from_matrix": (MATRICES,),
     "from_euler": ("zyx", VECTORS),
     "as_euler": (UNITS, "zyx"),
     "apply": (UNITS, VECTORS),
     "compose_quat": (UNITS, UNITS),
-    "pow": (UNITS, real(fraction())),
 }
 
 
@@ -40,3 +43,70 @@ def _register(name: str, arguments: tuple[Any, ...]) -> None:
 
 for each in EXAMPLES.items():
     _register(*each)
+
+
+SMALL = 1e-4  # a square, below which a series in it stands for a function of its root
+
+
+def _squares(vectors: Array) -> tuple[Array, Array, Array]:
+    """Return the squared lengths, which of them are small, and the lengths of the others."""
+    squares = np.sum(vectors * vectors, axis=-1, keepdims=True)
+    return squares, squares < SMALL, np.sqrt(np.where(squares < SMALL, 1, squares))
+
+
+def _exponential(vectors: Array) -> Array:
+    s, is_small, half = _squares(vectors / 2)
+    sine = np.where(is_small, 1 - s / 6 * (1 - s / 20 * (1 - s / 42)), np.sin(half) / half)
+    cosine = np.where(is_small, 1 - s / 2 * (1 - s / 12 * (1 - s / 30)), np.cos(half))
+    return np.concatenate((vectors / 2 * sine, cosine), axis=-1)
+
+
+def _logarithm(quat: Array) -> Array:
+    quat = _rotation_xp.as_quat(quat, canonical=True)
+    s, is_small, sine = _squares(quat[..., :3])
+    cosine = np.where(is_small, quat[..., 3:], 1)
+    t = s / cosine**2
+    series = (1 - t * (1 / 3 - t * (1 / 5 - t / 7))) / cosine
+    return 2 * quat[..., :3] * np.where(is_small, series, np.arctan2(sine, quat[..., 3:]) / sine)
+
+
+def _varying(found: Array, quat: Array) -> Array:
+    """Give SciPy's quaternions the derivatives of others, which may have the opposite sign."""
+    return found + variation(quat * np.sign(np.sum(found * quat, axis=-1, keepdims=True)))
+
+
+@composite(_rotation_cy.from_rotvec, examples=[(VECTORS,), (VECTORS, True)])
+def from_rotvec(rotvec: Array, degrees: bool = False) -> Array:
+    found, vectors = held(_rotation_cy.from_rotvec, rotvec, degrees), np.asarray(rotvec, float)
+    return _varying(found, _exponential(np.deg2rad(vectors) if degrees else vectors))
+
+
+@composite(_rotation_cy.as_rotvec, examples=[(UNITS,), (UNITS, True)])
+def as_rotvec(quat: Array, degrees: bool = False) -> Array:
+    found, vectors = held(_rotation_cy.as_rotvec, quat, degrees), _logarithm(cast(quat, float))
+    return found + variation(np.rad2deg(vectors) if degrees else vectors)
+
+
+@composite(_rotation_cy.pow, examples=[(UNITS, real(fraction()))])
+def power(quat: Array, n: Array) -> Array:
+    found = np.array(held(_rotation_cy.pow, quat, n))
+    return _varying(found, _exponential(n * _logarithm(cast(quat, float))))
+
+
+def _nearest_rotation(matrix: Array) -> Array:
+    """Take Newton's steps until they move nothing, and two more for the derivatives."""
+    spare = 2
+    while spare:
+        inverse = transposed(np.linalg.inv(matrix))
+        scale = (held(np.abs, np.linalg.det(matrix)) ** (1 / 3))[..., None, None]
+        spare -= not np.any(np.abs(matrix / scale - inverse * scale) > 1e-8)
+        matrix = (matrix / scale + inverse * scale) / 2
+    return matrix
+
+
+@composite(_rotation_cy.from_matrix, examples=[(MATRICES,)])
+def from_matrix(matrix: Array, assume_valid: bool = False) -> Array:
+    """SciPy skips the projection of a matrix that is orthogonal, but not of its neighbours."""
+    found, matrix = held(_rotation_cy.from_matrix, matrix, assume_valid), np.asarray(matrix, float)
+    nearest = matrix if assume_valid else _nearest_rotation(matrix)
+    return _varying(found, _rotation_xp.from_matrix(nearest, assume_valid=True))
