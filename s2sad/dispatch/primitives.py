@@ -255,7 +255,7 @@ def _coerced(
             return call_method(run, method, value)
         if isinstance(rule, Composite):
             is_foreign = written_method(value, "__array__") or isinstance(value, np.flatiter)
-            is_wanted = is_foreign and not is_scalar_function
+            is_wanted = is_foreign and not is_scalar_function and kind != "Instance"
         elif kind == "Arrays" and not isinstance(value, np.ndarray):
             return [
                 _checked(run, rule, callee, operand(run, item)) for item in run.call(list, value)

@@ -9,6 +9,7 @@ import numpy as np
 from s2sad.rules.common import (
     Array,
     Axes,
+    Instance,
     Option,
     Pair,
     Reversed,
@@ -253,7 +254,7 @@ def correlate(a: Array, v: Array, mode: Option = "valid") -> Array:
 
 
 @composite(np.polyval, examples=[(signed(4), signed(2, 2)), ([1, signed()], signed())])
-def polyval(p: Array, x: Any) -> Any:
+def polyval(p: Array, x: Instance) -> Any:
     p = as_array(p)
     x = x if isinstance(x, np.poly1d) else as_array(x)[()]
     y = 0 if isinstance(x, np.poly1d) else np.zeros_like(x)[()]

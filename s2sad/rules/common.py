@@ -17,6 +17,7 @@ Array: TypeAlias = Any  # an array or a number, real or complex
 Pair: TypeAlias = tuple[Array, Array]
 Axes: TypeAlias = Any  # None, an axis or a tuple of axes
 Option: TypeAlias = Any  # an argument that is never differentiated
+Instance: TypeAlias = Any  # an argument of a composite that is not to be turned into an array
 Pullback: TypeAlias = Callable[[Any], tuple[Any, ...]]
 Reversed: TypeAlias = tuple[Any, Pullback]
 

@@ -69,3 +69,8 @@ def _attribute_names(value: Any) -> list[str]:
 
 
 constant(stop_gradient)
+
+
+def variation(x: Any) -> Any:
+    """Return zero, with the derivatives of `x`."""
+    return x - stop_gradient(x)

@@ -1,8 +1,8 @@
 """Eigenvalues with their vectors, and the eigenvalues of a general matrix.
 
 LAPACK is free to choose the phase of a complex vector of a Hermitian matrix. A result that does
-not depend on it is differentiated; a pullback refuses one that does, and a pushforward keeps the
-phase still. For repeated values, see `repeated`.
+not depend on it is differentiated; a pullback refuses one that does, and a pushforward follows
+LAPACK. For repeated values, see `repeated`.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ from s2sad.rules.repeated import (
     may_tie,
     no_ties,
     off_diagonal,
+    phase_rates,
     rotation,
     row,
     skew,
@@ -80,6 +81,9 @@ def eigh_forward(a: Array, UPLO: Option, d_a: Array, _: None) -> tuple[Any, Pair
     w, v, ties = _eigh(a, UPLO)
     change = dagger(v) @ from_triangle(d_a, UPLO.upper() == "L") @ v
     d_w, d_v = real_part(np.linalg.diagonal(change)), v @ rotation(change, w, ties)
+    if np.iscomplexobj(v) and v.size:
+        k = 0 if UPLO.upper() == "L" else -1
+        d_v = d_v + v * phase_rates(v[..., k, :], d_v[..., k, :])
     if np.any(ties):
         lost = coupled(change, ties, change)
         d_w, d_v = marked(d_w, lost), marked(d_v, row(lost))

@@ -18,7 +18,7 @@ from s2sad.rules.common import (
     squared_modulus,
     unsupported,
 )
-from s2sad.rules.directives import stop_gradient
+from s2sad.rules.directives import variation
 from s2sad.rules.linalg import from_triangle, half_lower
 from s2sad.rules.registry import composite, frule, rrule
 from s2sad.rules.repeated import column, epsilon, may_tie, refuse_choice, row, skew, top
@@ -108,7 +108,7 @@ def _tall_change(a: Array, x: Array, g: Array, d: Array) -> Array:
         change = change + (d - a @ inside) @ (x @ t)
     if is_deficient:
         rest = a - a @ (x @ a)  # what is cut off: zero, but it may grow
-        rest, cubed = rest - stop_gradient(rest), t @ (x @ t)
+        rest, cubed = variation(rest), t @ (x @ t)
         change = change + t @ (inside - inside @ (x @ a))
         change = change + rest @ (dagger(d) @ cubed) + cubed @ (dagger(d) @ rest)
     return change

@@ -14,6 +14,7 @@ from s2sad.rules import (  # noqa: F401
     linalg,
     mapping,
     methods,
+    polynomials,
     products,
     reductions,
     selection,
@@ -48,6 +49,7 @@ load_with("scipy.ndimage", "s2sad.rules.scipy.warping")
 load_with("scipy.optimize", "s2sad.rules.scipy.roots")
 load_with("scipy.optimize", "s2sad.rules.scipy.minima")
 load_with("scipy.signal", "s2sad.rules.scipy.signal")
+load_with("scipy.sparse.linalg", "s2sad.rules.scipy.exponentials")
 load_with("scipy.sparse.linalg", "s2sad.rules.scipy.iterative")
 load_with("scipy.spatial.distance", "s2sad.rules.scipy.distance")
 load_with("scipy.spatial.transform", "s2sad.rules.scipy.rotations")

@@ -226,6 +226,15 @@ def rotation(change: Array, values: Array, ties: Array) -> Array:
     return fragile(angles, near) if np.any(near) else angles
 
 
+def phase_rates(entries: Array, d_entries: Array) -> Array:
+    """Return the rates at which complex vectors must turn for one entry of each to stay real.
+
+    LAPACK fixes their phases so. Where it has not, or the entry is too small, they are kept still.
+    """
+    is_fixed = (np.imag(entries) == 0) & (np.abs(entries) > epsilon(entries) ** 0.4)
+    return row(-1j * np.where(is_fixed, np.imag(d_entries), 0) / np.where(is_fixed, entries, 1))
+
+
 def core_adjoint(
     overlaps: Array, torque: Array, values: Array, d_values: Array, ties: Array
 ) -> Array:

@@ -1,8 +1,9 @@
 """Singular values with their vectors.
 
 LAPACK is free to choose the phase of complex vectors, and the basis of a null space. A result that
-does not depend on the choice is differentiated; a pullback refuses one that does, and a pushforward
-keeps the choice still. For repeated values, see `repeated`; zero repeats as its own negative.
+does not depend on the choice is differentiated; a pullback refuses one that does. A pushforward
+follows LAPACK's phase where it can, and keeps the rest of the choice still. For repeated values,
+see `repeated`; zero repeats as its own negative.
 """
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ from s2sad.rules.repeated import (
     marked,
     may_tie,
     no_ties,
+    phase_rates,
     refuse_choice,
     rotation,
     row,
@@ -149,6 +151,10 @@ def svd_forward(a: Array, full_matrices: bool, d_a: Array, _: None) -> tuple[Any
     apart = _over(0.5 * skew(change), row(s) + column(s), both)
     d_u = u @ (together + apart) + _over(beyond_u, row(s), row(zeros))
     d_v = v @ (together - apart) + _over(beyond_v, row(s), row(zeros))
+    if np.iscomplexobj(v) and v.size:
+        side, d_side = (v, d_v) if a.shape[-2] >= a.shape[-1] else (u, d_u)
+        phases = phase_rates(side[..., 0, :], d_side[..., 0, :])
+        d_u, d_v = d_u + u * phases, d_v + v * phases
     d_u, d_v = completed(u, d_u, whole_u), completed(v, d_v, dagger(vh))
     d_s = real_part(np.linalg.diagonal(change))
     if np.any(ties) or np.any(zeros):

@@ -69,6 +69,7 @@ def test_shapes_that_have_no_weight_yet(shape, a, b, area):
     assert_allclose(got, area, 1e-6)
 
 
+@slow
 def test_derivative_that_cannot_be_integrated_is_refused():
     with pytest.raises(s2sad.DifferentiationError, match="did not converge"):
         s2sad.grad(lambda w: integrate.quad(lambda t: w / (1 - t), 0, 1)[0])(0.0)
@@ -172,7 +173,7 @@ def forced(method, rtol=1e-6, force=lambda a, t: a * np.sin(20 * t)):
 
 
 @every_mode
-@pytest.mark.parametrize("amplitude", [0.0, 1e-9])
+@pytest.mark.parametrize("amplitude", [0.0, pytest.param(1e-9, marks=slow)])
 @pytest.mark.parametrize(
     "method", ["DOP853", *[pytest.param(m, marks=slow) for m in ("RK45", "LSODA")]]
 )
@@ -192,11 +193,13 @@ def test_forcing_that_shows_only_in_the_curvature():
     assert_allclose(curvature(f, 0.0), 2 * RIPPLE, 1e-4)
 
 
+@slow
 def test_force_that_sets_in_and_has_no_strength_yet():
     f = forced("RK45", force=lambda a, t: a * (t > 1.3))
     assert_allclose(slope("reverse", f, 0.0), 1.7, 1e-3)
 
 
+@slow
 def test_resonance_at_rest_beside_a_parameter_with_a_huge_slope():
     def f(p):
         def motion(y, t):
@@ -208,6 +211,7 @@ def test_resonance_at_rest_beside_a_parameter_with_a_huge_slope():
     assert_allclose(s2sad.grad(f, backend="numpy")(np.array([0, 1e-9])), want, 1e-5)
 
 
+@slow
 def test_dense_output_of_faint_forcing():
     def f(a):
         run = integrate.solve_ivp(
@@ -229,6 +233,7 @@ def test_right_side_with_a_kink():
     assert_allclose(slope("reverse", f, -0.7), np.exp(1.3), 1e-3)
 
 
+@slow
 def test_curvature_by_the_start_and_the_output_times():
     def f(times):
         return integrate.odeint(lambda y, t: t - y, [1.0], times, rtol=1e-11, atol=1e-12)[1, 0]
@@ -240,6 +245,7 @@ def test_curvature_by_the_start_and_the_output_times():
     assert_allclose(s2sad.hessian(f, backend="numpy")(times), s2sad.hessian(exact)(times), 1e-7)
 
 
+@slow
 def test_integrand_that_has_only_a_pushforward():
     def wave(x):
         return special.sindg(x)

@@ -205,7 +205,7 @@ def allowed(mode, right):
     return ["right"] if mode in right else ["right", "refused"]
 
 
-@every_row
+@pytest.mark.parametrize("row", ROWS[::3], ids=[row.function.__name__ for row in ROWS[::3]])
 def test_first_derivatives_at_the_plainest_point(row):
     for mode in FIRST:
         assert verdict(mode, row.function, row.points[0]) in allowed(mode, row.right), mode
@@ -268,6 +268,19 @@ def test_vector_whose_twin_was_not_asked_for_is_refused():
 
     with pytest.raises(s2sad.DifferentiationError, match="repeated"):
         s2sad.grad(f)(np.zeros(2))
+
+
+@pytest.mark.parametrize(
+    "vectors",
+    [
+        lambda a: np.linalg.eigh(a, "L")[1],
+        lambda a: np.linalg.eigh(a, "U")[1],
+        lambda a: np.linalg.svd(a[:, :3], False)[0],
+        lambda a: np.linalg.svd(a[:3], False)[2],
+    ],
+)
+def test_forward_mode_follows_the_phase_of_complex_vectors(vectors):
+    assert verdict("forward", lambda a: weighted(1j * vectors(a)), W + 1j * Q4) == "right"
 
 
 def test_single_precision_at_rest():

@@ -13,8 +13,8 @@ from scipy import integrate
 
 from s2sad.rules.common import Array, Option, as_array, held, refuse, source_of
 from s2sad.rules.constants import members
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, example
-from s2sad.rules.scipy.implicit import variation
 from s2sad.rules.scipy.quadrature import RATE
 from s2sad.rules.sensitivity import Gauge, gauge_of
 

@@ -20,10 +20,9 @@ from s2sad.rules.common import (
     tiny,
     unsupported,
 )
-from s2sad.rules.directives import stop_gradient
+from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import composite, example, frule, linear, rrule
 from s2sad.rules.samples import Sample, real, signed
-from s2sad.rules.scipy.implicit import variation
 from s2sad.rules.scipy.linalg import SIDES, checked, single
 from s2sad.runtime import chain
 

@@ -24,10 +24,9 @@ from s2sad.rules.common import (
     refuse,
     unsupported,
 )
-from s2sad.rules.directives import stop_gradient
+from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import composite, example, linear
 from s2sad.rules.samples import real, signed
-from s2sad.rules.scipy.implicit import variation
 from s2sad.runtime.undefined import nan_marks
 
 

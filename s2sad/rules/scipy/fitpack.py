@@ -9,9 +9,9 @@ from scipy import interpolate
 from scipy.interpolate import BSpline, _fitpack_impl
 
 from s2sad.rules.common import Array, Option, Pair, as_array, flattened, held, unsupported
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import increasing, real, signed
-from s2sad.rules.scipy.implicit import variation
 from s2sad.rules.scipy.interpolate import KNOTS, POINTS, VALUES, basis
 
 LINE = increasing(6), real(signed(6))

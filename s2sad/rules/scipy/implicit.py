@@ -17,7 +17,7 @@ from s2sad.rules.common import (
     refuse,
     unsupported,
 )
-from s2sad.rules.directives import stop_gradient
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, frule, rrule
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy.slopes import Slopes, solved
@@ -26,11 +26,6 @@ from s2sad.runtime import chain
 
 def as_args(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
-
-
-def variation(x: Array) -> Array:
-    """Return zero, with the derivatives of `x`."""
-    return x - stop_gradient(x)
 
 
 def gradient(function: Function, x: Array) -> Array:

@@ -26,6 +26,7 @@ from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import real, signed, well_conditioned
 from s2sad.rules.scipy.implicit import estimate, on_solution, pullback_of
 from s2sad.rules.scipy.slopes import Slopes, conjugate_gradients
+from s2sad.rules.sensitivity import varies
 
 
 def _times(a: Any, x: Array) -> Array:
@@ -54,7 +55,7 @@ def _require_converged(has_converged: bool) -> None:
 def _register_solver(solver: Function, sample: Any) -> None:
     @composite(solver, examples=[example(sample, real(signed(3)), rtol=1e-14)])
     def definition(A: Any, b: Array, x0: Array = None, **options: Option) -> tuple[Array, int]:
-        if options.get("shift"):
+        if options.get("shift") or varies(options.get("shift")):
             unsupported("scipy.sparse.linalg.minres with a shift")
         x, info = held(solver, A, b, x0, **options)
         _require_converged(info == 0)
@@ -85,7 +86,7 @@ def _register_least_squares(solver: Function) -> None:
     @composite(solver, examples=[(np.vander(np.arange(4.0), 2), np.cos(np.arange(4)), 1)])
     def definition(A: Any, b: Array, damp: Array = 0.0, *more: Option, **options: Option) -> Any:
         is_matrix = sparse.issparse(A) or type(A) is np.ndarray
-        if not is_matrix or (damp and options.get("x0") is not None):
+        if not is_matrix or ((damp or varies(damp)) and options.get("x0") is not None):
             unsupported("a least-squares solve with an operator, or damped towards a start")
         x, stop, *rest = held(solver, A, b, damp, *more, **options)
         _require_converged(stop in (0, 1, 2, 4, 5))

@@ -21,6 +21,7 @@ from s2sad.rules.common import (
     transposed,
     unsupported,
 )
+from s2sad.rules.directives import stop_gradient
 from s2sad.rules.linalg import from_triangle
 from s2sad.rules.registry import composite, constant, example, frule, rrule
 from s2sad.rules.samples import positive_definite, real, signed, well_conditioned
@@ -144,11 +145,16 @@ def det(a: Array, **options: Option) -> Array:
     return np.linalg.det(np.asarray(a, np.result_type(a, np.float64)))
 
 
-@composite(linalg.norm, examples=[(SQUARE,), (SQUARE, 1, 0)])
+@composite(linalg.norm, examples=[(SQUARE,), (SQUARE, 1, 0), (SIDES[0],)])
 def norm(
     a: Array, ord: Option = None, axis: Axes = None, keepdims: bool = False, **options: Option
 ) -> Array:
-    return np.linalg.norm(checked(inexact(as_array(a)), options), ord, axis, keepdims)
+    a = checked(inexact(as_array(a)), options)
+    if a.ndim == 1 and ord is None and axis is None and not keepdims:  # SciPy's does not overflow
+        scale = stop_gradient(np.max(np.abs(a), initial=0))
+        scale = scale if 0 < scale < np.inf else np.ones_like(scale)[()]
+        return float(scale * np.linalg.norm(a / scale))
+    return np.linalg.norm(a, ord, axis, keepdims)
 
 
 @composite(linalg.cholesky, examples=[(DEFINITE,), (DEFINITE, True)])

@@ -19,9 +19,9 @@ from s2sad.rules.common import (
     transposed,
     unsupported,
 )
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, constant, frule, rrule
 from s2sad.rules.samples import Sample, positive, real, signed, well_conditioned
-from s2sad.rules.scipy.implicit import variation
 from s2sad.rules.scipy.linalg import SQUARE, single
 
 STABLE = Sample((3, 3), -0.4, 0.4)

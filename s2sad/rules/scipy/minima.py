@@ -12,6 +12,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from s2sad.rules.common import Array, Pair, as_array, flattened, held, unsupported
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, constant, example
 from s2sad.rules.samples import real, signed
 from s2sad.rules.scipy.implicit import (
@@ -22,7 +23,6 @@ from s2sad.rules.scipy.implicit import (
     gradient,
     hessian,
     pullback_of,
-    variation,
     with_estimates,
 )
 from s2sad.rules.scipy.roots import PARAMETERS, cubic

@@ -22,10 +22,10 @@ from s2sad.rules.common import (
     refuse,
     unsupported,
 )
-from s2sad.rules.directives import stop_gradient
+from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
-from s2sad.rules.scipy.implicit import jacobian, on_solution, variation
+from s2sad.rules.scipy.implicit import jacobian, on_solution
 from s2sad.rules.scipy.slopes import solved
 from s2sad.rules.sensitivity import Gauge, following, gauge_of, varies
 

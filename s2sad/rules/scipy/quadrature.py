@@ -14,9 +14,10 @@ import numpy as np
 from scipy import integrate
 
 from s2sad.rules.common import Array, Option, as_array, held, refuse, unsupported
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real, signed
-from s2sad.rules.scipy.implicit import as_args, estimate, variation, with_estimates
+from s2sad.rules.scipy.implicit import as_args, estimate, with_estimates
 from s2sad.rules.scipy.nodes import (
     ROOTS,
     SINGULAR,

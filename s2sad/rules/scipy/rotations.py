@@ -12,9 +12,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation, _rotation_cy, _rotation_xp
 
 from s2sad.rules.common import Array, cast, held, transposed
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import composite
 from s2sad.rules.samples import Sample, fraction, real, signed
-from s2sad.rules.scipy.implicit import variation
 
 VECTORS, ANY = real(fraction(2, 3)), real(signed(2, 4))
 UNITS = ANY._replace(finish=lambda q: q / np.linalg.norm(q, axis=1, keepdims=True))
@@ -62,12 +62,13 @@ def _exponential(vectors: Array) -> Array:
 
 
 def _logarithm(quat: Array) -> Array:
-    quat = _rotation_xp.as_quat(quat, canonical=True)
+    quat = _varying(held(_rotation_xp.as_quat, quat, canonical=True), quat)
     s, is_small, sine = _squares(quat[..., :3])
     cosine = np.where(is_small, quat[..., 3:], 1)
     t = s / cosine**2
     series = (1 - t * (1 / 3 - t * (1 / 5 - t / 7))) / cosine
-    return 2 * quat[..., :3] * np.where(is_small, series, np.arctan2(sine, quat[..., 3:]) / sine)
+    ratio = np.where(is_small, series, np.arctan2(sine, quat[..., 3:]) / sine)
+    return 2 * quat[..., :3] * ratio * np.sqrt(s + quat[..., 3:] ** 2)  # the norm, as in SciPy
 
 
 def _varying(found: Array, quat: Array) -> Array:

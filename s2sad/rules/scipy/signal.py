@@ -24,11 +24,13 @@ from s2sad.rules.common import (
     is_integral,
     lying_along,
     returning,
+    source_of,
     unsupported,
 )
 from s2sad.rules.constants import members
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, constant, example, frule, linear, rrule
-from s2sad.rules.samples import Sample, real, signed
+from s2sad.rules.samples import Sample, positive, real, signed
 from s2sad.rules.scipy.implicit import estimate
 from s2sad.runtime import chain
 
@@ -250,6 +252,26 @@ def sosfilt(sos: Array, x: Array, axis: int = -1, zi: Array = None) -> Any:
     return x if zi is None else (x, np.stack(finals))
 
 
+def _bilinear_terms(degree: int) -> Array:
+    """Return in row `k` the coefficients of `(z - 1) ** k * (z + 1) ** (degree - k)`."""
+    return np.array(
+        [np.atleast_1d(np.poly([1] * k + [-1] * (degree - k))) for k in range(degree + 1)]
+    )
+
+
+@composite(signal.bilinear, examples=[([0, real(signed()), 1], real(POLES), real(positive()))])
+def bilinear(b: Array, a: Array, fs: Array = 1.0) -> Pair:
+    """SciPy drops leading zeros. Their slopes can be kept, unless that shortens the result."""
+    found, b, a = held(signal.bilinear, b, a, fs), np.atleast_1d(b), np.atleast_1d(a)
+    count = max(len(a), len(b))
+    if len(found[0]) < count or len(found[1]) < count:
+        return held(source_of, signal.bilinear)(b, a, fs)  # type: ignore[no-any-return]
+    terms = held(_bilinear_terms, count - 1) * (2.0 * fs) ** np.arange(count)[:, None]
+    above, below = b[::-1] @ terms[: len(b)], a[::-1] @ terms[: len(a)]
+    changes = [variation(part / below[0]) for part in (above, below)]
+    return found[0] + cast(changes[0], found[0].dtype), found[1] + cast(changes[1], found[1].dtype)
+
+
 def _polynomial_fit(count: int, degree: int, deriv: int) -> Pair:
     """Return the matrices from samples to a polynomial, and from that to its derivative at them."""
     t, legendre = np.linspace(-1, 1, count), np.polynomial.legendre
@@ -285,7 +307,12 @@ def savgol_filter(
 
 
 @composite(
-    signal.upfirdn, examples=[(signed(4), signed(6), 2, 3), (signed(2), signed(3, 2), 3, 1, 0)]
+    signal.upfirdn,
+    examples=[
+        (signed(4), signed(6), 2, 3),
+        (signed(2), signed(3, 2), 3, 1, 0),
+        example(signed(5), real(signed(4)), 2, 3, cval=real(signed())),
+    ],
 )
 def upfirdn(
     h: Array,
@@ -294,11 +321,16 @@ def upfirdn(
     down: int = 1,
     axis: int = -1,
     mode: str = "constant",
-    cval: Array = 0,
+    cval: Array = None,
 ) -> Array:
-    if mode != "constant" or cval != 0:
+    if mode != "constant":
         unsupported("scipy.signal.upfirdn with a signal that is extended")
     h, x = as_array(h), np.moveaxis(x, axis, -1)
+    if cval is not None:  # each phase of the filter passes a constant signal with its own gain
+        rest = upfirdn(h, x - cast(as_array(cval), np.result_type(h, x, np.float32)), up, down)
+        gains = np.sum(np.reshape(_fitted(h, -(-len(h) // up) * up), (-1, up)), axis=0)
+        level = cast(cval * gains[np.arange(rest.shape[-1]) * down % up], rest.dtype)
+        return np.moveaxis(rest + level, -1, axis)
     spread = np.zeros((*x.shape[:-1], (x.shape[-1] - 1) * up + 1), np.result_type(h, x, np.float32))
     spread[..., ::up] = x
     full = signal.convolve(spread, h[(None,) * (x.ndim - 1)])
