@@ -244,7 +244,7 @@ def nested_leaves(x: Any) -> list[Any]:
     return [np.asarray(x).dtype]
 
 
-constant(refuse, effect=True, probe=returning(None))
+constant(refuse, effect=True, refuses=True, probe=returning(None))
 constant(unsupported, effect=True, probe=not_static("a rule does not cover these arguments"))
 constant(held)
 constant(overruns, probe=returning(False))

@@ -17,6 +17,7 @@ from s2sad.rules.common import (
     held,
     inexact,
     source_of,
+    unsupported,
 )
 from s2sad.rules.directives import variation
 from s2sad.rules.eigenvectors import matching
@@ -53,8 +54,9 @@ def roots(p: Array) -> Array:
     companion = np.eye(len(found), k=-1, dtype=p.dtype)
     companion[0] = -factor[1:] / factor[0]
     values = np.linalg.eigvals(companion)
-    change = variation(values[held(matching, values, found)])
-    return found + cast(change if np.iscomplexobj(found) else np.real(change), found.dtype)
+    if np.iscomplexobj(values) != np.iscomplexobj(found):  # rounding split a multiple root anew
+        unsupported("np.roots at a multiple root")
+    return cast(values[held(matching, values, found)], found.dtype)
 
 
 def _by_traces(a: Array) -> Array:

@@ -44,6 +44,7 @@ class Traits(TypedDict, total=False):
     effect: bool
     fixed: bool
     turns: bool
+    refuses: bool
     otherwise: Function
 
 
@@ -58,6 +59,7 @@ class Rule:
     refuses a call with a differentiated argument. `otherwise` is a composite definition for
     calls with arguments that the rule does not take, which keeps rare options out of the rule.
     `turns` says that the rule's value may differ minutely from the function's, and must be used.
+    `refuses` marks a helper that may refuse when it runs, and so must know the user's line.
     """
 
     function: Function
@@ -67,6 +69,7 @@ class Rule:
     effect: bool = False
     fixed: bool = False
     turns: bool = False
+    refuses: bool = False
     otherwise: Function | None = None
 
     def for_call(self, positional: int, keywords: Iterable[str]) -> Rule:

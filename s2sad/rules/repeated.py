@@ -273,7 +273,7 @@ def underived_reverse(value: Array, origin: Array) -> Reversed:
     return value.copy(), pullback
 
 
-constant(nan_marks, probe=lambda mask, *_: np.ones(np.shape(mask), np.float32))
+constant(nan_marks, refuses=True, probe=lambda mask, *_: np.ones(np.shape(mask), np.float32))
 constant(turn, probe=lambda vectors, *_, **__: vectors)
-constant(unresolved, probe=lambda *args: tiny(args[-1]))
+constant(unresolved, refuses=True, probe=lambda *args: tiny(args[-1]))
 constant(coupled, is_uneven, cancels)

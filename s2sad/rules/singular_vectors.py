@@ -108,7 +108,7 @@ def dropped_zeros(pulls: Array, sizes: Array, s: Array, d_s: Array, zeros: Array
 
 
 constant(ties_and_zeros, null_turn)
-constant(dropped_zeros, probe=lambda *args: tiny(args[-1]))
+constant(dropped_zeros, refuses=True, probe=lambda *args: tiny(args[-1]))
 
 
 def _svd(a: Array, full_matrices: bool) -> tuple[Array, Array, Array, Array, Array]:

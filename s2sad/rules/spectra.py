@@ -165,7 +165,8 @@ def change_at_ties(a: Array, d: Array, e: Array, d_d: Array, triangle: Option) -
     return marked(_change(parting, d, e, d_d, triangle), per_matrix(np.any(lost, axis=-1)))
 
 
-constant(parting_rates, is_parted_anew, change_at_ties)
+constant(parting_rates, is_parted_anew)
+constant(change_at_ties, refuses=True)
 
 
 def _may_repeat(values: Array, triangle: Option) -> bool:

@@ -47,6 +47,11 @@ def test_pullback_of_a_factorisation(function, route, monkeypatch):
         s2sad.hvp(function, backend="numpy")(zeros, tangent=np.eye(3))
 
 
+def test_helper_that_was_inlined():
+    with pytest.raises(s2sad.DifferentiationError, match=place_of(first_pivot, 3, "total +=")):
+        s2sad.grad(lambda a: 2 * first_pivot(a), backend="numpy")(np.zeros((3, 3)))
+
+
 def test_transpose_of_an_implicit_solve():
     with pytest.raises(s2sad.DifferentiationError, match=place_of(pressure, 1, "return cg")):
         s2sad.grad(pressure)(np.arange(4.0))

@@ -157,7 +157,7 @@ HOMOGENEOUS = {  # with their degrees
     "det": (lambda a: la.det(a[:2, :2]), 2),
     "cholesky": (la.cholesky, 0.5),
     "eigh": (lambda a: la.eigh(a)[1] ** 2 * la.eigvalsh(a), 1),
-    "eig": (lambda a: la.eig(a)[1] ** 2, 0),
+    "eig": (lambda a: la.eig(a)[1][:, np.argsort(la.eigvals(a))] ** 2, 0),
     "svd": (lambda a: la.svd(a[:, :2], False)[0] ** 2 * la.norm(a, "nuc"), 1),
     "qr": (lambda a: la.qr(a)[0], 0),
     "lstsq": (lambda a: la.lstsq(a[:, :2], B)[0], -1),

@@ -280,7 +280,10 @@ def test_vector_whose_twin_was_not_asked_for_is_refused():
     ],
 )
 def test_forward_mode_follows_the_phase_of_complex_vectors(vectors):
-    assert verdict("forward", lambda a: weighted(1j * vectors(a)), W + 1j * Q4) == "right"
+    def f(a):
+        return weighted(1j * vectors(a) ** 2)  # a sign may flip from one matrix to the next
+
+    assert verdict("forward", f, W + 1j * Q4, step=1e-5) == "right"
 
 
 def test_single_precision_at_rest():

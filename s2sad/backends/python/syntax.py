@@ -15,7 +15,9 @@ from s2sad.backends.python.program import call, method, negated
 from s2sad.ir import language, primitives
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.types import Array, Object, Scalar, is_inexact
+from s2sad.rules.registry import find_rule
 from s2sad.runtime import chain, chain_matmul, real_power
+from s2sad.runtime.lines import on_behalf_of
 
 _OPERATORS: dict[str, type[ast.operator]] = {
     "add": ast.Add,
@@ -161,12 +163,21 @@ class Syntax:
     ) -> ast.expr:
         if callee is not None:
             return ast.Call(callee, args, keywords)
+        if self._needs_its_line(op):
+            known = map(self.constants.node, (op.position, op.function))
+            return ast.Call(self.constants.node(on_behalf_of), [*known, *args], keywords)
         function = self._never_raising(op) or op.function
         node = None if keywords else self._operator(op, function, args)
         if node and not any(is_inexact(result.type) for result in op.results):
             self.wrapping.add(node)
         node = node or self._method(op, function, args, keywords)
         return node or ast.Call(self.constants.node(function), args, keywords)
+
+    def _needs_its_line(self, op: Call) -> bool:
+        """Tell whether a call may refuse in an inlined function, which has no frame to name."""
+        is_inlined = op.position is not None and op.position.caller is not None
+        rule = find_rule(op.function) if is_inlined else None
+        return rule is not None and rule.refuses and isinstance(self.constants, BoundConstants)
 
     def _never_raising(self, op: Call) -> Any:
         is_guarded = self.guarded and (self.backward or op.derived)
