@@ -82,18 +82,25 @@ def with_deep_stack(stage: Callable[P, R]) -> Callable[P, R]:
     """Make a stage of the compiler run alone, with spare frames and no cycle collector.
 
     The collector would search the growing IR over and over. No Python function is called on the
-    way to restarting it, since Ctrl-C may strike as one begins.
+    way to restarting it, since Ctrl-C may strike as one begins. In Python 3.14 it may also strike
+    between the two halves of entering a `with`, so one built-in call takes the lock and notes it.
     """
 
     @functools.wraps(stage)
     def run(*args: P.args, **keywords: P.kwargs) -> R:
-        with compiling, deep_stack:
-            collects = gc.isenabled()
-            try:
-                gc.disable()
-                return stage(*args, **keywords)
-            finally:
-                if collects:
-                    gc.enable()
+        held: list[bool] = []
+        try:
+            held.extend(map(compiling.acquire, [True]))
+            with deep_stack:
+                collects = gc.isenabled()
+                try:
+                    gc.disable()
+                    return stage(*args, **keywords)
+                finally:
+                    if collects:
+                        gc.enable()
+        finally:
+            if held:
+                compiling.release()
 
     return run

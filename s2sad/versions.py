@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import abc
 import builtins
 import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -26,6 +27,11 @@ if sys.version_info >= (3, 14):
     COMPENSATED = {float: {bool, int, float}, complex: {bool, int, float, complex}}
 elif sys.version_info >= (3, 12):
     COMPENSATED = {float: {float}}
+
+# The tests behind `isinstance` that run no method of the instance. A protocol's did before 3.12.
+PASSIVE_CHECKS: list[Any] = [abc.ABCMeta.__instancecheck__]
+if sys.version_info >= (3, 12):
+    PASSIVE_CHECKS.append(type(Protocol).__instancecheck__)
 
 
 def module_name(cls: type) -> str:

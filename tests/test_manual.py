@@ -25,6 +25,8 @@ def snippets(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda p: p.name)
 def test_snippets_print_what_their_comments_show(page, tmp_path):
     (script := tmp_path / "snippets.py").write_text(code := snippets(page))
+    if "import onnxruntime" in code:
+        pytest.importorskip("onnxruntime")  # it comes late to each new Python
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     for shown in re.findall(r"^print\(.*\n((?:# .*\n)+)", code, re.M):

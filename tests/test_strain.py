@@ -157,6 +157,8 @@ def test_collector_runs_again_wherever_ctrl_c_strikes(monkeypatch):
             stage()
             sys.setprofile(None)
         assert gc.isenabled()
+        with pytest.raises(RuntimeError, match="un-acquired"):
+            recursion.compiling.release()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -5,7 +5,6 @@ They run natively. What they iterate over is iterated by us, and what they call 
 
 from __future__ import annotations
 
-import abc
 import builtins
 import collections
 import dis
@@ -30,7 +29,7 @@ from s2sad.dispatch.proxies import call_shielded
 from s2sad.dispatch.reach import names_in
 from s2sad.dispatch.recording import Args, Handler, Keywords, Recording, handles, handles_instances
 from s2sad.ir import language
-from s2sad.versions import PLACEHOLDER, partial_arguments
+from s2sad.versions import PASSIVE_CHECKS, PLACEHOLDER, partial_arguments
 
 Adapter = Callable[[Recording, Any], Any]
 CACHE = type(functools.cache(len))
@@ -121,7 +120,7 @@ def _isinstance(run: Recording, callee: Any, args: Args, keywords: Keywords) -> 
         options = classes if type(classes) is tuple else classes.__args__
         return any(_isinstance(run, callee, (value, cls), {}) for cls in options)
     check = written_method(classes, "__instancecheck__")
-    if check in (None, abc.ABCMeta.__instancecheck__) or type(value) is classes:
+    if check in (None, *PASSIVE_CHECKS) or type(value) is classes:
         return isinstance(value, classes)
     return bool(call_method(run, check, classes, value))
 

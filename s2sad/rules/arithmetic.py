@@ -20,6 +20,7 @@ from s2sad.rules.common import (
     tiny,
     unit_shape,
 )
+from s2sad.rules.constants import members
 from s2sad.rules.partials import in_turn
 from s2sad.rules.registry import composite, elementwise, example, linear
 from s2sad.rules.samples import MASK, masked, positive, real, signed
@@ -182,6 +183,9 @@ def minimum(x: Array, y: Array, *, result: Array) -> Pair:
 def extreme_of_numbers(x: Array, y: Array, *, result: Array) -> Pair:
     tie = 0.5 * (x == y)
     return (x == result) - tie, (y == result) - tie
+
+
+elementwise(*members(math, "fmax fmin"), examples=[(0.3, 0.7), (0.3, -0.7)])(extreme_of_numbers)
 
 
 def _where_true(condition: Array, /) -> Any:

@@ -25,7 +25,7 @@ def members(owner: object, names: str) -> list[Any]:
 # Comparisons, logic and predicates.
 constant(bool, *members(operator, "lt le eq ne ge gt not_ truth"))
 constant(*members(operator, "and_ or_ xor invert lshift rshift"))
-constant(*members(math, "isfinite isinf isnan isclose"))
+constant(*members(math, "isfinite isinf isnan isclose isnormal issubnormal signbit"))
 constant(*members(cmath, "isfinite isinf isnan isclose"))
 constant(
     *members(
