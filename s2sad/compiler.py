@@ -76,7 +76,7 @@ class Program:
         self.calls: dict[object, Any] = {}  # for the API, which adds its own entry points
         self._examiner = cache(self._new_examiner)
         self._histories: dict[tuple[int, ...], History] = defaultdict(History)
-        self._pieces: dict[tuple[bool, ...], Adjoint | NotStatic] = {}
+        self._pieces: dict[Hashable, Adjoint | NotStatic] = {}
         self._tangents: dict[Hashable, Tangential | NotStatic] = {}
 
     @with_deep_stack
@@ -151,19 +151,20 @@ class Program:
             raise NotStatic("it hands on a list that changes its length")
         return Request(inputs, outputs, in_place=True)
 
-    def adjoint(self, active: tuple[bool, ...]) -> Adjoint | NotStatic:
+    def adjoint(self, active: tuple[bool, ...], short: tuple[int, ...] = ()) -> Adjoint | NotStatic:
         """Return the adjoint in the form in which the dispatcher uses it."""
-        if active not in self._pieces:
+        if (key := (active, short)) not in self._pieces:
             try:
-                made = self.differentiate(request := self._piece_request(active))
+                request = replace(self._piece_request(active), short=short)
+                made = self.differentiate(request)
             except NotStatic as why:
-                self._pieces[active] = why.with_traceback(None)
+                self._pieces[key] = why.with_traceback(None)
             else:
                 runner = self.runner(request, made.function, fused=False)
-                self._pieces[active] = Adjoint(
+                self._pieces[key] = Adjoint(
                     lambda *leaves: runner.call(*leaves), made.seeds, made.buffers, made.returned
                 )
-        return self._pieces[active]
+        return self._pieces[key]
 
     def tangents(self, active: tuple[bool, ...], sweeps: int) -> Tangential | NotStatic:
         """Likewise for forward mode, and the sweeps that come afterwards."""

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -163,7 +165,9 @@ class Adjoints:
                 size = replace(term, coefficient=abs(term.coefficient))
                 base = t.compute(combine, base, self.value_of(size, root))
         assert base is not None
-        self.sums[root] = Sum(self._named(fitted(t, base, root), root), (), total.is_buffer)
+        if not (total.is_buffer and base is total.base):
+            base = fitted(t, base, root)
+        self.sums[root] = Sum(self._named(base, root), (), total.is_buffer)
 
     def _update(self, buffer: Value, index: Value, term: Term, like: Value) -> None:
         value = self.value_of(replace(term, coefficient=abs(term.coefficient)), like)
@@ -221,10 +225,24 @@ class Adjoints:
         """Return an array's adjoint as memory that may be updated in place."""
         if view := self.aliases.views.get(array):
             whole = self.buffer(view.args[0])
-            return self.t.emit(view.function, array.type, whole, *view.args[1:], **view.keywords)
+            assert isinstance(whole.type, Array) and isinstance(array.type, Array)
+            kind = Array(whole.type.dtype, array.type.ndim)
+            return self.t.emit(view.function, kind, whole, *view.args[1:], **view.keywords)
         memory = self.owned(self.take(array), array)
         self.sums[array] = Sum(memory, (), True)
         return memory
+
+    @contextmanager
+    def in_double(self, root: Value) -> Iterator[None]:
+        """Collect what an array gets meanwhile in double precision, and then add it all at once."""
+        assert isinstance(root.type, Array)
+        t, before, dtype = self.t, self.take(root), np.result_type(root.type.dtype, np.float64)
+        total = t.compute(np.zeros, t.apply(np.shape, root), dtype=Const(dtype))
+        self.sums[root] = Sum(self._named(total, root), (), True)
+        yield
+        self.take(root)
+        self.sums[root] = before
+        self.add(root, Term(total))
 
     def _apply(self, function: Any, op: Call, *first: Value) -> Value:
         rest = [abstract(self.t, arg) for arg in op.args[1:]]

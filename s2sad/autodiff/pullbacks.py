@@ -17,10 +17,11 @@ from s2sad.autodiff.snapshots import Snapshots
 from s2sad.ir.nodes import Call, Const, Pack, Region, Value, free_variables, substitute, walk
 from s2sad.ir.primitives import WRITES, Deferred, subtract_item
 from s2sad.ir.printer import describe
-from s2sad.ir.types import Array, Scalar, is_complex
+from s2sad.ir.types import Array, Scalar, is_complex, is_single
 from s2sad.rules.common import refuse
 from s2sad.rules.registry import Constant, General, Linear, find_rule
 from s2sad.runtime import last_writes
+from s2sad.runtime.arithmetic import scatter_add
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
 from s2sad.specialise.records import sequence_items
@@ -69,7 +70,11 @@ class Pullbacks:
             self.adjoints.add_at(array, index, term, result)
         else:
             seed, index = self.adjoints.value_of(term, result), self.snapshots.kept(index, op)
-            self.t.emit_effect(np.add.at, self.adjoints.buffer(array), index, seed)
+            buffer = self.adjoints.buffer(array)
+            if is_single(buffer.type) and isinstance(seed.type, Array):
+                self.t.apply(scatter_add, buffer, abstract(self.t, index), seed)
+            else:
+                self.t.emit_effect(np.add.at, buffer, index, seed)
 
     def _write(self, op: Call) -> None:
         t, (array, index, value) = self.t, op.args

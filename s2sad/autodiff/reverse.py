@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from contextlib import ExitStack
+
+import numpy as np
 
 from s2sad.analysis.activity import Activity
 from s2sad.analysis.aliases import Aliases
@@ -36,7 +39,7 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.primitives import WRITES
-from s2sad.ir.types import INT, Array, Scalar, Tape
+from s2sad.ir.types import INT, Array, Scalar, Tape, is_complex, is_single
 from s2sad.options import enabled
 from s2sad.specialise import Tracer
 
@@ -48,7 +51,8 @@ class Request:
     """Which derivative is wanted, by the positions of parameters and results.
 
     If `exposed`, the caller may write parameters and results before it calls the pullback.
-    If `in_place`, the pullback takes the adjoints of array parameters, and updates them.
+    If `in_place`, the pullback takes the adjoints of array parameters, and updates them. Those
+    that are `short` have so few elements that a pass over them costs nothing.
     """
 
     inputs: Sequence[int]
@@ -56,6 +60,7 @@ class Request:
     exposed: bool = True
     in_place: bool = False
     budget: Budget | None = None
+    short: Sequence[int] = ()
 
 
 @frozen()
@@ -171,7 +176,8 @@ class _Sweep:
             elif self._needs_sweep([op], self.adjoints.sums):
                 if isinstance(op, Loop):
                     self.snapshots.enclosing.append(op)
-                    self._loop(op)
+                    with ExitStack() as afterwards:
+                        self._loop(op, afterwards)
                     self.snapshots.enclosing.pop()
                 elif isinstance(op, If) and self._branch(op, operations[:k]):
                     break
@@ -225,7 +231,7 @@ class _Sweep:
         touched = (value for op in reversed(operations) for value in (*op.results, *written_by(op)))
         return any(self.aliases.root(v) in sums or self.undoer.covers(v) for v in touched)
 
-    def _loop(self, op: Loop) -> None:
+    def _loop(self, op: Loop, afterwards: ExitStack) -> None:
         adjoints, t, root = self.adjoints, self.t, self.aliases.root
         carried = [k for k, value in enumerate(op.state) if value in self.active]
         state, following = [op.state[k] for k in carried], [op.next_state[k] for k in carried]
@@ -237,6 +243,8 @@ class _Sweep:
         for array in dict.fromkeys(
             root(v) for v in outer if _is_array(v) and self._is_used(v, op, read)
         ):
+            if self._needs_double(array, op):
+                afterwards.enter_context(adjoints.in_double(array))
             adjoints.buffer(array)
         totals = [value for value in outer if isinstance(value.type, Scalar)]
         primals, in_place = state + totals, in_place + [False] * len(totals)
@@ -251,6 +259,11 @@ class _Sweep:
             self._sweep(op.body.operations)
             leaving = map(self._leaving, map(adjoints.take, primals), primals, in_place)
             body.results = [Const(True), *leaving]
+        if any(is_single(value.type) for each in walk(body) for value in each.results):
+            # A total that started as one of Python's numbers would take the precision of its terms.
+            for k, total in enumerate(totals, len(state)):
+                widen = np.complex128 if is_complex(total.type) else np.float64
+                initial[k] = t.compute(widen, initial[k])
         mirror = Loop(op.iterable, Const(True), initial, body, not op.reverse)
         mirror.results = [self._variable(primal) for primal in primals]
         t.position, self.mirrors[mirror] = op.position, op
@@ -258,6 +271,20 @@ class _Sweep:
         final = [Sum(value, (), owned) for value, owned in zip(mirror.results, in_place)]
         adjoints.sums.update(zip(totals, final[len(state) :]))
         self._give([op.initial[k] for k in carried], final)
+
+    def _needs_double(self, array: Value, loop: Loop) -> bool:
+        """Tell whether a loop should add up the adjoint of an array of singles in doubles.
+
+        It would drift otherwise. That takes a pass over the array, so the array must have been
+        made for this run of the loop, or be short.
+        """
+        params, request = self.function.body.params, self.request
+        is_lent = request.in_place and array in params
+        if not is_single(array.type) or (is_lent and params.index(array) not in request.short):
+            return False
+        moments, around = self.aliases.moments, self.snapshots.enclosing[:-1]
+        is_local = not around or self.aliases.born(array) > moments[around[-1]].time
+        return is_local and not self.aliases.is_written_in(array, moments[loop].time)
 
     def _is_used(self, array: Value, loop: Loop, read: set[Value]) -> bool:
         yielded = (value for op in walk(loop.body) for r in op.regions for value in r.results)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,10 +22,12 @@ from s2sad.dispatch.replayed import run_piece
 from s2sad.dispatch.ties import call_unwatched
 from s2sad.errors import NotStatic
 from s2sad.failures import is_interruption
+from s2sad.runtime.arithmetic import SINGLE
 from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
 from s2sad.runtime.shadow import Adjoints, Home, Place
 
+_SHORT = 2**14  # elements, over which a pass costs about as much as calling a piece
 _CHEAP_TO_COPY = 1 << 18  # bytes
 _NOT_PROMOTED = NotStatic("S2SAD_DISABLE names promote")
 
@@ -52,7 +55,8 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if run.is_replayable:
         return run_piece(run, piece, leaves)
     homes = [run.home(leaf) for leaf in leaves]
-    adjoint = piece.adjoint(active := tuple(home is not None for home in homes))
+    short = tuple(k for k, h in enumerate(homes) if _is_short_single(h)) if piece.has_loop else ()
+    adjoint = piece.adjoint(active := tuple(home is not None for home in homes), short)
     if isinstance(adjoint, NotStatic):
         return adjoint
 
@@ -76,6 +80,10 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     _record(run, piece, adjoint, leaves, homes, results := list(results), pullback)
     run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
     return piece.finish(leaves, results)
+
+
+def _is_short_single(home: Any) -> bool:
+    return isinstance(home, Place) and home.dtype.type in SINGLE and math.prod(home.shape) <= _SHORT
 
 
 def _is_aliased(index: int, leaves: Sequence[Any]) -> bool:

@@ -113,5 +113,12 @@ def is_inexact(kind: Type) -> bool:
     return isinstance(kind, (Scalar, Array)) and kind.dtype.kind in "fc"
 
 
+def is_single(kind: Type) -> bool:
+    """Tell whether a value may have floats of less than double precision."""
+    if isinstance(kind, Scalar):
+        return any(np.dtype(cls).char in "efF" for cls in kind.classes)
+    return isinstance(kind, Array) and kind.dtype.char in "efF"
+
+
 def is_complex(kind: Type) -> bool:
     return isinstance(kind, (Scalar, Array)) and kind.dtype.kind == "c"

@@ -288,7 +288,9 @@ def cumsum(d: Array, a: Array, axis: Axes = None, dtype: Option = None) -> Array
 
 
 def _sums_from_the_end(a: Array, axis: int) -> Array:
-    return sliced(np.cumsum(sliced(a, axis, step=-1), axis=axis), axis, step=-1)
+    """Single precision is summed in double, since the total would drift and then stall."""
+    wide = cast(a, np.result_type(a, np.float64))
+    return cast(sliced(np.cumsum(sliced(wide, axis, step=-1), axis=axis), axis, step=-1), a.dtype)
 
 
 def _can_divide(products: Array, factors: Array) -> Any:

@@ -335,8 +335,8 @@ def _gathering_back(function: Function) -> Function:
     def transpose(d: Any, a: Any, /, *args: Any, **keywords: Any) -> Any:
         numbered = np.reshape(np.arange(1, np.size(a) + 1), np.shape(a))  # 0 marks a new zero
         origins = function(numbered, *args, **keywords)
-        d_a = np.zeros(np.size(a) + 1, np.result_type(d))
-        np.add.at(d_a, np.reshape(origins, -1), np.reshape(d, -1))
+        d_a = np.zeros(np.size(a) + 1, np.result_type(d, np.float64))  # one may get very many terms
+        np.add.at(d_a, np.reshape(origins, -1), np.reshape(np.asarray(d, d_a.dtype), -1))
         return np.reshape(d_a[1:], np.shape(a))
 
     return transpose

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
 import numpy as np
 
 from s2sad.errors import Position, refusal
+
+SINGLE = frozenset({np.float16, np.float32, np.complex64})  # a long sum drifts, and then stalls
 
 
 def chain(a: Any, b: Any) -> Any:
@@ -22,6 +25,15 @@ def chain(a: Any, b: Any) -> Any:
 
 def chain_matmul(a: Any, b: Any) -> Any:
     """Return `a @ b`, with each of its products taken as `chain` takes them."""
+    block, length = 4096, max(a.shape[-1], b.shape[-min(b.ndim, 2)])
+    if length > 4 * block and (dtype := np.result_type(a, b)).char in "efF":
+        # BLAS adds term after term, so a long sum in single precision is taken in blocks.
+        total: Any = 0.0
+        for start in range(0, length, block):
+            part = slice(start, start + block)
+            found = chain_matmul(a[..., part], b[part] if b.ndim == 1 else b[..., part, :])
+            total = total + found.astype(np.result_type(dtype, np.float64))
+        return total.astype(dtype)
     product = a @ b
     if not np.isnan(product).any():
         return product
@@ -37,7 +49,26 @@ def unbroadcast(adjoint: Any, shape: tuple[int, ...]) -> Any:
     full = np.shape(adjoint)
     padded = (1,) * (len(full) - len(shape)) + shape
     axes = tuple(-k for k in range(1, len(full) + 1) if padded[-k] == 1)
-    return np.reshape(np.sum(adjoint, axis=axes), shape)[()]
+    dtype = np.result_type(adjoint)
+    if dtype.char in "efF" and np.size(adjoint) > 256 * math.prod(shape):
+        # NumPy adds row after row, and in single precision the total would drift and then stall.
+        total = np.sum(adjoint, axis=axes, dtype=np.result_type(dtype, np.float64)).astype(dtype)
+    else:
+        total = np.sum(adjoint, axis=axes)
+    return np.reshape(total, shape)[()]
+
+
+def scatter_add(adjoint: Any, index: Any, terms: Any) -> None:
+    """Do what `np.add.at` does, but add up many terms in double precision.
+
+    A few are added in place, so that reading one element of a large array stays cheap.
+    """
+    if np.size(terms) > 256 and 256 * np.size(terms) > np.size(adjoint):
+        totals = np.zeros(np.shape(adjoint), np.result_type(adjoint, np.float64))
+        np.add.at(totals, index, np.asarray(terms, totals.dtype))
+        adjoint += totals
+    else:
+        np.add.at(adjoint, index, terms)
 
 
 def last_writes(shape: tuple[int, ...], index: Any) -> Any:

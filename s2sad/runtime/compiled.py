@@ -92,8 +92,11 @@ class Specialised(Protocol):
     stores: bool  # whether it assigns to an object outside it
     has_effects: bool  # whether it prints or draws, and so cannot be run a second time
 
-    def adjoint(self, active: tuple[bool, ...]) -> Adjoint | NotStatic:
-        """Differentiate it by the leaves that are marked, or say why that cannot be done."""
+    def adjoint(self, active: tuple[bool, ...], short: tuple[int, ...] = ()) -> Adjoint | NotStatic:
+        """Differentiate it by the leaves that are marked, or say why that cannot be done.
+
+        `short` are the positions of short arrays in single precision.
+        """
 
     def tangents(self, active: tuple[bool, ...], sweeps: int) -> Tangents | NotStatic:
         """Likewise in forward mode. `sweeps` is the order of those over it that must be possible

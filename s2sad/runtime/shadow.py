@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from s2sad.runtime.arithmetic import SINGLE, scatter_add, unbroadcast
 from s2sad.runtime.memory import (
     MEMORY,
     address,
@@ -178,22 +179,29 @@ class Adjoints:
     def add(self, home: Home, adjoint: Any) -> None:
         """Add an adjoint of the value's shape. For a real value, it must be real."""
         if isinstance(home, int):
-            known = self.numbers.get(home)
+            known: Any = self.numbers.get(home)
+            if type(known) in SINGLE:  # a long sum would drift in single precision
+                known = np.float64(1) * known
             self.numbers[home] = adjoint if known is None else known + adjoint
             return
         if home.is_whole and home.allocation not in self._blocks and home.dtype.names is None:
             self._blocks[home.allocation] = np.array(adjoint, home.dtype, order="C")
             return
         view = self.view(home)
+        if 0 in home.strides and home.dtype.names is None:  # it is broadcast
+            view = view[tuple(slice(None if stride else 1) for stride in home.strides)]
+            adjoint = unbroadcast(np.broadcast_to(adjoint, home.shape), view.shape)
         if view.dtype.names is not None or overlaps_itself(view):
-            self.add_at(home, ..., adjoint)
+            for target, part in zip(float_fields(view), float_fields(np.asarray(adjoint))):
+                np.add.at(target, ..., part)  # type: ignore[arg-type]
         else:
             view += adjoint
 
     def add_at(self, place: Place, index: Any, adjoint: Any) -> None:
         fields = zip(float_fields(self.view(place)), float_fields(np.asarray(adjoint)))
         for target, part in fields:
-            np.add.at(target, index, part)
+            is_single = target.dtype.type in SINGLE and not overlaps_itself(target)
+            (scatter_add if is_single else np.add.at)(target, index, part)
 
     def take(self, place: Place) -> Any:
         """Return an adjoint and leave zero: the elements were written here, so had no past."""

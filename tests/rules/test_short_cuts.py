@@ -76,6 +76,7 @@ AT_ZERO = {
 
 
 @pytest.mark.parametrize("name", AT_ZERO)
+@pytest.mark.filterwarnings("error::s2sad.GradientWarning")
 def test_parameter_keeps_its_slope_at_its_special_value(name):
     assert_smooth(AT_ZERO[name], 0.0, 0.05 if name.startswith("pearson3") else 2e-3)
 
@@ -121,10 +122,12 @@ def test_skewness_and_kurtosis_of_extreme_values_have_slopes_at_gumbel():
         (lambda x: statistics.harmonic_mean([1.0, x, 2.0]), 0.0, 3),
     ],
 )
+@pytest.mark.filterwarnings("ignore::s2sad.GradientWarning")  # SciPy checks its domain, and ties
 def test_slope_at_the_edge_of_a_domain_is_that_from_inside(f, at, slope):
     assert_allclose(s2sad.grad(f)(at), slope)
 
 
+@pytest.mark.filterwarnings("ignore::s2sad.GradientWarning")
 def test_noncentrality_is_refused_where_scipy_leaves_it_out():
     with pytest.raises(s2sad.DifferentiationError, match="test_short_cuts.py"):
         s2sad.grad(lambda nc: stats.ncx2.cdf(3.0, 2, nc))(0.0)

@@ -14,7 +14,7 @@ from s2sad.backends.python.constants import BoundConstants, Constants
 from s2sad.backends.python.program import call, method, negated
 from s2sad.ir import language, primitives
 from s2sad.ir.nodes import Call, Const, Value
-from s2sad.ir.types import Array, Object, Scalar, is_inexact
+from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import chain, chain_matmul, real_power
 from s2sad.runtime.lines import on_behalf_of
@@ -226,7 +226,7 @@ class Syntax:
                 case ast.BinOp(left=ast.Constant(value=1), op=ast.Div()):
                     return ast.BinOp(right, ast.Div(), left.right)
             return ast.BinOp(left, ast.Mult(), right)
-        if function is chain_matmul and not self.guarded:
+        if function is chain_matmul and not self.guarded and not is_single(op.results[0].type):
             return ast.BinOp(left, ast.MatMult(), right)
         if (function is operator.add or function is operator.sub) and is_inexact(op.args[1].type):
             return ast.BinOp(left, *self._signed(function is operator.add, right))

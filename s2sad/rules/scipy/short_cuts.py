@@ -71,6 +71,23 @@ def genpareto_moment(self: Any, n: int, c: Array) -> Array:
     return np.where(exists, moment, np.inf)
 
 
+@replaces(stats.genpareto, "_get_support", INSIDE)
+def genpareto_support(self: Any, c: Array) -> tuple[Array, Array]:
+    return np.zeros(np.shape(c)), np.where(c < 0, -1 / np.where(c < 0, c, 1), np.inf)
+
+
+@replaces(stats.tukeylambda, "_get_support", INSIDE)
+def tukeylambda_support(self: Any, lam: Array) -> tuple[Array, Array]:
+    end = np.where(lam > 0, 1 / np.where(lam > 0, lam, 1), np.inf)
+    return -end, end
+
+
+@replaces(stats.genextreme, "_get_support", INSIDE)
+def genextreme_support(self: Any, c: Array) -> tuple[Array, Array]:
+    pole = 1 / np.where(c == 0, 1, c)
+    return np.where(c < 0, pole, -np.inf), np.where(c > 0, pole, np.inf)
+
+
 @replaces(stats.genextreme, "_loglogcdf", INSIDE, SMALL)
 def genextreme_loglogcdf(self: Any, x: Array, c: Array) -> Array:
     return log1p_over(c, -x)
