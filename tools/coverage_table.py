@@ -101,7 +101,10 @@ is followed through its source, and refused where that reaches compiled code.
 NOTES = {
     "scipy.stats": "Also `pdf`, `pmf`, `cdf`, `sf`, their logarithms, `ppf` and `isf`, frozen or"
     " not, of {distributions}; and the densities of `multivariate_normal`, `dirichlet` and"
-    " `gaussian_kde`. Other distributions, moments, entropies and draws follow SciPy's source.",
+    " `gaussian_kde`. Other distributions, moments, entropies and draws follow SciPy's source,"
+    " except where that takes a short cut at one value: `genextreme`, `genpareto`, `kappa4`,"
+    " `skewnorm`, `pearson3`, `gennorm`, `genlogistic`, `triang` and `ncx2` are defined again"
+    " there.",
     "scipy.interpolate": "Also the evaluation of `PPoly` (so `CubicSpline` and"
     " `PchipInterpolator`), `BSpline`, `interp1d`, a linear or nearest `RegularGridInterpolator`,"
     " and FITPACK's splines (`splev`, `UnivariateSpline`, `RectBivariateSpline`). Those may be"

@@ -26,7 +26,7 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.constants import members
-from s2sad.rules.directives import stop_gradient
+from s2sad.rules.directives import variation
 from s2sad.rules.registry import F, Function, composite, constant, example
 from s2sad.rules.samples import Sample, fraction, positive, real, signed
 from s2sad.rules.scipy.distributions import LOG_ROOT_2_PI, ChiSquared
@@ -242,7 +242,7 @@ def _register_pearson3(method: str, smooth: Function) -> None:
         if not np.any(is_near):
             return source(self, x, skew)
         near = smooth(np.where(is_near, x, 0.5), np.where(is_near, skew, 0))
-        value = held(function, self, x, skew) + (near - stop_gradient(near))
+        value = held(function, self, x, skew) + variation(near)
         return np.where(is_near, value, source(self, x, np.where(is_near, 0, skew)))
 
 
