@@ -1,5 +1,6 @@
 """A slice of the random programs, and proof that they notice a faulty compiler."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from random_programs.author import write_function
 from random_programs.calls import LAYOUTS, Call, draw_calls
 from random_programs.compare import Route, find_failure, routes_for
+from random_programs.features import SIGNATURE
 from random_programs.shrink import shrink, shrink_calls
 from random_programs.truth import in_order_of_numbers
 
@@ -90,3 +92,10 @@ def test_a_layout_changes_no_element(layout):
     arguments, _ = call.arguments(point)
     np.testing.assert_array_equal(in_order_of_numbers(arguments), point)
     assert arguments[2].flags.c_contiguous == (layout in ("dense", "subclass"))
+
+
+def test_a_warning_about_a_tie_is_counted_and_is_no_failure(tmp_path):
+    body = "return a * a if x[0] == stop_gradient(x[0]) else a"
+    text, tally = f"from s2sad import stop_gradient\n{SIGNATURE}\n    {body}\n", Counter()
+    assert not find_failure(text, [Call(0), Call(1)], [GRAD], tmp_path, tally)
+    assert tally["calls with a GradientWarning"] == 2
