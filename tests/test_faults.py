@@ -190,7 +190,7 @@ def test_a_gradient_is_right_after_ctrl_c_in_its_native_loop():
     gradient = s2sad.grad(spin, backend="native")
     for _ in range(2):
         assert gradient(3.0, -1.0) == -6.0
-        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             gradient(3.0, 1.0)
     assert gradient(3.0, -2.0) == -12.0

@@ -1,5 +1,4 @@
 import gc
-import os
 import signal
 import sys
 import threading
@@ -98,7 +97,7 @@ def test_ctrl_c_ends_an_endless_loop(compiled):
 
     made = compiled(endless, 1.0)
     made.run(-1.0)
-    threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+    threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         made.run(1.0)
 

@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 import re
 
 import numpy as np
@@ -125,6 +126,7 @@ def test_results_do_not_depend_on_the_threads(compiled, monkeypatch, rng):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_use_threads(compiled, monkeypatch, rng):
     monkeypatch.setenv("S2SAD_NUM_THREADS", "2")
     x = rng.normal(size=300_000)
