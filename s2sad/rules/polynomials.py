@@ -54,6 +54,8 @@ def roots(p: Array) -> Array:
     companion = np.eye(len(found), k=-1, dtype=p.dtype)
     companion[0] = -factor[1:] / factor[0]
     values = np.linalg.eigvals(companion)
+    if not np.iscomplexobj(p) and not held(np.any, np.imag(values)):
+        values = np.real(values)  # from NumPy 2.5, eigenvalues are always complex
     if np.iscomplexobj(values) != np.iscomplexobj(found):  # rounding split a multiple root anew
         unsupported("np.roots at a multiple root")
     return cast(values[held(matching, values, found)], found.dtype)
