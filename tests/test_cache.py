@@ -10,6 +10,8 @@ import s2sad
 from s2sad import cache, storing
 from s2sad.rules import registry
 
+has_modes = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -17,6 +19,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@has_modes
 def test_an_entry_is_read_back_and_is_private(folder):
     cache.write("a", b"code")
     assert (cache.read("a"), cache.read("b")) == (b"code", None)
@@ -44,6 +47,7 @@ def test_two_versions_that_are_imported_from_zip_files_share_no_key(tmp_path):
     assert key(1) != key(2)
 
 
+@has_modes
 def test_an_entry_under_another_name_or_open_to_others_is_a_miss():
     cache.write("a", b"code")
     (path,) = cache.entries()

@@ -31,6 +31,7 @@ for module, notes in entry.write_kernels(program.Program(adjoint)):
 """
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there llvmlite writes only ELF")
 @pytest.mark.parametrize(
     ("triple", "cpu", "magic"),
     [

@@ -1,4 +1,5 @@
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -65,8 +66,9 @@ def test_within_two_ulp_of_libm(compiled, compilations, rng, name, function, rea
     )
     kernel = compiled(function, x)
     moderate = x[~(np.abs(x) > 1e9) | np.isinf(x)]
+    most = 3 if (name, sys.platform) == ("erf", "win32") else 2  # another library, other errors
     for points in moderate, x:  # the widest angles go to the C library
-        assert ulps(kernel.run(points)[0], from_libm(name, points)).max() <= 2
+        assert ulps(kernel.run(points)[0], from_libm(name, points)).max() <= most
     assert f"@{name}(" not in compilations[0].text()
 
 
