@@ -244,10 +244,15 @@ define("betainccinv", inverse(upper_beta, special.betainccinv), SHARE_LEVELS, no
 RATIOS = [(2.0, 2.0, 1.0), (2.0, 5.0, 0.0), (1.0, 4.0, 1e-9), (4.0, 1.0, 1e25), (9.0, 1e6, 2.0)]
 define("fdtr", fisher, RATIOS, normwise=True)
 define("fdtrc", lambda m, n, x: fisher(m, n, x, None), RATIOS, normwise=True)
-define("fdtri", inverse(fisher, special.fdtri), SHARE_LEVELS, normwise=True)
+define(
+    "fdtri",
+    inverse(fisher, special.fdtri),
+    [*SHARE_LEVELS, (2.0, 2.0, 0.5), (9.0, 4.0, 0.3)],
+    normwise=True,
+)
 STUDENTS = [*grid([0.5, 1.0, 2.0, 30.0], [0.0, 1e-9, 1.0, -40.0, -1e25, math.inf]), (1e6, -2.0)]
 define("stdtr", student, STUDENTS, normwise=True)
-define("stdtrit", inverse(student, special.stdtrit), grid([1.0, 30.0], [1e-9, 0.5, 0.9]))
+define("stdtrit", inverse(student, special.stdtrit), grid([1.0, 2.0, 30.0], [1e-9, 0.5, 0.9]))
 
 # Bessel functions. For a whole order, mpmath takes a slow limit, so the reference is a hair off it.
 

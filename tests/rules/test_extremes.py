@@ -101,6 +101,7 @@ COMPOSITES = {
 
 
 @pytest.mark.parametrize("name", COMPOSITES)
+@pytest.mark.slow
 def test_composite_agrees_with_mpmath(name):
     f, exact, point = COMPOSITES[name]
     x, axes = np.array(point, float), np.eye(len(point), dtype=int)

@@ -83,6 +83,7 @@ def test_parameter_keeps_its_slope_at_its_special_value(name):
 
 @pytest.mark.parametrize("name", ["pearson3.pdf", "pearson3.cdf", "pearson3.ppf"])
 @pytest.mark.parametrize("skew", [1e-4, -0.009])
+@pytest.mark.slow
 def test_small_skew_keeps_its_slope(name, skew):
     assert_smooth(AT_ZERO[name], skew, 0.05)
 
