@@ -28,7 +28,9 @@ _INERT = frozenset(
     | {CodeType, FrameType, TracebackType}
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
-_STATEFUL = frozenset({"Recording", "Transformed", "Compiler", "Solver", "Slopes"})
+_STATEFUL = frozenset(
+    {"Recording", "Transformed", "Compiler", "Solver", "Slopes", "Gauge", "_Integration"}
+)
 _ENDS = frozenset({float, complex, np.float64})
 
 

@@ -234,6 +234,22 @@ def test_right_side_with_a_kink():
 
 
 @slow
+def test_one_faint_force_among_hundreds_of_rates():
+    def f(p):
+        run = integrate.solve_ivp(
+            lambda t, y: p[0] * np.sin(20 * t) - p[1:] * y,
+            (0, 3),
+            np.ones(300),
+            "DOP853",
+            rtol=1e-6,
+        )
+        return run.y[0, -1]
+
+    want = (np.sin(60) - 20 * np.cos(60) + 20 * np.exp(-3)) / 401, -3 * np.exp(-3)
+    assert_allclose(s2sad.grad(f, backend="numpy")(np.append(0, np.ones(300)))[:2], want, 1e-4)
+
+
+@slow
 def test_curvature_by_the_start_and_the_output_times():
     def f(times):
         return integrate.odeint(lambda y, t: t - y, [1.0], times, rtol=1e-11, atol=1e-12)[1, 0]

@@ -93,6 +93,11 @@ def _moved(f: Function, t: Array, y: Array, lapse: Array) -> Array:
     return y + lapse * f(t + lapse / 2, y + lapse / 2 * f(t, y))
 
 
+def _started(f: Function, t0: Array, y0: Array) -> Array:
+    """Return the state at the fixed time that equals the start, which may vary."""
+    return _moved(f, t0, y0, -variation(t0))
+
+
 def _mesh(f: Function, t0: float, y0: Array, times: Array, options: dict[str, Any]) -> Any:
     """Return the steps, the solution between them, and whether the solver needed a Jacobian.
 
@@ -120,16 +125,18 @@ def _are_resolved(
 ) -> tuple[bool, Array]:
     """Tell whether each variable's errors are small beside its sizes, and return those per step.
 
-    The measures are random, so one that may be small by chance is drawn again.
+    The measures are random, so sizes are drawn again while some may be small by chance. Among
+    thousands of variables, a few always are.
     """
     wrong = np.hypot(*[gauge.sizes(errors, np.outer([0, 1], weights), mark, k) for k in range(2)])
     sizes = np.zeros_like(wrong)
-    for draw in range(2, 6):
+    for draw in range(2, 14):
         sizes = np.maximum(sizes, np.nan_to_num(gauge.sizes(states, weights, mark, draw), posinf=0))
         sizes = np.maximum(sizes, 1e-12 / tolerance * np.max(sizes, initial=1))  # for rounding
-        if is_resolved := not np.any(np.isfinite(wrong) & (wrong > 2**0.5 * tolerance * sizes)):
+        is_over = np.isfinite(wrong) & (wrong > 2**0.5 * tolerance * sizes)
+        if not np.any(is_over) or (draw >= 5 and np.mean(is_over) > 0.01):
             break
-    return is_resolved, sizes / len(states) ** 0.5
+    return not np.any(is_over), sizes / len(states) ** 0.5
 
 
 class _Integration:
@@ -149,7 +156,8 @@ class _Integration:
             self.step = partial(_explicit_step, f, held(_tableau, scheme))
         else:
             self.step = partial(_implicit_step, f, self.path)
-        self.f, self.t0, self.y0, self.gauge = f, t0, y0, gauge_of(f, t0, y0)
+        self.gauge = gauge_of(f, t0, y0)
+        self._function = partial(_started, f, t0, y0)  # all that the dispatcher sees it reach
         self.weights, self.tolerance = held(_norm_for, scheme, self.path, self.mesh, options)
 
     def run(self, mesh: list[float], bound: float | None = None) -> tuple[dict[float, Array], Any]:
@@ -158,7 +166,7 @@ class _Integration:
         With a `bound`, a step is split until the followed derivative of its error is within that.
         """
         t, ahead, steps = mesh[0], mesh[:0:-1], list[Array]()
-        states = {t: _moved(self.f, self.t0, self.y0, -variation(self.t0))}
+        states = {t: self._function()}
         while ahead:
             later = ahead[-1]
             step = self.step(t, later - t, states[t])
