@@ -15,13 +15,13 @@ from s2sad.api.transforms import (
     value_and_grad,
     vjp,
 )
-from s2sad.api.views import to_ir
-from s2sad.dispatch.dense import natural
-from s2sad.errors import DifferentiationError, GradientWarning
+from s2sad.inspect.dump import to_ir
+from s2sad.interpreter.sparse.dense import natural
 from s2sad.rules.directives import stop_gradient
 from s2sad.runtime.checkpoints import checkpoint
 from s2sad.runtime.flattening import flatten
 from s2sad.runtime.tangent import Tangent
+from s2sad.support.errors import DifferentiationError, GradientWarning
 
 __all__ = [
     "DifferentiationError",

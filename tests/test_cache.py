@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import s2sad
-from s2sad import cache, storing
+from s2sad.compile import storing
 from s2sad.rules import registry
+from s2sad.support import cache
 
 has_modes = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 
@@ -82,9 +83,9 @@ def f(x):
     return total
 
 if sys.argv[1:]:
-    sys.modules["s2sad.backends.native.entry"] = None  # what writes the code cannot be imported
-    s2sad.compiler.reverse = None
-s2sad.storing.WORTH_STORING = 0
+    sys.modules["s2sad.backends.llvm.entry"] = None  # what writes the code cannot be imported
+    s2sad.compile.pipeline.reverse = None
+s2sad.compile.storing.WORTH_STORING = 0
 print(s2sad.grad(f, backend="native")(np.array([2.0, 1.0])))
 """
 
@@ -107,7 +108,7 @@ def test_a_second_process_makes_no_adjoint_or_code_unless_the_function_changed(p
 
 RULED = """
 import sys, numpy as np, s2sad
-s2sad.storing.WORTH_STORING = 0
+s2sad.compile.storing.WORTH_STORING = 0
 if sys.argv[1:]:
     @s2sad.rrule(np.sin)
     def halved(x):

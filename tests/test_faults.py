@@ -13,8 +13,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import s2sad
-from s2sad import cache, cli
-from s2sad.backends import native
+from s2sad import cli
+from s2sad.backends import llvm
+from s2sad.support import cache
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +33,7 @@ def singular(a):
         a = np.linalg.inv(a)
     return a.sum()
 
-s2sad.storing.WORTH_STORING = 0
+s2sad.compile.storing.WORTH_STORING = 0
 exec(sys.argv[1])
 print(s2sad.grad(f, backend="native")(np.array([2.0, 1.0])))
 """
@@ -213,7 +214,7 @@ def test_many_calls_leak_nothing(f, backend, calls):
         for _ in range(calls):
             gradient(x, 2)
         gc.collect()
-        native.release_memory()
+        llvm.release_memory()
         return np.array([resident_bytes(), sys.getallocatedblocks(), sys.getrefcount(x)])
 
     footprint()  # the kernel is compiled again once it is hot

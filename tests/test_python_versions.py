@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import s2sad
-from s2sad.backends import native
+from s2sad.backends import llvm
 from s2sad.frontend.grammar import unknown_syntax
 
 
@@ -110,7 +110,7 @@ def test_an_infinite_sum_stays_infinite(backend):
 
 def test_a_compensated_sum_needs_no_call_back():
     function = s2sad.value_and_grad(in_a_loop).ir(0.75, 3)
-    assert native.call_backs(function) == []
+    assert llvm.call_backs(function) == []
 
 
 def slope(t, y, gain=1.0):

@@ -14,10 +14,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import s2sad
-from s2sad import compiler, recursion, specialise
+from s2sad import specialise
 from s2sad.backends import python
-from s2sad.backends.native import entry
-from s2sad.dispatch import derivatives
+from s2sad.backends.llvm import entry
+from s2sad.compile import pipeline as compiler
+from s2sad.interpreter import derivatives
+from s2sad.support import recursion
 
 X = np.array([0.3, 0.7, 1.1])
 

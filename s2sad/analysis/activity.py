@@ -8,12 +8,12 @@ from functools import cache
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import MEASURES, written_by
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Value, variables, walk
 from s2sad.ir.primitives import pop, push
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Tape, Type, is_inexact
 from s2sad.rules.registry import Constant, Linear, find_rule
+from s2sad.support.errors import CannotCompile
 
 Graph = dict[Value, list[Value]]
 
@@ -110,7 +110,7 @@ class Activity:
                         if other in outliving or self._aliases.is_read_after(other, op):
                             name = other.name or "another array"
                             reason = f"it writes memory that {name} may share and use later"
-                            raise NotStatic(reason, op.position)
+                            raise CannotCompile(reason, op.position)
 
     def _check_options(self, op: Call) -> None:
         """No value that varies may go where a rule has no derivative for it."""
@@ -119,4 +119,4 @@ class Activity:
             options = op.operands[1 if rule.fixed else 2 :]
             if any(self._aliases.root(v) in self._varied for v in variables(options)):
                 reason = f"{describe(op.function)} has no derivative by one of its arguments"
-                raise NotStatic(reason, op.position)
+                raise CannotCompile(reason, op.position)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.api.selection import Invocation, Key, Selector, as_keys, invoke
 from s2sad.api.transforms import jvp, vjp
-from s2sad.errors import DifferentiationError
+from s2sad.compile.invocation import Invocation, Key, Selector, as_keys, invoke
 from s2sad.runtime.flattening import flatten
 from s2sad.runtime.structure import Path, is_instance, leaves, like, rebuild, show
+from s2sad.support.errors import DifferentiationError
 
 _REMEMBERS = "; that is after a plain call at the same point, whose result it seems to remember"
 

@@ -8,7 +8,7 @@ from types import UnionType
 from typing import Any, TypeVar
 
 from s2sad.api import overloads
-from s2sad.api.luggage import Registration
+from s2sad.api.pickling import Registration
 from s2sad.api.transforms import Differentiable
 from s2sad.rules import registry
 from s2sad.rules.common import not_static

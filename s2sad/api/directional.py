@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from s2sad.api.direct import find_direct
-from s2sad.api.pushing import Curving, Pushing, Tangents
-from s2sad.api.selection import Invocation
 from s2sad.api.transformed import Transformed
-from s2sad.compiler import compiler_for
-from s2sad.dispatch.linearised import Linearised, push_forward
-from s2sad.errors import NotStatic
+from s2sad.compile.direct import find_direct
+from s2sad.compile.invocation import Invocation
+from s2sad.compile.pipeline import compiler_for
+from s2sad.compile.pushing import Curving, Pushing, Tangents
+from s2sad.interpreter.linearised import Linearised, push_forward
 from s2sad.runtime.undefined import refusing_marks
+from s2sad.support.errors import CannotCompile
 
 
 class Directional(Transformed):
@@ -41,7 +41,7 @@ class Directional(Transformed):
         options = self._options
         compiler = compiler_for(options.backend)
         found = find_direct(compiler, call, options.has_aux, self.scalar, self._form)
-        if isinstance(found, NotStatic):
+        if isinstance(found, CannotCompile):
             return None
         direct, leaves = found
         trees = direct.trees(call, direct.program.outputs.stores)

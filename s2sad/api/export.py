@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.api.direct import Direct, find_direct
-from s2sad.api.selection import Invocation, Key, name_of, parameters_of, position_of
 from s2sad.api.transformed import Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
-from s2sad.compiler import compiler_for
-from s2sad.errors import NotStatic, refusal
+from s2sad.compile.direct import Direct, find_direct
+from s2sad.compile.invocation import Invocation, Key, name_of, parameters_of, position_of
+from s2sad.compile.pipeline import compiler_for
 from s2sad.ir.types import Array, Scalar
 from s2sad.passes.closures import fuse, joined
 from s2sad.runtime.structure import leaves
+from s2sad.support.errors import CannotCompile, refusal
 
 if TYPE_CHECKING:
     import onnx
@@ -43,7 +43,7 @@ def to_onnx(transformed: Any, /, *args: Any, **keywords: Any) -> onnx.ModelProto
         direct, flat = _adjoint(transformed, call)
         function = fuse(direct.function) if direct.is_fused else joined(direct.function)
         return to_model(function, *_interface(direct, call, flat))
-    except NotStatic as why:
+    except CannotCompile as why:
         raise refusal(
             f"cannot export {name_of(transformed._function)} to ONNX",
             why.position or position_of(transformed._function),
@@ -55,17 +55,17 @@ def to_onnx(transformed: Any, /, *args: Any, **keywords: Any) -> onnx.ModelProto
 def _adjoint(transformed: Transformed, call: Invocation) -> tuple[Direct, Sequence[Any]]:
     has_aux, scalar = transformed._options.has_aux, transformed.scalar
     found = find_direct(compiler_for("numpy"), call, has_aux, scalar, Direct)
-    if isinstance(found, NotStatic):
+    if isinstance(found, CannotCompile):
         raise found
     outputs = found[0].program.outputs
     if outputs.stores:
-        raise NotStatic("it assigns to an object, and a model keeps no state")
+        raise CannotCompile("it assigns to an object, and a model keeps no state")
     if outputs.growing or any(flags for _, _, flags in outputs.paths):
-        raise NotStatic("the structure of its result depends on the data")
+        raise CannotCompile("the structure of its result depends on the data")
     if len({k for _, k, _ in found[0].paths}) < len(found[0].paths):
-        raise NotStatic("it returns one value in two places")
+        raise CannotCompile("it returns one value in two places")
     if scalar and not found[0].is_fused:
-        raise NotStatic("it does not return one real number; export its s2sad.vjp instead")
+        raise CannotCompile("it does not return one real number; export its s2sad.vjp instead")
     return found
 
 
@@ -107,7 +107,7 @@ def _interface(
             inputs[k] = unique(_dotted(names[source.argument], source.path) + suffix)
     for key in direct.wrt:
         if unread := [path for path, _ in leaves(call[key]) if (key, path) not in direct.places]:
-            raise NotStatic(f"it never reads {_dotted(names[key], unread[0])}, which is in wrt")
+            raise CannotCompile(f"it never reads {_dotted(names[key], unread[0])}, which is in wrt")
 
     skipped = int(direct.has_aux)  # the first step of a path then chooses the value or the rest
     paths = {k: path[skipped:] for path, k, _ in reversed(direct.paths)}

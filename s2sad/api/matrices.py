@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.api.direct import Direct, find_direct
 from s2sad.api.products import Taped, Typed
-from s2sad.api.pushing import Curving, Pushing
-from s2sad.api.selection import Invocation, name_of, position_of
-from s2sad.api.sparsity import AT_ONCE, Pattern, Product, sparse_matrix
 from s2sad.api.transformed import Options, Transformed
-from s2sad.compiler import compiler_for
-from s2sad.dispatch.linearised import Linearised
-from s2sad.errors import NotStatic, refusal
-from s2sad.frozen import frozen
-from s2sad.passes.users import cannot_run
+from s2sad.compile.direct import Direct, find_direct
+from s2sad.compile.invocation import Invocation, name_of, position_of
+from s2sad.compile.pipeline import compiler_for
+from s2sad.compile.pushing import Curving, Pushing
+from s2sad.compile.user_passes import cannot_run
+from s2sad.interpreter.linearised import Linearised
 from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
 from s2sad.runtime.tangent import Tangent
 from s2sad.runtime.trees import gradient_of, shell_of
 from s2sad.runtime.undefined import refusing_marks
+from s2sad.support.errors import CannotCompile, refusal
+from s2sad.support.frozen import frozen
+from s2sad.support.sparsity import AT_ONCE, Pattern, Product, sparse_matrix
 
 MODES = ("auto", "forward", "reverse")
 WIDTH = 8  # directions in one sweep for a dense matrix with many columns
@@ -177,7 +177,7 @@ class Jacobian(Transformed):
     def _find(self, call: Invocation, form: type[Direct]) -> tuple[Direct, Sequence[Any]] | None:
         options = self._options
         found = find_direct(compiler_for(options.backend), call, options.has_aux, self.scalar, form)
-        if isinstance(found, NotStatic):
+        if isinstance(found, CannotCompile):
             return None
         return found if form is Direct or not found[0].program.has_effects else None
 
@@ -196,7 +196,7 @@ class Jacobian(Transformed):
 
     def _linearised(self, call: Invocation, order: int) -> Linearised:
         if call.passes:
-            raise cannot_run(NotStatic("it prints or draws"), position_of(self._function))
+            raise cannot_run(CannotCompile("it prints or draws"), position_of(self._function))
         compiler = compiler_for(self._options.backend)
         with self._minding_counts(call):
             return Linearised(compiler, call.callee, call.args, call.keywords, call.wrt, order)

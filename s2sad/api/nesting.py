@@ -11,11 +11,11 @@ from s2sad.api import transforms
 from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian, Layout
 from s2sad.api.transformed import Grad, Transformed, ValueAndGrad, Vjp
-from s2sad.dispatch.nested import Segment, require_room
-from s2sad.dispatch.pieces import offer
-from s2sad.dispatch.recording import Args, Keywords, Recording, handles, handles_instances
-from s2sad.errors import NotStatic
+from s2sad.interpreter.nested import Segment, require_room
+from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.recording import Args, Keywords, Recording, handles, handles_instances
 from s2sad.runtime.structure import leaves
+from s2sad.support.errors import CannotCompile
 
 
 @handles(*transforms.TRANSFORMS)
@@ -33,7 +33,7 @@ def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -
             "Inside another derivative it would be computed without them.",
             "Give the passes to s2sad.hvp or s2sad.hessian, or leave them out.",
         )
-    if not isinstance(outcome := offer(run, callee, args, keywords), NotStatic):
+    if not isinstance(outcome := offer(run, callee, args, keywords), CannotCompile):
         return outcome
     require_room(run, 2 if isinstance(callee, Hvp | Hessian) else 1)
     call = callee._invoke(args, keywords)

@@ -13,7 +13,7 @@ from itertools import product
 from types import FunctionType
 from typing import Any
 
-from s2sad.dispatch.recording import Args, Keywords, Recording, handler_of, handles
+from s2sad.interpreter.recording import Args, Keywords, Recording, handler_of, handles
 from s2sad.rules import registry
 from s2sad.specialise import Tracer
 from s2sad.specialise.handlers import HANDLERS

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from s2sad.api.direct import Direct, Gradients, Pullback
-from s2sad.api.pushing import Pushing, Tangents
-from s2sad.api.selection import Invocation
-from s2sad.dispatch.linearised import Linearised
+from s2sad.compile.direct import Direct, Gradients, Pullback
+from s2sad.compile.invocation import Invocation
+from s2sad.compile.pushing import Pushing, Tangents
+from s2sad.interpreter.linearised import Linearised
 
 Part = Callable[[Any], Any]  # from what the function returns to what is differentiated
 

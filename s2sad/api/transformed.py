@@ -12,12 +12,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from s2sad.api import views
-from s2sad.api.assumptions import assumed_arguments
-from s2sad.api.direct import Direct, Gradients, Pullback, find_direct
-from s2sad.api.explanation import explain
-from s2sad.api.luggage import Luggage
-from s2sad.api.selection import (
+from s2sad.api.pickling import PickledDependencies
+from s2sad.compile.direct import Direct, Gradients, Pullback, find_direct
+from s2sad.compile.invocation import (
     Invocation,
     Selector,
     as_keys,
@@ -29,17 +26,20 @@ from s2sad.api.selection import (
     position_of,
     wrong_selection,
 )
-from s2sad.api.shortcuts import Shortcut, no_shortcut, shortcut
-from s2sad.backends.choice import BACKENDS
-from s2sad.compiler import compiler_for
-from s2sad.dispatch import record
-from s2sad.dispatch.nans import record_watched
-from s2sad.errors import NotStatic, Position, refusal
+from s2sad.compile.pipeline import compiler_for
+from s2sad.compile.shortcuts import Shortcut, no_shortcut, shortcut
+from s2sad.compile.tiering import BACKENDS
+from s2sad.compile.user_passes import Passes
+from s2sad.inspect import dump as views
+from s2sad.inspect.assumptions import assumed_arguments
+from s2sad.inspect.explanation import explain
+from s2sad.interpreter import record
+from s2sad.interpreter.nans import record_watched
 from s2sad.ir.nodes import Function
-from s2sad.passes.users import Passes
 from s2sad.rules.registry import version as rules_version
 from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.trees import add_into
+from s2sad.support.errors import CannotCompile, Position, refusal
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Transformed:
             self._named,
             self._named is not self._function,
             self._options,
-            Luggage(self._named),
+            PickledDependencies(self._named),
         )
 
     def __repr__(self) -> str:
@@ -134,16 +134,16 @@ class Transformed:
             return replace(call, callee=wrapped, is_as_given=False)
         return call
 
-    def _find_adjoint(self, call: Invocation) -> tuple[Direct, Sequence[Any]] | NotStatic:
+    def _find_adjoint(self, call: Invocation) -> tuple[Direct, Sequence[Any]] | CannotCompile:
         options = self._options
         if options.debug_nans:
-            return NotStatic("debug_nans watches each operation")
+            return CannotCompile("debug_nans watches each operation")
         compiler = compiler_for(options.backend, options.memory)
         return find_direct(compiler, call, options.has_aux, self.scalar, Direct)
 
     def _pull(self, call: Invocation, found: Any) -> tuple[Any, Pullback]:
         """Make the call by the route that `_find_adjoint` has found, or else by dispatch."""
-        if not isinstance(found, NotStatic):
+        if not isinstance(found, CannotCompile):
             value, pullback = found[0].value_and_pullback(call, found[1])
         else:
             compiler = compiler_for(self._options.backend, self._options.memory)
@@ -220,9 +220,13 @@ class Transformed:
 
 
 def _restored(
-    cls: type[Transformed], named: Any, is_wrapped: bool, options: Options, luggage: Luggage
+    cls: type[Transformed],
+    named: Any,
+    is_wrapped: bool,
+    options: Options,
+    dependencies: PickledDependencies,
 ) -> Transformed:
-    luggage.unpack()
+    dependencies.unpack()
     return cls(named.__wrapped__ if is_wrapped else named, options, named)
 
 
@@ -259,7 +263,7 @@ class ValueAndGrad(Transformed):
                 return result
         call, options = self._invoke(args, keywords), self._options
         found = self._find_adjoint(call)
-        if not isinstance(found, NotStatic) and found[0].is_fused:
+        if not isinstance(found, CannotCompile) and found[0].is_fused:
             direct, flat = found
             if direct not in self._shortcuts:
                 self._shortcuts[direct] = shortcut(direct, call, self._returned, self._template())

@@ -10,13 +10,13 @@ from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from s2sad.api.directional import Hvp, Jvp
-from s2sad.api.luggage import Luggage
 from s2sad.api.matrices import Hessian, Jacobian
-from s2sad.api.selection import Selector
+from s2sad.api.pickling import PickledDependencies
 from s2sad.api.transformed import Grad, Options, ValueAndGrad, Vjp
-from s2sad.budgets import parse_size
+from s2sad.compile.budgets import parse_size
+from s2sad.compile.invocation import Selector
+from s2sad.compile.user_passes import Pass, as_passes
 from s2sad.ir.nodes import Function
-from s2sad.passes.users import Pass, as_passes
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -190,9 +190,9 @@ class Differentiable(Generic[P, R]):
             return getattr, (function.__self__, function.__name__)
         name = getattr(function, "__qualname__", "")
         if _find(self.__module__, name) is not self:
-            return _decorated, (function, self._options, Luggage(self))
+            return _decorated, (function, self._options, PickledDependencies(self))
         if self.__module__ == "__main__" and type(function) is FunctionType:
-            return _decorated, (self._twin, self._options, Luggage(self))
+            return _decorated, (self._twin, self._options, PickledDependencies(self))
         return name
 
     @functools.cached_property
@@ -241,8 +241,8 @@ def _find(module: str, name: str) -> Any:
     return functools.reduce(lambda x, part: getattr(x, part, None), parts, sys.modules.get(module))
 
 
-def _decorated(function: Any, options: Options, luggage: Luggage) -> Any:
-    luggage.unpack()
+def _decorated(function: Any, options: Options, dependencies: PickledDependencies) -> Any:
+    dependencies.unpack()
     if (name := getattr(function, "__qualname__", "")).endswith("._twin"):
         owner = _find("__main__", name := name.removesuffix("._twin"))
         if isinstance(owner, Differentiable) and vars(owner).get("_twin") is function:

@@ -19,7 +19,6 @@ import numpy as np
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.slopes import fitted
-from s2sad.frozen import frozen
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import INT, Array, Scalar, Type, is_complex, is_inexact, scalar
@@ -27,6 +26,7 @@ from s2sad.rules.registry import Linear, find_rule
 from s2sad.runtime import chain, unbroadcast
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import WHOLE, abstract
+from s2sad.support.frozen import frozen
 
 _REAL = scalar(float, np.float64)
 _COMPLEX = scalar(complex, np.complex128)

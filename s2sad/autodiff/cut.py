@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 
-from s2sad.frozen import frozen
 from s2sad.ir.nodes import Value
+from s2sad.support.frozen import frozen
 
 NEVER = 1 << 60
 Node = tuple[Value, bool]  # True for "available"

@@ -15,7 +15,6 @@ from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import adjoint_type, copy_of
 from s2sad.autodiff.reverse import Request
 from s2sad.autodiff.tangents import Tangents
-from s2sad.frozen import frozen
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
     Call,
@@ -31,6 +30,7 @@ from s2sad.ir.nodes import (
 from s2sad.ir.primitives import pop, push
 from s2sad.ir.types import Array, Tape, Type
 from s2sad.specialise import Tracer
+from s2sad.support.frozen import frozen
 
 
 @frozen()

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.errors import Position
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import (
@@ -28,6 +27,7 @@ from s2sad.ir.primitives import is_push
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.passes import optimise
 from s2sad.specialise import Tracer
+from s2sad.support.errors import Position
 
 Account = Callable[[Value, Operation], int]  # which counter pays for a value that a push saves
 

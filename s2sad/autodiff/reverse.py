@@ -22,8 +22,6 @@ from s2sad.autodiff.saving import connect
 from s2sad.autodiff.segments import Budget
 from s2sad.autodiff.snapshots import Exposure, Snapshots
 from s2sad.autodiff.undoing import Undoer, worth_undoing
-from s2sad.errors import NotStatic
-from s2sad.frozen import frozen
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
     Call,
@@ -40,8 +38,10 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import INT, Array, Scalar, Tape, is_complex, is_single
-from s2sad.options import enabled
 from s2sad.specialise import Tracer
+from s2sad.support.errors import CannotCompile
+from s2sad.support.frozen import frozen
+from s2sad.support.switches import enabled
 
 MOST_NESTING = 6
 
@@ -77,7 +77,9 @@ def reverse(primal: Function, request: Request, t: Tracer) -> Reversed:
     """`t` is the tracer that made `primal`, since users' rules may read its inputs."""
     for op in walk(primal.body):
         if any(isinstance(value.type, Tape) for value in op.results):
-            raise NotStatic("it takes the gradient of a loop, inside another gradient", op.position)
+            raise CannotCompile(
+                "it takes the gradient of a loop, inside another gradient", op.position
+            )
     result, originals = _reverse(primal, request, t, ())
     is_checkpointed = request.budget or any(
         getattr(op, "checkpointed", 0) for op in walk(primal.body)

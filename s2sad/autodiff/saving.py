@@ -15,7 +15,6 @@ from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.cut import NEVER, Costs, cheapest_to_save
 from s2sad.autodiff.segments import Budget, Segmenter, Taped
 from s2sad.autodiff.snapshots import Exposure
-from s2sad.errors import Position
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_operation
 from s2sad.ir.nodes import (
@@ -35,10 +34,11 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.types import INT, RANGE, Array, Scalar, Shape, Tape, Type
-from s2sad.options import enabled
 from s2sad.passes import remove_dead, simplify
 from s2sad.passes.cse import share_forward
 from s2sad.specialise import Tracer
+from s2sad.support.errors import Position
+from s2sad.support.switches import enabled
 
 SAVE = 8  # the cost of taping one number, in additions
 _RECOMPUTE: dict[Any, int] = {

@@ -18,14 +18,14 @@ from s2sad.analysis.effects import is_observable, written_by
 from s2sad.autodiff.adjoints import copy_of
 from s2sad.autodiff.metering import meter, new_counters, size_in_bytes, strip
 from s2sad.autodiff.snapshots import Exposure
-from s2sad.errors import Position, refusal
-from s2sad.frozen import frozen
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_operation
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, free_variables, walk
 from s2sad.ir.printer import describe
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Tape
 from s2sad.specialise import Tracer
+from s2sad.support.errors import Position, refusal
+from s2sad.support.frozen import frozen
 
 ZERO, ONE = Const(0), Const(1)
 

@@ -10,15 +10,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from s2sad import cache
-from s2sad.api import views
-from s2sad.api.assumptions import assumed_arguments
 from s2sad.api.checking import check_grad
-from s2sad.api.selection import as_keys
 from s2sad.api.transformed import Options, Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
-from s2sad.backends import native
-from s2sad.backends.choice import BACKENDS
+from s2sad.backends import llvm
 from s2sad.cli.targets import (
     EXAMPLE,
     TARGET_FORMS,
@@ -27,10 +22,15 @@ from s2sad.cli.targets import (
     parse_arguments,
     running,
 )
-from s2sad.compiler import compiler_for
-from s2sad.errors import DifferentiationError, NotStatic
+from s2sad.compile.invocation import as_keys
+from s2sad.compile.pipeline import compiler_for
+from s2sad.compile.tiering import BACKENDS
+from s2sad.inspect import dump as views
+from s2sad.inspect.assumptions import assumed_arguments
 from s2sad.ir.dot import to_dot
 from s2sad.ir.verifier import InvalidIR
+from s2sad.support import cache
+from s2sad.support.errors import CannotCompile, DifferentiationError
 
 STAGES = {
     "ir": "the function as IR, before types are known",
@@ -181,19 +181,19 @@ def _dump(
         args, keywords = assumed_arguments(function, as_keys(options.wrt, "wrt"))
     try:
         found = compiler_for("numpy").specialise(function, args, keywords)
-        if isinstance(found, NotStatic):
+        if isinstance(found, CannotCompile):
             raise found
         if request.stage == "typed":
             return str(found[0].function)
-        return native.llvm_text(derivative.ir(*args, **keywords))
-    except NotStatic as why:
+        return llvm.llvm_text(derivative.ir(*args, **keywords))
+    except CannotCompile as why:
         raise UsageError(
             f"{request.target} as a whole has no {request.stage} stage, because {why.reason}"
             f"{_places(why)}\nIt is compiled piece by piece as it runs; `s2sad explain` shows how."
         ) from None
 
 
-def _places(why: NotStatic) -> str:
+def _places(why: CannotCompile) -> str:
     return "".join(f"\n  {place}" for place in (why.position.stack() if why.position else ()))
 
 
@@ -203,7 +203,7 @@ def _standalone(
     call, has_aux = derivative._example(args, keywords), derivative._options.has_aux
     try:
         return views.source(call, has_aux, derivative._is_bare, derivative._form, standalone=True)
-    except NotStatic as why:
+    except CannotCompile as why:
         advice = "Change that" if args or keywords else f"Give example arguments, as {EXAMPLE}"
         raise DifferentiationError(
             f"cannot write {target} as a standalone module, because {why.reason}{_places(why)}\n"

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.errors import DifferentiationError
+from s2sad.support.errors import DifferentiationError
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 TARGET_FORMS = "FILE.py:FUNCTION or package.module:function"

@@ -9,7 +9,7 @@ from s2sad.frontend.checks import mark_watched
 from s2sad.frontend.source import NoSource, find_definition
 from s2sad.frontend.statements import lower_definition
 from s2sad.ir.nodes import Function
-from s2sad.recursion import with_deep_stack
+from s2sad.support.recursion import with_deep_stack
 
 __all__ = ["NoSource", "lower"]
 

@@ -10,12 +10,12 @@ from functools import partial
 
 import gast
 
-from s2sad.errors import Position
 from s2sad.frontend.bytecode import parameter_names
 from s2sad.frontend.paths import FALSE, TRUE, Builder, bound
 from s2sad.frontend.source import Definition, Node
 from s2sad.ir import language
 from s2sad.ir.nodes import Value
+from s2sad.support.errors import Position
 
 _DEFINITIONS = gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef
 _JUMPS = gast.Return, gast.Break, gast.Continue

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from s2sad.errors import Position
 from s2sad.frontend.source import NoSource
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Try, Undefined, Value
+from s2sad.support.errors import Position
 
 TRUE, FALSE = Const(True), Const(False)
 FLAGS = GOING, LOOPING, RUNNING = "<going>", "<looping>", "<running>"

@@ -22,11 +22,11 @@ from typing import Any
 
 import gast
 
-from s2sad.errors import NotStatic, Position
 from s2sad.frontend.bytecode import nested_code, same_code
 from s2sad.frontend.grammar import unknown_syntax
-from s2sad.frozen import frozen
-from s2sad.recursion import deep_stack
+from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.frozen import frozen
+from s2sad.support.recursion import deep_stack
 
 Node = Any  # a gast node; gast has no type annotations
 Place = tuple[int, int, int | None, int | None]
@@ -47,7 +47,7 @@ _FRAMES_PER_LEVEL = 8  # of syntax, as in a long sum, that converting or lowerin
 _received: dict[Origin, list[list[str]]] = {}
 
 
-class NoSource(NotStatic):
+class NoSource(CannotCompile):
     """A code object has no source that can be lowered."""
 
 

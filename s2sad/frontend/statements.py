@@ -12,7 +12,6 @@ from itertools import groupby
 
 import gast
 
-from s2sad.errors import DifferentiationError, Position
 from s2sad.frontend.expressions import BINARY
 from s2sad.frontend.paths import (
     FALSE,
@@ -29,6 +28,7 @@ from s2sad.frontend.pruning import prune
 from s2sad.frontend.source import Definition, Node, NoSource
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, Function, Region, Value, walk
+from s2sad.support.errors import DifferentiationError, Position
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 

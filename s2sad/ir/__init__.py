@@ -11,9 +11,9 @@ from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, V
 from s2sad.ir.verifier import InvalidIR, verify
 
 if TYPE_CHECKING:
-    from s2sad.api.editing import compile, find, insert, remove, replace, walk
+    from s2sad.compile.user_passes import before_differentiation
+    from s2sad.inspect.editing import compile, find, insert, remove, replace, walk
     from s2sad.ir.dot import to_dot
-    from s2sad.passes.users import before_differentiation
 
 __all__ = [
     "Call",
@@ -35,13 +35,13 @@ __all__ = [
     "verify",
     "walk",
 ]
-_HOMES = {"to_dot": "s2sad.ir.dot", "before_differentiation": "s2sad.passes.users"}
+_HOMES = {"to_dot": "s2sad.ir.dot", "before_differentiation": "s2sad.compile.user_passes"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES.get(name, "s2sad.api.editing")), name)
+    return getattr(import_module(_HOMES.get(name, "s2sad.inspect.editing")), name)
 
 
 def __dir__() -> list[str]:

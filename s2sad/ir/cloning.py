@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
 from s2sad.ir.nodes import Call, Function, Operation, Region, Value, replaced
-from s2sad.recursion import with_deep_stack
+from s2sad.support.recursion import with_deep_stack
 
 Op = TypeVar("Op", bound=Operation)
 

@@ -13,7 +13,7 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NoReturn
 
 from s2sad.ir.nodes import Call, Operation
-from s2sad.versions import read_global
+from s2sad.support.versions import read_global
 
 # In a class pattern, the one positional pattern of these stands for the whole subject.
 _MATCH_THEMSELVES = bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from s2sad.errors import Position
 from s2sad.ir.types import ANY, Object, Type, type_of
+from s2sad.support.errors import Position
 
 
 class Value:

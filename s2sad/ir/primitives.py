@@ -9,8 +9,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from s2sad.errors import OverBudget
 from s2sad.ir.nodes import Call, Function, Operation
+from s2sad.support.errors import OverBudget
 
 Record = tuple[Any, ...]
 

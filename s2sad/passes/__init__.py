@@ -4,7 +4,6 @@ A pass returns whether it may have left anything dead.
 """
 
 from s2sad.ir.nodes import Function
-from s2sad.options import enabled
 from s2sad.passes.copies import elide_copies
 from s2sad.passes.cse import share_common
 from s2sad.passes.dead import remove_dead
@@ -12,6 +11,7 @@ from s2sad.passes.hoist import hoist
 from s2sad.passes.simplify import simplify
 from s2sad.passes.stores import remove_dead_stores
 from s2sad.passes.unread import drop_unread_vectors
+from s2sad.support.switches import enabled
 
 __all__ = ["optimise", "remove_dead", "simplify"]
 _PIPELINE = (

@@ -5,9 +5,9 @@ from __future__ import annotations
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function, Region, free_variables, substitute
-from s2sad.options import enabled
 from s2sad.passes import optimise
 from s2sad.passes.interleave import interleave
+from s2sad.support.switches import enabled
 
 
 def joined(adjoint: Function) -> Function:

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.frozen import frozen
 from s2sad.ir.nodes import (
     Call,
     Function,
@@ -22,6 +21,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import unbroadcast
+from s2sad.support.frozen import frozen
 
 
 @frozen()

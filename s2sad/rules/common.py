@@ -8,10 +8,10 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from s2sad.errors import NotStatic, refusal
 from s2sad.rules.registry import constant
 from s2sad.runtime.lines import users_line
 from s2sad.runtime.memory import overruns
+from s2sad.support.errors import CannotCompile, refusal
 
 Array: TypeAlias = Any  # an array or a number, real or complex
 Pair: TypeAlias = tuple[Array, Array]
@@ -208,7 +208,7 @@ def not_static(reason: str) -> Callable[..., NoReturn]:
     """Return the probe of a function whose result has no type until it runs."""
 
     def probe(*args: Any, **keywords: Any) -> NoReturn:
-        raise NotStatic(reason)
+        raise CannotCompile(reason)
 
     return probe
 
@@ -228,7 +228,7 @@ def tiny(a: Any) -> Any:
 def unit_shape(shape: Any) -> tuple[int, ...]:
     """For probes: return a shape of the same rank that has one element."""
     if isinstance(shape, np.ndarray) and shape.ndim:
-        raise NotStatic("a shape is given as an array")
+        raise CannotCompile("a shape is given as an array")
     return (1,) * len(as_tuple(shape))
 
 

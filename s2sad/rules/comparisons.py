@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.frozen import frozen
 from s2sad.rules.common import Array
 from s2sad.rules.registry import constant
+from s2sad.support.frozen import frozen
 
 MARGIN = 1e-3  # the widest tolerance that still counts as a test for one special point
 LARGER_NUDGE = 32  # times the smaller one

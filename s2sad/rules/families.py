@@ -1,11 +1,10 @@
 """Importing this module registers the built-in rules, or arranges for them to load when needed."""
 
-from s2sad.rules import (  # noqa: F401
-    arithmetic,
+from s2sad.rules import directives  # noqa: F401
+from s2sad.rules.numpy import (  # noqa: F401
     calculus,
     constants,
     creation,
-    directives,
     eigenvectors,
     einsum,
     elementary,
@@ -24,13 +23,14 @@ from s2sad.rules import (  # noqa: F401
     writers,
 )
 from s2sad.rules.plugins import announce_plugins
+from s2sad.rules.python import arithmetic  # noqa: F401
 from s2sad.rules.registry import load_with
 
-load_with("logging", "s2sad.rules.logs")
-load_with("numpy.fft", "s2sad.rules.fourier")
-load_with("numpy.random", "s2sad.rules.draws")
-load_with("random", "s2sad.rules.python_draws")
-load_with("statistics", "s2sad.rules.stdlib")
+load_with("logging", "s2sad.rules.python.logs")
+load_with("numpy.fft", "s2sad.rules.numpy.fourier")
+load_with("numpy.random", "s2sad.rules.numpy.draws")
+load_with("random", "s2sad.rules.python.draws")
+load_with("statistics", "s2sad.rules.python.stdlib")
 load_with("scipy.fft", "s2sad.rules.scipy.fft")
 load_with("scipy.fftpack", "s2sad.rules.scipy.fftpack")
 load_with("scipy.integrate", "s2sad.rules.scipy.integrate")

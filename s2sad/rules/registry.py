@@ -17,9 +17,9 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
-from s2sad.frozen import frozen
-from s2sad.recursion import compiling
 from s2sad.rules.partials import in_double_precision
+from s2sad.support.frozen import frozen
+from s2sad.support.recursion import compiling
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -53,7 +53,7 @@ class Rule:
     """What every kind of rule says about its function.
 
     The type of a result is found by calling the function on small sample arguments. `probe`
-    is called instead where samples do not suit, and raises `NotStatic` if the type depends on
+    is called instead where samples do not suit, and raises `CannotCompile` if the type depends on
     sizes or values. `view` says that the result may share memory with an argument, and `effect`
     that the call can be observed (a print, a draw), so it must run exactly once. `fixed`
     refuses a call with a differentiated argument. `otherwise` is a composite definition for

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.errors import Position, refusal
+from s2sad.support.errors import Position, refusal
 
 SINGLE = frozenset({np.float16, np.float32, np.complex64})  # a long sum drifts, and then stalls
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
-from s2sad.versions import module_name
+from s2sad.support.errors import CannotCompile
+from s2sad.support.versions import module_name
 
 Flat = Callable[..., Sequence[Any]]
 FirstRun = Callable[..., tuple[Any, Any]]  # what the call gives, and the ties that it suspects
@@ -92,13 +92,15 @@ class Specialised(Protocol):
     stores: bool  # whether it assigns to an object outside it
     has_effects: bool  # whether it prints or draws, and so cannot be run a second time
 
-    def adjoint(self, active: tuple[bool, ...], short: tuple[int, ...] = ()) -> Adjoint | NotStatic:
+    def adjoint(
+        self, active: tuple[bool, ...], short: tuple[int, ...] = ()
+    ) -> Adjoint | CannotCompile:
         """Differentiate it by the leaves that are marked, or say why that cannot be done.
 
         `short` are the positions of short arrays in single precision.
         """
 
-    def tangents(self, active: tuple[bool, ...], sweeps: int) -> Tangents | NotStatic:
+    def tangents(self, active: tuple[bool, ...], sweeps: int) -> Tangents | CannotCompile:
         """Likewise in forward mode. `sweeps` is the order of those over it that must be possible
         afterwards: 0, 1 or 2.
         """
@@ -115,5 +117,5 @@ class Compiler(Protocol):
 
     def specialise(
         self, callee: Any, args: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Specialised, Sequence[Any]] | NotStatic:
+    ) -> tuple[Specialised, Sequence[Any]] | CannotCompile:
         """Return the call's flat function and its leaves, or why it has none. Both are cached."""

@@ -22,7 +22,7 @@ from s2sad.runtime.structure import (
     leaves,
     per_class,
 )
-from s2sad.versions import FrozenDict, module_name
+from s2sad.support.versions import FrozenDict, module_name
 
 Trail = tuple["Trail", Step] | None  # a path, which shares its beginning with others
 _PROTOCOLS = (

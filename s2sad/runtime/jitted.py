@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.versions import module_name, read_global
+from s2sad.support.versions import module_name, read_global
 
 _STEADY = frozenset({"numpy", "scipy", "numba", *sys.stdlib_module_names})  # nobody rebinds these
 

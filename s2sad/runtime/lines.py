@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
-from s2sad.errors import Position
+from s2sad.support.errors import Position
 
 T = TypeVar("T")
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep

@@ -141,7 +141,7 @@ def _paired(value: Any, mirror: Any, name: str) -> Iterator[tuple[Path, Any, Any
 def _branches(node: Any, part: Any) -> dict[Step, Any]:
     """Return the branches of a node's mirror, or raise `LookupError` to say how they differ."""
     if is_sparse(node) or (isinstance(part, np.ndarray) and _has_dense_form(node)):
-        from s2sad.dispatch.dense import by_field
+        from s2sad.interpreter.sparse.dense import by_field
 
         part = by_field(node, part)
     if isinstance(node, list | tuple) and isinstance(part, np.ndarray) and part.ndim:

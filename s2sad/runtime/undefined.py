@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from s2sad.errors import DifferentiationError, refusal
 from s2sad.runtime.lines import users_line
 from s2sad.runtime.structure import leaves
+from s2sad.support.errors import DifferentiationError, refusal
 
 T = TypeVar("T")
 _pending: ContextVar[list[DifferentiationError] | None] = ContextVar("pending", default=None)

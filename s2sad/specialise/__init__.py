@@ -6,9 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from s2sad.errors import NotStatic, Position
-from s2sad.failures import declining_on_failure
-from s2sad.frozen import frozen
 from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
 from s2sad.runtime.compiled import Outlined, underlying
@@ -22,6 +19,9 @@ from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.reserving import place_reservations
 from s2sad.specialise.tracer import Tracer
 from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
+from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.failures import declining_on_failure
+from s2sad.support.frozen import frozen
 
 __all__ = [
     "Loader",
@@ -74,7 +74,7 @@ def specialise(
     keywords: dict[str, Any],
     wrt: Sequence[int | str] = (),
     is_piece: bool = False,
-) -> tuple[Specialisation | NotStatic, Loader]:
+) -> tuple[Specialisation | CannotCompile, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds."""
     t = Tracer(wrt)
     name, position = _origin(callee)
@@ -82,14 +82,16 @@ def specialise(
         with declining_on_failure(None):
             outputs = Outputs(t, _trace_call(t, callee, args, keywords, wrt), is_piece)
             if outputs.stores and t.needed_by_rules:  # those come last, and the rule may read them
-                raise NotStatic("it assigns attributes, and calls a function with a rule", position)
+                raise CannotCompile(
+                    "it assigns attributes, and calls a function with a rule", position
+                )
             body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
             place_reservations(t, Function(name, body))
             series.check_unwritten(t, Function(name, body))
         if t.inputs.on_device and (stray := t.inputs.host_array):
-            raise NotStatic(f"it uses CuPy, while {stray} is on the host", position)
-    except NotStatic as reason:
-        return NotStatic(reason.reason, reason.position or t.position), t.inputs.loader([])
+            raise CannotCompile(f"it uses CuPy, while {stray} is on the host", position)
+    except CannotCompile as reason:
+        return CannotCompile(reason.reason, reason.position or t.position), t.inputs.loader([])
     body.params = []
     needed = set(t.inputs.leaves if t.needed_by_rules else free_variables(body))
     body.params = [

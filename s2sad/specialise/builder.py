@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, NoReturn
 
-from s2sad.errors import NotStatic, Position
 from s2sad.ir.nodes import Call, Const, Function, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Type
 from s2sad.specialise.inputs import Inputs
 from s2sad.specialise.values import Fields, Heap, Record
+from s2sad.support.errors import CannotCompile, Position
 
 
 class Unreachable(Exception):
@@ -137,4 +137,4 @@ class Builder:
         return restore
 
     def give_up(self, reason: str) -> NoReturn:
-        raise NotStatic(reason, self.position)
+        raise CannotCompile(reason, self.position)

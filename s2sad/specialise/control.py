@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Const, If, Loop, Region, Undefined, Value
 from s2sad.ir.types import INT, Scalar
 from s2sad.specialise.builder import Unreachable
@@ -15,6 +14,7 @@ from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
 from s2sad.specialise.records import field_of
 from s2sad.specialise.series import Grows
 from s2sad.specialise.values import Abstract, Choice, Heap, Record
+from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -34,7 +34,9 @@ def _changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
             if record.source is None and list(fields) != list(old):
                 if record.cls is list:
                     raise Grows(t, record, fields)
-                raise NotStatic(f"a {record.cls.__name__} changes its keys as it runs", t.position)
+                raise CannotCompile(
+                    f"a {record.cls.__name__} changes its keys as it runs", t.position
+                )
             slots += [(record, key) for key in fields if fields[key] is not old.get(key)]
     return slots
 

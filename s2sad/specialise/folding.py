@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.failures import pass_on_interruption
 from s2sad.ir.nodes import Const
 from s2sad.ir.types import NUMBERS
 from s2sad.rules.registry import Constant, Elementwise, find_rule
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.records import VARIES, constant_of, is_list, new_list
 from s2sad.specialise.values import Abstract, lift
+from s2sad.support.failures import pass_on_interruption
 
 _PURE = {
     *(abs, all, any, bool, complex, divmod, float, int, len, max, min, round, sorted, str, sum),

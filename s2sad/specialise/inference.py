@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.errors import NotStatic
-from s2sad.failures import pass_on_interruption
 from s2sad.ir.nodes import Const, Pack, Value, variables
 from s2sad.ir.types import RANGE, TEXT, Array, Object, Scalar, Shape, Type, type_of
 from s2sad.specialise.values import assemble
+from s2sad.support.errors import CannotCompile
+from s2sad.support.failures import pass_on_interruption
 
 Result = Type | tuple[type, tuple["Result", ...]] | None  # a type, a sequence of results, or None
 _ATTEMPTS = ((2, 1), (3, 2), (1, 0), (2, 0))  # the length of every axis, and the value of every int
@@ -34,7 +34,7 @@ _SCRATCH: dict[type, Callable[[], object]] = {
 _known: dict[Hashable, Result] = {}
 
 
-class Untyped(NotStatic):
+class Untyped(CannotCompile):
     """No sample was accepted. `error` is what the last one raised."""
 
     def __init__(self, reason: str, error: Exception | None = None) -> None:

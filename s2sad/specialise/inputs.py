@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import NUMERIC, Array, Scalar, Type, scalar, type_of
 from s2sad.rules.registry import find_rule
@@ -37,7 +36,8 @@ from s2sad.specialise.values import (
     Tuple,
     lift,
 )
-from s2sad.versions import PLACEHOLDER
+from s2sad.support.errors import CannotCompile
+from s2sad.support.versions import PLACEHOLDER
 
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
@@ -134,9 +134,9 @@ class Inputs:
         """Return the abstract form of what the expression `code` gives in the loader."""
         if code not in self._read:
             if self.is_closed:
-                raise NotStatic(f"a rule reads {text} only in its backward pass")
+                raise CannotCompile(f"a rule reads {text} only in its backward pass")
             if len(path) > MOST_DEPTH or len(self._read) > MOST_READS:
-                raise NotStatic("it reads an object that is made of too many parts")
+                raise CannotCompile("it reads an object that is made of too many parts")
             variable = f"v{len(self._lines)}"
             self._lines.append(f"{variable} = {code}")
             self._sources.append(source := Source(example, variable, text, argument, path))
@@ -152,7 +152,7 @@ class Inputs:
 
     def attribute(self, parent: Source, name: str, text: str = "") -> Abstract:
         if not name.isidentifier():
-            raise NotStatic(f"{name!r} is not a name")
+            raise CannotCompile(f"{name!r} is not a name")
         code, path = f"{parent.variable}.{name}", (*parent.path, ("attr", name))
         example = getattr(parent.example, name)
         return self.read(example, code, text or f"{parent.text}.{name}", parent.argument, path)
@@ -207,7 +207,7 @@ class Inputs:
             stale = stale_global(example)
             self.require(f"{self.name(stale_global)}({variable}) == {stale!r}")
             if stale:
-                raise NotStatic(f"Numba may have compiled {source.text} with another {stale}")
+                raise CannotCompile(f"Numba may have compiled {source.text} with another {stale}")
             return self.read(twin, self.name(twin), source.text)
         if isinstance(example, _SINGLETONS) or _is_primitive(example):
             is_bound = isinstance(example, BuiltinFunctionType | MethodType)
@@ -280,7 +280,7 @@ class Inputs:
         for code, namespace in others:
             if namespace is vars(own.example):
                 self.require(f"{own.variable}.__dict__ is {code}")
-                raise NotStatic(f"it reaches the attributes of {own.text} in two ways")
+                raise CannotCompile(f"it reaches the attributes of {own.text} in two ways")
         if others:
             identities = "".join(f"id({code}), " for code, _ in others)
             self.require(f"id({own.variable}.__dict__) not in ({identities})")
@@ -315,7 +315,7 @@ class Inputs:
     def require_length(self, source: Source) -> None:
         if len(source.example) > MOST_ITEMS:
             self.require(f"len({source.variable}) > {MOST_ITEMS}")
-            raise NotStatic(f"{source.text} is a long {type(source.example).__name__}")
+            raise CannotCompile(f"{source.text} is a long {type(source.example).__name__}")
         self.require(f"len({source.variable}) == {len(source.example)}")
 
     def loader(self, leaves: Sequence[Value]) -> Loader:

@@ -50,7 +50,7 @@ from s2sad.specialise.values import (
     is_number,
     lift,
 )
-from s2sad.versions import LazyImport, read_global
+from s2sad.support.versions import LazyImport, read_global
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer

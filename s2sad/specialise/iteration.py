@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.errors import NotStatic
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Object, Shape
@@ -43,6 +42,7 @@ from s2sad.specialise.values import (
     is_integer,
     lift,
 )
+from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
@@ -298,7 +298,7 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
         restore = t.checkpoint()
         try:
             return _keep_counted(t, items, keep)
-        except NotStatic:
+        except CannotCompile:
             if length > MOST_UNROLLED:
                 raise
         restore()  # it may index a tuple by its counter, or fill a list

@@ -12,7 +12,6 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from s2sad.frozen import frozen
 from s2sad.ir.nodes import Const, If, Region, Undefined, Value
 from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.specialise.builder import Builder
@@ -28,6 +27,7 @@ from s2sad.specialise.values import (
     is_same,
     lift,
 )
+from s2sad.support.frozen import frozen
 
 MOST_ALTERNATIVES = 6
 MOST_DEPTH = 12

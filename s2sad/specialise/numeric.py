@@ -10,7 +10,6 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import COMPARISONS, is_observable
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import (
     Const,
     Function,
@@ -70,6 +69,7 @@ from s2sad.specialise.values import (
     is_array,
     lift,
 )
+from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
@@ -115,7 +115,7 @@ def as_number(t: Tracer, value: Abstract) -> Value:
 def infer_type(t: Tracer, function: Any, args: list[Value], keywords: dict[str, Value]) -> Result:
     try:
         return infer(function, args, keywords, lenient=t.in_adjoint)
-    except NotStatic as error:
+    except CannotCompile as error:
         t.give_up(error.reason)
 
 

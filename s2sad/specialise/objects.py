@@ -23,7 +23,7 @@ from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
 from s2sad.specialise.records import field_of, has_field, require_constant, set_field
 from s2sad.specialise.text import sink
 from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
-from s2sad.versions import PLACEHOLDER, module_name
+from s2sad.support.versions import PLACEHOLDER, module_name
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer

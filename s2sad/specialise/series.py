@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Const, Function, Value
 from s2sad.ir.types import NUMPY_NUMBERS, Array, Scalar, is_inexact
 from s2sad.rules.common import refuse, size_of
@@ -30,6 +29,7 @@ from s2sad.specialise.values import (
     describe,
     is_integer,
 )
+from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _STATE = ("values", "count", "layout", "used")
 
 
-class Grows(NotStatic):
+class Grows(CannotCompile):
     """A branch or a loop changes the length of a list. `fields` are the list's at its end."""
 
     def __init__(self, t: Tracer, record: Record, fields: Fields) -> None:
@@ -152,7 +152,7 @@ def check_unwritten(t: Tracer, function: Function) -> None:
     aliases = Aliases(function) if t.listed else None
     for array, op in t.listed:
         if aliases and op in aliases.moments and aliases.is_written_after(array, op):
-            raise NotStatic(
+            raise CannotCompile(
                 "an array is written while a list that changes its length holds it", op.position
             )
 

@@ -17,7 +17,7 @@ from s2sad.runtime import rounding_error
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import ZERO
 from s2sad.specialise.values import Abstract
-from s2sad.versions import COMPENSATED
+from s2sad.support.versions import COMPENSATED
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer

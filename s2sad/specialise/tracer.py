@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from s2sad import frontend
-from s2sad.errors import NotStatic, Position
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Undefined, Value
 from s2sad.rules.comparisons import TESTS
@@ -33,7 +32,8 @@ from s2sad.specialise.values import (
     describe,
     lift,
 )
-from s2sad.versions import partial_arguments
+from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.versions import partial_arguments
 
 MOST_CALL_DEPTH = 40
 MOST_NESTING = 200  # of branches and loops, through all calls; Python 3.12 has little C stack
@@ -153,8 +153,8 @@ class Tracer(Builder):
             self.give_up(f"{closure.code.co_qualname} of {module.partition('.')[0]} has no rule")
         try:
             function = frontend.lower(closure.code)
-        except NotStatic as error:
-            raise NotStatic(error.reason, self.position) from None
+        except CannotCompile as error:
+            raise CannotCompile(error.reason, self.position) from None
         bound = [closure, *self._bind(closure, args, keywords)]
         if closure.code.co_flags & inspect.CO_GENERATOR:
             return Generator(

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, TypeAlias
 
-from s2sad.frozen import frozen
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Scalar
 from s2sad.runtime.structure import Step
+from s2sad.support.frozen import frozen
 
 MADE_HERE = Const(0)
 

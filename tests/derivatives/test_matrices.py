@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import rosen_hess
 
 import s2sad
-from s2sad.api.sparsity import sparse_matrix
+from s2sad.support.sparsity import sparse_matrix
 
 every_mode = pytest.mark.parametrize("mode", ["auto", "forward", "reverse"])
 

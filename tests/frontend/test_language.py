@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from s2sad.errors import DifferentiationError
 from s2sad.frontend import NoSource, lower
 from s2sad.ir import Call, If, Loop, language, walk
+from s2sad.support.errors import DifferentiationError
 
 PROGRAMS = []
 COUNT = 0

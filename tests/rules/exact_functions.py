@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from s2sad import runtime
-from s2sad.rules import elementary
+from s2sad.rules.numpy import elementary
 
 
 class Reference(NamedTuple):

@@ -14,7 +14,7 @@ import scipy.optimize
 from numpy.testing import assert_allclose
 
 import s2sad
-from s2sad.ties import watching
+from s2sad.compile.ties import watching
 
 ZEROS, POINTS = np.zeros(3), np.array([0.3, 1.1, -0.7])
 

@@ -16,9 +16,9 @@ import onnx
 from s2sad.backends.onnx.graph import DType, Graph, Inexpressible, Tensor
 from s2sad.backends.onnx.tapes import kinds_of
 from s2sad.backends.onnx.translator import Translator
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
-from s2sad.recursion import with_deep_stack
+from s2sad.support.errors import CannotCompile
+from s2sad.support.recursion import with_deep_stack
 
 __all__ = ["to_model"]
 OPSET, IR_VERSION = 18, 8
@@ -31,7 +31,7 @@ def to_model(
     constants: Mapping[int, Any],
     outputs: Mapping[str, tuple[int, DType]],
 ) -> onnx.ModelProto:
-    """Export a function that has no pullback, or raise `NotStatic` at what ONNX cannot express.
+    """Export a function that has no pullback, or raise `CannotCompile` at what ONNX cannot express.
 
     By position, `inputs` names some parameters, `constants` fixes the others, and `outputs`
     names results and gives their dtypes. The length of every axis is left open.
@@ -48,7 +48,7 @@ def to_model(
         translator = Translator(g, function, [(given | known).get(k) for k in range(len(params))])
         graph = g.finish(function.name, declared, translator.results(outputs.values()), names)
     except Inexpressible as why:
-        raise NotStatic(str(why), translator.position if translator else None) from None
+        raise CannotCompile(str(why), translator.position if translator else None) from None
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     return onnx.helper.make_model(
         graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="s2sad"

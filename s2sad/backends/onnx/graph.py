@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from s2sad.frozen import frozen
+from s2sad.support.frozen import frozen
 
 DType = np.dtype[Any]
 BOOL, INT, SINGLE = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)

@@ -31,7 +31,6 @@ from s2sad.backends.onnx.graph import (
 )
 from s2sad.backends.onnx.library import LIBRARY, transpose
 from s2sad.backends.onnx.tapes import Recording, assembled, flattened, kinds_of, record
-from s2sad.errors import Position
 from s2sad.ir import language, primitives, types
 from s2sad.ir.nodes import (
     Call,
@@ -50,6 +49,7 @@ from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, Tape
 from s2sad.rules.common import refuse
 from s2sad.specialise.values import assemble
+from s2sad.support.errors import Position
 
 
 def _raises(op: Operation) -> bool:

@@ -17,9 +17,9 @@ from typing import Any
 from s2sad.backends.python.constants import BoundConstants, WrittenConstants, identifier
 from s2sad.backends.python.definition import define
 from s2sad.backends.python.signature import Signature
-from s2sad.errors import NotStatic
 from s2sad.ir.nodes import Function
-from s2sad.recursion import with_deep_stack
+from s2sad.support.errors import CannotCompile
+from s2sad.support.recursion import with_deep_stack
 
 __all__ = ["Signature", "load", "module_text"]
 
@@ -41,7 +41,7 @@ def load(function: Function, *, guarded: bool = False, single: bool = False) -> 
     except SyntaxError as error:
         if "nested blocks" not in error.msg:
             raise
-        raise NotStatic("its loops are nested deeper than Python allows", position) from None
+        raise CannotCompile("its loops are nested deeper than Python allows", position) from None
     made: dict[str, Callable[..., Any]] = {}
     exec(code, constants.namespace, made)
     return made[tree.name]
@@ -53,7 +53,7 @@ def module_text(
 ) -> str:
     """Write IR as a module that runs as it stands.
 
-    A `standalone` one is guarded and imports nothing from s2sad, or else `NotStatic` is raised.
+    A `standalone` one is guarded and imports nothing from s2sad, or else `CannotCompile` is raised.
     """
     from s2sad.backends.python.text import to_text  # only a dump pays for importing astor
 

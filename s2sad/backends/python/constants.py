@@ -20,8 +20,8 @@ import numpy as np
 
 from s2sad.backends.python.helpers import copied, has_source, is_ours
 from s2sad.backends.python.program import Comment, call, load
-from s2sad.errors import NotStatic
 from s2sad.ir.types import NUMPY_NUMBERS
+from s2sad.support.errors import CannotCompile
 
 _LITERALS = type(None), type(...), bool, int, float, complex, str, bytes
 _PUBLIC = "s2sad.runtime", "s2sad"  # what a dump imports from these must work for ever
@@ -196,7 +196,9 @@ class WrittenConstants(Constants):
             if type(value) is np.ndarray:
                 text = call(self.node(np.array), self.node(value.tolist()), self.node(value.dtype))
             elif self.standalone:
-                raise NotStatic(f"it uses a {type(value).__name__}, which cannot be written out")
+                raise CannotCompile(
+                    f"it uses a {type(value).__name__}, which cannot be written out"
+                )
             else:
                 text = ast.Constant(...)
                 kind = type(value).__name__

@@ -26,9 +26,9 @@ from s2sad.backends.python.program import (
     statements,
 )
 from s2sad.backends.python.statements import Writer
-from s2sad.errors import Position
 from s2sad.ir.nodes import Const, Undefined, Value, variables
 from s2sad.ir.types import ANY, Scalar
+from s2sad.support.errors import Position
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _CHAINED = 5  # the most targets in `a = b = 0.0`

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from s2sad.errors import Position
 from s2sad.ir.nodes import Value
+from s2sad.support.errors import Position
 
 Node = TypeVar("Node", bound=ast.AST)
 

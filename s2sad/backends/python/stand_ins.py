@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from s2sad.errors import DifferentiationError
+from s2sad.support.errors import DifferentiationError
 
 
 def refusal(summary: str, position: object, *advice: str) -> Exception:

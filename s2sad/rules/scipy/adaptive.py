@@ -12,8 +12,8 @@ import numpy as np
 from scipy import integrate
 
 from s2sad.rules.common import Array, Option, as_array, held, refuse, source_of
-from s2sad.rules.constants import members
 from s2sad.rules.directives import variation
+from s2sad.rules.numpy.constants import members
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.scipy.quadrature import RATE
 from s2sad.rules.sensitivity import Gauge, gauge_of

@@ -19,8 +19,8 @@ from s2sad.rules.common import (
     inexact,
     unsupported,
 )
-from s2sad.rules.eigenvectors import matching
-from s2sad.rules.linalg import from_triangle
+from s2sad.rules.numpy.eigenvectors import matching
+from s2sad.rules.numpy.linalg import from_triangle
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import real, signed
 from s2sad.rules.scipy.implicit import estimate

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from s2sad.rules.common import Array, Axes, Option, as_array, lying_along, unsupported
-from s2sad.rules.fourier import lengths_and_axes, opposite, resized
+from s2sad.rules.numpy.fourier import lengths_and_axes, opposite, resized
 from s2sad.rules.registry import Function, composite, constant, example, linear
 from s2sad.rules.samples import signed
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from s2sad.rules.common import Array, Pair, as_array
-from s2sad.rules.constants import members
+from s2sad.rules.numpy.constants import members
 from s2sad.rules.registry import composite, constant, elementwise, special_function
 from s2sad.rules.samples import positive, real, signed
 from s2sad.rules.scipy.expansions import Dual, floating, unknown_slope

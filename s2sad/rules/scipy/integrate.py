@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from scipy import integrate
 
-from s2sad.rules.calculus import trapezia, trapezoid
 from s2sad.rules.common import (
     Array,
     Option,
@@ -13,6 +12,7 @@ from s2sad.rules.common import (
     inexact,
     with_length,
 )
+from s2sad.rules.numpy.calculus import trapezia, trapezoid
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import increasing, positive, real, signed
 

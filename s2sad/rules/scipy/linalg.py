@@ -22,7 +22,7 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.directives import stop_gradient
-from s2sad.rules.linalg import from_triangle
+from s2sad.rules.numpy.linalg import from_triangle
 from s2sad.rules.registry import composite, constant, example, frule, rrule
 from s2sad.rules.samples import positive_definite, real, signed, well_conditioned
 from s2sad.rules.scipy.kernels import substitute

@@ -25,8 +25,8 @@ from s2sad.rules.common import (
     source_of,
     unsupported,
 )
-from s2sad.rules.constants import members
 from s2sad.rules.directives import variation
+from s2sad.rules.numpy.constants import members
 from s2sad.rules.registry import F, Function, composite, constant, example
 from s2sad.rules.samples import Sample, fraction, positive, real, signed
 from s2sad.rules.scipy.distributions import LOG_ROOT_2_PI, ChiSquared

@@ -27,8 +27,8 @@ from s2sad.rules.common import (
     source_of,
     unsupported,
 )
-from s2sad.rules.constants import members
 from s2sad.rules.directives import variation
+from s2sad.rules.numpy.constants import members
 from s2sad.rules.registry import Function, composite, constant, example, frule, linear, rrule
 from s2sad.rules.samples import Sample, positive, real, signed
 from s2sad.rules.scipy.implicit import estimate

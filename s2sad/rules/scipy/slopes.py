@@ -54,7 +54,7 @@ class Slopes:
 
     @cached_property
     def _adjoint(self) -> Any:
-        from s2sad.api.sparsity import sparse_matrix  # the API is built on the rules
+        from s2sad.support.sparsity import sparse_matrix  # the API is built on the rules
 
         def pull_each(vectors: Array) -> Array:
             return np.array([self._pull(vector) for vector in vectors], self._dtype)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from s2sad.rules import elementary
 from s2sad.rules.common import Array, Axes, Pair, as_array, axis_indices, inexact, real_part
-from s2sad.rules.constants import members
-from s2sad.rules.reductions import log_sum_exp, over_axes, reduce
+from s2sad.rules.numpy import elementary
+from s2sad.rules.numpy.constants import members
+from s2sad.rules.numpy.reductions import log_sum_exp, over_axes, reduce
 from s2sad.rules.registry import composite, constant, elementwise, example, special_function
 from s2sad.rules.samples import fraction, positive, real, signed
 from s2sad.rules.scipy import incomplete  # noqa: F401 - its rules load with these

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
 from s2sad.backends.python import Signature, load, module_text
-from s2sad.errors import NotStatic
 from s2sad.ir import Call, Const, Function, If, Loop, Region, Value, primitives
 from s2sad.ir.types import BOOL, FLOAT, INT, RANGE, Array
 from s2sad.runtime import chain
+from s2sad.support.errors import CannotCompile
 
 VECTOR = Array(np.dtype(float), 1)
 TRUE = Const(True)
@@ -135,5 +135,5 @@ def test_loops_nested_deeper_than_python_allows_are_declined():
         block = Block()
         steps = block.call(range, 1, type=RANGE)
         operations = [*block, Loop(steps, TRUE, [], Region([Value(INT)], operations, [TRUE]))]
-    with pytest.raises(NotStatic, match="nested deeper"):
+    with pytest.raises(CannotCompile, match="nested deeper"):
         load(Function("f", Region([], operations, [])))

@@ -1,0 +1,259 @@
+"""Branches and loops of the IR."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, Protocol
+
+import numpy as np
+
+from s2sad.analysis.effects import COMPARISONS, index_parts, written_by
+from s2sad.backends.llvm.arithmetic import choose, truth
+from s2sad.backends.llvm.assembly.code import (
+    LIMIT,
+    NO_PARTIAL_UNROLLING,
+    PLAIN,
+    Variable,
+    branches,
+    repeat,
+    when,
+)
+from s2sad.backends.llvm.assembly.module import Scope, inside, module, write
+from s2sad.backends.llvm.assembly.registers import FALSE, ONE, TRUE, ZERO, Int, Reg
+from s2sad.backends.llvm.frame import Counting, frame
+from s2sad.backends.llvm.lowering import has_lowering
+from s2sad.backends.llvm.lowering.shapes import trip_count
+from s2sad.backends.llvm.program import only_raises
+from s2sad.backends.llvm.transport import Carrier, State, merge
+from s2sad.backends.llvm.values import Range, literal, whole
+from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, reads, walk
+from s2sad.ir.primitives import WRITES
+from s2sad.ir.types import Scalar
+from s2sad.rules.comparisons import nearness, special_nearness
+from s2sad.runtime import chain
+from s2sad.support.switches import enabled
+
+_FEW_ITERATIONS = 64
+_ROUNDINGS = int, math.floor, math.ceil, math.trunc, np.floor, np.ceil, np.trunc
+_MOST_SELECTED = 8
+_COSTS: dict[Any, int] = {
+    **dict.fromkeys((operator.add, operator.sub, operator.mul, chain, min, max, *COMPARISONS), 1),
+    **dict.fromkeys((operator.neg, operator.truth, operator.not_, abs, float), 0),
+    **dict.fromkeys((nearness, special_nearness), 0),
+    operator.truediv: 7,
+}
+
+
+class Writer(Protocol):
+    definitions: dict[Value, Operation]
+
+    def carried(self, value: Value, target: Value) -> Any:
+        """Return a value in the form that the target's type has; None if it is undefined."""
+
+    def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
+        """Write a region, and return its results as `carried` gives them."""
+
+
+@contextmanager
+def _beneath(loop: Counting | None) -> Iterator[None]:
+    frame().loops.append(loop)
+    yield
+    frame().loops.pop()
+
+
+def _compares_floats(writer: Writer, condition: Value) -> bool:
+    """Such a test seldom protects an index, so the checks beneath it may leave the loop."""
+    op = writer.definitions.get(condition)
+    if not isinstance(op, Call) or not op.args:
+        return False
+    if op.function in (operator.truth, operator.not_):
+        return _compares_floats(writer, op.args[0])
+    kinds = [arg.type.dtype.kind for arg in op.args if isinstance(arg.type, Scalar)]
+    return op.function in COMPARISONS and "f" in kinds
+
+
+def _condition(writer: Writer, value: Value) -> Reg:
+    return truth(writer.carried(value, value))
+
+
+def _cost(region: Region) -> float:
+    """Estimate the cost of running a branch that is not taken. It is infinite if that is unsafe."""
+    total = 0.0
+    for op in region.operations:
+        values = [*op.results, *op.operands[isinstance(op, Call) :]]
+        if not all(
+            isinstance(value.type, Scalar) and value.type.dtype.kind != "c" for value in values
+        ):
+            return math.inf
+        if isinstance(op, If):
+            total += len(op.results) + _cost(op.then) + _cost(op.otherwise)
+        elif isinstance(op, Call) and has_lowering(op.function) and op.results:
+            total += _COSTS.get(op.function, math.inf)
+        else:
+            return math.inf
+    return total
+
+
+def _is_selection(op: If) -> bool:
+    """Tell whether to run both branches and select, which cannot be mispredicted."""
+    has_numbers = all(isinstance(value.type, Scalar) for value in op.results)
+    return (
+        has_numbers and _cost(op.then) + _cost(op.otherwise) <= _MOST_SELECTED and enabled("select")
+    )
+
+
+def _write_selection(writer: Writer, op: If, condition: Reg) -> list[Any]:
+    outer, arms = frame().predicate, []
+    for region, is_taken in zip(op.regions, (condition, ~condition)):
+        frame().predicate = outer & is_taken
+        with frame().region():
+            arms.append(writer.write_region(region, [], op.results))
+    frame().predicate = outer
+    blanks = (literal(0, value.type) for value in op.results if isinstance(value.type, Scalar))
+    return [
+        choose(condition, a, b) if a and b else a or b or blank
+        for a, b, blank in zip(*arms, blanks)
+    ]
+
+
+def _plain_sums(op: Loop) -> Iterator[Operation]:
+    """Yield each `total += term` of a loop that reads its running total nowhere else."""
+    readers = defaultdict(list)
+    for inner in op.body.operations:
+        for value in reads(inner):
+            readers[value].append(inner)
+    yields = Counter(op.body.results)
+    for state, final in zip(op.state, op.next_state):
+        if (
+            len(readers[state]) == 1
+            and not readers[final]
+            and (yields[state], yields[final]) == (0, 1)
+        ):
+            (reader,) = readers[state]
+            if (
+                isinstance(reader, Call)
+                and reader.function is operator.add
+                and reader.results == [final]
+            ):
+                yield reader
+
+
+def _may_vectorise(op: Loop) -> bool:
+    """Guess whether a loop of scalars will vectorise, and so repay elementary functions inlined.
+
+    Their last digit must be C's own where it could change a whole number, as in `int(log(n))`.
+    """
+    inner = list(walk(op.body))
+    calls = [other for other in inner if isinstance(other, Call)]
+    indices = defaultdict(set)
+    for call in (call for call in calls if call.function in (operator.getitem, *WRITES)):
+        parts = index_parts(call.args[1])
+        indices[call.args[0]].add(tuple(repr(x) if isinstance(x, Const) else x for x in parts))
+    read = {call.args[0] for call in calls if call.function is operator.getitem}
+    is_apart = all(len(indices[array]) == 1 for array in read.intersection(written_by(op)))
+    has_only_sums = len(list(_plain_sums(op))) == len(op.state)
+    is_flat = op.is_counted and not any(isinstance(other, Loop) for other in inner)
+    return (
+        is_flat and is_apart and has_only_sums and not any(c.function in _ROUNDINGS for c in calls)
+    )
+
+
+def _bails_out(region: Region) -> bool:
+    return frame().is_forward and only_raises(region)
+
+
+def is_assertion(op: If) -> bool:
+    """Tell whether a branch does nothing but raise, or not."""
+    is_idle = not (op.results or op.then.operations and op.otherwise.operations)
+    return is_idle and any(map(_bails_out, op.regions))
+
+
+def write_if(writer: Writer, op: If) -> list[Any]:
+    condition = _condition(writer, op.condition)
+    if any(map(_bails_out, op.regions)):
+        is_taken = _bails_out(op.otherwise)
+        frame().require(condition if is_taken else ~condition)
+        condition = TRUE if is_taken else FALSE
+    if is_assertion(op):
+        return []
+    if condition.value is None and _is_selection(op):
+        return _write_selection(writer, op, condition)
+    if condition.value is not None:
+        write(scope := Scope(module().scope))
+        taken = [(scope, op.then if condition.value else op.otherwise)]
+    else:
+        taken = list(zip(branches(condition), op.regions))
+    if all(_bails_out(region) for _, region in taken):
+        frame().require(FALSE)
+        return merge(op.results, [(scope, [None] * len(op.results))])
+    is_open = condition.value is not None or _compares_floats(writer, op.condition)
+    arms, cursors = [], []
+    for scope, region in taken:
+        with (
+            inside(scope),
+            nullcontext() if is_open else _beneath(None),
+            frame().region() as cursor,
+        ):
+            arms.append((scope, writer.write_region(region, [], op.results)))
+        cursors.append(cursor)
+    results = merge(op.results, arms)
+    for (scope, _), cursor in zip(arms, cursors):
+        with inside(scope):
+            frame().let_go(cursor)
+    return results
+
+
+def write_loop(writer: Writer, op: Loop) -> list[Any]:
+    steps = writer.carried(op.iterable, op.iterable) if op.iterable else None
+    count = ONE if steps is None else trip_count(steps)
+    states = [State(s, writer.carried(value, s)) for value, s in zip(op.initial, op.state)]
+    carriers = [state.carrier for state in states]
+    Carrier.send(carriers, [state.initial for state in states])
+    with when(_condition(writer, op.condition) & (count > 0)):
+        before = Scope(module().scope)
+        write(before, rest := Scope(before))
+        frame().depth += 1
+        frame().sums.update(_plain_sums(op) if enabled("reassociate") else ())
+        frame().inlines_math = _may_vectorise(op) and enabled("scalar_math")
+        with inside(rest):
+            _write_iterations(writer, op, steps, count, states, before)
+        frame().inlines_math = False
+        frame().depth -= 1
+    return [carrier.receive(result) for carrier, result in zip(carriers, op.results)]
+
+
+def _write_iterations(
+    writer: Writer, op: Loop, steps: Range | None, count: Int, states: list[State], before: Scope
+) -> None:
+    """The counter runs down in a reversed loop, so an item has one form in both sweeps."""
+    first, last = (count - 1, ZERO) if op.reverse else (ZERO, count - 1)
+    counter, carriers = Variable(first), [state.carrier for state in states]
+    hints, loops_before = [NO_PARTIAL_UNROLLING], frame().loops_written
+    with repeat(lambda: again, hints), frame().region() as cursor:
+        position: Int = counter.get(0, max(1, min(count.interval[1] - 1, 32 * LIMIT)))
+        item = position if steps is None else steps.start + position * steps.step
+        counting = (
+            Counting(position.atoms.pop(), count, before, frame().has_written)
+            if op.is_counted
+            else None
+        )
+        params = [whole(item.narrowed(-64 * LIMIT, 64 * LIMIT)), *(c.receive() for c in carriers)]
+        with _beneath(counting):
+            going, *results = writer.write_region(op.body, params, [op.body.results[0], *op.state])
+        Carrier.send(carriers, [state.parts(result) for state, result in zip(states, results)])
+        frame().let_go(cursor)
+        is_innermost = frame().loops_written == loops_before
+        is_brief = count.value is not None and count.value <= _FEW_ITERATIONS
+        is_bounded = counting is not None and counting.indexes_an_array
+        if steps is None or not (is_brief or (is_bounded and is_innermost)):
+            frame().poll(len(op.body.operations))
+        if not is_brief and not (is_innermost and enabled("vectorise")):
+            hints[:] = PLAIN
+        counter.set(position + (0 if steps is None else -1 if op.reverse else 1))
+        again = (truth(going) if going else FALSE) & (TRUE if steps is None else position.ne(last))
+    if not is_brief or steps is None:
+        frame().spend(count * len(op.body.operations))

@@ -1,0 +1,37 @@
+"""Elementary functions of a real register: an instruction, inlined vector code, or a call of C."""
+
+from __future__ import annotations
+
+from s2sad.backends.llvm import vector_math
+from s2sad.backends.llvm.assembly import jit
+from s2sad.backends.llvm.assembly.code import call, intrinsic
+from s2sad.backends.llvm.assembly.module import module
+from s2sad.backends.llvm.assembly.registers import Reg
+from s2sad.backends.llvm.frame import frame
+from s2sad.support.switches import enabled
+
+_INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
+_FOR_SCALARS = {"exp", "log", "tanh"}  # these cost little more than C's if the loop stays scalar
+_FOR_LOOPS = {"cosh", "hypot"}  # and these cost less
+
+
+def _is_inlined(name: str) -> bool:
+    """Arrays of every size get the same code, so that a value that is recomputed is the same."""
+    is_wanted = module().is_array_code or (frame().inlines_math and name in _FOR_SCALARS)
+    is_wanted = is_wanted or (name in _FOR_LOOPS and frame().depth > 0)
+    if not is_wanted or name not in vector_math.FUNCTIONS:
+        return False
+    is_accurate = name not in ("sin", "cos") or frame().assumes("angles")
+    return is_accurate and jit.has_fused_multiply_add() and enabled("vector_math")
+
+
+def elementary(name: str, x: Reg, *rest: Reg) -> Reg:
+    """Compute the function that has this name in C."""
+    if name in _INSTRUCTIONS:
+        result: Reg = intrinsic(name, x, *rest)
+    elif _is_inlined(name):
+        doubles = (operand.cast("fpext", "double") for operand in (x, *rest))
+        result = vector_math.FUNCTIONS[name](*doubles).cast("fptrunc", x.type)
+    else:
+        result = call(x.type, name + "f" * (x.type == "float"), x, *rest, is_pure=True)
+    return result

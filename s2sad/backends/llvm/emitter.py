@@ -1,0 +1,309 @@
+"""Walks the operations of a region, and writes the code of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.effects import MEASURES
+from s2sad.backends.llvm.arithmetic import convert, widen
+from s2sad.backends.llvm.assembly.code import LIMIT, Variable
+from s2sad.backends.llvm.assembly.registers import FALSE, HIGHEST, LOWEST, Int, Reg, integer
+from s2sad.backends.llvm.boxing import box, invoke, items_of, unbox, unbox_result
+from s2sad.backends.llvm.control import is_assertion, write_if, write_loop
+from s2sad.backends.llvm.flows import Family, may_return_a_view
+from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.fusion import Fuser
+from s2sad.backends.llvm.lowering import Site, lower
+from s2sad.backends.llvm.lowering.stencils import find_stencils, gather
+from s2sad.backends.llvm.program import Program, is_observable, operands_of
+from s2sad.backends.llvm.scalars import find_formula
+from s2sad.backends.llvm.steps import Pending
+from s2sad.backends.llvm.tapes import Store
+from s2sad.backends.llvm.values import (
+    Boxed,
+    Memory,
+    Number,
+    Range,
+    Span,
+    Unsupported,
+    literal,
+)
+from s2sad.backends.llvm.variants import (
+    STRIDED,
+    Expected,
+)
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    If,
+    Loop,
+    Operation,
+    Pack,
+    Region,
+    Undefined,
+    Value,
+    reads,
+    variables,
+)
+from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind, turn
+from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
+from s2sad.support.errors import CannotCompile
+from s2sad.support.frozen import frozen
+
+_LIKES = np.zeros_like, np.ones_like, np.empty_like
+
+
+@frozen()
+class _Recording:
+    """A tape that may still grow."""
+
+    store: Store
+    first: Int
+
+
+class Emitter:
+    def __init__(self, program: Program, journal: Reg | None) -> None:
+        self.program, self.journal = program, journal
+        self.definitions = {value: op for op in program.operations for value in op.results}
+        self.fuser = Fuser()
+        self.stores: dict[Family, Store] = {}
+        self.call_backs: dict[Call, bool] = {}  # whether it is the only way to make the call
+        self._items: dict[Value, Any] = {}
+        self._last_use: dict[Value, int] = {}
+        self._postponed: dict[Value, Call] = {}
+        self._totals: list[Value] = []  # to be loaded before a branch, so that both arms can read
+        self._stencils: dict[Operation, list[Call]] = {}
+
+    def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
+        self.write_operations(region, params)
+        self.catch_up()
+        return [self.carried(value, target) for value, target in zip(region.results, targets)]
+
+    def write_operations(
+        self, region: Region, params: Sequence[Any], kept: Sequence[Value] = ()
+    ) -> None:
+        """Write all but what can still wait. Like its results, `kept` are read after a region."""
+        cursor, line, end = frame().cursor, frame().line, len(region.operations)
+        uses: dict[Value, int] = {}
+        for now, op in enumerate(region.operations):
+            uses.update(dict.fromkeys(() if _only_measures(op) else reads(op), now))
+        uses.update(dict.fromkeys(variables([*region.results, *kept]), end))
+        own = (*region.params, *(value for op in region.operations for value in op.results))
+        self._last_use.update((value, uses.get(value, -1)) for value in own)
+        self._stencils |= {op: run for run in find_stencils(region.operations) for op in run}
+        self.bind(region.params, params)
+        for cursor.now, op in enumerate(region.operations):
+            frame().line = self.program.lines[op]
+            self._write(op)
+            frame().let_go(cursor, self.fuser.slots_in_use())
+        cursor.now, frame().line = end, line
+
+    def catch_up(self) -> None:
+        """Write all that is waiting."""
+        self.fuser.flush()
+        for value in [*self._postponed, *self._totals]:
+            self.evaluate(value)
+        self._totals.clear()
+
+    def bind(self, values: Sequence[Value], items: Sequence[Any]) -> None:
+        for value, item in zip(values, items):
+            self._items[value] = item = self._conformed(item, value)
+            until = self._last_use.get(value, -1)
+            if isinstance(item, Pending):
+                self._totals += [value] if isinstance(value.type, Scalar) else []
+                item.until, item = max(item.until, until), item.stored
+            slot = item.slot if isinstance(item, Memory | Boxed) else None
+            if slot is not None and slot.region is frame().cursor:
+                slot.until = max(slot.until, until)
+
+    def _conformed(self, item: Any, value: Value) -> Any:
+        """A lowering may give a number for an array of rank 0, or the other way round."""
+        if isinstance(value.type, Scalar) and isinstance(item, Memory):
+            item = self.fuser.readable(item).load()
+        if isinstance(item, Number) and isinstance(value.type, Array):
+            array = frame().allocate(value.type.dtype, (), value)
+            array.store(convert(item, scalar(value.type.dtype.type)))
+            return array
+        if isinstance(item, Number) and isinstance(value.type, Scalar):
+            return convert(item, value.type)
+        return item
+
+    def evaluate(self, value: Value) -> Any:
+        if isinstance(value, Pack):
+            items = [*map(self.evaluate, value.items)]
+            return slice(*items) if value.kind is slice else value.kind(items)
+        if isinstance(value, Const):
+            if isinstance(value.type, Array):
+                return unbox(self._entry(value), value, Expected(STRIDED))
+            return _constant(value.value)
+        if op := self._postponed.pop(value, None):
+            self._write_call(op)
+        item = self._items[value]
+        if isinstance(item, _Recording):
+            return Span(item.first, (item.store.used - item.first).narrowed(0, LIMIT))
+        if isinstance(item, Pending) and (item.stored or isinstance(value.type, Scalar)):
+            item = self._items[value] = self._conformed(self.fuser.memory(item), value)
+        return item
+
+    def _entry(self, key: Operation | Value) -> Reg:
+        return frame().entry(self.program.places[key])
+
+    def carried(self, value: Value, target: Value) -> Any:
+        if isinstance(value, Undefined):
+            return None
+        kind = target.type
+        if isinstance(value, Const) and isinstance(kind, Object) and kind != RANGE:
+            return Boxed(self._entry(value))
+        item = self.evaluate(value)
+        if isinstance(item, int | range):  # a constant that is too large
+            frame().require(FALSE)
+            return None
+        if isinstance(kind, Scalar):
+            return widen(item, kind)
+        if isinstance(item, Pending):
+            return self.fuser.memory(item)
+        if isinstance(kind, Object) and kind != RANGE and not isinstance(item, Boxed):
+            boxed = box(item, detach=True)
+            return Boxed(boxed, frame().hold(boxed))
+        return item
+
+    def _write(self, op: Operation) -> None:
+        if isinstance(op, If) and is_assertion(op):
+            write_if(self, op)
+        elif isinstance(op, If | Loop):
+            self.catch_up()
+            self.bind(
+                op.results, write_if(self, op) if isinstance(op, If) else write_loop(self, op)
+            )
+        elif op in self._stencils:
+            if op is self._stencils[op][-1]:
+                self._write_stencil(self._stencils[op])
+        elif isinstance(op, Call) and self._can_wait(op):
+            self._postponed[op.results[0]] = op
+        elif isinstance(op, Call):
+            self._write_call(op)
+
+    def _write_stencil(self, updates: list[Call]) -> None:
+        array, _, value = map(self.evaluate, updates[0].args)
+        indices = [self.evaluate(op.args[1]) for op in updates]
+        try:
+            gather(self._site(updates[0]), updates, array, indices, value)
+        except Unsupported:
+            for op in updates:
+                self._write_call(op)
+        frame().has_written = True
+
+    def _site(self, op: Call) -> Site:
+        def call_back() -> Any:
+            items = self._call_back(op, is_only_way=False)
+            return items if op.unpacks else items[0]
+
+        return Site(op, self.fuser, call_back)
+
+    def _can_wait(self, op: Call) -> bool:
+        """Arithmetic on a sum that is not yet needed must not cut the sum's loop short."""
+        values = [*op.results, *operands_of(op)]
+        if len(op.results) != 1 or not all(isinstance(v.type, Scalar) for v in values):
+            return False
+        items = (self._items.get(value) for value in values[1:])
+        waits = any(item is None or isinstance(item, Pending) and not item.stored for item in items)
+        return waits and find_formula(op.function) is not None
+
+    def _may_raise(self, value: Value) -> bool:
+        is_python = isinstance(value.type, Scalar) and value.type.may_be_python
+        return is_python and not self._postponed[value].derived
+
+    def _write_call(self, op: Call) -> None:
+        if op.function is turn:
+            for value in [*filter(self._may_raise, self._postponed)]:
+                self.evaluate(value)
+            frame().checks_arithmetic = False
+        elif op.function in (new_tape, push, rewind, pop):
+            self.bind(op.results, self._use_tape(op))
+        else:
+            args = [*map(self.evaluate, op.args)]
+            keywords = {name: self.evaluate(value) for name, value in op.keywords.items()}
+            try:
+                result = lower(self._site(op), args, keywords)
+                items = result if op.unpacks else [result]
+            except Unsupported:
+                items = self._call_back(op)
+            frame().has_written |= op.function in WRITES and frame().flows[op.args[0]].given > 0
+            self.bind(op.results, items)
+
+    def _call_back(self, op: Call, *, is_only_way: bool = True) -> list[Any]:
+        self.call_backs[op] = is_only_way
+        is_write, observable = op.function in WRITES, is_observable(op)
+        if observable:
+            self.catch_up()
+            frame().settle()
+        items = [self.evaluate(value) for value in operands_of(op)]
+        for k, item in enumerate(items):
+            if isinstance(item, Memory | Pending):
+                items[k] = (self.fuser.writable if is_write and k == 0 else self.fuser.readable)(
+                    item
+                )
+        if observable:
+            assert self.journal is not None
+            items.append(Boxed(self.journal))
+        result = invoke(self._entry(op), items, lends_first=is_write)
+        frame().spend(integer(1000))
+        objects = items_of(result.owner, len(op.results)) if op.unpacks else [result.owner]
+        is_new, is_users = not may_return_a_view(op), frame().is_forward and not op.derived
+        assert result.slot is not None
+        return [
+            unbox_result(x, value, result.slot, is_new=is_new, is_users=is_users)
+            for x, value in zip(objects, op.results)
+        ]
+
+    def store_of(self, tape: Value) -> Store:
+        family = frame().flows[tape]
+        if family not in self.stores:
+            if len(frame().flows.pushes.get(family, ())) > 1:
+                raise CannotCompile("two loops save into the same tape")
+            self.stores[family] = Store(family.name, outlives=bool(family.outlives))
+        return self.stores[family]
+
+    def _use_tape(self, op: Call) -> list[Any]:
+        if op.function is new_tape:
+            store = self.store_of(op.results[0])
+            for tape in frame().flows.ended_by(op):
+                self.store_of(tape).reset()
+            return [_Recording(store, store.used)]
+        tape, *values = op.args
+        if op.function is push:
+            self.catch_up()
+            self.store_of(tape).push(values, [self.carried(value, value) for value in values])
+            return []
+        if op.function is rewind:
+            span = self.evaluate(tape)
+            return [Variable(span.first + span.count)]
+        cursor = self._items[tape]
+        cursor.set(position := cursor.get(0, LIMIT) - 1)
+        return self.store_of(tape).read(position, op.results)
+
+
+def _only_measures(op: Operation) -> bool:
+    """Tell whether a call is sure to be lowered, and to need nothing of an array but its shape."""
+    if not isinstance(op, Call) or len(op.args) != 1 or not op.results:
+        return False
+    if not (isinstance(op.args[0].type, Array) and op.args[0].type.ndim):
+        return False
+    is_like = op.function in _LIKES and not frame().flows[op.results[0]].shows_layout
+    return (op.function in MEASURES or is_like) and not op.keywords
+
+
+def _constant(value: Any) -> Any:
+    kind = type(value)
+    if kind in NUMBERS and (kind is not int or LOWEST <= value <= HIGHEST):
+        return literal(value, scalar(kind))
+    if kind in (tuple, list):
+        return kind(map(_constant, value))
+    if kind is slice:
+        return slice(*map(_constant, (value.start, value.stop, value.step)))
+    if kind is range and all(abs(end) < LIMIT for end in (value.start, value.stop, value.step)):
+        return Range(*map(integer, (value.start, value.stop, value.step)))
+    return value

@@ -1,0 +1,196 @@
+"""A kernel from end to end: reading its arguments, its body, and returning its results."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import Any
+
+from s2sad.backends.llvm import library
+from s2sad.backends.llvm.arithmetic import is_nan
+from s2sad.backends.llvm.assembly.code import call, load, procedure
+from s2sad.backends.llvm.assembly.jit import Notes
+from s2sad.backends.llvm.assembly.module import Module, Scope, building, inside, module, write
+from s2sad.backends.llvm.assembly.registers import NULL, ONE, ZERO, Int, Reg, integer, select
+from s2sad.backends.llvm.boxing import box, box_tuple, unbox
+from s2sad.backends.llvm.emitter import Emitter
+from s2sad.backends.llvm.frame import Disproved, Frame, current_frame, frame
+from s2sad.backends.llvm.guards import nan_would_show
+from s2sad.backends.llvm.lowering.reductions import ANY_TRUE
+from s2sad.backends.llvm.program import NONE, QUIET_ERRSTATE, Program, has_journal
+from s2sad.backends.llvm.tapes import Store
+from s2sad.backends.llvm.values import Boxed, Number, whole
+from s2sad.backends.llvm.variants import (
+    ERRSTATE,
+    LAYOUT,
+    Expected,
+    Variant,
+)
+from s2sad.ir.nodes import Loop, Value, walk
+from s2sad.ir.types import BOOL, INT, Array, is_inexact
+from s2sad.support.switches import enabled
+
+MOST_OPTIMISED = 5000  # operations; LLVM's optimisers take more than linear time
+_CAPTURED = "captured"
+
+
+def write_kernel(program: Program, variant: Variant, name: str) -> tuple[Module, Notes]:
+    """Write a variant's module. Each round that fails withdraws an assumption, so this ends."""
+    while True:
+        with building() as made:
+            kernel = _Kernel(program, variant)
+            try:
+                procedure(name, "ptr", ("ptr", "ptr", "i64"), kernel.write, exported=True)
+            except Disproved as disproved:
+                variant = replace(variant, withdrawn=variant.withdrawn | set(disproved.args))
+            else:
+                return made, kernel.notes
+
+
+def write_kernels(program: Program) -> list[tuple[Module, Notes]]:
+    """Write the first variant of a function, and of its pullback."""
+    kernels: list[tuple[Module, Notes]] = []
+    for region, name in zip(program.function.regions, ("forward", "pullback")):
+        saved = kernels[0][1]["saved"][1] if kernels else None
+        variant = Variant((Expected(),) * len(region.params), saved=saved)
+        kernels.append(write_kernel(program, variant, name))
+    return kernels
+
+
+class _Kernel:
+    """Its arguments are the region's, then a pullback's state, and then perhaps a journal."""
+
+    def __init__(self, program: Program, variant: Variant) -> None:
+        self.program, self.variant, self.flows = program, variant, program.flows
+        self.is_pullback = variant.saved is not None
+        self.region = program.function.regions[self.is_pullback]
+        self.saves = program.function.pullback is not None and not self.is_pullback
+        self.notes: Notes = {
+            "straight_vectors": any(e.sizes for e in variant.arguments),
+            "optimises": len(program.operations) <= MOST_OPTIMISED and enabled("llvm"),
+        }
+
+    def write(self, table: Reg, args: Reg, count: Int) -> Reg:
+        token = current_frame.set(
+            Frame(self.flows, self.variant.withdrawn, table, not self.is_pullback)
+        )
+        try:
+            result = self._write(args, count)
+            return frame().finish(result, args, count)
+        finally:
+            current_frame.reset(token)
+
+    def _write(self, args: Reg, count: Int) -> Reg:
+        region, journalled = self.region, has_journal(self.region, not self.is_pullback)
+        wanted = len(region.params) + self.is_pullback + journalled
+        frame().require(count.eq(wanted))
+        objects = [load("ptr", args, 8 * k) for k in range(wanted)]
+        if not self.is_pullback:
+            frame().require(library.current_errstate().eq(frame().entry(QUIET_ERRSTATE)), ERRSTATE)
+        params = [*map(self._argument, objects, region.params, self.variant.arguments)]
+        written = {value: x for value, x in zip(region.params, objects) if self._is_written(value)}
+        for array in written.values():
+            frame().require(library.has_flag(array, library.WRITEABLE))
+        write(snapshots := Scope(module().scope))
+
+        frame().guards_chains = not self._can_skip_guards(bool(written), journalled)
+        emitter = Emitter(self.program, objects[-1] if journalled else None)
+        if self.is_pullback:
+            self._restore(emitter, objects[len(region.params)])
+        captured = self.flows.captured if self.saves else []
+        emitter.write_operations(region, params, [*captured, *written])
+        if not frame().guards_chains:
+            self._check_for_nan(emitter, [*region.results, *written])
+        emitter.catch_up()
+        results = [emitter.carried(value, value) for value in region.results]
+        results += self._save(emitter) if self.saves else []
+        frame().settle()
+        for store in emitter.stores.values():
+            if not self.is_pullback:
+                store.finish()
+        if frame().may_bail_after_write:
+            with inside(snapshots):
+                for value, array in written.items():
+                    frame().protect(region.params.index(value), array)
+        self.notes["call_backs"] = [
+            (self.program.places[op], counts, any(self.flows[v].written for v in op.results))
+            for op, counts in emitter.call_backs.items()
+        ]
+        results = [Boxed(frame().entry(NONE)) if item is None else item for item in results]
+        return box(box_tuple(results, detach=True))
+
+    def _is_written(self, param: Value) -> bool:
+        if not isinstance(param.type, Array):
+            return False
+        writes = {
+            op
+            for root in self.flows.aliases.sharing(param)
+            for op in self.flows.aliases.writes.get(root, ())
+        }
+        return not writes.isdisjoint(walk(self.region))
+
+    def _argument(self, item: Reg, value: Value, expected: Expected) -> Any:
+        argument = unbox(item, value, expected)
+        if value.type != INT:
+            return argument
+        if expected.sizes and expected.sizes[0] is not None:
+            frame().require(argument.real.eq(expected.sizes[0]), LAYOUT)
+            return whole(integer(expected.sizes[0]))
+        if not frame().assumes("integers"):
+            return argument
+        frame().speculate("integers", (argument.real + (1 << 31)).is_below(1 << 32))
+        return whole(argument.real.narrowed(-(1 << 31), 1 << 31))
+
+    def _can_skip_guards(self, writes_arguments: bool, journalled: bool) -> bool:
+        """A NaN shows in the results. Looking for it must cost less than the guards would."""
+        operations = list(walk(self.region))
+        nested = (inner for op in operations if isinstance(op, Loop) for inner in walk(op.body))
+        is_cheap = not writes_arguments or any(isinstance(op, Loop) for op in nested)
+        is_allowed = not (self.saves or journalled) and frame().assumes("finite")
+        return is_cheap and is_allowed and nan_would_show(operations, self.flows)
+
+    def _check_for_nan(self, emitter: Emitter, values: list[Value]) -> None:
+        def test(number: Number) -> Number:
+            return Number(BOOL, is_nan(number))
+
+        fuser, values = emitter.fuser, [value for value in values if is_inexact(value.type)]
+        found = []
+        for value in values:
+            if isinstance(value.type, Array) and type(value) is Value:
+                array = emitter.evaluate(value)
+                marks = fuser.map(test, [array], array.dims, BOOL.dtype)
+                found.append(
+                    fuser.reduce(ANY_TRUE, marks, (ONE,) * len(array.dims), (), Value(BOOL))
+                )
+                marks.until = -1
+        emitter.catch_up()
+        numbers = [emitter.carried(v, v) for v in values if not isinstance(v.type, Array)]
+        for nan in [*(fuser.memory(x).load() for x in found), *(test(x) for x in numbers if x)]:
+            frame().speculate("finite", ~nan.real, everywhere=True)
+
+    def _save(self, emitter: Emitter) -> list[Any]:
+        """Return the state of the pullback, and the number of the description of its tapes."""
+        captured, values = Store(_CAPTURED, outlives=True), self.flows.captured
+        captured.push(values, [emitter.carried(value, value) for value in values])
+        stores = [s for s in (captured, *emitter.stores.values()) if s.outlives and s.record]
+        saved = json.dumps(
+            {store.name: store.record.describe() for store in stores if store.record}
+        )
+        number = int(hashlib.sha256(saved.encode()).hexdigest()[:15], 16)
+        self.notes["saved"] = number, saved
+        held = [load("ptr", slot.address) for s in stores for slot in (s.block, s.owners)]
+        state = box_tuple([Boxed(select(x.eq(NULL), frame().entry(NONE), x)) for x in held])
+        return [state, whole(integer(number))]
+
+    def _restore(self, emitter: Emitter, state: Reg) -> None:
+        assert self.variant.saved is not None
+        stores = {_CAPTURED: Store(_CAPTURED, outlives=True)}
+        stores |= {
+            f.name: emitter.store_of(ops[0].args[0])
+            for f, ops in self.flows.pushes.items()
+            if f.outlives
+        }
+        for k, (name, description) in enumerate(json.loads(self.variant.saved).items()):
+            stores[name].adopt(description, call("ptr", "PyTuple_GetItem", state, 2 * k))
+        emitter.bind(self.flows.captured, stores[_CAPTURED].read(ZERO, self.flows.captured))

@@ -1,0 +1,70 @@
+"""Calls that can be observed happen once, even if a kernel bails out after making some."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.llvm.program import is_observable
+from s2sad.ir.cloning import clone_function
+from s2sad.ir.nodes import Call, Const, Function, Value, walk
+from s2sad.ir.types import Object
+from s2sad.support.errors import DifferentiationError
+from s2sad.support.frozen import frozen
+
+
+@frozen()
+class _Raised:
+    error: Exception
+
+
+class Journal:
+    """The outcomes of such calls. After `rewind`, the calls that follow get these in turn."""
+
+    __slots__ = ("_outcomes", "_position")
+
+    def __init__(self) -> None:
+        self._outcomes: list[Any] = []
+        self._position = 0
+
+    def rewind(self) -> None:
+        self._position = 0
+
+    def call(
+        self, function: Callable[..., Any], copies: bool, /, *args: Any, **keywords: Any
+    ) -> Any:
+        """Make or replay a call. With `copies`, the caller may write an array that it gets."""
+        self._position += 1
+        if self._position > len(self._outcomes):
+            try:
+                outcome = function(*args, **keywords)
+            except DifferentiationError:
+                raise  # a refusal does nothing else, and is best raised from the user's line
+            except Exception as error:
+                self._outcomes.append(_Raised(error))
+                raise
+            self._outcomes.append(_copied(outcome) if copies else outcome)
+            return outcome
+        outcome = self._outcomes[self._position - 1]
+        if isinstance(outcome, _Raised):
+            raise outcome.error.with_traceback(None)
+        return _copied(outcome) if copies else outcome
+
+
+def _copied(outcome: Any) -> Any:
+    if type(outcome) is tuple:
+        return tuple(map(_copied, outcome))
+    return outcome.copy("K") if isinstance(outcome, np.ndarray) else outcome
+
+
+def with_journal(function: Function) -> Function:
+    """Return a copy whose body takes a journal last, and makes its observable calls through it."""
+    copy, journal = clone_function(function), Value(Object(Journal), "journal")
+    copy.body.params.append(journal)
+    for op in walk(copy.body):
+        if isinstance(op, Call) and is_observable(op):
+            op.args = [journal, op.callee, Const(False), *op.args]
+            op.callee = Const(Journal.call)
+    return copy

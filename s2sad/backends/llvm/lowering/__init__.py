@@ -1,0 +1,55 @@
+"""The native forms of calls, one module for each family of functions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.llvm.lowering import (
+    creation,
+    elementwise,
+    indexing,
+    products,
+    reductions,
+    searching,
+    shapes,
+    solves,
+)
+from s2sad.backends.llvm.lowering.site import LOWERINGS, Site
+from s2sad.backends.llvm.scalars import find_formula
+from s2sad.backends.llvm.values import Unsupported
+
+__all__ = [
+    "Site",
+    "creation",
+    "has_lowering",
+    "indexing",
+    "lower",
+    "products",
+    "reductions",
+    "searching",
+    "shapes",
+    "solves",
+]
+
+
+def has_lowering(function: Any) -> bool:
+    try:
+        return function in LOWERINGS or find_formula(function) is not None
+    except TypeError:  # it cannot be hashed
+        return False
+
+
+def lower(site: Site, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """Write a call as native code and return its result, or raise `Unsupported`."""
+    function = site.op.function
+    if not has_lowering(function) or site.op.unpacks != (function is np.linalg.slogdet):
+        raise Unsupported
+    if not site.op.results and function not in indexing.WRITES:
+        raise Unsupported
+    lowering, signature = LOWERINGS.get(function) or LOWERINGS[elementwise.ANY_FORMULA]
+    try:
+        signature.bind(site, *args, **keywords)
+    except TypeError:
+        raise Unsupported from None
+    return lowering(site, *args, **keywords)

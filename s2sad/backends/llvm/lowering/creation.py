@@ -1,0 +1,155 @@
+"""New arrays: constant ones, ranges, and those that are put together from parts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.llvm.arithmetic import convert
+from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, integer, larger
+from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.lowering.elementwise import converted
+from s2sad.backends.llvm.lowering.indexing import assign
+from s2sad.backends.llvm.lowering.shapes import trip_count
+from s2sad.backends.llvm.lowering.site import (
+    Numeric,
+    Site,
+    Tensor,
+    as_axes,
+    as_int,
+    as_ints,
+    known,
+    lowers,
+    tensor,
+)
+from s2sad.backends.llvm.steps import Ramp
+from s2sad.backends.llvm.values import Dims, Memory, Number, Range, Unsupported, literal, whole
+from s2sad.ir.types import BOOL
+
+_FILLS = {np.zeros: 0, np.zeros_like: 0, np.ones: 1, np.ones_like: 1}
+
+
+def _lengths(shape: Any) -> Dims:
+    return tuple(frame().bounded(length, 0) for length in as_ints(shape))
+
+
+def _filled(site: Site, dims: Dims) -> Numeric:
+    if site.op.function not in _FILLS:
+        return frame().allocate(site.dtype, dims, site.result)
+    number = literal(_FILLS[site.op.function], site.element)
+    return site.fuser.map(lambda: number, [], dims, site.dtype, site.result) if dims else number
+
+
+@lowers(np.zeros, np.ones, np.empty)
+def of_shape(site: Site, shape: Any, dtype: Any = None, order: Any = "C") -> Numeric:
+    if known(order) != "C":
+        raise Unsupported
+    return _filled(site, _lengths(shape))
+
+
+@lowers(np.zeros_like, np.ones_like, np.empty_like)
+def like(site: Site, a: Any, dtype: Any = None, order: Any = "K") -> Numeric:
+    if not isinstance(a, Numeric) or known(order) not in ("C", "K"):
+        raise Unsupported
+    if order == "K":
+        site.keep_layout(a)
+    return _filled(site, a.dims)
+
+
+@lowers(np.eye)
+def eye(site: Site, N: Any, M: Any = None, k: Any = None, dtype: Any = None) -> Numeric:
+    shift, type = ZERO if k is None else as_int(k), site.element
+    dims = _lengths((N, N if M is None else M))
+
+    def entry(diagonal: Number) -> Number:
+        return convert(Number(BOOL, diagonal.real.eq(shift)), type)
+
+    return site.fuser.map(entry, [Ramp((-ONE, ONE))], dims, site.dtype, site.result)
+
+
+@lowers(np.identity)
+def identity(site: Site, n: Any, dtype: Any = None) -> Numeric:
+    return eye(site, n)
+
+
+@lowers(np.arange)
+def arange(site: Site, *limits: Any, dtype: Any = None) -> Numeric:
+    if not 1 <= len(limits) <= 3 or site.dtype not in (np.int64, np.float64):
+        raise Unsupported
+    steps, type = Range.of([frame().bounded(limit) for limit in as_ints(limits)]), site.element
+    frame().require(steps.step.ne(0))
+    dims = (larger(trip_count(steps), 0),)
+
+    def entry(distance: Number) -> Number:
+        return convert(whole(steps.start + distance.real), type)
+
+    return site.fuser.map(entry, [Ramp((steps.step,))], dims, site.dtype, site.result)
+
+
+def _leaves(site: Site, nested: Any, place: tuple[int, ...] = ()) -> Iterator[tuple[Any, Numeric]]:
+    if isinstance(nested, tuple | list):
+        for k, item in enumerate(nested):
+            yield from _leaves(site, item, (*place, k))
+    else:
+        yield place, site.operand(nested)
+
+
+def _nesting(nested: Any) -> tuple[int, ...]:
+    """Return the shape of nested sequences, which must all be as long and as deep."""
+    if not isinstance(nested, tuple | list):
+        return ()
+    if len(shapes := set(map(_nesting, nested))) != 1:
+        raise Unsupported
+    return len(nested), *shapes.pop()
+
+
+def _require_alike(site: Site, parts: list[Numeric], but: int | None = None) -> None:
+    loses_parts = site.dtype.kind != "c" and any(part.dtype.kind == "c" for part in parts)
+    if loses_parts or len({len(part.dims) for part in parts}) != 1:
+        raise Unsupported
+    for part in parts:
+        for axis, (length, first) in enumerate(zip(part.dims, parts[0].dims)):
+            if axis != but:
+                frame().require_equal(length, first)
+
+
+@lowers(np.array)
+def array(site: Site, object: Any, dtype: Any = None, *, order: Any = "K") -> Numeric:
+    if not isinstance(object, tuple | list):
+        return converted(site, object, order)
+    if known(order) not in ("C", "K"):
+        raise Unsupported
+    outer, leaves = _nesting(object), dict(_leaves(site, object))
+    _require_alike(site, parts := list(leaves.values()))
+    made = frame().allocate(site.dtype, (*map(integer, outer), *parts[0].dims), site.result)
+    for place, leaf in leaves.items():
+        skip = made.place([*map(integer, place)])
+        assign(site, made.view(leaf.dims, made.strides[len(outer) :], skip), leaf)
+    return made
+
+
+@lowers(np.asarray, np.asanyarray)
+def asarray(site: Site, a: Any, dtype: Any = None) -> Numeric:
+    return a if isinstance(a, Tensor) and a.dtype == site.dtype else array(site, a)
+
+
+@lowers(np.concatenate)
+def concatenate(site: Site, arrays: Any, /, axis: Any = 0) -> Memory:
+    if not isinstance(arrays, tuple | list) or not arrays or axis is None:
+        raise Unsupported
+    parts: list[Numeric] = [tensor(part) for part in arrays]
+    if not parts[0].dims:
+        raise Unsupported
+    (along,) = [0] if isinstance(axis, int) else as_axes([axis], len(parts[0].dims))
+    site.keep_layout(*parts)
+    _require_alike(site, parts, but=along)
+    dims = list(parts[0].dims)
+    dims[along] = frame().bounded(sum((part.dims[along] for part in parts), ZERO), 0)
+    made = frame().allocate(site.dtype, tuple(dims), site.result)
+    start: Int = ZERO
+    for part in parts:
+        assign(site, made.view(part.dims, made.strides, start * made.strides[along]), part)
+        start += part.dims[along]
+    return made

@@ -1,0 +1,98 @@
+"""Functions of each element: operators, ufuncs, conversions and copies."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.llvm.arithmetic import add_in_any_order, convert, integer_power
+from s2sad.backends.llvm.assembly.registers import ZERO
+from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.lowering.site import Numeric, Site, broadcast, known, lowers, tensor
+from s2sad.backends.llvm.scalars import (
+    MASKING,
+    find_formula,
+    has_unrolled_power,
+    power,
+    real_part,
+)
+from s2sad.backends.llvm.values import Number, Unsupported, element_type, literal
+from s2sad.ir.types import Scalar
+from s2sad.runtime import chain
+
+ANY_FORMULA = object()
+
+
+def type_of(operand: Numeric) -> Scalar:
+    return operand.type if isinstance(operand, Number) else element_type(operand.dtype)
+
+
+@lowers(ANY_FORMULA)
+def apply(site: Site, *values: Any) -> Numeric:
+    function, result = site.op.function, site.element
+    formula = find_formula(function)
+    assert formula is not None
+    operands = [site.operand(value) for value in values]
+    if function is chain and any(operand.dtype.kind == "b" for operand in operands):
+        formula, operands = MASKING, sorted(operands, key=lambda x: x.dtype.kind != "b")
+    types = formula.operand_types(result, [type_of(operand) for operand in operands])
+    kind = result.dtype.kind
+    if formula.compute is power and kind != "f" and not has_unrolled_power(operands[1], kind):
+        if kind == "c" or not isinstance(site.result.type, Scalar):
+            raise Unsupported
+        formula = replace(formula, compute=integer_power)
+    numbers = [operand for operand in operands if isinstance(operand, Number)]
+    if len(numbers) == len(operands):
+        if site.op in frame().sums:
+            formula = replace(formula, compute=add_in_any_order)
+        return formula(result, types, *numbers)
+    if isinstance(site.result.type, Scalar) or isinstance(function, type):
+        raise Unsupported  # such as the truth of an array, or a cast that may be a view
+    site.keep_layout(*operands)
+    dims = broadcast([operand.dims for operand in operands])
+    sources = [convert(x, t) if isinstance(x, Number) else x for x, t in zip(operands, types)]
+    return site.fuser.map(partial(formula, result, types), sources, dims, site.dtype, site.result)
+
+
+def converted(site: Site, value: Any, order: Any = "K") -> Numeric:
+    """Return a copy in the type of the site's result."""
+    operand, type = site.operand(value), site.element
+    if operand.dtype.kind == "c" and type.dtype.kind not in "bc":
+        raise Unsupported
+    if isinstance(operand, Number):
+        return convert(operand, type)
+    if known(order) not in ("C", "K") and len(operand.dims) > 1:
+        raise Unsupported
+    if order == "K":
+        site.keep_layout(operand)
+    return site.fuser.map(
+        lambda x: convert(x, type), [operand], operand.dims, type.dtype, site.result
+    )
+
+
+@lowers(np.ndarray.copy)
+def copy(site: Site, a: Any, /, order: Any = "C") -> Numeric:
+    return converted(site, a, order)
+
+
+@lowers(np.astype)
+def astype(site: Site, x: Any, dtype: Any, /) -> Numeric:
+    return converted(site, x)
+
+
+@lowers(np.real, np.imag)
+def part(site: Site, val: Any) -> Any:
+    which = int(site.op.function is np.imag)
+    if isinstance(val, Number):
+        return real_part(val, (*val.parts, literal(0, val.type).real)[which])
+    array = tensor(val)
+    if array.dtype.kind != "c":
+        if which:
+            raise Unsupported
+        return array
+    whole = site.memory(array)
+    moved = whole.view(whole.dims, whole.strides, ZERO + which * site.dtype.itemsize)
+    return replace(moved, dtype=site.dtype)

@@ -1,0 +1,259 @@
+"""Reads and writes through a subscript."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.llvm import arithmetic
+from s2sad.backends.llvm.arithmetic import choose, convert
+from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, integer
+from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.lowering.bounds import checked, sliced, wrapped
+from s2sad.backends.llvm.lowering.site import (
+    Numeric,
+    Site,
+    Tensor,
+    as_int,
+    as_ints,
+    broadcast,
+    fit,
+    lowers,
+    tensor,
+)
+from s2sad.backends.llvm.steps import Combine, Ramp, Source
+from s2sad.backends.llvm.values import (
+    Dims,
+    Memory,
+    Number,
+    Unsupported,
+    dense_strides,
+    element_type,
+)
+from s2sad.ir.nodes import Value
+from s2sad.ir.primitives import WRITES, add_item, subtract_item
+from s2sad.ir.types import BOOL, INT, Scalar
+from s2sad.runtime import last_writes
+
+__all__ = ["WRITES", "assign"]
+
+
+@dataclass
+class Selection:
+    """What a subscript picks: a view, in which the axes that have index arrays are left whole."""
+
+    view: Memory
+    arrays: dict[int, Tensor]  # by axis of the view
+    place: int  # where the shape of the index arrays goes among the other axes
+    corner: list[Int]  # where each axis of the view starts
+    is_unit_stepped: bool
+
+
+def _parts(index: Any, ndim: int) -> list[Any]:
+    """Spell out a subscript, so that it has one part for each axis besides its `None`s."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    for part in parts:
+        if isinstance(part, slice):
+            for end in (part.start, part.stop, part.step):
+                if end is not None:
+                    as_int(end)
+        elif part is not None and part is not Ellipsis:
+            is_index = isinstance(part, Numeric) and part.dtype.kind in "iu"
+            if not is_index or (
+                isinstance(part, Tensor) and (not part.dims or part.dtype == np.uint64)
+            ):
+                raise Unsupported
+    gaps = [k for k, part in enumerate(parts) if part is Ellipsis]
+    missing = ndim - sum(part is not None and part is not Ellipsis for part in parts)
+    if len(gaps) > 1 or missing < 0:
+        raise Unsupported
+    gap = gaps[0] if gaps else len(parts)
+    return [*parts[: gap + 1], *[slice(None)] * missing, *parts[gap + 1 :]]
+
+
+def select_from(site: Site, array: Any, index: Any) -> Selection:
+    parts = _parts(index, len(tensor(array).dims))
+    source = site.memory(array)
+    axes = iter(zip(source.dims, source.strides))
+    dims: list[Int] = []
+    strides: list[Int] = []
+    arrays: dict[int, Tensor] = {}
+    skip, corner, is_unit_stepped = ZERO, [], True
+    for part in parts:
+        if part is Ellipsis:
+            continue
+        length, stride = (ONE, ZERO) if part is None else next(axes)
+        if isinstance(part, Number):
+            skip += checked(as_int(part), length) * stride
+            continue
+        corner.append(ZERO)
+        if isinstance(part, slice):
+            ends = (None if x is None else as_int(x) for x in (part.start, part.stop, part.step))
+            taken = sliced(next(ends), next(ends), next(ends), length)
+            skip, length, stride = skip + taken.start * stride, taken.stop, taken.step * stride
+            corner[-1] = taken.start
+            is_unit_stepped &= taken.step.value == 1
+        elif part is not None:
+            arrays[len(dims)] = part
+        dims.append(length)
+        strides.append(stride)
+    # Among index arrays an integer counts as one. If they are apart, their shape comes first.
+    advanced = [k for k, part in enumerate(parts) if isinstance(part, Numeric)]
+    together = arrays and advanced[-1] - advanced[0] < len(advanced)
+    view, place = source.view(dims, strides, skip), min(arrays) if together else 0
+    return Selection(view, arrays, place, corner, is_unit_stepped)
+
+
+def _addresses(site: Site, selection: Selection) -> tuple[Dims, list[Source], Callable[..., Int]]:
+    """Return a fancy selection's shape, some operands, and an element's place given those."""
+    view, arrays, place = selection.view, selection.arrays, selection.place
+    common = broadcast([array.dims for array in arrays.values()])
+    others = [k for k in range(len(view.dims)) if k not in arrays]
+    before, after = others[:place], others[place:]
+    dims = (*(view.dims[k] for k in before), *common, *(view.dims[k] for k in after))
+    steps = (
+        *(view.strides[k] for k in before),
+        *[ZERO] * len(common),
+        *(view.strides[k] for k in after),
+    )
+    operands: list[Source] = [Ramp(steps)]
+    for array in arrays.values():
+        if after:
+            held = site.memory(array)
+            array = held.view(
+                [*held.dims, *[ONE] * len(after)], [*held.strides, *[ZERO] * len(after)]
+            )
+        operands.append(array)
+
+    def address(rest: Number, *indices: Number) -> Int:
+        total: Int = rest.real
+        for k, index in zip(arrays, indices):
+            total += wrapped(convert(index, INT).real, view.dims[k]) * view.strides[k]
+        return total
+
+    return dims, operands, address
+
+
+@lowers(operator.getitem)
+def get_item(site: Site, container: Any, index: Any, /) -> Any:
+    if isinstance(container, tuple | list):
+        return _item_of(container, index, site.element)
+    selection = select_from(site, container, index)
+    view = selection.view
+    if not selection.arrays:
+        return site.fuser.readable(view).load() if isinstance(site.result.type, Scalar) else view
+    if 0 not in selection.arrays and frame().flows[site.result].shows_layout:
+        raise Unsupported  # NumPy puts the axes of the index arrays first in memory
+    site.keep_layout(view, *selection.arrays.values())
+    dims, operands, address = _addresses(site, selection)
+
+    def gather(*numbers: Number) -> Number:
+        return view.load(address(*numbers))
+
+    return site.fuser.map(gather, operands, dims, view.dtype, site.result, gathers=view)
+
+
+def _item_of(items: Sequence[Any], index: Any, type: Scalar) -> Number:
+    if not items or not all(isinstance(item, Number) for item in items):
+        raise Unsupported
+    position = wrapped(as_int(index), integer(len(items)))
+    chosen = convert(items[0], type)
+    for k, item in enumerate(items[1:], 1):
+        chosen = choose(position.eq(k), convert(item, type), chosen)
+    return chosen
+
+
+def _updating(update: Callable[[Number, Number], Number] | None, type: Scalar) -> Combine:
+    """An update is computed in the wider of the two types, as NumPy's `+=` is."""
+
+    def combine(old: Callable[[], Number], new: Number) -> Number:
+        if update is None:
+            return convert(new, type)
+        common = element_type(Scalar(type.classes | new.type.classes).dtype)
+        return convert(update(convert(old(), common), convert(new, common)), type)
+
+    return combine
+
+
+def assign(site: Site, target: Memory, value: Numeric, combine: Combine | None = None) -> None:
+    type = element_type(target.dtype)
+    if combine is None and isinstance(value, Number):
+        value = convert(value, type, checked=True)
+    combine = combine or _updating(None, type)
+    if not target.dims and isinstance(value, Number):
+        site.fuser.writable(target).store(combine(target.load, value))
+    else:
+        fit(value.dims, target.dims)
+        site.fuser.store(target, value, combine)
+
+
+_UPDATES = {add_item: arithmetic.add, np.add.at: arithmetic.add, subtract_item: arithmetic.subtract}
+
+
+@lowers(*WRITES)
+def set_item(site: Site, array: Any, index: Any, value: Any, /) -> None:
+    update, value = _UPDATES.get(site.op.function), site.operand(value)
+    dtype = tensor(array).dtype
+    type = element_type(dtype)
+    if update is not None and dtype.kind == "b":
+        raise Unsupported
+    if not np.can_cast(value.dtype, dtype, "same_kind") and (update or value.dtype.kind == "c"):
+        raise Unsupported
+    if isinstance(value, Number) and (update is None or value.type.may_be_python):
+        value = convert(value, type, checked=True)
+    combine = _updating(update, type)
+    if isinstance(index, Tensor) and index.dtype.kind == "b":
+        return _set_masked(site, site.memory(array), index, value, combine)
+    selection = select_from(site, array, index)
+    view = selection.view
+    if not selection.arrays:
+        if len(value.dims) > len(view.dims):
+            raise Unsupported
+        return assign(site, view, value, combine)
+    dims, operands, address = _addresses(site, selection)
+    if len(value.dims) > len(dims) or site.op.function in (add_item, subtract_item):
+        raise Unsupported
+    fit(value.dims, dims)
+
+    def write(new: Number, *numbers: Number) -> None:
+        place = address(*numbers)
+        view.store(combine(lambda: view.load(place), new), place)
+
+    site.fuser.scatter(view, write, [value, *operands], dims)
+
+
+@lowers(last_writes)
+def surviving_writes(site: Site, shape: Any, index: Any) -> Tensor:
+    """Write each entry's number where it points, and see which numbers are still there."""
+    dtype = INT.dtype
+    lengths = tuple(frame().bounded(length, 0) for length in as_ints(shape))
+    selection = select_from(site, frame().allocate(dtype, lengths, Value()), index)
+    if not selection.arrays:
+        raise Unsupported
+    view, (dims, operands, address) = selection.view, _addresses(site, selection)
+    operands.insert(0, Ramp(dense_strides(dims, dtype)))
+
+    def write(entry: Number, *numbers: Number) -> None:
+        view.store(entry, address(*numbers))
+
+    def survives(entry: Number, *numbers: Number) -> Number:
+        return Number(BOOL, view.load(address(*numbers)).real.eq(entry.real))
+
+    site.fuser.scatter(view, write, operands, dims)
+    return site.fuser.map(survives, operands, dims, site.dtype, site.result, gathers=view)
+
+
+def _set_masked(site: Site, target: Memory, mask: Tensor, value: Numeric, combine: Combine) -> None:
+    if not isinstance(value, Number) or not 0 < len(mask.dims) == len(target.dims):
+        raise Unsupported
+    for length, wanted in zip(mask.dims, target.dims):
+        frame().require_equal(length, wanted)
+
+    def masked(old: Callable[[], Number], chosen: Number) -> Number:
+        return choose(chosen.real, combine(old, value), old())
+
+    site.fuser.store(target, mask, masked)

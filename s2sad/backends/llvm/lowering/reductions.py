@@ -1,0 +1,194 @@
+"""Sums, products and extremes over axes, whole or running."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.llvm import arithmetic
+from s2sad.backends.llvm.arithmetic import choose, convert, is_nan, less, limits
+from s2sad.backends.llvm.assembly.code import Variable, intrinsic, loop
+from s2sad.backends.llvm.assembly.registers import ONE, ZERO, select
+from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
+from s2sad.backends.llvm.lowering.site import (
+    Numeric,
+    Site,
+    Tensor,
+    as_axes,
+    as_ints,
+    known,
+    lowers,
+    tensor,
+)
+from s2sad.backends.llvm.steps import Reduction
+from s2sad.backends.llvm.values import (
+    Dims,
+    DType,
+    Memory,
+    Number,
+    Unsupported,
+    are_same,
+    element_type,
+    literal,
+    size_of,
+    whole,
+)
+from s2sad.ir.nodes import Value
+from s2sad.ir.types import BOOL, Scalar
+from s2sad.runtime import unbroadcast
+
+
+def summing(dtype: DType) -> Reduction:
+    """Single precision is summed in double, which is as good as NumPy's pairwise sum."""
+    wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
+    return Reduction(wide, 0, arithmetic.add_in_any_order)
+
+
+ANY_TRUE = Reduction(np.dtype(bool), False, arithmetic.add)
+ALL_TRUE = Reduction(np.dtype(bool), True, arithmetic.multiply)
+
+
+def _extreme(dtype: DType, largest: bool) -> Reduction:
+    if dtype.kind == "c":
+        raise Unsupported
+    if dtype.kind != "f":
+        return Reduction(
+            dtype, limits(dtype)[not largest], partial(arithmetic.extreme, largest=largest)
+        )
+
+    def combine(a: Number, b: Number) -> Number:
+        return a.like(intrinsic("maximum" if largest else "minimum", a.real, b.real))
+
+    return Reduction(dtype, -math.inf if largest else math.inf, combine)
+
+
+def reduced(site: Site, reduction: Reduction, a: Tensor, kept: Dims, dims: Dims) -> Tensor:
+    if isinstance(site.result.type, Scalar) or reduction.dtype == site.dtype:
+        return site.fuser.reduce(reduction, a, kept, dims, site.result)
+    wide, type = site.fuser.reduce(reduction, a, kept, dims, Value()), site.element
+    return site.fuser.map(lambda x: convert(x, type), [wide], dims, site.dtype, site.result)
+
+
+def _over_axes(site: Site, reduction: Reduction, a: Any, axis: Any, keepdims: Any) -> Numeric:
+    a = site.operand(a)
+    axes, keeps = as_axes(axis, len(a.dims)), known(keepdims)
+    if a.dtype.kind == "c" and site.dtype.kind not in "bc":
+        raise Unsupported
+    if isinstance(a, Number):
+        return convert(a, site.element)
+    site.keep_layout(a)
+    kept = tuple(ONE if k in axes else length for k, length in enumerate(a.dims))
+    dims = kept if keeps else tuple(n for k, n in enumerate(kept) if k not in axes)
+    return reduced(site, reduction, a, kept, dims)
+
+
+@lowers(np.sum)
+def total(
+    site: Site, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = None
+) -> Numeric:
+    return _over_axes(site, summing(site.dtype), a, axis, keepdims)
+
+
+@lowers(np.prod)
+def product(
+    site: Site, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = None
+) -> Numeric:
+    return _over_axes(site, Reduction(site.dtype, 1, arithmetic.multiply), a, axis, keepdims)
+
+
+@lowers(np.any, np.all)
+def quantify(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
+    return _over_axes(site, ALL_TRUE if site.op.function is np.all else ANY_TRUE, a, axis, keepdims)
+
+
+@lowers(np.count_nonzero)
+def count_nonzero(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
+    if not tensor(a).dims:
+        raise Unsupported
+    truths = site.fuser.map(lambda x: convert(x, BOOL), [a], a.dims, BOOL.dtype)
+    return _over_axes(site, summing(site.dtype), truths, axis, keepdims)
+
+
+@lowers(np.max, np.amax, np.min, np.amin)
+def extreme(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
+    reduction = _extreme(site.dtype, site.op.function in (np.max, np.amax))
+    dims = site.operand(a).dims
+    for k in as_axes(axis, len(dims)):
+        frame().require(dims[k] > 0)
+    return _over_axes(site, reduction, a, axis, keepdims)
+
+
+@lowers(unbroadcast)
+def sum_to_shape(site: Site, adjoint: Any, shape: Any) -> Numeric:
+    dims = tuple(as_ints(shape))
+    if not isinstance(adjoint, Numeric) or len(dims) > len(adjoint.dims):
+        raise Unsupported
+    kept = (ONE,) * (len(adjoint.dims) - len(dims)) + dims
+    for length, full in zip(kept, adjoint.dims):
+        if length.value != 1 and not length.is_same(full):
+            if frame().assumes("broadcast"):
+                frame().speculate_equal("broadcast", length, full)
+            else:
+                frame().require(length.eq(full) | length.eq(1))
+    if isinstance(adjoint, Number) or are_same(dims, adjoint.dims):
+        return adjoint
+    return reduced(site, summing(site.dtype), adjoint, kept, dims)
+
+
+def _lines(site: Site, a: Any, axis: Any) -> tuple[Memory, int]:
+    """Return an array with the given axis last, and where that was. With none it is flattened."""
+    if not tensor(a).dims or a.dtype.kind == "c" and site.dtype.kind != "c":
+        raise Unsupported
+    (along,) = [0] if axis is None else as_axes([axis], len(a.dims))
+    array = site.fuser.readable(a)
+    if axis is None and len(array.dims) > 1:
+        dense = array if array.is_dense else site.memory(site.fuser.copy(array))
+        array = dense.view([size_of(dense.dims)], [ONE * dense.dtype.itemsize])
+    frame().spend(size_of(array.dims))
+    return _axis_last(array, along), along
+
+
+def _axis_last(array: Memory, axis: int) -> Memory:
+    order = [*range(axis), *range(axis + 1, len(array.dims)), axis]
+    return array.view([array.dims[k] for k in order], [array.strides[k] for k in order])
+
+
+@lowers(np.cumsum, np.cumprod)
+def running(site: Site, a: Any, axis: Any = None, dtype: Any = None) -> Memory:
+    site.keep_layout(a)
+    lines, along = _lines(site, a, axis)
+    *outer, length = lines.dims
+    made = frame().allocate(site.dtype, (*outer[:along], length, *outer[along:]), site.result)
+    target, is_sum = _axis_last(made, along), site.op.function is np.cumsum
+    combine = arithmetic.add if is_sum else arithmetic.multiply
+    unroll = is_unrolled(lines.dims)
+    for index in each_index(outer, unroll):
+        so_far = Accumulator(literal(int(not is_sum), site.element))
+        for k in loop(length, unroll=unroll):
+            number = combine(so_far.get(), convert(lines[*index, k], site.element))
+            so_far.set(number)
+            target[*index, k] = number
+    return made
+
+
+@lowers(np.argmax, np.argmin)
+def position_of_extreme(site: Site, a: Any, axis: Any = None) -> Memory:
+    """The first NaN wins, and otherwise the first of the extremes."""
+    lines, _ = _lines(site, a, axis)
+    *outer, length = lines.dims
+    frame().require(length > 0)
+    made = frame().allocate(site.dtype, tuple(outer), site.result)
+    for index in each_index(outer, unroll=False):
+        best, where = Accumulator(lines[*index, ZERO]), Variable(ZERO)
+        for k in loop(length):
+            old, new = best.get(), lines[*index, k]
+            beats = less(old, new) if site.op.function is np.argmax else less(new, old)
+            wins = beats | (is_nan(new) & ~is_nan(old))
+            best.set(choose(wins, new, old))
+            where.set(select(wins, k, where.get()))
+        made[index] = convert(whole(where.get()), element_type(site.dtype))
+    return made

@@ -1,0 +1,166 @@
+"""The table of array operations that have a native form, and what their lowerings share."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from s2sad.backends.llvm.arithmetic import convert
+from s2sad.backends.llvm.assembly.registers import ONE, Int, select
+from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.fusion import Fuser
+from s2sad.backends.llvm.steps import Pending
+from s2sad.backends.llvm.values import (
+    Dims,
+    DType,
+    Memory,
+    Number,
+    Unsupported,
+    element_type,
+)
+from s2sad.ir.nodes import Call, Value
+from s2sad.ir.types import INT, Array, Scalar
+from s2sad.support.frozen import frozen
+
+F = TypeVar("F", bound=Callable[..., Any])
+Tensor = Memory | Pending
+Numeric = Number | Memory | Pending
+LOWERINGS: dict[Any, tuple[Callable[..., Any], inspect.Signature]] = {}
+
+
+def lowers(*functions: Any) -> Callable[[F], F]:
+    """Register a lowering. It takes a `Site` and the operands, and returns the result.
+
+    It may raise `Unsupported`, but only before it has written anything that has an effect.
+    """
+
+    def decorate(lowering: F) -> F:
+        LOWERINGS.update(dict.fromkeys(functions, (lowering, inspect.signature(lowering))))
+        return lowering
+
+    return decorate
+
+
+@frozen()
+class Site:
+    """A call that is being lowered."""
+
+    op: Call
+    fuser: Fuser
+    call_back: Callable[[], Any]  # writes the call of the function itself, and returns its result
+
+    @property
+    def result(self) -> Value:
+        return self.op.results[0]
+
+    @property
+    def dtype(self) -> DType:
+        if not isinstance(self.result.type, Scalar | Array):
+            raise Unsupported
+        return self.result.type.dtype
+
+    @property
+    def element(self) -> Scalar:
+        kind = self.result.type
+        return kind if isinstance(kind, Scalar) else element_type(self.dtype)
+
+    def operand(self, value: Any) -> Numeric:
+        """Return a number or an array. One of rank 0 is read as a number."""
+        if not isinstance(value, Numeric):
+            raise Unsupported
+        return (
+            value if isinstance(value, Number) or value.dims else self.fuser.readable(value).load()
+        )
+
+    def memory(self, value: Any) -> Memory:
+        """Return an array as memory. A number becomes one of rank 0."""
+        if isinstance(value, Number):
+            array = frame().allocate(value.dtype, (), self.result)
+            array.store(value)
+            return array
+        return self.fuser.memory(tensor(value))
+
+    def keep_layout(self, *operands: Any) -> None:
+        """A kernel's arrays are in C order, while NumPy follows the operands. Is that harmless?"""
+        kind = self.result.type
+        if (
+            isinstance(kind, Array)
+            and (kind.ndim or 0) > 1
+            and frame().flows[self.result].shows_layout
+        ):
+            in_order = frame().is_in_c_order([x for x in operands if isinstance(x, Memory)])
+            if not in_order.value:
+                if not frame().assumes("order"):
+                    raise Unsupported
+                frame().speculate("order", in_order)
+
+
+def tensor(value: Any) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise Unsupported
+    return value
+
+
+def as_int(value: Any) -> Int:
+    if not isinstance(value, Number) or value.dtype.kind not in "iu":
+        raise Unsupported
+    result: Int = convert(value, INT, checked=True).real
+    return result
+
+
+def as_ints(value: Any) -> list[Int]:
+    return [as_int(item) for item in (value if isinstance(value, tuple | list) else [value])]
+
+
+def known(value: Any) -> Any:
+    """Return the constant that an option holds."""
+    if isinstance(value, tuple | list):
+        return tuple(map(known, value))
+    if isinstance(value, Number) and value.real.value is not None and value.dtype.kind in "bi":
+        return value.real.value
+    if value is None or isinstance(value, str):
+        return value
+    raise Unsupported
+
+
+def as_axes(value: Any, ndim: int) -> list[int]:
+    """Return the axes that an option names, counted from the front. None names all."""
+    given = (
+        range(ndim)
+        if value is None
+        else known(value if isinstance(value, tuple | list) else [value])
+    )
+    axes = [axis % ndim for axis in given if type(axis) is int and -ndim <= axis < ndim]
+    if len(set(axes)) != len(given):
+        raise Unsupported
+    return axes
+
+
+def broadcast(shapes: Sequence[Dims]) -> Dims:
+    """Return the shape to which several broadcast, or bail out."""
+    dims = []
+    for axis in range(-max(map(len, shapes)), 0):
+        length = ONE
+        for other in (shape[axis] for shape in shapes if len(shape) >= -axis):
+            if length.value == 1:
+                length = other
+            elif other.value == 1 or other.is_same(length):
+                continue
+            elif frame().assumes("broadcast"):
+                frame().speculate_equal("broadcast", length, other)
+            else:
+                frame().require(length.eq(other) | length.eq(1) | other.eq(1))
+                length = select(length.eq(1), other, length)
+        dims.append(length)
+    return tuple(dims)
+
+
+def fit(shape: Dims, dims: Dims) -> None:
+    """Bail out unless a shape, of no higher rank, broadcasts to `dims`."""
+    for length, wanted in zip(reversed(shape), reversed(dims)):
+        if length.value != 1 and not length.is_same(wanted):
+            if frame().assumes("broadcast"):
+                frame().speculate_equal("broadcast", length, wanted)
+            else:
+                frame().require(length.eq(wanted) | length.eq(1))

@@ -1,0 +1,183 @@
+"""Tapes as arrays of records. Every tape of one loop, however often it runs, shares one store."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from s2sad.backends.llvm import library
+from s2sad.backends.llvm.assembly.code import (
+    BYTES,
+    LIMIT,
+    Variable,
+    call,
+    global_bytes,
+    load,
+    offset,
+    store,
+    when,
+)
+from s2sad.backends.llvm.assembly.module import inside
+from s2sad.backends.llvm.assembly.registers import (
+    HIGHEST,
+    NULL,
+    ONE,
+    ZERO,
+    Int,
+    Reg,
+    atom,
+    integer,
+    larger,
+    smaller,
+)
+from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.transport import Form, crossing_shape, referable
+from s2sad.backends.llvm.values import Memory
+from s2sad.backends.llvm.variants import (
+    FAILED,
+)
+from s2sad.ir.nodes import Value
+from s2sad.support.frozen import frozen
+
+
+@frozen()
+class Record:
+    """Where each part of each saved value is: at an offset, or still in its register."""
+
+    forms: list[tuple[tuple[int, ...] | None, bool]]
+    sources: list[list[int | Reg]]
+    size: int
+
+    def describe(self) -> Any:
+        """Return it as plain data, for the kernel of a pullback. Its registers are constants."""
+        sources = [[[s.value] if isinstance(s, Reg) else s for s in row] for row in self.sources]
+        return [self.forms, sources, self.size]
+
+    @staticmethod
+    def described(description: Any) -> Record:
+        forms, sources, size = description
+        return Record(
+            [(None if shape is None else tuple(shape), is_dense) for shape, is_dense in forms],
+            [[integer(*s) if isinstance(s, list) else s for s in row] for row in sources],
+            size,
+        )
+
+
+class Store:
+    def __init__(self, name: str, *, outlives: bool) -> None:
+        self.name, self.outlives = name, outlives
+        self.record: Record | None = None
+        self.block = frame().new_slot(lasting=True)
+        self.owners = frame().new_slot(lasting=True)  # a list, which keeps saved arrays alive
+        with inside(frame().prologue):
+            self._data, self._used, self._capacity = Variable(NULL), Variable(ZERO), Variable(ZERO)
+
+    @property
+    def used(self) -> Int:
+        count: Int = self._used.get(0, LIMIT)
+        return count
+
+    def reset(self) -> None:
+        self._used.set(ZERO)
+        with when(load("ptr", self.owners.address).ne(NULL)):
+            frame().clear(self.owners)
+
+    def adopt(self, description: Any, block: Reg) -> None:
+        """Read what the forward kernel saved."""
+        self.record = Record.described(description)
+        self._data.set(offset(block, library.HEADER))
+
+    def push(self, values: Sequence[Value], items: Sequence[Any]) -> None:
+        forms, sources, size = [], [], 0
+        saved: dict[int, Reg] = {}
+        for value, item in zip(values, items):
+            shape = crossing_shape(item)
+            item = referable(item) if shape is None else item
+            form = Form(value, shape, isinstance(item, Memory) and item.is_dense)
+            row: list[int | Reg] = []
+            for part in form.parts(item):
+                place = next((at for at, other in saved.items() if _are_equal(part, other)), size)
+                if self._is_at_hand(part):
+                    row.append(part.simplified() if isinstance(part, Int) else part)
+                    continue
+                if place == size:
+                    saved[size] = part
+                    size += BYTES[part.type]
+                row.append(place)
+            if form.has_owner and item is not None:
+                self._keep_alive(item, is_saved=isinstance(row[0], int))
+            forms.append((form.shape, form.is_dense))
+            sources.append(row)
+        self.record = Record(forms, sources, size)
+        self._make_room(size)
+        used = self.used
+        record = offset(self._data.get(), used * size, in_bounds=True)
+        for place, part in saved.items():
+            store(part, record, place, self.name)
+        self._used.set(used + 1)
+
+    def _is_at_hand(self, part: Reg) -> bool:
+        if self.outlives:
+            return isinstance(part, Int) and part.value is not None
+        return part.is_visible_in(frame().top)
+
+    def _keep_alive(self, item: Any, *, is_saved: bool) -> None:
+        if not is_saved:
+            if item.slot is not None:
+                item.slot.until = math.inf
+            return
+        with when(item.owner.ne(NULL)):
+            with when(load("ptr", self.owners.address).eq(NULL), likely=False):
+                owners = call("ptr", "PyList_New", 0)
+                frame().require(owners.ne(NULL), FAILED)
+                store(owners, self.owners.address)
+            status = call("i32", "PyList_Append", load("ptr", self.owners.address), item.owner)
+            frame().require(status.eq(0), FAILED)
+
+    def _make_room(self, size: int) -> None:
+        """A loop that knows its count makes room before it starts. Growth is by doubling."""
+        loop = frame().loops[-1] if frame().loops else None
+        if size and loop is None:
+            self._reserve(ONE, size)
+        elif size and loop is not None:
+            with inside(loop.before):
+                self._reserve(loop.count, size)
+
+    def _reserve(self, count: Int, size: int) -> None:
+        used = self.used
+        needed = smaller(used + count, HIGHEST // 4 // size) * size
+        with when(needed > self._capacity.get(), likely=False):
+            last_time = load("i64", self._last_size())
+            block = library.grow(self.block.address, used * size, larger(needed, last_time))
+            frame().require(block.ne(NULL), FAILED)
+            self._data.set(offset(block, library.HEADER))
+            self._capacity.set(load("i64", block, library.CAPACITY))
+
+    def _last_size(self) -> Reg:
+        return global_bytes(self.name.replace(" ", "_"), 8)
+
+    def finish(self) -> None:
+        """Note the size, so that the next call need not grow its store step by step."""
+        if self.record is not None:
+            store(self.used * self.record.size, self._last_size())
+
+    def read(self, position: Int, values: Sequence[Value]) -> list[Any]:
+        if self.record is None:  # the loop that would have saved is never reached
+            blanks = [Form(value, None, True) for value in values]
+            return [form.assemble(form.parts(None)) for form in blanks]
+        record = offset(self._data.get(), position * self.record.size, in_bounds=True)
+        loaded: dict[int, Reg] = {}
+        items = []
+        for value, choices, row in zip(values, self.record.forms, self.record.sources):
+            form = Form(value, *choices)
+            for source, (type, bounds) in zip(row, form.layout()):
+                if isinstance(source, int) and source not in loaded:
+                    part = load(type, record, source, self.name)
+                    loaded[source] = atom(part.text, *bounds) if bounds else part
+            items.append(form.assemble([loaded[s] if isinstance(s, int) else s for s in row]))
+        return items
+
+
+def _are_equal(a: Reg, b: Reg) -> bool:
+    return a.type == b.type and a.is_same(b)

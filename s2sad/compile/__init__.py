@@ -1,0 +1,1 @@
+"""Joins the compiler's stages, and decides how each result runs."""

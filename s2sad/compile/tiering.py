@@ -1,0 +1,158 @@
+"""Decides whether an adjoint runs as Python or as native code, and gives both one interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from time import perf_counter
+from typing import Any, Protocol
+
+import numpy as np
+
+from s2sad.analysis.effects import has_loop
+from s2sad.backends import python
+from s2sad.compile.storing import stored
+from s2sad.ir.nodes import Function, walk
+from s2sad.passes.closures import fuse, separate
+from s2sad.support.errors import CannotCompile, refusal
+from s2sad.support.failures import declining_on_failure, pass_on_interruption, refusing_on_failure
+from s2sad.support.recursion import with_deep_stack
+
+BACKENDS = ("auto", "numpy", "native")
+PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is worth compiling
+MANY, COMPILING = 500, 0.002  # operations, beyond which each adds these seconds to that patience
+LARGE = 100_000  # elements in the arguments, from which it is worth compiling at once
+Run = Callable[..., Any]
+
+
+class Runnable(Protocol):
+    @property
+    def call(self) -> Run: ...
+
+
+class Runner:
+    """`call` runs the adjoint: if `fused`, for a seed of one, giving results and then gradients.
+
+    An `in_place` pullback updates buffers, so it cannot be tried plainly first and run again.
+    Nor can a `guarded` function, which has no pullback and computes tangents as it goes.
+    The user's code may go on to see the layout of the first `shown` results.
+    """
+
+    def __init__(
+        self,
+        adjoint: Function,
+        backend: str,
+        fused: bool = False,
+        in_place: bool = False,
+        guarded: bool = False,
+        load: Callable[..., Run] = python.load,
+        shown: int = 0,
+    ) -> None:
+        self._shown = shown
+        self._adjoint, self._backend, self._load = adjoint, backend, load
+        self._fused, self._in_place, self._guarded = fused, in_place, guarded
+        self._python = cache(self._load_python)
+        self._spent, self._patience = 0.0, PATIENCE
+        self.call: Run = self._first_call
+
+    def _first_call(self, *leaves: Any) -> Any:
+        size = sum(leaf.size for leaf in leaves if isinstance(leaf, np.ndarray))
+        if self._backend == "numpy":
+            self.call = self._python()
+        elif has_loop(self._adjoint) or (size >= LARGE and not self._in_place):
+            self._compile()
+        else:
+            count = sum(1 for region in self._adjoint.regions for _ in walk(region))
+            self._patience += COMPILING * max(count - MANY, 0)
+            self.call = self._timed_call
+        return self.call(*leaves)
+
+    def _timed_call(self, *leaves: Any) -> Any:
+        run, start = self._python(), perf_counter()
+        results = run(*leaves)
+        self._spent += perf_counter() - start
+        if self._spent > self._patience:
+            self._compile(leaves)
+        return results
+
+    @with_deep_stack
+    def _compile(self, example: Sequence[Any] | None = None) -> None:
+        try:
+            with declining_on_failure(self._adjoint.position):
+                from s2sad.backends import llvm  # llvmlite takes a while to import
+
+                function = stored(fuse, self._adjoint) if self._fused else self._adjoint
+                self.call = llvm.load(function, _fallback, example, self._shown, self._insist)
+        except CannotCompile as why:
+            self._insist(why)
+            self.call = self._python()
+
+    def _insist(self, why: CannotCompile) -> None:
+        """Refuse to run loops as Python if the user has asked for native code."""
+        if self._backend == "native" and has_loop(self._adjoint):
+            raise refusal(
+                "cannot compile this function to native code",
+                why.position or self._adjoint.position,
+                f"That is because {why.reason}.",
+                'Change that, or use backend="auto", which then runs it as Python.',
+            ) from None
+
+    @with_deep_stack
+    def _load_python(self) -> Run:
+        with refusing_on_failure(self._adjoint.position):
+            if self._guarded:
+                return partial(_quietly, python.load(self._adjoint, guarded=True))
+            if self._in_place:
+                return python.load(self._adjoint, guarded=True)
+            run = _RetryGuardedOnNaN(self._adjoint, self._load)
+        return run.fused if self._fused else run.forward
+
+
+def _quietly(run: Run, *leaves: Any) -> Any:
+    """Tangents must not warn, and like a kernel this cannot tell them from the values."""
+    with np.errstate(**{kind: "ignore" for kind, how in np.geterr().items() if how == "warn"}):  # type: ignore[arg-type]
+        return run(*leaves)
+
+
+def _fallback(function: Function) -> Run:
+    """Return the Python form of what a kernel gave up on."""
+    with refusing_on_failure(function.position):
+        return python.load(function, guarded=True)
+
+
+class _RetryGuardedOnNaN:
+    """Runs a pullback with plain products. Only if a NaN comes out does it take the guarded
+    form, in which zero times anything is zero, and then it keeps to that.
+    """
+
+    def __init__(self, adjoint: Function, load: Callable[..., Run]) -> None:
+        self._load = load
+        forward, self._backward = separate(adjoint)
+        self._count = len(adjoint.body.results)
+        self._seeds = (1.0,) * len(adjoint.pullback.params if adjoint.pullback else ())
+        self._forward, self._plain = load(forward, guarded=True), load(self._backward)
+        self._guarded: Run | None = None
+
+    def forward(self, *leaves: Any) -> tuple[Sequence[Any], Run]:
+        results = self._forward(*leaves)
+        return results[: self._count], partial(self._pull_back, results[self._count :])
+
+    def fused(self, *leaves: Any) -> tuple[Any, ...]:
+        results, pullback = self.forward(*leaves)
+        return *results, *pullback(*self._seeds)
+
+    def _pull_back(self, captured: Sequence[Any], *seeds: Any) -> Any:
+        with np.errstate(all="ignore"):
+            if self._guarded is None:
+                try:
+                    gradients = self._plain(*captured)[1](*seeds)
+                    if not any(map(_has_nan, gradients)):
+                        return gradients
+                except ArithmeticError as error:  # Python's floats raise where NumPy's give inf
+                    pass_on_interruption(error)
+                self._guarded = self._load(self._backward, guarded=True)
+            return self._guarded(*captured)[1](*seeds)
+
+
+def _has_nan(gradient: Any) -> bool:
+    return bool(np.isnan(gradient).any() if getattr(gradient, "ndim", 0) else gradient != gradient)

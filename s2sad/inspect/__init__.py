@@ -1,0 +1,1 @@
+"""What a person can look at: dumps, explanations, the IR and exported models."""

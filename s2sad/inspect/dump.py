@@ -1,0 +1,120 @@
+"""What a person can look at: a function's IR, and the text of its adjoint."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from s2sad import frontend
+from s2sad.backends import python
+from s2sad.compile.direct import Direct, find_direct
+from s2sad.compile.invocation import Invocation, name_of, position_of
+from s2sad.compile.pipeline import compiler_for
+from s2sad.inspect.outline import outline
+from s2sad.inspect.presentation import signature_of
+from s2sad.inspect.standalone import heading, shipped
+from s2sad.interpreter import instrument
+from s2sad.ir.cloning import clone_function
+from s2sad.ir.nodes import Call, Const, Function
+from s2sad.passes import optimise
+from s2sad.passes.deferred import expand
+from s2sad.specialise import Specialisation, specialise
+from s2sad.support.errors import CannotCompile, refusal
+from s2sad.support.recursion import with_deep_stack
+
+
+def untyped_ir(function: Any) -> Function:
+    plain = getattr(function, "func", function)
+    candidates = (getattr(plain, "__func__", plain), type(plain).__call__)
+    try:
+        if (found := next(filter(inspect.isfunction, candidates), None)) is None:
+            raise CannotCompile("it is not written in Python")
+        return clone_function(frontend.lower(found.__code__))
+    except CannotCompile as why:
+        position = why.position or position_of(function)
+        raise refusal(f"cannot read {name_of(function)}", position, sentence(why.reason)) from None
+
+
+def sentence(reason: str) -> str:
+    return f"That is because {reason}."
+
+
+@with_deep_stack
+def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
+    """Return the IR of `f`. Nothing is run.
+
+    With example arguments it is typed, and every call is inlined, if the code allows that.
+    """
+    plain = f.__wrapped__ if hasattr(f, "value_and_grad") else f  # type: ignore[attr-defined]
+    found = specialise(plain, args, keywords)[0] if args or keywords else None
+    if isinstance(found, Specialisation):
+        return clone_function(expand(optimise(found.function)))
+    return untyped_ir(plain)
+
+
+def _direct(
+    call: Invocation, has_aux: bool, form: type[Direct]
+) -> tuple[Direct, Sequence[Any]] | CannotCompile:
+    return find_direct(compiler_for("numpy"), call, has_aux, False, form)
+
+
+def adjoint_ir(call: Invocation, has_aux: bool, form: type[Direct]) -> Function:
+    found = _direct(call, has_aux, form)
+    if isinstance(found, CannotCompile):
+        return instrument(untyped_ir(call.callee))
+    return clone_function(found[0].function)
+
+
+class Source(str):
+    """The text of a module, which a notebook shows as code."""
+
+    def _repr_markdown_(self) -> str:
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", self))])
+        return f"{fence}python\n{self}{fence}"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self)
+
+
+def source(
+    call: Invocation, has_aux: bool, is_bare: bool, form: type[Direct], standalone: bool = False
+) -> Source:
+    """A `standalone` module raises `CannotCompile` if there can be none."""
+    found = _direct(call, has_aux, form)
+    if isinstance(found, CannotCompile):
+        if standalone:
+            raise found
+        namespace = vars(builtins) | getattr(call.callee, "__globals__", {})
+        text = python.module_text(outline(untyped_ir(call.callee), namespace))
+        return Source(_comment(_dispatched_note(found)) + text)
+    direct, leaves = found
+    function = replace(
+        clone_function(direct.function), name=f"{direct.function.name}_{form.suffix}"
+    )
+    body, outputs = function.body, direct.program.outputs
+    for owner, name, result in outputs.plain_stores:
+        target = body.params[owner - len(outputs.objects)]
+        body.operations.append(Call(Const(setattr), [target, Const(name), body.results[result]]))
+    signature = direct.presented(signature_of(direct, call, leaves, is_bare), call, is_bare)
+    if not standalone:
+        return Source(python.module_text(function, signature))
+    text = python.module_text(function, shipped(signature, direct, call, leaves), standalone=True)
+    return Source(_comment(heading(direct)) + text)
+
+
+def _dispatched_note(why: CannotCompile) -> str:
+    place = f" ({why.position})" if why.position else ""
+    return (
+        f"This function has no single adjoint, because {why.reason}{place}. It runs in the form "
+        "below, where `call` differentiates each operation for the types that it meets. Each loop "
+        "is first offered to the compiler as a whole; `explain` says which it takes."
+    )
+
+
+def _comment(text: str) -> str:
+    return "".join(f"# {line}\n" for line in textwrap.wrap(" ".join(text.split()), 96)) + "\n"

@@ -1,0 +1,138 @@
+"""Says how each loop of a function will run, and what keeps it from running natively."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import io
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+from s2sad.autodiff.metering import saved_by_line
+from s2sad.compile.direct import Direct, find_direct
+from s2sad.compile.invocation import Invocation, name_of
+from s2sad.compile.pipeline import compiler_for
+from s2sad.compile.tiering import Runner
+from s2sad.interpreter import record
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
+from s2sad.ir.printer import describe
+from s2sad.specialise import Unknown
+from s2sad.support.errors import CannotCompile, Position
+
+# What to change, by words of the reason. The first that fits is given.
+_ADVICE = (
+    (("recursive",), "Write the recursion as a loop, or move it out of this one."),
+    (("try or with",), "Put the try or with statement around the loop, not inside it."),
+    (("has no rule",), "Compute it before the loop, or give it a rule with s2sad.rrule."),
+    (("changes its length", "from outside, is changed"), "Allocate an array first, and fill it."),
+    (("long list", "long tuple", "long dict"), "Convert it with np.asarray before the loop."),
+    (("may share", "shares memory", "share memory"), "Write through one name only, or use a copy."),
+    (("changes its type", "too many different", "do not settle"), "Give the variable one type."),
+    (("",), "Move that line out of the loop, or write it with numbers, arrays and tuples."),
+)
+
+
+def explain(call: Invocation, has_aux: bool, scalar: bool, backend: str, form: type[Direct]) -> str:
+    """The function is run once, silently, on copies of its arguments."""
+    found = find_direct(compiler_for(backend), call, has_aux, scalar, form)
+    if isinstance(found, CannotCompile):
+        lines = _dispatched(call, found)
+    else:
+        lines = chain(_whole(found[0], backend), _savings(found[0].function, found[1], backend))
+    return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
+
+
+def _copied(arguments: Any) -> Any:
+    """Modules, such as an `xp=np`, stay as they are."""
+    return copy.deepcopy(arguments, {id(module): module for module in list(sys.modules.values())})
+
+
+def _advised(why: CannotCompile) -> Iterator[str]:
+    yield from textwrap.wrap(
+        f"because {why.reason}", 96, initial_indent="    ", subsequent_indent="    "
+    )
+    if why.position:
+        yield f"      {why.position}"
+    yield "    " + next(
+        text for words, text in _ADVICE if any(word in why.reason for word in words)
+    )
+
+
+def _whole(direct: Direct, backend: str) -> Iterator[str]:
+    function = direct.function
+    loops: dict[str, list[Loop]] = {}  # a loop and its adjoint have one place
+    for op in chain(walk(function.body), walk(function.pullback or Region())):
+        if isinstance(op, Loop):
+            loops.setdefault(str(op.position), []).append(op)
+    if backend == "numpy":
+        yield 'is typed throughout, and runs as Python because backend="numpy".'
+        yield from (f"  {place}\n    runs as Python" for place in loops)
+    elif not loops:
+        yield "is typed throughout and has no loop. It runs as NumPy until compiling it pays."
+    else:
+        yield "is typed throughout, and is compiled as one kernel."
+        yield from _native_loops(function, loops)
+
+
+def _savings(function: Function, leaves: Sequence[Any], backend: str) -> Iterator[str]:
+    if function.pullback is None or any(leaf is Unknown for leaf in leaves):
+        return
+    counting, positions = saved_by_line(function)
+    with contextlib.redirect_stdout(io.StringIO()):
+        (sizes,) = Runner(counting, backend, guarded=True).call(*copy.deepcopy(leaves))
+    by_line = Counter[str]()
+    for position, size in zip(positions, sizes):
+        by_line[str(position)] += int(size)
+    yield f"It saves {by_line.total():,} bytes for the backward pass."
+    yield from (f"  {size:>15,}  {line}" for line, size in by_line.most_common() if size)
+
+
+def _native_loops(function: Function, loops: dict[str, list[Loop]]) -> Iterator[str]:
+    from s2sad.backends import llvm
+
+    try:
+        called_back = set(llvm.call_backs(function))
+    except CannotCompile as why:
+        for place in loops:
+            yield from (f"  {place}", "    runs as Python", *_advised(why))
+        return
+    for place, sweeps in loops.items():
+        yield from (f"  {place}", "    runs as native code")
+        slow = (each for loop in sweeps for each in _own_calls(loop) if each[0] in called_back)
+        yield from dict.fromkeys(
+            f"    and {verb} Python for {describe(op.function)} at {op.position}"
+            for op, verb in slow
+        )
+
+
+def _own_calls(op: Operation) -> Iterator[tuple[Call, str]]:
+    """Yield the calls in a loop and in its branches. Inner loops are listed on their own."""
+    for inner in (each for region in op.regions for each in region.operations):
+        if isinstance(inner, Call):
+            yield inner, "calls" if isinstance(op, Loop) else "may call"
+        elif not isinstance(inner, Loop):
+            yield from _own_calls(inner)
+
+
+def _dispatched(call: Invocation, why: CannotCompile) -> Iterator[str]:
+    outcomes: dict[str, CannotCompile | None] = {}
+
+    def observe(position: Position, declined: CannotCompile | None) -> None:
+        outcomes[str(position)] = outcomes.get(str(position)) or declined
+
+    yield "is dispatched, one operation or loop at a time,"
+    yield from list(_advised(why))[:-1]
+    try:
+        callee, args, keywords = _copied((call.callee, call.args, call.keywords))
+    except TypeError as error:
+        yield f"  It was not run to examine its loops, since an argument has no copy: {error}"
+        return
+    with contextlib.redirect_stdout(io.StringIO()):
+        record(compiler_for("numpy"), callee, args, keywords, call.wrt, observe)
+    for place, declined in outcomes.items():
+        yield from (f"  {place}", "    runs as " + ("Python" if declined else "native code"))
+        yield from _advised(declined) if declined else ()

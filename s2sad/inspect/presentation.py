@@ -1,0 +1,127 @@
+"""Dresses a flat adjoint, for a dump, in the user's parameters and structures."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.python import Signature
+from s2sad.backends.python.constants import identifier
+from s2sad.compile.direct import Direct
+from s2sad.compile.invocation import Invocation, Key
+from s2sad.runtime.structure import Path, children, is_container, is_instance, is_leaf, show
+from s2sad.specialise import Unknown, argument_names
+
+MOST_WRITTEN_OUT = 64  # elements of a global array that a dump spells out as a default
+_NUMPY = "import numpy as np"
+
+
+def signature_of(
+    direct: Direct, call: Invocation, leaves: Sequence[Any], is_bare: bool
+) -> Signature:
+    """What is read from globals and closures becomes keyword parameters, with today's values."""
+    names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
+    names |= {name: identifier(name) for name in call.keywords}
+    defaults = _own_defaults(call)
+    positional = [names[k] for k in range(len(call.args))]
+    optional = {names[name]: name for name in call.keywords} | {name: name for name in defaults}
+    parameters = {name: name for name in positional}
+    for name in sorted(optional, key=[*defaults, *optional].index):
+        parameters[name] = f"{name}={literal(defaults.get(name)) or None}"
+    hidden, inputs = dict[str, str](), []
+    for source, leaf in zip(direct.program.specialisation.sources, leaves):
+        if source.argument is not None:
+            inputs.append(source.conversion.format(names[source.argument] + show(source.path)))
+        elif (
+            source.text in defaults
+            and source.text not in positional
+            and leaf is defaults[source.text]
+        ):
+            inputs.append(source.text)
+        else:
+            stem = identifier(source.text or "value")
+            name = next(
+                n for k in count() if (n := stem + f"_{k}" * (k > 0)) not in parameters | hidden
+            )
+            hidden[name] = f"{name}={text}" if (text := literal(leaf)) else name
+            inputs.append(name)
+    text = ", ".join([*parameters.values(), *["*"] * bool(hidden), *hidden.values()])
+
+    def gradient(texts: list[str]) -> str:
+        found = dict(zip(direct.places, texts))
+        parts = [_gradient(call[key], key, (), names[key], found) for key in direct.wrt]
+        return parts[0] if is_bare else f"({', '.join(parts)},)"
+
+    written = text + "".join(inputs) + gradient(["_"] * len(direct.places))
+    imports = [_NUMPY] * ("np." in written) + ["from s2sad import Tangent"] * (
+        "Tangent(" in written
+    )
+    return Signature(
+        text,
+        inputs,
+        value=direct.program.outputs.text,
+        gradient=gradient,
+        seed=_seed_target(direct) if direct.function.pullback else None,
+        imports=imports,
+    )
+
+
+def _own_defaults(call: Invocation) -> dict[str, Any]:
+    try:
+        parameters = list(inspect.signature(call.callee, follow_wrapped=False).parameters.values())
+    except (TypeError, ValueError):
+        return {}
+    return {p.name: p.default for p in parameters[len(call.args) :] if p.default is not p.empty}
+
+
+def literal(value: Any) -> str:
+    """Return an expression for a number, a string or a small array; else nothing."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc":
+        if value.size > MOST_WRITTEN_OUT or not np.isfinite(value).all():
+            return ""
+        if isinstance(value, np.generic):
+            return f"np.{type(value).__name__}({value.item()!r})"
+        return f"np.array({value.tolist()!r}" + (
+            ")" if value.dtype == float else f", np.{value.dtype})"
+        )
+    if type(value) is float and not math.isfinite(value):
+        return f"float({str(value)!r})"
+    if type(value) is tuple and all(parts := [literal(item) for item in value]):
+        return f"({''.join(part + ', ' for part in parts)})"
+    return repr(value) if type(value) in (bool, int, float, complex, str, type(None)) else ""
+
+
+def _gradient(value: Any, key: Key, path: Path, name: str, found: dict[Any, str]) -> str:
+    if is_leaf(value) or value is Unknown:
+        zero = f"np.zeros_like({name}{show(path)})" if isinstance(value, np.ndarray) else "0.0"
+        return found.get((key, path), zero)
+    if not (is_container(value) or is_instance(value)):
+        return "None"
+    parts = {
+        step: _gradient(child, key, (*path, step), name, found) for step, child in children(value)
+    }
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{step[1]!r}: {text}" for step, text in parts.items()) + "}"
+    if is_instance(value):
+        return f"Tangent({', '.join(f'{identifier(s[1])}={text}' for s, text in parts.items())})"
+    items = "".join(f"{text}, " for text in parts.values())
+    return f"({items})" if isinstance(value, tuple) else f"[{items}]"
+
+
+def _seed_target(direct: Direct) -> Any:
+    """Return how a seed in the form of the value unpacks, if the value is nested tuples."""
+    outputs, seeds = direct.program.outputs, direct.adjoint.seeds
+    places = [k for _, k, _ in outputs.paths if k in seeds]
+    if not outputs.is_nested_tuples or len(places) != len(seeds) or direct.has_aux:
+        return None
+
+    def target(names: list[str]) -> str:
+        given = dict(zip(seeds, names))
+        return outputs.text([given.get(k, "_") for k in range(len(outputs.results))], constant="_")
+
+    return target

@@ -1,0 +1,272 @@
+"""Reading and writing the elements of arrays, and what else depends on their memory."""
+
+from __future__ import annotations
+
+import enum
+import operator
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.operands import accumulate, holds_complex, operand, refuse_dtype
+from s2sad.interpreter.primitives import call_rule
+from s2sad.interpreter.python.proxies import shielded
+from s2sad.interpreter.python.subclasses import call_with_hooks, has_hooks, viewed_as
+from s2sad.interpreter.recording import (
+    HOLD_CONSTANT,
+    Args,
+    Keywords,
+    Recording,
+    handles,
+    holds_numerals,
+)
+from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.rules.common import OVERRUN
+from s2sad.rules.registry import find_rule
+from s2sad.runtime.arithmetic import last_writes
+from s2sad.runtime.memory import MEMORY, overlaps_itself, overruns
+from s2sad.runtime.structure import float_fields, has_floats, is_leaf
+
+_RAW_MEMORY = {"data", "ctypes", "__array_interface__", "__array_struct__"}
+
+
+def read(run: Recording, array: Any, index: Any) -> Any:
+    """Return `array[index]`. A view needs no step: its adjoint is the same view of the array's."""
+    if type(array) is not np.ndarray and has_hooks(type(array)) and run.reaches_active(array):
+        return call_with_hooks(run, np.ndarray.__getitem__, (array, index), {})
+    index = index if type(index) is int else shielded(run, index)
+    result = np.ndarray.__getitem__(array, index)
+    place = run.shadow.place(array)
+    if place is None or not is_leaf(result):
+        return result
+    result, home = run.born(result)
+    if home is not None:
+        saved = index if type(index) is int else _saved_index(run, index)
+        run.tape.append((read_back, home, place, saved))
+        run.trace.add_flat(operator.getitem, (array, saved), (place, None), (result,))
+    return result
+
+
+def _saved_index(run: Recording, index: Any) -> Any:
+    if isinstance(index, tuple):
+        return tuple([_saved_index(run, part) for part in index])
+    if isinstance(index, int | slice | np.integer) or index is None or index is Ellipsis:
+        return index
+    if hasattr(index, "__index__") and not isinstance(index, np.ndarray | np.bool_):
+        return operator.index(index)
+    array = run.snapshots.of(np.asarray(index))
+    return array if array.size or array.dtype == bool else array.astype(np.intp)
+
+
+def read_back(adjoints: Adjoints, home: Home, place: Place, index: Any) -> None:
+    d = adjoints.release(home)
+    if d is None:
+        return
+    if type(home) is int:
+        adjoints.view(place)[index] += d
+    else:
+        adjoints.add_at(place, index, d)
+
+
+def read_field(run: Recording, record: np.void, key: Any) -> Any:
+    if not isinstance(key, str | list) and record.dtype.names:
+        key = record.dtype.names[key]
+    field = np.asarray(record)[key]
+    return field if field.ndim else read(run, field, ())
+
+
+def write(run: Recording, array: Any, index: Any, value: Any) -> None:
+    """Do `array[index] = value`."""
+    target, index = np.asarray(array), index if type(index) is int else shielded(run, index)
+    place = run.shadow.place(target)
+    if not has_floats(target.dtype):
+        return _write_without_floats(run, target, index, value)
+    run.check_write(target)
+    if run.made_text and target.dtype.names is None and holds_numerals([value]):
+        run.refuse_parsing(operator.setitem)
+    if place is None and not run.reaches_active(value):
+        target[index] = value
+        return None
+    if target.dtype.names is not None:
+        return _write_records(run, target, index, value)
+    value = operand(run, value)
+    source = run.home(value)
+    if source is None and run.reaches_active(value):
+        value = run.call(float, value)
+        source = run.home(value)
+    if overlaps_itself(target) and target.flags.writeable:
+        run.refuse(
+            "a write to an array whose elements share memory",
+            "Which of the values survives is up to NumPy.",
+            "Write to a copy.",
+        )
+    if type(value) is np.ndarray and np.may_share_memory(target, value):
+        if overruns(target[index], value):
+            run.refuse("this assignment", *OVERRUN)
+    saved = _saved_index(run, index)
+    target[index] = value
+    if target.size:
+        place = place or run.about_to_write(target)
+        run.tape.append((write_back, place, saved, source, holds_complex(value)))
+        kept = value if source else run.snapshots.of(value)
+        run.trace.add(operator.setitem, (target, saved, kept), (), written=(0,))
+
+
+def write_back(
+    adjoints: Adjoints, place: Place, index: Any, source: Home | None, is_complex: bool
+) -> None:
+    view = adjoints.peek(place)
+    if view is None:
+        return
+    d = view[index].copy()
+    view[index] = 0
+    if source is not None:
+        parts = index if isinstance(index, tuple) else (index,)
+        if any(isinstance(part, np.ndarray) and part.dtype != bool for part in parts):
+            d = np.where(last_writes(place.shape, index), d, 0)
+        accumulate(adjoints, source, d, is_complex)
+
+
+def _write_without_floats(run: Recording, target: Any, index: Any, value: Any) -> None:
+    """Integers truncate and strings format. An object array holds references."""
+    if target.dtype.hasobject:
+        is_spread = (
+            isinstance(value, MEMORY) or np.ndim(value if isinstance(value, list) else 0) > 1
+        )
+        is_one_element = not isinstance(np.broadcast_to(0, target.shape)[index], np.ndarray)
+        is_converted = isinstance(value, np.generic) or is_spread or target.dtype.names
+        if is_converted and not is_one_element and run.reaches_active(value):
+            refuse_dtype(run, "this assignment", target)
+    elif target.dtype.kind in "SUT":
+        run.note_text(value)
+    target[index] = value if target.dtype.hasobject else shielded(run, value)
+
+
+def _write_records(run: Recording, target: Any, index: Any, value: Any) -> None:
+    if isinstance(index, str) or (isinstance(index, list) and index and isinstance(index[0], str)):
+        return write(run, target[index], ..., value)
+    names = target.dtype.names
+    if isinstance(value, list):
+        value = records(run, value, target.dtype)
+    if isinstance(value, MEMORY) and value.dtype.names:
+        copy = run.call(np.array, value)  # it may overlap the target
+        value = tuple(copy[name] for name in copy.dtype.names)
+    parts = value if isinstance(value, tuple) else (value,) * len(names)
+    if len(parts) != len(names):
+        raise ValueError(f"could not assign {len(parts)} values to {len(names)} fields")
+    for name, part in zip(names, parts):
+        write(run, target[name], index, part)
+
+
+def records(run: Recording, rows: Any, dtype: Any) -> Any:
+    """Build a structured array from a tuple, or from nested lists of them."""
+    made = np.array(rows, dtype)
+    for index in np.ndindex(made.shape):
+        row = rows
+        for k in index:
+            row = row[k]
+        write(run, made, index, row)
+    return made
+
+
+@handles(np.array, np.asarray, np.asanyarray)
+def _convert(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Lists become arrays of numbers, which the rule covers, or of records or other objects."""
+    if args and isinstance(args[0], list | tuple) and len(args) + len(keywords) == 2:
+        dtype = args[1] if len(args) > 1 else keywords.get("dtype")
+        if dtype is not None and np.dtype(dtype).names and run.reaches_active(args[0]):
+            return records(run, args[0], dtype)
+        if dtype is not None and np.dtype(dtype) == object and run.call(np.ndim, args[0]) == 1:
+            made = np.empty(len(args[0]), object)
+            for k, item in enumerate(run.call(list, args[0])):
+                made[k] = item
+            return made
+    if isinstance(mode := keywords.get("copy"), enum.Enum):  # as SciPy passes it
+        keywords = keywords | {"copy": {"ALWAYS": True, "NEVER": False}.get(mode.name)}
+    rule = find_rule(callee)
+    assert rule is not None
+    return call_rule(run, rule, callee, args, keywords)
+
+
+def add_at(run: Recording, callee: Any, args: Args, keywords: Keywords) -> None:
+    array, index, value = args
+    if not (is_leaf(array) and run.reaches_active(value)):
+        run.check_write(array)
+        if run.home(array):
+            run.trace.add(np.add.at, (array, *run.snapshots.of((index, value))), (), written=(0,))
+        if array.dtype.hasobject and run.reaches_active(array, value):
+            refuse_dtype(run, "numpy.add.at", array)
+        return np.add.at(array, index, value)
+    run.check_write(array)
+    value, saved = operand(run, value), _saved_index(run, index)
+    source = run.home(value)
+    place = run.about_to_write(array) if array.size and source is not None else None
+    np.add.at(array, index, value)
+    if place is not None:
+        run.tape.append((gather, place, saved, source, holds_complex(value)))
+        run.trace.add(np.add.at, (array, saved, value), (), written=(0,))
+
+
+def gather(adjoints: Adjoints, place: Place, index: Any, source: Home, is_complex: bool) -> None:
+    if (view := adjoints.peek(place)) is not None:
+        accumulate(adjoints, source, view[index].copy(), is_complex)
+
+
+@handles(np.ndarray.view)
+def _view(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    array, options = args[0], [*args[1:], *keywords.values()]
+    cls = next(
+        (c for c in options if isinstance(c, type) and issubclass(c, np.ndarray)), type(array)
+    )
+    if has_hooks(cls) and run.reaches_active(array):
+        rest = [option for option in options if option is not cls]
+        return viewed_as(run, _view(run, callee, (np.asarray(array), *rest), {}), cls, array)
+    view = callee(*args, **keywords)
+    old, new = args[0].dtype, view.dtype
+    if old != new and run.home(args[0]) and not _hold_same_floats(old, new):
+        run.refuse(
+            f"a view of {old} as {new}",
+            f"The array depends on {run.variables}, and its bytes have no derivative.",
+            f"Convert it with astype, or {HOLD_CONSTANT}.",
+        )
+    return view
+
+
+@handles(np.ndarray.getfield, np.ndarray.setfield)
+def _by_offset(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """This is how a record array reaches its fields."""
+    array, *value = args[:-2] or (None,)
+    fields = getattr(array, "dtype", np.dtype(float)).fields or {}
+    for name, field in fields.items():
+        if field[:2] == args[-2:] and not keywords:
+            return write(run, array, name, *value) if value else callee(*args)
+    return run.opaque(callee, args, keywords)
+
+
+def _hold_same_floats(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+    """Tell whether a view only regroups floats, as one of complex128 as float64 does."""
+    real = _real_dtype(a)
+    return real is not None and real is _real_dtype(b)
+
+
+def _real_dtype(dtype: np.dtype[Any]) -> type | None:
+    """Return the class of real float of which a dtype wholly consists, if there is one."""
+    fields = list(float_fields(np.empty(1, dtype)))
+    classes = {field.real.dtype.type if field.dtype.isnative else None for field in fields}
+    is_packed = sum(field.nbytes for field in fields) == dtype.itemsize
+    return classes.pop() if is_packed and len(classes) == 1 else None
+
+
+def attribute(run: Recording, value: Any, name: str, found: Any) -> Any:
+    """Return a built-in attribute of a number or an array, given what Python found."""
+    if name in _RAW_MEMORY and run.home(value):
+        run.refuse(
+            f"the attribute {name}",
+            f"The array depends on {run.variables}, and its bytes have no derivative.",
+            "Take it from s2sad.stop_gradient(array) if a constant is what you mean.",
+        )
+    if name in ("real", "imag", "T", "flat") and isinstance(run.home(value), int):
+        if name == "flat":
+            return run.call(np.asarray, value).flat
+        return value if name == "T" else run.call(getattr(np, name), value)
+    return found

@@ -1,0 +1,163 @@
+"""One differentiated call on the dispatched route: its value, and a pullback over its tape."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from traceback import walk_tb
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.arguments import Arguments
+from s2sad.interpreter.depth import room
+from s2sad.interpreter.reach import library_of
+from s2sad.interpreter.recording import Args, Keywords, Observer, Recording
+from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.runtime.compiled import Compiler, underlying
+from s2sad.runtime.structure import leaf_values, leaves
+from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
+from s2sad.runtime.undefined import refusing_marks
+from s2sad.support import switches
+from s2sad.support.errors import Position, refusal
+from s2sad.support.failures import is_raised_as_it_is
+
+_FAULTS = AssertionError, AttributeError, LookupError, NameError, TypeError, ValueError
+
+
+def record(
+    compiler: Compiler | None,
+    function: Any,
+    args: Args,
+    keywords: Keywords,
+    wrt: tuple[int | str, ...],
+    observer: Observer | None = None,
+    begin: Callable[[Recording, list[Any], dict[int, Home | None]], object] | None = None,
+) -> tuple[Any, Recorded]:
+    """Make a call, and return its value and the pullback to the arguments that `wrt` selects.
+
+    `observer` is told the position of each loop that is met, and why it was not compiled.
+    `begin` is given the recording, the inputs and their homes, just before the call.
+    """
+    given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
+    varied = list(dict.fromkeys(wrt))
+    promoting = compiler if switches.enabled("promote") else None
+    names = [_parameter_name(function, key) for key in varied]
+    run = Recording(promoting, names, _position_of(function), observer)
+    others = [function, *(value for key, value in given.items() if key not in varied)]
+    arguments = Arguments(run, others, [given[key] for key in varied])
+    try:
+        try:
+            given |= {key: arguments.enter(k, given[key]) for k, key in enumerate(varied)}
+            inputs = [skeleton(given[key]) for key in wrt]
+            run.trace.add_given((), leaf_values(inputs))
+            if begin is not None:
+                begin(run, inputs, arguments.homes)
+            with room:
+                named = {name: given[name] for name in keywords}
+                value = run.call(function, *[given[k] for k in range(len(args))], **named)
+            output = skeleton(value)
+            run.rule_views.check_unchanged(given)
+            run.ties.returned(leaf_values(output))
+        finally:
+            arguments.leave()
+        homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
+        pullback = Recorded(run.tape, inputs, output, homes)
+        pullback.position = run.position
+    except Exception as error:
+        if isinstance(error, RecursionError):
+            run.note_overflow(error)
+        if run.refused is None or run.refused is error:
+            raise
+        raise run.refused from None
+    else:
+        if failure := run.refused or run.must_not_return:
+            raise failure
+        run.ties.report(_code_of(function), wrt)
+    finally:
+        run.close()
+    return arguments.original(value), pullback
+
+
+class Recorded:
+    """The tape of a call. Calling it pulls a seed back."""
+
+    position: Position | None = None  # of the function
+
+    def __init__(
+        self, tape: list[Any], inputs: list[Any], output: Any, homes: dict[int, Home | None]
+    ) -> None:
+        """`homes` goes by the identities of the leaves, which `inputs` and `output` keep."""
+        self.tape, self.inputs, self.output, self.homes = tape, inputs, output, homes
+
+    def __call__(self, seed: Any) -> tuple[Any, ...]:
+        return refusing_marks(lambda: (None, self._pull_back(seed)))[1]  # of inner derivatives
+
+    def _pull_back(self, seed: Any) -> tuple[Any, ...]:
+        adjoints = self.seeded(seed)
+        with np.errstate(all="ignore"):
+            try:
+                for step, *saved in reversed(self.tape):
+                    step(adjoints, *saved)
+            except _FAULTS as error:
+                if _is_users(error) or is_raised_as_it_is(error):
+                    raise
+                raise refusal(
+                    "cannot differentiate this function",
+                    self.position,
+                    f"A step of its backward pass fails ({type(error).__name__}: {error}).",
+                    'That is a fault in s2sad. Try s2sad.jacobian with mode="forward".',
+                ) from error
+            return self.gradients(adjoints)
+
+    def seeded(self, seed: Any, adjoints: Adjoints | None = None) -> Adjoints:
+        adjoints = Adjoints() if adjoints is None else adjoints
+        with np.errstate(all="ignore"):
+            for _, leaf, part in seeded_leaves(self.output, seed):
+                if home := self.homes.get(id(leaf)):
+                    adjoints.add(home, part)
+        return adjoints
+
+    def gradients(self, adjoints: Adjoints) -> tuple[Any, ...]:
+        handed_out: set[int] = set()
+        return tuple(self._gradient(adjoints, value, handed_out) for value in self.inputs)
+
+    def _gradient(self, adjoints: Adjoints, value: Any, handed_out: set[int]) -> Any:
+        """The arrays of one variable get views of one block. A lone part of a block is copied."""
+        homes = [self.homes.get(id(leaf)) for _, leaf in leaves(value)]
+        sharers = Counter(home.allocation for home in homes if isinstance(home, Place))
+        is_repeat = not handed_out.isdisjoint(map(id, sharers))
+        handed_out.update(map(id, sharers))
+
+        def at(_: Any, leaf: Any) -> Any:
+            home = self.homes.get(id(leaf))
+            if not isinstance(home, Place):
+                return home and adjoints.peek(home)
+            view = adjoints.view(home)
+            is_shared = sharers[home.allocation] > 1
+            return view if (home.is_whole or is_shared) and not is_repeat else view.copy()
+
+        return gradient_of(value, at)
+
+
+def _is_users(error: Exception) -> bool:
+    """Tell whether an exception came through the user's code, such as the pullback of a rule."""
+    files = (frame.f_code.co_filename for frame, _ in walk_tb(error.__traceback__))
+    return any(library_of(file) is None and not file.startswith("<s2sad") for file in files)
+
+
+def _code_of(function: Any) -> Any:
+    return getattr(underlying(function), "__code__", None)
+
+
+def _parameter_name(function: Any, key: int | str) -> str:
+    code = _code_of(function)
+    if isinstance(key, str):
+        return key
+    index = key + hasattr(function, "__self__")
+    return str(code.co_varnames[index]) if code and index < code.co_argcount else f"argument {key}"
+
+
+def _position_of(function: Any) -> Position | None:
+    code = _code_of(function) or _code_of(type(function).__call__)
+    return Position(code.co_filename, code.co_firstlineno, code.co_name) if code else None

@@ -1,0 +1,186 @@
+"""Gauges, which sweep part of the tape while it is still being recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.operations import assign, through
+from s2sad.interpreter.reach import reachable
+from s2sad.interpreter.recording import Args, Keywords, Recording, handles
+from s2sad.interpreter.shadow import Adjoints, Allocation, Home, Place
+from s2sad.interpreter.sweeps import (
+    ReplayableTape,
+    Step,
+    sweep_backward,
+    sweep_forward,
+    sweep_forward_twice,
+)
+from s2sad.rules import sensitivity
+
+
+def _signs(like: Any, draw: int) -> Any:
+    """Return numbers of modulus about one, with no pattern."""
+    rng, shape = np.random.default_rng(draw), np.shape(like)
+    signs = rng.choice([-1.0, 1.0], shape) * rng.uniform(0.7, 1.3, shape)
+    return signs * np.exp(2j * np.pi * rng.uniform(size=shape)) if np.iscomplexobj(like) else signs
+
+
+def _norm(table: Adjoints, home: Home | None, weights: Any) -> float:
+    found = home and table.peek(home)
+    return 0.0 if found is None else float(np.hypot.reduce(np.abs(np.ravel(weights * found))))
+
+
+class _Pushed:
+    """The derivatives along a direction of what a replayable tape holds from its `start` on."""
+
+    def __init__(self, run: Recording, start: int, direction: Callable[[], Adjoints]) -> None:
+        self._run, self.start, self._reached = run, start, start
+        self.first, self._twin, self.second = direction(), direction(), Adjoints()
+
+    def caught_up(self) -> _Pushed:
+        run = self._run
+        steps, self._reached = run.tape[self._reached :], len(run.tape)
+        saved = sweep_forward(steps, self.first)
+        if run.order == 2:
+            sweep_forward_twice(steps, self.second, self._twin, saved)
+        return self
+
+
+class _Noting(Adjoints):
+    """Notes the dtype of each allocation that gets an adjoint."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._dtypes: dict[Allocation, Any] = {}
+
+    def view(self, place: Place) -> Any:
+        self._dtypes[place.allocation] = place.dtype
+        return super().view(place)
+
+    def add(self, home: Home, adjoint: Any) -> None:
+        if isinstance(home, Place):
+            self.view(home)
+        super().add(home, adjoint)
+
+    def left(self) -> dict[Home, Any]:
+        """Return the adjoints that no step has taken."""
+        places = (
+            Place(block, 0, (block.size // dtype.itemsize,), (dtype.itemsize,), dtype, False)
+            for block, dtype in self._dtypes.items()
+        )
+        homes: list[Home] = [*self.numbers, *places]
+        found = {home: self.peek(home) for home in homes}
+        return {home: adjoint for home, adjoint in found.items() if adjoint is not None}
+
+
+def _can_pull(run: Recording, steps: Sequence[Step]) -> bool:
+    return not run.is_replayable or all(step[1].can_pull for step in steps if step[0] is through)
+
+
+class _Gauge(sensitivity.Gauge):
+    def __init__(self, run: Recording, found: dict[Home, Any], is_upstream: bool = False) -> None:
+        """`found` has the home of each variable, and a value like it."""
+        self._run, self._is_upstream = run, is_upstream
+        self._variables = {
+            home: np.zeros(np.shape(value), np.result_type(value))
+            for home, value in found.items()
+            if np.result_type(value).kind in "fc"
+        }
+        self._probe: _Pushed | None = None
+        self._followed: _Pushed
+        self._scale = self._length = 1.0
+        if run.tangents is not None:  # the direction counts as one of unit length
+            self._length = max([0, *(_norm(run.tangents, home, 1) for home in found)]) or 1.0
+
+    def mark(self) -> int:
+        return 0 if self._is_upstream else len(self._run.tape)
+
+    @np.errstate(all="ignore")
+    def upstream(self) -> sensitivity.Gauge:
+        run, table = self._run, _Noting()
+        if run.tangents is not None or not _can_pull(run, run.tape):
+            return self
+        for k, (home, zeros) in enumerate(self._variables.items()):
+            table.add(home, np.asarray(_signs(zeros, k), zeros.dtype)[()])
+        sweep_backward(run.tape, table)
+        return _Gauge(run, table.left(), is_upstream=True)
+
+    def _direction(self, scales: Any = None) -> Adjoints:
+        table, start = Adjoints(), 0
+        for k, (home, zeros) in enumerate(self._variables.items()):
+            own = 1 if scales is None else scales[start : start + zeros.size].reshape(zeros.shape)
+            assign(table, home, _signs(zeros, k) / own)
+            start += zeros.size
+        return table
+
+    def _entries(self, table: Adjoints) -> list[Any]:
+        parts = ((table.peek(home), zeros) for home, zeros in self._variables.items())
+        return [np.abs(np.ravel(zeros if part is None else part)) for part, zeros in parts]
+
+    def _pushed(self, mark: int) -> _Pushed:
+        """Return the tangents along one fixed direction, from the mark up to the present."""
+        if self._probe is None or self._probe.start != mark:
+            self._probe = _Pushed(self._run, mark, self._direction)
+        return self._probe.caught_up()
+
+    @np.errstate(all="ignore")
+    def sizes(self, value: Any, weights: Any, mark: int, draw: int = 0) -> Any:
+        run, home = self._run, self._run.home(value)
+        if run.tangents is not None:
+            return np.array([_norm(run.tangents, home, weights) / self._length])
+        steps, adjoints = run.tape[mark:], Adjoints()
+        if not _can_pull(run, steps):
+            count = sum(zeros.size for zeros in self._variables.values())
+            first = [np.full(count, _norm(self._pushed(mark).first, home, weights))]
+        else:
+            if home is not None:
+                seed = np.asarray(weights * _signs(value, draw), np.result_type(value))
+                adjoints.add(home, seed[()])
+                sweep_backward(steps, adjoints)
+            first = self._entries(adjoints)
+        second = [_norm(self._pushed(mark).second, home, weights)] if run.order == 2 else []
+        return np.concatenate([*first, second])
+
+    def follow(self, scales: Any, function: Any) -> Any:
+        run = self._run
+        if run.tangents is not None:
+            self._scale = float(scales[0]) * self._length
+            return run.call(function)
+        if run.order == 2:  # then the second derivative is about 1 too
+            scales = np.maximum(scales[:-1], np.sqrt(scales[-1]))
+        tape, is_replayable = run.tape, run.is_replayable
+        steps = ReplayableTape(run)
+        self._followed = _Pushed(run, 0, lambda: self._direction(scales))
+        try:
+            return run.call(function)
+        finally:
+            run.tape, run.is_replayable = tape, is_replayable
+            tape.extend(steps)
+
+    @np.errstate(all="ignore")
+    def followed_size(self, value: Any, weights: Any) -> float:
+        run, home = self._run, self._run.home(value)
+        if run.tangents is not None:
+            return _norm(run.tangents, home, weights) / self._scale
+        pushed = self._followed.caught_up()
+        return max(_norm(pushed.first, home, weights), _norm(pushed.second, home, weights))
+
+
+@handles(sensitivity.gauge_of)
+def _gauge_of(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
+    values = reachable(args, run.followed)
+    return _Gauge(run, {home: value for value in values if (home := run.home(value)) is not None})
+
+
+@handles(sensitivity.following)
+def _following(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
+    gauge, scales, function = args
+    return gauge.follow(scales, function)
+
+
+@handles(sensitivity.varies)
+def _varies(run: Recording, _: Any, args: Args, keywords: Keywords) -> bool:
+    return run.reaches_active(args)

@@ -1,0 +1,88 @@
+"""One call on the dispatched route, in forward mode or with a tape for any sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.entry import Recorded, record
+from s2sad.interpreter.operations import assign, copied, through
+from s2sad.interpreter.recording import Args, Keywords, Recording
+from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.sweeps import EagerTape, ReplayableTape, sweep_backward, sweep_forward
+from s2sad.runtime.compiled import Compiler
+from s2sad.runtime.trees import gradient_of, seeded_leaves
+
+Wrt = tuple[int | str, ...]
+
+
+def start(
+    table: Adjoints, inputs: Sequence[Any], homes: dict[int, Home | None], tangents: Sequence[Any]
+) -> Adjoints:
+    """Give the inputs their tangents. Shared memory is one variable, so they do not add up."""
+    for value, tangent in zip(inputs, tangents, strict=True):
+        for _, leaf, part in seeded_leaves(value, tangent, "tangent"):
+            home = homes.get(id(leaf))
+            if isinstance(home, Place) and home.dtype.names is None:
+                np.copyto(table.view(home), np.asarray(part), where=np.asarray(part) != 0)
+            elif home is not None:
+                assign(table, home, np.asarray(part))
+    return table
+
+
+def output_tangent(recorded: Recorded, table: Adjoints) -> Any:
+    homes = recorded.homes
+    return gradient_of(recorded.output, lambda _, leaf: copied(table, [homes.get(id(leaf))])[0])
+
+
+def push_forward(
+    compiler: Compiler, function: Any, args: Args, keywords: Keywords, wrt: Wrt, tangents: Args
+) -> tuple[Any, Any]:
+    """Make a call, and return its value and its derivative along the tangents of `wrt`."""
+
+    def begin(run: Recording, inputs: list[Any], homes: dict[int, Home | None]) -> None:
+        start(EagerTape(run).table, inputs, homes, tangents)
+
+    value, recorded = record(compiler, function, args, keywords, wrt, begin=begin)
+    assert isinstance(recorded.tape, EagerTape)
+    return value, output_tangent(recorded, recorded.tape.table)
+
+
+class Linearised:
+    """A call that has been made once. With `order` 2, it can give products with its Hessian."""
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        function: Any,
+        args: Args,
+        keywords: Keywords,
+        wrt: Wrt,
+        order: int,
+    ) -> None:
+        def begin(run: Recording, inputs: list[Any], homes: dict[int, Home | None]) -> None:
+            ReplayableTape(run)
+            run.order = order
+
+        self.value, self.pull = record(compiler, function, args, keywords, wrt, begin=begin)
+        self.inputs = self.pull.inputs
+        operations = [step[1] for step in self.pull.tape if step[0] is through]
+        self.can_push = all(operation.can_push for operation in operations)
+        self.can_pull = all(operation.can_pull for operation in operations)
+
+    def push(self, tangents: Args) -> Any:
+        table = start(Adjoints(), self.inputs, self.pull.homes, tangents)
+        with np.errstate(all="ignore"):
+            sweep_forward(self.pull.tape, table)
+        return output_tangent(self.pull, table)
+
+    def curve(self, seed: Any, tangents: Args) -> tuple[Any, ...]:
+        """Return the derivative of `pull(seed)` along the tangents."""
+        recorded, change = self.pull, Adjoints()
+        table = start(Adjoints(), self.inputs, recorded.homes, tangents)
+        with np.errstate(all="ignore"):
+            saved = sweep_forward(recorded.tape, table)
+            sweep_backward(recorded.tape, change, [(recorded.seeded(seed), saved)])
+        return recorded.gradients(change)

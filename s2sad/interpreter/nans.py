@@ -1,0 +1,115 @@
+"""Finds the line whose adjoint first became inf or NaN, and spoiled a gradient.
+
+Not every such adjoint spoils it, since zero times anything is zero. The same rule tells which do:
+stop the backward pass, set the finite adjoints to zero, and see whether anything arrives at the
+arguments. Bisection then finds the first step after which something does.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.entry import Recorded, record
+from s2sad.interpreter.recording import Args, Keywords, Recording
+from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.sweeps import Step, sweep_backward
+from s2sad.runtime.structure import float_fields, leaves
+from s2sad.support.errors import Position
+
+
+def record_watched(
+    function: Any, args: Args, keywords: Keywords, wrt: tuple[int | str, ...]
+) -> tuple[Any, _Watched]:
+    """As `record`, but the pullback raises rather than give a gradient that is not finite.
+
+    Nothing is compiled, so that each step of the tape belongs to one line.
+    """
+    tape = _PlacedTape()
+    value, recorded = record(None, function, args, keywords, wrt, begin=tape.take_over)
+    return value, _Watched(recorded, tape.positions, _is_finite(value))
+
+
+class _PlacedTape(list[Step]):
+    """`positions` has that of the function, and then that of each step."""
+
+    def take_over(self, run: Recording, *_: object) -> None:
+        self._run, self._known = run, dict[Position | None, Position | None]()
+        self.positions, run.tape = [run.position], self
+
+    def append(self, step: Step) -> None:
+        position = self._run.present_position()
+        self.positions.append(self._known.setdefault(position, position))
+        super().append(step)
+
+
+class _Listed(Adjoints):
+    """Remembers the places in use, without which a block of adjoints is only bytes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._places: set[Place] = set()
+
+    def view(self, place: Place) -> Any:
+        self._places.add(place)
+        return super().view(place)
+
+    def add(self, home: Home, adjoint: Any) -> None:
+        if isinstance(home, Place):
+            self._places.add(home)
+        super().add(home, adjoint)
+
+    def drop_finite(self) -> None:
+        self.numbers = {slot: d for slot, d in self.numbers.items() if not np.isfinite(d)}
+        for view in map(self.peek, list(self._places)):
+            for field in () if view is None else float_fields(view):
+                field[np.isfinite(field)] = 0
+
+
+class _Watched:
+    def __init__(
+        self, recorded: Recorded, positions: Sequence[Position | None], has_finite_value: bool
+    ) -> None:
+        self._recorded, self._positions = recorded, positions
+        self._has_finite_value = has_finite_value
+
+    def __call__(self, seed: Any) -> tuple[Any, ...]:
+        gradients = self._recorded(seed)
+        if _is_finite(gradients):
+            return gradients
+        cuts = range(len(self._recorded.tape), -1, -1)
+        count = bisect_left(cuts, True, key=lambda cut: self._is_spoiled(seed, cut))
+        if count == 0:
+            raise FloatingPointError("the gradient is not finite, because the seed is not")
+        raise FloatingPointError(self._message(max(len(cuts) - count, 0)))
+
+    def _is_spoiled(self, seed: Any, cut: int) -> bool:
+        """Tell whether the steps from `cut` on leave an inf or a NaN that reaches the gradient."""
+        recorded, table = self._recorded, _Listed()
+        recorded.seeded(seed, table)
+        with np.errstate(all="ignore"):
+            sweep_backward(recorded.tape[cut:], table)
+            table.drop_finite()
+            sweep_backward(recorded.tape[:cut], table)
+            return not _is_finite(recorded.gradients(table))
+
+    def _message(self, step: int) -> str:
+        """`step` counts from 1, and 0 stands for the function as a whole."""
+        position = self._positions[step]
+        lines = ["the gradient is not finite; this line first made an adjoint inf or NaN"]
+        lines += [f"  {place}" for place in position.stack()] if position else []
+        lines.append(
+            "Its slope is infinite or undefined at these values, or the adjoint overflows there."
+            if self._has_finite_value
+            else "The value is not finite either, so the cause may lie earlier. To find it, call "
+            'the plain function under np.errstate(all="raise").'
+        )
+        return "\n".join(lines)
+
+
+def _is_finite(tree: Any) -> bool:
+    fields = (field for _, leaf in leaves(tree) for field in float_fields(np.asarray(leaf)))
+    return all(np.isfinite(field).all() for field in fields)

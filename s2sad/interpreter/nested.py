@@ -1,0 +1,305 @@
+"""A derivative taken inside a call that is itself being differentiated.
+
+The inner function runs under the outer recording, on new copies of its differentiated arguments,
+so the levels cannot be confused. Its steps make a *segment*, which is one step of the outer tape.
+A sweep over the segment gives the inner derivative, and a second-order sweep the outer one of that.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any, NoReturn
+
+import numpy as np
+
+from s2sad.interpreter.entry import Recorded
+from s2sad.interpreter.linearised import Wrt
+from s2sad.interpreter.operands import operand
+from s2sad.interpreter.operations import Operation, Parts, copied, is_zero, through
+from s2sad.interpreter.reach import reachable
+from s2sad.interpreter.recording import HOLD_CONSTANT, Args, Keywords, Recording
+from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.sweeps import (
+    ReplayableTape,
+    Saved,
+    Step,
+    overwritten_by,
+    sweep_backward,
+    sweep_forward,
+    sweep_forward_twice,
+)
+from s2sad.runtime.memory import MEMORY, overlap, owner, same_bits
+from s2sad.runtime.structure import (
+    blank,
+    children,
+    is_container,
+    is_frozen_dataclass,
+    is_inside_instance,
+    is_leaf,
+    leaves,
+    like,
+    rebuild,
+    same_children,
+    store,
+)
+from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
+
+
+def require_room(run: Recording, orders: int = 1) -> None:
+    if run.order + orders > 2:
+        run.refuse(
+            "a derivative of the third order",
+            "Those are built only for code that is typed throughout, and this call is not.",
+            f"See what .explain says of the innermost function, or {HOLD_CONSTANT}.",
+        )
+
+
+class _Identity(Operation):
+    def push(self, tangents: Parts) -> Parts:
+        return tangents
+
+    def pull(self, seeds: Parts) -> Parts:
+        return seeds
+
+
+class _Copies:
+    """The variables of the inner derivative. What the call does to them goes back afterwards."""
+
+    def __init__(self, run: Recording) -> None:
+        self.run = run
+        self.homes: dict[int, Home | None] = {}
+        self._arrays: list[tuple[Any, Any, bool]] = []  # with whether it lies in an instance
+        self._nodes: list[tuple[Any, Any]] = []
+        self._contents: list[Any] = []
+        self._contested: dict[int, Any] = {}  # what a second route reaches, as it was
+
+    def of(self, argument: Any) -> Any:
+        return rebuild(argument, self._leaf, shell=self._shell)
+
+    def _leaf(self, path: Any, leaf: Any) -> Any:
+        link = _Identity(self.run, [leaf])
+        copy, home = self.run.born(leaf.copy() if isinstance(leaf, MEMORY) else leaf)
+        self.homes[id(copy)], link.outputs = home, [home]
+        self.run.tape.append((through, link))
+        if self.run.home(leaf):
+            self.run.trace.add(np.copy, [leaf], [copy])
+        else:
+            self.run.trace.add_given((), [copy])
+        if isinstance(leaf, MEMORY):
+            self._arrays.append((leaf, copy, is_inside_instance(path)))
+        return copy
+
+    def _shell(self, node: Any) -> Any:
+        self._nodes.append((node, blank(node)))
+        return self._nodes[-1][1]
+
+    def watch(self, call: Any) -> None:
+        """Note which of the originals the call can still reach."""
+        self._contents = [children(copy) for _, copy in self._nodes]
+        reached = {id(value): value for value in reachable([call])}
+        uses = Counter(id(node) for node, _ in self._nodes)
+        for node, _ in self._nodes:
+            if id(node) in reached or uses[id(node)] > 1:
+                can_copy = is_container(node) or is_frozen_dataclass(node)
+                if not can_copy and any(True for _ in leaves(node)):
+                    self._refuse(f"by a {type(node).__name__} that it reaches in two ways")
+                self._contested[id(node)] = children(node)
+        memory: dict[int, list[tuple[Any, bool]]] = {}
+        others = [(value, False) for value in reached.values() if isinstance(value, MEMORY)]
+        for array, is_inside in [*others, *((a, inside) for a, _, inside in self._arrays)]:
+            memory.setdefault(id(owner(np.asarray(array))), []).append((array, is_inside))
+        originals = {id(array) for array, _, _ in self._arrays}
+        for group in memory.values():
+            if any(id(array) in originals for array, _ in group):
+                self._note_overlaps(group)
+
+    def _note_overlaps(self, group: list[tuple[Any, bool]]) -> None:
+        for (a, a_is_inside), (b, b_is_inside) in combinations(group, 2):
+            if overlap(np.asarray(a), np.asarray(b)):
+                if a_is_inside and b_is_inside:
+                    self._refuse("by an instance whose arrays share memory")
+                self._contested.update((id(array), np.array(array)) for array in (a, b))
+
+    def hand_back(self, steps: Sequence[Step]) -> None:
+        written = {place.allocation for step in steps for place in overwritten_by(step)}
+        for original, copy, _ in self._arrays:
+            home, before = self.homes[id(copy)], self._contested.get(id(original))
+            is_written = isinstance(home, Place) and home.allocation in written
+            if before is not None and (is_written or not same_bits(np.asarray(original), before)):
+                self._refuse("that writes an array which it reaches in two ways")
+            if is_written:
+                self.run.call(operator.setitem, np.asarray(original), ..., np.asarray(copy))
+        originals = {id(copy): original for original, copy, *_ in (*self._nodes, *self._arrays)}
+        for (node, copy), before in zip(self._nodes, self._contents):
+            now, is_changed = children(copy), not same_children(children(copy), before)
+            if id(node) in self._contested and (
+                is_changed or not same_children(children(node), self._contested[id(node)])
+            ):
+                self._refuse(f"that changes a {type(node).__name__} which it reaches in two ways")
+            if is_changed:
+                self._update(node, dict(before), [(s, originals.get(id(v), v)) for s, v in now])
+
+    def _update(self, node: Any, before: dict[Any, Any], now: list[tuple[Any, Any]]) -> None:
+        self.run.check_write(node)
+        if type(node) is list:
+            node[:] = [item for _, item in now]
+        elif before.keys() <= dict(now).keys() and (
+            isinstance(node, dict) or not is_container(node)
+        ):
+            for step, item in now:
+                store(node, step, item)
+        else:
+            self._refuse(f"that rearranges a {type(node).__name__} in its argument")
+
+    def _refuse(self, what: str) -> NoReturn:
+        self.run.refuse(
+            f"an inner derivative {what}",
+            "The inner derivative works on a copy of its argument, which would show here.",
+            "Pass it a copy of its own, and use only that.",
+        )
+
+
+class Segment(Operation):
+    """Makes the inner call. `pull_back` and `push_forward` give results that are active outside."""
+
+    def __init__(self, run: Recording, function: Any, args: Args, keywords: Keywords, wrt: Wrt):
+        super().__init__(run, ())
+        require_room(run)
+        self.run = run
+        # For each outer sweep: going forward, the tangents; going back, what is to be pulled too.
+        self.notes: weakref.WeakKeyDictionary[Adjoints, Any] = weakref.WeakKeyDictionary()
+        given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
+        copies = _Copies(run)
+        given |= {key: copies.of(given[key]) for key in dict.fromkeys(wrt)}
+        copies.watch([function, given])
+        inputs = [skeleton(given[key]) for key in wrt]
+        outer = run.tape, run.tangents, run.is_replayable
+        self.steps = ReplayableTape(run)
+        run.order += 1
+        try:
+            named = {name: given[name] for name in keywords}
+            self.value = run.call(function, *[given[k] for k in range(len(args))], **named)
+            output = skeleton(self.value)
+            homes = copies.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
+        finally:
+            run.tape, run.tangents, run.is_replayable = outer
+            run.order -= 1
+            run.tape.append((through, self))
+            copies.hand_back(self.steps)
+        self.recorded = Recorded(self.steps, inputs, output, homes)
+        self.starts = [homes.get(id(leaf)) for _, leaf in leaves(tuple(inputs))]
+        self.ends = [homes.get(id(leaf)) for _, leaf in leaves(output)]
+
+    def forward(self, table: Adjoints) -> Parts:
+        self.notes[table] = sweep_forward(self.steps, table)
+        return ()
+
+    def backward(self, table: Adjoints) -> None:
+        sweep_backward(self.steps, table, self.notes.pop(table, ()))
+
+    def pushed(self, tangents: Parts) -> tuple[Adjoints, Saved]:
+        table = self.at_start(tangents)
+        return table, sweep_forward(self.steps, table)
+
+    def pulled(self, seeds: Parts) -> Adjoints:
+        sweep_backward(self.steps, table := self.at_end(seeds))
+        return table
+
+    def at_start(self, tangents: Parts) -> Adjoints:
+        return _table(self.starts, tangents)
+
+    def at_end(self, seeds: Parts) -> Adjoints:
+        return _table(self.ends, seeds)
+
+    def pull_back(self, seed: Any) -> tuple[Any, ...]:
+        source, target = self.recorded.output, tuple(self.recorded.inputs)
+        return self._apply(_Pull, source, seed, "seed", target)  # type: ignore[no-any-return]
+
+    def push_forward(self, tangents: Args) -> Any:
+        source, target = tuple(self.recorded.inputs), self.recorded.output
+        return self._apply(_Push, source, tangents, "tangent", target)
+
+    def _apply(
+        self, kind: Callable[..., _Derived], source: Any, given: Any, name: str, target: Any
+    ) -> Any:
+        run = self.run
+        require_room(run)
+        given = operand(run, given) if is_leaf(source) else given
+        numbers = {path: np.array(part) for path, _, part in seeded_leaves(source, given, name)}
+        parts, paths = dict(leaves(given)), [path for path, _ in leaves(source)]
+        if any(run.home(part) for path, part in parts.items() if path not in numbers):
+            run.refuse(
+                f"the {name} of an inner derivative",
+                f"It depends on {run.variables}, and does not have the very form of its value.",
+                "Give it an array for each array, and a number for each number.",
+            )
+        step = kind(run, self, [parts.get(path) for path in paths], list(map(numbers.get, paths)))
+        with np.errstate(all="ignore"):
+            found = dict(zip((path for path, _ in leaves(target)), step.evaluate()))
+        result = step.activate(run, gradient_of(target, lambda path, leaf: like(leaf, found[path])))
+        run.tape.append((through, step))
+        return result
+
+
+def _table(homes: Sequence[Home | None], parts: Parts) -> Adjoints:
+    table = Adjoints()
+    for home, part in zip(homes, parts):
+        if home is not None and part is not None:
+            table.add(home, np.asarray(part)[()] if isinstance(home, int) else part)
+    return table
+
+
+class _Derived(Operation):
+    """One product with the Jacobian of a segment. Its inputs are the other factor."""
+
+    def __init__(self, run: Recording, segment: Segment, inputs: Parts, factor: Parts) -> None:
+        super().__init__(run, inputs)
+        self.segment, self.factor = segment, factor
+
+    def evaluate(self) -> Parts:
+        raise NotImplementedError
+
+    def also_pull(self, table: Adjoints, seeds: Parts, saved: Saved) -> None:
+        self.segment.notes.setdefault(table, []).append((self.segment.at_end(seeds), saved))
+
+
+class _Pull(_Derived):
+    def evaluate(self) -> Parts:
+        return copied(self.segment.pulled(self.factor), self.segment.starts)
+
+    def forward(self, table: Adjoints) -> Parts:
+        segment = self.segment
+        change = segment.at_end(copied(table, self.inputs))
+        sweep_backward(segment.steps, change, [(segment.at_end(self.factor), segment.notes[table])])
+        self.deliver(table, copied(change, segment.starts))
+        return ()
+
+    def backward(self, table: Adjoints) -> None:
+        """Second derivatives are symmetric, so the gradient's adjoint serves as a direction."""
+        if not is_zero(direction := self.take(table)):
+            tangents, saved = self.segment.pushed(direction)
+            self.spread(table, copied(tangents, self.segment.ends))
+            self.also_pull(table, self.factor, saved)
+
+
+class _Push(_Derived):
+    def evaluate(self) -> Parts:
+        return copied(self.segment.pushed(self.factor)[0], self.segment.ends)
+
+    def forward(self, table: Adjoints) -> Parts:
+        segment = self.segment
+        change, direction = segment.at_start(copied(table, self.inputs)), self.factor
+        sweep_forward_twice(
+            segment.steps, change, segment.at_start(direction), segment.notes[table]
+        )
+        self.deliver(table, copied(change, segment.ends))
+        return ()
+
+    def backward(self, table: Adjoints) -> None:
+        if not is_zero(seeds := self.take(table)):
+            self.spread(table, copied(self.segment.pulled(seeds), self.segment.starts))
+            self.also_pull(table, seeds, self.segment.pushed(self.factor)[1])

@@ -1,0 +1,116 @@
+"""Turns lists and array-like objects into arrays as NumPy would, keeping their derivatives."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.python.lookup import NUMERIC, PLAIN, call_method, written_method
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.shadow import Adjoints, Home
+from s2sad.runtime.arithmetic import unbroadcast
+from s2sad.runtime.structure import per_class
+
+# What a subclass of ndarray may define without changing the meaning of NumPy's functions.
+_LABELLING = frozenset(
+    f"__{name}__"
+    for name in """new init doc module array_finalize array_priority array_wrap repr str format hash
+    getitem setitem getattribute setattr reduce reduce_ex setstate class_getitem dir dict name
+    qualname annotations""".split()  # noqa: SIM905
+)
+
+
+def operand(run: Recording, value: Any) -> Any:
+    """Return the number or array that NumPy sees in a value, or the value if there is none."""
+    if type(value) in PLAIN or isinstance(value, np.ndarray | np.generic):
+        return value
+    if isinstance(value, float | complex):
+        base: Any = float if isinstance(value, float) else complex
+        return same_number(run, base.conjugate(base.conjugate(value)), value)
+    if isinstance(value, np.flatiter):
+        return run.call(np.ndarray.flatten, value.base)
+    if method := written_method(value, "__array__"):
+        return call_method(run, method, value)
+    if isinstance(value, range):
+        return np.asarray(value)
+    if isinstance(value, list | tuple | deque):
+        return _assembled(run, value if type(value) in (list, tuple) else run.call(list, value))
+    if (
+        written_method(value, "__len__")
+        and written_method(value, "__getitem__")
+        and not hasattr(value, "keys")
+    ):
+        return _assembled(run, run.call(list, value))
+    return value
+
+
+def is_array_like(value: Any) -> bool:
+    cls = type(value)
+    is_sequence = hasattr(cls, "__len__") and hasattr(cls, "__getitem__")
+    return isinstance(value, NUMERIC) or hasattr(cls, "__array__") or is_sequence
+
+
+def same_number(run: Recording, number: Any, source: Any) -> Any:
+    """Return `number`, which is `source` in another class, with the adjoint of `source`."""
+    slot = run.home(source)
+    return run.shadow.add_number(number, slot)[0] if isinstance(slot, int) else number
+
+
+def _assembled(run: Recording, sequence: Any) -> Any:
+    items = [operand(run, item) for item in sequence]
+    array = np.array(items)
+    homes = list(map(run.home, items))
+    parts = [(k, home, holds_complex(items[k])) for k, home in enumerate(homes) if home]
+    if not parts:
+        return array
+    if array.dtype.kind not in "fc":
+        refuse_dtype(run, "a list that becomes an array", array)
+    run.tape.append((scatter_to_items, run.born(array)[1], parts))
+    run.trace.add(np.array, [items], [array])
+    return array
+
+
+def scatter_to_items(adjoints: Adjoints, place: Home, parts: list[tuple[int, Home, bool]]) -> None:
+    d_array = adjoints.release(place)
+    if d_array is not None:
+        for k, home, is_complex in parts:
+            adjoints.add(home, d_array[k] if is_complex else d_array[k].real)
+
+
+def refuse_dtype(run: Recording, what: str, array: Any) -> None:
+    run.refuse(
+        what,
+        f"It involves an array of dtype {array.dtype}, which holds values that depend on "
+        f"{run.variables}, and only arrays of numbers have derivatives.",
+        "Use an array of floats, or a list.",
+    )
+
+
+def holds_complex(value: Any) -> bool:
+    """Do what `np.iscomplexobj` does for a number or an array, several times faster."""
+    return value.dtype.kind == "c" if hasattr(value, "dtype") else isinstance(value, complex)
+
+
+def accumulate(adjoints: Adjoints, home: Home, adjoint: Any, is_complex: bool) -> None:
+    """Add the adjoint of a value that may have been broadcast, or made complex."""
+    shape = () if isinstance(home, int) else home.shape
+    adjoint = np.asarray(adjoint)
+    if not is_complex and adjoint.dtype.kind == "c":
+        adjoint = adjoint.real
+    if adjoint.shape != shape:
+        extra = max(len(shape) - adjoint.ndim, 0)  # an assignment drops leading axes of one
+        adjoint = unbroadcast(adjoint, shape[extra:]).reshape(shape) if shape else adjoint.sum()
+    adjoints.add(home, adjoint if shape else adjoint[()])
+
+
+@per_class
+def redefinitions(cls: type) -> frozenset[str]:
+    """Return the names to which a subclass of ndarray gives a meaning of its own."""
+    own = (name for base in cls.__mro__ if base not in (np.ndarray, object) for name in vars(base))
+    return frozenset(name for name in own if hasattr(np.ndarray, name)) - _LABELLING
+
+
+def base_view(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, np.ndarray | np.void) else value

@@ -1,0 +1,227 @@
+"""Hands a function or a loop to the compiler, and ties the piece that it gives to the tape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_dispatched, unwatched
+from s2sad.interpreter.reach import library_of
+from s2sad.interpreter.recording import (
+    Args,
+    Keywords,
+    Recording,
+    handles,
+    handles_instances,
+    holds_numerals,
+)
+from s2sad.interpreter.replayed import run_piece
+from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.ties import call_unwatched
+from s2sad.runtime.arithmetic import SINGLE
+from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
+from s2sad.runtime.memory import Backup, overlap, overlaps_itself
+from s2sad.support.errors import CannotCompile
+from s2sad.support.failures import is_interruption
+
+_SHORT = 2**14  # elements, over which a pass costs about as much as calling a piece
+_CHEAP_TO_COPY = 1 << 18  # bytes
+_NOT_PROMOTED = CannotCompile("S2SAD_DISABLE names promote")
+
+
+def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Run a call as one compiled piece and return its value, or return why it cannot be one."""
+    if run.compiler is None:
+        return _NOT_PROMOTED
+    found = run.compiler.specialise(callee, args, keywords)
+    if isinstance(found, CannotCompile):
+        return found
+    piece, leaves = found
+    written = [leaves[index] for index in piece.written]
+    is_aliased = any(_is_aliased(index, leaves) for index in piece.written)
+    if is_aliased or run.rule_views.connect(written, leaves):
+        return CannotCompile("an array that it writes shares memory with another that it uses")
+    if any(map(run.is_contested, written)) or (run.contested_nodes and piece.stores):
+        return CannotCompile("it may write data that the call reaches in two ways")
+    if run.made_text and holds_numerals(piece.texts):
+        return CannotCompile("it may parse text that was made from a differentiated value")
+    if run.catching and (written or piece.has_effects) and not piece.has_loop:
+        return CannotCompile(
+            "undoing it after an exception would cost more than compiling it saves"
+        )
+    for array in written:
+        run.rule_views.note_write(array)
+    if run.is_replayable:
+        return run_piece(run, piece, leaves)
+    homes = [run.home(leaf) for leaf in leaves]
+    short = tuple(k for k, h in enumerate(homes) if _is_short_single(h)) if piece.has_loop else ()
+    adjoint = piece.adjoint(active := tuple(home is not None for home in homes), short)
+    if isinstance(adjoint, CannotCompile):
+        return adjoint
+
+    # After an exception, stores are lost and so is the pullback. The dispatcher loses neither.
+    is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
+    is_needed = piece.stores or not (written or piece.has_loop)
+    can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
+    before = Backup(written if can_undo else ())
+    for index in adjoint.buffers:
+        if index in piece.written and leaves[index].size:
+            homes[index] = run.about_to_write(leaves[index])
+    try:
+        (results, pullback), suspects = adjoint.forward(*leaves)
+    except Exception as error:
+        if can_undo and not is_interruption(error):
+            before.restore()
+            return CannotCompile(f"it raises {type(error).__name__}")
+        run.lose_derivative(error)
+        raise
+    run.made_text |= piece.makes_text and any(active)
+    _record(run, piece, adjoint, leaves, homes, results := list(results), pullback)
+    run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
+    return piece.finish(leaves, results)
+
+
+def _is_short_single(home: Any) -> bool:
+    return isinstance(home, Place) and home.dtype.type in SINGLE and math.prod(home.shape) <= _SHORT
+
+
+def _is_aliased(index: int, leaves: Sequence[Any]) -> bool:
+    others = (a for i, a in enumerate(leaves) if i != index and isinstance(a, np.ndarray))
+    return overlaps_itself(leaves[index]) or any(overlap(leaves[index], a) for a in others)
+
+
+def _record(
+    run: Recording,
+    piece: Specialised,
+    adjoint: Adjoint,
+    leaves: Sequence[Any],
+    homes: list[Home | None],
+    results: list[Any],
+    pullback: Callable[..., Sequence[Any]],
+) -> None:
+    """Make the results active, in place, and put the pullback on the tape."""
+    buffers: list[tuple[Place | None, Any]] = []  # with a shape and dtype if it needs a temporary
+    for count, index in enumerate(adjoint.buffers):
+        leaf, home = leaves[index], homes[index]
+        assert not isinstance(home, int)
+        if index in piece.written and leaf.size:
+            buffers.append((home, None))
+            continue
+        rivals = [
+            leaves[other]
+            for other, (place, _) in zip(adjoint.buffers[:count], buffers)
+            if home and place and place.allocation is home.allocation
+        ]
+        is_alone = home and not overlaps_itself(leaf) and not any(overlap(leaf, a) for a in rivals)
+        buffers.append((home, None if is_alone else (leaf.shape, leaf.dtype)))
+
+    for index, result in enumerate(results):
+        if index not in adjoint.seeds:
+            results[index] = run.held_constant(result)
+    seeds: list[tuple[Home | None, Any]] = []  # with what stands for zero
+    fresh = []
+    for index in adjoint.seeds:
+        result = results[index]
+        if result is None:  # it belongs to a path that was not taken
+            seeds.append((None, float))
+            continue
+        if not isinstance(result, np.ndarray):
+            home = None
+            if not isinstance(result, int | np.integer | np.bool_):
+                results[index], home = run.shadow.add_number(result)
+            seeds.append((home, complex if np.iscomplexobj(result) else float))
+            continue
+        place = run.shadow.place(result)
+        if place is None and result.size:
+            fresh.append((place := run.shadow.add_array(result)).allocation)
+        is_fresh = place is not None and place.allocation in fresh
+        seeds.append((place if is_fresh else None, (result.shape, result.dtype)))
+
+    if buffers or adjoint.scalars or seeds:
+        scalars = [homes[index] for index in adjoint.scalars]
+        writes = bool(piece.written)
+        run.tape.append((_pull_back, pullback, seeds, fresh, buffers, scalars, writes))
+
+
+def _pull_back(
+    adjoints: Adjoints,
+    pullback: Callable[..., Sequence[Any]],
+    seeds: list[tuple[Any, Any]],
+    fresh: list[Any],
+    buffers: list[tuple[Any, Any]],
+    scalars: list[Any],
+    writes: bool,
+) -> None:
+    take = adjoints.release if len(seeds) == 1 else adjoints.take
+    found = [
+        None if home is None else adjoints.release(home) if type(home) is int else take(home)
+        for home, _ in seeds
+    ]
+    for allocation in fresh:
+        adjoints.free(allocation)
+    if not writes and all(seed is None for seed in found):
+        return
+    given = [
+        kind(0 if seed is None else seed)
+        if isinstance(kind, type)
+        else (np.zeros(*kind) if seed is None else seed)
+        for seed, (_, kind) in zip(found, seeds)
+    ]
+    views = [np.zeros(*apart) if apart else adjoints.view(place) for place, apart in buffers]
+    for home, gradient in zip(scalars, pullback(*given, *views)):
+        adjoints.add(home, gradient)
+    for view, (place, apart) in zip(views, buffers):
+        if apart and place:
+            adjoints.add(place, view)
+
+
+@handles_instances(Outlined)
+def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) -> Any:
+    position = loop.function.position
+    assert position is not None
+    library = library_of(position.file)
+    if library not in run.followed and library != "s2sad":
+        return _Declined(CannotCompile("it is part of a library"), len(run.tape))
+    outcome = offer(run, loop, args, keywords)
+    is_declined = isinstance(outcome, CannotCompile)
+    if run.observer and library != "s2sad":
+        run.observer(position, outcome if is_declined else None)
+    return _Declined(outcome, len(run.tape)) if is_declined else outcome
+
+
+class _Declined(CannotCompile):
+    """Goes with a loop while it runs dispatched. `steps` is the length of the tape before it."""
+
+    is_numerical = True  # unless it turns out to be a `for` over neither a range nor an array
+
+    def __init__(self, why: CannotCompile, steps: int) -> None:
+        self.reason, self.position, self.steps = why.reason, why.position, steps
+
+
+@handles(ran_dispatched)
+def _insist_on_native(run: Recording, _: Any, args: Args, keywords: Keywords) -> None:
+    loop, why = args
+    if (
+        run.compiler is not None
+        and run.compiler.backend == "native"
+        and len(run.tape) > why.steps
+        and why.is_numerical
+        and library_of(loop.function.position.file) is None
+    ):
+        place = f" ({why.position})" if why.position else ""
+        run.refuse(
+            "this loop as native code",
+            f"It cannot be compiled, because {why.reason}{place}.",
+            'Change that, or use backend="auto", which runs such a loop as Python.',
+        )
+
+
+handles(unwatched)(call_unwatched)
+
+
+@handles(enter_try, leave_try)
+def _count_try(run: Recording, mark: Any, args: Args, keywords: Keywords) -> None:
+    run.catching += 1 if mark is enter_try else -1

@@ -1,0 +1,461 @@
+"""Calls to functions that have a rule: their operands, their `out`, and which rule serves."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter import derivatives, operations
+from s2sad.interpreter.operands import (
+    base_view,
+    holds_complex,
+    operand,
+    redefinitions,
+    refuse_dtype,
+)
+from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.python.binding import bind, parameter_names
+from s2sad.interpreter.python.lookup import NUMERIC, PLAIN, call_method, written_method
+from s2sad.interpreter.python.proxies import call_shielded, is_inert
+from s2sad.interpreter.python.subclasses import any_has_hooks, call_with_hooks
+from s2sad.interpreter.python.unseen import call_unseen
+from s2sad.interpreter.recording import (
+    HOLD_CONSTANT,
+    Args,
+    Keywords,
+    Recording,
+    handles,
+    handles_instances,
+    name_of,
+)
+from s2sad.interpreter.shadow import Adjoints, boxed
+from s2sad.ir.types import NUMBERS
+from s2sad.rules import common
+from s2sad.rules.comparisons import TESTS
+from s2sad.rules.directives import stop_gradient
+from s2sad.rules.out import is_widened, with_out_named
+from s2sad.rules.registry import (
+    Composite,
+    Constant,
+    Elementwise,
+    General,
+    Linear,
+    Rule,
+    find_rule,
+    is_foreign,
+    receiver_of,
+)
+from s2sad.runtime.structure import is_leaf, leaf_values, leaves, rebuild
+from s2sad.support.errors import CannotCompile, DifferentiationError
+
+_LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
+_CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
+_MOVING = *_CONVERSIONS, np.reshape, np.ravel, np.transpose, np.flip, np.roll
+_chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
+
+
+@handles_instances(np.ufunc)
+def call_by_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Call compiled code, which needs a rule if it can reach anything active."""
+    if rule := find_rule(callee):
+        return call_rule(run, rule, callee, args, keywords)
+    return run.opaque(callee, args, keywords)
+
+
+def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
+        return _elementwise(run, rule, callee, args)
+    if (test := TESTS.get(rule.function)) is None or keywords.get("out") is not None:
+        return _call_rule(run, rule, callee, args, keywords)
+    result = _call_rule(run, rule, callee, args, keywords)
+    run.ties.compared(test, args, result)
+    return result
+
+
+def _call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if isinstance(callee, np.ufunc) and len(args) > callee.nin:
+        args, keywords = args[: callee.nin], {**keywords, "out": args[callee.nin :]}
+    elif len(args) > 1 and callee is rule.function:
+        args, keywords = with_out_named(callee, args, keywords)
+    is_plain = not keywords and PLAIN.issuperset(map(type, args))
+    if isinstance(rule, Constant) and not (rule.fixed or "out" in keywords):
+        return _constant(run, rule, callee, args, keywords)
+    if not (_any_active(run, args) if is_plain else run.reaches_active(args, keywords)):
+        return run.plain(callee, args, keywords)
+    if isinstance(rule, Constant):
+        return _constant_with_traits(run, rule, callee, args, keywords)
+
+    is_users = isinstance(rule, General) and rule.is_users
+    if not (is_plain or is_users):
+        outcome = _overridden(run, callee, args, keywords)
+        if outcome is not NotImplemented:
+            return outcome
+        if isinstance(callee, np.ufunc) and keywords and not callee.signature:
+            return _ufunc_with_options(run, callee, args, keywords)
+        if "out" in keywords:
+            options = {name: value for name, value in keywords.items() if name != "out"}
+            args = _widened(run, callee, args, keywords["out"])
+            return _deliver(run, call_rule(run, rule, callee, args, options), keywords["out"])
+    chosen = _choose(rule, args, keywords)
+    if chosen is None:
+        return run.opaque(callee, args, keywords, "its rule does not take these arguments")
+    if isinstance(chosen, General) and is_users:
+        return call_general(run, chosen, callee, args, keywords)
+    if isinstance(chosen, Linear | Elementwise) and keywords:
+        args, keywords = _by_position(chosen, args, keywords)
+    if not is_plain and np.matrix in map(type, args) and callee not in _CONVERSIONS:
+        return _of_matrices(run, rule, callee, args, keywords)
+    if not is_plain:
+        args, keywords = _coerced(run, chosen, callee, args, keywords)
+        if any_has_hooks(args) and not isinstance(chosen, Composite):
+            return call_with_hooks(run, callee, args, keywords)
+    return _apply(run, chosen, callee, args, keywords)
+
+
+def _is_everyday(rule: Elementwise, args: Args) -> bool:
+    """Tell whether the rule applies as it stands: to just its operands, all plain and small."""
+    for arg in args:
+        if type(arg) not in NUMBERS and (
+            type(arg) is not np.ndarray or arg.size > _LARGE or arg.dtype.kind not in "fcbiu"
+        ):
+            return False
+    return len(args) == rule.partials.__code__.co_argcount
+
+
+def _any_active(run: Recording, args: Args) -> bool:
+    return any(map(run.home, args)) or any(
+        type(arg) is np.ndarray and arg.dtype.hasobject and run.reaches_active(arg) for arg in args
+    )
+
+
+def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if isinstance(rule, Composite):
+        if rule.view and _can_try(args) and run.home(view := callee(*args, **keywords)):
+            return view
+        return run.call(rule.definition, *args, **keywords)
+    for arg in args:
+        if isinstance(arg, np.ndarray) and arg.dtype.hasobject:
+            if callee in _MOVING and (moved := callee(*args, **keywords)).dtype == object:
+                return moved
+            refuse_dtype(run, name_of(callee), arg)
+    if isinstance(rule, Linear):
+        if len(args) + len(keywords) > 1 and run.reaches_active(args[1:], keywords):
+            return run.opaque(callee, args, keywords, "its rule covers only its first argument")
+        result = derivatives.linear(run, rule, callee, args, keywords)
+        if result is not args[0]:
+            run.trace.add(partial(callee, **keywords) if keywords else callee, args, [result])
+        return result
+    if any(np.size(arg) > _LARGE for arg in args if type(arg) is np.ndarray):
+        outcome = (
+            CannotCompile("") if all(map(run.home, args)) else offer(run, callee, args, keywords)
+        )
+        if not isinstance(outcome, CannotCompile):
+            return outcome
+    if isinstance(rule, Elementwise):
+        return _elementwise(run, rule, callee, args)
+    assert isinstance(rule, General)
+    return call_general(run, rule, callee, args, keywords)
+
+
+def _can_try(args: Args) -> bool:
+    """Tell whether a library's function can be called as it stands, with none of it unseen."""
+    return not any_has_hooks(args) and all(isinstance(a, np.ndarray) or is_inert(a) for a in args)
+
+
+def _elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> Any:
+    homes = list(map(run.home, args))
+    if not any(homes):
+        return callee(*args)
+    if rule.complex_definition and any(map(holds_complex, args)):
+        return run.call(rule.complex_definition, *args)
+    result = callee(*args)
+    if not derivatives.has_derivative(run, callee, result):
+        return result
+    if run.is_replayable:
+        result = operations.elementwise(run, rule, args, result)
+    else:
+        result = derivatives.elementwise(run, rule, args, homes, result)
+    run.trace.add_flat(callee, args, homes, (result,))
+    return result
+
+
+def call_general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
+    steps = operations if run.is_replayable or rule.reverse is None else derivatives
+    result = steps.general(run, rule, callee, args, keywords)
+    library = str(getattr(callee, "__module__", None)).partition(".")[0]
+    if library in ("numpy", "_operator") and not (rule.is_users or run.reaches_active(keywords)):
+        run.trace.add(partial(callee, **keywords), args, leaf_values(result))
+    else:  # it may be slow, or call the user's code
+        run.trace.add_given(leaf_values([args, keywords]), leaf_values(result))
+    return result
+
+
+def _of_matrices(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """NumPy's functions give the same numbers for an `np.matrix`, in another class and shape."""
+    result = call_rule(run, rule, callee, tuple(map(base_view, args)), keywords)
+    if not any(leaves(result)):
+        return result
+    natives = (leaf for _, leaf in leaves(callee(*args, **keywords)))
+
+    def converted(_: Any, leaf: Any) -> Any:
+        native = next(natives)
+        if not isinstance(native, np.ndarray):
+            return leaf
+        return run.call(np.reshape, run.call(np.asarray, leaf), native.shape).view(type(native))
+
+    return rebuild(result, converted)
+
+
+def _receiver(rule: Rule) -> tuple[Any, int]:
+    receiver = receiver_of(rule)
+    assert receiver is not None  # a constant, or a rule for forward mode alone, does not get here
+    return receiver
+
+
+def _choose(rule: Rule, args: Args, keywords: Keywords) -> Rule | None:
+    """Return the rule that takes these arguments, if there is one."""
+    if isinstance(rule, General) and rule.reverse is None:
+        return rule
+    key = (id(rule), len(args), *keywords)
+    if key not in _chosen:
+        chosen: Rule | None = rule.for_call(len(args), keywords)
+        assert chosen is not None
+        function, skipped = _receiver(chosen)
+        result = {"result": None} if isinstance(chosen, Elementwise) else {}
+        try:
+            if isinstance(function, FunctionType):
+                bind(function, (None,) * skipped + args, {**keywords, **result})
+        except TypeError:
+            function = None
+        _chosen[key] = rule, chosen if function else None  # `rule` keeps its identity valid
+    return _chosen[key][1]
+
+
+def _by_position(rule: Rule, args: Args, keywords: Keywords) -> tuple[Args, Keywords]:
+    """Move to `args` the operands that were given by name."""
+    function, skipped = _receiver(rule)
+    names = parameter_names(function.__code__)[skipped : function.__code__.co_argcount]
+    rest = dict(keywords)
+    for name in names[len(args) : 1 if isinstance(rule, Linear) else None]:
+        if name not in rest:
+            break
+        args += (rest.pop(name),)
+    return args, rest
+
+
+def _coerced(
+    run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords
+) -> tuple[Args, Keywords]:
+    """Make arrays of the operands. A composite does so itself, but for those of other classes."""
+    function, skipped = _receiver(rule)
+    names = parameter_names(function.__code__)[skipped:]
+    count = function.__code__.co_argcount - skipped
+    is_scalar_function = getattr(callee, "__module__", "") in ("math", "cmath", "builtins")
+
+    def coerce(name: str, value: Any, is_first: bool) -> Any:
+        kind = function.__annotations__.get(name)
+        if is_scalar_function and (method := written_method(value, "__float__")):
+            return call_method(run, method, value)
+        if isinstance(rule, Composite):
+            is_foreign = written_method(value, "__array__") or isinstance(value, np.flatiter)
+            is_wanted = is_foreign and not is_scalar_function and kind != "Instance"
+        elif kind == "Arrays" and not isinstance(value, np.ndarray):
+            return [
+                _checked(run, rule, callee, operand(run, item)) for item in run.call(list, value)
+            ]
+        else:
+            is_wanted = isinstance(rule, Elementwise) or kind == "Array" or is_first
+        return _checked(run, rule, callee, operand(run, value) if is_wanted else value)
+
+    variadic = names[count + function.__code__.co_kwonlyargcount :][:1]
+    by_position = [*names[:count], *variadic * len(args)]
+    is_linear = isinstance(rule, Linear)
+    return (
+        tuple(coerce(by_position[k], arg, is_linear and k == 0) for k, arg in enumerate(args)),
+        {name: coerce(name, value, False) for name, value in keywords.items()},
+    )
+
+
+def _checked(run: Recording, rule: Rule, callee: Any, value: Any) -> Any:
+    """Refuse an operand to which a rule that was written for arrays does not apply."""
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        changed = redefinitions(type(value))
+        is_ufunc = isinstance(rule, Elementwise) and not isinstance(value, np.ma.MaskedArray)
+        is_harmless = is_ufunc and "__array_ufunc__" not in changed
+        if changed and not is_harmless and callee not in _CONVERSIONS:
+            run.refuse(
+                f"{name_of(callee)} of a {type(value).__name__}",
+                f"The rule is for plain arrays, and this class redefines {min(changed)}.",
+                "Convert it with np.asarray first.",
+            )
+    elif (
+        not isinstance(value, NUMERIC)
+        and not isinstance(rule, Composite)
+        and run.reaches_active(value)
+        and isinstance(rule, Elementwise | Linear)
+    ):
+        run.refuse(
+            f"{name_of(callee)} of a {type(value).__name__}",
+            f"That object depends on {run.variables}, and is neither a number nor an array.",
+            "Convert it to an array first, or give its class an __array__ method.",
+        )
+    return value
+
+
+def _overridden(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Let an argument take over a NumPy function, as NumPy does; or return NotImplemented."""
+    ufunc = getattr(callee, "__self__", callee)
+    for arg in args:
+        if isinstance(ufunc, np.ufunc):
+            if method := written_method(arg, "__array_ufunc__"):
+                how = "__call__" if ufunc is callee else callee.__name__
+                return call_method(run, method, arg, ufunc, how, *args, **keywords)
+        elif hasattr(callee, "_implementation"):
+            if method := written_method(arg, "__array_function__"):
+                return call_method(run, method, arg, callee, (type(arg),), args, keywords)
+            if arg is args[0] and _is_delegated(callee, arg):
+                return run.call(callee._implementation, *args, **keywords)
+    return NotImplemented
+
+
+def _is_delegated(function: Any, value: Any) -> bool:
+    """Tell whether, like `np.sum`, the function's source defers to the value's own method."""
+    name = {"amax": "max", "amin": "min", "around": "round"}.get(function.__name__)
+    name = name or function.__name__
+    code = getattr(function._implementation, "__code__", None)
+    return (
+        code is not None
+        and name in (*code.co_consts, *code.co_names)
+        and function.__module__ == "numpy"
+        and (
+            name in redefinitions(type(value))
+            if isinstance(value, np.ndarray)
+            else bool(written_method(value, name))
+        )
+        and name not in ("ravel", "trace", "diagonal", "sort", "copy")  # these convert it first
+    )
+
+
+def _ufunc_with_options(run: Recording, ufunc: Any, args: Args, keywords: Keywords) -> Any:
+    options = dict(keywords)
+    out, where = options.pop("out", None), options.pop("where", True)
+    dtype, casting = options.pop("dtype", None), options.pop("casting", "same_kind")
+    outs = out if isinstance(out, tuple) else (out,) * ufunc.nout
+    if options or (where is not True and any(target is None for target in outs)):
+        return run.opaque(ufunc, args, keywords, "its rule does not take these options")
+    if dtype is not None and np.dtype(dtype).kind != "b":
+        args = tuple(run.call(np.asarray, arg, dtype) for arg in args)
+    results = run.call(ufunc, *(args if where is True else _spared(run, ufunc, args, where)))
+    delivered = []
+    for result, target in zip(results if ufunc.nout > 1 else (results,), outs):
+        if target is not None:
+            if not np.can_cast(result.dtype, target.dtype, casting) or (
+                np.broadcast_shapes(np.shape(result), target.shape) != target.shape
+            ):
+                return ufunc(*args, **keywords)  # raises NumPy's own error
+            kept = result if where is True else run.call(np.where, where, result, target)
+            run.call(operator.setitem, np.asarray(target), ..., kept)
+        delivered.append(result if target is None else target)
+    return tuple(delivered) if ufunc.nout > 1 else delivered[0]
+
+
+def _spared(run: Recording, ufunc: np.ufunc, args: Args, mask: Any) -> Args:
+    """Replace the elements that a mask leaves out, so that they can neither warn nor raise."""
+    numbers = [operand(run, arg) for arg in args]
+    if not PLAIN.issuperset(map(type, numbers)):
+        return args
+    others = common.stand_ins(ufunc, [getattr(each, "dtype", type(each)) for each in numbers])
+    return tuple(run.call(np.where, mask, *pair) for pair in zip(numbers, others)) or args
+
+
+def _widened(run: Recording, callee: Any, args: Args, out: Any) -> Args:
+    if args and type(args[0]) is np.ndarray and isinstance(out, np.ndarray):
+        if is_widened(callee, args[0].dtype, out.dtype):
+            return run.call(np.astype, args[0], out.dtype), *args[1:]
+    return args
+
+
+def _deliver(run: Recording, result: Any, out: Any) -> Any:
+    target = out[0] if isinstance(out, tuple) else out
+    if target is None:
+        return result
+    if np.shape(result) != target.shape:
+        raise ValueError(f"out has shape {target.shape}, but the result has {np.shape(result)}")
+    run.call(operator.setitem, np.asarray(target), ..., result)
+    return target
+
+
+def _constant(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Call a function whose result has no derivative, even if it is one of the arguments.
+
+    What an object's own methods make of the call is another matter: that may keep a derivative.
+    """
+    if _only_looks(rule) and not is_inert((args, keywords)) and run.reaches_active(args, keywords):
+        if (outcome := _overridden(run, callee, args, keywords)) is not NotImplemented:
+            return outcome
+        if any_has_hooks(args) and "out" not in keywords:
+            return call_with_hooks(run, callee, args, keywords)
+        result = call_shielded(run, callee, args, keywords)
+        if not is_leaf(result):
+            return result
+    elif callee is common.held or is_foreign(callee):
+        result = call_unseen(run, callee, args, keywords, is_declared=callee is not common.held)
+        run.check_parsing(callee, args, keywords, result)
+    else:
+        result = run.plain(callee, args, keywords)
+    if type(result) in (bool, np.bool_, int):
+        return result
+    if not is_leaf(result):
+        return stop_gradient(result) if run.reaches_active(result) else result
+    home = run.home(result)
+    if home is None:
+        return result
+    if isinstance(home, int):
+        return boxed(result)
+    is_numpys = str(getattr(callee, "__module__", "")).startswith("numpy")
+    if is_numpys and any(result is out for out in (*args[1:], keywords.get("out"))):
+        run.check_write(result)
+        run.tape.append((Adjoints.take, home))
+        run.trace.add(np.asarray, [result.copy()], [result])
+        return result
+    return result.copy("K")
+
+
+def _only_looks(rule: Rule) -> bool:
+    """Tell this of a library's function. Others need the very objects, to copy, shuffle or call."""
+    return not rule.effect and rule.function not in (stop_gradient, common.held, sys.getsizeof)
+
+
+def _constant_with_traits(
+    run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords
+) -> Any:
+    if isinstance(callee, np.ufunc):
+        return _ufunc_with_options(run, callee, args, keywords)
+    inputs = {name: value for name, value in keywords.items() if name != "out"}
+    if rule.fixed and run.reaches_active(args, inputs):
+        run.refuse(
+            name_of(callee),
+            f"{run.dependence(args, keywords)}, and it has no derivative by its arguments.",
+            f"Write it with other functions, or {HOLD_CONSTANT}.",
+        )
+    return _constant(run, rule, callee, args, keywords)
+
+
+@handles(common.refuse, common.unsupported)
+def _refusal_of_a_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Give the refusal all the calls that led to it, which only the dispatcher knows."""
+    try:
+        callee(*args, **keywords)
+    except DifferentiationError as error:
+        summary, *lines = (line for line in str(error).splitlines() if not line.startswith(" "))
+        raise run.remember(run.explain(summary, *lines)) from None
+
+
+@handles(common.derivative_order)
+def _order(run: Recording, callee: Any, args: Args, keywords: Keywords) -> int:
+    return run.order

@@ -1,0 +1,1 @@
+"""What Python's own operations and built-in functions do with active values."""

@@ -1,0 +1,261 @@
+"""Calls to functions, classes and callable objects: compiled, transformed, plain or refused."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import weakref
+from collections.abc import Callable
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.python import load
+from s2sad.frontend import NoSource, lower
+from s2sad.interpreter.instrumenting import instrument, packed
+from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.primitives import call_rule
+from s2sad.interpreter.python.binding import bind, parameter_names
+from s2sad.interpreter.python.lookup import BUILT_IN, call_method, lookup, written_method
+from s2sad.interpreter.python.methods import MOVING_CLASSES
+from s2sad.interpreter.python.text import is_reporting, sink
+from s2sad.interpreter.reach import library_of, library_of_class, module_of
+from s2sad.interpreter.recording import (
+    HOLD_CONSTANT,
+    TRANSFORMED,
+    Args,
+    Keywords,
+    Recording,
+    handles_instances,
+    name_of,
+)
+from s2sad.rules.registry import Constant, find_rule, missing_rules
+from s2sad.runtime.jitted import python_twin, stale_global, vectorised_twin
+from s2sad.support.errors import CannotCompile
+from s2sad.support.failures import declining_on_failure
+
+_CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
+_PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
+_COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
+_transformed: dict[int, Callable[..., Any] | NoSource] = {}
+
+
+def _transform(code: CodeType) -> Callable[..., Any] | NoSource:
+    found = _transformed.get(id(code))
+    if found is None:
+        try:
+            with declining_on_failure(None):
+                found = load(packed(instrument(lower(code))), single=True)
+            TRANSFORMED.add(found.__code__)
+        except CannotCompile as error:
+            found = NoSource(error.reason, error.position)
+        _transformed[id(code)] = found
+        weakref.finalize(code, _transformed.pop, id(code), None)
+    return found
+
+
+@handles_instances(FunctionType)
+def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
+    library = library_of(function.__code__.co_filename)
+    is_followed = library in run.followed
+    rule = find_rule(function)
+    if rule and (
+        not is_followed or isinstance(rule, Constant) or run.reaches_active(args, keywords)
+    ):
+        return call_rule(run, rule, function, args, keywords)
+    if not rule and (lack := missing_rules(module_of(function))):
+        return run.opaque(function, args, keywords, lack)
+    if is_followed:
+        outcome = offer(run, function, args, keywords)
+        if not isinstance(outcome, CannotCompile):
+            return outcome
+    # A context manager that begins with constants may well end with active values.
+    elif module_of(function) != "contextlib":
+        if not run.reaches_active(function, args, keywords):
+            return run.plain(function, args, keywords)
+        if handler := _library_handler(run, function, args):
+            return handler(run, function, args, keywords)
+        if library not in ("python", "numpy", "scipy", "s2sad"):
+            run.followed.add(library)  # its globals may now come to hold active values
+    transformed = _transform(function.__code__)
+    if isinstance(transformed, NoSource):
+        return _without_source(run, function, args, keywords, transformed.reason)
+    depth = run.depth
+    if depth.is_exhausted():
+        raise run.too_deep(run.present_position())
+    depth.calls += 1
+    try:
+        return transformed(run.call, function, bind(function, args, keywords))
+    finally:
+        depth.calls -= 1
+
+
+def _library_handler(run: Recording, function: Any, args: Args) -> Any:
+    """Return what stands in for a library function whose source must not be followed."""
+    package, *path = module_of(function).split(".")
+    if is_reporting(function):
+        return sink
+    if package in _CONCURRENT:
+        return _refuse_concurrency
+    if package == "scipy" and path[:1] == ["sparse"]:
+        from s2sad.interpreter.sparse.matrices import handler_for
+
+        return handler_for(run, function, args)
+    is_compiler = (
+        package == "s2sad"
+        and path[0] not in ("rules", "dispatch", "runtime")
+        and not function.__qualname__.startswith(_PASSING_ON)
+    )
+    return _refuse_nesting if is_compiler else None
+
+
+def _refuse_concurrency(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
+    run.refuse(
+        name_of(function),
+        f"{run.dependence(args, keywords)}, and work in another thread or process is not recorded.",
+        f"Do that work in a plain loop, or {HOLD_CONSTANT}.",
+    )
+
+
+def _refuse_nesting(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
+    run.refuse(
+        name_of(function),
+        f"This call to s2sad depends on {run.variables}, and only the transforms can be nested.",
+        f"Make it outside the function, or {HOLD_CONSTANT}.",
+    )
+
+
+def _without_source(run: Recording, function: Any, args: Args, keywords: Keywords, why: str) -> Any:
+    """The methods that dataclasses and named tuples generate are known without their source."""
+    name, subject = function.__name__, args[0] if args else None
+    if function.__code__.co_filename == "<string>":
+        if name == "__new__" and hasattr(subject, "_fields"):
+            return function(*args, **keywords)
+        extras = getattr(subject, "_extra_fields", None)
+        if extras is not None and name in ("__init__", "__setattr__", *extras):
+            return function(*args, **keywords)  # SciPy's results are named tuples with attributes
+        if dataclasses.is_dataclass(subject):
+            if name == "__init__":
+                return _initialise_dataclass(run, function, args, keywords)
+            if name == "__repr__":
+                return sink(run, function, args, keywords)
+            if name in _COMPARISONS and len(args) == 2:
+                return _compare_dataclasses(run, function, *args)
+            if name in ("__setattr__", "__delattr__"):
+                return function(*args, **keywords)
+    return run.opaque(function, args, keywords, f"its source cannot be used, because {why}")
+
+
+def _author(method: Any, instance: Any) -> Any:
+    """Return the dataclass for which a method was generated."""
+    return next(c for c in type(instance).__mro__ if vars(c).get(method.__name__) is method)
+
+
+def _compare_dataclasses(run: Recording, method: Any, a: Any, b: Any) -> Any:
+    if type(a) is not type(b):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(_author(method, a)) if field.compare]
+    rows = (tuple([run.call(getattr, each, name) for name in names]) for each in (a, b))
+    return run.call(getattr(operator, method.__name__), *rows)
+
+
+def _initialise_dataclass(run: Recording, init: Any, args: Args, keywords: Keywords) -> None:
+    instance, *values = bind(init, args, keywords)
+    given = dict(zip(parameter_names(init.__code__)[1:], values))
+    cls = _author(init, instance)
+    stored = dataclasses.fields(cls)
+    assign = object.__setattr__ if vars(cls)["__dataclass_params__"].frozen else setattr
+    for field in stored:
+        value = given.pop(field.name, field.default if "__slots__" in vars(cls) else _ABSENT)
+        if field.default_factory is not _ABSENT and (value is _ABSENT or value is _FROM_FACTORY):
+            value = run.call(field.default_factory)
+        if value is not _ABSENT:
+            run.call(assign, instance, field.name, value)
+    if hasattr(cls, "__post_init__"):
+        extras = [given[name] for name in vars(cls)["__dataclass_fields__"] if name in given]
+        run.call(run.call(getattr, instance, "__post_init__"), *extras)
+
+
+_ABSENT: Any = dataclasses.MISSING
+_FROM_FACTORY = vars(dataclasses)["_HAS_DEFAULT_FACTORY"]
+
+
+@handles_instances(MethodType)
+def _bound_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
+    if rule := find_rule(method):
+        return call_rule(run, rule, method, args, keywords)
+    return run.relay(method.__func__, (method.__self__, *args), keywords)
+
+
+@handles_instances(object)
+def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if rule := find_rule(callee):
+        return call_rule(run, rule, callee, args, keywords)
+    if (python_twin(callee) or vectorised_twin(callee)) and (name := stale_global(callee)):
+        return _stale(run, callee, name, args, keywords)
+    if (twin := python_twin(callee)) is not None:
+        return run.call(twin, *args, **keywords)
+    if (twin := vectorised_twin(callee)) is not None:
+        return _vectorised(run, callee, twin, args, keywords)
+    if method := written_method(callee, "__call__"):
+        return call_method(run, method, callee, *args, **keywords)
+    if isinstance(callee, type):
+        return construct(run, callee, args, keywords)
+    if not callable(callee):
+        raise TypeError(f"{type(callee).__name__!r} object is not callable")
+    if isinstance(callee, staticmethod):
+        return run.call(callee.__func__, *args, **keywords)
+    if isinstance(callee, weakref.ref):
+        return callee()
+    source = getattr(callee, "_implementation", None)  # of a NumPy function
+    if isinstance(source, FunctionType) and run.reaches_active(args, keywords):
+        return run.call(source, *args, **keywords)
+    return run.opaque(callee, args, keywords)
+
+
+def _stale(run: Recording, jitted: Any, name: str, args: Args, keywords: Keywords) -> Any:
+    if not run.reaches_active(jitted, args, keywords):
+        return run.plain(jitted, args, keywords)
+    run.refuse(
+        name_of(jitted),
+        f"Numba compiles in the value that {name} has at the time, which may not be its value now.",
+        "Pass it as an argument, or call the function's py_func. An array that never changes "
+        "may also be made read-only.",
+    )
+
+
+def _vectorised(run: Recording, ufunc: Any, twin: Any, args: Args, keywords: Keywords) -> Any:
+    if keywords or len(args) != ufunc.nin or not run.reaches_active(args):
+        return run.opaque(ufunc, args, keywords, "it is given more than its operands")
+    result = run.call(np.vectorize(twin, [ufunc(*args).dtype]), *args)
+    return result if result.ndim else run.call(operator.getitem, result, ())
+
+
+def construct(run: Recording, cls: Any, args: Args, keywords: Keywords) -> Any:
+    """Do what `type.__call__` does."""
+    new, init = lookup(cls, "__new__"), lookup(cls, "__init__")
+    if isinstance(new, BUILT_IN) and isinstance(init, BUILT_IN):
+        if new is object.__new__ and init is object.__init__:
+            return type.__call__(cls, *args, **keywords)
+        if not issubclass(cls, (*MOVING_CLASSES, float, complex)):
+            return run.opaque(cls, args, keywords)
+    if library_of_class(cls) not in run.followed and cls.__module__ != "contextlib":
+        if not run.reaches_active(args, keywords):
+            return run.plain(type.__call__, (cls, *args), keywords)
+        if cls.__module__.startswith("scipy.sparse") and hasattr(cls, "tocoo"):
+            from s2sad.interpreter.sparse.matrices import construct_sparse
+
+            return construct_sparse(run, cls, args, keywords)
+    if new is object.__new__:
+        instance = object.__new__(cls)
+    else:
+        instance = run.call(cls.__new__, cls, *args, **keywords)
+    if isinstance(instance, cls) and (init := lookup(type(instance), "__init__")) is not _NO_INIT:
+        returned = call_method(run, init, instance, *args, **keywords)
+        if returned is not None:
+            raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
+    return instance
+
+
+_NO_INIT = object.__init__

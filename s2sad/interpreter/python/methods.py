@@ -1,0 +1,209 @@
+"""Calls to the methods of built-in classes: containers, generators, numbers and arrays."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import MutableMapping
+from types import (
+    BuiltinFunctionType,
+    ClassMethodDescriptorType,
+    FunctionType,
+    GeneratorType,
+    MappingProxyType,
+    MethodDescriptorType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter import arrays
+from s2sad.interpreter.operands import same_number
+from s2sad.interpreter.primitives import call_by_rule
+from s2sad.interpreter.python import access
+from s2sad.interpreter.python.access import check_key, pairs
+from s2sad.interpreter.python.iteration import check_native_iterator, elements, iterate
+from s2sad.interpreter.python.lookup import BUILT_IN, NUMERIC, written_method
+from s2sad.interpreter.python.movers import CACHE, kept, keys, move, moving, nested
+from s2sad.interpreter.python.operators import COMPARISONS, compare_by_method, number_method
+from s2sad.interpreter.python.ordering import search, with_sort_key
+from s2sad.interpreter.python.subclasses import wrap_array
+from s2sad.interpreter.python.text import sink
+from s2sad.interpreter.reach import library_of
+from s2sad.interpreter.recording import Args, Handler, Keywords, Recording, handles_instances
+from s2sad.rules.registry import find_rule
+
+_MAPPINGS = dict, OrderedDict, defaultdict, MappingProxyType
+_VIEWS = [
+    type(view()) for d in ({0: 0}, OrderedDict({0: 0})) for view in (d.keys, d.values, d.items)
+]
+# Every method of these classes only moves references.
+MOVING_CLASSES = (
+    *(list, tuple, deque, set, frozenset, *_MAPPINGS, *_VIEWS, slice),
+    *(SimpleNamespace, BaseException, FunctionType, property, classmethod, staticmethod, CACHE),
+)
+_SET_ALGEBRA = "update union intersection difference symmetric_difference issubset issuperset"
+_ADAPTED: dict[tuple[type, str], Handler] = {
+    **{(c, n): moving(kept, iterate) for c in (list, deque) for n in ("__init__", "__iadd__")},
+    **{(c, n): moving(kept, iterate) for c in (list, deque) for n in ("extend", "extendleft")},
+    **{(c, n): moving(kept, pairs) for c in _MAPPINGS for n in ("__init__", "update", "__ior__")},
+    **{(c, n): moving(kept, check_key) for c in _MAPPINGS for n in ("get", "pop", "setdefault")},
+    **{(c, "fromkeys"): moving(kept, keys) for c in _MAPPINGS},
+    **{(c, n): moving(kept, rest=keys) for c in (set, frozenset) for n in _SET_ALGEBRA.split()},
+    **{(c, n): search for c in (list, tuple, deque) for n in ("index", "count", "remove")},
+    (defaultdict, "__init__"): moving(kept, kept, pairs),
+    (tuple, "__new__"): moving(kept, iterate),
+    (frozenset, "__new__"): moving(kept, keys),
+    (set, "__init__"): moving(kept, keys),
+    (set, "add"): moving(kept, check_key),
+    (str, "join"): moving(kept, iterate),
+    (itertools.chain, "from_iterable"): moving(kept, nested),
+}
+_WRITERS = frozenset(
+    {"append", "appendleft", "extend", "extendleft", "insert", "remove", "reverse", "rotate"}
+    | {"clear", "pop", "popitem", "popleft", "sort", "update", "__iadd__", "__imul__", "__ior__"}
+)
+# Unlike a dict, an OrderedDict stores through the `__setitem__` of its subclass.
+_THROUGH_SETITEM = {
+    "__init__": MutableMapping.update,
+    "update": MutableMapping.update,
+    "setdefault": MutableMapping.setdefault,
+    "copy": lambda mapping: type(mapping)(mapping),
+}
+_TEXT = frozenset({"__repr__", "__str__", "__format__", "hex"})
+_QUERIES = frozenset({"is_integer", "__len__", "__bool__", "__contains__", "setflags"})
+
+
+@handles_instances(BuiltinFunctionType, MethodWrapperType)
+def _built_in_function(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    owner = callee.__self__
+    if isinstance(owner, np.ufunc) and callee.__name__ == "__call__":
+        return run.call(owner, *args, **keywords)
+    if owner is None or isinstance(owner, ModuleType | np.ufunc) or callee.__name__ == "__set__":
+        if owner is np.add and callee.__name__ == "at":
+            return arrays.add_at(run, callee, args, keywords)
+        return call_by_rule(run, callee, args, keywords)
+    if callee.__name__ == "__new__":
+        return _method_of(run, owner, callee, args, keywords)
+    # The first built-in one, since a class that overrides it gets here only through `super()`.
+    classes = [callee.__objclass__] if hasattr(callee, "__objclass__") else type(owner).__mro__
+    for cls in (*classes, *(owner.__mro__ if isinstance(owner, type) else ())):
+        if isinstance(method := cls.__dict__.get(callee.__name__), BUILT_IN):
+            return run.call(method, owner, *args, **keywords)
+    return call_by_rule(run, callee, args, keywords)
+
+
+@handles_instances(MethodDescriptorType, WrapperDescriptorType, ClassMethodDescriptorType)
+def _unbound_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
+    return _method_of(run, method.__objclass__, method, args, keywords)
+
+
+def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Keywords) -> Any:
+    name = method.__name__
+    if not args:
+        return method(**keywords)  # raises Python's own error
+    if name in _WRITERS:
+        run.check_write(args[0])
+    if cls is OrderedDict and name in _THROUGH_SETITEM and written_method(args[0], "__setitem__"):
+        return run.call(_THROUGH_SETITEM[name], *args, **keywords)
+    if adapted := _ADAPTED.get((cls, name)):
+        return adapted(run, method, args, keywords)
+    if name in _PROTOCOLS:
+        return _PROTOCOLS[name](run, method, *args)
+    if name in COMPARISONS and len(args) == 2:
+        return compare_by_method(run, COMPARISONS[name], *args, method=method)
+    if name in _TEXT or cls.__module__ == "_csv":
+        return sink(run, method, args, keywords)
+    if name == "__get__":
+        is_read = cls is property and args[1] is not None
+        return run.call(args[0].fget, args[1]) if is_read else _described(run, method, args)
+    if name == "__set__" and cls is property:
+        return run.call(args[0].fset, *args[1:])
+    if name == "__call__" and cls is not type:
+        return run.call(*args, **keywords)
+    if cls is list and name == "sort":
+        return method(*args, **with_sort_key(run, keywords))
+    if issubclass(cls, MOVING_CLASSES) and name != "__hash__":
+        return move(run, method, args, keywords)
+    if cls is GeneratorType or name == "__next__":
+        check_native_iterator(run, args[0])
+        return run.call(next, *args) if name == "__next__" else method(*args)
+    if cls is type and name == "__call__":
+        from s2sad.interpreter.python.calls import construct
+
+        return construct(run, args[0], args[1:], keywords)
+    if cls is object and name != "__hash__":
+        return _object_method(run, method, args, keywords)
+    if issubclass(cls, NUMERIC) and run.reaches_active(args, keywords):
+        return _numeric_method(run, cls, method, args, keywords)
+    if cls.__name__ == "SuperLU" and name == "solve":
+        from s2sad.interpreter.sparse.matrices import solve_factorised
+
+        return solve_factorised(run, *args, *keywords.values())
+    if cls is np.ndarray and name == "__iter__":
+        return elements(run, *args)
+    if cls is np.flatiter and name in ("copy", "__array__"):
+        return run.call(np.ndarray.flatten, args[0].base)
+    return call_by_rule(run, method, args, keywords)
+
+
+def _described(run: Recording, method: Any, args: Args) -> Any:
+    """Bind a built-in descriptor, which may be an attribute of a number or an array."""
+    return arrays.attribute(run, args[1], getattr(args[0], "__name__", ""), method(*args))
+
+
+_PROTOCOLS: dict[str, Any] = {
+    "__getattribute__": lambda run, method, *args: access.built_in_attribute(run, *args),
+    "__setattr__": access.set_built_in_attribute,
+    "__getitem__": access.built_in_item,
+    "__setitem__": access.set_built_in_item,
+}
+
+
+def _object_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
+    """These move references, but `copy` reaches the user's methods through `__reduce_ex__`."""
+    if method.__name__ == "__reduce_ex__":
+        if written := written_method(args[0], "__reduce__"):
+            return run.call(written, args[0])
+        for name in "__getstate__", "__getnewargs__", "__getnewargs_ex__":
+            code = getattr(written_method(args[0], name), "__code__", None)
+            if code and library_of(code.co_filename) is None:
+                return run.opaque(method, args, keywords, f"it would call {name} unseen")
+    return method(*args, **keywords)
+
+
+def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords: Keywords) -> Any:
+    name, (value, *rest) = method.__name__, args
+    if name in _QUERIES:
+        return method(*args, **keywords)
+    if name == "__new__" and cls in (float, complex):
+        number = run.call(cls, *rest, **keywords)
+        return same_number(run, method(value, number), number)
+    if name in ("__copy__", "__deepcopy__") and not value.dtype.hasobject:
+        return run.call(np.ndarray.copy, value, "K") if cls is np.ndarray else value
+    if name in ("item", "tolist") and value.dtype == object:
+        return method(*args, **keywords)  # only moves references
+    if name == "__array__":
+        return run.call(np.asarray, *args, **keywords)
+    if name == "__iter__":
+        return elements(run, value)
+    if name == "__array_wrap__" and cls is np.ndarray:
+        return wrap_array(run, *args, **keywords)
+    if name in ("__array_wrap__", "__array_finalize__"):
+        return method(*args, **keywords)  # gives a view, or nothing
+    if name.endswith("__"):
+        return number_method(run, method, args)
+    if cls is np.ndarray or find_rule(method):
+        return call_by_rule(run, method, args, keywords)
+    if name == "conjugate" and isinstance(value, float | complex):
+        return same_number(run, method(value), run.call(np.conjugate, value))
+    if not issubclass(cls, np.generic) or not hasattr(np.ndarray, name):
+        return run.opaque(method, args, keywords)
+    result = run.call(getattr(np.ndarray, name), run.call(np.asarray, value), *rest, **keywords)
+    is_scalar = isinstance(result, np.ndarray) and not result.ndim
+    return run.call(operator.getitem, result, ()) if is_scalar else result

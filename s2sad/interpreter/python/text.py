@@ -1,0 +1,87 @@
+"""Sinks: calls that turn values into text. They are allowed, but parsing a number later is not."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.python.lookup import call_method, is_inherited, written_method
+from s2sad.interpreter.python.proxies import is_built_in, shielded
+from s2sad.interpreter.python.unseen import call_unseen
+from s2sad.interpreter.reach import is_own, module_of
+from s2sad.interpreter.recording import Args, Keywords, Recording, handles
+
+_REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "logging")
+_LOGGING = "debug", "info", "warning", "error", "exception", "critical", "log"
+
+
+def is_reporting(function: Any) -> bool:
+    return f"{module_of(function)}.".startswith(tuple(f"{name}." for name in _REPORTING_MODULES))
+
+
+@handles(str.format_map, json.dumps, json.dump, np.savetxt)
+@handles(np.array2string, np.array_str, np.array_repr)
+@handles(np.format_float_positional, np.format_float_scientific)
+def sink(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    run.note_text(args, keywords)
+    return call_unseen(run, callee, args, keywords)
+
+
+@handles(ascii, str.format, str.__mod__)
+def formatting(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """A sink that calls the methods of what it shows. Those may keep what they compute."""
+    run.note_text(args, keywords)
+    return callee(*[_shown(run, arg) for arg in args], **shielded(run, keywords))
+
+
+def _shown(run: Recording, value: Any) -> Any:
+    """`%` and `format` take a tuple or a mapping of any class apart, so that needs no proxy."""
+    if isinstance(value, tuple) and not written_method(value, "__str__"):
+        return tuple.__new__(type(value), shielded(run, tuple(value)))
+    return value if isinstance(value, Mapping) and type(value) is not dict else shielded(run, value)
+
+
+@handles(str, repr, format)
+def _to_text(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """A user's method is dispatched, since it may keep what it computes."""
+    if args and not keywords:
+        if method := written_method(args[0], f"__{callee.__name__}__"):
+            spec = (args[1:] or ("",)) if callee is format else ()
+            return call_method(run, method, args[0], *spec)
+        if callee is str and is_inherited(args[0], "__str__"):
+            return run.call(repr, *args)
+        if callee is format and is_inherited(args[0], "__format__") and not any(args[1:]):
+            return run.call(str, args[0])
+        if not is_built_in(type(args[0])):  # its method is built in, and a proxy would come back
+            return sink(run, callee, args, keywords)
+    return formatting(run, callee, args, keywords)
+
+
+@handles(print)
+def _print(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    return print(*[run.call(str, arg) for arg in args], **keywords)
+
+
+@handles(warnings.warn)
+@handles(*(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING))
+def _report(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Attribute a warning or a log record to the user's line, past the dispatcher's frames."""
+    wanted = keywords.get("stacklevel", 1)
+    if callee is warnings.warn and len(args) == 3:
+        wanted, args = args[2], args[:2]
+    run.note_text(args)
+    level = 0
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and wanted > 0:
+        wanted -= not is_own(frame.f_code.co_filename)
+        frame, level = frame.f_back, level + 1
+    return callee(
+        *args[:1], *[_shown(run, arg) for arg in args[1:]], **keywords | {"stacklevel": level}
+    )

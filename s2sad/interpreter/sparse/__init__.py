@@ -1,0 +1,1 @@
+"""SciPy's sparse matrices, and other wrappers of a dense matrix."""

@@ -1,0 +1,1 @@
+"""The rules of NumPy's functions, with one module for each family."""

@@ -1,0 +1,1 @@
+"""The rules of Python's operators, built-in functions and standard library."""

@@ -1,0 +1,1 @@
+"""What every package may use: errors, switches, the disk cache and the stack limit."""

@@ -1,0 +1,71 @@
+"""Source positions, and the two ways in which the compiler says no."""
+
+from __future__ import annotations
+
+import linecache
+import os
+from dataclasses import dataclass, replace
+
+_LONGEST_QUOTE = 200  # characters; a generated line can fill the screen
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """A line of the user's code, and the call through which it was reached."""
+
+    file: str
+    line: int
+    function: str
+    statement: str = ""  # the enclosing statement on one line; of a compound one, its header
+    caller: Position | None = None
+
+    def called_from(self, caller: Position | None) -> Position:
+        if self.caller is not None:
+            caller = self.caller.called_from(caller)
+        return self if caller is None else replace(self, caller=caller)
+
+    def stack(self) -> list[Position]:
+        """Return the calls that led here, outermost first, and then this position."""
+        return [*(self.caller.stack() if self.caller else ()), self]
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip() or self.statement
+        text = text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]} ..."
+        return f"{os.path.basename(self.file)}:{self.line}, in {self.function}:  {text}"
+
+
+class DifferentiationError(Exception):
+    """The code cannot be differentiated. The message gives the place, the cause and a way out."""
+
+    __module__ = "s2sad"
+
+
+class GradientWarning(UserWarning):
+    """The gradient is the derivative of what ran, but that may not be the function's slope."""
+
+    __module__ = "s2sad"
+
+
+def refusal(summary: str, position: Position | None, *advice: str) -> DifferentiationError:
+    """Build the error for users. `advice` is the cause and then a way out, a sentence each."""
+    places = [f"  {place}" for place in position.stack()] if position else []
+    return DifferentiationError("\n".join([summary, *places, *advice]))
+
+
+class CannotCompile(Exception):
+    """A stage cannot treat this code as a whole, so a more general and slower route runs it.
+
+    Users meet the reason only as an explanation. It completes "... because".
+    """
+
+    def __init__(self, reason: str, position: Position | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.position = reason, position
+
+
+class OverBudget(MemoryError):
+    """A loop makes too many checkpoints, or one iteration of it alone saves too much."""
+
+    def __init__(self, place: str, is_one_iteration: bool) -> None:
+        super().__init__(place, is_one_iteration)
+        self.place, self.is_one_iteration = place, is_one_iteration
