@@ -1,7 +1,7 @@
 """Source-to-source differentiation of unchanged Python and NumPy code."""
 
 from s2sad import ir
-from s2sad.api import nesting, splicing  # noqa: F401  (they teach both routes about transforms)
+from s2sad.api import wiring  # noqa: F401
 from s2sad.api.checking import check_grad
 from s2sad.api.custom import frule, non_differentiable, opt_out, rrule
 from s2sad.api.export import to_onnx

@@ -2,36 +2,57 @@
 
 import ast
 import pathlib
+import re
 import subprocess
 import sys
 
 import s2sad
 
+ROOT = pathlib.Path(s2sad.__file__).parent
 LAYERS = [
-    *("errors", "failures", "options", "frozen", "recursion", "versions", "cache"),
-    *("ir", "frontend", "runtime", "rules", "analysis"),
-    *("specialise", "passes", "autodiff", "storing", "backends", "ties", "dispatch"),
-    *("budgets", "piecewise", "compiler", "api", "__init__", "dask", "cli", "__main__"),
+    *("support", "ir", "frontend", "runtime", "rules", "analysis", "specialise", "passes"),
+    *("autodiff", "backends", "compile", "interpreter", "inspect", "api"),
+    *("__init__", "dask", "cli", "__main__"),
 ]
 
 
-def imported_on_loading(path):
-    for node in ast.parse(path.read_text()).body:
+def modules_named(path):
+    """Yield each module that a file imports anywhere, or names in a string."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.Constant) and re.fullmatch(r"s2sad(\.\w+)+", str(node.value)):
+            if (ROOT / node.value.split(".")[1]).is_dir():
+                yield node.value
+
+
+def layer_of(module):
+    """A name that is no package, such as `s2sad.grad`, comes from `s2sad/__init__.py`."""
+    name = f"{module}.".split(".")[1]
+    return LAYERS.index(name if name in LAYERS else "__init__")
 
 
 def test_a_layer_imports_only_earlier_ones():
-    root, wrong = pathlib.Path(s2sad.__file__).parent, []
-    for path in root.rglob("*.py"):
-        layer = path.relative_to(root).parts[0].removesuffix(".py")
-        for name in imported_on_loading(path):
-            package, target, *_ = f"{name}.".split(".")
-            if package == "s2sad" and target not in LAYERS[: LAYERS.index(layer) + 1]:
-                wrong.append(f"{path.relative_to(root)} imports {name}")
+    wrong = [
+        f"{path.relative_to(ROOT)} imports {module}"
+        for path in ROOT.rglob("*.py")
+        for module in modules_named(path)
+        if module.partition(".")[0] == "s2sad"
+        and layer_of(module) > LAYERS.index(path.relative_to(ROOT).parts[0].removesuffix(".py"))
+    ]
     assert wrong == []
+
+
+def test_the_documented_import_paths_work():
+    from s2sad.backends.native import release_memory
+    from s2sad.ir import before_differentiation, compile, find
+    from s2sad.runtime import unbroadcast
+
+    assert all(map(callable, [release_memory, before_differentiation, compile, find, unbroadcast]))
+    assert all(hasattr(s2sad.ir, name) for name in s2sad.ir.__all__)
 
 
 def test_heavy_libraries_wait_until_they_are_needed():

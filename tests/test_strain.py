@@ -17,7 +17,7 @@ import s2sad
 from s2sad import specialise
 from s2sad.backends import python
 from s2sad.backends.llvm import entry
-from s2sad.compile import pipeline as compiler
+from s2sad.compile import pipeline
 from s2sad.interpreter import derivatives
 from s2sad.support import recursion
 
@@ -197,8 +197,8 @@ def as_for_users(monkeypatch):
     ("module", "stage"),
     [
         (specialise, "Outputs"),
-        (compiler, "optimise"),
-        (compiler, "reverse"),
+        (pipeline, "optimise"),
+        (pipeline, "reverse"),
         (entry, "write_kernel"),
     ],
 )

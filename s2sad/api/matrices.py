@@ -10,23 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.api.products import Taped, Typed
-from s2sad.api.transformed import Options, Transformed
-from s2sad.compile.direct import Direct, find_direct
-from s2sad.compile.invocation import Invocation, name_of, position_of
-from s2sad.compile.pipeline import compiler_for
-from s2sad.compile.pushing import Curving, Pushing
-from s2sad.compile.user_passes import cannot_run
-from s2sad.interpreter.linearised import Linearised
+from s2sad.api import results, route
+from s2sad.api.products import CompiledProducts, InterpretedProducts
+from s2sad.api.transformed import Transformed
+from s2sad.compile.invocation import Invocation, Options, name_of, position_of
+from s2sad.compile.whole import Mode
 from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
 from s2sad.runtime.tangent import Tangent
 from s2sad.runtime.trees import gradient_of, shell_of
 from s2sad.runtime.undefined import refusing_marks
-from s2sad.support.errors import CannotCompile, refusal
+from s2sad.support.errors import refusal
 from s2sad.support.frozen import frozen
 from s2sad.support.sparsity import AT_ONCE, Pattern, Product, sparse_matrix
 
+Products = CompiledProducts | InterpretedProducts
 MODES = ("auto", "forward", "reverse")
 WIDTH = 8  # directions in one sweep for a dense matrix with many columns
 
@@ -84,11 +82,10 @@ def _rounded_up(count: int) -> int:
 class _Linear:
     """Products with real vectors, one in each row of an array. A sweep takes `width` of them."""
 
-    products: Typed | Taped
+    products: Products
     rows: Layout
     columns: Layout
     width: int
-    as_seed: Callable[[Any], Any]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -97,22 +94,22 @@ class _Linear:
     def push(self, vectors: Any) -> Any:
         directions, width = list(map(self.columns.of_vector, vectors)), self.width
         sweeps = (directions[k : k + width] for k in range(0, len(directions), width))
-        images = (image for sweep in sweeps for image in self.products.push(sweep, width))
+        images = (image for sweep in sweeps for image in self.products.jvp(sweep, width))
         return np.array(list(map(self.rows.to_vector, images)))
 
     def pull(self, vectors: Any) -> Any:
-        seeds = (self.as_seed(self.rows.of_vector(vector)) for vector in vectors)
-        return np.array([self.columns.to_vector(self.products.pull(seed)) for seed in seeds])
+        seeds = (self.rows.of_vector(vector) for vector in vectors)
+        return np.array([self.columns.to_vector(self.products.vjp(seed)) for seed in seeds])
 
 
 class Jacobian(Transformed):
-    _form: type[Direct] = Pushing
+    _mode = Mode.JVP
 
     def __init__(self, function: Callable[..., Any], options: Options, named: Any) -> None:
         if options.mode not in MODES:
             raise ValueError(f"mode must be one of {', '.join(MODES)}, not {options.mode!r}")
         super().__init__(function, options, named)
-        self._form = Direct if options.mode == "reverse" else self._form
+        self._mode = Mode.VJP if options.mode == "reverse" else self._mode
         self._patterns: dict[bool, Pattern] = {}  # the latest, by whether it is of the transpose
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
@@ -122,13 +119,13 @@ class Jacobian(Transformed):
     def _evaluate(self, call: Invocation) -> tuple[Any, Any]:
         options = self._options
         columns = self._columns([call[key] for key in call.wrt])
-        products = self._typed(call, columns.size) or self._taped(call)
+        products = route.products(call, self._modes(columns.size))
         columns = Layout(tuple(products.inputs))
         width = min(AT_ONCE if options.sparse else WIDTH, _rounded_up(columns.size))
         units = [] if options.sparse else _units(columns.size, 0, width)
         begun = products.begin(list(map(columns.of_vector, units)), width)
-        rows = self._rows(products.value, columns)
-        linear = _Linear(products, rows, columns, width, self._with_aux)
+        rows = self._rows(call, products.value, columns)
+        linear = _Linear(products, rows, columns, width)
         matrix = self._sparse(linear) if options.sparse else self._dense(linear, begun)
         return products.value, self._blocks(matrix, rows, columns)
 
@@ -151,9 +148,9 @@ class Jacobian(Transformed):
         self._require_plain(columns, "f", "with respect to")
         return columns
 
-    def _rows(self, value: Any, columns: Layout) -> Layout:
-        self._require_value(value)
-        rows = Layout(self._main(value))
+    def _rows(self, call: Invocation, value: Any, columns: Layout) -> Layout:
+        results.require_value(call, value)
+        rows = Layout(results.main(call, value))
         self._require_plain(rows, "fc", "of")
         return rows
 
@@ -174,50 +171,27 @@ class Jacobian(Transformed):
                     "Make a real vector of those with s2sad.flatten, or use jvp or vjp.",
                 )
 
-    def _find(self, call: Invocation, form: type[Direct]) -> tuple[Direct, Sequence[Any]] | None:
-        options = self._options
-        found = find_direct(compiler_for(options.backend), call, options.has_aux, self.scalar, form)
-        if isinstance(found, CannotCompile):
-            return None
-        return found if form is Direct or not found[0].program.has_effects else None
-
-    def _typed(self, call: Invocation, size: int) -> Typed | None:
+    def _modes(self, columns: int) -> list[Mode]:
         """The size of the value is not known yet, so start with the mode that is likelier."""
-        mode = self._options.mode
-        forms: list[type[Direct]] = [Pushing] * (mode != "reverse")
-        forms += [Direct] * (mode != "forward")
-        if mode == "auto" and size > WIDTH and not self._options.sparse:
-            forms.reverse()
-        for form in forms:
-            if found := self._find(call, form):
-                other = next((each for each in forms if each is not form), None)
-                return Typed(call, found[1], found[0], other, self._main)
-        return None
+        options = self._options
+        if options.mode != "auto":
+            return [self._mode]
+        if options.passes and options.passes.on_adjoint:
+            return [Mode.VJP]
+        is_wide = columns > WIDTH and not options.sparse
+        return [Mode.VJP, Mode.JVP] if is_wide else [Mode.JVP, Mode.VJP]
 
-    def _linearised(self, call: Invocation, order: int) -> Linearised:
-        if call.passes:
-            raise cannot_run(CannotCompile("it prints or draws"), position_of(self._function))
-        compiler = compiler_for(self._options.backend)
-        with self._minding_counts(call):
-            return Linearised(compiler, call.callee, call.args, call.keywords, call.wrt, order)
-
-    def _taped(self, call: Invocation) -> Taped:
-        made, has_aux = self._linearised(call, 1), self._options.has_aux
-        return Taped(
-            made, lambda tangents: made.push(tangents)[0] if has_aux else made.push(tangents)
-        )
-
-    def _goes_forward(self, products: Typed | Taped, rows: int, columns: int) -> bool:
+    def _goes_forward(self, products: Products, rows: int, columns: int) -> bool:
         if self._options.mode != "auto":
             return self._options.mode == "forward"
         if columns <= rows:
-            return products.can_push
-        return not products.can_pull
+            return products.has_jvp
+        return not products.has_vjp
 
     def _sparse(self, linear: _Linear) -> Any:
         """A wide matrix has long rows, so it is coloured by rows."""
         products, (rows, columns) = linear.products, linear.shape
-        has_both = self._options.mode == "auto" and products.can_push and products.can_pull
+        has_both = self._options.mode == "auto" and products.has_jvp and products.has_vjp
         if self._goes_forward(products, 2 * rows, columns):
             return self._coloured(linear, False, linear.push, linear.pull if has_both else None)
         return self._coloured(linear, True, linear.pull, linear.push if has_both else None)
@@ -259,22 +233,16 @@ class Jacobian(Transformed):
 class Hessian(Jacobian):
     """The Jacobian of the gradient, in forward mode."""
 
-    scalar = True
-    _form = Curving
+    _mode = Mode.HVP
 
-    def _rows(self, value: Any, columns: Layout) -> Layout:
-        self._unit_seed(self._main(value))
+    def _rows(self, call: Invocation, value: Any, columns: Layout) -> Layout:
+        results.unit_seed(call, value)
         return columns
 
-    def _typed(self, call: Invocation, size: int) -> Typed | None:
-        found = self._find(call, Curving)
-        return found and Typed(call, found[1], found[0], None, self._main)
+    def _modes(self, columns: int) -> list[Mode]:
+        return [Mode.HVP]
 
-    def _taped(self, call: Invocation) -> Taped:
-        made = self._linearised(call, 2)
-        return Taped(made, lambda tangents: made.curve(self._with_aux(1.0), tangents))
-
-    def _goes_forward(self, products: Typed | Taped, rows: int, columns: int) -> bool:
+    def _goes_forward(self, products: Products, rows: int, columns: int) -> bool:
         return True
 
     def _sparse(self, linear: _Linear) -> Any:

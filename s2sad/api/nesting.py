@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.api import transforms
+from s2sad.api import results, transforms
 from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian, Layout
 from s2sad.api.transformed import Grad, Transformed, ValueAndGrad, Vjp
+from s2sad.compile.invocation import Invocation
 from s2sad.interpreter.nested import Segment, require_room
 from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.recording import Args, Keywords, Recording, handles, handles_instances
@@ -38,22 +39,22 @@ def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -
     require_room(run, 2 if isinstance(callee, Hvp | Hessian) else 1)
     call = callee._invoke(args, keywords)
     segment = Segment(run, call.callee, call.args, call.keywords, call.wrt)
-    value, main = segment.value, callee._main(segment.value)
+    value, main = segment.value, results.main(call, segment.value)
     if isinstance(callee, ValueAndGrad):
-        gradients = segment.pull_back(callee._with_aux(callee._unit_seed(main)))
+        gradients = segment.pull_back(results.unit_seed(call, value))
         return callee._returned(value, gradients)
-    callee._require_value(value)
+    results.require_value(call, value)
     aux = (value[1],) if callee._options.has_aux else ()
     if isinstance(callee, Jvp):
         derivative = segment.push_forward(callee._tangents(keywords))
-        return main, callee._main(derivative), *aux
+        return main, results.main(call, derivative), *aux
     if isinstance(callee, Jacobian):
-        blocks = _jacobian(run, callee, segment)
+        blocks = _jacobian(run, callee, call, segment)
         return (blocks, *aux) if aux else blocks
-    return main, _Pullback(callee, segment), *aux
+    return main, _Pullback(callee, call, segment), *aux
 
 
-def _jacobian(run: Recording, callee: Jacobian, segment: Segment) -> Any:
+def _jacobian(run: Recording, callee: Jacobian, call: Invocation, segment: Segment) -> Any:
     if callee._options.sparse:
         run.refuse(
             "a sparse Jacobian",
@@ -61,11 +62,11 @@ def _jacobian(run: Recording, callee: Jacobian, segment: Segment) -> Any:
             "Use sparse=False, or s2sad.jvp.",
         )
     columns = callee._columns(segment.recorded.inputs)
-    rows = Layout(callee._rows(segment.recorded.output, columns).tree)
+    rows = Layout(callee._rows(call, segment.recorded.output, columns).tree)
 
     def column(unit: Any) -> Any:
         parts = [np.zeros(0)]
-        for _, leaf in leaves(callee._main(segment.push_forward(columns.of_vector(unit)))):
+        for _, leaf in leaves(results.main(call, segment.push_forward(columns.of_vector(unit)))):
             flat = run.call(np.ravel, leaf)
             is_complex = np.iscomplexobj(leaf)
             parts += [run.call(np.real, flat), run.call(np.imag, flat)] if is_complex else [flat]
@@ -78,12 +79,12 @@ def _jacobian(run: Recording, callee: Jacobian, segment: Segment) -> Any:
 class _Pullback:
     """It serves for as long as the outer call lasts, since its results are active there."""
 
-    def __init__(self, callee: Transformed, segment: Segment) -> None:
-        self._callee, self._segment = callee, segment
+    def __init__(self, callee: Transformed, call: Invocation, segment: Segment) -> None:
+        self._callee, self._call, self._segment = callee, call, segment
 
     def __call__(self, seed: Any, into: Any = None) -> Any:
         callee, run = self._callee, self._segment.run
-        gradient = callee._shaped(self._segment.pull_back(callee._with_aux(seed)))
+        gradient = callee._shaped(self._segment.pull_back(results.whole_seed(self._call, seed)))
         buffers = dict(leaves(into))
         for path, part in leaves(gradient):
             if path in buffers:

@@ -16,7 +16,7 @@ from typing import Any
 from s2sad.frontend.bytecode import nested_code
 from s2sad.frontend.source import origin_of, receive, sources_of
 from s2sad.support.frozen import frozen
-from s2sad.support.versions import module_name
+from s2sad.support.identity import is_own
 
 _LIBRARIES = frozenset(["numpy", "scipy", "s2sad", *sys.stdlib_module_names])
 
@@ -111,7 +111,7 @@ def _parts(item: Any) -> Iterator[Any]:
     elif isinstance(item, type):
         if _is_users(item.__module__):
             yield from (*vars(item).values(), *item.__bases__)
-    elif module_name(cls).startswith("s2sad."):
+    elif is_own(cls):
         yield from (getattr(item, name, None) for name in ("_function", "__wrapped__"))
     elif not isinstance(item, ModuleType):
         yield from gc.get_referents(item)

@@ -2,106 +2,114 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from s2sad.compile.direct import Direct, Gradients, Pullback
+from s2sad.api import results
 from s2sad.compile.invocation import Invocation
-from s2sad.compile.pushing import Pushing, Tangents
+from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, Tangents, WholeCall
 from s2sad.interpreter.linearised import Linearised
 
-Part = Callable[[Any], Any]  # from what the function returns to what is differentiated
 
+class CompiledProducts:
+    """The products of a call that is one piece.
 
-class Typed:
-    """The first sweep makes the call. Where that has no effect but on its leaves, later sweeps
-    can run unseen, on copies of those that it writes. `other` is the form for the other mode.
+    The first sweep makes the call. Where that has no effect but on its leaves, later sweeps can
+    run unseen, on copies of those that it writes. They may be in the `other` mode.
     """
 
     def __init__(
-        self,
-        call: Invocation,
-        leaves: Sequence[Any],
-        first: Direct,
-        other: type[Direct] | None,
-        main: Part,
+        self, call: Invocation, leaves: Leaves, first: WholeCall, other: Mode | None
     ) -> None:
-        self._first, self._other_form, self._main, self._leaves = first, other, main, leaves
+        self._call, self._first, self._other_mode = call, first, other
+        self._starts_forward = first.mode is not Mode.VJP
         self.inputs = first.trees(call, True)
-        self._leaves = self._copies()
-        self._call, self._given = call, leaves
+        self._given, self._on_entry = leaves, self._copies(leaves)
         self._pullback: Pullback | None = None
         self.value: Any = None
 
-    def _copies(self) -> list[Any]:
-        written = self._first.program.written
-        return [leaf.copy("K") if k in written else leaf for k, leaf in enumerate(self._leaves)]
+    def _copies(self, leaves: Leaves) -> list[Any]:
+        written = self._first.piece.written
+        return [leaf.copy("K") if k in written else leaf for k, leaf in enumerate(leaves)]
 
     def begin(self, directions: Sequence[Tangents], width: int) -> list[Any]:
         """Make the call. If that is in forward mode, return the derivative in these directions."""
         first, leaves = self._first, self._given
-        if isinstance(first, Pushing):
-            results, parts = self._sweep(first, leaves, directions, width, self._call)
-            self.value = first.program.finish(leaves, results)
-            return self._structured(first, results, parts)
-        results, pull_back = first.run(first.runner, leaves, self._call)
-        self.value = first.program.finish(leaves, results)
-        self._pullback = first.pullback_of(self.inputs, self.value, results, pull_back)
+        if self._starts_forward:
+            flat_value, parts = self._sweep(first, leaves, directions, width, self._call)
+            self.value = first.piece.finish(leaves, flat_value)
+            return self._structured(first, flat_value, parts)
+        flat_value, pull_back = first.run(first.adjoint, leaves, self._call)
+        self.value = first.piece.finish(leaves, flat_value)
+        self._pullback = first.pullback_of(self.inputs, self.value, flat_value, pull_back)
         return []
 
     @cached_property
-    def _other(self) -> Direct | None:
-        first, form = self._first, self._other_form
-        return None if form is None or first.program.has_effects else first.sibling(form)
+    def _other(self) -> WholeCall | None:
+        first, mode = self._first, self._other_mode
+        return None if mode is None or first.piece.has_effects else first.in_mode(mode)
 
     @property
-    def can_push(self) -> bool:
-        return isinstance(self._first, Pushing) or self._other is not None
+    def has_jvp(self) -> bool:
+        return self._starts_forward or self._other is not None
 
     @property
-    def can_pull(self) -> bool:
-        return not isinstance(self._first, Pushing) or self._other is not None
+    def has_vjp(self) -> bool:
+        return not self._starts_forward or self._other is not None
 
     def _sweep(
         self,
-        form: Pushing,
-        leaves: Sequence[Any],
+        whole: WholeCall,
+        leaves: Leaves,
         directions: Sequence[Tangents],
         width: int,
         call: Invocation | None = None,
     ) -> tuple[Sequence[Any], list[Sequence[Any]]]:
         spare = [(None,) * len(self.inputs)] * (width - len(directions))
-        results, parts = form.sweep(self.inputs, leaves, [*directions, *spare], call)
-        return results, parts[: len(directions)]
+        flat_value, parts = whole.sweep(self.inputs, leaves, [*directions, *spare], call)
+        return flat_value, parts[: len(directions)]
 
-    def _structured(self, form: Pushing, results: Sequence[Any], parts: list[Any]) -> list[Any]:
-        return [form.derivative(self.inputs, self._main(self.value), results, p) for p in parts]
+    def _structured(
+        self, whole: WholeCall, flat_value: Sequence[Any], parts: list[Any]
+    ) -> list[Any]:
+        value = results.main(self._call, self.value)
+        return [whole.structured(self.inputs, value, flat_value, part) for part in parts]
 
-    def push(self, directions: Sequence[Tangents], width: int) -> list[Any]:
+    def jvp(self, directions: Sequence[Tangents], width: int) -> list[Any]:
         """Return the derivative in each of up to `width` directions, from one sweep."""
-        form = self._first if isinstance(self._first, Pushing) else self._other
-        assert isinstance(form, Pushing)
-        return self._structured(form, *self._sweep(form, self._copies(), directions, width))
+        whole = self._first if self._starts_forward else self._other
+        assert whole is not None
+        swept = self._sweep(whole, self._copies(self._on_entry), directions, width)
+        return self._structured(whole, *swept)
 
-    def pull(self, seed: Any) -> Gradients:
+    def vjp(self, seed: Any) -> Gradients:
+        """`seed` is that of the value's main part."""
         if self._pullback is None:
-            form = self._other
-            assert form is not None
-            results, pull_back = form.runner.call(*self._copies())
-            self._pullback = form.pullback_of(self.inputs, self.value, results, pull_back)
-        return self._pullback(seed)
+            whole = self._other
+            assert whole is not None
+            flat_value, pull_back = whole.adjoint.runner.call(*self._copies(self._on_entry))
+            self._pullback = whole.pullback_of(self.inputs, self.value, flat_value, pull_back)
+        return self._pullback(results.whole_seed(self._call, seed))
 
 
-class Taped:
-    """The same for a dispatched call. `push` gives the derivative in one direction."""
+class InterpretedProducts:
+    """The products of a call that the interpreter has made. With `order` 2, of its Hessian."""
 
-    def __init__(self, made: Linearised, push: Callable[[Any], Any]) -> None:
-        self.value, self.inputs, self.pull, self._push = made.value, made.inputs, made.pull, push
-        self.can_push, self.can_pull = made.can_push, made.can_pull
+    def __init__(self, call: Invocation, made: Linearised, order: int) -> None:
+        self._call, self._made, self._order = call, made, order
+        self.value, self.inputs = made.value, made.inputs
+        self.has_jvp, self.has_vjp = made.has_jvp, made.has_vjp
 
     def begin(self, directions: Sequence[Tangents], width: int) -> list[Any]:
         return []
 
-    def push(self, directions: Sequence[Tangents], width: int) -> list[Any]:
-        return [self._push(tuple(tangents)) for tangents in directions]
+    def jvp(self, directions: Sequence[Tangents], width: int) -> list[Any]:
+        made, call = self._made, self._call
+        if self._order == 2:
+            seed = results.whole_seed(call, 1.0)
+            return [made.jvp_of_vjp(seed, tuple(tangents)) for tangents in directions]
+        return [results.main(call, made.jvp(tuple(tangents))) for tangents in directions]
+
+    def vjp(self, seed: Any) -> Gradients:
+        return self._made.vjp(results.whole_seed(self._call, seed))

@@ -16,10 +16,11 @@ from s2sad.analysis.effects import is_observable
 from s2sad.api import transforms
 from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian
-from s2sad.api.transformed import Grad, Options, Transformed, ValueAndGrad
+from s2sad.api.transformed import Grad, Transformed, ValueAndGrad
 from s2sad.autodiff import Request, forward
 from s2sad.autodiff.inner import InnerGradient, apart, gradient
 from s2sad.autodiff.slopes import fitted
+from s2sad.compile.invocation import Options
 from s2sad.ir.cloning import sharing_params
 from s2sad.ir.nodes import Const, Function, Region, Value, free_variables, walk
 from s2sad.ir.primitives import is_push
@@ -162,7 +163,7 @@ class _Inner:
         keywords: Keywords,
         options: Options,
     ) -> None:
-        self.t, self._is_bare = t, not isinstance(options.wrt, tuple | list)
+        self.t, self._is_bare = t, options.is_bare
         self._outer: dict[Value, Value] = {}
         given: dict[int | str, Abstract] = dict([*enumerate(args), *keywords.items()])
         names = list(_parameter_names(t, function))

@@ -12,9 +12,9 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian
 from s2sad.api.pickling import PickledDependencies
-from s2sad.api.transformed import Grad, Options, ValueAndGrad, Vjp
+from s2sad.api.transformed import Grad, ValueAndGrad, Vjp
 from s2sad.compile.budgets import parse_size
-from s2sad.compile.invocation import Selector
+from s2sad.compile.invocation import Options, Selector
 from s2sad.compile.user_passes import Pass, as_passes
 from s2sad.ir.nodes import Function
 

@@ -26,6 +26,7 @@ from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
 from s2sad.specialise.records import sequence_items
 from s2sad.specialise.values import NONE, Abstract, Tuple, is_array, is_same
+from s2sad.support.identity import is_own
 
 _PRODUCTS = (operator.mul, np.multiply)
 
@@ -204,7 +205,7 @@ class Pullbacks:
 
         seed, backward = self._seed(op), Region()
         with t.inside(backward):
-            is_ours = str(reverse.__module__).startswith("s2sad.")
+            is_ours = is_own(reverse)
             found = t.call(pullback, [seed if is_ours else self._copied(seed)], {})
             gradients = sequence_items(t, found) or [found]
             backward.results = [operand(t, gradient) for gradient in gradients]

@@ -28,6 +28,7 @@ from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
 from s2sad.specialise.records import sequence_items
 from s2sad.specialise.values import NONE, Abstract, is_same
+from s2sad.support.identity import is_own
 
 _MATRIX_PRODUCTS = (operator.matmul, chain_matmul)
 _QUOTIENTS = (operator.truediv, np.divide)
@@ -243,7 +244,7 @@ class Tangents:
         if any(v in self.known for v in variables(keywords.values())):
             t.give_up(f"the rule of {describe(op.function)} takes no tangent for a keyword")
         given = [*map(self._argument, args), *(abstract(t, self._offered(arg)) for arg in args)]
-        is_ours = str(rule.forward.__module__).startswith("s2sad.")
+        is_ours = is_own(rule.forward)
         for k, arg in enumerate(args):  # built-in rules compute with the tangents of integers too
             kind = arg.type if isinstance(arg, Value) else None
             if is_ours and isinstance(kind, Array) and not is_inexact(kind):

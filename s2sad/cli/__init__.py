@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from s2sad.api.checking import check_grad
-from s2sad.api.transformed import Options, Transformed, ValueAndGrad, Vjp
+from s2sad.api.transformed import Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
 from s2sad.backends import llvm
 from s2sad.cli.targets import (
@@ -22,10 +22,10 @@ from s2sad.cli.targets import (
     parse_arguments,
     running,
 )
-from s2sad.compile.invocation import as_keys
-from s2sad.compile.pipeline import compiler_for
+from s2sad.compile.compiler import compiler_for
+from s2sad.compile.invocation import Options, as_keys
 from s2sad.compile.tiering import BACKENDS
-from s2sad.inspect import dump as views
+from s2sad.inspect import dump
 from s2sad.inspect.assumptions import assumed_arguments
 from s2sad.ir.dot import to_dot
 from s2sad.ir.verifier import InvalidIR
@@ -75,10 +75,10 @@ def _parser() -> argparse.ArgumentParser:
         prog="s2sad", description="Show what the compiler makes of a Python function."
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    dump = commands.add_parser("dump", parents=[shared], help="print a function's adjoint")
+    dumps = commands.add_parser("dump", parents=[shared], help="print a function's adjoint")
     stages = "; ".join(f"{name}: {meaning}" for name, meaning in STAGES.items())
-    dump.add_argument("--stage", choices=STAGES, default="python", help=stages)
-    dump.add_argument(
+    dumps.add_argument("--stage", choices=STAGES, default="python", help=stages)
+    dumps.add_argument(
         "--standalone",
         action="store_true",
         help="write a module that needs no s2sad, and gives its numbers at singular points too",
@@ -120,7 +120,7 @@ def _answer(request: argparse.Namespace) -> str:
             f"--standalone writes Python, so it does not go with --stage {request.stage}"
         )
     if request.command == "dump" and request.stage == "ir":
-        return str(views.untyped_ir(function))
+        return str(dump.untyped_ir(function))
 
     args, keywords = parse_arguments(request.args, module, function) if request.args else ((), {})
     command = {"dump": _dump, "explain": _explain, "check": _check}[request.command]
@@ -180,7 +180,7 @@ def _dump(
             raise UsageError(f"native code depends on the arguments; give some: {EXAMPLE}")
         args, keywords = assumed_arguments(function, as_keys(options.wrt, "wrt"))
     try:
-        found = compiler_for("numpy").specialise(function, args, keywords)
+        found = compiler_for("numpy").piece_for(function, args, keywords)
         if isinstance(found, CannotCompile):
             raise found
         if request.stage == "typed":
@@ -200,9 +200,8 @@ def _places(why: CannotCompile) -> str:
 def _standalone(
     derivative: Transformed, args: tuple[Any, ...], keywords: dict[str, Any], target: str
 ) -> str:
-    call, has_aux = derivative._example(args, keywords), derivative._options.has_aux
     try:
-        return views.source(call, has_aux, derivative._is_bare, derivative._form, standalone=True)
+        return dump.source(derivative._example(args, keywords), derivative._mode, standalone=True)
     except CannotCompile as why:
         advice = "Change that" if args or keywords else f"Give example arguments, as {EXAMPLE}"
         raise DifferentiationError(

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 from s2sad.support.errors import DifferentiationError
+from s2sad.support.identity import FOLDER
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 TARGET_FORMS = "FILE.py:FUNCTION or package.module:function"
 EXAMPLE = '--args "0.3, np.ones(4), steps=10"'
 
@@ -40,7 +40,7 @@ def running(what: str) -> Iterator[None]:
         frames = [
             f"\n  {os.path.basename(frame.filename)}:{frame.lineno}, in {frame.name}:  {frame.line}"
             for frame in traceback.extract_tb(error.__traceback__)
-            if frame.line and not frame.filename.startswith((_PACKAGE, *_library_folders()))
+            if frame.line and not frame.filename.startswith((FOLDER, *_library_folders()))
         ]
         raise UsageError(
             f"{what} raised {type(error).__name__}: {error}{''.join(frames)}"

@@ -1,4 +1,4 @@
-"""Works out which arguments of a call `wrt` and `outputs` name."""
+"""A call to be differentiated: its options, and the arguments that `wrt` and `outputs` name."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from s2sad.compile.user_passes import Passes
-from s2sad.runtime.compiled import underlying
 from s2sad.runtime.foreign import find_hidden
 from s2sad.runtime.structure import leaves, show
 from s2sad.specialise import Unknown
 from s2sad.support.errors import DifferentiationError, Position, refusal
+from s2sad.support.identity import underlying
 
 Key = int | str  # a position among a call's arguments, or one of its keywords
 Selector = Key | Sequence[Key]
@@ -100,6 +100,26 @@ def wrong_selection(function: Any, summary: str, *advice: str) -> WrongSelection
     return WrongSelection(*refusal(summary, position_of(function), *advice).args)
 
 
+@dataclass(frozen=True)
+class Options:
+    """What a transform was told, besides the function."""
+
+    wrt: Selector = 0
+    has_aux: bool = False
+    backend: str = "auto"
+    outputs: Selector = ()
+    mode: str = "auto"
+    sparse: bool = False
+    memory: int | None = None
+    passes: Passes | None = None
+    debug_nans: bool = False
+
+    @property
+    def is_bare(self) -> bool:
+        """Tell whether `wrt` is one key, whose gradient is then not put in a tuple."""
+        return not isinstance(self.wrt, tuple | list)
+
+
 @dataclass
 class Invocation:
     """A call, with each selected parameter among its arguments."""
@@ -111,7 +131,8 @@ class Invocation:
     outputs: tuple[Key, ...] = ()
     converted: tuple[str, ...] = ()  # the names of ints that now count as floats
     is_as_given: bool = True
-    passes: Passes | None = None
+    options: Options = Options()
+    function: Any = None  # as the user gave it; `callee` may be unbound, or wrapped for `outputs`
 
     def __getitem__(self, key: Key) -> Any:
         return self.args[key] if isinstance(key, int) else self.keywords[key]
@@ -132,7 +153,7 @@ def invoke(
     outputs: Sequence[Key] = (),
     parameters: list[inspect.Parameter] | None = None,
 ) -> Invocation:
-    call = Invocation(function, args, keywords)
+    call = Invocation(function, args, keywords, function=function)
     parameters = parameters or parameters_of(function, (*wrt, *outputs)) or []
     found = [_locate(function, call, parameters, key) for key in (*wrt, *outputs)]
     if isinstance(function, MethodType) and "self" in found:

@@ -12,9 +12,9 @@ from typing import Any
 
 from s2sad import frontend
 from s2sad.backends import python
-from s2sad.compile.direct import Direct, find_direct
 from s2sad.compile.invocation import Invocation, name_of, position_of
-from s2sad.compile.pipeline import compiler_for
+from s2sad.compile.user_passes import cannot_run
+from s2sad.compile.whole import Mode, WholeCall, compile_whole
 from s2sad.inspect.outline import outline
 from s2sad.inspect.presentation import signature_of
 from s2sad.inspect.standalone import heading, shipped
@@ -57,17 +57,20 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
     return untyped_ir(plain)
 
 
-def _direct(
-    call: Invocation, has_aux: bool, form: type[Direct]
-) -> tuple[Direct, Sequence[Any]] | CannotCompile:
-    return find_direct(compiler_for("numpy"), call, has_aux, False, form)
+def _whole(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]] | CannotCompile:
+    """A gradient is shown as a forward pass and its pullback, with no checkpoints for a budget."""
+    call = replace(call, options=replace(call.options, memory=None))
+    found = compile_whole(call, Mode.VJP if mode is Mode.GRAD else mode, "numpy")
+    if isinstance(found, CannotCompile) and call.options.passes:
+        raise cannot_run(found, position_of(call.callee))
+    return found
 
 
-def adjoint_ir(call: Invocation, has_aux: bool, form: type[Direct]) -> Function:
-    found = _direct(call, has_aux, form)
+def adjoint_ir(call: Invocation, mode: Mode) -> Function:
+    found = _whole(call, mode)
     if isinstance(found, CannotCompile):
         return instrument(untyped_ir(call.callee))
-    return clone_function(found[0].function)
+    return clone_function(found[0].derivative.function)
 
 
 class Source(str):
@@ -81,30 +84,29 @@ class Source(str):
         printer.text(self)
 
 
-def source(
-    call: Invocation, has_aux: bool, is_bare: bool, form: type[Direct], standalone: bool = False
-) -> Source:
+def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
     """A `standalone` module raises `CannotCompile` if there can be none."""
-    found = _direct(call, has_aux, form)
+    found = _whole(call, mode)
     if isinstance(found, CannotCompile):
         if standalone:
             raise found
         namespace = vars(builtins) | getattr(call.callee, "__globals__", {})
         text = python.module_text(outline(untyped_ir(call.callee), namespace))
         return Source(_comment(_dispatched_note(found)) + text)
-    direct, leaves = found
+    whole, leaves = found
     function = replace(
-        clone_function(direct.function), name=f"{direct.function.name}_{form.suffix}"
+        clone_function(whole.derivative.function),
+        name=f"{whole.derivative.function.name}_{whole.mode.value}",
     )
-    body, outputs = function.body, direct.program.outputs
+    body, outputs = function.body, whole.piece.outputs
     for owner, name, result in outputs.plain_stores:
         target = body.params[owner - len(outputs.objects)]
         body.operations.append(Call(Const(setattr), [target, Const(name), body.results[result]]))
-    signature = direct.presented(signature_of(direct, call, leaves, is_bare), call, is_bare)
+    signature = signature_of(whole, call, leaves)
     if not standalone:
         return Source(python.module_text(function, signature))
-    text = python.module_text(function, shipped(signature, direct, call, leaves), standalone=True)
-    return Source(_comment(heading(direct)) + text)
+    text = python.module_text(function, shipped(signature, whole, call, leaves), standalone=True)
+    return Source(_comment(heading(whole)) + text)
 
 
 def _dispatched_note(why: CannotCompile) -> str:

@@ -28,6 +28,8 @@ from s2sad.specialise.records import sequence_items
 from s2sad.specialise.values import lift
 from s2sad.support.errors import CannotCompile
 
+__all__ = ["compile", "find", "insert", "remove", "replace", "walk"]
+
 # To a pattern, each of these functions is the same as its ufunc.
 _SYNONYMS: dict[Any, Any] = {
     **{

@@ -9,14 +9,15 @@ import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from s2sad.autodiff.metering import saved_by_line
-from s2sad.compile.direct import Direct, find_direct
+from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation, name_of
-from s2sad.compile.pipeline import compiler_for
 from s2sad.compile.tiering import Runner
+from s2sad.compile.whole import Mode, WholeCall, compile_whole
 from s2sad.interpreter import record
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe
@@ -36,13 +37,18 @@ _ADVICE = (
 )
 
 
-def explain(call: Invocation, has_aux: bool, scalar: bool, backend: str, form: type[Direct]) -> str:
+def explain(call: Invocation, mode: Mode) -> str:
     """The function is run once, silently, on copies of its arguments."""
-    found = find_direct(compiler_for(backend), call, has_aux, scalar, form)
+    backend, found = (
+        call.options.backend,
+        compile_whole(replace(call, options=replace(call.options, memory=None)), mode),
+    )
     if isinstance(found, CannotCompile):
         lines = _dispatched(call, found)
     else:
-        lines = chain(_whole(found[0], backend), _savings(found[0].function, found[1], backend))
+        lines = chain(
+            _whole(found[0], backend), _savings(found[0].derivative.function, found[1], backend)
+        )
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
 
 
@@ -62,8 +68,8 @@ def _advised(why: CannotCompile) -> Iterator[str]:
     )
 
 
-def _whole(direct: Direct, backend: str) -> Iterator[str]:
-    function = direct.function
+def _whole(whole: WholeCall, backend: str) -> Iterator[str]:
+    function = whole.derivative.function
     loops: dict[str, list[Loop]] = {}  # a loop and its adjoint have one place
     for op in chain(walk(function.body), walk(function.pullback or Region())):
         if isinstance(op, Loop):

@@ -14,8 +14,7 @@ from s2sad.interpreter.instrumenting import (
     unwatched,
 )
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Function, If, Region, Value, is_const, replaced
-from s2sad.runtime.compiled import Outlined
+from s2sad.ir.nodes import Call, Const, Function, If, Outlined, Region, Value, is_const, replaced
 
 
 def outline(untyped: Function, namespace: dict[str, Any]) -> Function:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 
 from s2sad.backends.python import Signature
 from s2sad.backends.python.constants import identifier
-from s2sad.compile.direct import Direct
 from s2sad.compile.invocation import Invocation, Key
+from s2sad.compile.whole import Mode, WholeCall
 from s2sad.runtime.structure import Path, children, is_container, is_instance, is_leaf, show
 from s2sad.specialise import Unknown, argument_names
 
@@ -21,9 +22,39 @@ MOST_WRITTEN_OUT = 64  # elements of a global array that a dump spells out as a 
 _NUMPY = "import numpy as np"
 
 
-def signature_of(
-    direct: Direct, call: Invocation, leaves: Sequence[Any], is_bare: bool
-) -> Signature:
+def signature_of(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Signature:
+    signature = _of_adjoint(whole, call, leaves)
+    return signature if whole.mode is Mode.VJP else _with_tangent(signature, whole, call)
+
+
+def _with_tangent(signature: Signature, whole: WholeCall, call: Invocation) -> Signature:
+    """Forward mode also takes `tangent=`, and returns the derivative where a call would."""
+    outputs, count = whole.piece.outputs, len(whole.piece.function.body.results)
+
+    def tangent(key: Key | None, path: Path) -> str:
+        return f"(tangent{'' if call.options.is_bare else [whole.wrt.index(key)]}{show(path)})"
+
+    def returned(texts: list[str]) -> str:
+        value, tangents = signature.value(texts[:count]), texts[count:]
+        if whole.mode is Mode.HVP:
+            product = signature.gradient(tangents)
+            return f"({product}, ({value})[1])" if whole.has_aux else product
+        found = dict(zip(whole.seeded, tangents))
+        derivative = outputs.text([found.get(k, "None") for k in range(count)], constant="None")
+        if whole.has_aux:
+            return f"({value})[0], ({derivative})[0], ({value})[1]"
+        return f"({value}, {derivative})"
+
+    star = "" if "*" in signature.parameters.split(", ") else ", *"
+    return replace(
+        signature,
+        parameters=f"{signature.parameters}{star}, tangent",
+        inputs=[*signature.inputs, *(tangent(*place) for place in whole.places)],
+        value=returned,
+    )
+
+
+def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Signature:
     """What is read from globals and closures becomes keyword parameters, with today's values."""
     names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
     names |= {name: identifier(name) for name in call.keywords}
@@ -34,7 +65,7 @@ def signature_of(
     for name in sorted(optional, key=[*defaults, *optional].index):
         parameters[name] = f"{name}={literal(defaults.get(name)) or None}"
     hidden, inputs = dict[str, str](), []
-    for source, leaf in zip(direct.program.specialisation.sources, leaves):
+    for source, leaf in zip(whole.piece.sources, leaves):
         if source.argument is not None:
             inputs.append(source.conversion.format(names[source.argument] + show(source.path)))
         elif (
@@ -53,20 +84,20 @@ def signature_of(
     text = ", ".join([*parameters.values(), *["*"] * bool(hidden), *hidden.values()])
 
     def gradient(texts: list[str]) -> str:
-        found = dict(zip(direct.places, texts))
-        parts = [_gradient(call[key], key, (), names[key], found) for key in direct.wrt]
-        return parts[0] if is_bare else f"({', '.join(parts)},)"
+        found = dict(zip(whole.places, texts))
+        parts = [_gradient(call[key], key, (), names[key], found) for key in whole.wrt]
+        return parts[0] if call.options.is_bare else f"({', '.join(parts)},)"
 
-    written = text + "".join(inputs) + gradient(["_"] * len(direct.places))
+    written = text + "".join(inputs) + gradient(["_"] * len(whole.places))
     imports = [_NUMPY] * ("np." in written) + ["from s2sad import Tangent"] * (
         "Tangent(" in written
     )
     return Signature(
         text,
         inputs,
-        value=direct.program.outputs.text,
+        value=whole.piece.outputs.text,
         gradient=gradient,
-        seed=_seed_target(direct) if direct.function.pullback else None,
+        seed=_seed_target(whole) if whole.derivative.function.pullback else None,
         imports=imports,
     )
 
@@ -113,11 +144,11 @@ def _gradient(value: Any, key: Key, path: Path, name: str, found: dict[Any, str]
     return f"({items})" if isinstance(value, tuple) else f"[{items}]"
 
 
-def _seed_target(direct: Direct) -> Any:
+def _seed_target(whole: WholeCall) -> Any:
     """Return how a seed in the form of the value unpacks, if the value is nested tuples."""
-    outputs, seeds = direct.program.outputs, direct.adjoint.seeds
+    outputs, seeds = whole.piece.outputs, whole.adjoint.seeds
     places = [k for _, k, _ in outputs.paths if k in seeds]
-    if not outputs.is_nested_tuples or len(places) != len(seeds) or direct.has_aux:
+    if not outputs.is_nested_tuples or len(places) != len(seeds) or whole.has_aux:
         return None
 
     def target(names: list[str]) -> str:

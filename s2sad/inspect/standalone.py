@@ -11,8 +11,8 @@ import numpy as np
 
 from s2sad.backends.python import Signature
 from s2sad.backends.python.constants import identifier
-from s2sad.compile.direct import Direct
 from s2sad.compile.invocation import Invocation, Key
+from s2sad.compile.whole import WholeCall
 from s2sad.inspect.presentation import literal
 from s2sad.ir.types import Array, Scalar
 from s2sad.runtime.structure import show
@@ -23,19 +23,19 @@ _IMPORTS = {"from s2sad import Tangent": "from types import SimpleNamespace as T
 
 
 def shipped(
-    signature: Signature, direct: Direct, call: Invocation, leaves: Sequence[Any]
+    signature: Signature, whole: WholeCall, call: Invocation, leaves: Sequence[Any]
 ) -> Signature:
     """Spell out every global array, and check the options that the code was specialised on."""
-    program = direct.program
-    if program.outputs.stores and not program.outputs.plain_stores:
+    piece = whole.piece
+    if piece.outputs.stores and not piece.outputs.plain_stores:
         raise CannotCompile("it stores more than numbers and arrays in an object")
-    if any(flags for _, _, flags in direct.paths):
+    if any(flags for _, _, flags in whole.paths):
         raise CannotCompile("the structure of its result depends on the data")
-    inputs = zip(signature.inputs, program.specialisation.sources, leaves)
+    inputs = zip(signature.inputs, piece.sources, leaves)
     return replace(
         signature,
         imports=[_IMPORTS.get(line, line) for line in signature.imports],
-        seed_parts=None if signature.seed else partial(_seed_parts, direct),
+        seed_parts=None if signature.seed else partial(_seed_parts, whole),
         defaults={
             name: leaf
             for name, source, leaf in inputs
@@ -44,21 +44,21 @@ def shipped(
         checks=[
             f"if {text} {'is not' if value is None else '!='} {value!r}:\n"
             f"    raise ValueError({f'this code was made for {text} = {value!r}'!r})"
-            for text, value in _options(signature, direct, call)
+            for text, value in _options(signature, whole, call)
         ],
     )
 
 
-def _seed_parts(direct: Direct, seed: str) -> list[str]:
+def _seed_parts(whole: WholeCall, seed: str) -> list[str]:
     """The seed has the form of the value, in which an object is written as a dict."""
     places = [
-        (k, seed + "".join(f"[{key!r}]" for _, key in path[direct.has_aux :]))
-        for path, k, _ in direct.paths
+        (k, seed + "".join(f"[{key!r}]" for _, key in path[whole.has_aux :]))
+        for path, k, _ in whole.paths
     ]
-    return [" + ".join(text for k, text in places if k == each) for each in direct.adjoint.seeds]
+    return [" + ".join(text for k, text in places if k == each) for each in whole.adjoint.seeds]
 
 
-def _options(signature: Signature, direct: Direct, call: Invocation) -> Iterator[tuple[str, Any]]:
+def _options(signature: Signature, whole: WholeCall, call: Invocation) -> Iterator[tuple[str, Any]]:
     """Yield the expressions whose values were compiled in, with those values."""
     names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
     names |= {name: identifier(name) for name in call.keywords}
@@ -68,9 +68,8 @@ def _options(signature: Signature, direct: Direct, call: Invocation) -> Iterator
         if parameter.arg not in signature.inputs:
             given.setdefault(parameter.arg, getattr(default, "value", ...))
     yield from ((name, x) for name, x in given.items() if x is None or type(x) is str)
-    specialisation = direct.program.specialisation
-    for leaf, value in specialisation.tracer.inputs.pinned.items():
-        source = specialisation.tracer.inputs.leaves[leaf]
+    for leaf, value in whole.piece.inputs.pinned.items():
+        source = whole.piece.inputs.leaves[leaf]
         text = source.text
         if source.argument is not None:
             text = names[source.argument] + show(source.path)
@@ -78,10 +77,10 @@ def _options(signature: Signature, direct: Direct, call: Invocation) -> Iterator
             yield text, np.asarray(value).item()
 
 
-def heading(direct: Direct) -> str:
-    params = direct.program.function.body.params
+def heading(whole: WholeCall) -> str:
+    params = whole.piece.function.body.params
     kinds = [f"{p.name}: {p.type}" for p in params if p.name and isinstance(p.type, Scalar | Array)]
     return (
-        f"The derivative of {direct.function.name}, written by s2sad for these types and for any "
-        f"sizes: {', '.join(kinds)}. An array that it writes must overlap no other argument."
+        f"The derivative of {whole.piece.function.name}, written by s2sad for these types and for "
+        f"any sizes: {', '.join(kinds)}. An array that it writes must overlap no other argument."
     )

@@ -21,6 +21,7 @@ from s2sad.runtime.memory import MEMORY, same_bits
 from s2sad.runtime.structure import Path, is_leaf, leaf_values, leaves, like, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 from s2sad.support.errors import DifferentiationError
+from s2sad.support.identity import is_own
 
 _REAL = frozenset({float, np.float64})
 
@@ -124,7 +125,7 @@ def linear(run: Recording, rule: Linear, callee: Any, args: Args, keywords: Keyw
         outlines = [outline(base_view(part)) for part in parts]
         saved = [outlines if is_list else outlines[0], *map(run.snapshots.of, options)]
         named = {name: run.snapshots.of(option) for name, option in keywords.items()}
-        if str(getattr(callee, "__module__", "")).startswith("s2sad."):  # a solve may refuse
+        if is_own(callee):  # a solve may refuse
             rule = replace(rule, transpose=_at_present_line(run, rule.transpose))
         step = through_transpose, home, dtype, rule, saved, named, sources
         run.tape.append(step)

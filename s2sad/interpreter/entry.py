@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.arguments import Arguments
 from s2sad.interpreter.depth import room
 from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Args, Keywords, Observer, Recording
 from s2sad.interpreter.shadow import Adjoints, Home, Place
-from s2sad.runtime.compiled import Compiler, underlying
 from s2sad.runtime.structure import leaf_values, leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 from s2sad.runtime.undefined import refusing_marks
 from s2sad.support import switches
 from s2sad.support.errors import Position, refusal
 from s2sad.support.failures import is_raised_as_it_is
+from s2sad.support.identity import underlying
 
 _FAULTS = AssertionError, AttributeError, LookupError, NameError, TypeError, ValueError
 

@@ -76,8 +76,8 @@ class _Noting(Adjoints):
         return {home: adjoint for home, adjoint in found.items() if adjoint is not None}
 
 
-def _can_pull(run: Recording, steps: Sequence[Step]) -> bool:
-    return not run.is_replayable or all(step[1].can_pull for step in steps if step[0] is through)
+def _has_vjp(run: Recording, steps: Sequence[Step]) -> bool:
+    return not run.is_replayable or all(step[1].has_vjp for step in steps if step[0] is through)
 
 
 class _Gauge(sensitivity.Gauge):
@@ -101,7 +101,7 @@ class _Gauge(sensitivity.Gauge):
     @np.errstate(all="ignore")
     def upstream(self) -> sensitivity.Gauge:
         run, table = self._run, _Noting()
-        if run.tangents is not None or not _can_pull(run, run.tape):
+        if run.tangents is not None or not _has_vjp(run, run.tape):
             return self
         for k, (home, zeros) in enumerate(self._variables.items()):
             table.add(home, np.asarray(_signs(zeros, k), zeros.dtype)[()])
@@ -132,7 +132,7 @@ class _Gauge(sensitivity.Gauge):
         if run.tangents is not None:
             return np.array([_norm(run.tangents, home, weights) / self._length])
         steps, adjoints = run.tape[mark:], Adjoints()
-        if not _can_pull(run, steps):
+        if not _has_vjp(run, steps):
             count = sum(zeros.size for zeros in self._variables.values())
             first = [np.full(count, _norm(self._pushed(mark).first, home, weights))]
         else:

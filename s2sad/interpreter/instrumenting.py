@@ -15,6 +15,7 @@ from s2sad.ir.nodes import (
     If,
     Loop,
     Operation,
+    Outlined,
     Region,
     Try,
     Value,
@@ -23,7 +24,6 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
-from s2sad.runtime.compiled import Outlined
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.recursion import with_deep_stack
 

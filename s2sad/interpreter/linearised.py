@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.entry import Recorded, record
 from s2sad.interpreter.operations import assign, copied, through
 from s2sad.interpreter.recording import Args, Keywords, Recording
 from s2sad.interpreter.shadow import Adjoints, Home, Place
 from s2sad.interpreter.sweeps import EagerTape, ReplayableTape, sweep_backward, sweep_forward
-from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
 Wrt = tuple[int | str, ...]
@@ -66,21 +66,21 @@ class Linearised:
             ReplayableTape(run)
             run.order = order
 
-        self.value, self.pull = record(compiler, function, args, keywords, wrt, begin=begin)
-        self.inputs = self.pull.inputs
-        operations = [step[1] for step in self.pull.tape if step[0] is through]
-        self.can_push = all(operation.can_push for operation in operations)
-        self.can_pull = all(operation.can_pull for operation in operations)
+        self.value, self.vjp = record(compiler, function, args, keywords, wrt, begin=begin)
+        self.inputs = self.vjp.inputs
+        operations = [step[1] for step in self.vjp.tape if step[0] is through]
+        self.has_jvp = all(operation.has_jvp for operation in operations)
+        self.has_vjp = all(operation.has_vjp for operation in operations)
 
-    def push(self, tangents: Args) -> Any:
-        table = start(Adjoints(), self.inputs, self.pull.homes, tangents)
+    def jvp(self, tangents: Args) -> Any:
+        table = start(Adjoints(), self.inputs, self.vjp.homes, tangents)
         with np.errstate(all="ignore"):
-            sweep_forward(self.pull.tape, table)
-        return output_tangent(self.pull, table)
+            sweep_forward(self.vjp.tape, table)
+        return output_tangent(self.vjp, table)
 
-    def curve(self, seed: Any, tangents: Args) -> tuple[Any, ...]:
-        """Return the derivative of `pull(seed)` along the tangents."""
-        recorded, change = self.pull, Adjoints()
+    def jvp_of_vjp(self, seed: Any, tangents: Args) -> tuple[Any, ...]:
+        """Return the derivative of `vjp(seed)` along the tangents."""
+        recorded, change = self.vjp, Adjoints()
         table = start(Adjoints(), self.inputs, recorded.homes, tangents)
         with np.errstate(all="ignore"):
             saved = sweep_forward(recorded.tape, table)

@@ -59,10 +59,10 @@ def require_room(run: Recording, orders: int = 1) -> None:
 
 
 class _Identity(Operation):
-    def push(self, tangents: Parts) -> Parts:
+    def jvp(self, tangents: Parts) -> Parts:
         return tangents
 
-    def pull(self, seeds: Parts) -> Parts:
+    def vjp(self, seeds: Parts) -> Parts:
         return seeds
 
 
@@ -263,7 +263,7 @@ class _Derived(Operation):
     def evaluate(self) -> Parts:
         raise NotImplementedError
 
-    def also_pull(self, table: Adjoints, seeds: Parts, saved: Saved) -> None:
+    def also_pull_back(self, table: Adjoints, seeds: Parts, saved: Saved) -> None:
         self.segment.notes.setdefault(table, []).append((self.segment.at_end(seeds), saved))
 
 
@@ -283,7 +283,7 @@ class _Pull(_Derived):
         if not is_zero(direction := self.take(table)):
             tangents, saved = self.segment.pushed(direction)
             self.spread(table, copied(tangents, self.segment.ends))
-            self.also_pull(table, self.factor, saved)
+            self.also_pull_back(table, self.factor, saved)
 
 
 class _Push(_Derived):
@@ -302,4 +302,4 @@ class _Push(_Derived):
     def backward(self, table: Adjoints) -> None:
         if not is_zero(seeds := self.take(table)):
             self.spread(table, copied(self.segment.pulled(seeds), self.segment.starts))
-            self.also_pull(table, seeds, self.segment.pushed(self.factor)[1])
+            self.also_pull_back(table, seeds, self.segment.pushed(self.factor)[1])

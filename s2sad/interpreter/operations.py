@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.compile.compiler import Compiler
 from s2sad.interpreter import derivatives
 from s2sad.interpreter.derivatives import for_partials
 from s2sad.interpreter.operands import accumulate, base_view, holds_complex
@@ -18,12 +19,12 @@ from s2sad.interpreter.recording import HOLD_CONSTANT, Args, Keywords, Recording
 from s2sad.interpreter.shadow import Adjoints, Home, Place
 from s2sad.rules.partials import conjugate, times, wanted_slopes
 from s2sad.rules.registry import Elementwise, General, forward_arguments
-from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import same_bits
 from s2sad.runtime.structure import leaf_values, leaves, rebuild
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 from s2sad.support.errors import DifferentiationError, Position
+from s2sad.support.identity import is_own
 
 Parts = Sequence[Any]
 
@@ -54,27 +55,27 @@ class Operation:
     """
 
     overwritten: Sequence[Place] = ()
-    can_push = can_pull = True
+    has_jvp = has_vjp = True
 
     def __init__(self, run: Recording, inputs: Parts) -> None:
         self.inputs = [run.home(value) for value in inputs]
         self.outputs: list[Home | None] = []
         self._are_complex = [holds_complex(value) for value in inputs]
 
-    def push(self, tangents: Parts) -> Parts:
+    def jvp(self, tangents: Parts) -> Parts:
         """Return the tangents of the outputs."""
         raise NotImplementedError
 
-    def pull(self, seeds: Parts) -> Parts:
+    def vjp(self, seeds: Parts) -> Parts:
         """Return the gradients by the inputs."""
         raise NotImplementedError
 
-    def curve(self, tangents: Parts, seeds: Parts) -> Parts:
-        """Return the derivative of `pull(seeds)` as the inputs move along `tangents`."""
+    def jvp_of_vjp(self, tangents: Parts, seeds: Parts) -> Parts:
+        """Return the derivative of `vjp(seeds)` as the inputs move along `tangents`."""
         raise NotImplementedError
 
-    def bend(self, tangents: Parts, others: Parts) -> Parts:
-        """Return the derivative of `push(others)` as the inputs move along `tangents`."""
+    def jvp_of_jvp(self, tangents: Parts, others: Parts) -> Parts:
+        """Return the derivative of `jvp(others)` as the inputs move along `tangents`."""
         raise NotImplementedError
 
     def activate(self, run: Recording, value: Any) -> Any:
@@ -90,12 +91,12 @@ class Operation:
     def forward(self, table: Adjoints) -> Parts:
         """Carry tangents across, and return those of the inputs."""
         tangents = copied(table, self.inputs)
-        self.deliver(table, () if is_zero(tangents) else self.push(tangents))
+        self.deliver(table, () if is_zero(tangents) else self.jvp(tangents))
         return tangents
 
     def backward(self, table: Adjoints) -> None:
         if not is_zero(seeds := self.take(table)):
-            self.spread(table, self.pull(seeds))
+            self.spread(table, self.vjp(seeds))
 
     def deliver(self, table: Adjoints, tangents: Parts) -> None:
         for home, tangent in zip(self.outputs, tangents or [None] * len(self.outputs)):
@@ -192,7 +193,7 @@ class _Elementwise(Operation):
         def slopes(run: Recording, *point: Any) -> Any:
             return run.call(_whole_slopes, self._partials, list(map(bool, self.inputs)), *point)
 
-        (change,) = self.push(tangents)
+        (change,) = self.jvp(tangents)
         moves = [*tangents, change]
         floats = [moves[path[0][1]] for path, _ in leaves(self._point)]
         changes: Parts = _derivative(None, slopes, self._point, floats, self._line)[1]
@@ -204,16 +205,16 @@ class _Elementwise(Operation):
     def _back(self, slopes: Parts, seed: Any) -> Parts:
         return [_times(conjugate(slope), seed) for slope in slopes]
 
-    def push(self, tangents: Parts) -> Parts:
+    def jvp(self, tangents: Parts) -> Parts:
         return self._along(self._slopes(), tangents)
 
-    def pull(self, seeds: Parts) -> Parts:
+    def vjp(self, seeds: Parts) -> Parts:
         return self._back(self._slopes(), *seeds)
 
-    def curve(self, tangents: Parts, seeds: Parts) -> Parts:
+    def jvp_of_vjp(self, tangents: Parts, seeds: Parts) -> Parts:
         return self._back(self._slope_changes(tangents), *seeds)
 
-    def bend(self, tangents: Parts, others: Parts) -> Parts:
+    def jvp_of_jvp(self, tangents: Parts, others: Parts) -> Parts:
         return self._along(self._slope_changes(tangents), others)
 
 
@@ -236,7 +237,7 @@ class _General(Operation):
     ) -> None:
         super().__init__(run, [leaf for _, leaf in leaves(args)])
         self._rule, self._compiler = rule, run.compiler
-        self.can_push, self.can_pull = bool(rule.forward), bool(rule.reverse)
+        self.has_jvp, self.has_vjp = bool(rule.forward), bool(rule.reverse)
         self._args, self._keywords = _private((args, keywords))
         self._paths = [path for path, _ in leaves(args)]
         self._heading = str(run.explain(f"cannot differentiate through {name_of(callee)}"))
@@ -280,7 +281,7 @@ class _General(Operation):
     def _trees(self, tangents: Parts) -> Any:
         found = dict(zip(self._paths, tangents))
         trees = gradient_of(self._args, lambda path, _: found[path])
-        if not str(self._rule.forward.__module__).startswith("s2sad."):
+        if not is_own(self._rule.forward):
             return trees
         return [  # a built-in rule computes with the tangent of an array of integers too
             np.zeros(arg.shape) if tree is None and isinstance(arg, np.ndarray) else tree
@@ -326,16 +327,16 @@ class _General(Operation):
         self._repeated(value)
         return found
 
-    def push(self, tangents: Parts) -> Parts:
+    def jvp(self, tangents: Parts) -> Parts:
         value, tangent = self._pushed(tangents)
         self._repeated(value)
         return self._parts(self.value, tangent, "tangent")
 
-    def pull(self, seeds: Parts) -> Parts:
+    def vjp(self, seeds: Parts) -> Parts:
         self._require(self._pullback)
         return self._gradients(on_behalf_of(self._line, self._pullback, self._seed(seeds)))
 
-    def curve(self, tangents: Parts, seeds: Parts) -> Parts:
+    def jvp_of_vjp(self, tangents: Parts, seeds: Parts) -> Parts:
         def pulled(run: Recording, *args: Any) -> Any:
             value, pullback = run.call(self._rule.reverse, *args, **self._keywords)
             return value, run.call(pullback, self._seed(seeds))
@@ -343,7 +344,7 @@ class _General(Operation):
         self._require(self._rule.reverse)
         return self._gradients(self._second(pulled, tangents))
 
-    def bend(self, tangents: Parts, others: Parts) -> Parts:
+    def jvp_of_jvp(self, tangents: Parts, others: Parts) -> Parts:
         def pushed(run: Recording, *args: Any) -> Any:
             return run.call(self._rule.forward, *args, *self._trees(others), **self._keywords)
 

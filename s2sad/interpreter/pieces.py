@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.compile.piece import Adjoint, Piece
 from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_dispatched, unwatched
 from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import (
@@ -21,8 +22,8 @@ from s2sad.interpreter.recording import (
 from s2sad.interpreter.replayed import run_piece
 from s2sad.interpreter.shadow import Adjoints, Home, Place
 from s2sad.interpreter.ties import call_unwatched
+from s2sad.ir.nodes import Outlined
 from s2sad.runtime.arithmetic import SINGLE
-from s2sad.runtime.compiled import Adjoint, Outlined, Specialised
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import is_interruption
@@ -36,17 +37,16 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     """Run a call as one compiled piece and return its value, or return why it cannot be one."""
     if run.compiler is None:
         return _NOT_PROMOTED
-    found = run.compiler.specialise(callee, args, keywords)
+    found = run.compiler.piece_for(callee, args, keywords)
     if isinstance(found, CannotCompile):
         return found
     piece, leaves = found
     written = [leaves[index] for index in piece.written]
-    is_aliased = any(_is_aliased(index, leaves) for index in piece.written)
-    if is_aliased or run.rule_views.connect(written, leaves):
+    if piece.is_aliased(leaves) or run.rule_views.connect(written, leaves):
         return CannotCompile("an array that it writes shares memory with another that it uses")
-    if any(map(run.is_contested, written)) or (run.contested_nodes and piece.stores):
+    if any(map(run.is_contested, written)) or (run.contested_nodes and piece.outputs.stores):
         return CannotCompile("it may write data that the call reaches in two ways")
-    if run.made_text and holds_numerals(piece.texts):
+    if run.made_text and holds_numerals(piece.inputs.texts):
         return CannotCompile("it may parse text that was made from a differentiated value")
     if run.catching and (written or piece.has_effects) and not piece.has_loop:
         return CannotCompile(
@@ -58,27 +58,29 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
         return run_piece(run, piece, leaves)
     homes = [run.home(leaf) for leaf in leaves]
     short = tuple(k for k, h in enumerate(homes) if _is_short_single(h)) if piece.has_loop else ()
-    adjoint = piece.adjoint(active := tuple(home is not None for home in homes), short)
-    if isinstance(adjoint, CannotCompile):
-        return adjoint
+    active = tuple([k for k, home in enumerate(homes) if home is not None])
+    try:
+        adjoint = piece.vjp(active, piece.float_results, short=short)
+    except CannotCompile as why:
+        return why
 
     # After an exception, stores are lost and so is the pullback. The dispatcher loses neither.
     is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
-    is_needed = piece.stores or not (written or piece.has_loop)
+    is_needed = piece.outputs.stores or not (written or piece.has_loop)
     can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
     before = Backup(written if can_undo else ())
     for index in adjoint.buffers:
         if index in piece.written and leaves[index].size:
             homes[index] = run.about_to_write(leaves[index])
     try:
-        (results, pullback), suspects = adjoint.forward(*leaves)
+        (results, pullback), suspects = adjoint.runner.call(*leaves)
     except Exception as error:
         if can_undo and not is_interruption(error):
             before.restore()
             return CannotCompile(f"it raises {type(error).__name__}")
         run.lose_derivative(error)
         raise
-    run.made_text |= piece.makes_text and any(active)
+    run.made_text |= piece.makes_text and bool(active)
     _record(run, piece, adjoint, leaves, homes, results := list(results), pullback)
     run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
     return piece.finish(leaves, results)
@@ -88,14 +90,9 @@ def _is_short_single(home: Any) -> bool:
     return isinstance(home, Place) and home.dtype.type in SINGLE and math.prod(home.shape) <= _SHORT
 
 
-def _is_aliased(index: int, leaves: Sequence[Any]) -> bool:
-    others = (a for i, a in enumerate(leaves) if i != index and isinstance(a, np.ndarray))
-    return overlaps_itself(leaves[index]) or any(overlap(leaves[index], a) for a in others)
-
-
 def _record(
     run: Recording,
-    piece: Specialised,
+    piece: Piece,
     adjoint: Adjoint,
     leaves: Sequence[Any],
     homes: list[Home | None],
@@ -140,8 +137,8 @@ def _record(
         is_fresh = place is not None and place.allocation in fresh
         seeds.append((place if is_fresh else None, (result.shape, result.dtype)))
 
-    if buffers or adjoint.scalars or seeds:
-        scalars = [homes[index] for index in adjoint.scalars]
+    if buffers or adjoint.returned or seeds:
+        scalars = [homes[index] for index in adjoint.returned]
         writes = bool(piece.written)
         run.tape.append((_pull_back, pullback, seeds, fresh, buffers, scalars, writes))
 
@@ -206,7 +203,7 @@ def _insist_on_native(run: Recording, _: Any, args: Args, keywords: Keywords) ->
     loop, why = args
     if (
         run.compiler is not None
-        and run.compiler.backend == "native"
+        and run.compiler.settings.backend == "native"
         and len(run.tape) > why.steps
         and why.is_numerical
         and library_of(loop.function.position.file) is None

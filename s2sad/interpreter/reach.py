@@ -19,30 +19,23 @@ import numpy as np
 
 from s2sad.runtime.jitted import python_twin, vectorised_twin
 from s2sad.runtime.structure import attributes
+from s2sad.support.identity import Transform, is_own, is_own_file
 from s2sad.support.versions import LazyImport, already_imported
 
-_OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _INERT = frozenset(
     {type(None), bool, int, str, bytes, range, np.bool_, np.int64, np.ufunc, type(...)}
     | {CodeType, FrameType, TracebackType}
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
-_STATEFUL = frozenset(
-    {"Recording", "Transformed", "Compiler", "Solver", "Slopes", "Gauge", "_Integration"}
-)
+_STATEFUL = frozenset({"Recording", "Compiler", "Solver", "Slopes", "Gauge", "_Integration"})
 _ENDS = frozenset({float, complex, np.float64})
-
-
-@cache
-def is_own(file: str) -> bool:
-    return file.startswith(_OWN)
 
 
 @cache
 def library_of(file: str) -> str | None:
     """Return the installed package that a source file belongs to, or None if it is the user's."""
-    if is_own(file):
+    if is_own_file(file):
         return "s2sad"
     parts = file.split(os.sep)
     for folder in "site-packages", "dist-packages":
@@ -151,7 +144,9 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
         return [value()]
     if issubclass(cls, np.generic | np.dtype | enum.Enum | logging.Filterer):
         return ()
-    if any(c.__name__ in _STATEFUL and c.__module__.startswith("s2sad.") for c in cls.__mro__):
+    if issubclass(cls, Transform):
+        return [value._function]
+    if any(base.__name__ in _STATEFUL and is_own(base) for base in cls.__mro__):
         return [vars(value).get("_function")]
     if (twin := python_twin(value) or vectorised_twin(value)) is not None:
         return [twin]

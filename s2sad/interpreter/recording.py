@@ -17,16 +17,17 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.depth import Depth
-from s2sad.interpreter.reach import is_own, library_of, reachable
+from s2sad.interpreter.reach import library_of, reachable
 from s2sad.interpreter.rule_views import RuleViews
 from s2sad.interpreter.shadow import Adjoints, Home, Place, Shadow, boxed
 from s2sad.interpreter.ties import Ties
 from s2sad.rules.registry import missing_rules
-from s2sad.runtime.compiled import Compiler
 from s2sad.runtime.memory import MEMORY, Snapshots, overlap
 from s2sad.runtime.structure import is_leaf
 from s2sad.support.errors import CannotCompile, DifferentiationError, Position, refusal
+from s2sad.support.identity import is_own_file
 from s2sad.support.recursion import limit
 
 Args = tuple[Any, ...]
@@ -323,7 +324,7 @@ def _chain(steps: list[tuple[FrameType, int]]) -> Position | None:
 
 
 def _is_followed(frame: FrameType) -> bool:
-    return frame.f_code in TRANSFORMED and not is_own(frame.f_code.co_filename)
+    return frame.f_code in TRANSFORMED and not is_own_file(frame.f_code.co_filename)
 
 
 def _transformed_frames(frame: FrameType | None) -> list[FrameType]:

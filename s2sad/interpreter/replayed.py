@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.compile.piece import Piece, Pushforward
+from s2sad.compile.replay import Replay
 from s2sad.interpreter.derivatives import outline
 from s2sad.interpreter.operations import Operation, Parts, assign, snapshot, through
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.shadow import Adjoints, Home, Place
-from s2sad.runtime.compiled import Specialised, Tangents
+from s2sad.interpreter.shadow import Home, Place
 from s2sad.runtime.structure import is_leaf, like
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import is_interruption
@@ -27,99 +28,103 @@ def _filled(parts: Parts, models: Parts) -> list[Any]:
     ]
 
 
-class _Piece(Operation):
+class _Replayed(Operation):
     """A compiled call. Each derivative runs it again, on what its leaves held."""
 
-    def __init__(self, run: Recording, forms: Tangents, given: Parts) -> None:
-        super().__init__(run, [given[k] for k in forms.inputs])
-        self._forms, self._leaves = forms, [snapshot(run, leaf) for leaf in given]
+    def __init__(self, run: Recording, replay: Replay, given: Parts) -> None:
+        super().__init__(run, [given[k] for k in replay.inputs])
+        self._replay, self._leaves = replay, [snapshot(run, leaf) for leaf in given]
         self._results: Parts = ()
 
     def finish(self, results: Parts, homes: list[Home | None], written: list[Place]) -> None:
         self._results, self.outputs, self.overwritten = list(map(outline, results)), homes, written
 
     def _moves(self, tangents: Parts) -> list[Any]:
-        return _filled(tangents, [self._leaves[k] for k in self._forms.inputs])
+        return _filled(tangents, [self._leaves[k] for k in self._replay.inputs])
 
-    def push(self, tangents: Parts) -> Parts:
-        return self._forms.push(*self._leaves, *self._moves(tangents))
+    def jvp(self, tangents: Parts) -> Parts:
+        return self._replay.jvp(*self._leaves, *self._moves(tangents))
 
-    def pull(self, seeds: Parts) -> Parts:
-        return self._forms.pull(*self._leaves, *_filled(seeds, self._results))
+    def vjp(self, seeds: Parts) -> Parts:
+        return self._replay.vjp(*self._leaves, *_filled(seeds, self._results))
 
-    def curve(self, tangents: Parts, seeds: Parts) -> Parts:
+    def jvp_of_vjp(self, tangents: Parts, seeds: Parts) -> Parts:
         given = *_filled(seeds, self._results), *self._moves(tangents)
-        return self._forms.curve(*self._leaves, *given)
+        return self._replay.jvp_of_vjp(*self._leaves, *given)
 
-    def bend(self, tangents: Parts, others: Parts) -> Parts:
+    def jvp_of_jvp(self, tangents: Parts, others: Parts) -> Parts:
         given = *self._moves(others), *self._moves(tangents)
-        return self._forms.bend(*self._leaves, *given)
+        return self._replay.jvp_of_jvp(*self._leaves, *given)
 
 
-def run_piece(run: Recording, piece: Specialised, leaves: Sequence[Any]) -> Any:
+def run_piece(run: Recording, piece: Piece, leaves: Sequence[Any]) -> Any:
     """Run a piece and return its value, or return why it has to be dispatched after all."""
-    active = tuple(run.home(leaf) is not None for leaf in leaves)
+    active = tuple([k for k, leaf in enumerate(leaves) if run.home(leaf) is not None])
     is_pure = not (piece.written or piece.has_effects)
     if run.catching and not is_pure:
         return CannotCompile("an exception could be caught, and leave it half done")
-    if piece.has_effects and run.tangents is None and any(active):
+    if piece.has_effects and run.tangents is None and active:
         return CannotCompile("this derivative runs it again, and it prints or draws")
-    forms = piece.tangents(active, run.order if run.tangents is None else 0)
-    if isinstance(forms, CannotCompile):
-        return forms
-    changed = [leaves[k] for k in forms.changed]
+    try:
+        forward = piece.jvp(active, piece.float_results)
+        replay = piece.replay(active, run.order) if run.tangents is None else None
+    except CannotCompile as why:
+        return why
+    changed = [leaves[k] for k in piece.written if k in forward.taken]
     places = [run.about_to_write(array) if array.size else None for array in changed]
     homes = list(map(run.home, leaves))
     try:
-        if run.tangents is None:
-            results, suspects = _record(run, forms, leaves, changed, places)
+        if replay is not None:
+            results, suspects = _record(run, replay, leaves, changed, places)
         else:
-            results, suspects = _advance(run, run.tangents, forms, leaves)
+            results, suspects = _advance(run, forward, leaves)
     except Exception as error:
         if is_pure and (run.catching or not piece.has_loop) and not is_interruption(error):
             return CannotCompile(f"it raises {type(error).__name__}")
         run.lose_derivative(error)
         raise
-    run.made_text |= piece.makes_text and any(active)
+    run.made_text |= piece.makes_text and bool(active)
     run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
     return piece.finish(leaves, results)
 
 
-def _advance(
-    run: Recording, table: Adjoints, forms: Tangents, leaves: Parts
-) -> tuple[list[Any], Any]:
-    homes = [run.home(leaves[k]) for k in forms.taken]
+def _advance(run: Recording, forward: Pushforward, leaves: Parts) -> tuple[list[Any], Any]:
+    table = run.tangents
+    assert table is not None
+    homes = [run.home(leaves[k]) for k in forward.taken]
     given = [table.view(h) if isinstance(h, Place) else h and table.peek(h) for h in homes]
-    flat, suspects = forms.advance(*leaves, *_filled(given, [leaves[k] for k in forms.taken]))
-    count = len(flat) - len(forms.given)
+    flat, suspects = forward.runner.call(
+        *leaves, *_filled(given, [leaves[k] for k in forward.taken])
+    )
+    count = len(flat) - len(forward.given)
     results = list(flat[:count])
-    for home, tangent in zip(_activate(run, forms, results), flat[count:]):
+    for home, tangent in zip(_activate(run, forward.given, results), flat[count:]):
         if home is not None:
             assign(table, home, tangent)
     return results, suspects
 
 
 def _record(
-    run: Recording, forms: Tangents, leaves: Parts, changed: Parts, places: list[Place | None]
+    run: Recording, replay: Replay, leaves: Parts, changed: Parts, places: list[Place | None]
 ) -> tuple[list[Any], Any]:
-    operation = _Piece(run, forms, leaves) if forms.given or changed else None
-    flat, suspects = forms.run(*leaves)
-    homes = _activate(run, forms, results := list(flat))
+    operation = _Replayed(run, replay, leaves) if replay.given or changed else None
+    flat, suspects = replay.run(*leaves)
+    homes = _activate(run, replay.given, results := list(flat))
     if operation is not None:
-        outputs = [*(results[k] for k in forms.given), *changed]
+        outputs = [*(results[k] for k in replay.given), *changed]
         operation.finish(outputs, [*homes, *places], list(filter(None, places)))
         run.tape.append((through, operation))
     return results, suspects
 
 
-def _activate(run: Recording, forms: Tangents, results: list[Any]) -> list[Home | None]:
+def _activate(run: Recording, given: Sequence[int], results: list[Any]) -> list[Home | None]:
     """Return the new homes of the results that vary. A view of an active leaf has none."""
     for k, result in enumerate(results):
-        if k not in forms.given:
+        if k not in given:
             results[k] = run.held_constant(result)
-    is_old = [isinstance(run.home(results[k]), Place) for k in forms.given]
+    is_old = [isinstance(run.home(results[k]), Place) for k in given]
     homes: list[Home | None] = []
-    for k, was_active in zip(forms.given, is_old):
+    for k, was_active in zip(given, is_old):
         home = None
         if is_leaf(results[k]) and not was_active:
             results[k], home = run.born(results[k])

@@ -152,9 +152,11 @@ def sweep_backward(
                 step(other, *saved)
             elif not is_zero(seeds := saved[0].take(other)):
                 operation: Operation = saved[0]
-                operation.spread(other, operation.pull(seeds))
+                operation.spread(other, operation.vjp(seeds))
                 if not is_zero(tangents[k]):
-                    operation.spread(table, with_seeds_held(operation.curve, tangents[k], seeds))
+                    operation.spread(
+                        table, with_seeds_held(operation.jvp_of_vjp, tangents[k], seeds)
+                    )
 
 
 def sweep_forward_twice(
@@ -166,5 +168,5 @@ def sweep_forward_twice(
         moved = _FORWARD[step](other, *saved)
         if step is through and not (is_zero(direction) or is_zero(moved)):
             operation: Operation = saved[0]
-            pairs = zip(copied(table, operation.outputs), operation.bend(direction, moved))
+            pairs = zip(copied(table, operation.outputs), operation.jvp_of_jvp(direction, moved))
             operation.deliver(table, list(map(total, pairs)))

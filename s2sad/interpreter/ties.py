@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sad.compile.piece import Piece
 from s2sad.compile.ties.counting import Site
-from s2sad.compile.ties.watching import Examiner, History, Nudge, Suspects, warn, warn_of_ties
-from s2sad.interpreter.reach import is_own
+from s2sad.compile.ties.watching import History, Nudge, Suspects, warn, warn_of_ties
 from s2sad.interpreter.trace import Joint, Lanes, Trace
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import comparisons
 from s2sad.rules.comparisons import Test
 from s2sad.support.errors import Position
+from s2sad.support.identity import is_own_file
 
 if TYPE_CHECKING:
     from s2sad.interpreter.recording import Recording
@@ -38,7 +39,7 @@ def call_unwatched(run: Recording, _: Any, args: Sequence[Any], keywords: Any) -
 def _watched_frame() -> FrameType | None:
     """Return the frame whose code makes the present comparison, unless that is none to watch."""
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None and is_own(file := frame.f_code.co_filename):
+    while frame is not None and is_own_file(file := frame.f_code.co_filename):
         if file.startswith(_RULES) or frame.f_code is call_unwatched.__code__:
             return None
         frame = frame.f_back
@@ -57,13 +58,13 @@ class _Comparison(Joint):
         return ()
 
 
-class _Piece(Joint):
-    def __init__(self, piece: Any, active: tuple[bool, ...], sites: dict[Site, Site]) -> None:
+class _PieceStep(Joint):
+    def __init__(self, piece: Piece, active: tuple[int, ...], sites: dict[Site, Site]) -> None:
         """`sites` gives, for each of the call's, its place as the piece knows it."""
         self._piece, self._active, self._inside, self.sites = piece, active, sites, list(sites)
 
     def run(self, lanes: Lanes, nudge: Nudge, causes: set[Site]) -> Lanes:
-        examiner: Examiner = self._piece.examiner(self._active)
+        examiner = self._piece.examiner(self._active)
         constant = [k for k in examiner.written if lanes[0][k] is lanes[1][k]]
         lanes = [[x.copy() if k in constant else x for k, x in enumerate(lane)] for lane in lanes]
         results, found = examiner.run(lanes, nudge.step, self._inside.values())
@@ -118,8 +119,8 @@ class Ties:
 
     def ran_piece(
         self,
-        piece: Any,
-        active: tuple[bool, ...],
+        piece: Piece,
+        active: tuple[int, ...],
         leaves: Sequence[Any],
         homes: Sequence[Any],
         results: Sequence[Any],
@@ -134,8 +135,10 @@ class Ties:
                 self._sites[inside] = inside and inside.called_from(caller)
             sites[self._sites[inside]] = inside
             self._suspects[self._sites[inside]] += count
-        if any(active):
-            self.trace.add_flat(_Piece(piece, active, sites), leaves, homes, results, piece.written)
+        if active:
+            self.trace.add_flat(
+                _PieceStep(piece, active, sites), leaves, homes, results, piece.written
+            )
 
     def stored_unseen(self, leaf: Any) -> Any:
         """Return an active stand-in for a number or an array that may have lost its derivative."""

@@ -224,6 +224,16 @@ class Function:
         return to_html(self)
 
 
+@dataclass(frozen=True, eq=False)
+class Outlined:
+    """Untyped IR cut out of a function, such as one of its loops.
+
+    As a callee it takes the body's parameters by position, and returns the tuple of its results.
+    """
+
+    function: Function
+
+
 def is_const(value: Value, expected: object) -> bool:
     """Tell whether a value is the given constant: that very object, or an equal real number."""
     if not isinstance(value, Const):

@@ -20,6 +20,7 @@ from s2sad.ir.nodes import (
     Value,
 )
 from s2sad.ir.types import ANY
+from s2sad.support.identity import is_own_module
 
 
 def describe(constant: object) -> str:
@@ -30,7 +31,7 @@ def describe(constant: object) -> str:
     if not isinstance(name, str):
         return repr(constant)
     module = getattr(constant, "__module__", None) or "builtins"
-    if module == "builtins" or module.startswith("s2sad."):
+    if module == "builtins" or is_own_module(module):
         return name
     return f"{module.lstrip('_').replace('numpy', 'np', 1)}.{name}"
 

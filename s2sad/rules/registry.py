@@ -19,6 +19,7 @@ import numpy as np
 
 from s2sad.rules.partials import in_double_precision
 from s2sad.support.frozen import frozen
+from s2sad.support.identity import is_own_module
 from s2sad.support.recursion import compiling
 
 Function = Callable[..., Any]
@@ -123,7 +124,7 @@ class General(Rule):
     @property
     def is_users(self) -> bool:
         modules = (getattr(f, "__module__", None) for f in (self.reverse, self.forward) if f)
-        return not all(str(module).startswith("s2sad.") for module in modules)
+        return not all(map(is_own_module, modules))
 
 
 @frozen()

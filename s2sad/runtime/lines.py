@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, TypeVar
 
 from s2sad.support.errors import Position
+from s2sad.support.identity import is_own_file
 
 T = TypeVar("T")
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def on_behalf_of(
@@ -28,7 +27,7 @@ def users_line() -> Position | None:
         code = frame.f_code
         if code is on_behalf_of.__code__ and (position := frame.f_locals["position"]):
             return position  # type: ignore[no-any-return]
-        if not code.co_filename.startswith(_PACKAGE):
+        if not is_own_file(code.co_filename):
             return Position(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
     return None

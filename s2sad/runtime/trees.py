@@ -27,6 +27,7 @@ from s2sad.runtime.structure import (
     show,
 )
 from s2sad.runtime.tangent import Tangent
+from s2sad.support import hooks
 
 __all__ = [
     "Path",
@@ -141,9 +142,7 @@ def _paired(value: Any, mirror: Any, name: str) -> Iterator[tuple[Path, Any, Any
 def _branches(node: Any, part: Any) -> dict[Step, Any]:
     """Return the branches of a node's mirror, or raise `LookupError` to say how they differ."""
     if is_sparse(node) or (isinstance(part, np.ndarray) and _has_dense_form(node)):
-        from s2sad.interpreter.sparse.dense import by_field
-
-        part = by_field(node, part)
+        part = hooks.by_field(node, part)
     if isinstance(node, list | tuple) and isinstance(part, np.ndarray) and part.ndim:
         part = list(part)
     if not (is_container(part) or is_instance(part) or isinstance(part, Tangent)):

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from s2sad.ir.nodes import Function, Region, Undefined, Value, free_variables
+from s2sad.ir.nodes import Function, Outlined, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
-from s2sad.runtime.compiled import Outlined, underlying
 from s2sad.runtime.structure import attributes
 from s2sad.specialise import intrinsics, operators, series, sums
 from s2sad.specialise.builder import Unreachable
@@ -22,6 +21,7 @@ from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.failures import declining_on_failure
 from s2sad.support.frozen import frozen
+from s2sad.support.identity import underlying
 
 __all__ = [
     "Loader",

@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.ir.nodes import Const, Value
+from s2sad.ir.nodes import Const, Outlined, Value
 from s2sad.ir.types import NUMERIC, Array, Scalar, Type, scalar, type_of
 from s2sad.rules.registry import find_rule
-from s2sad.runtime.compiled import Outlined
 from s2sad.runtime.devices import is_on_device, numpy_twin
 from s2sad.runtime.foreign import hides_floats, is_foreign
 from s2sad.runtime.jitted import python_twin, stale_global

@@ -13,7 +13,7 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import TEXT, Object
 from s2sad.runtime.structure import Path
 from s2sad.specialise.builder import Builder
-from s2sad.specialise.records import is_series
+from s2sad.specialise.records import is_series, sequence_items
 from s2sad.specialise.series import as_list
 from s2sad.specialise.values import (
     MADE_HERE,
@@ -61,6 +61,10 @@ class Outputs:
     @property
     def stores(self) -> bool:
         return bool(self._stores)
+
+    @property
+    def is_pair(self) -> bool:
+        return len(sequence_items(self._builder, self._returned) or ()) == 2
 
     @property
     def is_nested_tuples(self) -> bool:

@@ -10,10 +10,20 @@ from typing import Any
 
 from s2sad import frontend
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Undefined, Value
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Loop,
+    Operation,
+    Outlined,
+    Region,
+    Undefined,
+    Value,
+)
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import Rule, missing_rules
-from s2sad.runtime.compiled import Outlined
 from s2sad.specialise import control, iteration, numeric, objects, series
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.folding import fold

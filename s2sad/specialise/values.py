@@ -15,6 +15,7 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Scalar
 from s2sad.runtime.structure import Step
 from s2sad.support.frozen import frozen
+from s2sad.support.identity import is_own_module
 
 MADE_HERE = Const(0)
 
@@ -71,7 +72,7 @@ class Closure:
     @property
     def is_ours(self) -> bool:
         """Tell whether this is part of s2sad, such as a rule, which no user rebinds or reads."""
-        return str(self.globals.get("__name__")).startswith("s2sad.")
+        return is_own_module(self.globals.get("__name__"))
 
 
 @frozen(eq=False)

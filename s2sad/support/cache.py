@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from s2sad.support.failures import pass_on_interruption
+from s2sad.support.identity import FOLDER
 
 SIZE_LIMIT = 256 << 20
 _SUFFIX = ".kernel"
@@ -36,7 +37,7 @@ def _installation() -> bytes:
     digest = hashlib.sha256(f"{sys.version} {np.__version__}".encode())
     if archive := getattr(__spec__.loader, "archive", None):  # imported from a zip file
         digest.update(Path(archive).read_bytes())
-    for folder, folders, names in os.walk(os.path.dirname(__file__)):
+    for folder, folders, names in os.walk(FOLDER):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(names):
             if name.endswith((".py", ".pyc")):

@@ -285,7 +285,7 @@ def test_the_disk_cache_serves_new_sizes_and_forgets_an_edited_helper(tmp_path, 
 
     def run(factor, steps):
         (tmp_path / "model.py").write_text(MODEL.format(factor))
-        code = "import s2sad.compile.storing, model; s2sad.compile.storing.WORTH_STORING = 0; "  # or time decides
+        code = "import s2sad, model; s2sad.compile.storing.WORTH_STORING = 0; "  # or time decides
         code += f"print(s2sad.grad(model.run)(1.0, {steps}))"
         done = subprocess.run([sys.executable, "-Bc", code], cwd=tmp_path, capture_output=True)
         return float(done.stdout), {file for file in cache.rglob("*") if file.is_file()}

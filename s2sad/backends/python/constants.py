@@ -18,10 +18,11 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.python.helpers import copied, has_source, is_ours
+from s2sad.backends.python.helpers import copied, has_source
 from s2sad.backends.python.program import Comment, call, load
 from s2sad.ir.types import NUMPY_NUMBERS
 from s2sad.support.errors import CannotCompile
+from s2sad.support.identity import is_own
 
 _LITERALS = type(None), type(...), bool, int, float, complex, str, bytes
 _PUBLIC = "s2sad.runtime", "s2sad"  # what a dump imports from these must work for ever
@@ -164,7 +165,7 @@ class WrittenConstants(Constants):
             return call(self.node(range), *map(self.node, (value.start, value.stop, value.step)))
         if value is NotImplemented or value is builtins.__build_class__:
             return self._dotted("builtins", [getattr(value, "__name__", repr(value))])
-        if isinstance(value, ModuleType) and not is_ours(value):
+        if isinstance(value, ModuleType) and not is_own(value):
             package, _, member = value.__name__.rpartition(".")
             return self._import(package, member) if package else self._import(member, None)
         address = _address(value) if callable(value) else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import copy
-import os
 from collections.abc import Iterator, Mapping
 
 from s2sad.backends.python.program import (
@@ -29,8 +28,8 @@ from s2sad.backends.python.statements import Writer
 from s2sad.ir.nodes import Const, Undefined, Value, variables
 from s2sad.ir.types import ANY, Scalar
 from s2sad.support.errors import Position
+from s2sad.support.identity import is_own_file
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _CHAINED = 5  # the most targets in `a = b = 0.0`
 _ARITHMETIC = ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Constant, ast.cmpop, ast.boolop, ast.unaryop
 
@@ -40,7 +39,7 @@ def store(name: str) -> ast.Name:
 
 
 def _users_statement(position: Position | None) -> Position | None:
-    while position is not None and position.file.startswith(_PACKAGE):
+    while position is not None and is_own_file(position.file):
         position = position.caller
     return position
 

@@ -11,17 +11,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from s2sad.backends.python.stand_ins import STAND_INS
-
-
-def is_ours(value: Any) -> bool:
-    module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
-    return str(module).partition(".")[0] == "s2sad"
+from s2sad.support.identity import is_own
 
 
 def has_source(value: Any) -> bool:
     plain = inspect.unwrap(value) if callable(value) else value
     return (
-        isinstance(plain, FunctionType | type) and is_ours(plain) and plain.__name__.isidentifier()
+        isinstance(plain, FunctionType | type) and is_own(plain) and plain.__name__.isidentifier()
     )
 
 
@@ -51,7 +47,7 @@ def copied(helper: Any, name: str, spell: Callable[[Any], ast.expr]) -> ast.stmt
     class Respell(ast.NodeTransformer):
         def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
             owner = outside.get(node.value.id) if isinstance(node.value, ast.Name) else None
-            if isinstance(owner, ModuleType) and is_ours(owner):
+            if isinstance(owner, ModuleType) and is_own(owner):
                 return spell(getattr(owner, node.attr))
             return self.generic_visit(node)
 

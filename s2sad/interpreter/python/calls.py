@@ -104,7 +104,7 @@ def _library_handler(run: Recording, function: Any, args: Args) -> Any:
         return handler_for(run, function, args)
     is_compiler = (
         package == "s2sad"
-        and path[0] not in ("rules", "dispatch", "runtime")
+        and path[0] not in ("rules", "interpreter", "runtime")
         and not function.__qualname__.startswith(_PASSING_ON)
     )
     return _refuse_nesting if is_compiler else None

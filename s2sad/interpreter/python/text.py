@@ -15,8 +15,9 @@ import numpy as np
 from s2sad.interpreter.python.lookup import call_method, is_inherited, written_method
 from s2sad.interpreter.python.proxies import is_built_in, shielded
 from s2sad.interpreter.python.unseen import call_unseen
-from s2sad.interpreter.reach import is_own, module_of
+from s2sad.interpreter.reach import module_of
 from s2sad.interpreter.recording import Args, Keywords, Recording, handles
+from s2sad.support.identity import is_own_file
 
 _REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "logging")
 _LOGGING = "debug", "info", "warning", "error", "exception", "critical", "log"
@@ -80,7 +81,7 @@ def _report(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     level = 0
     frame: FrameType | None = sys._getframe()
     while frame is not None and wanted > 0:
-        wanted -= not is_own(frame.f_code.co_filename)
+        wanted -= not is_own_file(frame.f_code.co_filename)
         frame, level = frame.f_back, level + 1
     return callee(
         *args[:1], *[_shown(run, arg) for arg in args[1:]], **keywords | {"stacklevel": level}

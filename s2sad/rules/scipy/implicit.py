@@ -22,6 +22,7 @@ from s2sad.rules.registry import Function, frule, rrule
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy.slopes import Slopes, solved
 from s2sad.runtime import chain
+from s2sad.support import hooks
 
 
 def as_args(args: Any) -> tuple[Any, ...]:
@@ -29,15 +30,11 @@ def as_args(args: Any) -> tuple[Any, ...]:
 
 
 def gradient(function: Function, x: Array) -> Array:
-    from s2sad import grad  # the API is built on the rules
-
-    return grad(function)(x)
+    return hooks.grad(function)(x)
 
 
 def pullback_of(function: Function, x: Array) -> Any:
-    from s2sad import vjp
-
-    return vjp(function, backend="numpy")(x)[1]
+    return hooks.vjp(function, backend="numpy")(x)[1]
 
 
 def _real(x: Array) -> Array:

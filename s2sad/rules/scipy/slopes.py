@@ -14,6 +14,7 @@ from scipy.sparse import linalg as sparse_linalg
 from s2sad.rules.common import Array, refuse
 from s2sad.rules.registry import linear
 from s2sad.rules.samples import real, signed
+from s2sad.support.sparsity import sparse_matrix
 
 Product = Callable[[Array], Array]
 SMALL = 48  # unknowns, up to which a Jacobian is written out; also the entries of a sparse row
@@ -54,8 +55,6 @@ class Slopes:
 
     @cached_property
     def _adjoint(self) -> Any:
-        from s2sad.support.sparsity import sparse_matrix  # the API is built on the rules
-
         def pull_each(vectors: Array) -> Array:
             return np.array([self._pull(vector) for vector in vectors], self._dtype)
 

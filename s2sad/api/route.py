@@ -1,0 +1,153 @@
+"""The route of a differentiated call, in every mode.
+
+1. A gradient that was called before runs its *shortcut*: one generated function that checks the
+   guards and calls the compiled code (`compile/shortcuts.py`).
+2. Otherwise the whole call is offered to the compiler. If every value in it has a type, it
+   becomes one *piece* (`compile/piece.py`).
+3. Otherwise the interpreter runs it, and records a tape (`interpreter/`). It offers each
+   function, loop and run of statements to the same compiler, and applies a rule itself only to
+   what is declined. With `debug_nans` or `S2SAD_DISABLE=promote` it offers nothing.
+
+Each piece then runs as Python or as native code, which `compile/tiering.py` decides.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from s2sad.api import results
+from s2sad.api.products import CompiledProducts, InterpretedProducts
+from s2sad.compile.compiler import Compiler, compiler_for
+from s2sad.compile.invocation import Invocation, position_of
+from s2sad.compile.user_passes import cannot_run
+from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, WholeCall, compile_whole
+from s2sad.interpreter import record
+from s2sad.interpreter.linearised import Linearised, push_forward
+from s2sad.interpreter.nans import record_watched
+from s2sad.runtime.devices import cupy, is_on_device
+from s2sad.runtime.structure import leaves
+from s2sad.support.errors import CannotCompile, Position, refusal
+
+
+def route(call: Invocation, mode: Mode) -> Compiled | Interpreted:
+    """Choose the tier that takes a call."""
+    if call.options.debug_nans:
+        return Interpreted(call)
+    found = compile_whole(call, mode)
+    if not isinstance(found, CannotCompile):
+        return Compiled(call, *found)
+    if call.options.passes:
+        raise cannot_run(found, position_of(call.callee))
+    if cupy() and any(is_on_device(leaf) for key in call.wrt for _, leaf in leaves(call[key])):
+        raise refusal(  # the interpreter keeps adjoints of host memory only
+            "cannot differentiate this function with respect to CuPy arrays",
+            found.position or position_of(call.callee),
+            f"That is because {found.reason}.",
+            "Change that, or bring the arrays to the host with cupy.asnumpy.",
+        )
+    return Interpreted(call)
+
+
+def products(call: Invocation, modes: Sequence[Mode]) -> CompiledProducts | InterpretedProducts:
+    """Choose the tier for a Jacobian or a Hessian. The first of `modes` that serves makes the call.
+
+    Forward mode runs a piece again for each sweep, so it cannot take one that prints or draws.
+    """
+    for mode in modes:
+        way = route(call, mode)
+        if isinstance(way, Compiled) and (mode is Mode.VJP or not way.whole.piece.has_effects):
+            other = next((each for each in modes if each is not mode), None)
+            return CompiledProducts(call, way.leaves, way.whole, other)
+    if call.options.passes:
+        raise cannot_run(CannotCompile("it prints or draws"), position_of(call.callee))
+    order = 2 if Mode.HVP in modes else 1
+    return InterpretedProducts(call, Interpreted(call).linearised(order), order)
+
+
+class Compiled:
+    """A call that is one piece. Only the methods for the mode that was asked for may be used."""
+
+    def __init__(self, call: Invocation, whole: WholeCall, leaves: Leaves) -> None:
+        self.call, self.whole, self.leaves = call, whole, leaves
+
+    def grad(self) -> tuple[Any, Gradients]:
+        if self.whole.is_fused:
+            return self.whole.value_and_gradients(self.call, self.leaves)
+        value, pullback = self.vjp()
+        return value, pullback(results.unit_seed(self.call, value))
+
+    def vjp(self) -> tuple[Any, Pullback]:
+        return self.whole.value_and_pullback(self.call, self.leaves)
+
+    def jvp(self, tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        call, whole = self.call, self.whole
+        trees = whole.trees(call, whole.piece.outputs.stores)
+        flat_value, (flat,) = whole.sweep(trees, self.leaves, [tangents], call)
+        value = whole.piece.finish(self.leaves, flat_value)
+        return value, whole.structured(trees, results.main(call, value), flat_value, flat)
+
+    hvp = jvp  # of the gradient, which is what the piece then computes
+
+
+class Interpreted:
+    """A call that the interpreter makes."""
+
+    def __init__(self, call: Invocation) -> None:
+        self.call, self._parts = call, (call.callee, call.args, call.keywords, call.wrt)
+
+    @property
+    def _compiler(self) -> Compiler:
+        options = self.call.options
+        return compiler_for(options.backend, options.memory, options.passes)
+
+    def grad(self) -> tuple[Any, Gradients]:
+        value, pullback = self.vjp()
+        return value, pullback(results.unit_seed(self.call, value))
+
+    def vjp(self) -> tuple[Any, Pullback]:
+        with self._minding_counts():
+            if self.call.options.debug_nans:
+                return record_watched(*self._parts)
+            return record(self._compiler, *self._parts)
+
+    def jvp(self, tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        with self._minding_counts():
+            value, derivative = push_forward(self._compiler, *self._parts, tangents)
+        results.main(self.call, value)
+        return value, derivative[0] if self.call.options.has_aux else derivative
+
+    def hvp(self, tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        made = self.linearised(order=2)
+        return made.value, made.jvp_of_vjp(results.unit_seed(self.call, made.value), tangents)
+
+    def linearised(self, order: int) -> Linearised:
+        with self._minding_counts():
+            return Linearised(self._compiler, *self._parts, order)
+
+    @contextmanager
+    def _minding_counts(self) -> Iterator[None]:
+        """Explain the error of a program that needs, as an int, an argument that became a float."""
+        try:
+            yield
+        except (TypeError, IndexError) as error:
+            # Python and NumPy tell such errors from others by their words alone.
+            wants_an_int = any(word in str(error) for word in ("integer", "int ", "ind"))
+            if not (self.call.converted and wants_an_int):
+                raise
+            raise refusal(
+                f"cannot differentiate with respect to {' or '.join(self.call.converted)}",
+                _innermost_line(error, position_of(self.call.function)),
+                "An int in wrt counts as a float, but here it serves as a count or an index.",
+                "Leave it out of wrt.",
+            ) from error
+
+
+def _innermost_line(error: Exception, function: Position | None) -> Position | None:
+    """Return the last line that an error passed through in the file of a function."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if function and frame.filename == function.file and frame.lineno:
+            return Position(frame.filename, frame.lineno, frame.name)
+    return function

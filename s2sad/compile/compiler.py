@@ -1,0 +1,108 @@
+"""Finds the piece that serves a call, among those that this process has made, or makes one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from s2sad.compile.piece import Piece, Settings
+from s2sad.compile.user_passes import Passes
+from s2sad.ir.nodes import Outlined
+from s2sad.rules import registry
+from s2sad.specialise import Loader, specialise
+from s2sad.support.errors import CannotCompile
+from s2sad.support.identity import Transform
+from s2sad.support.recursion import with_deep_stack
+from s2sad.support.versions import module_name
+
+MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
+MOST_KINDS = 20_000
+Args = tuple[Any, ...]
+Wrt = tuple[int | str, ...]
+
+
+class Compiler:
+    """The pieces that have been made with one set of options."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._variants: dict[object, list[tuple[Loader, Piece | CannotCompile]]] = {}
+
+    def piece_for(
+        self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt = ()
+    ) -> tuple[Piece, Sequence[Any]] | CannotCompile:
+        """Return a call's piece and its leaves, or why it has none. A whole call has a `wrt`.
+
+        Guards decide whether an earlier piece fits. They look at types, and at the identity of
+        every function that was traced, but not at sizes or at the values of numbers.
+        """
+        key = _kind_of(callee), wrt, *map(type, args), *keywords
+        variants = self._variants.get(key, ())
+        for load, outcome in variants:
+            if (leaves := load(callee, args, keywords)) is not None:
+                return outcome if isinstance(outcome, CannotCompile) else (outcome, leaves)
+        load, outcome = self._new_variant(callee, args, keywords, wrt)
+        if len(variants) == MOST_VARIANTS and not wrt:
+            load, outcome = (
+                _takes_any_call,
+                CannotCompile("it is called in too many different ways"),
+            )
+        if len(self._variants) > MOST_KINDS:
+            self._variants.clear()
+        self._variants[key] = [*variants[-MOST_VARIANTS:], (load, outcome)]
+        if isinstance(outcome, CannotCompile):
+            return outcome
+        if (leaves := load(callee, args, keywords)) is None:
+            return CannotCompile("what it reads keeps changing")
+        return outcome, leaves
+
+    @with_deep_stack
+    def _new_variant(
+        self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt
+    ) -> tuple[Loader, Piece | CannotCompile]:
+        typed, load = specialise(callee, args, keywords, wrt, is_piece=not wrt)
+        if isinstance(typed, CannotCompile):
+            return load, typed
+        try:
+            return load, Piece(typed, self.settings, is_whole=bool(wrt))
+        except CannotCompile as why:
+            return load, why.with_traceback(None)
+
+
+def _takes_any_call(*call: Any) -> tuple[()]:
+    return ()
+
+
+def _kind_of(callee: Any) -> object:
+    """Closures that share their code share their pieces, as do the methods of instances."""
+    if issubclass(type(callee), Transform):  # it may have been made for this call alone
+        return type(callee), _kind_of(callee._function)
+    if type(callee) is MethodType:
+        callee = callee.__func__
+    if type(callee) is FunctionType:
+        return id(callee.__code__)
+    if isinstance(callee, type | Outlined | np.ufunc):
+        return id(callee)
+    is_primitive = module_name(type(callee)).partition(".")[0] in ("builtins", "numpy")
+    return type(callee), getattr(callee, "__qualname__", None) if is_primitive else None
+
+
+def compiler_for(backend: str, memory: int | None = None, passes: Passes | None = None) -> Compiler:
+    """Return the compiler for these options, and for the present rules, switches and passes."""
+    plain = _compiler(backend, memory, registry.version[0], os.environ.get("S2SAD_DISABLE"))
+    if passes is None:
+        return plain
+    compilers: dict[Any, Compiler] = passes.compilers()
+    if plain not in compilers:
+        compilers[plain] = Compiler(Settings(backend, memory, passes))
+    return compilers[plain]
+
+
+@lru_cache(maxsize=8)
+def _compiler(backend: str, memory: int | None, rules: int, switches: str | None) -> Compiler:
+    return Compiler(Settings(backend, memory, Passes(())))

@@ -1,0 +1,26 @@
+from s2sad.compile.user_passes import before_differentiation
+from s2sad.inspect.editing import compile, find, insert, remove, replace, walk
+from s2sad.ir.dot import to_dot
+from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Value
+from s2sad.ir.verifier import InvalidIR, verify
+
+__all__ = [
+    "Call",
+    "Const",
+    "Function",
+    "If",
+    "InvalidIR",
+    "Loop",
+    "Operation",
+    "Region",
+    "Value",
+    "before_differentiation",
+    "compile",
+    "find",
+    "insert",
+    "remove",
+    "replace",
+    "to_dot",
+    "verify",
+    "walk",
+]
