@@ -24,8 +24,8 @@ def load(
 
     `fallback` loads the Python form, which runs a call that the kernel gives up. The first
     `shown` results go on to more of the user's code, so they get the layout that NumPy gives them.
-    Raises `CannotCompile` if native code cannot hold the function, or cannot run here. If that shows
-    only at a later call, `on_failure` is told before the Python form takes over.
+    Raises `CannotCompile` if native code cannot hold the function, or cannot run here. If that
+    shows only at a later call, `on_failure` is told before the Python form takes over.
     """
     from s2sad.backends.llvm import kernel, library, program, threads
 

@@ -11,7 +11,7 @@ helpers.py      what a dump may not import from s2sad is copied into it
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from s2sad.backends.python.constants import BoundConstants, WrittenConstants, identifier
@@ -21,7 +21,7 @@ from s2sad.ir.nodes import Function
 from s2sad.support.errors import CannotCompile
 from s2sad.support.recursion import with_deep_stack
 
-__all__ = ["Signature", "load", "module_text"]
+__all__ = ["Module", "Signature", "load", "module_text"]
 
 
 @with_deep_stack
@@ -47,21 +47,43 @@ def load(function: Function, *, guarded: bool = False, single: bool = False) -> 
     return made[tree.name]
 
 
-@with_deep_stack
+class Module:
+    """A module that runs as it stands, to which functions are added one by one.
+
+    `signatures` are those of all its functions, whose parameters no import may clash with.
+    A `standalone` one is guarded and imports nothing from s2sad, or `CannotCompile` is raised.
+    """
+
+    def __init__(self, signatures: Sequence[Signature], standalone: bool = False) -> None:
+        reserved = {name for signature in signatures for name in signature.names}
+        imports = {line for signature in signatures for line in signature.imports}
+        self.constants = WrittenConstants(reserved, imports, standalone)
+        self.definitions: list[ast.stmt] = []
+
+    @with_deep_stack
+    def define(self, function: Function, signature: Signature | None, name: str) -> ast.FunctionDef:
+        """Return a function's syntax, for the caller to add to `definitions` or to nest."""
+        guarded = self.constants.standalone
+        tree = define(function, self.constants, signature, guarded=guarded, bare=True)
+        tree.name = name
+        return tree
+
+    @with_deep_stack
+    def text(self) -> str:
+        from s2sad.backends.python.text import to_text  # only a dump pays for importing astor
+
+        constants = self.constants
+        header = "\n\n".join(filter(None, [constants.imports(), to_text(constants.definitions)]))
+        functions = [to_text([definition]) for definition in self.definitions]
+        helpers = map(ast.unparse, constants.helpers)
+        return "\n\n\n".join(filter(None, [header, *functions, *helpers])) + "\n"
+
+
 def module_text(
     function: Function, signature: Signature | None = None, *, standalone: bool = False
 ) -> str:
-    """Write IR as a module that runs as it stands.
-
-    A `standalone` one is guarded and imports nothing from s2sad, or else `CannotCompile` is raised.
-    """
-    from s2sad.backends.python.text import to_text  # only a dump pays for importing astor
-
-    imports = signature.imports if signature else []
-    constants = WrittenConstants(signature.names if signature else set(), imports, standalone)
-    name = constants.claim(identifier(function.name))
-    tree = define(function, constants, signature, guarded=standalone, bare=True)
-    tree.name = name
-    header = "\n\n".join(filter(None, [constants.imports(), to_text(constants.definitions)]))
-    helpers = map(ast.unparse, constants.helpers)
-    return "\n\n\n".join(filter(None, [header, to_text([tree]), *helpers])) + "\n"
+    """Write one function as a module."""
+    module = Module([signature] if signature else [], standalone)
+    name = module.constants.claim(identifier(function.name))
+    module.definitions.append(module.define(function, signature, name))
+    return module.text()

@@ -43,19 +43,42 @@ class Constants(ABC):
     """Gives the syntax of constants, and keeps the global names that this takes."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self.taken = set(reserved)
+        self.globals: set[str] = set()
+        self.locals = set(reserved)  # of any function, which a later global must not clash with
         self.counters: dict[str, count[int]] = {}
 
     def claim(self, wanted: str) -> str:
+        """Return a new global name."""
         name = wanted
-        while name in self.taken:
+        while name in self.globals or name in self.locals:
             name = f"{wanted}_{next(self.counters.setdefault(wanted, count(1)))}"
-        self.taken.add(name)
+        self.globals.add(name)
         return name
 
     @abstractmethod
     def node(self, value: Any) -> ast.expr:
         """Return an expression that gives the value."""
+
+
+class LocalNames:
+    """The names in use inside one function, its pullback included."""
+
+    def __init__(self, constants: Constants, reserved: Iterable[str]) -> None:
+        self._constants, self._own = constants, set(reserved)
+
+    @property
+    def taken(self) -> set[str]:
+        return self._own | self._constants.globals
+
+    def add(self, names: Iterable[str]) -> None:
+        self._own.update(names)
+        self._constants.locals |= self._own
+
+    def claim(self, wanted: str) -> str:
+        taken = self.taken
+        name = next(n for k in count() if (n := f"{wanted}_{k}" if k else wanted) not in taken)
+        self.add([name])
+        return name
 
 
 def _suggested_name(value: Any) -> str:
@@ -113,7 +136,7 @@ class WrittenConstants(Constants):
         self.defined: dict[int, tuple[str, Any]] = {}
         for statement in ast.parse("\n".join(self.given)).body:
             for alias in getattr(statement, "names", ()):
-                self.taken.add((alias.asname or alias.name).partition(".")[0])
+                self.globals.add((alias.asname or alias.name).partition(".")[0])
 
     def imports(self) -> str:
         lines = {*self.given}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.python.constants import Constants, WrittenConstants, identifier
+from s2sad.backends.python.constants import Constants, LocalNames, WrittenConstants, identifier
 from s2sad.backends.python.emit import Emitter, passed_on, substituted
 from s2sad.backends.python.program import Assign, Comment, Expression, Scope, load, locate
 from s2sad.backends.python.signature import Signature
@@ -41,7 +41,8 @@ def define(
 ) -> ast.FunctionDef:
     """Return the syntax of a function. With `bare`, a lone result is not put in a tuple."""
     is_dump = isinstance(constants, WrittenConstants)
-    writer = Writer(function, Syntax(constants, guarded))
+    local = LocalNames(constants, signature.names if signature else ())
+    writer = Writer(function, Syntax(constants, guarded), local)
     forward = writer.scope(function.body, 1)
     if signature:
         _bind_inputs(forward, signature, writer)
@@ -60,10 +61,10 @@ def define(
     if is_dump and guarded and function.pullback:
         silence = [ast.keyword("all", ast.Constant("ignore"))]
         quiet = [ast.Call(constants.node(np.errstate), [], silence)]
-    pullback_name = constants.claim("pullback") if function.pullback else ""
+    pullback_name = local.claim("pullback") if function.pullback else ""
     if function.pullback and function.position and not is_dump:  # its frame names the user's code
-        pullback_name = constants.claim(function.position.function)
-    names, lives = _name_variables(writer, scopes, constants)
+        pullback_name = local.claim(function.position.function)
+    names, lives = _name_variables(writer, scopes, local)
     bodies, needed = [], passed_on(writer, names, scopes)
     for scope, liveness in zip(scopes, lives):
         emitter = Emitter(writer, names, set(liveness.conflicts), needed, is_dump)
@@ -74,7 +75,7 @@ def define(
     if function.pullback:
         parameters = [names[param] for param in function.pullback.params]
         if signature and signature.seed_parts:
-            parts = signature.seed_parts(seed := constants.claim("seed"))
+            parts = signature.seed_parts(seed := local.claim("seed"))
             lines = (f"{name} = {part}" for name, part in zip(parameters, parts))
             bodies[1][:0], parameters = ast.parse("\n".join(lines)).body, [seed]
         elif (
@@ -82,7 +83,7 @@ def define(
             and signature.seed
             and not (target := signature.seed(parameters)).isidentifier()
         ):
-            parameters = [constants.claim("seed")]
+            parameters = [local.claim("seed")]
             bodies[1][:0] = ast.parse(f"{target} = {parameters[0]}").body
         elif signature and signature.seed:
             parameters = [target]
@@ -129,7 +130,7 @@ def _bind_inputs(scope: Scope, signature: Signature, writer: Writer) -> None:
 
 
 def _name_variables(
-    writer: Writer, scopes: list[Scope], constants: Constants
+    writer: Writer, scopes: list[Scope], local: LocalNames
 ) -> tuple[dict[Value, str], list[Liveness]]:
     usage, carried = writer.usage, set(writer.aliases.values())
 
@@ -151,15 +152,15 @@ def _name_variables(
     lives.insert(0, Liveness(scopes[0]))
     saved = {popped: writer.variable(pushed) for popped, pushed in usage.saved.items()}
     namer = Namer(suggest, saved)
-    namer.name_scope(scopes[0], lives[0], constants.taken)
+    namer.name_scope(scopes[0], lives[0], local.taken)
     for scope, liveness in zip(scopes[1:], lives[1:]):
         # Assigning one of these names would hide the variable that the pullback closes over.
         hidden = {namer.names[value] for value in captured}
         reusable = set(scopes[0].pinned.values())
-        namer.name_scope(scope, liveness, constants.taken - reusable | hidden)
+        namer.name_scope(scope, liveness, local.taken - reusable | hidden)
     for node, value in writer.mentions:
         node.id = namer.names.get(value, "")
-    constants.taken.update(namer.names.values())
+    local.add(namer.names.values())
     return namer.names, lives
 
 

@@ -158,7 +158,7 @@ class Emitter:
         assert isinstance(statement, Attempt)
         body, handler = self.block(statement.body), self.block(statement.handler)
         # Python unbinds the name in an `except` clause, which a later statement may still read.
-        caught = self.writer.syntax.constants.claim("caught")
+        caught = self.writer.local.claim("caught")
         handler.insert(0, ast.Assign([store(self.names[statement.error])], load(caught)))
         clause = ast.ExceptHandler(statement.catches.node, caught, handler)
         return [ast.Try(body or [ast.Pass()], [clause], [], [])]

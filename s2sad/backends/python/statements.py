@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from s2sad.analysis import effects
+from s2sad.backends.python.constants import LocalNames
 from s2sad.backends.python.order import delay_updates
 from s2sad.backends.python.program import (
     Assign,
@@ -75,8 +76,8 @@ def _same(a: Value, b: Value) -> bool:
 class Writer:
     """What all the blocks of one function share."""
 
-    def __init__(self, function: Function, syntax: Syntax) -> None:
-        self.syntax, self.usage = syntax, Usage(function)
+    def __init__(self, function: Function, syntax: Syntax, local: LocalNames) -> None:
+        self.syntax, self.usage, self.local = syntax, Usage(function), local
         self.file = function.position.file if function.position else None
         self.parameters = set(function.body.params)
         self.mentions: list[tuple[ast.Name, Value]] = []  # to be filled in with the names
