@@ -18,7 +18,7 @@ from s2sad.compile.whole import Mode, WholeCall, compile_whole
 from s2sad.inspect.outline import outline
 from s2sad.inspect.presentation import signature_of
 from s2sad.inspect.standalone import heading, shipped
-from s2sad.interpreter import instrument
+from s2sad.interpreter.instrumenting import Plan, instrument
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function
 from s2sad.passes import optimise
@@ -69,7 +69,7 @@ def _whole(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]] | Ca
 def adjoint_ir(call: Invocation, mode: Mode) -> Function:
     found = _whole(call, mode)
     if isinstance(found, CannotCompile):
-        return instrument(untyped_ir(call.callee))
+        return instrument(Plan(untyped_ir(call.callee)))
     return clone_function(found[0].derivative.function)
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from s2sad.interpreter import instrument
 from s2sad.interpreter.instrumenting import (
+    Plan,
     enter_try,
+    instrument,
     iterator_of,
     leave_try,
     ran_dispatched,
@@ -19,7 +20,7 @@ from s2sad.ir.nodes import Call, Const, Function, If, Outlined, Region, Value, i
 
 def outline(untyped: Function, namespace: dict[str, Any]) -> Function:
     """Each loop appears once, as it runs if it cannot be compiled, and libraries by their names."""
-    function = instrument(untyped)
+    function = instrument(Plan(untyped))
     _tidy(function.body, function.body.params[0], namespace, {})
     return function
 

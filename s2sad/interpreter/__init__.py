@@ -7,7 +7,6 @@ tape; and the rest of Python only moves references, whose adjoints the shadow ta
 
 from s2sad.interpreter import gauges  # noqa: F401  (registers every handler)
 from s2sad.interpreter.entry import record
-from s2sad.interpreter.instrumenting import instrument
 from s2sad.interpreter.python import calls  # noqa: F401  (registers every handler)
 
-__all__ = ["instrument", "record"]
+__all__ = ["record"]

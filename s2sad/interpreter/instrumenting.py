@@ -1,13 +1,19 @@
-"""Rewrites untyped IR so that its calls are dispatched, and its loops are first offered whole."""
+"""Rewrites untyped IR so that its calls go through the interpreter, and its parts are offered.
+
+Each loop, and each run of statements, is first offered to the compiler as a whole. Only if that
+declines does it run one operation at a time.
+"""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS
+from s2sad.interpreter.runs import Liveness, Run
 from s2sad.ir import language
-from s2sad.ir.cloning import clone_function, clone_region
 from s2sad.ir.nodes import (
     Call,
     Const,
@@ -19,16 +25,14 @@ from s2sad.ir.nodes import (
     Region,
     Try,
     Value,
-    free_variables,
-    reads,
-    variables,
+    replaced,
     walk,
 )
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.recursion import with_deep_stack
 
 # These only move references, and run no code of the user's.
-_DIRECT = frozenset(
+DIRECT = frozenset(
     {
         language.build_tuple,
         language.build_list,
@@ -52,6 +56,7 @@ _DIRECT = frozenset(
         slice,
     }
 )
+Copies = dict[Value, Value]
 
 
 def iterator_of(iterable: Any, reason: CannotCompile | None = None) -> Any:
@@ -74,76 +79,134 @@ def ran_dispatched(loop: Outlined, reason: CannotCompile) -> None:
     """Report that a loop, which the compiler declined, has ended."""
 
 
+class Plan:
+    """Which parts of a function are offered, and which of its operations report their visits.
+
+    This one offers the loops alone. It keeps what it has outlined, so that the pieces last when
+    the function is instrumented again.
+    """
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._loops: dict[Operation, Outlined] = {}
+
+    def loop(self, run: Run) -> Any:
+        """Return the callee that offers a loop with its header."""
+        if run.body[-1] not in self._loops:
+            self._loops[run.body[-1]] = run.outlined(self.function.name)
+        return self._loops[run.body[-1]]
+
+    def runs(self, region: Region, taken: set[Operation]) -> list[tuple[Run, Any]]:
+        """Return the runs of a region, each with the callee that offers it. Loops have `taken`."""
+        return []
+
+    def is_out_of_date(self, run: Any) -> bool:
+        """Count a call of the function, and tell whether to instrument it anew for that."""
+        return False
+
+    def observer(self, op: Operation) -> tuple[Any, list[Value]] | None:
+        """Return the callee that is told of each visit to an operation, and what it is given."""
+        return None
+
+
 @with_deep_stack
-def instrument(function: Function) -> Function:
-    """Return a copy of untyped IR that takes the dispatcher as a new first parameter."""
-    function = clone_function(function)
-    rewriter = _Rewriter(function.name)
-    rewriter.rewrite(function.body)
-    function.body.params.insert(0, rewriter.dispatcher)
-    return function
+def instrument(plan: Plan) -> Function:
+    """Return IR that takes the interpreter, the live function, and a tuple of the arguments.
 
-
-def packed(function: Function) -> Function:
-    """Make instrumented IR take the user's parameters as a tuple, as `f(*args)` takes C stack."""
-    body, arguments = function.body, Value(name="arguments")
-    body.params, params = [*body.params[:2], arguments], body.params[2:]
+    The arguments come as a tuple because `f(*args)` would take C stack.
+    """
+    function, rewriter = plan.function, _Rewriter(plan)
+    body = rewriter.region(function.body, {})
+    live, *params = body.params
+    body.params = [rewriter.dispatcher, live, arguments := Value(name="arguments")]
     if params:
-        split = Call(Const(language.unpack), [arguments, Const(len(params))], unpacks=True)
-        body.operations.insert(0, replace(split, results=params, position=function.position))
-    return function
+        body.operations.insert(0, _unpacking(arguments, params, function.position))
+    return replace(function, body=body)
+
+
+def _unpacking(source: Value, parts: list[Value], position: Position | None) -> Call:
+    count = Const(len(parts))
+    return Call(Const(language.unpack), [source, count], {}, True, results=parts, position=position)
+
+
+def _fresh(values: Sequence[Value], copies: Copies) -> list[Value]:
+    made = [Value(name=value.name) for value in values]
+    copies.update(zip(values, made))
+    return made
 
 
 class _Rewriter:
-    def __init__(self, name: str) -> None:
-        self.name, self.dispatcher = name, Value(name="call")
+    """Builds a rewritten copy. `copies` says what each of the original's values has become."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.dispatcher = plan, Value(name="call")
 
     def dispatch(self, position: Position | None, callee: Any, *args: Value, to: Any = ()) -> Call:
         return Call(self.dispatcher, [Const(callee), *args], results=list(to), position=position)
 
-    def rewrite(self, region: Region) -> None:
-        pending, done = list(region.operations), list[Operation]()
-        live = set(variables(region.results))
-        while pending:
-            piece = [pending.pop()]
-            if isinstance(piece[0], Loop) and not language.yields(walk(piece[0].body)):
-                while pending and _is_header(pending[-1], piece[-1]):
-                    piece.insert(0, pending.pop())
-            used = [value for op in piece for value in reads(op)]
-            done += reversed(self.piece(piece, live))
-            live.update(used)
-        region.operations = done[::-1]
+    def region(self, region: Region, copies: Copies) -> Region:
+        params = _fresh(region.params, copies)
+        loops = [(run, self.plan.loop(run)) for run in _loops(region)]
+        runs = self.plan.runs(region, {op for run, _ in loops for op in run.operations})
+        offers = {run.operations[0]: (run, callee) for run, callee in (*loops, *runs)}
+        operations, k = [], 0
+        while k < len(region.operations):
+            if offer := offers.get(op := region.operations[k]):
+                operations += self.offer(*offer, copies)
+                k += len(offer[0].operations)
+            else:
+                operations += self.operation(op, copies)
+                k += 1
+        return Region(params, operations, [replaced(value, copies) for value in region.results])
 
-    def piece(self, operations: list[Operation], live: set[Value]) -> list[Operation]:
-        """Rewrite one operation, or a loop and its header: that is first offered as a whole."""
-        loop = operations[-1]
-        if not isinstance(loop, Loop) or language.yields(walk(loop.body)):
-            return self.operation(loop)
-        position = loop.position
-        outputs = [value for op in operations for value in op.results if value in live]
-        inputs = free_variables(Region([], operations, outputs))
-        whole = clone_region(Region(inputs, operations, outputs), {})
-        outlined = Outlined(Function(self.name, whole, position=position))
+    def offer(self, run: Run, callee: Any, copies: Copies) -> list[Operation]:
+        """The callee takes the inputs and then all that was read ahead."""
+        last, outcome, declined = run.body[-1], Value(name="outcome"), Value()
+        is_loop = isinstance(last, Loop)
+        position, passed_on = (last if is_loop else run.body[0]).position, run.outputs + run.fetched
 
-        stepwise = clone_region(Region([], operations, outputs), {})
-        outcome, declined = Value(name="outcome"), Value()
-        steps = [new for op in stepwise.operations for new in self.operation(op, outcome)]
-        report = self.dispatch(position, ran_dispatched, Const(outlined), outcome)
-        stepwise.operations = [*steps, report]
+        steps = [new for op in run.operations for new in self.operation(op, copies, outcome)]
+        if is_loop:
+            steps.append(self.dispatch(position, ran_dispatched, Const(callee), outcome))
+        stepwise = Region([], steps, [copies[value] for value in passed_on])
 
-        parts = [Value(name=value.name) for value in outputs]
-        split = Call(Const(language.unpack), [outcome, Const(len(parts))], unpacks=True)
-        taken = Region([], [replace(split, results=parts, position=position)] * bool(parts), parts)
+        ahead = [self.read_ahead(op, copies) for op in run.ahead]
+        given = [copies[value] for value in run.inputs] + [op.results[0] for op in ahead]
+        parts = _fresh(run.outputs, copies)
+        taken = Region([], [], [copies[value] for value in passed_on])
+        if parts:
+            taken.operations.append(_unpacking(outcome, parts, position))
         test = Call(Const(isinstance), [outcome, Const(CannotCompile)], results=[declined])
         return [
-            self.dispatch(position, outlined, *inputs, to=[outcome]),
+            *ahead,
+            self.dispatch(position, callee, *given, to=[outcome]),
             replace(test, position=position),
-            If(declined, stepwise, taken, results=outputs, position=position),
+            If(declined, stepwise, taken, results=_fresh(passed_on, copies), position=position),
         ]
 
-    def operation(self, op: Operation, *outcome: Value) -> list[Operation]:
-        for region in op.regions:
-            self.rewrite(region)
+    def read_ahead(self, op: Operation, copies: Copies) -> Call:
+        assert isinstance(op, Call)
+        read: Callable[..., Any] = READS.get(op.function) or INDEX_ARITHMETIC[op.function]
+        args = [replaced(arg, copies) for arg in op.args]
+        return Call(
+            Const(read), args, results=_fresh(op.results, copies) or [Value()], position=op.position
+        )
+
+    def operation(self, op: Operation, copies: Copies, *outcome: Value) -> list[Operation]:
+        """Rewrite one operation. A loop is given the `outcome` of its offer."""
+        regions = [self.region(region, copies) for region in op.regions]
+        names = {If: ("then", "otherwise"), Loop: ("body",), Try: ("body", "handler")}
+        parts: dict[str, Any] = dict(zip(names.get(type(op), ()), regions))
+        copy = replace(op, **parts)
+        copy.rewrite_operands(lambda value: replaced(value, copies))
+        copy.results = _fresh(op.results, copies)
+        rewritten = self.dispatched(copy, outcome)
+        if observer := self.plan.observer(op):
+            values = [replaced(value, copies) for value in observer[1]]
+            rewritten.append(self.dispatch(op.position, observer[0], *values))
+        return rewritten
+
+    def dispatched(self, op: Operation, outcome: Sequence[Value]) -> list[Operation]:
         position, iterator = op.position, Value()
         if isinstance(op, Loop) and op.iterable is not None:
             source, op.iterable = op.iterable, iterator
@@ -155,13 +218,25 @@ class _Rewriter:
         if isinstance(op, Call) and op.function is language.yield_from:
             source, op.args = op.args[0], [iterator]
             return [self.dispatch(position, iterator_of, source, to=[iterator]), op]
-        if isinstance(op, Call) and not (callable(op.function) and op.function in _DIRECT):
+        if isinstance(op, Call) and not (callable(op.function) and op.function in DIRECT):
             marks = [] if op.is_watched else [Const(unwatched)]
             op.callee, op.args = self.dispatcher, [*marks, op.callee, *op.args]
         return [op]
 
 
-def _is_header(op: Operation, loop: Operation) -> bool:
+def _loops(region: Region) -> list[Run]:
+    """Return each loop that does not yield, with the calls of its header."""
+    found, liveness, operations = [], Liveness(region), region.operations
+    for end, loop in enumerate(operations, 1):
+        if isinstance(loop, Loop) and not language.yields(walk(loop.body)):
+            start = end - 1
+            while start and is_header(operations[start - 1], loop):
+                start -= 1
+            found.append(Run(operations[start:end], set(), liveness.after(operations[start:end])))
+    return found
+
+
+def is_header(op: Operation, loop: Operation) -> bool:
     """Tell whether an operation comes from the loop's own line, as `zip(a, b)` or its test does."""
     return (
         isinstance(op, Call)

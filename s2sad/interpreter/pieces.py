@@ -33,7 +33,9 @@ _CHEAP_TO_COPY = 1 << 18  # bytes
 _NOT_PROMOTED = CannotCompile("S2SAD_DISABLE names promote")
 
 
-def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+def offer(
+    run: Recording, callee: Any, args: Args, keywords: Keywords, may_store: bool = True
+) -> Any:
     """Run a call as one compiled piece and return its value, or return why it cannot be one."""
     if run.compiler is None:
         return _NOT_PROMOTED
@@ -41,6 +43,9 @@ def offer(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     if isinstance(found, CannotCompile):
         return found
     piece, leaves = found
+    if piece.outputs.stores and not may_store:
+        return CannotCompile("it assigns to an object")
+    run.last_piece = callee, piece
     written = [leaves[index] for index in piece.written]
     if piece.is_aliased(leaves) or run.rule_views.connect(written, leaves):
         return CannotCompile("an array that it writes shares memory with another that it uses")

@@ -18,6 +18,8 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from s2sad.compile.compiler import Compiler
+from s2sad.compile.piece import Piece
+from s2sad.interpreter.allowance import Allowance
 from s2sad.interpreter.depth import Depth
 from s2sad.interpreter.reach import library_of, reachable
 from s2sad.interpreter.rule_views import RuleViews
@@ -29,6 +31,7 @@ from s2sad.runtime.structure import is_leaf
 from s2sad.support.errors import CannotCompile, DifferentiationError, Position, refusal
 from s2sad.support.identity import is_own_file
 from s2sad.support.recursion import limit
+from s2sad.support.switches import enabled
 
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
@@ -99,6 +102,10 @@ class Recording:
         observer: Observer | None,
     ) -> None:
         self.compiler, self.observer = compiler, observer
+        self.has_passes = compiler is not None and bool(compiler.settings.passes.all)
+        self.cuts_runs = compiler is not None and enabled("runs")
+        self.allowance = Allowance(is_limited=enabled("patience") and not self.has_passes)
+        self.last_piece: tuple[Any, Piece | None] = None, None  # with the callee that it stood for
         self.position = position  # of the function, for refusals that belong to no line of it
         self.variables = " or ".join(variables)  # the differentiated parameters, for messages
         self.tape: list[tuple[Any, ...]] = []
@@ -146,6 +153,7 @@ class Recording:
         self.notes.clear()
         self.trace.steps, self.trace.inputs = None, []
         self.compiler = self.observer = None
+        self.last_piece, self.has_passes = (None, None), False
         self.tape, self.made_text = [], False
         self.contested_arrays, self.contested_nodes = [], set()
 

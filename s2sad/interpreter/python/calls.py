@@ -5,16 +5,14 @@ from __future__ import annotations
 import dataclasses
 import operator
 import weakref
-from collections.abc import Callable
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from s2sad.backends.python import load
-from s2sad.frontend import NoSource, lower
-from s2sad.interpreter.instrumenting import instrument, packed
+from s2sad.frontend import NoSource
 from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.plans import instrumented
 from s2sad.interpreter.primitives import call_rule
 from s2sad.interpreter.python.binding import bind, parameter_names
 from s2sad.interpreter.python.lookup import BUILT_IN, call_method, lookup, written_method
@@ -23,7 +21,6 @@ from s2sad.interpreter.python.text import is_reporting, sink
 from s2sad.interpreter.reach import library_of, library_of_class, module_of
 from s2sad.interpreter.recording import (
     HOLD_CONSTANT,
-    TRANSFORMED,
     Args,
     Keywords,
     Recording,
@@ -33,26 +30,10 @@ from s2sad.interpreter.recording import (
 from s2sad.rules.registry import Constant, find_rule, missing_rules
 from s2sad.runtime.jitted import python_twin, stale_global, vectorised_twin
 from s2sad.support.errors import CannotCompile
-from s2sad.support.failures import declining_on_failure
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
 _PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
 _COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
-_transformed: dict[int, Callable[..., Any] | NoSource] = {}
-
-
-def _transform(code: CodeType) -> Callable[..., Any] | NoSource:
-    found = _transformed.get(id(code))
-    if found is None:
-        try:
-            with declining_on_failure(None):
-                found = load(packed(instrument(lower(code))), single=True)
-            TRANSFORMED.add(found.__code__)
-        except CannotCompile as error:
-            found = NoSource(error.reason, error.position)
-        _transformed[id(code)] = found
-        weakref.finalize(code, _transformed.pop, id(code), None)
-    return found
 
 
 @handles_instances(FunctionType)
@@ -78,10 +59,10 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
             return handler(run, function, args, keywords)
         if library not in ("python", "numpy", "scipy", "s2sad"):
             run.followed.add(library)  # its globals may now come to hold active values
-    transformed = _transform(function.__code__)
-    if isinstance(transformed, NoSource):
-        return _without_source(run, function, args, keywords, transformed.reason)
-    depth = run.depth
+    found = instrumented(run, function.__code__, library in run.followed)
+    if isinstance(found, NoSource):
+        return _without_source(run, function, args, keywords, found.reason)
+    transformed, depth = found.for_call(run), run.depth
     if depth.is_exhausted():
         raise run.too_deep(run.present_position())
     depth.calls += 1

@@ -1,0 +1,132 @@
+"""What the interpreter has seen at each operation of a function, from which runs are cut."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.reads import INDEX_ARITHMETIC, MISSING, READS
+from s2sad.interpreter.recording import Args, Keywords, Recording, handles_instances
+from s2sad.ir.nodes import Call, Function, Operation, Region, Value, free_variables, walk
+from s2sad.ir.types import Object, type_of
+from s2sad.rules.comparisons import TESTS
+from s2sad.rules.registry import find_rule
+from s2sad.specialise.handlers import HANDLERS
+
+ENOUGH_VISITS = 8
+LONGEST_TUPLE = 8
+_FUNCTIONS = BuiltinFunctionType, FunctionType, type, np.ufunc
+_SETTINGS = ModuleType, type, np.ufunc, np.dtype
+
+
+class Role(Enum):
+    """What an operation did on every visit."""
+
+    READ = auto()  # it only fetched a reference
+    INDEX = auto()  # it did arithmetic on integers
+    NUMERIC = auto()  # it computed with numbers and arrays, by a rule
+    HELPER = auto()  # it called a function that the compiler took whole
+    OTHER = auto()
+
+
+def is_data(value: Any) -> bool:
+    """Tell whether a value is made of numbers and arrays, so that a piece can take and give it."""
+    if type(value) is tuple:
+        return len(value) <= LONGEST_TUPLE and all(map(is_data, value))
+    if type(value) is slice:
+        return is_data((value.start, value.stop, value.step))
+    return value is None or value is ... or not isinstance(type_of(value), Object)
+
+
+def _is_of_a_library(value: Any) -> bool:
+    """Tell whether a value is a library's function, class or module, and so has no parts."""
+    if isinstance(value, BuiltinFunctionType):
+        return isinstance(value.__self__, ModuleType | np.ufunc | None)
+    return isinstance(value, _SETTINGS) or find_rule(value) is not None
+
+
+class Site:
+    """One operation of untyped IR. Instrumented code reports each visit with its values.
+
+    Those are the `operands` and then the results. A branch or a loop reads what its regions do.
+    """
+
+    def __init__(self, op: Operation, profile: Profile) -> None:
+        self.op, self._profile = op, profile
+        self.operands = op.operands if isinstance(op, Call) else free_variables(Region([], [op]))
+        self.role: Role | None = None
+        self.visits = 0
+        self.is_active = self.has_arrays = False
+
+    @property
+    def wants_visits(self) -> bool:
+        return self.visits < ENOUGH_VISITS
+
+    def visit(self, run: Recording, values: Sequence[Any]) -> None:
+        profile, self.visits = self._profile, self.visits + 1
+        for variable, value in zip((*self.operands, *self.op.results), values):
+            if not is_data(value):
+                profile.objects.add(variable)
+                if not _is_of_a_library(value):
+                    profile.structures.add(variable)
+            elif run.home(value) is not None:
+                self.is_active = True
+            self.has_arrays |= type(value) is np.ndarray
+        role = self._role_in(run, values[: len(self.operands)])
+        if {role, self.role} == {Role.INDEX, Role.NUMERIC}:
+            role = Role.NUMERIC
+        elif self.role not in (None, role):
+            role = Role.OTHER
+        profile.has_news |= role is not self.role or self.visits == ENOUGH_VISITS
+        self.role = role
+
+    def _role_in(self, run: Recording, operands: Sequence[Any]) -> Role:
+        if not isinstance(op := self.op, Call):
+            return Role.NUMERIC
+        callee, *args = operands
+        for table, role in (READS, Role.READ), (INDEX_ARITHMETIC, Role.INDEX):
+            if op.function in table and table[op.function](*args) is not MISSING:
+                return role
+        if op.function is getattr:
+            return Role.NUMERIC if is_data(args[0]) else Role.OTHER
+        if isinstance(callee, BuiltinFunctionType) and is_data(owner := callee.__self__):
+            callee = getattr(type(owner), callee.__name__, callee)
+        if (rule := find_rule(callee)) or (isinstance(callee, _FUNCTIONS) and callee in HANDLERS):
+            is_barrier = (rule and rule.effect) or self._is_watched(
+                rule.function if rule else callee
+            )
+            return Role.OTHER if is_barrier else Role.NUMERIC
+        return self._role_of_a_helper(run, callee)
+
+    def _role_of_a_helper(self, run: Recording, callee: Any) -> Role:
+        """A loop is left in the piece that has it, since native code is slow to make."""
+        function = callee.__func__ if type(callee) is MethodType else callee
+        taken, piece = run.last_piece
+        if taken is not function or piece is None or piece.has_loop or piece.outputs.stores:
+            return Role.OTHER
+        return Role.HELPER
+
+    def _is_watched(self, callee: Any) -> bool:
+        """The interpreter follows such a test from visit to visit, to notice a bisection."""
+        is_test = isinstance(self.op, Call) and self.op.is_watched and callee in TESTS
+        return is_test and self.is_active and not self.has_arrays
+
+
+class Profile:
+    """The sites of one function, and what is known of the values that pass between them."""
+
+    def __init__(self, function: Function) -> None:
+        self.sites = {op: Site(op, self) for op in walk(function.body)}
+        self.objects: set[Value] = set()  # have held something other than data
+        self.structures: set[Value] = set()  # of those, more than a library's function or class
+        self.has_news = False  # something has changed since the runs were last cut
+
+
+@handles_instances(Site)
+def _visit(run: Recording, site: Site, values: Args, keywords: Keywords) -> None:
+    if site.wants_visits and run.compiler is not None:
+        site.visit(run, values)
