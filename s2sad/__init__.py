@@ -17,6 +17,7 @@ from s2sad.api.transforms import (
 )
 from s2sad.inspect.dump import to_ir
 from s2sad.interpreter.sparse.dense import natural
+from s2sad.interpreter.tape import Tape
 from s2sad.rules.directives import stop_gradient
 from s2sad.runtime.checkpoints import checkpoint
 from s2sad.runtime.flattening import flatten
@@ -27,6 +28,7 @@ __all__ = [
     "DifferentiationError",
     "GradientWarning",
     "Tangent",
+    "Tape",
     "check_grad",
     "checkpoint",
     "differentiate",

@@ -11,7 +11,7 @@ from s2sad.analysis.effects import MEASURES, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Value, variables, walk
 from s2sad.ir.primitives import pop, push
 from s2sad.ir.printer import describe
-from s2sad.ir.types import Tape, Type, is_inexact
+from s2sad.ir.types import TapeType, Type, is_inexact
 from s2sad.rules.registry import Constant, Linear, find_rule
 from s2sad.support.errors import CannotCompile
 
@@ -21,7 +21,7 @@ Graph = dict[Value, list[Value]]
 @cache
 def tape_field(kind: Type, k: int) -> Value:
     """Return what stands for one field of every record, in all the tapes of a type."""
-    assert isinstance(kind, Tape)
+    assert isinstance(kind, TapeType)
     return Value(kind.fields[k])
 
 

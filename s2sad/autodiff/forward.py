@@ -28,7 +28,7 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.primitives import pop, push
-from s2sad.ir.types import Array, Tape, Type
+from s2sad.ir.types import Array, TapeType, Type
 from s2sad.specialise import Tracer
 from s2sad.support.frozen import frozen
 
@@ -164,7 +164,7 @@ class _Sweep:
         t.region.operations.append(op)
 
     def _varied_fields(self, kind: Type) -> list[int]:
-        assert isinstance(kind, Tape)
+        assert isinstance(kind, TapeType)
         return [k for k in range(len(kind.fields)) if tape_field(kind, k) in self.active]
 
     def _use_tape(self, op: Call) -> None:
@@ -177,10 +177,10 @@ class _Sweep:
 
     def _widen_tapes(self) -> None:
         def widened(kind: Type) -> Type:
-            if not isinstance(kind, Tape):
+            if not isinstance(kind, TapeType):
                 return kind
             added = [adjoint_type(tape_field(kind, k)) for k in self._varied_fields(kind)]
-            return Tape((*map(widened, kind.fields), *added * len(self.lanes)))
+            return TapeType((*map(widened, kind.fields), *added * len(self.lanes)))
 
         for op in walk(self.function.body):
             for value in op.results:

@@ -37,7 +37,7 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.primitives import WRITES
-from s2sad.ir.types import INT, Array, Scalar, Tape, is_complex, is_single
+from s2sad.ir.types import INT, Array, Scalar, TapeType, is_complex, is_single
 from s2sad.specialise import Tracer
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
@@ -76,7 +76,7 @@ class Reversed:
 def reverse(primal: Function, request: Request, t: Tracer) -> Reversed:
     """`t` is the tracer that made `primal`, since users' rules may read its inputs."""
     for op in walk(primal.body):
-        if any(isinstance(value.type, Tape) for value in op.results):
+        if any(isinstance(value.type, TapeType) for value in op.results):
             raise CannotCompile(
                 "it takes the gradient of a loop, inside another gradient", op.position
             )

@@ -33,7 +33,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
-from s2sad.ir.types import INT, RANGE, Array, Scalar, Shape, Tape, Type
+from s2sad.ir.types import INT, RANGE, Array, Scalar, Shape, TapeType, Type
 from s2sad.passes import remove_dead, simplify
 from s2sad.passes.cse import share_forward
 from s2sad.specialise import Tracer
@@ -267,7 +267,7 @@ class _Planner:
         return known.get(wanted, wanted)
 
     def _tape(self, mirror: Loop, pushed: list[Value], popped: list[Value]) -> None:
-        loop, kind = self.mirrors[mirror], Tape(tuple(value.type for value in pushed))
+        loop, kind = self.mirrors[mirror], TapeType(tuple(value.type for value in pushed))
         tape, cursor, position = Value(kind, "saved"), Value(kind), loop.position
         taped = Taped([_call(primitives.new_tape, [], [tape], position), loop], [])
         loop.body.operations.append(_call(primitives.push, [tape, *pushed], [], position))

@@ -22,7 +22,7 @@ from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_operation
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, free_variables, walk
 from s2sad.ir.printer import describe
-from s2sad.ir.types import BOOL, INT, RANGE, Array, Tape
+from s2sad.ir.types import BOOL, INT, RANGE, Array, TapeType
 from s2sad.specialise import Tracer
 from s2sad.support.errors import Position, refusal
 from s2sad.support.frozen import frozen
@@ -100,7 +100,7 @@ class Segmenter:
         prelude = [op for op in taped.forward if not _is_tape_or_loop(op)]
         with t.inside(Region([], prelude)) as forward:
             numbering = _Numbering(t, loop)
-            points = t.emit(primitives.new_tape, Tape(tuple(kinds)))
+            points = t.emit(primitives.new_tape, TapeType(tuple(kinds)))
             points.name = "checkpoints"
             self._forward(loop, numbering, points, share, most)
         with t.inside(Region()) as backward:
@@ -184,7 +184,7 @@ class Segmenter:
         )
         loop.condition = loop.body.results[0] = Const(True)
         _silence(loop.body)
-        tapes = {old: new for old, new in copies.items() if isinstance(old.type, Tape)}
+        tapes = {old: new for old, new in copies.items() if isinstance(old.type, TapeType)}
         *rewinding, mirror = (clone_operation(op, tapes) for op in taped.backward)
         assert isinstance(mirror, Loop)
         mirror.iterable, mirror.reverse, mirror.initial = loop.iterable, True, list(adjoints)

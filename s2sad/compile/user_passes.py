@@ -16,7 +16,7 @@ from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function, Loop, Operation, Pack, Value, substitute, walk
 from s2sad.ir.printer import describe
-from s2sad.ir.types import Array, Scalar, Tape, Type
+from s2sad.ir.types import Array, Scalar, TapeType, Type
 from s2sad.ir.verifier import InvalidIR, verify
 from s2sad.passes.dead import remove_dead
 from s2sad.passes.deferred import expand
@@ -238,7 +238,7 @@ def _check_tapes(function: Function) -> None:
                     f"{_place(op)} must come {'last' if is_push else 'first'} in a loop"
                 )
             kinds = [value.type for value in (op.args[1:] if is_push else op.results)]
-            fields = tape.fields if isinstance(tape, Tape) else ()
+            fields = tape.fields if isinstance(tape, TapeType) else ()
             if len(kinds) != len(fields) or not all(map(same_kind, kinds, fields)):
                 raise InvalidIR(f"{_place(op)} does not fit its {tape}")
 

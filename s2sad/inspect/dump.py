@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import inspect
 import re
 import textwrap
@@ -15,10 +14,9 @@ from s2sad.backends import python
 from s2sad.compile.invocation import Invocation, name_of, position_of
 from s2sad.compile.user_passes import cannot_run
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
-from s2sad.inspect.outline import outline
 from s2sad.inspect.presentation import signature_of
 from s2sad.inspect.standalone import heading, shipped
-from s2sad.interpreter.instrumenting import Plan, instrument
+from s2sad.inspect.taped.module import TapedDerivative
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function
 from s2sad.passes import optimise
@@ -69,7 +67,7 @@ def _whole(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]] | Ca
 def adjoint_ir(call: Invocation, mode: Mode) -> Function:
     found = _whole(call, mode)
     if isinstance(found, CannotCompile):
-        return instrument(Plan(untyped_ir(call.callee)))
+        return TapedDerivative(call).ir()
     return clone_function(found[0].derivative.function)
 
 
@@ -90,9 +88,7 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
     if isinstance(found, CannotCompile):
         if standalone:
             raise found
-        namespace = vars(builtins) | getattr(call.callee, "__globals__", {})
-        text = python.module_text(outline(untyped_ir(call.callee), namespace))
-        return Source(_comment(_dispatched_note(found)) + text)
+        return Source(_comment(_dispatched_note(found)) + TapedDerivative(call).text())
     whole, leaves = found
     function = replace(
         clone_function(whole.derivative.function),

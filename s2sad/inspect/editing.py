@@ -51,7 +51,9 @@ def walk(where: Function | Region) -> list[Operation]:
     It is a list, so the IR may be edited while one goes through it.
     """
     regions = where.regions if isinstance(where, Function) else [where]
-    return [op for region in regions for op in nodes.walk(region)]
+    parts = where.parts if isinstance(where, nodes.Bundle) else []
+    found = [op for region in regions for op in nodes.walk(region)]
+    return found + [op for part in parts for op in walk(part)]
 
 
 def _regions(function: Function) -> list[Region]:

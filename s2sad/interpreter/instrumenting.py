@@ -14,6 +14,7 @@ from typing import Any
 from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS
 from s2sad.interpreter.runs import Liveness, Run
 from s2sad.ir import language
+from s2sad.ir.cloning import fresh_values, with_regions
 from s2sad.ir.nodes import (
     Call,
     Const,
@@ -129,12 +130,6 @@ def _unpacking(source: Value, parts: list[Value], position: Position | None) -> 
     return Call(Const(language.unpack), [source, count], {}, True, results=parts, position=position)
 
 
-def _fresh(values: Sequence[Value], copies: Copies) -> list[Value]:
-    made = [Value(name=value.name) for value in values]
-    copies.update(zip(values, made))
-    return made
-
-
 class _Rewriter:
     """Builds a rewritten copy. `copies` says what each of the original's values has become."""
 
@@ -145,7 +140,7 @@ class _Rewriter:
         return Call(self.dispatcher, [Const(callee), *args], results=list(to), position=position)
 
     def region(self, region: Region, copies: Copies) -> Region:
-        params = _fresh(region.params, copies)
+        params = fresh_values(region.params, copies)
         loops = [(run, self.plan.loop(run)) for run in _loops(region)]
         runs = self.plan.runs(region, {op for run, _ in loops for op in run.operations})
         offers = {run.operations[0]: (run, callee) for run, callee in (*loops, *runs)}
@@ -172,7 +167,7 @@ class _Rewriter:
 
         ahead = [self.read_ahead(op, copies) for op in run.ahead]
         given = [copies[value] for value in run.inputs] + [op.results[0] for op in ahead]
-        parts = _fresh(run.outputs, copies)
+        parts = fresh_values(run.outputs, copies)
         taken = Region([], [], [copies[value] for value in passed_on])
         if parts:
             taken.operations.append(_unpacking(outcome, parts, position))
@@ -181,7 +176,13 @@ class _Rewriter:
             *ahead,
             self.dispatch(position, callee, *given, to=[outcome]),
             replace(test, position=position),
-            If(declined, stepwise, taken, results=_fresh(passed_on, copies), position=position),
+            If(
+                declined,
+                stepwise,
+                taken,
+                results=fresh_values(passed_on, copies),
+                position=position,
+            ),
         ]
 
     def read_ahead(self, op: Operation, copies: Copies) -> Call:
@@ -189,17 +190,17 @@ class _Rewriter:
         read: Callable[..., Any] = READS.get(op.function) or INDEX_ARITHMETIC[op.function]
         args = [replaced(arg, copies) for arg in op.args]
         return Call(
-            Const(read), args, results=_fresh(op.results, copies) or [Value()], position=op.position
+            Const(read),
+            args,
+            results=fresh_values(op.results, copies) or [Value()],
+            position=op.position,
         )
 
     def operation(self, op: Operation, copies: Copies, *outcome: Value) -> list[Operation]:
         """Rewrite one operation. A loop is given the `outcome` of its offer."""
-        regions = [self.region(region, copies) for region in op.regions]
-        names = {If: ("then", "otherwise"), Loop: ("body",), Try: ("body", "handler")}
-        parts: dict[str, Any] = dict(zip(names.get(type(op), ()), regions))
-        copy = replace(op, **parts)
+        copy = with_regions(op, [self.region(region, copies) for region in op.regions])
         copy.rewrite_operands(lambda value: replaced(value, copies))
-        copy.results = _fresh(op.results, copies)
+        copy.results = fresh_values(op.results, copies)
         rewritten = self.dispatched(copy, outcome)
         if observer := self.plan.observer(op):
             values = [replaced(value, copies) for value in observer[1]]

@@ -18,7 +18,7 @@ from s2sad.interpreter.instrumenting import Plan, instrument
 from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.profile import Profile, Role
 from s2sad.interpreter.reads import MISSING
-from s2sad.interpreter.recording import TRANSFORMED, Args, Keywords, Recording, handles_instances
+from s2sad.interpreter.recording import INSTRUMENTED, Args, Keywords, Recording, handles_instances
 from s2sad.interpreter.runs import Cutter, Run, statements
 from s2sad.ir.nodes import Function, Operation, Region, Value, walk
 from s2sad.support.errors import CannotCompile
@@ -151,7 +151,7 @@ class Instrumented:
 
 def _load(plan: Plan) -> Callable[..., Any]:
     loaded = load(instrument(plan), single=True)
-    TRANSFORMED.add(loaded.__code__)
+    INSTRUMENTED[id(loaded.__code__)] = loaded.__code__
     return loaded
 
 

@@ -42,7 +42,7 @@ def is_data(value: Any) -> bool:
     return value is None or value is ... or not isinstance(type_of(value), Object)
 
 
-def _is_of_a_library(value: Any) -> bool:
+def is_of_a_library(value: Any) -> bool:
     """Tell whether a value is a library's function, class or module, and so has no parts."""
     if isinstance(value, BuiltinFunctionType):
         return isinstance(value.__self__, ModuleType | np.ufunc | None)
@@ -56,7 +56,7 @@ class Site:
     """
 
     def __init__(self, op: Operation, profile: Profile) -> None:
-        self.op, self._profile = op, profile
+        self.op, self.profile = op, profile
         self.operands = op.operands if isinstance(op, Call) else free_variables(Region([], [op]))
         self.role: Role | None = None
         self.visits = 0
@@ -67,11 +67,11 @@ class Site:
         return self.visits < ENOUGH_VISITS
 
     def visit(self, run: Recording, values: Sequence[Any]) -> None:
-        profile, self.visits = self._profile, self.visits + 1
+        profile, self.visits = self.profile, self.visits + 1
         for variable, value in zip((*self.operands, *self.op.results), values):
             if not is_data(value):
                 profile.objects.add(variable)
-                if not _is_of_a_library(value):
+                if not is_of_a_library(value):
                     profile.structures.add(variable)
             elif run.home(value) is not None:
                 self.is_active = True
@@ -96,21 +96,21 @@ class Site:
         if isinstance(callee, BuiltinFunctionType) and is_data(owner := callee.__self__):
             callee = getattr(type(owner), callee.__name__, callee)
         if (rule := find_rule(callee)) or (isinstance(callee, _FUNCTIONS) and callee in HANDLERS):
-            is_barrier = (rule and rule.effect) or self._is_watched(
+            is_barrier = (rule and rule.effect) or self.is_watched(
                 rule.function if rule else callee
             )
             return Role.OTHER if is_barrier else Role.NUMERIC
-        return self._role_of_a_helper(run, callee)
+        return self.role_of_a_helper(run, operands)
 
-    def _role_of_a_helper(self, run: Recording, callee: Any) -> Role:
+    def role_of_a_helper(self, run: Recording, operands: Sequence[Any]) -> Role:
         """A loop is left in the piece that has it, since native code is slow to make."""
-        function = callee.__func__ if type(callee) is MethodType else callee
+        function = operands[0].__func__ if type(operands[0]) is MethodType else operands[0]
         taken, piece = run.last_piece
         if taken is not function or piece is None or piece.has_loop or piece.outputs.stores:
             return Role.OTHER
         return Role.HELPER
 
-    def _is_watched(self, callee: Any) -> bool:
+    def is_watched(self, callee: Any) -> bool:
         """The interpreter follows such a test from visit to visit, to notice a bisection."""
         is_test = isinstance(self.op, Call) and self.op.is_watched and callee in TESTS
         return is_test and self.is_active and not self.has_arrays
@@ -119,14 +119,14 @@ class Site:
 class Profile:
     """The sites of one function, and what is known of the values that pass between them."""
 
-    def __init__(self, function: Function) -> None:
-        self.sites = {op: Site(op, self) for op in walk(function.body)}
+    def __init__(self, function: Function, site: type[Site] = Site) -> None:
+        self.sites = {op: site(op, self) for op in walk(function.body)}
         self.objects: set[Value] = set()  # have held something other than data
         self.structures: set[Value] = set()  # of those, more than a library's function or class
         self.has_news = False  # something has changed since the runs were last cut
 
 
 @handles_instances(Site)
-def _visit(run: Recording, site: Site, values: Args, keywords: Keywords) -> None:
+def report_visit(run: Recording, site: Site, values: Args, keywords: Keywords) -> None:
     if site.wants_visits and run.compiler is not None:
         site.visit(run, values)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 from traceback import walk_tb
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -37,10 +37,12 @@ Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 Handler = Callable[["Recording", Any, Args, Keywords], Any]
 Observer = Callable[[Position, CannotCompile | None], object]
+Versions = Callable[["Recording", FunctionType], Callable[..., Any] | None]
 H = TypeVar("H", bound=Handler)
 
 HOLD_CONSTANT = "hold the argument constant with s2sad.stop_gradient"
-TRANSFORMED: weakref.WeakSet[CodeType] = weakref.WeakSet()  # the code of instrumented functions
+# By identity, the code whose operations all go through the interpreter.
+INSTRUMENTED: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
 _by_identity: dict[int, Handler] = {}
 _by_class: dict[type, Handler] = {}
 _registered: list[Any] = []  # keeps the identities valid
@@ -103,6 +105,7 @@ class Recording:
     ) -> None:
         self.compiler, self.observer = compiler, observer
         self.has_passes = compiler is not None and bool(compiler.settings.passes.all)
+        self.versions: Versions | None = None  # gives what runs in place of a function, if any
         self.cuts_runs = compiler is not None and enabled("runs")
         self.allowance = Allowance(is_limited=enabled("patience") and not self.has_passes)
         self.last_piece: tuple[Any, Piece | None] = None, None  # with the callee that it stood for
@@ -312,7 +315,7 @@ class Recording:
         frame: FrameType | None = sys._getframe()
         while frame is not None:
             code = frame.f_code
-            if library_of(code.co_filename) is None and code in TRANSFORMED:
+            if library_of(code.co_filename) is None and id(code) in INSTRUMENTED:
                 return Position(code.co_filename, frame.f_lineno, code.co_name)
             frame = frame.f_back
         return self.position
@@ -332,7 +335,7 @@ def _chain(steps: list[tuple[FrameType, int]]) -> Position | None:
 
 
 def _is_followed(frame: FrameType) -> bool:
-    return frame.f_code in TRANSFORMED and not is_own_file(frame.f_code.co_filename)
+    return id(frame.f_code) in INSTRUMENTED and not is_own_file(frame.f_code.co_filename)
 
 
 def _transformed_frames(frame: FrameType | None) -> list[FrameType]:

@@ -46,8 +46,8 @@ class Run:
         self.fetched = [value for op in self.ahead for value in op.results if value in live]
         self.inputs = free_variables(Region([], self.body, self.outputs))
 
-    def outlined(self, name: str, more_results: Sequence[Value] = ()) -> Outlined:
-        body = Region(self.inputs, self.body, [*self.outputs, *more_results])
+    def outlined(self, name: str, results: list[Value] | None = None) -> Outlined:
+        body = Region(self.inputs, self.body, self.outputs if results is None else results)
         return Outlined(Function(name, clone_region(body, {}), position=self.body[0].position))
 
 
@@ -85,6 +85,7 @@ class Cutter:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         self.excluded: set[Operation] = set()
+        self.starts: set[Operation] = set()  # that must be the first of their run
 
     def runs(self, region: Region) -> list[Run]:
         liveness = Liveness(region)
@@ -109,11 +110,11 @@ class Cutter:
         for op in operations:
             role = self.role(op)
             needed = self._needed_ahead(op, makers) if role is Role.READ else set()
-            if role is Role.OTHER or needed is None:
+            if role is Role.OTHER or needed is None or op in self.starts:
                 if stretch:
                     yield stretch, ahead
                 stretch, ahead, makers = [], set(), {}
-                needed = {op}
+                needed = {op} if role is Role.READ else set()
             if role is not Role.OTHER:
                 stretch.append(op)
                 ahead |= needed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
@@ -11,7 +12,8 @@ from s2sad.support.recursion import with_deep_stack
 Op = TypeVar("Op", bound=Operation)
 
 
-def _define(values: list[Value], copies: dict[Value, Value]) -> list[Value]:
+def fresh_values(values: Sequence[Value], copies: dict[Value, Value]) -> list[Value]:
+    """Return new values like these, and note in `copies` which stands for which."""
     made = [Value(value.type, value.name) for value in values]
     copies.update(zip(values, made))
     return made
@@ -32,12 +34,19 @@ def clone_operation(op: Op, copies: dict[Value, Value]) -> Op:
         }
         copy = replace(op, **regions)
     copy.rewrite_operands(lambda value: replaced(value, copies))
-    copy.results = _define(op.results, copies)
+    copy.results = fresh_values(op.results, copies)
     return cast(Op, copy)
 
 
+def with_regions(op: Op, regions: Sequence[Region]) -> Op:
+    """Return a shallow copy of an operation, with other regions."""
+    names = [field.name for field in fields(op) if isinstance(getattr(op, field.name), Region)]
+    parts: dict[str, Any] = dict(zip(names, regions))
+    return replace(op, **parts)
+
+
 def clone_region(region: Region, copies: dict[Value, Value]) -> Region:
-    params = _define(region.params, copies)
+    params = fresh_values(region.params, copies)
     operations = [clone_operation(op, copies) for op in region.operations]
     return Region(params, operations, [replaced(value, copies) for value in region.results])
 

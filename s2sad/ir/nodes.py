@@ -224,6 +224,13 @@ class Function:
         return to_html(self)
 
 
+@dataclass(eq=False, slots=True, repr=False)
+class Bundle(Function):
+    """An interpreted function, with the pieces and the other functions that its derivative uses."""
+
+    parts: list[Function] = field(default_factory=list)
+
+
 @dataclass(frozen=True, eq=False)
 class Outlined:
     """Untyped IR cut out of a function, such as one of its loops.
@@ -232,6 +239,9 @@ class Outlined:
     """
 
     function: Function
+
+    def __repr__(self) -> str:
+        return self.function.name
 
 
 def is_const(value: Value, expected: object) -> bool:

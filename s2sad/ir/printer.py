@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from s2sad.ir.nodes import (
+    Bundle,
     Call,
     Const,
     Function,
@@ -97,4 +98,5 @@ class Printer:
 
 
 def format_function(function: Function) -> str:
-    return "\n".join(Printer().function(function)) + "\n"
+    parts = function.parts if isinstance(function, Bundle) else []
+    return "\n".join("\n".join(Printer().function(each)) + "\n" for each in (function, *parts))

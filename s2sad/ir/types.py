@@ -59,7 +59,7 @@ class Shape:
 
 
 @dataclass(frozen=True, slots=True)
-class Tape:
+class TapeType:
     """The records that a loop saves, one for each iteration; or a cursor over them."""
 
     fields: tuple[Type, ...]
@@ -78,7 +78,7 @@ class Object:
         return "any" if self.cls is object else self.cls.__name__
 
 
-Type = Scalar | Array | Shape | Tape | Object
+Type = Scalar | Array | Shape | TapeType | Object
 
 
 def scalar(*classes: type) -> Scalar:

@@ -29,6 +29,7 @@ from s2sad.specialise.values import (
     Abstract,
     Closure,
     Fields,
+    Global,
     Partial,
     Record,
     Source,
@@ -92,6 +93,7 @@ class Inputs:
         self.tuples: list[Source] = []  # those from outside, which `Tuple.origin` numbers from 1
         self.namespaces: dict[int, dict[str, Any]] = {}  # of the modules that it reads
         self.texts: list[str] = []  # the strings that are compiled in
+        self.compiled_in: list[Source] = []  # those, what is pinned, and lists and dicts read whole
         self.shares_instances = False
         self.on_device = False  # it reads CuPy's arrays or functions, and takes them for NumPy's
         self.host_array = ""  # the name of a NumPy array that it reads
@@ -129,6 +131,7 @@ class Inputs:
         text: str,
         argument: int | str | None = None,
         path: Path = (),
+        start: Global | type[CellType] | None = None,
     ) -> Abstract:
         """Return the abstract form of what the expression `code` gives in the loader."""
         if code not in self._read:
@@ -138,7 +141,9 @@ class Inputs:
                 raise CannotCompile("it reads an object that is made of too many parts")
             variable = f"v{len(self._lines)}"
             self._lines.append(f"{variable} = {code}")
-            self._sources.append(source := Source(example, variable, text, argument, path))
+            self._sources.append(
+                source := Source(example, variable, text, argument, path, start=start)
+            )
             self._read[code] = self._abstract(source)
         return self._read[code]
 
@@ -147,14 +152,18 @@ class Inputs:
         code, text = f"{parent.variable}[{key!r}]", f"{parent.text}[{key!r}]"
         if type(key) not in (int, str):
             code = f"{parent.variable}[{self.name(key)}]"
-        return self.read(example, code, text, parent.argument, (*parent.path, ("item", key)))
+        return self.read(
+            example, code, text, parent.argument, (*parent.path, ("item", key)), parent.start
+        )
 
     def attribute(self, parent: Source, name: str, text: str = "") -> Abstract:
         if not name.isidentifier():
             raise CannotCompile(f"{name!r} is not a name")
         code, path = f"{parent.variable}.{name}", (*parent.path, ("attr", name))
         example = getattr(parent.example, name)
-        return self.read(example, code, text or f"{parent.text}.{name}", parent.argument, path)
+        return self.read(
+            example, code, text or f"{parent.text}.{name}", parent.argument, path, parent.start
+        )
 
     def fixed(self, constant: Any, text: str = "") -> Abstract:
         """Return the abstract form of an object that nobody rebinds, such as `np.pi`."""
@@ -172,6 +181,7 @@ class Inputs:
         """Specialise on a leaf's present value."""
         source = self.leaves[leaf]
         self.pinned[leaf] = source.example
+        self.compiled_in.append(source)
         self.require(f"{source.variable} == {self.name(source.example)}")
         return Const(source.example)
 
@@ -224,6 +234,7 @@ class Inputs:
             self.require(f"{variable} == {self.name(example)}")
             if cls is str:
                 self.texts.append(example)
+                self.compiled_in.append(source)
             return Const(example)
         elif not isinstance(kind, Scalar):
             return self._structure(source)
@@ -316,6 +327,8 @@ class Inputs:
             self.require(f"len({source.variable}) > {MOST_ITEMS}")
             raise CannotCompile(f"{source.text} is a long {type(source.example).__name__}")
         self.require(f"len({source.variable}) == {len(source.example)}")
+        if not isinstance(source.example, tuple):
+            self.compiled_in.append(source)
 
     def loader(self, leaves: Sequence[Value]) -> Loader:
         for cls in self._classes:

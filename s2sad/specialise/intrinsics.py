@@ -43,6 +43,7 @@ from s2sad.specialise.values import (
     Choice,
     Closure,
     Generator,
+    Global,
     Partial,
     Record,
     Tuple,
@@ -190,7 +191,7 @@ def _load_global(t: Tracer, function: Abstract, name: Const) -> Abstract:
     t.inputs.namespaces[id(names)] = names
     fallback = "" if key in names else f", {t.inputs.name(example)}"
     code = f".get({key!r}{fallback})" if fallback else f"[{key!r}]"
-    return t.inputs.read(example, t.inputs.name(names) + code, key)
+    return t.inputs.read(example, t.inputs.name(names) + code, key, start=Global(names, key))
 
 
 @handles(language.import_module)
@@ -216,7 +217,7 @@ def _closure_cell(t: Tracer, function: Closure, name: Const) -> Abstract:
     cell = source.example.__closure__[k]
     if function.is_ours and source.variable == t.inputs.name(source.example):  # not an argument
         return t.new_record(CellType, {CONTENTS: t.inputs.fixed(cell.cell_contents, name.value)})
-    return t.inputs.read(cell, f"{source.variable}.__closure__[{k}]", name.value)
+    return t.inputs.read(cell, f"{source.variable}.__closure__[{k}]", name.value, start=CellType)
 
 
 @handles(language.new_cell, moves=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any, TypeAlias
 
 from s2sad.ir.nodes import Const, Value
@@ -18,6 +18,14 @@ from s2sad.support.frozen import frozen
 from s2sad.support.identity import is_own_module
 
 MADE_HERE = Const(0)
+
+
+@frozen(eq=False)
+class Global:
+    """A variable of a module."""
+
+    namespace: dict[str, Any]
+    name: str
 
 
 @dataclass(eq=False)
@@ -30,6 +38,7 @@ class Source:
     argument: int | str | None = None  # the argument that leads to it, if any
     path: tuple[Step, ...] = ()
     conversion: str = "{}"  # how a leaf is made from what is at that path
+    start: Global | type[CellType] | None = None  # of the path, if that is no argument
 
 
 @frozen(eq=False)

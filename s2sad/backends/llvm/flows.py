@@ -24,7 +24,7 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.primitives import WRITES, is_push, new_tape, pop, rewind
-from s2sad.ir.types import Array, Tape
+from s2sad.ir.types import Array, TapeType
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import unbroadcast
 
@@ -133,7 +133,7 @@ class Flows:
 
     def _with_inner(self, tape: Value) -> list[Value]:
         saved = (value for op in self.pushes.get(self[tape], ()) for value in op.args[1:])
-        inner = [v for v in saved if isinstance(v.type, Tape) and self._holders[self[v]] == 1]
+        inner = [v for v in saved if isinstance(v.type, TapeType) and self._holders[self[v]] == 1]
         later = (v for v in inner if self._started.get(self[v], -1) > self._started[self[tape]])
         return [
             tape,
@@ -141,7 +141,7 @@ class Flows:
         ]
 
     def _of(self, values: Iterable[Value]) -> list[Family]:
-        return [self[value] for value in values if isinstance(value.type, Array | Tape)]
+        return [self[value] for value in values if isinstance(value.type, Array | TapeType)]
 
     def _scan(self, op: Operation) -> None:
         if isinstance(op, If):
@@ -163,7 +163,7 @@ class Flows:
 
     def _carry(self, results: Sequence[Value], paths: list[Sequence[Value]]) -> None:
         for result, *sources in zip(results, *paths):
-            if isinstance(result.type, Array | Tape):
+            if isinstance(result.type, Array | TapeType):
                 self[result].travels = True
                 for source in sources:
                     if not isinstance(source, Undefined):

@@ -15,7 +15,7 @@ from s2sad.analysis.effects import MEASURES
 from s2sad.backends.llvm.flows import Flows
 from s2sad.ir.nodes import Call, If, Loop, Operation, Value, variables
 from s2sad.ir.primitives import WRITES, push
-from s2sad.ir.types import Array, Tape, is_inexact
+from s2sad.ir.types import Array, TapeType, is_inexact
 from s2sad.runtime import chain, chain_matmul
 
 _HIDE_NAN = min, max, np.fmin, np.fmax, np.copysign, math.copysign
@@ -37,7 +37,7 @@ def nan_would_show(operations: Sequence[Operation], flows: Flows) -> bool:
     """Tell whether there are such products, and nothing that follows from them is tested."""
 
     def keys(values: Sequence[Value]) -> set[object]:
-        return {flows[v] if isinstance(v.type, Array | Tape) else v for v in variables(values)}
+        return {flows[v] if isinstance(v.type, Array | TapeType) else v for v in variables(values)}
 
     calls = [op for op in operations if isinstance(op, Call)]
     products = [v for op in calls if op.function in (chain, chain_matmul) for v in op.results]
@@ -45,7 +45,7 @@ def nan_would_show(operations: Sequence[Operation], flows: Flows) -> bool:
     edges = [
         (
             keys(sources),
-            keys([v for v in targets if is_inexact(v.type) or isinstance(v.type, Tape)]),
+            keys([v for v in targets if is_inexact(v.type) or isinstance(v.type, TapeType)]),
         )
         for op in operations
         for sources, targets in _transfers(op)

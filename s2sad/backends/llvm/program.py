@@ -34,7 +34,7 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.printer import describe
-from s2sad.ir.types import NUMBERS, Array, Shape, Tape
+from s2sad.ir.types import NUMBERS, Array, Shape, TapeType
 from s2sad.rules.common import refuse
 from s2sad.rules.registry import find_rule
 from s2sad.support.errors import CannotCompile, Position
@@ -154,7 +154,7 @@ def _type_text(value: Value) -> str:
     kind = value.type
     return (
         "tape"
-        if isinstance(kind, Tape)
+        if isinstance(kind, TapeType)
         else f"{type(kind).__name__}:{kind}{getattr(kind, 'ndim', '')}"
     )
 

@@ -33,7 +33,7 @@ from s2sad.backends.llvm.values import (
     whole,
 )
 from s2sad.ir.nodes import Value
-from s2sad.ir.types import RANGE, Array, Scalar, Shape, Tape
+from s2sad.ir.types import RANGE, Array, Scalar, Shape, TapeType
 from s2sad.support.frozen import frozen
 from s2sad.support.switches import enabled
 
@@ -54,7 +54,9 @@ class Form:
     def has_owner(self) -> bool:
         """Tell whether the first part is a reference."""
         kind = self.value.type
-        return self.shape is None and not (isinstance(kind, Scalar | Shape | Tape) or kind == RANGE)
+        return self.shape is None and not (
+            isinstance(kind, Scalar | Shape | TapeType) or kind == RANGE
+        )
 
     def layout(self) -> list[Part]:
         match kind := self.value.type:
@@ -71,7 +73,7 @@ class Form:
                 return [part for _ in indices(self.shape or ()) for part in number]
             case Shape():
                 return [_LENGTH] * (kind.ndim or 0)
-            case Tape():
+            case TapeType():
                 return [_LENGTH] * 2
         return [("i64", (-16 * LIMIT, 16 * LIMIT))] * 3 if kind == RANGE else [_POINTER]
 
@@ -127,7 +129,7 @@ class Form:
                 )
             case Shape():
                 return tuple(map(whole, parts))
-            case Tape():
+            case TapeType():
                 return Span(*parts)
         return Range(*parts) if kind == RANGE else Boxed(parts[0], slot)
 

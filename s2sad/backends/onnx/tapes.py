@@ -15,7 +15,7 @@ import numpy as np
 
 from s2sad.backends.onnx.graph import INT, Graph, Inexpressible, Kind, Steps, Tensor
 from s2sad.backends.onnx.indexing import sliced
-from s2sad.ir.types import RANGE, Array, Scalar, Shape, Tape, Type
+from s2sad.ir.types import RANGE, Array, Scalar, Shape, TapeType, Type
 
 
 def kinds_of(kind: Type) -> list[Kind]:
@@ -24,7 +24,7 @@ def kinds_of(kind: Type) -> list[Kind]:
             return [(kind.dtype, kind.ndim)]
         case Shape(ndim=int(ndim)):
             return [(INT, 0)] * ndim
-        case Tape():  # the first column numbers the steps
+        case TapeType():  # the first column numbers the steps
             saved = [(INT, 0), *(each for field in kind.fields for each in kinds_of(field))]
             return [column for each in saved for column in _columns(each)]
     if kind == RANGE:
@@ -89,7 +89,7 @@ class Recording:
         return tuple(columns)
 
 
-def record(tape: Sequence[Tensor], kind: Tape, steps_back: Tensor) -> list[Any]:
+def record(tape: Sequence[Tensor], kind: TapeType, steps_back: Tensor) -> list[Any]:
     """Return what was saved that many steps before the end."""
     columns, step = iter(tape[1:]), -1 - steps_back
 

@@ -46,7 +46,7 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.printer import describe
-from s2sad.ir.types import Array, Scalar, Tape
+from s2sad.ir.types import Array, Scalar, TapeType
 from s2sad.rules.common import refuse
 from s2sad.specialise.values import assemble
 from s2sad.support.errors import Position
@@ -144,9 +144,9 @@ class Translator:
         elif function is primitives.rewind:
             self.values[op.results[0]] = self._read(op.args[0])
         elif function is primitives.pop:
-            assert isinstance(kind := op.args[0].type, Tape)
+            assert isinstance(kind := op.args[0].type, TapeType)
             self.values.update(zip(op.results, record(self._read(op.args[0]), kind, self.step)))
-        elif function is len and isinstance(op.args[0].type, Tape):
+        elif function is len and isinstance(op.args[0].type, TapeType):
             self.values[op.results[0]] = self._read(op.args[0])[0].size
         elif function in (primitives.new_tape, primitives.push, primitives.turn):
             return  # a loop makes its own tape
@@ -292,7 +292,7 @@ class Translator:
             self.values[push.args[0]] = recording.tape(iter(sequences), iter(scans))
 
     def _saved(self, push: Call) -> list[Tensor]:
-        assert isinstance(tape := push.args[0].type, Tape)
+        assert isinstance(tape := push.args[0].type, TapeType)
         return self._flat(push.args[1:], [Value(field) for field in tape.fields])
 
     def _goes_on(self, condition: Value, changed: Sequence[Value]) -> Tensor:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from s2sad.backends.python.constants import BoundConstants, WrittenConstants, identifier
-from s2sad.backends.python.definition import define
+from s2sad.backends.python.definition import define, definition, with_defaults
 from s2sad.backends.python.signature import Signature
 from s2sad.ir.nodes import Function
 from s2sad.support.errors import CannotCompile
@@ -67,6 +67,10 @@ class Module:
         tree = define(function, self.constants, signature, guarded=guarded, bare=True)
         tree.name = name
         return tree
+
+    def wrapper(self, name: str, signature: Signature, body: list[ast.stmt]) -> ast.FunctionDef:
+        """Return the syntax of a function whose statements are given."""
+        return definition(name, with_defaults(signature, self.constants), body)
 
     @with_deep_stack
     def text(self) -> str:

@@ -39,6 +39,10 @@ def identifier(name: str) -> str:
     return name + "_" * (keyword.iskeyword(name) or name == "__debug__")
 
 
+def is_dotted_name(name: str) -> bool:
+    return all(identifier(part) == part for part in name.split("."))
+
+
 class Constants(ABC):
     """Gives the syntax of constants, and keeps the global names that this takes."""
 
@@ -159,6 +163,20 @@ class WrittenConstants(Constants):
             given = (f"from {module} import {member}" if member else line) in self.given
             self.imported[module, member] = name if given else self.claim(name)
         return load(self.imported[module, member])
+
+    def global_variable(self, namespace: dict[str, Any], name: str, is_assigned: bool) -> ast.expr:
+        """Return what reads a variable of a user's module: an import if it can, else its value."""
+        value = namespace[name] if name in namespace else getattr(builtins, name, None)
+        module = sys.modules.get(home := str(namespace.get("__name__")))
+        is_importable = module is not None and vars(module) is namespace and is_dotted_name(home)
+        if is_importable and is_assigned:
+            return ast.Attribute(self.node(module), name, ast.Load())
+        has_own_home = isinstance(value, ModuleType) or (callable(value) and _address(value))
+        if is_importable and name in namespace and not has_own_home:
+            return self._import(home, name)
+        if is_assigned:
+            raise CannotCompile(f"it assigns the global {name} of a module that has no import")
+        return self.node(value)
 
     def _dotted(self, module: str, path: list[str]) -> ast.expr:
         if module in _QUALIFIED:

@@ -17,7 +17,7 @@ from s2sad.backends.python.syntax import Syntax
 from s2sad.backends.python.variables import Liveness, Namer
 from s2sad.ir import language
 from s2sad.ir.nodes import Function, Value
-from s2sad.ir.types import Scalar, Tape
+from s2sad.ir.types import Scalar, TapeType
 
 Template = Callable[[list[str]], str]
 _SUGGESTED = {
@@ -89,20 +89,20 @@ def define(
             parameters = [target]
         bodies[1].append(ast.Return(_returned(scopes[1], templates[1], is_dump)))
         gap = [Comment()] * is_dump
-        pullback = _def(pullback_name, _arguments(parameters), bodies[1])
+        pullback = definition(pullback_name, _arguments(parameters), bodies[1])
         pullback.decorator_list = quiet
         bodies[0] += [*gap * bool(bodies[0]), pullback, *gap]
         value = ast.Tuple([value, load(pullback_name)], ast.Load())
     if signature:
-        arguments = _with_defaults(signature, constants)
+        arguments = with_defaults(signature, constants)
         bodies[0][:0] = ast.parse("\n".join(signature.checks)).body
     else:
         arguments = _arguments([names[param] for param in forward.params])
-    node = _def(function.name, arguments, [*bodies[0], ast.Return(value)])
+    node = definition(function.name, arguments, [*bodies[0], ast.Return(value)])
     return locate(node, function.position, writer.file)
 
 
-def _with_defaults(signature: Signature, constants: Constants) -> ast.arguments:
+def with_defaults(signature: Signature, constants: Constants) -> ast.arguments:
     arguments = signature.arguments
     groups: list[tuple[list[ast.arg], list[Any]]] = [
         (arguments.args, arguments.defaults),
@@ -137,7 +137,7 @@ def _name_variables(
     def suggest(value: Value) -> Sequence[str]:
         if not usage.counts[value] and value not in carried:
             return ["_"]
-        if isinstance(value.type, Tape):
+        if isinstance(value.type, TapeType):
             return ["saved"]
         if value in usage.items:
             return ["i", "j", "k"] if isinstance(value.type, Scalar) else ["item"]
@@ -176,7 +176,7 @@ def _arguments(names: list[str]) -> ast.arguments:
     return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
 
 
-def _def(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
+def definition(name: str, arguments: ast.arguments, body: list[ast.stmt]) -> ast.FunctionDef:
     node = ast.parse("def f(): pass").body[0]  # its fields vary with the version of Python
     assert isinstance(node, ast.FunctionDef)
     node.name, node.args, node.body = name, arguments, body

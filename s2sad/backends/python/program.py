@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -19,6 +19,17 @@ class Comment(ast.stmt):
     def __init__(self, text: str = "") -> None:
         super().__init__()
         self.text = text
+
+
+@dataclass(eq=False)
+class Spelt:
+    """A constant, or a callee, that says itself how it is written.
+
+    `write` is given the arguments and the keywords of a call. As a constant it is given none.
+    """
+
+    write: Callable[[list[ast.expr], list[ast.keyword]], ast.expr | ast.stmt]
+    is_statement: bool = False
 
 
 def load(name: str) -> ast.Name:

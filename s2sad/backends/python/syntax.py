@@ -6,12 +6,12 @@ import ast
 import keyword
 import math
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from s2sad.backends.python.constants import BoundConstants, Constants
-from s2sad.backends.python.program import call, method, negated
+from s2sad.backends.python.program import Spelt, call, method, negated
 from s2sad.ir import language, primitives
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
@@ -103,6 +103,8 @@ class Syntax:
         return node
 
     def constant(self, value: Any) -> ast.expr:
+        if isinstance(value, Spelt):
+            return cast(ast.expr, value.write([], []))
         if type(value) is tuple:
             return ast.Tuple([self.constant(item) for item in value], ast.Load())
         if type(value) is slice:
@@ -130,6 +132,8 @@ class Syntax:
         function = op.function
         if op.keywords:
             return None
+        if isinstance(function, Spelt) and function.is_statement:
+            return cast(ast.stmt, function.write(args, []))
         if function is operator.setitem and len(args) == 3:
             return ast.Assign([self.subscript(args[0], args[1], ast.Store())], args[2])
         if function is primitives.add_item or function is primitives.subtract_item:
@@ -166,6 +170,8 @@ class Syntax:
         if self._needs_its_line(op):
             known = map(self.constants.node, (op.position, op.function))
             return ast.Call(self.constants.node(on_behalf_of), [*known, *args], keywords)
+        if isinstance(op.function, Spelt):
+            return cast(ast.expr, op.function.write(args, keywords))
         function = self._never_raising(op) or op.function
         node = None if keywords else self._operator(op, function, args)
         if node and not any(is_inexact(result.type) for result in op.results):

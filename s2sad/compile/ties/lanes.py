@@ -25,7 +25,7 @@ from s2sad.ir.nodes import (
     variables,
 )
 from s2sad.ir.primitives import push
-from s2sad.ir.types import Array, Tape
+from s2sad.ir.types import Array, TapeType
 from s2sad.rules.registry import Constant, find_rule
 
 Lane = dict[Value, Value]  # the counterpart of each value that varies
@@ -48,7 +48,7 @@ class Lanes:
         body.results += self._read(body.results, self.given)
 
     def _has_twins(self, value: Value) -> bool:
-        return value in self.varying or isinstance(value.type, Tape)
+        return value in self.varying or isinstance(value.type, TapeType)
 
     def _places(self, values: Iterable[Value]) -> list[int]:
         return [k for k, value in enumerate(values) if self._has_twins(value)]

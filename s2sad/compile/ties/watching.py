@@ -154,7 +154,7 @@ class Examiner:
         made, runner = self._compiled
         first = [copy.deepcopy(x) if isinstance(x, _GENERATORS) else x for x in lanes[0]]
         twins = [lane[k] for lane in lanes[1:] for k in made.taken]
-        with _sparing_global_generators() if made.draws else nullcontext():
+        with sparing_global_generators() if made.draws else nullcontext():
             flat = list(runner.call(*first, *twins, step))
         count, width = len(flat) - 2 * len(made.sites), len(made.given)
         results = [flat[: count - 2 * width] for _ in lanes]
@@ -167,7 +167,7 @@ class Examiner:
 
 
 @contextmanager
-def _sparing_global_generators() -> Iterator[None]:
+def sparing_global_generators() -> Iterator[None]:
     states = np.random.get_state(legacy=False), random.getstate()
     try:
         yield

@@ -47,6 +47,8 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
         return call_rule(run, rule, function, args, keywords)
     if not rule and (lack := missing_rules(module_of(function))):
         return run.opaque(function, args, keywords, lack)
+    if run.versions and (version := run.versions(run, function)):
+        return version(*args, **keywords)
     if is_followed:
         outcome = offer(run, function, args, keywords)
         if not isinstance(outcome, CannotCompile):

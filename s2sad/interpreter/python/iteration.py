@@ -16,7 +16,7 @@ from s2sad.interpreter.arrays import read, read_field
 from s2sad.interpreter.instrumenting import iterator_of
 from s2sad.interpreter.python.lookup import call_method, lookup, written_method
 from s2sad.interpreter.python.subclasses import has_hooks
-from s2sad.interpreter.recording import TRANSFORMED, Args, Keywords, Recording, handles
+from s2sad.interpreter.recording import INSTRUMENTED, Args, Keywords, Recording, handles
 from s2sad.ir import language
 from s2sad.runtime.structure import has_floats
 from s2sad.support.identity import is_own_file
@@ -84,7 +84,7 @@ def _by_index(run: Recording, sequence: Any) -> Iterator[Any]:
 def check_native_iterator(run: Recording, iterator: Any) -> None:
     """Refuse an iterator that could compute with active values where the dispatcher cannot see."""
     if isinstance(iterator, GeneratorType):
-        is_seen = iterator.gi_code in TRANSFORMED or is_own_file(iterator.gi_code.co_filename)
+        is_seen = id(iterator.gi_code) in INSTRUMENTED or is_own_file(iterator.gi_code.co_filename)
     else:
         is_seen = type(iterator).__module__ in _MOVING_MODULES
     if not is_seen and run.reaches_active(iterator):

@@ -7,7 +7,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Mapping
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from s2sad.interpreter.python.lookup import call_method, is_inherited, written_m
 from s2sad.interpreter.python.proxies import is_built_in, shielded
 from s2sad.interpreter.python.unseen import call_unseen
 from s2sad.interpreter.reach import module_of
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles
+from s2sad.interpreter.recording import Args, Keywords, Recording, handler_of, handles
 from s2sad.support.identity import is_own_file
 
 _REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "logging")
@@ -25,6 +25,14 @@ _LOGGING = "debug", "info", "warning", "error", "exception", "critical", "log"
 
 def is_reporting(function: Any) -> bool:
     return f"{module_of(function)}.".startswith(tuple(f"{name}." for name in _REPORTING_MODULES))
+
+
+def is_sink(callee: Any) -> bool:
+    """Tell whether a call only shows its arguments."""
+    function = callee.__func__ if type(callee) is MethodType else callee
+    if isinstance(getattr(callee, "__self__", None), str):
+        return True
+    return handler_of(function) in (sink, formatting, _print, _report)
 
 
 @handles(str.format_map, json.dumps, json.dump, np.savetxt)

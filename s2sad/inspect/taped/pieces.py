@@ -1,0 +1,223 @@
+"""Cuts a surveyed function into the longest pieces that a dump can show, and compiles them."""
+
+from __future__ import annotations
+
+import operator
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.python.constants import identifier
+from s2sad.compile.compiler import Compiler
+from s2sad.compile.piece import Adjoint, Piece
+from s2sad.inspect.taped.activity import MayVary
+from s2sad.inspect.taped.printable import is_printable
+from s2sad.inspect.taped.survey import SurveyPlan, signature
+from s2sad.interpreter.profile import Role, is_data
+from s2sad.interpreter.reads import READS
+from s2sad.interpreter.runs import Cutter, Liveness, Run
+from s2sad.ir.nodes import Call, Const, If, Operation, Region, Value, variables, walk
+from s2sad.ir.types import Array, Scalar, is_inexact, type_of
+from s2sad.specialise import Unknown
+from s2sad.support.errors import CannotCompile
+from s2sad.support.frozen import frozen
+
+_TYPE_TESTS = operator.is_, operator.is_not, isinstance, hasattr, type, callable
+
+
+@frozen(eq=False)
+class ShownPiece:
+    """A run as a dump has it. Its `results` are first those that vary, and then the constants."""
+
+    run: Run
+    piece: Piece
+    leaves: Sequence[Any]
+    varied: tuple[int, ...]  # among the leaves
+    adjoint: Adjoint
+    results: list[Value]  # the run's outputs, and the inputs that it writes
+    constants: int
+
+
+def widest(examples: Sequence[Any]) -> Any:
+    """Return the one example whose typed code, printed as Python, also serves all the others."""
+    if len(examples) == 1:
+        return examples[0]
+    if examples and all(type(x) is tuple and len(x) == len(examples[0]) for x in examples):
+        return tuple(widest(list({signature(x): x for x in xs}.values())) for xs in zip(*examples))
+    kinds = [kind for x in examples if isinstance(kind := type_of(x), Scalar | Array)]
+    if not examples or len(kinds) < len(examples):
+        raise CannotCompile("a variable changes its type")
+    if len({(type(kind), kind.ndim) for kind in kinds}) > 1:
+        if any(kind.dtype.kind == "c" for kind in kinds):
+            raise CannotCompile("a complex variable changes its rank")
+        return Unknown
+    if isinstance(kinds[0], Array) and len({kind.dtype.kind == "b" for kind in kinds}) > 1:
+        raise CannotCompile("an array is a mask only at times")
+    return max(examples, key=lambda x: ("buifc".index(np.result_type(x).kind), type(x) is float))
+
+
+class DumpCutter(Cutter):
+    """Finds the pieces of one function. Each loop that the survey compiled is one of its own."""
+
+    def __init__(self, plan: SurveyPlan, activity: MayVary, compiler: Compiler) -> None:
+        super().__init__(plan.findings)
+        self._plan, self._activity, self._compiler = plan, activity, compiler
+        self._makers = {v: op for op in walk(plan.function.body) for v in op.results}
+        self._compiled: dict[tuple[Operation, ...], ShownPiece | None] = {}
+        self.failed_loops: set[Operation] = set()
+
+    def pieces(self, region: Region, may_write: bool) -> list[ShownPiece]:
+        """A piece that raises leaves no pullback, so none `may_write` where that can be caught."""
+        found = []
+        for op in region.operations:
+            if (loop := self._activity.loops.get(op)) is not None:
+                self.excluded.update(loop.run.operations)
+                if self._has_derivative(loop.run):
+                    shown = self._try(loop.run, may_write)
+                    found += [shown] if shown else []
+                    self.failed_loops.update([] if shown else [op])
+        while True:
+            runs = self.runs(region)
+            failed = [run for run in runs if self._try(run, may_write) is None]
+            if not failed:
+                return found + [shown for run in runs if (shown := self._try(run, may_write))]
+            for run in failed:
+                self._avoid(run, Liveness(region), may_write)
+
+    def _has_derivative(self, loop: Run) -> bool:
+        return not self._activity.varied.isdisjoint(loop.inputs)
+
+    def role(self, op: Operation) -> Role:
+        """A test of types stays outside, so that it is made anew in each call."""
+        if isinstance(op, Call) and self._tests_types(op):
+            return Role.OTHER
+        return super().role(op)
+
+    def _tests_types(self, op: Call) -> bool:
+        return any(f is test for f in self._activity.examples(op.callee) for test in _TYPE_TESTS)
+
+    def is_numerical(self, calls: Sequence[Call]) -> bool:
+        reads = (op for op in calls if self.profile.sites[op].role is Role.READ)
+        is_steady = all(map(self._is_steady, reads)) and not any(map(self._tests_types, calls))
+        return is_steady and super().is_numerical(calls)
+
+    def _is_steady(self, read: Call) -> bool:
+        """Tell whether a read gave one type, and would still give it if it were made now."""
+        args, results = ([*map(self._activity.examples, vs)] for vs in (read.args, read.results))
+        if any(len(examples) != 1 for examples in args):
+            return False
+        now = READS[read.function](*(examples[0] for examples in args))
+        return all(_rank(example) == _rank(now) for examples in results for example in examples)
+
+    def misfits(self, run: Run) -> set[Operation]:
+        """What comes before or after all the work that has a derivative stays as it is written."""
+        working = [k for k, op in enumerate(run.body) if self._is_work(op)]
+        if not working:
+            return set(run.body)
+        first, last = run.body[working[0]], working[-1]
+        before = {op for op in run.body[: working[0]] if op.position is not first.position}
+        return before.union(run.body[last + 1 :]) or super().misfits(run)
+
+    def _is_work(self, op: Operation) -> bool:
+        activity = self._activity
+        calls = (each for each in walk(Region([], [op])) if isinstance(each, Call))
+        written = (target for call in calls for target in activity.targets(call))
+        if isinstance(op, If) and not any(region.operations for region in op.regions):
+            return False
+        return not (activity.useful.isdisjoint(op.results) and activity.varied.isdisjoint(written))
+
+    def _avoid(self, run: Run, liveness: Liveness, may_write: bool) -> None:
+        """Find the first operation at which a run fails, and leave it out or start anew there."""
+
+        def fails(operations: Sequence[Operation]) -> bool:
+            live = liveness.after(operations) - self.profile.objects
+            return self._try(Run(operations, set(run.ahead), live), may_write) is None
+
+        ends = [run.operations.index(op) + 1 for op in run.body]
+        count = bisect_left(ends[:-1], True, key=lambda end: fails(run.operations[:end]))
+        culprit = run.body[count]
+        statement = [op for op in run.operations[: ends[count]] if op.position is culprit.position]
+        if statement[0] is run.operations[0] or statement[0] in self.starts or fails(statement):
+            self.excluded.add(culprit)
+        else:
+            self.starts.add(statement[0])
+
+    def _try(self, run: Run, may_write: bool) -> ShownPiece | None:
+        if (key := (*run.operations, *run.outputs)) not in self._compiled:
+            try:
+                self._compiled[key] = self._compile(run, may_write)  # type: ignore[index]
+            except CannotCompile:
+                self._compiled[key] = None  # type: ignore[index]
+        return self._compiled[key]  # type: ignore[index]
+
+    def _compile(self, run: Run, may_write: bool) -> ShownPiece:
+        activity, varied = self._activity, self._activity.varied
+        args = tuple(widest(activity.examples(value)) for value in run.inputs)
+        outputs = sorted(run.outputs, key=lambda value: value not in activity.useful)
+        constants = [value for value in outputs if value not in activity.useful]
+        piece, leaves = self._piece(run, outputs, args)
+        written = [piece.sources[k] for k in piece.written]
+        if any(source.argument is None or source.path for source in written):
+            raise CannotCompile("it writes an array that it is not handed")
+        if written and not may_write:
+            raise CannotCompile("it writes, and an exception may be caught")
+        targets = [run.inputs[source.argument] for source in written]  # type: ignore[index]
+        if targets := [value for value in targets if value in varied]:
+            outputs = [*outputs[: len(outputs) - len(constants)], *targets, *constants]
+            piece, leaves = self._piece(run, outputs, args)
+
+        params, live = piece.function.body.params, self._plan.function.body.params[0]
+        owners = [
+            run.inputs[k] if isinstance(k := s.argument, int) else live for s in piece.sources
+        ]
+        is_reached = live in self._plan.findings.active
+        inputs = tuple(
+            k
+            for k, (param, owner) in enumerate(zip(params, owners))
+            if is_inexact(param.type)
+            and (owner in varied or (is_reached and piece.sources[k].start is not None))
+        )
+        count = len(outputs) - len(constants)
+        seeded = (k for path, k, _ in piece.outputs.paths if path[0][1] < count)
+        seeds = tuple(k for k in dict.fromkeys(seeded) if k in piece.float_results)
+        if Unknown not in map(_itself_if_class, leaves) and piece.is_aliased(leaves):
+            raise CannotCompile("an array that it writes shares memory with another")
+        floats = any(map(activity.may_hold_floats, constants))
+        adjoint = piece.vjp(inputs, seeds)
+        return ShownPiece(run, piece, leaves, inputs, adjoint, outputs, len(constants) * floats)
+
+    def _piece(
+        self, run: Run, results: list[Value], args: tuple[Any, ...]
+    ) -> tuple[Piece, Sequence[Any]]:
+        outlined = run.outlined(self._plan.function.name, results)
+        for param, value in zip(outlined.function.body.params, run.inputs):
+            param.name = self._name(value)
+        found = self._compiler.piece_for(outlined, args, {}, wrt=tuple(range(len(args))) or (0,))
+        if isinstance(found, CannotCompile):
+            raise found
+        if not is_printable(found[0]):
+            raise CannotCompile("it is specialised on more than types")
+        return found
+
+    def _name(self, value: Value) -> str:
+        """Name an input after the variable, the attribute or the function that it comes from."""
+        op = self._makers.get(value)
+        if value.name or not isinstance(op, Call):
+            return value.name or "item"
+        if op.function is None:
+            return self._name(op.callee)
+        key = op.args[1].value if op.args[1:] and isinstance(op.args[1], Const) else None
+        if op.function in READS and isinstance(key, str):
+            return identifier(key)
+        names = [self._name(arg) for arg in variables(op.args[:2])]
+        return "_".join(names) if op.function in READS else next(iter(names), "value")
+
+
+def _rank(example: Any) -> Any:
+    return np.ndim(example) if is_data(example) and np.isscalar(example) else signature(example)
+
+
+def _itself_if_class(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, type) else None

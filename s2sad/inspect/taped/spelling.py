@@ -1,0 +1,366 @@
+"""Writes the glue and the pieces as a module, with Python's own syntax for closures and displays."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import CodeType, FunctionType
+from typing import Any
+
+from s2sad.backends.python import Module, Signature
+from s2sad.backends.python.constants import identifier
+from s2sad.backends.python.program import Spelt, load
+from s2sad.inspect.taped.glue import Glue, Glues, leaf_order, read_variable
+from s2sad.inspect.taped.pieces import ShownPiece
+from s2sad.interpreter.python.binding import parameter_names
+from s2sad.interpreter.tape import Tape, key_of
+from s2sad.ir import language
+from s2sad.ir.cloning import with_regions
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Loop,
+    Operation,
+    Outlined,
+    Region,
+    Value,
+    free_variables,
+    reads,
+    replaced,
+    walk,
+)
+from s2sad.support.errors import CannotCompile
+
+Nodes = list[ast.expr]
+
+
+def _named(name: str) -> Const:
+    return Const(Spelt(lambda args, keywords: load(name)))
+
+
+def _node(make: Callable[[], ast.expr]) -> Const:
+    return Const(Spelt(lambda args, keywords: make()))
+
+
+def _statement(write: Callable[[Nodes], ast.stmt]) -> Const:
+    return Const(Spelt(lambda args, keywords: write(args), is_statement=True))
+
+
+def _assignment(target: ast.expr, value: ast.expr) -> ast.stmt:
+    return ast.Assign([target], value)
+
+
+def names_of(code: CodeType) -> list[str]:
+    """The one parameter of a generator expression has no name that Python could read."""
+    return ["items" if name == ".0" else name for name in parameter_names(code)]
+
+
+def parameter_list(
+    code: CodeType, function: FunctionType | None
+) -> tuple[list[str], dict[str, Any]]:
+    """Return a function's parameters as text, and the defaults for which that has placeholders."""
+    names, count = names_of(code), code.co_argcount
+    defaults = dict(zip(names[:count][::-1], (function and function.__defaults__ or ())[::-1]))
+    defaults |= function and function.__kwdefaults__ or {}
+    texts = [f"{name}=None" if name in defaults else name for name in names]
+    end = count + code.co_kwonlyargcount
+    extras = iter(names[end:])
+    star = [f"*{next(extras)}"] if code.co_flags & inspect.CO_VARARGS else ["*"][: end - count]
+    return [*texts[:count], *star, *texts[count:end], *(f"**{name}" for name in extras)], defaults
+
+
+class Speller:
+    """Adds functions to a module. `tape` is a name that none of the user's code has."""
+
+    def __init__(self, glues: Glues, reserved: Sequence[Signature]) -> None:
+        self._glues = glues
+        self._codes = [glue.code for glue in glues.made.values()]
+        taken = {name for code in self._codes for name in (*names_of(code), *code.co_cellvars)}
+        self._pieces = {
+            callee: _signature_of(shown, callee.function)
+            for glue in glues.made.values()
+            for callee, shown in glue.pieces.items()
+        }
+        self.module = Module([*reserved, *self._pieces.values(), Signature("", [], taken)])
+        self.tape = next(name for k in range(99) if (name := "tape" + "_" * k) not in taken)
+        self.module.constants.locals.add(self.tape)
+        self._assigned = {
+            op.args[1].value  # type: ignore[attr-defined]
+            for glue in glues.made.values()
+            for op in walk(glue.function.body)
+            if isinstance(op, Call) and op.function is language.store_global
+        }
+        self.names: dict[int, str] = {}  # of the functions at the top level, by their code
+        self._written: list[Outlined] = []  # pieces that the function being written runs
+
+    def is_at_top(self, glue: Glue) -> bool:
+        """A closure that was made outside the call can stand alone only if it is the only one."""
+        is_nested = any(
+            glue.code is code for each in self._glues.made.values() for code in each.nested
+        )
+        count = len(glue.plan.instances)
+        return not is_nested and count > 0 and (count == 1 or not _has_state(glue))
+
+    def name(self, glue: Glue) -> str:
+        if id(glue.code) not in self.names:
+            parts = [identifier(part.strip("_")) for part in glue.code.co_qualname.split(".")]
+            is_method = len(parts) > 1 and parts[-2] != "locals"
+            stem = "_".join(parts[-2:] if is_method else parts[-1:])
+            self.names[id(glue.code)] = self.module.constants.claim(f"{stem}_on_tape")
+        return self.names[id(glue.code)]
+
+    def versions(self, written: Sequence[Glue]) -> ast.expr:
+        """Return the table for `Tape`. Two lambdas of one function have the same name there."""
+        counts = Counter(key_of(code) for code in self._codes)
+        keys = [
+            key_of(glue.code)
+            + (f"#{k}" if counts[key_of(glue.code)] > 1 or _has_state(glue) else "")
+            for k, glue in enumerate(written)
+        ]
+        return ast.Dict([ast.Constant(key) for key in keys], [load(self.name(g)) for g in written])
+
+    def add(self, glue: Glue, is_root: bool = False) -> None:
+        """Write a function, and after it its pieces. The root takes all its parameters in order."""
+        function = glue.plan.instances[0]
+        parameters, defaults = parameter_list(glue.code, function)
+        if is_root:
+            parameters, defaults = names_of(glue.code), {}
+        self._written = []
+        node = self._define(glue, function, {}, [self.tape, *parameters], defaults, self.name(glue))
+        self.module.definitions.append(node)
+        for callee in self._written:
+            name = self.module.constants.defined[id(callee)][0]
+            self.module.definitions.append(
+                self.module.define(callee.function, self._pieces[callee], name)
+            )
+
+    def _define(
+        self,
+        glue: Glue,
+        top: FunctionType,
+        outer: dict[str, Value],
+        parameters: list[str],
+        defaults: dict[str, Any],
+        name: str,
+    ) -> ast.FunctionDef:
+        """`top` is the live function at the top level, and `outer` has the enclosing variables."""
+        scope = _Scope(self, glue, top, outer)
+        inputs = ["None", self.tape, *names_of(glue.code)]
+        reserved = {*scope.variables, *glue.code.co_freevars, self.tape}
+        signature = Signature(", ".join(parameters), inputs, reserved, defaults=defaults)
+        node = self.module.define(scope.function, signature, name)
+        if scope.assigned_outside:
+            node.body.insert(0, ast.Nonlocal(sorted(scope.assigned_outside)))
+        return node
+
+    def nested(
+        self, code: CodeType, top: FunctionType, cells: Sequence[Value], name: str
+    ) -> ast.stmt:
+        outer = dict(zip(code.co_freevars, cells))
+        parameters, _ = parameter_list(code, None)
+        return self._define(self._glues.made[id(code)], top, outer, parameters, {}, name)
+
+    def piece(self, callee: Outlined) -> Const:
+        constants = self.module.constants
+        constants.defined[id(callee)] = constants.claim(callee.function.name), callee
+        self._written.append(callee)
+        return Const(callee)
+
+    def variable(self, namespace: dict[str, Any], name: str) -> ast.expr:
+        return self.module.constants.global_variable(namespace, name, name in self._assigned)
+
+    def is_assigned(self, name: str) -> bool:
+        return name in self._assigned
+
+    def version_of(self, function: FunctionType) -> str | None:
+        glue = self._glues.made.get(id(function.__code__))
+        return self.name(glue) if glue and self.is_at_top(glue) else None
+
+
+def _has_state(glue: Glue) -> bool:
+    return bool(set(glue.code.co_freevars) - {"__class__"})
+
+
+class _Cell(Const):
+    """What a cell has become: a variable of this name, or for a closure from outside a constant."""
+
+    __slots__ = ("variable",)
+
+    def __init__(self, variable: str | None, contents: Any = None) -> None:
+        super().__init__(contents)
+        self.variable = variable
+
+
+class _Scope:
+    """A copy of a function's glue in which the operations of the language are spelt as syntax."""
+
+    def __init__(
+        self, speller: Speller, glue: Glue, top: FunctionType, outer: dict[str, Value]
+    ) -> None:
+        self._speller, self._glue, self._top, self._outer = speller, glue, top, outer
+        self.variables: set[str] = set()  # that are not SSA values: cells, and nested functions
+        self.variables.update(c.variable for c in outer.values() if getattr(c, "variable", None))  # type: ignore[attr-defined]
+        self.assigned_outside: set[str] = set()
+        self._known: dict[Value, Value] = {}
+        self._tuples: dict[Value, Sequence[Value]] = {}
+        body = glue.function.body
+        self._cell_names = _cell_names(body)
+        self.function = replace(glue.function, body=self._region(body, is_in_loop=False))
+        if body.params[0] in free_variables(Region([], self.function.body.operations)):
+            raise CannotCompile("it looks at its own frame")
+
+    def _region(self, region: Region, is_in_loop: bool) -> Region:
+        operations: list[Operation] = []
+        for op in region.operations:
+            inside = is_in_loop or isinstance(op, Loop)
+            copy = with_regions(op, [self._region(inner, inside) for inner in op.regions])
+            copy.rewrite_operands(lambda value: replaced(value, self._known))
+            if isinstance(copy, Call):
+                assert isinstance(op, Call)
+                operations += self._call(copy, self._glue.helpers.get(op), is_in_loop)
+            else:
+                operations.append(copy)
+        results = [replaced(value, self._known) for value in region.results]
+        used = {value for op in operations for value in reads(op)}.union(results)
+        kept = [op for op in operations if not _is_unused_display(op, used)]
+        if any(isinstance(value, _Cell) for op in kept for value in op.operands):
+            raise CannotCompile("it uses a closure's variable as an object")
+        return Region(region.params, kept, results)
+
+    def _becomes(self, op: Call, value: Value) -> list[Operation]:
+        self._known.update(dict.fromkeys(op.results, value))
+        return []
+
+    def _claim(self, wanted: str) -> str:
+        name = next(
+            n for k in range(999) if (n := f"{wanted}_{k}" if k else wanted) not in self.variables
+        )
+        self.variables.add(name)
+        self._speller.module.constants.locals.add(name)
+        return name
+
+    def _call(self, op: Call, helper: FunctionType | None, is_in_loop: bool) -> list[Operation]:
+        speller, function = self._speller, op.function
+        known: list[Any] = [getattr(arg, "value", None) for arg in op.args]
+        if function is language.load_global or function is read_variable:
+            namespace = known[0].namespace if function is read_variable else self._top.__globals__
+            name = known[0].name if function is read_variable else known[1]
+            read = _node(lambda: speller.variable(namespace, name))
+            return (
+                [replace(op, callee=read, args=[])]
+                if speller.is_assigned(name)
+                else self._becomes(op, read)
+            )
+        if function is language.store_global:
+            target = speller.variable(self._top.__globals__, known[1])
+            return [
+                replace(
+                    op, callee=_statement(lambda a: _assignment(target, a[0])), args=op.args[2:]
+                )
+            ]
+        if function is Tape.run:
+            op.args[1] = speller.piece(known[1])
+        if helper and (version := speller.version_of(helper)):
+            return [replace(op, callee=_named(version), args=[op.args[0], *op.args[2:]])]
+        if (
+            function is language.build_tuple
+            and op.args
+            and all(isinstance(a, _Cell) for a in op.args)
+        ):
+            self._tuples[op.results[0]] = op.args
+            return []
+        if function is language.make_function:
+            return self._make_function(op, known[1], is_in_loop)
+        if function in (
+            language.new_cell,
+            language.closure_cell,
+            language.load_cell,
+            language.store_cell,
+        ):
+            return self._cell(op, known)
+        return [op]
+
+    def _cell(self, op: Call, known: list[Any]) -> list[Operation]:
+        if op.function is language.closure_cell:
+            if known[1] in self._outer:
+                return self._becomes(op, self._outer[known[1]])
+            cell = (self._top.__closure__ or ())[self._top.__code__.co_freevars.index(known[1])]
+            return self._becomes(op, _Cell(None, language.load_cell(cell, known[1])))
+        if op.function is language.new_cell:
+            wanted = op.args[0].name if op.args else self._cell_names.get(op.results[0], "unused")
+            return self._becomes(op, _Cell(self._claim(wanted)))
+        cell = op.args[0]
+        if not isinstance(cell, _Cell) or (
+            cell.variable is None and op.function is language.store_cell
+        ):
+            raise CannotCompile("it assigns a variable of a closure that was made outside the call")
+        if (name := cell.variable) is None:
+            return self._becomes(op, Const(cell.value))
+        if op.function is language.load_cell:
+            return [replace(op, callee=_named(name), args=[])]
+        if cell in self._outer.values():
+            self.assigned_outside.add(name)
+        if op.args[1].name == name:
+            op.args[1].name = ""  # so that its expression is written in the assignment
+        store = _statement(lambda args: _assignment(ast.Name(name, ast.Store()), args[0]))
+        return [replace(op, callee=store, args=op.args[1:], results=[])]
+
+    def _make_function(self, op: Call, code: CodeType, is_in_loop: bool) -> list[Operation]:
+        _, _, cells, defaults, named = op.args
+        stem = {"<lambda>": "function", "<genexpr>": "generate"}.get(code.co_name, code.co_name)
+        name, given = self._claim(stem), self._tuples.get(cells, ())
+        definition = _statement(lambda _: self._speller.nested(code, self._top, given, name))
+        made = [Call(definition, [], position=op.position)]
+        if not (isinstance(defaults, Const) and defaults.value == ()):
+            made.append(Call(Const(setattr), [_named(name), Const("__defaults__"), defaults]))
+        if code.co_kwonlyargcount:
+            made.append(Call(Const(setattr), [_named(name), Const("__kwdefaults__"), named]))
+        return [*made, *self._becomes(op, _named(name))]
+
+
+def _cell_names(body: Region) -> dict[Value, str]:
+    """Find what the user calls each cell, from the code that reads it."""
+    calls = [op for op in walk(body) if isinstance(op, Call)]
+    names = {op.args[0]: op.args[1].value for op in calls if op.function is language.load_cell}  # type: ignore[attr-defined]
+    tuples = {
+        op.results[0]: op.args for op in calls if op.function is language.build_tuple and op.results
+    }
+    for op in calls:
+        if op.function is language.make_function:
+            names.update(zip(tuples.get(op.args[2], ()), op.args[1].value.co_freevars))  # type: ignore[attr-defined]
+    return names
+
+
+def _is_unused_display(op: Operation, used: set[Value]) -> bool:
+    is_empty = isinstance(op, Call) and op.function is language.build_dict and not op.args
+    return is_empty and used.isdisjoint(op.results)
+
+
+def _signature_of(shown: ShownPiece, adjoint: Function) -> Signature:
+    """A piece takes its leaves by position. A lone result is not put in a tuple."""
+    outputs, params, names = shown.piece.outputs, adjoint.body.params, dict[int, str]()
+    for k in leaf_order(shown):
+        stem = identifier(params[k].name or "value")
+        names[k] = next(
+            n for i in range(999) if (n := f"{stem}_{i}" if i else stem) not in names.values()
+        )
+
+    def unwrapped(text: str) -> str:
+        items = ast.parse(text, mode="eval").body.elts  # type: ignore[attr-defined]
+        return ast.unparse(items[0]) if len(items) == 1 else text
+
+    def seed(parameters: list[str]) -> str:
+        given = dict(zip(shown.adjoint.seeds, parameters))
+        texts = [given.get(k, "_") for k in range(len(outputs.results))]
+        return unwrapped(outputs.text(texts, constant="_"))
+
+    return Signature(
+        ", ".join(names.values()),
+        [names.get(k, "None") for k in range(len(params))],
+        value=lambda texts: unwrapped(outputs.text(texts)),
+        seed=seed,
+    )

@@ -1,0 +1,145 @@
+"""The interpreter as a dump sees it. Dumps import `Tape`, so its methods must keep working."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from s2sad.interpreter.entry import record
+from s2sad.interpreter.operands import accumulate, holds_complex
+from s2sad.interpreter.python.iteration import iterate
+from s2sad.interpreter.recording import INSTRUMENTED, Recording
+from s2sad.interpreter.shadow import Adjoints, Allocation, Home, Place
+from s2sad.runtime.structure import is_leaf, rebuild
+from s2sad.runtime.trees import gradient_of, skeleton
+from s2sad.support.errors import DifferentiationError
+
+Function = Callable[..., Any]
+
+
+def key_of(code: CodeType) -> str:
+    """Return the name by which a dump knows one of the user's functions."""
+    return f"{os.path.basename(code.co_filename)}:{code.co_qualname}"
+
+
+class Tape:
+    """Records a call for a dump, in which the numerical work has been cut into pieces.
+
+    Each function of the dump takes the tape first. `versions` has them all, each under the
+    `"file.py:qualified.name"` of the user's function in whose place it runs.
+    """
+
+    def __init__(self, versions: Mapping[str, Function] | None = None) -> None:
+        self._versions = dict(versions or {})
+        self._run: Recording
+
+    def vjp(
+        self, function: Function, args: Sequence[Any], wrt: Any, has_aux: bool = False
+    ) -> tuple[Any, Function]:
+        """Call `function(tape, *args)`. Return its value, and the pullback to the `wrt` of `args`."""
+        for each in function, *self._versions.values():
+            _mark_instrumented(each.__code__)
+        varied = wrt if isinstance(wrt, tuple) else (wrt,)
+        call = partial(function, self)
+        value, recorded = record(None, call, tuple(args), {}, varied, begin=self._begin)
+
+        def pullback(seed: Any) -> Any:
+            gradients = recorded((seed, None) if has_aux else seed)
+            return gradients if isinstance(wrt, tuple) else gradients[0]
+
+        return value, pullback
+
+    def _begin(self, run: Recording, *_: object) -> None:
+        self._run, run.versions = run, self._version_of
+
+    def _version_of(self, run: Recording, function: FunctionType) -> Function | None:
+        if id(function.__code__) in INSTRUMENTED:
+            return function
+        version = self._versions.get(key_of(function.__code__))
+        return version and partial(version, self)
+
+    def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
+        """Make a call that no piece covers. The interpreter finds its derivative."""
+        return self._run.call(callee, *args, **keywords)
+
+    def iterate(self, iterable: Any) -> Iterator[Any]:
+        """Iterate over something, such as an array, whose items are made as they are asked for."""
+        return iterate(self._run, iterable)
+
+    def run(self, piece: Function, /, *leaves: Any, constants: int = 0) -> Any:
+        """Call a piece on numbers and arrays, put its pullback on the tape, and return its value.
+
+        The pullback gives the gradients of the first leaves; the others must be constant. So are
+        the last `constants` results. A piece returns each array that it writes.
+        """
+        run = self._run
+        sources = [(run.home(leaf), is_leaf(leaf) and holds_complex(leaf)) for leaf in leaves]
+        value, pullback = piece(*leaves)
+        homes: dict[Any, Home] = {}
+        fresh: list[Allocation] = []
+
+        def activate(path: Any, leaf: Any) -> Any:
+            if constants and path[0][1] >= len(value) - constants:
+                return run.held_constant(leaf)
+            leaf, home = run.born(leaf)
+            if isinstance(home, Place):
+                fresh.append(home.allocation)
+            if home := home or run.home(leaf):
+                homes[path] = home
+            return leaf
+
+        value = rebuild(value, activate)
+        run.trace.add_given(leaves, [_at(value, path) for path in homes])
+        run.tape.append((_pull_back, piece, pullback, skeleton(value), homes, fresh, sources))
+        return value
+
+
+def _at(tree: Any, path: Any) -> Any:
+    return _at(tree[path[0][1]], path[1:]) if path else tree
+
+
+def _mark_instrumented(code: CodeType) -> None:
+    INSTRUMENTED[id(code)] = code
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            _mark_instrumented(inner)
+
+
+def _pull_back(
+    adjoints: Adjoints,
+    piece: Function,
+    pullback: Function,
+    value: Any,
+    homes: dict[Any, Home],
+    fresh: list[Allocation],
+    sources: list[tuple[Home | None, bool]],
+) -> None:
+    """A result that lies in an older array hands over its adjoint, and gets a gradient back."""
+    seeds = {
+        path: adjoints.take(home) if isinstance(home, Place) else adjoints.release(home)
+        for path, home in homes.items()
+    }
+    for allocation in fresh:
+        adjoints.free(allocation)
+    if all(seed is None for seed in seeds.values()):
+        return
+    found = pullback(_as_numpy(gradient_of(value, lambda path, _: seeds.get(path))))
+    gradients = found if isinstance(found, tuple) else (found,)
+    if any(home is not None for home, _ in sources[len(gradients) :]):
+        raise DifferentiationError(
+            f"{piece.__name__} was written for a call in which its last arguments were constant, "
+            "and now one of them varies.\nMake the dump again, with these arguments."
+        )
+    for (home, is_complex), gradient in zip(sources, gradients):
+        if home is not None:
+            accumulate(adjoints, home, gradient, is_complex)
+
+
+def _as_numpy(seed: Any) -> Any:
+    """Python's own floats would raise where the backward pass must give inf or NaN."""
+    return rebuild(seed, lambda _, leaf: np.asarray(leaf)[()] if np.isscalar(leaf) else leaf)
