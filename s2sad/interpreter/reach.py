@@ -44,7 +44,7 @@ def library_of(file: str) -> str | None:
     return "python" if file.startswith((_STANDARD, "<frozen ")) else None
 
 
-def _library_of_module(module: ModuleType | None) -> str | None:
+def library_of_module(module: ModuleType | None) -> str | None:
     if module is None or module.__name__ == "__main__":
         return None
     file = vars(module).get("__file__")
@@ -57,7 +57,7 @@ def module_of(function: FunctionType) -> str:
 
 
 def library_of_class(cls: type) -> str | None:
-    return _library_of_module(sys.modules.get(cls.__module__))
+    return library_of_module(sys.modules.get(cls.__module__))
 
 
 @lru_cache(maxsize=4096)
@@ -84,7 +84,7 @@ def _globals_read(function: FunctionType, followed: Collection[str | None]) -> l
             found += already_imported(value)
         elif isinstance(value, ModuleType) and value not in modules:
             modules.add(value)
-            if _library_of_module(value) in followed:
+            if library_of_module(value) in followed:
                 found += (vars(value)[name] for name in used if name in vars(value))
     return [value for value in found if not isinstance(value, ModuleType | LazyImport)]
 
@@ -135,7 +135,7 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
         is_followed = library_of_class(value) in followed
         return [*vars(value).values(), *value.__bases__] if is_followed else ()
     if issubclass(cls, ModuleType):
-        return vars(value).values() if _library_of_module(value) in followed else ()
+        return vars(value).values() if library_of_module(value) in followed else ()
     if cls is LazyImport:
         return already_imported(value)
     if cls is np.flatiter:

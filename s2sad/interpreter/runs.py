@@ -8,11 +8,12 @@ is not specialised on the containers.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from s2sad.interpreter.profile import Profile, Role
 from s2sad.ir import language
-from s2sad.ir.cloning import clone_region
+from s2sad.ir.cloning import clone_region, fresh_values
 from s2sad.ir.nodes import (
     Call,
     Const,
@@ -44,11 +45,33 @@ class Run:
         self.body = [op for op in operations if op not in ahead]
         self.outputs = [value for op in self.body for value in op.results if value in live]
         self.fetched = [value for op in self.ahead for value in op.results if value in live]
-        self.inputs = free_variables(Region([], self.body, self.outputs))
+        self._twins = _repeated_reads(self.ahead)
+        read = free_variables(Region([], self.body, self.outputs))
+        self.inputs = list(dict.fromkeys(self._twins.get(value, value) for value in read))
 
     def outlined(self, name: str, results: list[Value] | None = None) -> Outlined:
-        body = Region(self.inputs, self.body, self.outputs if results is None else results)
-        return Outlined(Function(name, clone_region(body, {}), position=self.body[0].position))
+        params = fresh_values(self.inputs, copies := dict[Value, Value]())
+        copies.update(
+            (twin, copies[first]) for twin, first in self._twins.items() if first in copies
+        )
+        body = Region([], self.body, self.outputs if results is None else results)
+        cloned = replace(clone_region(body, copies), params=params)
+        return Outlined(Function(name, cloned, position=self.body[0].position))
+
+
+def _repeated_reads(reads: Sequence[Operation]) -> dict[Value, Value]:
+    """Map the result of each read that repeats an earlier one to the result of that."""
+    twins: dict[Value, Value] = {}
+    first: dict[object, Value] = {}
+    for op in reads:
+        key = tuple(
+            (type(v.value), v.value) if isinstance(v, Const) else twins.get(v, v)
+            for v in op.operands
+        )
+        for result in op.results:
+            if first.setdefault(key, result) is not result:
+                twins[result] = first[key]
+    return twins
 
 
 class Liveness:
@@ -89,16 +112,12 @@ class Cutter:
 
     def runs(self, region: Region) -> list[Run]:
         liveness = Liveness(region)
-        pending, found = [region.operations], []
-        while pending:
-            for operations, ahead in list(self._stretches(pending.pop())):
-                run = Run(operations, ahead, liveness.after(operations))
-                if misfits := self.misfits(run):
-                    self.excluded.update(misfits)
-                    pending.append(operations)
-                elif run.body:
-                    found.append(run)
-        return found
+        while True:
+            stretches = self._stretches(region.operations)
+            runs = [Run(stretch, ahead, liveness.after(stretch)) for stretch, ahead in stretches]
+            if not (misfits := {op for run in runs for op in self.misfits(run)}):
+                return [run for run in runs if run.body]
+            self.excluded |= misfits
 
     def _stretches(
         self, operations: Sequence[Operation]

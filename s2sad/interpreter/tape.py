@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import permutations
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -15,6 +16,7 @@ from s2sad.interpreter.operands import accumulate, holds_complex
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.recording import INSTRUMENTED, Recording
 from s2sad.interpreter.shadow import Adjoints, Allocation, Home, Place
+from s2sad.runtime.memory import overlap, same_bits
 from s2sad.runtime.structure import is_leaf, rebuild
 from s2sad.runtime.trees import gradient_of, skeleton
 from s2sad.support.errors import DifferentiationError
@@ -38,21 +40,26 @@ class Tape:
         self._versions = dict(versions or {})
         self._run: Recording
 
-    def vjp(
-        self, function: Function, args: Sequence[Any], wrt: Any, has_aux: bool = False
-    ) -> tuple[Any, Function]:
-        """Call `function(tape, *args)`. Return its value, and the pullback to the `wrt` of `args`."""
+    def vjp(self, function: Function, wrt: Any, has_aux: bool = False) -> Function:
+        """Return what calls `function(tape, ...)`, and gives its value and its pullback."""
         for each in function, *self._versions.values():
             _mark_instrumented(each.__code__)
         varied = wrt if isinstance(wrt, tuple) else (wrt,)
-        call = partial(function, self)
-        value, recorded = record(None, call, tuple(args), {}, varied, begin=self._begin)
 
-        def pullback(seed: Any) -> Any:
-            gradients = recorded((seed, None) if has_aux else seed)
-            return gradients if isinstance(wrt, tuple) else gradients[0]
+        def on_tape(*args: Any, **keywords: Any) -> Any:
+            return function(self, *args, **keywords)
 
-        return value, pullback
+        def value_and_pullback(*args: Any, **keywords: Any) -> tuple[Any, Function]:
+            value, recorded = record(None, on_tape, args, keywords, varied, begin=self._begin)
+
+            def pullback(seed: Any) -> Any:
+                gradients = recorded((seed, None) if has_aux else seed)
+                return gradients if isinstance(wrt, tuple) else gradients[0]
+
+            return value, pullback
+
+        _mark_instrumented(on_tape.__code__)
+        return value_and_pullback
 
     def _begin(self, run: Recording, *_: object) -> None:
         self._run, run.versions = run, self._version_of
@@ -79,24 +86,44 @@ class Tape:
         """
         run = self._run
         sources = [(run.home(leaf), is_leaf(leaf) and holds_complex(leaf)) for leaf in leaves]
+        shared = _sharing_memory(leaves)
+        before = [array.copy() for array in shared]
         value, pullback = piece(*leaves)
+        if not all(map(same_bits, shared, before)):
+            raise _made_for_another_call(piece, "its arrays shared no memory")
         homes: dict[Any, Home] = {}
         fresh: list[Allocation] = []
+        activated: dict[int, Any] = {}
 
         def activate(path: Any, leaf: Any) -> Any:
             if constants and path[0][1] >= len(value) - constants:
                 return run.held_constant(leaf)
-            leaf, home = run.born(leaf)
+            if id(leaf) in activated:
+                return activated[id(leaf)]
+            activated[id(leaf)], home = run.born(leaf)
             if isinstance(home, Place):
                 fresh.append(home.allocation)
-            if home := home or run.home(leaf):
+            if home := home or (run.home(leaf) if isinstance(leaf, np.ndarray) else None):
                 homes[path] = home
-            return leaf
+            return activated[id(leaf)]
 
-        value = rebuild(value, activate)
+        returned = value  # which keeps the identities in `activated` valid
+        value = rebuild(returned, activate)
         run.trace.add_given(leaves, [_at(value, path) for path in homes])
         run.tape.append((_pull_back, piece, pullback, skeleton(value), homes, fresh, sources))
         return value
+
+
+def _made_for_another_call(piece: Function, difference: str) -> DifferentiationError:
+    return DifferentiationError(
+        f"{piece.__name__} was written for a call in which {difference}\n"
+        "Make the dump again, with these arguments."
+    )
+
+
+def _sharing_memory(leaves: Sequence[Any]) -> list[Any]:
+    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    return [array for array, other in permutations(arrays, 2) if overlap(array, other)]
 
 
 def _at(tree: Any, path: Any) -> Any:
@@ -131,10 +158,7 @@ def _pull_back(
     found = pullback(_as_numpy(gradient_of(value, lambda path, _: seeds.get(path))))
     gradients = found if isinstance(found, tuple) else (found,)
     if any(home is not None for home, _ in sources[len(gradients) :]):
-        raise DifferentiationError(
-            f"{piece.__name__} was written for a call in which its last arguments were constant, "
-            "and now one of them varies.\nMake the dump again, with these arguments."
-        )
+        raise _made_for_another_call(piece, "its last arguments were constant")
     for (home, is_complex), gradient in zip(sources, gradients):
         if home is not None:
             accumulate(adjoints, home, gradient, is_complex)

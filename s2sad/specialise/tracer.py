@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from types import CellType
 from typing import Any
 
 from s2sad import frontend
@@ -208,7 +209,11 @@ class Tracer(Builder):
             if len(real) >= -offset if offset < 0 else name in real:
                 if closure.is_ours:
                     return self.inputs.fixed(real[key])
-                return self.inputs.read(real[key], f"{source.variable}.{attribute}[{key!r}]", name)
+                code = f"{source.variable}.{attribute}[{key!r}]"
+                is_nested = "<" in closure.code.co_qualname  # so its defaults are like its cells
+                return self.inputs.read(
+                    real[key], code, name, start=CellType if is_nested else None
+                )
         self.give_up(f"{closure.code.co_name} is not given its argument {name}")
 
     def inline(

@@ -26,6 +26,7 @@ from s2sad.support.identity import is_own
 
 _LITERALS = type(None), type(...), bool, int, float, complex, str, bytes
 _PUBLIC = "s2sad.runtime", "s2sad"  # what a dump imports from these must work for ever
+_MOST_DECORATORS = 4
 _CUSTOMARY = {"numpy": "np"}
 # Libraries whose functions are written with their module. It is searched for under these names.
 _QUALIFIED = "numpy", "numpy.linalg", "numpy.fft", "numpy.random", "math", "cmath", "operator"
@@ -124,8 +125,10 @@ def _address(value: Any) -> tuple[str, list[str]] | None:
         for path in [name.rpartition(".")[2]], name.split("."):
             scope = vars(sys.modules[module]) if module in sys.modules else {}
             found = reduce(lambda x, part: getattr(x, part, None), path[1:], scope.get(path[0]))
-            if found is value:
-                return module, path
+            for _ in range(_MOST_DECORATORS):
+                if found is value:
+                    return module, path
+                found, path = getattr(found, "__wrapped__", None), [*path, "__wrapped__"]
     return None
 
 
@@ -200,8 +203,9 @@ class WrittenConstants(Constants):
             return call(self.node(kind), self.node(value.item()))
         if isinstance(value, np.dtype) and value.type in NUMPY_NUMBERS:
             return self.node(value.type)
-        if kind is list:
-            return ast.List([self.node(item) for item in value], ast.Load())
+        if kind is list or kind is tuple:
+            display = ast.List if kind is list else ast.Tuple
+            return display([self.node(item) for item in value], ast.Load())
         if kind is range:
             return call(self.node(range), *map(self.node, (value.start, value.stop, value.step)))
         if value is NotImplemented or value is builtins.__build_class__:

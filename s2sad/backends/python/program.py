@@ -23,12 +23,16 @@ class Comment(ast.stmt):
 
 @dataclass(eq=False)
 class Spelt:
-    """A constant, or a callee, that says itself how it is written.
+    """A constant that says itself how it is written, as a variable of an enclosing scope does."""
 
-    `write` is given the arguments and the keywords of a call. As a constant it is given none.
-    """
+    write: Callable[[], ast.expr]
 
-    write: Callable[[list[ast.expr], list[ast.keyword]], ast.expr | ast.stmt]
+
+@dataclass(eq=False)
+class Form:
+    """A callee that says itself how a call of it is written, given the arguments."""
+
+    write: Callable[[list[ast.expr]], ast.expr | ast.stmt]
     is_statement: bool = False
 
 

@@ -10,8 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from s2sad.backends.python.constants import BoundConstants, Constants
-from s2sad.backends.python.program import Spelt, call, method, negated
+from s2sad.backends.python.constants import BoundConstants, Constants, WrittenConstants
+from s2sad.backends.python.program import Form, Spelt, call, method, negated
 from s2sad.ir import language, primitives
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
@@ -82,6 +82,26 @@ def _is_literal(node: ast.expr) -> bool:
     return isinstance(node, ast.Tuple)
 
 
+def _joined_text(parts: list[ast.expr]) -> ast.expr | None:
+    """Return an f-string, unless it would hold a string, which Python 3.11 may not parse there."""
+    values: list[ast.expr] = []
+    for part in parts:
+        match part:
+            case ast.Constant(value=str()):
+                values.append(part)
+            case ast.Call(ast.Name("format"), [shown, ast.Constant(value=str() as spec)]):
+                if any(isinstance(getattr(node, "value", 0), str) for node in ast.walk(shown)):
+                    return None
+                values.append(
+                    ast.FormattedValue(
+                        shown, -1, ast.JoinedStr([ast.Constant(spec)]) if spec else None
+                    )
+                )
+            case _:
+                return None
+    return ast.JoinedStr(values)
+
+
 def evaluation_order(op: Call) -> list[Value]:
     """Return the operands in the order in which the syntax for the call evaluates them."""
     if op.function is operator.setitem and len(op.args) == 3:
@@ -104,7 +124,7 @@ class Syntax:
 
     def constant(self, value: Any) -> ast.expr:
         if isinstance(value, Spelt):
-            return cast(ast.expr, value.write([], []))
+            return value.write()
         if type(value) is tuple:
             return ast.Tuple([self.constant(item) for item in value], ast.Load())
         if type(value) is slice:
@@ -132,8 +152,8 @@ class Syntax:
         function = op.function
         if op.keywords:
             return None
-        if isinstance(function, Spelt) and function.is_statement:
-            return cast(ast.stmt, function.write(args, []))
+        if isinstance(function, Form) and function.is_statement:
+            return cast(ast.stmt, function.write(args))
         if function is operator.setitem and len(args) == 3:
             return ast.Assign([self.subscript(args[0], args[1], ast.Store())], args[2])
         if function is primitives.add_item or function is primitives.subtract_item:
@@ -170,14 +190,14 @@ class Syntax:
         if self._needs_its_line(op):
             known = map(self.constants.node, (op.position, op.function))
             return ast.Call(self.constants.node(on_behalf_of), [*known, *args], keywords)
-        if isinstance(op.function, Spelt):
-            return cast(ast.expr, op.function.write(args, keywords))
+        if isinstance(op.function, Form):
+            return cast(ast.expr, op.function.write(args))
         function = self._never_raising(op) or op.function
         node = None if keywords else self._operator(op, function, args)
         if node and not any(is_inexact(result.type) for result in op.results):
             self.wrapping.add(node)
         node = node or self._method(op, function, args, keywords)
-        return node or ast.Call(self.constants.node(function), args, keywords)
+        return node or ast.Call(self.constant(function), args, keywords)
 
     def _needs_its_line(self, op: Call) -> bool:
         """Tell whether a call may refuse in an inlined function, which has no frame to name."""
@@ -200,6 +220,10 @@ class Syntax:
             return ast.Tuple(args, ast.Load())
         if function is language.build_list or function is primitives.new_tape:
             return ast.List(args, ast.Load())
+        if function is language.build_dict:
+            return ast.Dict([*args[::2]], args[1::2])
+        if function is language.build_string and isinstance(self.constants, WrittenConstants):
+            return _joined_text(args)
         if function is slice and len(args) == 3:
             return self.slice(*args)
         if len(args) == 1:

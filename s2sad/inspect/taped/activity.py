@@ -1,4 +1,4 @@
-"""Which values of an interpreted function may carry a derivative, in any call like the surveyed one.
+"""Which values of an interpreted function may vary, in any call like the surveyed one.
 
 That is more than those that did. `min(x, 0.0)` may have been constant there, and vary next time.
 """
@@ -130,7 +130,9 @@ class MayVary:
             for f in self.examples(op.callee)
         )
         gives_nothing = all(x is None for value in op.results for x in self.examples(value))
-        if is_method or (gives_nothing and (site.role or not op.results)):
+        if is_method:
+            return [op.callee]
+        if gives_nothing and (site.role or not op.results):
             return list(filter(self._is_mutable, variables([op.callee, *op.args[:1]])))
         return named
 

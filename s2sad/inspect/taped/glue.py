@@ -32,10 +32,12 @@ from s2sad.ir.nodes import (
     free_variables,
     replaced,
     variables,
+    walk,
 )
 from s2sad.ir.types import Object
 from s2sad.specialise.values import Global, Source
 
+_ALWAYS_AS_WRITTEN = DIRECT | {language.build_dict, language.build_set}
 Copies = dict[Value, Value]
 
 
@@ -58,6 +60,13 @@ class Glue:
         body = self._region(plan.function.body, {}, may_write=True)
         body.params.insert(1, self._tape)
         self.function = replace(plan.function, body=body)
+
+    @property
+    def records(self) -> bool:
+        """Tell whether it does anything on the tape, and so differs from the user's function."""
+        return bool(self.nested) or any(
+            self._tape in op.operands for op in walk(self.function.body)
+        )
 
     def _region(self, region: Region, copies: Copies, may_write: bool) -> Region:
         params = fresh_values(region.params, copies)
@@ -92,9 +101,12 @@ class Glue:
             return [copy]
         if op.function is language.make_function:
             self.nested += self._activity.examples(op.args[1])
-        if op.function is language.yield_from and not self._iterates_plainly(op.args[0]):
-            start = self._on_tape(Tape.iterate, op, copy.args, [Value()])
-            return [start, replace(copy, args=start.results)]
+        if op.function in (language.yield_from, language.unpack):
+            if self._iterates_plainly(op.args[0]):
+                return [copy]
+            self.reached |= self.plan.findings.callees[op]
+            start = self._on_tape(Tape.iterate, op, copy.args[:1], [Value()])
+            return [start, replace(copy, args=[*start.results, *copy.args[1:]])]
         if self._is_as_written(op):
             return [copy]
         self.reached |= self.plan.findings.callees[op]
@@ -139,7 +151,9 @@ class Glue:
         """Tell whether a call needs no record, whatever the values that it meets."""
         activity, findings = self._activity, self.plan.findings
         maker, role = self._makers.get(op.callee), findings.sites[op].role
-        if (callable(op.function) and op.function in DIRECT) or activity.has_no_slope(op):
+        if (callable(op.function) and op.function in _ALWAYS_AS_WRITTEN) or activity.has_no_slope(
+            op
+        ):
             return True
         if isinstance(maker, Call) and maker.function is language.make_function:
             return True
@@ -162,10 +176,15 @@ class Glue:
             operations.append(clone_operation(inline[value], given))
             return given[value]
 
-        for value in list(inline):
-            if value.name or value in run.fetched:
-                copies[value] = fetch(value)
-                del inline[value]
+        def keep(reads: Iterable[Operation]) -> None:
+            for value in (value for op in reads for value in op.results if value in inline):
+                if value.name or value in run.fetched:
+                    copies[value] = fetch(value)
+                    del inline[value]
+
+        first = run.operations.index(run.body[0])
+        named = (op for op in run.ahead if any(value.name for value in op.results))
+        keep([*run.operations[:first], *named])
         args = []
         for k in leaf_order(shown):
             source = shown.piece.sources[k]
@@ -181,7 +200,9 @@ class Glue:
         call = self._on_tape(Tape.run, run.body[-1], [Const(callee), *args], results)
         call.unpacks = len(results) > 1
         call.keywords = {"constants": Const(shown.constants)} if shown.constants else {}
-        return [*operations, call]
+        operations.append(call)
+        keep(run.ahead)
+        return operations
 
     def _follow(
         self, source: Source, start: Value | None, leaf: Any, run: Run, operations: list[Operation]
@@ -234,3 +255,9 @@ class Glues:
             for other in (*glue.nested, *sorted(glue.reached, key=lambda c: c.co_firstlineno)):
                 self.add(other)
         return self.made[id(code)]
+
+    def remove(self, glue: Glue) -> None:
+        del self.made[id(glue.code)]
+        for code in glue.nested:
+            if id(code) in self.made:
+                self.remove(self.made[id(code)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
@@ -15,11 +15,19 @@ from s2sad.interpreter.reads import MISSING, READS
 from s2sad.ir import language
 
 _CONTAINERS = list, tuple, dict, defaultdict, deque, str
-_VIEWS = type({}.keys()), type({}.values()), type({}.items()), range, zip, enumerate
+_VIEWS: tuple[type, ...] = (
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+    range,
+    zip,
+    enumerate,
+)
 _ON_ITEMS = operator.getitem, operator.setitem, operator.delitem, operator.contains
 _ON_CONTAINERS = zip, enumerate, reversed, list, tuple, iter, len, operator.add, operator.truth
 _METHODS = "append", "pop", "insert", "get", "setdefault", "items", "keys", "values", "copy"
-_ANYWHERE = isinstance, callable, type, language.build_dict, language.merge_keywords
+_DISPLAYS = language.build_tuple, language.build_list, language.build_dict
+_ANYWHERE = isinstance, callable, type, *_DISPLAYS, language.merge_keywords
 _MEASURES = "shape", "size", "ndim", "dtype"
 
 
@@ -31,6 +39,10 @@ def is_move(callee: Any, args: Sequence[Any]) -> bool:
         return type(args[0]) in _CONTAINERS and type(args[1]) in (int, str, np.int64, slice)
     if any(callee is each for each in _ON_CONTAINERS):
         return all(map(holds_references, args))
+    if callee is operator.mul and type(args[0]) in (list, tuple):
+        return type(args[1]) is int
+    if any(callee is each for each in (operator.sub, operator.and_, operator.or_)):
+        return isinstance(args[0], Set) and type(args[0]).__module__ == "builtins"
     if callee is language.unpack:
         return holds_references(args[0])
     if callee is getattr:

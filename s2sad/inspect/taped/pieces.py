@@ -5,6 +5,9 @@ from __future__ import annotations
 import operator
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -18,12 +21,25 @@ from s2sad.inspect.taped.survey import SurveyPlan, signature
 from s2sad.interpreter.profile import Role, is_data
 from s2sad.interpreter.reads import READS
 from s2sad.interpreter.runs import Cutter, Liveness, Run
-from s2sad.ir.nodes import Call, Const, If, Operation, Region, Value, variables, walk
+from s2sad.ir import language
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    If,
+    Operation,
+    Region,
+    Value,
+    free_variables,
+    variables,
+    walk,
+)
 from s2sad.ir.types import Array, Scalar, is_inexact, type_of
 from s2sad.specialise import Unknown
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
 
+_LOOKUPS = language.load_global, language.load_cell, getattr
+_FUNCTIONS = FunctionType, MethodType, BuiltinFunctionType, np.ufunc, partial
 _TYPE_TESTS = operator.is_, operator.is_not, isinstance, hasattr, type, callable
 
 
@@ -90,18 +106,39 @@ class DumpCutter(Cutter):
         return not self._activity.varied.isdisjoint(loop.inputs)
 
     def role(self, op: Operation) -> Role:
-        """A test of types stays outside, so that it is made anew in each call."""
-        if isinstance(op, Call) and self._tests_types(op):
+        """A test of types, or a choice of function, stays outside and is made in each call."""
+        if isinstance(op, Call) and (self._tests_types(op) or self._takes_a_chosen_function(op)):
             return Role.OTHER
         return super().role(op)
+
+    def _takes_a_chosen_function(self, op: Call) -> bool:
+        return any(
+            getattr(self._makers.get(value), "function", None) not in _LOOKUPS
+            and any(isinstance(x, _FUNCTIONS) for x in self._activity.examples(value))
+            and value is not self._plan.function.body.params[0]
+            for value in variables(op.operands)
+        )
 
     def _tests_types(self, op: Call) -> bool:
         return any(f is test for f in self._activity.examples(op.callee) for test in _TYPE_TESTS)
 
     def is_numerical(self, calls: Sequence[Call]) -> bool:
-        reads = (op for op in calls if self.profile.sites[op].role is Role.READ)
-        is_steady = all(map(self._is_steady, reads)) and not any(map(self._tests_types, calls))
-        return is_steady and super().is_numerical(calls)
+        """What a branch reads is fetched before its piece runs, so that must be sure to succeed."""
+        made = {value for op in calls for value in op.results}
+        for op in calls:
+            is_deep = op.function is operator.getitem or (
+                op.function is getattr and op.args[0] in made
+            )
+            if (
+                self._tests_types(op)
+                or self._takes_a_chosen_function(op)
+                or (is_deep and op.args[0] in self.profile.structures)
+            ):
+                return False
+            if self.profile.sites[op].role is Role.READ:
+                if op.function is operator.getitem or not self._is_steady(op):
+                    return False
+        return super().is_numerical(calls)
 
     def _is_steady(self, read: Call) -> bool:
         """Tell whether a read gave one type, and would still give it if it were made now."""
@@ -126,6 +163,8 @@ class DumpCutter(Cutter):
         written = (target for call in calls for target in activity.targets(call))
         if isinstance(op, If) and not any(region.operations for region in op.regions):
             return False
+        if isinstance(op, Call) and op not in self._plan.findings.not_moves:
+            return False
         return not (activity.useful.isdisjoint(op.results) and activity.varied.isdisjoint(written))
 
     def _avoid(self, run: Run, liveness: Liveness, may_write: bool) -> None:
@@ -139,10 +178,11 @@ class DumpCutter(Cutter):
         count = bisect_left(ends[:-1], True, key=lambda end: fails(run.operations[:end]))
         culprit = run.body[count]
         statement = [op for op in run.operations[: ends[count]] if op.position is culprit.position]
-        if statement[0] is run.operations[0] or statement[0] in self.starts or fails(statement):
-            self.excluded.add(culprit)
-        else:
-            self.starts.add(statement[0])
+        for part in statement, [culprit]:
+            if part[0] is not run.operations[0] and part[0] not in self.starts and not fails(part):
+                self.starts.add(part[0])
+                return
+        self.excluded.add(culprit)
 
     def _try(self, run: Run, may_write: bool) -> ShownPiece | None:
         if (key := (*run.operations, *run.outputs)) not in self._compiled:
@@ -154,7 +194,7 @@ class DumpCutter(Cutter):
 
     def _compile(self, run: Run, may_write: bool) -> ShownPiece:
         activity, varied = self._activity, self._activity.varied
-        args = tuple(widest(activity.examples(value)) for value in run.inputs)
+        args = tuple(widest(_of_live_paths(activity.examples(value))) for value in run.inputs)
         outputs = sorted(run.outputs, key=lambda value: value not in activity.useful)
         constants = [value for value in outputs if value not in activity.useful]
         piece, leaves = self._piece(run, outputs, args)
@@ -163,7 +203,9 @@ class DumpCutter(Cutter):
             raise CannotCompile("it writes an array that it is not handed")
         if written and not may_write:
             raise CannotCompile("it writes, and an exception may be caught")
-        targets = [run.inputs[source.argument] for source in written]  # type: ignore[index]
+        body = piece.function.body
+        unreturned = [piece.sources[k] for k in piece.written if body.params[k] not in body.results]
+        targets = [run.inputs[source.argument] for source in unreturned]  # type: ignore[index]
         if targets := [value for value in targets if value in varied]:
             outputs = [*outputs[: len(outputs) - len(constants)], *targets, *constants]
             piece, leaves = self._piece(run, outputs, args)
@@ -172,11 +214,13 @@ class DumpCutter(Cutter):
         owners = [
             run.inputs[k] if isinstance(k := s.argument, int) else live for s in piece.sources
         ]
+        used = set(free_variables(replace(piece.function.body, params=[])))
         is_reached = live in self._plan.findings.active
         inputs = tuple(
             k
             for k, (param, owner) in enumerate(zip(params, owners))
             if is_inexact(param.type)
+            and param in used
             and (owner in varied or (is_reached and piece.sources[k].start is not None))
         )
         count = len(outputs) - len(constants)
@@ -207,12 +251,19 @@ class DumpCutter(Cutter):
         if value.name or not isinstance(op, Call):
             return value.name or "item"
         if op.function is None:
-            return self._name(op.callee)
+            is_method = getattr(self._makers.get(op.callee), "function", None) is getattr
+            return self._name(op.callee) + ("" if is_method else "_result")
         key = op.args[1].value if op.args[1:] and isinstance(op.args[1], Const) else None
         if op.function in READS and isinstance(key, str):
             return identifier(key)
         names = [self._name(arg) for arg in variables(op.args[:2])]
         return "_".join(names) if op.function in READS else next(iter(names), "value")
+
+
+def _of_live_paths(examples: list[Any]) -> list[Any]:
+    """A number or an array is None on a path where nothing uses it."""
+    rest = [example for example in examples if example is not None]
+    return rest if rest and not any(type(example) is tuple for example in rest) else examples
 
 
 def _rank(example: Any) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from types import CellType
 
 from s2sad.compile.piece import Piece
-from s2sad.ir.nodes import Call, Value, walk
-from s2sad.ir.types import Array, Scalar, is_complex
+from s2sad.ir.nodes import Call, Const, Pack, Value, walk
+from s2sad.ir.printer import describe
+from s2sad.ir.types import Scalar, is_complex
 
 
 def is_printable(piece: Piece) -> bool:
@@ -26,10 +27,27 @@ def is_printable(piece: Piece) -> bool:
 def form_of(piece: Piece) -> Hashable:
     """Return what two pieces have in common if they differ only in the classes of real numbers."""
     body = piece.function.body
-    calls = (op for op in walk(body) if isinstance(op, Call))
-    arrays = [op.function for op in calls if any(isinstance(v.type, Array) for v in op.results)]
+    calls = [
+        (op.function, *(describe(v.value) for v in _constants(op.operands)))
+        for op in walk(body)
+        if isinstance(op, Call)
+    ]
+    results = [describe(value.value) for value in _constants(body.results)]
     places = [(source.argument, source.path, source.text) for source in piece.sources]
-    return tuple(arrays), tuple(places), tuple(map(_kind, (*body.params, *body.results)))
+    return (
+        tuple(calls),
+        tuple(results),
+        tuple(places),
+        tuple(map(_kind, (*body.params, *body.results))),
+    )
+
+
+def _constants(operands: Iterable[Value]) -> Iterator[Const]:
+    for operand in operands:
+        if isinstance(operand, Pack):
+            yield from _constants(operand.items)
+        elif isinstance(operand, Const):
+            yield operand
 
 
 def _kind(value: Value) -> Hashable:

@@ -1,4 +1,4 @@
-"""Writes the glue and the pieces as a module, with Python's own syntax for closures and displays."""
+"""Writes the glue and the pieces as a module, with Python's own syntax for closures."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from s2sad.backends.python import Module, Signature
 from s2sad.backends.python.constants import identifier
-from s2sad.backends.python.program import Spelt, load
+from s2sad.backends.python.program import Form, Spelt, load
 from s2sad.inspect.taped.glue import Glue, Glues, leaf_order, read_variable
 from s2sad.inspect.taped.pieces import ShownPiece
 from s2sad.interpreter.python.binding import parameter_names
+from s2sad.interpreter.reach import library_of_module
 from s2sad.interpreter.tape import Tape, key_of
 from s2sad.ir import language
 from s2sad.ir.cloning import with_regions
@@ -23,12 +24,12 @@ from s2sad.ir.nodes import (
     Call,
     Const,
     Function,
-    Loop,
     Operation,
     Outlined,
     Region,
     Value,
     free_variables,
+    is_const,
     reads,
     replaced,
     walk,
@@ -39,15 +40,15 @@ Nodes = list[ast.expr]
 
 
 def _named(name: str) -> Const:
-    return Const(Spelt(lambda args, keywords: load(name)))
+    return Const(Spelt(lambda: load(name)))
 
 
-def _node(make: Callable[[], ast.expr]) -> Const:
-    return Const(Spelt(lambda args, keywords: make()))
+def _expression(write: Callable[[Nodes], ast.expr]) -> Const:
+    return Const(Form(write))
 
 
 def _statement(write: Callable[[Nodes], ast.stmt]) -> Const:
-    return Const(Spelt(lambda args, keywords: write(args), is_statement=True))
+    return Const(Form(write, is_statement=True))
 
 
 def _assignment(target: ast.expr, value: ast.expr) -> ast.stmt:
@@ -73,11 +74,18 @@ def parameter_list(
     return [*texts[:count], *star, *texts[count:end], *(f"**{name}" for name in extras)], defaults
 
 
+class Unspellable(Exception):
+    """A function does what a dump cannot, such as `locals()`. The user's own must run instead."""
+
+    def __init__(self, glue: Glue) -> None:
+        self.glue = glue
+
+
 class Speller:
     """Adds functions to a module. `tape` is a name that none of the user's code has."""
 
-    def __init__(self, glues: Glues, reserved: Sequence[Signature]) -> None:
-        self._glues = glues
+    def __init__(self, glues: Glues, root: Glue | None, reserved: Sequence[Signature]) -> None:
+        self._glues, self._root = glues, root
         self._codes = [glue.code for glue in glues.made.values()]
         taken = {name for code in self._codes for name in (*names_of(code), *code.co_cellvars)}
         self._pieces = {
@@ -103,7 +111,7 @@ class Speller:
             glue.code is code for each in self._glues.made.values() for code in each.nested
         )
         count = len(glue.plan.instances)
-        return not is_nested and count > 0 and (count == 1 or not _has_state(glue))
+        return glue.records and not is_nested and count > 0 and (count == 1 or not _has_state(glue))
 
     def name(self, glue: Glue) -> str:
         if id(glue.code) not in self.names:
@@ -113,22 +121,29 @@ class Speller:
             self.names[id(glue.code)] = self.module.constants.claim(f"{stem}_on_tape")
         return self.names[id(glue.code)]
 
-    def versions(self, written: Sequence[Glue]) -> ast.expr:
-        """Return the table for `Tape`. Two lambdas of one function have the same name there."""
-        counts = Counter(key_of(code) for code in self._codes)
-        keys = [
-            key_of(glue.code)
-            + (f"#{k}" if counts[key_of(glue.code)] > 1 or _has_state(glue) else "")
-            for k, glue in enumerate(written)
-        ]
-        return ast.Dict([ast.Constant(key) for key in keys], [load(self.name(g)) for g in written])
+    def add_all(self) -> ast.Dict:
+        """Write the root and every other function at the top level. Return the table for `Tape`.
 
-    def add(self, glue: Glue, is_root: bool = False) -> None:
-        """Write a function, and after it its pieces. The root takes all its parameters in order."""
+        A function whose name there would also fit another gets a key that nothing matches.
+        """
+        others = [g for g in self._glues.made.values() if g is not self._root and self.is_at_top(g)]
+        for glue in ([self._root] if self._root else []) + others:
+            try:
+                self._add(glue)
+            except CannotCompile:
+                raise Unspellable(glue) from None
+        counts = Counter(key_of(code) for code in self._codes)
+        table = ast.Dict([], [])
+        for k, glue in enumerate(others):
+            is_ambiguous = counts[key := key_of(glue.code)] > 1 or _has_state(glue)
+            table.keys.append(ast.Constant(f"{key}#{k}" if is_ambiguous else key))
+            table.values.append(load(self.name(glue)))
+        return table
+
+    def _add(self, glue: Glue) -> None:
+        """Write a function, and after it its pieces."""
         function = glue.plan.instances[0]
         parameters, defaults = parameter_list(glue.code, function)
-        if is_root:
-            parameters, defaults = names_of(glue.code), {}
         self._written = []
         node = self._define(glue, function, {}, [self.tape, *parameters], defaults, self.name(glue))
         self.module.definitions.append(node)
@@ -149,7 +164,7 @@ class Speller:
     ) -> ast.FunctionDef:
         """`top` is the live function at the top level, and `outer` has the enclosing variables."""
         scope = _Scope(self, glue, top, outer)
-        inputs = ["None", self.tape, *names_of(glue.code)]
+        inputs = ["None", "None", *names_of(glue.code)]
         reserved = {*scope.variables, *glue.code.co_freevars, self.tape}
         signature = Signature(", ".join(parameters), inputs, reserved, defaults=defaults)
         node = self.module.define(scope.function, signature, name)
@@ -157,12 +172,10 @@ class Speller:
             node.body.insert(0, ast.Nonlocal(sorted(scope.assigned_outside)))
         return node
 
-    def nested(
-        self, code: CodeType, top: FunctionType, cells: Sequence[Value], name: str
-    ) -> ast.stmt:
+    def nested(self, code: CodeType, top: FunctionType, cells: Sequence[Value]) -> ast.FunctionDef:
         outer = dict(zip(code.co_freevars, cells))
         parameters, _ = parameter_list(code, None)
-        return self._define(self._glues.made[id(code)], top, outer, parameters, {}, name)
+        return self._define(self._glues.made[id(code)], top, outer, parameters, {}, "")
 
     def piece(self, callee: Outlined) -> Const:
         constants = self.module.constants
@@ -206,22 +219,22 @@ class _Scope:
         self.variables.update(c.variable for c in outer.values() if getattr(c, "variable", None))  # type: ignore[attr-defined]
         self.assigned_outside: set[str] = set()
         self._known: dict[Value, Value] = {}
+        self._modules: set[Value] = set()  # of libraries, whose members stay the same
         self._tuples: dict[Value, Sequence[Value]] = {}
         body = glue.function.body
         self._cell_names = _cell_names(body)
-        self.function = replace(glue.function, body=self._region(body, is_in_loop=False))
+        self.function = replace(glue.function, body=self._region(body))
         if body.params[0] in free_variables(Region([], self.function.body.operations)):
             raise CannotCompile("it looks at its own frame")
 
-    def _region(self, region: Region, is_in_loop: bool) -> Region:
+    def _region(self, region: Region) -> Region:
         operations: list[Operation] = []
         for op in region.operations:
-            inside = is_in_loop or isinstance(op, Loop)
-            copy = with_regions(op, [self._region(inner, inside) for inner in op.regions])
+            copy = with_regions(op, [self._region(inner) for inner in op.regions])
             copy.rewrite_operands(lambda value: replaced(value, self._known))
             if isinstance(copy, Call):
                 assert isinstance(op, Call)
-                operations += self._call(copy, self._glue.helpers.get(op), is_in_loop)
+                operations += self._call(copy, self._glue.helpers.get(op))
             else:
                 operations.append(copy)
         results = [replaced(value, self._known) for value in region.results]
@@ -243,18 +256,19 @@ class _Scope:
         self._speller.module.constants.locals.add(name)
         return name
 
-    def _call(self, op: Call, helper: FunctionType | None, is_in_loop: bool) -> list[Operation]:
+    def _call(self, op: Call, helper: FunctionType | None) -> list[Operation]:
         speller, function = self._speller, op.function
         known: list[Any] = [getattr(arg, "value", None) for arg in op.args]
         if function is language.load_global or function is read_variable:
             namespace = known[0].namespace if function is read_variable else self._top.__globals__
             name = known[0].name if function is read_variable else known[1]
-            read = _node(lambda: speller.variable(namespace, name))
-            return (
-                [replace(op, callee=read, args=[])]
-                if speller.is_assigned(name)
-                else self._becomes(op, read)
-            )
+            if speller.is_assigned(name):
+                read = _expression(lambda _: speller.variable(namespace, name))
+                return [replace(op, callee=read, args=[])]
+            variable = Const(Spelt(lambda: speller.variable(namespace, name)))
+            if isinstance(module := namespace.get(name), ModuleType) and library_of_module(module):
+                self._modules.add(variable)
+            return self._becomes(op, variable)
         if function is language.store_global:
             target = speller.variable(self._top.__globals__, known[1])
             return [
@@ -262,10 +276,29 @@ class _Scope:
                     op, callee=_statement(lambda a: _assignment(target, a[0])), args=op.args[2:]
                 )
             ]
-        if function is Tape.run:
-            op.args[1] = speller.piece(known[1])
-        if helper and (version := speller.version_of(helper)):
-            return [replace(op, callee=_named(version), args=[op.args[0], *op.args[2:]])]
+        if (
+            function is getattr
+            and isinstance(base := known[0], Spelt)
+            and op.args[0] in self._modules
+        ):
+            return self._becomes(
+                op, Const(Spelt(lambda: ast.Attribute(base.write(), known[1], ast.Load())))
+            )
+        if function in (Tape.run, Tape.call, Tape.iterate):
+            return [self._on_tape(op, helper)]
+        if function is language.import_module and known[3] == 0:
+            return [
+                replace(
+                    op,
+                    callee=Const(__import__),
+                    args=op.args[1:2],
+                    keywords={"fromlist": op.args[2]},
+                )
+            ]
+        if function is language.apply:
+            return [replace(op, callee=_expression(_starred_call))]
+        if function is language.unpack and len(op.args) == 2:
+            return [replace(op, callee=_expression(lambda args: args[0]))]
         if (
             function is language.build_tuple
             and op.args
@@ -274,7 +307,7 @@ class _Scope:
             self._tuples[op.results[0]] = op.args
             return []
         if function is language.make_function:
-            return self._make_function(op, known[1], is_in_loop)
+            return self._make_function(op, known[1])
         if function in (
             language.new_cell,
             language.closure_cell,
@@ -284,12 +317,23 @@ class _Scope:
             return self._cell(op, known)
         return [op]
 
+    def _on_tape(self, op: Call, helper: FunctionType | None) -> Call:
+        speller, (_, first, *rest) = self._speller, op.args
+        method = ast.Attribute(load(speller.tape), op.function.__name__, ast.Load())
+        if helper and (version := speller.version_of(helper)):
+            return replace(op, callee=_named(version), args=[_named(speller.tape), *rest])
+        if is_const(first, language.apply):
+            return replace(op, callee=_expression(lambda a: _starred_call(a, method)), args=rest)
+        if op.function is Tape.run:
+            first = speller.piece(first.value)  # type: ignore[attr-defined]
+        return replace(op, callee=Const(Spelt(lambda: method)), args=[first, *rest])
+
     def _cell(self, op: Call, known: list[Any]) -> list[Operation]:
         if op.function is language.closure_cell:
             if known[1] in self._outer:
                 return self._becomes(op, self._outer[known[1]])
-            cell = (self._top.__closure__ or ())[self._top.__code__.co_freevars.index(known[1])]
-            return self._becomes(op, _Cell(None, language.load_cell(cell, known[1])))
+            real = (self._top.__closure__ or ())[self._top.__code__.co_freevars.index(known[1])]
+            return self._becomes(op, _Cell(None, language.load_cell(real, known[1])))
         if op.function is language.new_cell:
             wanted = op.args[0].name if op.args else self._cell_names.get(op.results[0], "unused")
             return self._becomes(op, _Cell(self._claim(wanted)))
@@ -301,7 +345,7 @@ class _Scope:
         if (name := cell.variable) is None:
             return self._becomes(op, Const(cell.value))
         if op.function is language.load_cell:
-            return [replace(op, callee=_named(name), args=[])]
+            return [replace(op, callee=_expression(lambda _: load(name)), args=[])]
         if cell in self._outer.values():
             self.assigned_outside.add(name)
         if op.args[1].name == name:
@@ -309,17 +353,61 @@ class _Scope:
         store = _statement(lambda args: _assignment(ast.Name(name, ast.Store()), args[0]))
         return [replace(op, callee=store, args=op.args[1:], results=[])]
 
-    def _make_function(self, op: Call, code: CodeType, is_in_loop: bool) -> list[Operation]:
+    def _make_function(self, op: Call, code: CodeType) -> list[Operation]:
         _, _, cells, defaults, named = op.args
         stem = {"<lambda>": "function", "<genexpr>": "generate"}.get(code.co_name, code.co_name)
-        name, given = self._claim(stem), self._tuples.get(cells, ())
-        definition = _statement(lambda _: self._speller.nested(code, self._top, given, name))
-        made = [Call(definition, [], position=op.position)]
+        node = self._speller.nested(code, self._top, self._tuples.get(cells, ()))
+        has_defaults = code.co_kwonlyargcount or getattr(defaults, "value", None) != ()
+        if not has_defaults and (short := _as_expression(code, node)):
+            return self._becomes(op, short)
+        node.name = name = self._claim(stem)
+        made = [Call(_statement(lambda _: node), [], position=op.position)]
         if not (isinstance(defaults, Const) and defaults.value == ()):
             made.append(Call(Const(setattr), [_named(name), Const("__defaults__"), defaults]))
         if code.co_kwonlyargcount:
             made.append(Call(Const(setattr), [_named(name), Const("__kwdefaults__"), named]))
         return [*made, *self._becomes(op, _named(name))]
+
+
+def _starred_call(parts: Nodes, through: ast.expr | None = None) -> ast.expr:
+    """Write `callee(*args, **keywords)`, or `through(callee, *args, **keywords)`."""
+    callee, args, keywords = parts
+
+    def spread(node: ast.expr) -> Nodes:
+        match node:
+            case ast.Tuple():
+                return node.elts
+            case ast.BinOp(op=ast.Add()):
+                return spread(node.left) + spread(node.right)
+        return [ast.Starred(node, ast.Load())]
+
+    is_empty = isinstance(keywords, ast.Dict) and not keywords.keys
+    named = [] if is_empty else [ast.keyword(None, keywords)]
+    if through is None:
+        return ast.Call(callee, spread(args), named)
+    return ast.Call(through, [callee, *spread(args)], named)
+
+
+def _as_expression(code: CodeType, node: ast.FunctionDef) -> Const | None:
+    """Return a lambda as one again, or a generator expression, if the body is still as short."""
+    match node.body:
+        case [ast.Return(value=ast.expr() as value)] if code.co_name == "<lambda>":
+            return Const(Spelt(lambda: ast.Lambda(node.args, value)))
+        case [ast.For(target, ast.Name(), [ast.Expr(ast.Yield(ast.expr() as item))]), ast.Return()]:
+            if code.co_name == "<genexpr>":
+                return _expression(
+                    lambda a: ast.GeneratorExp(
+                        item, [ast.comprehension(target, _iterable(a[0]), [], 0)]
+                    )
+                )
+    return None
+
+
+def _iterable(iterator: ast.expr) -> ast.expr:
+    match iterator:
+        case ast.Call(ast.Name("iter"), [iterable]):
+            return iterable
+    return iterator
 
 
 def _cell_names(body: Region) -> dict[Value, str]:
@@ -356,7 +444,14 @@ def _signature_of(shown: ShownPiece, adjoint: Function) -> Signature:
     def seed(parameters: list[str]) -> str:
         given = dict(zip(shown.adjoint.seeds, parameters))
         texts = [given.get(k, "_") for k in range(len(outputs.results))]
-        return unwrapped(outputs.text(texts, constant="_"))
+        target = ast.parse(outputs.text(texts, constant="_"), mode="eval").body
+        names = sorted(
+            (node for node in ast.walk(target) if isinstance(node, ast.Name)),
+            key=lambda node: node.col_offset,
+        )
+        for k, node in enumerate(names):  # the first place of a result gets all of its seed
+            node.id = "_" if any(node.id == other.id for other in names[:k]) else node.id
+        return unwrapped(ast.unparse(target))
 
     return Signature(
         ", ".join(names.values()),

@@ -45,7 +45,7 @@ def signature(value: Any) -> Hashable:
     if type(value) is tuple and is_data(value):
         return tuple(map(signature, value))
     if type(value) is MethodType:
-        return signature(value.__func__), type(value.__self__)
+        return signature(value.__func__), id(type(value.__self__))
     if type(value) is FunctionType:
         return id(value.__code__)
     return type_of(value), getattr(value, "__name__", None) if callable(value) else None
@@ -184,16 +184,20 @@ class Survey:
         )
         return any(code in codes for codes in reached)
 
-    def run(self, call: Invocation) -> None:
-        """Make the call silently, on copies of its arguments."""
+    def run(self, call: Invocation) -> set[CodeType]:
+        """Make the call silently, on copies of its arguments. Return what it entered first."""
         callee, args, keywords = copied((call.callee, call.args, call.keywords))
 
         def begin(run: Recording, *_: object) -> None:
-            run.versions = self
+            run.versions, run.compiler = self, compiler_for("auto")  # whatever the switches say
 
-        with contextlib.redirect_stdout(io.StringIO()), sparing_global_generators():
-            with warnings.catch_warnings(action="ignore"):
-                record(compiler_for("auto"), callee, args, keywords, call.wrt, begin=begin)
+        with (
+            contextlib.redirect_stdout(io.StringIO()),
+            sparing_global_generators(),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            record(None, callee, args, keywords, call.wrt, begin=begin)
+        return set().union(*self._entered.values())
 
     def take_entered(self, run: Recording) -> set[CodeType]:
         return self._entered.pop(run.depth.calls, set())
