@@ -18,7 +18,7 @@ from s2sad.interpreter.recording import INSTRUMENTED, Recording
 from s2sad.interpreter.shadow import Adjoints, Allocation, Home, Place
 from s2sad.runtime.memory import overlap, same_bits
 from s2sad.runtime.structure import is_leaf, rebuild
-from s2sad.runtime.trees import gradient_of, skeleton
+from s2sad.runtime.trees import skeleton
 from s2sad.support.errors import DifferentiationError
 
 Function = Callable[..., Any]
@@ -155,7 +155,7 @@ def _pull_back(
         adjoints.free(allocation)
     if all(seed is None for seed in seeds.values()):
         return
-    found = pullback(_as_numpy(gradient_of(value, lambda path, _: seeds.get(path))))
+    found = pullback(_seed_of(value, (), seeds))
     gradients = found if isinstance(found, tuple) else (found,)
     if any(home is not None for home, _ in sources[len(gradients) :]):
         raise _made_for_another_call(piece, "its last arguments were constant")
@@ -164,6 +164,10 @@ def _pull_back(
             accumulate(adjoints, home, gradient, is_complex)
 
 
-def _as_numpy(seed: Any) -> Any:
-    """Python's own floats would raise where the backward pass must give inf or NaN."""
-    return rebuild(seed, lambda _, leaf: np.asarray(leaf)[()] if np.isscalar(leaf) else leaf)
+def _seed_of(value: Any, path: Any, seeds: dict[Any, Any]) -> Any:
+    """Numbers are NumPy's, since Python's own would raise where a pullback must give inf."""
+    if type(value) is tuple:
+        return tuple(_seed_of(item, (*path, ("item", k)), seeds) for k, item in enumerate(value))
+    dtype = np.result_type(value) if is_leaf(value) else float
+    seed = seeds.get(path)
+    return np.asarray(np.zeros(np.shape(value)) if seed is None else seed, dtype)[()]

@@ -41,6 +41,7 @@ class Outputs:
         self.paths: list[tuple[Path, int, tuple[tuple[int, bool], ...]]] = []
         self.has_outside_parts = False  # it returns or stores an object that it did not make
         self.has_series = False
+        self.has_special_tuples = False  # such as a namedtuple or a slice
         self.growing: list[Path] = []  # lists that have grown, whose items are not results
         self._builder, self._returned = builder, returned
         self._records: dict[Record, Recipe] = {}
@@ -123,6 +124,7 @@ class Outputs:
 
     def _plan_tuple(self, value: Tuple) -> Recipe:
         """One from outside is handed back itself, and one that is made here is built once."""
+        self.has_special_tuples |= value.cls is not tuple
         origin, sources = value.origin, self._builder.inputs.tuples
         if not self._keeps_identity:
             origin = MADE_HERE

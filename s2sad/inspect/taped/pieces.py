@@ -81,7 +81,7 @@ class DumpCutter(Cutter):
         super().__init__(plan.findings)
         self._plan, self._activity, self._compiler = plan, activity, compiler
         self._makers = {v: op for op in walk(plan.function.body) for v in op.results}
-        self._compiled: dict[tuple[Operation, ...], ShownPiece | None] = {}
+        self._compiled: dict[tuple[object, ...], ShownPiece | None] = {}
         self.failed_loops: set[Operation] = set()
 
     def pieces(self, region: Region, may_write: bool) -> list[ShownPiece]:
@@ -185,16 +185,16 @@ class DumpCutter(Cutter):
         self.excluded.add(culprit)
 
     def _try(self, run: Run, may_write: bool) -> ShownPiece | None:
-        if (key := (*run.operations, *run.outputs)) not in self._compiled:
+        if (key := (*run.operations, *run.outputs, *run.fetched)) not in self._compiled:
             try:
-                self._compiled[key] = self._compile(run, may_write)  # type: ignore[index]
+                self._compiled[key] = self._compile(run, may_write)
             except CannotCompile:
-                self._compiled[key] = None  # type: ignore[index]
-        return self._compiled[key]  # type: ignore[index]
+                self._compiled[key] = None
+        return self._compiled[key]
 
     def _compile(self, run: Run, may_write: bool) -> ShownPiece:
         activity, varied = self._activity, self._activity.varied
-        args = tuple(widest(_of_live_paths(activity.examples(value))) for value in run.inputs)
+        args = tuple(self._example(value) for value in run.inputs)
         outputs = sorted(run.outputs, key=lambda value: value not in activity.useful)
         constants = [value for value in outputs if value not in activity.useful]
         piece, leaves = self._piece(run, outputs, args)
@@ -232,6 +232,12 @@ class DumpCutter(Cutter):
         adjoint = piece.vjp(inputs, seeds)
         return ShownPiece(run, piece, leaves, inputs, adjoint, outputs, len(constants) * floats)
 
+    def _example(self, value: Value) -> Any:
+        example, maker = widest(self._activity.examples(value)), self._makers.get(value)
+        if example is None and maker is not None and maker.regions:
+            raise CannotCompile("another path may give a variable a value")
+        return example
+
     def _piece(
         self, run: Run, results: list[Value], args: tuple[Any, ...]
     ) -> tuple[Piece, Sequence[Any]]:
@@ -258,12 +264,6 @@ class DumpCutter(Cutter):
             return identifier(key)
         names = [self._name(arg) for arg in variables(op.args[:2])]
         return "_".join(names) if op.function in READS else next(iter(names), "value")
-
-
-def _of_live_paths(examples: list[Any]) -> list[Any]:
-    """A number or an array is None on a path where nothing uses it."""
-    rest = [example for example in examples if example is not None]
-    return rest if rest and not any(type(example) is tuple for example in rest) else examples
 
 
 def _rank(example: Any) -> Any:

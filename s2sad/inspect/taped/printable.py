@@ -18,7 +18,9 @@ def is_printable(piece: Piece) -> bool:
     outputs = piece.outputs
     if outputs.stores or outputs.has_outside_parts or not outputs.is_nested_tuples:
         return False
-    if any(source.argument is not None for source in piece.inputs.compiled_in):
+    if outputs.has_special_tuples or any(
+        source.argument is not None for source in piece.inputs.compiled_in
+    ):
         return False
     sources = [*piece.sources, *piece.inputs.compiled_in]
     return all(source.start is not CellType and source.conversion == "{}" for source in sources)

@@ -63,8 +63,17 @@ class Findings(Profile):
         self.not_moves: set[Operation] = set()
         self._searches: dict[Value, int] = defaultdict(int)
 
-    def note(self, run: Recording, variables: Sequence[Value], values: Sequence[Any]) -> None:
+    def note(
+        self,
+        run: Recording,
+        variables: Sequence[Value],
+        values: Sequence[Any],
+        merged: Sequence[Value] = (),
+    ) -> None:
+        """`merged` are results of a branch or a loop."""
         for variable, value in zip(variables, values):
+            if value is None and variable in merged:
+                continue  # it may be dead on this path; any use of it is noted too
             self.examples[variable].setdefault(signature(value), value)
             if variable in self.active:
                 continue
@@ -86,7 +95,12 @@ class SurveyedSite(Site):
         survey: Survey = run.versions  # type: ignore[assignment]
         self.profile.callees[self.op] |= survey.take_entered(run)
         super().visit(run, values)
-        self.profile.note(run, [*self.operands, *self.op.results], values)
+        self.profile.note(
+            run,
+            [*self.operands, *self.op.results],
+            values,
+            self.op.results if self.op.regions else (),
+        )
         if isinstance(self.op, Call) and not is_move(values[0], values[1 : 1 + len(self.op.args)]):
             self.profile.not_moves.add(self.op)
 
@@ -137,7 +151,7 @@ def _offer_loop(run: Recording, loop: LoopOffer, args: Args, keywords: Keywords)
         loop.was_declined = True
         return CannotCompile(outcome.reason)  # the loop notes things on it
     loop.piece = run.last_piece[1]
-    findings.note(run, [*loop.run.inputs, *loop.run.outputs], [*args, *outcome])
+    findings.note(run, [*loop.run.inputs, *loop.run.outputs], [*args, *outcome], loop.run.outputs)
     return outcome
 
 
