@@ -22,7 +22,6 @@ from s2sad.api import results
 from s2sad.api.products import CompiledProducts, InterpretedProducts
 from s2sad.compile.compiler import Compiler, compiler_for
 from s2sad.compile.invocation import Invocation, position_of
-from s2sad.compile.user_passes import cannot_run
 from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, WholeCall, compile_whole
 from s2sad.interpreter import record
 from s2sad.interpreter.linearised import Linearised, push_forward
@@ -39,8 +38,8 @@ def route(call: Invocation, mode: Mode) -> Compiled | Interpreted:
     found = compile_whole(call, mode)
     if not isinstance(found, CannotCompile):
         return Compiled(call, *found)
-    if call.options.passes:
-        raise cannot_run(found, position_of(call.callee))
+    if mode in (Mode.JVP, Mode.HVP):
+        _require_no_adjoint_passes(call)
     if cupy() and any(is_on_device(leaf) for key in call.wrt for _, leaf in leaves(call[key])):
         raise refusal(  # the interpreter keeps adjoints of host memory only
             "cannot differentiate this function with respect to CuPy arrays",
@@ -61,10 +60,19 @@ def products(call: Invocation, modes: Sequence[Mode]) -> CompiledProducts | Inte
         if isinstance(way, Compiled) and (mode is Mode.VJP or not way.whole.piece.has_effects):
             other = next((each for each in modes if each is not mode), None)
             return CompiledProducts(call, way.leaves, way.whole, other)
-    if call.options.passes:
-        raise cannot_run(CannotCompile("it prints or draws"), position_of(call.callee))
+    _require_no_adjoint_passes(call)
     order = 2 if Mode.HVP in modes else 1
     return InterpretedProducts(call, Interpreted(call).linearised(order), order)
+
+
+def _require_no_adjoint_passes(call: Invocation) -> None:
+    if call.options.passes and call.options.passes.on_adjoint:
+        raise refusal(
+            "cannot run passes on this function",
+            position_of(call.callee),
+            "They work on an adjoint, and this derivative of it makes none.",
+            "Wrap them in s2sad.ir.before_differentiation, or use grad, value_and_grad or vjp.",
+        )
 
 
 class Compiled:

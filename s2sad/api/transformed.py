@@ -75,11 +75,14 @@ class Transformed(Transform):
         )
 
     def source(self, /, *args: Any, **keywords: Any) -> str:
-        """Return the adjoint for such arguments, as the text of a module. Nothing is run."""
+        """Return the adjoint for such arguments, as the text of a module.
+
+        A function that is not compiled as a whole is run once for this, on copies.
+        """
         return dump.source(self._example(args, keywords), self._mode)
 
     def ir(self, /, *args: Any, **keywords: Any) -> Function:
-        """Return the IR of the adjoint for such arguments. Nothing is run."""
+        """Return the IR of the adjoint for such arguments, at the same cost as `source`."""
         return dump.adjoint_ir(self._example(args, keywords), self._mode)
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:

@@ -22,7 +22,6 @@ from s2sad.passes.dead import remove_dead
 from s2sad.passes.deferred import expand
 from s2sad.rules.registry import find_rule
 from s2sad.specialise.inference import Untyped, infer
-from s2sad.support.errors import CannotCompile, DifferentiationError, Position, refusal
 
 Pass = Callable[[Function], Function | None]
 MOST_WATCHED = 2000  # objects that are compared on each call
@@ -83,15 +82,6 @@ def as_passes(passes: Iterable[Pass]) -> Passes | None:
     if callable(passes) or not all(map(callable, listed := list(passes))):
         raise TypeError(f"passes takes a list of functions from IR to IR, not {passes!r}")
     return Passes(listed) if listed else None
-
-
-def cannot_run(why: CannotCompile, position: Position | None) -> DifferentiationError:
-    return refusal(
-        "cannot run passes on this function",
-        why.position or position,
-        f"That is because {why.reason}.",
-        "Passes need a call that is typed throughout, and those on the adjoint need reverse mode.",
-    )
 
 
 def _ingredients(passes: Iterable[Pass]) -> list[object]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
 import textwrap
 from collections.abc import Callable, Sequence
@@ -12,7 +13,6 @@ from typing import Any
 from s2sad import frontend
 from s2sad.backends import python
 from s2sad.compile.invocation import Invocation, name_of, position_of
-from s2sad.compile.user_passes import cannot_run
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
 from s2sad.inspect.presentation import signature_of
 from s2sad.inspect.standalone import heading, shipped
@@ -58,10 +58,7 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
 def _whole(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]] | CannotCompile:
     """A gradient is shown as a forward pass and its pullback, with no checkpoints for a budget."""
     call = replace(call, options=replace(call.options, memory=None))
-    found = compile_whole(call, Mode.VJP if mode is Mode.GRAD else mode, "numpy")
-    if isinstance(found, CannotCompile) and call.options.passes:
-        raise cannot_run(found, position_of(call.callee))
-    return found
+    return compile_whole(call, Mode.VJP if mode is Mode.GRAD else mode, "numpy")
 
 
 def adjoint_ir(call: Invocation, mode: Mode) -> Function:
@@ -88,7 +85,8 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
     if isinstance(found, CannotCompile):
         if standalone:
             raise found
-        return Source(_comment(_dispatched_note(found)) + TapedDerivative(call).text())
+        taped = TapedDerivative(call)
+        return Source(_comment(_taped_heading(found, mode, taped.was_run)) + taped.text())
     whole, leaves = found
     function = replace(
         clone_function(whole.derivative.function),
@@ -105,13 +103,22 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
     return Source(_comment(heading(whole)) + text)
 
 
-def _dispatched_note(why: CannotCompile) -> str:
-    place = f" ({why.position})" if why.position else ""
-    return (
-        f"This function has no single adjoint, because {why.reason}{place}. It runs in the form "
-        "below, where `call` differentiates each operation for the types that it meets. Each loop "
-        "is first offered to the compiler as a whole; `explain` says which it takes."
-    )
+def _taped_heading(why: CannotCompile, mode: Mode, was_run: bool) -> str:
+    place = f" at {os.path.basename(why.position.file)}:{why.position.line}" if why.position else ""
+    sentences = [f"This function is not compiled as a whole, because {why.reason}{place}."]
+    if was_run:
+        sentences += [
+            "Its numerical work is cut into pieces, each with its own adjoint, for calls like the",
+            "example. `tape.run` records a piece, and `tape.call` any other call that may vary.",
+        ]
+    else:
+        sentences += [
+            "`tape.call` records each call that may vary. Give example arguments to see the",
+            "formulas of its derivative.",
+        ]
+    if mode in (Mode.JVP, Mode.HVP):
+        sentences.append("Only reverse mode is written out for such a function.")
+    return " ".join(sentences)
 
 
 def _comment(text: str) -> str:

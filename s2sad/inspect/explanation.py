@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
-import sys
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,6 +17,7 @@ from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation, name_of
 from s2sad.compile.tiering import Runner
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
+from s2sad.inspect.taped.survey import copied
 from s2sad.interpreter import record
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe
@@ -50,11 +50,6 @@ def explain(call: Invocation, mode: Mode) -> str:
             _whole(found[0], backend), _savings(found[0].derivative.function, found[1], backend)
         )
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
-
-
-def _copied(arguments: Any) -> Any:
-    """Modules, such as an `xp=np`, stay as they are."""
-    return copy.deepcopy(arguments, {id(module): module for module in list(sys.modules.values())})
 
 
 def _advised(why: CannotCompile) -> Iterator[str]:
@@ -133,7 +128,7 @@ def _dispatched(call: Invocation, why: CannotCompile) -> Iterator[str]:
     yield "is dispatched, one operation or loop at a time,"
     yield from list(_advised(why))[:-1]
     try:
-        callee, args, keywords = _copied((call.callee, call.args, call.keywords))
+        callee, args, keywords = copied((call.callee, call.args, call.keywords))
     except TypeError as error:
         yield f"  It was not run to examine its loops, since an argument has no copy: {error}"
         return

@@ -29,6 +29,7 @@ from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import is_interruption
 
 _SHORT = 2**14  # elements, over which a pass costs about as much as calling a piece
+_STEP_BYTES = 500
 _CHEAP_TO_COPY = 1 << 18  # bytes
 _NOT_PROMOTED = CannotCompile("S2SAD_DISABLE names promote")
 
@@ -186,33 +187,44 @@ def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) 
     assert position is not None
     library = library_of(position.file)
     if library not in run.followed and library != "s2sad":
-        return _Declined(CannotCompile("it is part of a library"), len(run.tape))
+        return _Declined(CannotCompile("it is part of a library"), run)
     outcome = offer(run, loop, args, keywords)
     is_declined = isinstance(outcome, CannotCompile)
     if run.observer and library != "s2sad":
         run.observer(position, outcome if is_declined else None)
-    return _Declined(outcome, len(run.tape)) if is_declined else outcome
+    return _Declined(outcome, run) if is_declined else outcome
 
 
 class _Declined(CannotCompile):
-    """Goes with a loop while it runs dispatched. `steps` is the length of the tape before it."""
+    """Goes with a loop while it runs dispatched. It notes how far the tape had got."""
 
     is_numerical = True  # unless it turns out to be a `for` over neither a range nor an array
 
-    def __init__(self, why: CannotCompile, steps: int) -> None:
-        self.reason, self.position, self.steps = why.reason, why.position, steps
+    def __init__(self, why: CannotCompile, run: Recording) -> None:
+        self.reason, self.position = why.reason, why.position
+        self.steps, self.size = len(run.tape), _size_of_tape(run)
+
+
+def _size_of_tape(run: Recording) -> int:
+    """Estimate it in bytes. Most steps keep about as much as the array that they make."""
+    return run.shadow.bytes_tracked + _STEP_BYTES * len(run.tape)
 
 
 @handles(ran_dispatched)
-def _insist_on_native(run: Recording, _: Any, args: Args, keywords: Keywords) -> None:
+def _mind_options(run: Recording, _: Any, args: Args, keywords: Keywords) -> None:
+    """Say so if a loop that the interpreter has run goes against `memory` or `backend`."""
     loop, why = args
-    if (
-        run.compiler is not None
-        and run.compiler.settings.backend == "native"
-        and len(run.tape) > why.steps
-        and why.is_numerical
-        and library_of(loop.function.position.file) is None
-    ):
+    is_users = library_of(loop.function.position.file) is None
+    if run.compiler is None or not (is_users and isinstance(why, _Declined)):
+        return
+    backend, memory = run.compiler.settings.backend, run.compiler.settings.memory
+    if memory is not None and _size_of_tape(run) - why.size > memory:
+        run.warn_once(
+            f"this loop saves more than memory={memory} bytes: it is not compiled",
+            why,
+            "Change that, or put the loop's body in a function under s2sad.checkpoint.",
+        )
+    if backend == "native" and len(run.tape) > why.steps and why.is_numerical:
         place = f" ({why.position})" if why.position else ""
         run.refuse(
             "this loop as native code",

@@ -68,6 +68,11 @@ def call_by_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) ->
 
 
 def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if run.has_passes and not isinstance(rule, Constant) and run.reaches_active(args, keywords):
+        if not isinstance(outcome := offer(run, callee, args, keywords), CannotCompile):
+            return outcome
+        if not isinstance(rule, Composite):
+            run.warn_once(f"the passes do not see this call of {name_of(callee)}", outcome)
     if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
         return _elementwise(run, rule, callee, args)
     if (test := TESTS.get(rule.function)) is None or keywords.get("out") is not None:

@@ -7,6 +7,7 @@ import numbers
 import os
 import re
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,6 +47,7 @@ INSTRUMENTED: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDict
 _by_identity: dict[int, Handler] = {}
 _by_class: dict[type, Handler] = {}
 _registered: list[Any] = []  # keeps the identities valid
+_shown: dict[Any, Any] = {}  # for the filters of `warnings`
 _CALLS_SHOWN = 12
 _DEEP = 100  # calls, below which a `RecursionError` is none of the dispatcher's doing
 _NUMERAL = re.compile(r"(?<![\w.])\.?\d")
@@ -122,6 +124,7 @@ class Recording:
         self.must_not_return: DifferentiationError | None = None
         self.catching = 0  # how many `try` blocks could catch an exception raised now
         self.depth = Depth()
+        self._warned: set[tuple[str, Position]] = set()
         self.made_text = False
         self.contested_arrays: list[Any] = []  # differentiated, and reached by a second route
         self.contested_nodes: set[int] = set()
@@ -258,6 +261,14 @@ class Recording:
         """Keep the first refusal, which the call raises even if the user's code catches it."""
         self.refused = self.refused or error
         return error
+
+    def warn_once(self, summary: str, why: CannotCompile, advice: str = "") -> None:
+        """Say that an option cannot be honoured at the present line."""
+        position = self.present_line()
+        if position is not None and (summary, position) not in self._warned:
+            self._warned.add((summary, position))
+            text = f"{summary}, because {why.reason}\n  {position}\n{advice}".rstrip()
+            warnings.warn_explicit(text, UserWarning, position.file, position.line, registry=_shown)
 
     def lose_derivative(self, error: Exception) -> None:
         """Note that a compiled piece raised, so the call is refused if it goes on to return."""

@@ -73,6 +73,7 @@ class Shadow:
     def __init__(self) -> None:
         self._numbers: dict[int, tuple[int, Any]] = {}  # id -> slot, and the number, to pin its id
         self._slots = 0
+        self.bytes_tracked = 0  # of all the arrays that have been active
         self._sweep_at = 4096
         self._starts: list[int] = []
         self._allocations: dict[int, tuple[Allocation, Any]] = {}  # with what watches its owner
@@ -137,6 +138,7 @@ class Shadow:
         dies_with_root = root.base is None or type(root.base).__name__ == "PyCapsule"
         watch = weakref.ref(root, lambda _: freed.append(entry)) if dies_with_root else root
         allocation = Allocation(start, end)
+        self.bytes_tracked += allocation.size
         self._allocations[start] = allocation, watch
         insort(self._starts, start)
         place = _place_in(allocation, address(array), array)
