@@ -6,13 +6,14 @@ declines does it run one operation at a time.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS
+from s2sad.interpreter.profile import Site
+from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS, is_direct
 from s2sad.interpreter.runs import Liveness, Run
+from s2sad.interpreter.ties import unwatched
 from s2sad.ir import language
 from s2sad.ir.cloning import fresh_values, with_regions
 from s2sad.ir.nodes import (
@@ -32,40 +33,11 @@ from s2sad.ir.nodes import (
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.recursion import with_deep_stack
 
-# These only move references, and run no code of the user's.
-DIRECT = frozenset(
-    {
-        language.build_tuple,
-        language.build_list,
-        language.build_string,
-        language.merge_keywords,
-        language.import_module,
-        language.matched_attribute,
-        language.load_global,
-        language.store_global,
-        language.closure_cell,
-        language.new_cell,
-        language.load_cell,
-        language.store_cell,
-        language.unbound,
-        language.make_function,
-        language.throw,
-        language.active_exception,
-        language.yield_value,
-        operator.is_,
-        operator.is_not,
-        slice,
-    }
-)
 Copies = dict[Value, Value]
 
 
 def iterator_of(iterable: Any, reason: CannotCompile | None = None) -> Any:
-    """Stand for the iterator that a loop takes. Like the next four, only its handler runs."""
-
-
-def unwatched(callee: Any, /, *args: Any, **keywords: Any) -> Any:
-    """Stand for a call whose ties do not matter."""
+    """Stand for the iterator that a loop takes. Like the next three, only its handler runs."""
 
 
 def enter_try() -> None:
@@ -105,8 +77,8 @@ class Plan:
         """Count a call of the function, and tell whether to instrument it anew for that."""
         return False
 
-    def observer(self, op: Operation) -> tuple[Any, list[Value]] | None:
-        """Return the callee that is told of each visit to an operation, and what it is given."""
+    def observer(self, op: Operation) -> Site | None:
+        """Return the site that is told of each visit to an operation."""
         return None
 
 
@@ -201,10 +173,15 @@ class _Rewriter:
         copy = with_regions(op, [self.region(region, copies) for region in op.regions])
         copy.rewrite_operands(lambda value: replaced(value, copies))
         copy.results = fresh_values(op.results, copies)
+        site = self.plan.observer(op)
+        if site and site.makes_the_call:
+            assert isinstance(copy, Call)
+            copy.callee, copy.args = self.dispatcher, [Const(site), copy.callee, *copy.args]
+            return [copy]
         rewritten = self.dispatched(copy, outcome)
-        if observer := self.plan.observer(op):
-            values = [replaced(value, copies) for value in observer[1]]
-            rewritten.append(self.dispatch(op.position, observer[0], *values))
+        if site:
+            values = [replaced(value, copies) for value in (*site.operands, *op.results)]
+            rewritten.append(self.dispatch(op.position, site, *values))
         return rewritten
 
     def dispatched(self, op: Operation, outcome: Sequence[Value]) -> list[Operation]:
@@ -219,7 +196,7 @@ class _Rewriter:
         if isinstance(op, Call) and op.function is language.yield_from:
             source, op.args = op.args[0], [iterator]
             return [self.dispatch(position, iterator_of, source, to=[iterator]), op]
-        if isinstance(op, Call) and not (callable(op.function) and op.function in DIRECT):
+        if isinstance(op, Call) and not is_direct(op):
             marks = [] if op.is_watched else [Const(unwatched)]
             op.callee, op.args = self.dispatcher, [*marks, op.callee, *op.args]
         return [op]

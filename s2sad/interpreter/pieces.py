@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.compile.piece import Adjoint, Piece
-from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_dispatched, unwatched
+from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_dispatched
 from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import (
     Args,
@@ -21,7 +21,7 @@ from s2sad.interpreter.recording import (
 )
 from s2sad.interpreter.replayed import run_piece
 from s2sad.interpreter.shadow import Adjoints, Home, Place
-from s2sad.interpreter.ties import call_unwatched
+from s2sad.interpreter.ties import call_unwatched, unwatched
 from s2sad.ir.nodes import Outlined
 from s2sad.runtime.arithmetic import SINGLE
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself

@@ -16,11 +16,11 @@ from s2sad.backends.python import load
 from s2sad.frontend import NoSource, lower
 from s2sad.interpreter.instrumenting import Plan, instrument
 from s2sad.interpreter.pieces import offer
-from s2sad.interpreter.profile import Profile, Role
+from s2sad.interpreter.profile import Profile, Role, Site
 from s2sad.interpreter.reads import MISSING
 from s2sad.interpreter.recording import INSTRUMENTED, Args, Keywords, Recording, handles_instances
 from s2sad.interpreter.runs import Cutter, Run, statements
-from s2sad.ir.nodes import Function, Operation, Region, Value, walk
+from s2sad.ir.nodes import Function, If, Operation, Region, walk
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import declining_on_failure
 from s2sad.support.switches import enabled
@@ -126,9 +126,10 @@ class ProfiledPlan(Plan):
                 cost += 1
         return cost
 
-    def observer(self, op: Operation) -> tuple[Any, list[Value]] | None:
+    def observer(self, op: Operation) -> Site | None:
         site = self._profile.sites[op]
-        return (site, [*site.operands, *op.results]) if site.wants_visits else None
+        may_join_a_run = site.makes_the_call or isinstance(op, If)
+        return site if may_join_a_run and site.wants_visits else None
 
 
 def _lines(op: Operation) -> set[int]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import weakref
 from collections.abc import Sequence
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -9,17 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter.reads import INDEX_ARITHMETIC, MISSING, READS
+from s2sad.interpreter.reads import INDEX_ARITHMETIC, MISSING, READS, is_direct
 from s2sad.interpreter.recording import Args, Keywords, Recording, handles_instances
+from s2sad.interpreter.ties import unwatched
+from s2sad.ir import language
 from s2sad.ir.nodes import Call, Function, Operation, Region, Value, free_variables, walk
 from s2sad.ir.types import Object, type_of
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import find_rule
+from s2sad.runtime.memory import owner
 from s2sad.specialise.handlers import HANDLERS
 
 ENOUGH_VISITS = 8
-LONGEST_TUPLE = 8
+LONGEST_TUPLE, DEEPEST_TUPLE = 8, 4
+LARGE = 1 << 14  # bytes
 _FUNCTIONS = BuiltinFunctionType, FunctionType, type, np.ufunc
+_SAVING_NOTHING = (
+    *(getattr, operator.getitem, operator.setitem),
+    *(operator.add, operator.sub, operator.iadd, operator.isub),
+)
 _SETTINGS = ModuleType, type, np.ufunc, np.dtype
 
 
@@ -33,12 +43,13 @@ class Role(Enum):
     OTHER = auto()
 
 
-def is_data(value: Any) -> bool:
+def is_data(value: Any, depth: int = DEEPEST_TUPLE) -> bool:
     """Tell whether a value is made of numbers and arrays, so that a piece can take and give it."""
     if type(value) is tuple:
-        return len(value) <= LONGEST_TUPLE and all(map(is_data, value))
+        is_small = depth > 0 and len(value) <= LONGEST_TUPLE
+        return is_small and all(is_data(item, depth - 1) for item in value)
     if type(value) is slice:
-        return is_data((value.start, value.stop, value.step))
+        return is_data((value.start, value.stop, value.step), depth)
     return value is None or value is ... or not isinstance(type_of(value), Object)
 
 
@@ -53,14 +64,18 @@ class Site:
     """One operation of untyped IR. Instrumented code reports each visit with its values.
 
     Those are the `operands` and then the results. A branch or a loop reads what its regions do.
+    A site `makes_the_call` that it stands for. To report it afterwards, the code would have to
+    keep the values in variables, and a generator among them would then be closed late.
     """
 
     def __init__(self, op: Operation, profile: Profile) -> None:
         self.op, self.profile = op, profile
         self.operands = op.operands if isinstance(op, Call) else free_variables(Region([], [op]))
+        self.makes_the_call = isinstance(op, Call) and not language.yields([op])
         self.role: Role | None = None
         self.visits = 0
         self.is_active = self.has_arrays = False
+        self._large: list[weakref.ref[Any]] = []  # the last visit's recording, and its operands
 
     @property
     def wants_visits(self) -> bool:
@@ -77,12 +92,26 @@ class Site:
                 self.is_active = True
             self.has_arrays |= type(value) is np.ndarray
         role = self._role_in(run, values[: len(self.operands)])
+        if self._rereads_large_array(run, values[: len(self.operands)]) and role is Role.NUMERIC:
+            role = Role.OTHER
         if {role, self.role} == {Role.INDEX, Role.NUMERIC}:
             role = Role.NUMERIC
         elif self.role not in (None, role):
             role = Role.OTHER
         profile.has_news |= role is not self.role or self.visits == ENOUGH_VISITS
         self.role = role
+
+    def _rereads_large_array(self, run: Recording, operands: Sequence[Any]) -> bool:
+        """Tell whether an operand was one on the last visit in this call too, and may be saved.
+
+        A piece would save a new copy on each visit, where the interpreter keeps one snapshot.
+        """
+        if not isinstance(self.op, Call) or self.op.function in _SAVING_NOTHING:
+            return False
+        large = [owner(a) for a in operands if type(a) is np.ndarray and a.nbytes >= LARGE]
+        before = {id(reference()) for reference in self._large}
+        self._large = [weakref.ref(each) for each in (run, *large)] if large else []
+        return id(run) in before and not before.isdisjoint(map(id, large))
 
     def _role_in(self, run: Recording, operands: Sequence[Any]) -> Role:
         if not isinstance(op := self.op, Call):
@@ -127,6 +156,16 @@ class Profile:
 
 
 @handles_instances(Site)
-def report_visit(run: Recording, site: Site, values: Args, keywords: Keywords) -> None:
+def report_visit(run: Recording, site: Site, args: Args, keywords: Keywords) -> Any:
+    op, result, results = site.op, None, list[Any]()
+    if site.makes_the_call and isinstance(op, Call):
+        if is_direct(op):
+            result = args[0](*args[1:], **keywords)
+        elif op.is_watched:
+            result = run.relay(args[0], args[1:], keywords)
+        else:
+            result = run.relay(unwatched, args, keywords)
+        results += result if op.unpacks else [result]
     if site.wants_visits and run.compiler is not None:
-        site.visit(run, values)
+        site.visit(run, (*args, *keywords.values(), *results))
+    return result

@@ -1,4 +1,4 @@
-"""Reads that only move a reference, and can be tried ahead of time since they have no effect."""
+"""Operations that only move references. The reads among them can be tried ahead of time."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 from s2sad.interpreter.python.lookup import lookup
 from s2sad.ir import language
+from s2sad.ir.nodes import Call
 from s2sad.runtime.structure import HEAP_TYPE
 from s2sad.support.versions import LazyImport
 
@@ -21,6 +22,38 @@ class _Missing:
 MISSING = _Missing()
 _FIELDS = MemberDescriptorType, type(vars(namedtuple("Named", "field"))["field"])
 _CONTAINERS = list, tuple, dict
+
+
+# These only move references, and run no code of the user's.
+_DIRECT = frozenset(
+    {
+        language.build_tuple,
+        language.build_list,
+        language.build_string,
+        language.merge_keywords,
+        language.import_module,
+        language.matched_attribute,
+        language.load_global,
+        language.store_global,
+        language.closure_cell,
+        language.new_cell,
+        language.load_cell,
+        language.store_cell,
+        language.unbound,
+        language.make_function,
+        language.throw,
+        language.active_exception,
+        language.yield_value,
+        operator.is_,
+        operator.is_not,
+        slice,
+    }
+)
+
+
+def is_direct(op: Call) -> bool:
+    """Tell whether a call is made as it is written, and not through the interpreter."""
+    return callable(op.function) and op.function in _DIRECT
 
 
 def _attribute(value: Any, name: str) -> Any:

@@ -31,6 +31,10 @@ _histories: weakref.WeakKeyDictionary[CodeType, dict[Hashable, History]] = (
 )
 
 
+def unwatched(callee: Any, /, *args: Any, **keywords: Any) -> Any:
+    """Stand for a call whose ties do not matter. Only its handler runs, which is the next."""
+
+
 def call_unwatched(run: Recording, _: Any, args: Sequence[Any], keywords: Any) -> Any:
     """Make a call whose ties do not matter. Its frame on the stack says so."""
     return run.relay(args[0], tuple(args[1:]), keywords)

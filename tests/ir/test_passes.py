@@ -117,13 +117,14 @@ def test_every_transform_runs_its_passes():
 def test_a_pass_is_never_skipped():
     def catching(x):
         try:
-            return x * x
+            return np.sin(x)
         except ValueError:
             return x
 
     inner = s2sad.grad(cube, passes=[scale_gradient])
+    assert s2sad.grad(catching, passes=[scale_gradient])(0.0) == 10
+    assert s2sad.grad(catching, passes=[sine_to_cosine])(1.0) == -np.sin(1.0)
     for call in (
-        lambda: s2sad.grad(catching, passes=[scale_gradient])(1.0),
         lambda: s2sad.jvp(cube, passes=[scale_gradient])(1.0, tangent=1.0),
         lambda: s2sad.grad(inner)(1.0),
         lambda: s2sad.grad(lambda x: s2sad.grad(cube, passes=[scale_gradient])(x))(1.0),

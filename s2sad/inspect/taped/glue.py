@@ -14,8 +14,8 @@ from s2sad.inspect.taped.activity import MayVary
 from s2sad.inspect.taped.moves import holds_references
 from s2sad.inspect.taped.pieces import DumpCutter, ShownPiece
 from s2sad.inspect.taped.survey import Survey, SurveyPlan
-from s2sad.interpreter.instrumenting import DIRECT
 from s2sad.interpreter.profile import Role
+from s2sad.interpreter.reads import is_direct
 from s2sad.interpreter.runs import Run
 from s2sad.interpreter.tape import Tape
 from s2sad.ir import language
@@ -37,7 +37,7 @@ from s2sad.ir.nodes import (
 from s2sad.ir.types import Object
 from s2sad.specialise.values import Global, Source
 
-_ALWAYS_AS_WRITTEN = DIRECT | {language.build_dict, language.build_set}
+_DISPLAYS = language.build_dict, language.build_set
 Copies = dict[Value, Value]
 
 
@@ -151,9 +151,7 @@ class Glue:
         """Tell whether a call needs no record, whatever the values that it meets."""
         activity, findings = self._activity, self.plan.findings
         maker, role = self._makers.get(op.callee), findings.sites[op].role
-        if (callable(op.function) and op.function in _ALWAYS_AS_WRITTEN) or activity.has_no_slope(
-            op
-        ):
+        if is_direct(op) or any(op.function is f for f in _DISPLAYS) or activity.has_no_slope(op):
             return True
         if isinstance(maker, Call) and maker.function is language.make_function:
             return True

@@ -167,9 +167,8 @@ class SurveyPlan(Plan):
     def loop(self, run: Run) -> LoopOffer:
         return self.loops.setdefault(run.body[-1], LoopOffer(run, self))
 
-    def observer(self, op: Operation) -> tuple[Any, list[Value]]:
-        site = self.findings.sites[op]
-        return site, [*site.operands, *op.results]
+    def observer(self, op: Operation) -> Site:
+        return self.findings.sites[op]
 
 
 class Survey:
