@@ -18,7 +18,7 @@ from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian
 from s2sad.api.transformed import Grad, Transformed, ValueAndGrad
 from s2sad.autodiff import Request, forward
-from s2sad.autodiff.inner import InnerGradient, apart, gradient
+from s2sad.autodiff.inner import InnerGradient, gradient
 from s2sad.autodiff.slopes import fitted
 from s2sad.compile.invocation import Options
 from s2sad.ir.cloning import sharing_params
@@ -194,6 +194,7 @@ class _Inner:
         read = [*free_variables(body), *(t.inputs.leaves if t.needed_by_rules else ())]
         body.params += dict.fromkeys(read)
         self.function = Function("inner", body, position=t.position)
+        self._environment = t.environment()
         self._has_effects = any(map(is_observable, walk(body)))
         aliases = Aliases(self.function)
         if any(isinstance(p.type, Array) and aliases.is_written(p) for p in body.params):
@@ -225,10 +226,10 @@ class _Inner:
         kind = self.main.type if isinstance(self.main, Value) else None
         if not (isinstance(kind, Scalar) and kind.dtype.kind == "f"):
             self.t.give_up("an inner gradient is taken of what is not a float")
-        plain = gradient(self.t, self.function, range(self._count))
+        plain = gradient(self.function, range(self._count), self._environment)
         has_tape = any(map(is_push, walk(plain.body)))
         if has_tape and not (self._has_aux or self._has_effects):
-            return InnerGradient(self.t, self.function, range(self._count)).as_function()
+            return InnerGradient(self.function, range(self._count), self._environment).as_function()
         return plain
 
     def first(self) -> Function:
@@ -243,11 +244,11 @@ class _Inner:
         return pushed
 
     def _pushed(self, function: Function, outputs: Sequence[int]) -> Function:
-        with apart(self.t):
-            function = sharing_params(function, self.function)
-            return optimise(
-                forward(function, Request(range(self._count), outputs), self.t).function
-            )
+        function, request = (
+            sharing_params(function, self.function),
+            Request(range(self._count), outputs),
+        )
+        return optimise(forward(function, request, self._environment).function)
 
     def paste(
         self, derived: Function, model: Abstract, tangent: Abstract | None = None

@@ -29,7 +29,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import pop, push
 from s2sad.ir.types import Array, TapeType, Type
-from s2sad.specialise import Tracer
+from s2sad.specialise import Environment, Tracer
 from s2sad.support.frozen import frozen
 
 
@@ -44,7 +44,9 @@ class Pushed:
     given: tuple[int, ...]
 
 
-def forward(primal: Function, request: Request, t: Tracer, directions: int = 1) -> Pushed:
+def forward(
+    primal: Function, request: Request, environment: Environment, directions: int = 1
+) -> Pushed:
     """Carry several directions at once; they share the values and the partial derivatives.
 
     With `request.in_place`, the tangent of a written parameter is updated in place, and only
@@ -52,8 +54,8 @@ def forward(primal: Function, request: Request, t: Tracer, directions: int = 1) 
     """
     copies: dict[Value, Value] = {}
     function = Function(primal.name, clone_region(primal.body, copies), None, primal.position)
-    with t.adopting(function, copies):
-        return _Sweep(function, request, t, directions).run()
+    t = Tracer.for_derivative(function, copies, environment)
+    return _Sweep(function, request, t, directions).run()
 
 
 class _Sweep:

@@ -8,8 +8,7 @@ until all the derivatives have been taken.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from s2sad.autodiff.forward import forward
 from s2sad.autodiff.reverse import Request, reverse
@@ -20,34 +19,22 @@ from s2sad.passes import optimise
 from s2sad.passes.closures import fuse
 from s2sad.passes.deferred import expand
 from s2sad.runtime import chain
-from s2sad.specialise import Tracer
+from s2sad.specialise import Environment, Tracer
 
 
-@contextmanager
-def apart(t: Tracer) -> Iterator[None]:
-    """Differentiate in the midst of other work with a tracer, and then carry on as before."""
-    names = "definitions", "adopted", "position", "in_adjoint", "in_rule", "loop_depth"
-    state, is_closed = {name: getattr(t, name) for name in names}, t.inputs.is_closed
-    try:
-        yield
-    finally:
-        vars(t).update(state)
-        t.inputs.is_closed = is_closed
-
-
-def gradient(t: Tracer, function: Function, inputs: Sequence[int]) -> Function:
+def gradient(function: Function, inputs: Sequence[int], environment: Environment) -> Function:
     """Return a function of the results, and then of the gradient of the first."""
-    with apart(t):
-        return fuse(optimise(reverse(function, Request(inputs, [0], exposed=False), t).function))
+    request = Request(inputs, [0], exposed=False)
+    return fuse(optimise(reverse(function, request, environment).function))
 
 
 class InnerGradient(Deferred):
     """The value and the gradient of a function that returns one number and has no effects."""
 
-    def __init__(self, t: Tracer, function: Function, inputs: Sequence[int]) -> None:
-        self._t, self._function, self._inputs = t, function, inputs
+    def __init__(self, function: Function, inputs: Sequence[int], environment: Environment) -> None:
+        self._function, self._inputs, self._environment = function, inputs, environment
         self.__name__ = "value_and_grad"
-        self.expansion = expand(gradient(t, function, inputs))
+        self.expansion = expand(gradient(function, inputs, environment))
 
     def as_function(self) -> Function:
         params = self._function.body.params
@@ -57,8 +44,7 @@ class InnerGradient(Deferred):
         return Function(self._function.name, Region(params, [call], results), None, call.position)
 
     def _slope(self, varied: Sequence[int]) -> Function:
-        with apart(self._t):
-            return forward(self._function, Request(varied, [0]), self._t).function
+        return forward(self._function, Request(varied, [0]), self._environment).function
 
     def pushed(self, varied: Sequence[int]) -> Deferred:
         slope = self._slope(varied)
@@ -67,12 +53,14 @@ class InnerGradient(Deferred):
 
     def pulled(self, varied: Sequence[int]) -> Deferred:
         """The seed of the gradient is a direction: it weights the gradient as forward mode does."""
-        t, weighted = self._t, self._slope(self._inputs)
+        weighted = self._slope(self._inputs)
         body, (value, slope) = weighted.body, weighted.body.results
         body.params.insert(len(self._function.body.params), seed := Value(slope.type, "seed"))
-        with apart(t), t.inside(body):
+        t = Tracer.for_derivative(weighted, {}, self._environment)
+        with t.inside(body):
             body.results = [t.compute(operator.add, t.compute(chain, seed, value), slope)]
         return self._sibling(weighted, varied)
 
     def _sibling(self, function: Function, inputs: Sequence[int]) -> Deferred:
-        return InnerGradient(self._t, optimise(sharing_params(function, self._function)), inputs)
+        function = optimise(sharing_params(function, self._function))
+        return InnerGradient(function, inputs, self._environment)

@@ -38,7 +38,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import INT, Array, Scalar, TapeType, is_complex, is_single
-from s2sad.specialise import Tracer
+from s2sad.specialise import Environment, Tracer
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
 from s2sad.support.switches import enabled
@@ -73,14 +73,14 @@ class Reversed:
     returned: tuple[int, ...]
 
 
-def reverse(primal: Function, request: Request, t: Tracer) -> Reversed:
-    """`t` is the tracer that made `primal`, since users' rules may read its inputs."""
+def reverse(primal: Function, request: Request, environment: Environment) -> Reversed:
+    """Return the adjoint of a typed function: its forward pass, and a pullback."""
     for op in walk(primal.body):
         if any(isinstance(value.type, TapeType) for value in op.results):
             raise CannotCompile(
                 "it takes the gradient of a loop, inside another gradient", op.position
             )
-    result, originals = _reverse(primal, request, t, ())
+    result, originals = _reverse(primal, request, environment, ())
     is_checkpointed = request.budget or any(
         getattr(op, "checkpointed", 0) for op in walk(primal.body)
     )
@@ -88,21 +88,23 @@ def reverse(primal: Function, request: Request, t: Tracer) -> Reversed:
         return result
     worth = worth_undoing(result.function)
     undone = [original for copy, original in originals.items() if copy in worth]
-    return _reverse(primal, request, t, undone)[0] if undone else result
+    return _reverse(primal, request, environment, undone)[0] if undone else result
 
 
 def _reverse(
-    primal: Function, request: Request, t: Tracer, undone: Sequence[Value]
+    primal: Function, request: Request, environment: Environment, undone: Sequence[Value]
 ) -> tuple[Reversed, dict[Value, Value]]:
     """Also return the value of `primal` for which each forward value stands."""
     copies: dict[Value, Value] = {}
     function = Function(primal.name, clone_region(primal.body, copies), Region(), primal.position)
-    with t.adopting(function, copies):
-        sweep = _Sweep(function, request, t, [copies[root] for root in undone])
-        return sweep.run(), {copy: original for original, copy in copies.items()}
+    t = Tracer.for_derivative(function, copies, environment)
+    sweep = _ReverseSweep(function, request, t, [copies[root] for root in undone])
+    return sweep.run(), {copy: original for original, copy in copies.items()}
 
 
-class _Sweep:
+class _ReverseSweep:
+    """One walk over a function from its end, which writes its pullback."""
+
     def __init__(
         self, function: Function, request: Request, t: Tracer, undone: Sequence[Value]
     ) -> None:
@@ -202,7 +204,7 @@ class _Sweep:
                 self._sweep(forward.operations)
             ends.append(adjoints.sums)
         matters = [self._needs_sweep(earlier, end) for end in ends]
-        if absorbs := sum(matters) == 1 and self.nesting < MOST_NESTING and enabled("sink"):
+        if absorbs := matters[0] != matters[1] and self.nesting < MOST_NESTING and enabled("sink"):
             k = matters.index(True)
             with t.inside(mirror.regions[k]):
                 adjoints.sums = ends[k]
@@ -210,13 +212,7 @@ class _Sweep:
                 self._sweep(earlier)
                 self.nesting -= 1
                 ends[k] = adjoints.sums
-        changed = [
-            root
-            for root in {**ends[0], **ends[1]}
-            if not before.get(root) is ends[0].get(root) is ends[1].get(root)
-            and len({end.get(root, Sum()).base for end in ends} | {before.get(root, Sum()).base})
-            > 1
-        ]
+        changed = [root for root in ends[0] | ends[1] if _differs(root, before, ends)]
         in_place = [any(end.get(root, Sum()).is_buffer for end in ends) for root in changed]
         for end, backward in zip(ends, mirror.regions):
             with t.inside(backward):
@@ -308,6 +304,11 @@ class _Sweep:
         if not _is_array(value) or type(value) is not Value:
             return False
         return not self.indexed.isdisjoint(self.aliases.sharing(value))
+
+
+def _differs(root: Value, before: dict[Value, Sum], ends: Sequence[dict[Value, Sum]]) -> bool:
+    """Tell whether an arm of a branch leaves an adjoint in another variable than it found it."""
+    return any(end.get(root, Sum()).base is not before.get(root, Sum()).base for end in ends)
 
 
 def _is_array(value: Value) -> bool:

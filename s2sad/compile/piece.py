@@ -87,7 +87,11 @@ class Piece:
         self.settings, self.is_whole = settings, is_whole
         self.pipeline = Pipeline(typed, settings.passes)
         self.function = self.pipeline.primal
-        self.inputs, self.sources, self.outputs = typed.tracer.inputs, typed.sources, typed.outputs
+        self.inputs, self.sources, self.outputs = (
+            typed.environment.inputs,
+            typed.sources,
+            typed.outputs,
+        )
 
         aliases, params = Aliases(self.function), self.function.body.params
         self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))

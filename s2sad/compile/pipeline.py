@@ -16,7 +16,7 @@ from s2sad.ir.nodes import Function
 from s2sad.ir.verifier import verify
 from s2sad.passes import optimise
 from s2sad.passes.deferred import expand
-from s2sad.specialise import Specialisation, Tracer
+from s2sad.specialise import Specialisation
 from s2sad.support.failures import declining_on_failure
 from s2sad.support.recursion import with_deep_stack
 
@@ -29,7 +29,7 @@ class Pipeline:
     """
 
     def __init__(self, typed: Specialisation, passes: Passes) -> None:
-        self._tracer: Tracer = typed.tracer
+        self._environment = typed.environment
         self._passes = passes
         with declining_on_failure(typed.function.position):
             optimise(typed.function)
@@ -42,7 +42,7 @@ class Pipeline:
         return replace(made, function=self._passes.apply(self._passes.on_adjoint, made.function))
 
     def _reverse_and_optimise(self, function: Function, request: Request) -> Reversed:
-        made = reverse(function, request, self._tracer)
+        made = reverse(function, request, self._environment)
         adjoint = expand(optimise(made.function))
         verify(adjoint)
         return replace(made, function=adjoint)
@@ -51,6 +51,6 @@ class Pipeline:
     def forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:
         with declining_on_failure(function.position):
             function = sharing_params(expand(function), self.primal)
-            made = forward(function, request, self._tracer, directions)
+            made = forward(function, request, self._environment, directions)
             verify(optimise(made.function))
         return made

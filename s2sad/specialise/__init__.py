@@ -10,8 +10,8 @@ from s2sad.ir.nodes import Function, Outlined, Region, Undefined, Value, free_va
 from s2sad.ir.types import Type
 from s2sad.runtime.structure import attributes
 from s2sad.specialise import intrinsics, operators, series, sums
-from s2sad.specialise.builder import Unreachable
-from s2sad.specialise.inputs import Loader, Unknown
+from s2sad.specialise.builder import Environment, Unreachable
+from s2sad.specialise.inputs import Inputs, Loader, Unknown
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.outputs import Outputs
 from s2sad.specialise.records import field_of, fields_of, sequence_items
@@ -24,6 +24,7 @@ from s2sad.support.frozen import frozen
 from s2sad.support.identity import underlying
 
 __all__ = [
+    "Environment",
     "Loader",
     "Specialisation",
     "Tracer",
@@ -38,10 +39,12 @@ MOST_RECORDS = 200
 
 @frozen()
 class Specialisation:
+    """A call as typed IR, with the sources of its parameters and the form of its results."""
+
     function: Function
     sources: list[Source]  # where each parameter comes from
     outputs: Outputs
-    tracer: Tracer
+    environment: Environment
 
 
 def _code_of(callee: Any) -> CodeType | None:
@@ -76,7 +79,7 @@ def specialise(
     is_piece: bool = False,
 ) -> tuple[Specialisation | CannotCompile, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds."""
-    t = Tracer(wrt)
+    t = Tracer(Inputs(wrt))
     name, position = _origin(callee)
     try:
         with declining_on_failure(None):
@@ -103,7 +106,7 @@ def specialise(
     if not t.needed_by_rules:
         t.inputs.forget_examples()
     flat = Function(name if name.isidentifier() else "function", body, position=position)
-    return Specialisation(flat, sources, outputs, t), t.inputs.loader(body.params)
+    return Specialisation(flat, sources, outputs, t.environment()), t.inputs.loader(body.params)
 
 
 def _trace_call(

@@ -8,35 +8,51 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, NoReturn
 
-from s2sad.ir.nodes import Call, Const, Function, Operation, Region, Value, walk
+from s2sad.ir.nodes import Call, Const, Operation, Region, Value
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Type
 from s2sad.specialise.inputs import Inputs
 from s2sad.specialise.values import Fields, Heap, Record
 from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.frozen import frozen
 
 
 class Unreachable(Exception):
     """The code that is being traced has just raised, so the rest of its region never runs."""
 
 
+@frozen(eq=False)
+class Environment:
+    """What a traced function could read besides its parameters. A user's rule may read it too."""
+
+    inputs: Inputs
+    heap: Heap
+
+
 class Builder:
-    def __init__(self, wrt: Sequence[int | str] = ()) -> None:
-        self.inputs = Inputs(wrt)
+    """The end of the typed function that is being written, and what is known at that point.
+
+    It appends operations and keeps the fields of records. It knows nothing of Python's calls.
+    """
+
+    def __init__(self, inputs: Inputs | None = None) -> None:
+        self.inputs = inputs or Inputs()
         self.region = Region()
         self.heap: Heap = {}
         self.position: Position | None = None
-        self.in_rule = False  # the code being traced is s2sad's own
+        self.in_rule = False  # the operations come from s2sad's own code
         self.in_adjoint = False  # it computes adjoints, which may be dropped or widened
         self.loop_depth = 0
         self.last_write = 0
         self.definitions: dict[Value, Call] = {}
-        self.adopted: dict[Value, Value] = {}  # the parameter that stands for each leaf
         self.facts: dict[Value, bool] = {}  # the conditions of the branches that lead here
         self.consumed: tuple[object, ...] = ()  # iterators that have been started
         self.naturals: set[Value] = set()  # integers that are known not to be negative
         self._clock = count(1)
         self._born: dict[Value | Record, int] = {}
+
+    def environment(self) -> Environment:
+        return Environment(self.inputs, dict(self.heap))
 
     def now(self) -> int:
         return next(self._clock)
@@ -91,18 +107,12 @@ class Builder:
             self.region = outer
 
     @contextmanager
-    def adopting(self, function: Function, copies: dict[Value, Value]) -> Iterator[None]:
-        """Trace the adjoint of a copy of the function that was traced here."""
-        calls = (op for op in walk(function.body) if isinstance(op, Call))
-        self.definitions = {result: op for op in calls for result in op.results}
-        self.adopted = {leaf: copies[leaf] for leaf in self.inputs.leaves if leaf in copies}
-        heap, self.heap, self.position = self.heap, dict(self.heap), function.position
-        self.in_adjoint = self.inputs.is_closed = True
-        self.loop_depth, self.facts = 0, {}
+    def in_loop(self) -> Iterator[None]:
+        self.loop_depth += 1
         try:
             yield
         finally:
-            self.heap = heap
+            self.loop_depth -= 1
 
     @contextmanager
     def as_primal(self) -> Iterator[None]:
@@ -127,12 +137,11 @@ class Builder:
     def checkpoint(self) -> Callable[[], None]:
         """Return a function that takes back all that is traced from now on."""
         region, length, heap = self.region, len(self.region.operations), dict(self.heap)
-        state = self.position, self.in_rule, self.loop_depth, self.consumed
+        position, consumed = self.position, self.consumed
 
         def restore() -> None:
             del region.operations[length:]
-            self.heap = heap
-            self.position, self.in_rule, self.loop_depth, self.consumed = state
+            self.heap, self.position, self.consumed = heap, position, consumed
 
         return restore
 

@@ -125,12 +125,11 @@ def loop(
     for k, hint in enumerate(t.loop_hints.get(site) or map(_first_guess, layouts)):
         if isinstance(hint, Leaf) and isinstance(wider := merger.join(layouts[k], hint), Leaf):
             layouts[k] = wider
-    t.loop_depth += 1
     for _ in range(MOST_PASSES):
         t.heap, t.last_write = dict(before), t.now()
         state = merger.variables(layouts, names + _slot_names(slots))
         op.body = Region([t.new_value(INT), *state])
-        with t.inside(op.body):
+        with t.inside(op.body), t.in_loop():
             entering = merger.unpack_all(layouts, state)
             _assign(t, slots, entering[count:])
             try:
@@ -150,7 +149,6 @@ def loop(
             layouts = joined
     else:
         t.give_up("the types in this loop do not settle")
-    t.loop_depth -= 1
     t.loop_hints[site], t.heap, t.last_write = layouts[:count], dict(before), t.now()
     op.initial = merger.pack_all(layouts, initial + _contents(t, slots, before), before)
     op.results = merger.variables(layouts, names + _slot_names(slots))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Sequence
 from enum import Enum
@@ -83,7 +84,10 @@ def as_numbers(items: list[Any]) -> Any:
 
 
 class Inputs:
-    """Each read adds lines to a loader, which returns the leaves or None if a guard fails."""
+    """All that one specialisation has read from outside.
+
+    Each read adds lines to a loader, which returns the leaves or None if a guard fails.
+    """
 
     def __init__(self, wrt: Sequence[int | str] = ()) -> None:
         """`wrt` is given for a whole call, in which nothing else can be differentiated."""
@@ -97,7 +101,7 @@ class Inputs:
         self.shares_instances = False
         self.on_device = False  # it reads CuPy's arrays or functions, and takes them for NumPy's
         self.host_array = ""  # the name of a NumPy array that it reads
-        self.is_closed = False  # the loader has been made, so nothing new can be read
+        self._is_closed = False
         self._lines: list[str] = []
         self._sources: list[Source] = []
         self._required: set[str] = set()
@@ -105,6 +109,12 @@ class Inputs:
         self._read: dict[str, Abstract] = {}
         self._instances: dict[int, Record] = {}
         self._classes: dict[type, None] = {}
+
+    def closed(self) -> Inputs:
+        """Return a view of what has been read so far, through which nothing new can be read."""
+        view = copy.copy(self)
+        view._is_closed = True
+        return view
 
     def name(self, constant: object) -> str:
         """Return what the loader calls an object."""
@@ -135,7 +145,7 @@ class Inputs:
     ) -> Abstract:
         """Return the abstract form of what the expression `code` gives in the loader."""
         if code not in self._read:
-            if self.is_closed:
+            if self._is_closed:
                 raise CannotCompile(f"a rule reads {text} only in its backward pass")
             if len(path) > MOST_DEPTH or len(self._read) > MOST_READS:
                 raise CannotCompile("it reads an object that is made of too many parts")

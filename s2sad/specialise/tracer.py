@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from types import CellType
 from typing import Any
 
 from s2sad import frontend
@@ -22,13 +21,16 @@ from s2sad.ir.nodes import (
     Region,
     Undefined,
     Value,
+    walk,
 )
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import Rule, missing_rules
 from s2sad.specialise import control, iteration, numeric, objects, series
-from s2sad.specialise.builder import Builder
+from s2sad.specialise.binding import bind
+from s2sad.specialise.builder import Builder, Environment
 from s2sad.specialise.folding import fold
 from s2sad.specialise.handlers import HANDLERS, takes_choices
+from s2sad.specialise.inputs import Inputs
 from s2sad.specialise.merging import Layout
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.values import (
@@ -75,8 +77,11 @@ class Frame:
 
 
 class Tracer(Builder):
-    def __init__(self, wrt: Sequence[int | str] = ()) -> None:
-        super().__init__(wrt)
+    """An interpreter of untyped IR on abstract values. Each one writes a single function."""
+
+    def __init__(self, inputs: Inputs | None = None) -> None:
+        super().__init__(inputs)
+        self.adopted: dict[Value, Value] = {}  # in a derivative, the parameter for each leaf
         self.loop_hints: dict[Hashable, list[Layout]] = {}
         self.needed_by_rules = False  # leaves that no operation reads may be read by a user's rule
         self.listed: list[tuple[Value, Operation]] = []  # arrays in growing lists, and since when
@@ -85,6 +90,18 @@ class Tracer(Builder):
         self.watches = False  # the user's call that is being traced is one whose ties matter
         self._frames: list[Frame] = []
         self._steps = self._nesting = 0
+
+    @classmethod
+    def for_derivative(
+        cls, function: Function, copies: dict[Value, Value], environment: Environment
+    ) -> Tracer:
+        """Return a tracer that adds derivatives to `function`, a copy of one that was traced."""
+        t = cls(environment.inputs.closed())
+        t.heap, t.position, t.in_adjoint = dict(environment.heap), function.position, True
+        calls = (op for op in walk(function.body) if isinstance(op, Call))
+        t.definitions = {result: op for op in calls for result in op.results}
+        t.adopted = {leaf: copies[leaf] for leaf in t.inputs.leaves if leaf in copies}
+        return t
 
     def apply(self, function: Any, *args: Abstract, **keywords: Abstract) -> Abstract:
         """Trace a call of a real function."""
@@ -103,6 +120,7 @@ class Tracer(Builder):
         return first
 
     def call(self, callee: Abstract, args: list[Abstract], keywords: Keywords) -> Abstract:
+        """Trace a call of anything that Python could call."""
         match callee:
             case Closure():
                 return self._call_closure(callee, args, keywords)
@@ -166,55 +184,12 @@ class Tracer(Builder):
             function = frontend.lower(closure.code)
         except CannotCompile as error:
             raise CannotCompile(error.reason, self.position) from None
-        bound = [closure, *self._bind(closure, args, keywords)]
+        bound = [closure, *bind(self, closure, args, keywords)]
         if closure.code.co_flags & inspect.CO_GENERATOR:
             return Generator(
                 partial(self.inline, function, bound, closure.is_ours), self.loop_depth
             )
         return self.inline(function, bound, closure.is_ours)[0]
-
-    def _bind(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> list[Abstract]:
-        """Match arguments to parameters as Python does."""
-        code, keywords = closure.code, dict(keywords)
-        count, extra = code.co_argcount, args[code.co_argcount :]
-        bound = args[:count]
-        for k in range(len(bound), count + code.co_kwonlyargcount):
-            name = code.co_varnames[k]
-            if name in keywords and k >= code.co_posonlyargcount:
-                bound.append(keywords.pop(name))
-            else:
-                bound.append(self._default(closure, name, k - count))
-        if code.co_flags & inspect.CO_VARARGS:
-            bound.append(Tuple(tuple(extra)))
-        elif extra:
-            self.give_up(f"{code.co_name} is given too many arguments")
-        repeats = not keywords.keys().isdisjoint(code.co_varnames[code.co_posonlyargcount : count])
-        if code.co_flags & inspect.CO_VARKEYWORDS and not repeats:
-            bound.append(self.new_record(dict, keywords))
-        elif keywords:
-            self.give_up(f"{code.co_name} does not take the argument {next(iter(keywords))}")
-        return bound
-
-    def _default(self, closure: Closure, name: str, offset: int) -> Abstract:
-        """`offset` counts from the end of the positional parameters."""
-        attribute, key = ("__defaults__", offset) if offset < 0 else ("__kwdefaults__", name)
-        if (source := closure.source) is None:
-            table = closure.defaults if offset < 0 else closure.keyword_defaults
-            if isinstance(table, Record):
-                return field_of(self, table, name)
-            if isinstance(table, Tuple) and 0 < -offset <= len(table.items):
-                return table.items[offset]
-        else:
-            real: Any = getattr(source.example, attribute) or ()
-            if len(real) >= -offset if offset < 0 else name in real:
-                if closure.is_ours:
-                    return self.inputs.fixed(real[key])
-                code = f"{source.variable}.{attribute}[{key!r}]"
-                is_nested = "<" in closure.code.co_qualname  # so its defaults are like its cells
-                return self.inputs.read(
-                    real[key], code, name, start=CellType if is_nested else None
-                )
-        self.give_up(f"{closure.code.co_name} is not given its argument {name}")
 
     def inline(
         self,
