@@ -18,6 +18,7 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.shapes import Shapes
+from s2sad.autodiff.origins import Products, note_adjoint
 from s2sad.autodiff.slopes import fitted
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.primitives import add_item, subtract_item
@@ -77,6 +78,7 @@ class Adjoints:
         self.t, self.aliases, self.shapes = t, aliases, shapes
         self.sums: dict[Value, Sum] = {}
         self._waiting: dict[Value, None] = {}
+        self._products = Products()
 
     def add(self, primal: Value, term: Term) -> None:
         """Add a contribution that has the shape of `primal`."""
@@ -139,7 +141,9 @@ class Adjoints:
         if total.base is None and len(total.terms) == 1 and not root.name:
             if len(total.terms[0].factors) <= most_factors:
                 self._waiting.pop(root, None)
-                return self.sums.pop(root).terms[0]
+                (term,) = self.sums.pop(root).terms
+                self._products.belongs((term.seed, *term.factors), term.coefficient, root)
+                return term
         base = self.take(root).base
         return None if base is None else Term(base)
 
@@ -192,7 +196,8 @@ class Adjoints:
             parts[0] = t.compute(
                 operator.mul if coefficient else chain, Const(coefficient), parts[0]
             )
-        return reduce(partial(t.compute, chain), parts)
+        product = reduce(partial(t.compute, chain), parts)
+        return self._products.written((term.seed, *term.factors), coefficient, product)
 
     def _compact(self, value: Value) -> Value | None:
         """Return what a value was broadcast from."""
@@ -203,6 +208,7 @@ class Adjoints:
         op = self.t.definitions.get(value)
         if op is not None and op.derived and not value.name:
             value.name = adjoint_name(root)
+            note_adjoint(value, root)
         return value
 
     def zero(self, primal: Value) -> Value:

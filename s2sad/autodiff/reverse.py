@@ -17,6 +17,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import arrays_read, written_by
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import Adjoints, Sum, adjoint_name, adjoint_type
+from s2sad.autodiff.origins import inherit, note_adjoint
 from s2sad.autodiff.pullbacks import Pullbacks
 from s2sad.autodiff.saving import connect
 from s2sad.autodiff.segments import Budget
@@ -155,8 +156,9 @@ class _ReverseSweep:
 
         self.snapshots.insert(function.body, self.pullbacks.removed)
         function.body.operations += ending.operations
+        inherit(pullback, expanded := _resolved(self.pullbacks.expanded))
         for region in function.regions:
-            substitute(region, _resolved(self.pullbacks.expanded))
+            substitute(region, expanded)
         connect(function, self.mirrors, request.exposed, request.budget, self.t)
         return Reversed(function, tuple(seeds), tuple(buffers), tuple(returned))
 
@@ -164,7 +166,8 @@ class _ReverseSweep:
         return self.aliases.root(result) in self.function.body.params
 
     def _variable(self, primal: Value) -> Value:
-        return self.t.new_value(adjoint_type(primal), adjoint_name(primal))
+        note_adjoint(value := self.t.new_value(adjoint_type(primal), adjoint_name(primal)), primal)
+        return value
 
     def _sweep(self, operations: Sequence[Operation]) -> None:
         for k, op in reversed(list(enumerate(operations))):

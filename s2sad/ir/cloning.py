@@ -15,7 +15,10 @@ Op = TypeVar("Op", bound=Operation)
 def fresh_values(values: Sequence[Value], copies: dict[Value, Value]) -> list[Value]:
     """Return new values like these, and note in `copies` which stands for which."""
     made = [Value(value.type, value.name) for value in values]
-    copies.update(zip(values, made))
+    for value, copy in zip(values, made):
+        copies[value] = copy
+        if origin := value.origin:
+            copy.origin = origin[0], origin[1] and copies.get(origin[1], origin[1])
     return made
 
 

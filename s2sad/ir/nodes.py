@@ -13,13 +13,15 @@ from s2sad.support.errors import Position
 class Value:
     """The result of an operation, or a parameter of a region. Compared by identity.
 
-    `name` is the user's name for it, if any; several values may share one.
+    `name` is the user's name for it, if any; several values may share one. `origin` serves only
+    to name the others in a dump: it is a word and whom it concerns, as in `("mean", x)`.
     """
 
-    __slots__ = ("name", "type")
+    __slots__ = ("name", "origin", "type")
 
     def __init__(self, type: Type = ANY, name: str = "") -> None:
         self.type, self.name = type, name
+        self.origin: tuple[str, Value | None] | None = None
 
     def __repr__(self) -> str:
         return f"<{self.name or 'value'}: {self.type}>"

@@ -32,6 +32,7 @@ from s2sad.specialise.folding import fold
 from s2sad.specialise.handlers import HANDLERS, takes_choices
 from s2sad.specialise.inputs import Inputs
 from s2sad.specialise.merging import Layout
+from s2sad.specialise.origins import note_call, note_locals
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.values import (
     NONE,
@@ -174,7 +175,7 @@ class Tracer(Builder):
             return HANDLERS[function](self, args, keywords)
         if objects.is_constructible(function):
             return objects.construct(self, function, args, keywords)
-        return numeric.call_by_rule(self, function, args, keywords)
+        return note_call(self, function, args, numeric.call_by_rule(self, function, args, keywords))
 
     def _call_closure(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> Abstract:
         module = str(closure.globals.get("__name__"))
@@ -219,7 +220,10 @@ class Tracer(Builder):
             self.in_rule = frame.is_rule
             if op.position is not None and not frame.is_rule:
                 self.position = op.position.called_from(frame.caller)
-            frame.bind(op.results, (self._control if op.regions else self._step)(frame, op))
+            results = (self._control if op.regions else self._step)(frame, op)
+            frame.bind(op.results, results)
+            if frame.is_rule:
+                note_locals(op.results, results)
         return [frame.get(value) for value in region.results]
 
     def _control(self, frame: Frame, op: Operation) -> list[Abstract]:
