@@ -169,7 +169,8 @@ class Aliases:
 
     def is_only_read(self, array: Value) -> bool:
         """Tell whether any other array with the same elements would serve as well."""
-        return not (self.is_written(array) or self.is_recycled(array) or self.is_returned(array))
+        root = self.root(array)
+        return not (root in self._written or root in self._recycled or root in self._returned)
 
     def _handed_to(self, heirs: Iterable[Value]) -> set[Value]:
         """Return the roots whose memory loops may hand on to one of `heirs`."""
@@ -194,9 +195,10 @@ class Aliases:
         for op in region.operations:
             self._clock += 1
             now = self.moments[op] = Moment(self._clock, around.loops, around.arms)
-            self._read(arrays_read(op), now)
+            if arrays := arrays_read(op):
+                self._read(arrays, now)
             if isinstance(op, Call):
-                self._scan_call(op)
+                self._scan_call(op, arrays)
             elif isinstance(op, Loop):
                 self._merges.append((op.state, [op.initial, op.next_state]))
                 self._scan(op.body, now._replace(loops=(*now.loops, now.time)))
@@ -214,16 +216,17 @@ class Aliases:
         self._clock += 1
         self._read(filter(_is_array, variables(region.results)), around._replace(time=self._clock))
 
-    def _scan_call(self, op: Call) -> None:
+    def _scan_call(self, op: Call, arrays: list[Value]) -> None:
+        """`arrays` are those that it reads."""
         for target in written_by(op):
             self.writes[self.root(target)].append(op)
-        if is_push(op):
-            self._pushed += arrays_read(op)
-        if is_view(op):
+        if not op.results:
+            self._pushed += arrays if is_push(op) else ()
+        elif is_view(op):
             self.views[op.results[0]] = op
             self._roots[op.results[0]] = self.root(op.args[0])
-        elif any(map(_is_array, op.results)) and _may_return_a_view(op):
-            sources = arrays_read(op)[: 1 if op.function in IN_PLACE else None]
+        elif arrays and _may_return_a_view(op) and any(map(_is_array, op.results)):
+            sources = arrays[: 1 if op.function in IN_PLACE else None]
             self._merges.append((op.results, [[source] * len(op.results) for source in sources]))
 
     def _define(self, values: Iterable[Value]) -> None:
@@ -234,7 +237,7 @@ class Aliases:
 
     def _read(self, arrays: Iterable[Value], moment: Moment) -> None:
         for array in arrays:
-            self._reads[root := self.root(array)].append(moment)
+            self._reads[root := self._roots.get(array, array)].append(moment)
             for loop in moment.loops:
                 if self._born.get(root, 0) < loop:
                     self._entering[loop].add(root)

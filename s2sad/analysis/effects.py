@@ -35,13 +35,14 @@ _ORDERED = (
     *(primitives.push, primitives.pop, primitives.turn, primitives.exceed),
     *(language.throw, language.unbound),
 )
-_TOTAL = (
+_TOTAL = {
     *(operator.add, operator.sub, operator.mul, operator.neg, operator.not_, operator.truth),
     *(np.zeros, np.empty, np.transpose, np.ndarray.copy, abs, min, max, *COMPARISONS, *MEASURES),
     *(np.ravel, np.real, np.imag),
-)
+}
 _CONVERSIONS = (np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
 _WRITERS = frozenset((*primitives.WRITES, *IN_PLACE))
+_EFFECTFUL = _WRITERS.union(_ORDERED)
 
 
 def written_by(op: Operation) -> list[Value]:
@@ -57,8 +58,7 @@ def has_effects(op: Operation) -> bool:
     """Tell whether an operation, or one inside it, writes, prints, draws, throws or uses a tape."""
     if not isinstance(op, Call):
         return any(has_effects(inner) for region in op.regions for inner in region.operations)
-    function = op.function
-    return function in _WRITERS or function in _ORDERED or is_observable(op)
+    return op.function in _EFFECTFUL or is_observable(op)
 
 
 def is_observable(op: Operation) -> bool:
@@ -87,7 +87,12 @@ def may_fail(op: Operation) -> bool:
 
 def arrays_read(op: Operation) -> list[Value]:
     """Return the operands whose elements an operation may read. Regions do not count."""
-    arrays = [value for value in variables(op.operands) if type(value.type) is Array]
+    arrays = []
+    for value in op.operands:
+        if type(value) is Pack:
+            arrays += [item for item in variables(value.items) if type(item.type) is Array]
+        elif type(value.type) is Array and type(value) is Value:
+            arrays.append(value)
     return [] if arrays and isinstance(op, Call) and op.function in MEASURES else arrays
 
 
@@ -102,7 +107,7 @@ def is_basic(index: Value) -> bool:
 
 def is_view(op: Operation) -> bool:
     """Tell whether the result is a view of the first argument, whatever that one's layout."""
-    if not isinstance(op, Call) or not op.results or isinstance(op.results[0].type, Scalar):
+    if not isinstance(op, Call) or not op.results or type(op.results[0].type) is Scalar:
         return False
     if op.function is operator.getitem:
         return isinstance(op.args[0].type, Array) and is_basic(op.args[1])

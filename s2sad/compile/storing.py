@@ -22,7 +22,7 @@ import numpy as np
 from s2sad.autodiff import Request, Reversed
 from s2sad.autodiff.segments import Budget
 from s2sad.ir.nodes import Const, Function, Operation, Region, Value
-from s2sad.ir.types import Array, Object, Scalar, Shape, TapeType, scalar, type_of
+from s2sad.ir.types import Array, Object, Scalar, Shape, TapeType, type_of
 from s2sad.rules import registry
 from s2sad.support import cache
 from s2sad.support.errors import Position
@@ -31,7 +31,7 @@ T = TypeVar("T")
 WORTH_STORING = 0.005  # seconds that a stage has taken
 _LIBRARIES = {"s2sad", "numpy", "scipy", "builtins", "copyreg", "math", "cmath", "_operator"}
 _DATA: list[type] = [
-    *(Function, Region, Operation, Value, Array, Object, Shape, TapeType, Position),
+    *(Function, Region, Operation, Value, Scalar, Array, Object, Shape, TapeType, Position),
     *(Request, Reversed, Budget),
     *(np.dtype, np.number, np.bool_, np.ndarray, complex, slice, range, type(...)),
 ]
@@ -47,8 +47,6 @@ class _Pickler(pickle.Pickler):
     """Takes data, and the functions of libraries by name. Anything else may have a state."""
 
     def reducer_override(self, item: Any) -> Any:
-        if type(item) is Scalar:  # the order of a set of classes changes from run to run
-            return scalar, tuple(sorted(item.classes, key=str))
         if type(item) is Const and item.type == type_of(item.value):  # not every class has a name
             return Const, (item.value,)
         if isinstance(item, np.ufunc):  # `pickle` would search every module for it

@@ -23,7 +23,7 @@ from typing import Any
 import gast
 
 from s2sad.frontend.bytecode import nested_code, same_code
-from s2sad.frontend.grammar import unknown_syntax
+from s2sad.frontend.grammar import children, unknown_syntax
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.frozen import frozen
 from s2sad.support.recursion import deep_stack
@@ -185,7 +185,8 @@ class _Unit:
             elif isinstance(node, ast.Assert):
                 self.assert_lines.update(range(node.lineno, (node.end_lineno or 0) + 1))
             inner = node.name if isinstance(node, ast.ClassDef) else owner
-            pending += ((child, inner, depth + 1) for child in ast.iter_child_nodes(node))
+            for child in children(node):
+                pending.append((child, inner, depth + 1))
 
     def _index_code(self, parent: CodeType) -> None:
         for code in nested_code(parent):

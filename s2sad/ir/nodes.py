@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from s2sad.ir.types import ANY, Object, Type, type_of
 from s2sad.support.errors import Position
@@ -33,8 +33,7 @@ class Const(Value):
     __slots__ = ("value",)
 
     def __init__(self, value: Any) -> None:
-        super().__init__(type_of(value))
-        self.value = value
+        self.type, self.name, self.value = type_of(value), "", value
 
     def __repr__(self) -> str:
         return f"Const({self.value!r})"
@@ -76,47 +75,66 @@ class Operation:
     results: list[Value] = field(default_factory=list)
     position: Position | None = None
     derived: bool = False  # added by the compiler, so it may be dropped even if it could raise
+    regions: ClassVar[tuple[Region, ...]] = ()
 
     @property
     def operands(self) -> list[Value]:
         return []
 
-    @property
-    def regions(self) -> tuple[Region, ...]:
-        return ()
-
     def rewrite_operands(self, rewrite: Rewrite) -> None:
         """Replace each operand by its image. Regions are left alone."""
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, init=False)
 class Call(Operation):
     """Every primitive, operators and indexing included.
 
     There is one result, or none if it is dropped; with `unpacks`, one for each item returned.
+    `function` is the callee if that is known, else None. Every stage asks for it, so it is stored.
     """
 
+    __slots__ = ("_callee", "args", "function", "is_watched", "keywords", "unpacks")
     callee: Value
     args: list[Value]
-    keywords: dict[str, Value] = field(default_factory=dict)
-    unpacks: bool = False
-    is_watched: bool = False  # a tie in it may cast doubt on the gradient
+    keywords: dict[str, Value]
+    unpacks: bool
+    is_watched: bool  # a tie in it may cast doubt on the gradient
 
-    @property
-    def function(self) -> Any:
-        """The callee if it is known, else None."""
-        callee = self.callee
-        return callee.value if type(callee) is Const else None
+    def __init__(
+        self,
+        callee: Value,
+        args: list[Value],
+        keywords: dict[str, Value] | None = None,
+        unpacks: bool = False,
+        is_watched: bool = False,
+        *,
+        results: list[Value] | None = None,
+        position: Position | None = None,
+        derived: bool = False,
+    ) -> None:
+        self._callee, self.args, self.keywords = callee, args, {} if keywords is None else keywords
+        self.function: Any = callee.value if type(callee) is Const else None
+        self.unpacks, self.is_watched = unpacks, is_watched
+        self.results = [] if results is None else results
+        self.position, self.derived = position, derived
+
+    @property  # type: ignore[no-redef]
+    def callee(self) -> Value:
+        return self._callee
+
+    @callee.setter
+    def callee(self, callee: Value) -> None:
+        self._callee, self.function = callee, callee.value if type(callee) is Const else None
 
     @property
     def operands(self) -> list[Value]:
         if self.keywords:
-            return [self.callee, *self.args, *self.keywords.values()]
-        return [self.callee, *self.args]
+            return [self._callee, *self.args, *self.keywords.values()]
+        return [self._callee, *self.args]
 
     def rewrite_operands(self, rewrite: Rewrite) -> None:
-        self.callee = rewrite(self.callee)
-        self.args = [rewrite(arg) for arg in self.args]
+        self.callee = rewrite(self._callee)
+        self.args = list(map(rewrite, self.args))
         self.keywords = {k: rewrite(v) for k, v in self.keywords.items()} if self.keywords else {}
 
 
@@ -133,7 +151,7 @@ class If(Operation):
         return [self.condition]
 
     @property
-    def regions(self) -> tuple[Region, ...]:
+    def regions(self) -> tuple[Region, ...]:  # type: ignore[override]
         return self.then, self.otherwise
 
     def rewrite_operands(self, rewrite: Rewrite) -> None:
@@ -179,7 +197,7 @@ class Loop(Operation):
         return [*([self.iterable] if self.iterable else []), self.condition, *self.initial]
 
     @property
-    def regions(self) -> tuple[Region, ...]:
+    def regions(self) -> tuple[Region, ...]:  # type: ignore[override]
         return (self.body,)
 
     def rewrite_operands(self, rewrite: Rewrite) -> None:
@@ -196,7 +214,7 @@ class Try(Operation):
     handler: Region
 
     @property
-    def regions(self) -> tuple[Region, ...]:
+    def regions(self) -> tuple[Region, ...]:  # type: ignore[override]
         return self.body, self.handler
 
 
@@ -324,7 +342,7 @@ def substitute(region: Region, replacements: Mapping[Value, Value]) -> None:
 
 def substitute_operands(op: Operation, replacements: Mapping[Value, Value]) -> None:
     """Replace the uses by one operation. Its regions are left alone."""
-    for operand in op.operands:
+    for operand in op.operands if replacements else ():
         if operand in replacements or type(operand) is Pack:
             op.rewrite_operands(lambda value: replaced(value, replacements))
             return

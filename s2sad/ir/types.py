@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from dataclasses import dataclass, field
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,20 +13,28 @@ NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bBhHiIlLqQfdFD")
 NUMBERS = NUMPY_NUMBERS.union(PYTHON_NUMBERS)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, init=False)
 class Scalar:
-    """An immutable number of one of a few classes, as `total` is after `total = 0` and a loop."""
+    """An immutable number of one of a few classes, as `total` is after `total = 0` and a loop.
+
+    `dtype` holds every class. As in NumPy, Python's numbers yield to the others. Equal types are
+    one object, which makes them quick to compare.
+    """
 
     classes: frozenset[type]
+    dtype: np.dtype[Any] = field(init=False, repr=False)
+    ndim: ClassVar[int] = 0
+    _made: ClassVar[dict[frozenset[type], Scalar]] = {}
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The dtype that holds every class. As in NumPy, Python's numbers yield to the others."""
-        return _common_dtype(self.classes)
+    def __new__(cls, classes: frozenset[type]) -> Scalar:
+        if classes not in cls._made:
+            object.__setattr__(kind := object.__new__(cls), "classes", classes)
+            object.__setattr__(kind, "dtype", _common_dtype(classes))
+            cls._made.setdefault(classes, kind)
+        return cls._made[classes]
 
-    @property
-    def ndim(self) -> int:
-        return 0
+    def __reduce__(self) -> tuple[Any, ...]:
+        return scalar, tuple(sorted(self.classes, key=str))  # a set's order changes from run to run
 
     @property
     def may_be_python(self) -> bool:
@@ -85,13 +93,6 @@ def scalar(*classes: type) -> Scalar:
     return Scalar(frozenset(classes))
 
 
-ANY, RANGE, TEXT = Object(), Object(range), Object(str)
-BOOL, INT, FLOAT = scalar(bool), scalar(int), scalar(float)
-NUMERIC = Array(np.dtype(float), None)
-_SCALARS = {cls: scalar(cls) for cls in NUMBERS}
-
-
-@cache
 def _common_dtype(classes: frozenset[type]) -> np.dtype[Any]:
     if {float, complex} & classes and all(
         np.dtype(c).kind in "biu" for c in classes & NUMPY_NUMBERS
@@ -100,9 +101,16 @@ def _common_dtype(classes: frozenset[type]) -> np.dtype[Any]:
     return np.result_type(*(cls(0) for cls in classes))
 
 
+ANY, RANGE, TEXT = Object(), Object(range), Object(str)
+BOOL, INT, FLOAT = scalar(bool), scalar(int), scalar(float)
+NUMERIC = Array(np.dtype(float), None)
+_COMMON = (BuiltinFunctionType, FunctionType, np.ufunc, type(np.sum), ModuleType, str, type(None))
+_BY_CLASS: dict[type, Type] = {c: scalar(c) for c in NUMBERS} | {c: Object(c) for c in _COMMON}
+
+
 def type_of(value: object) -> Type:
-    if type(value) in NUMBERS:
-        return _SCALARS[type(value)]
+    if (kind := _BY_CLASS.get(type(value))) is not None:
+        return kind
     if type(value) is np.ndarray and value.dtype.type in NUMPY_NUMBERS and value.dtype.isnative:
         return Array(value.dtype, value.ndim)
     return Object(type(value))

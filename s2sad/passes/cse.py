@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, replaced,
 from s2sad.ir.types import Array
 
 # These cost nothing, and read better where they are used; or each call makes something new.
-_LEFT_ALONE = (*MEASURES, range, np.empty, np.zeros, primitives.new_tape, primitives.rewind)
+_LEFT_ALONE = {*MEASURES, range, np.empty, np.zeros, primitives.new_tape, primitives.rewind}
 
 
 def share_common(function: Function) -> bool:
@@ -33,11 +34,16 @@ def share_forward(function: Function) -> dict[Value, Value]:
 
 class _Sharing:
     def __init__(self, function: Function) -> None:
-        self.aliases = Aliases(function)
+        self.function = function
         self.replacements: dict[Value, Value] = {}
         self.twins: dict[Value, Value] = {}  # whether replaced or left as written
         self.views: dict[Value, Hashable] = {}
         self.known: dict[Hashable, list[Value]] = {}  # what the enclosing regions have computed
+
+    @cached_property
+    def aliases(self) -> Aliases:
+        """Made at the first array, up to which only numbers have been replaced."""
+        return Aliases(self.function)
 
     def run(self, region: Region) -> None:
         kept, count = [], len(self.known)
@@ -59,9 +65,10 @@ class _Sharing:
             return False
         if not self._can_share(op):
             return False
-        written = list(filter(self.aliases.is_written, arrays_read(op)))
-        versions = [self._version(array, op) for array in written]
-        earlier = self.known.setdefault((self._call_key(op), *versions), op.results)
+        key, arrays = self._call_key(op), arrays_read(op)
+        if written := arrays and list(filter(self.aliases.is_written, arrays)):
+            key = key, *(self._version(array, op) for array in written)
+        earlier = self.known.setdefault(key, op.results)
         if earlier is op.results:
             return False
         self.twins.update(zip(op.results, earlier))
@@ -82,7 +89,10 @@ class _Sharing:
     def _can_share(self, op: Call) -> bool:
         if op.function in _LEFT_ALONE or has_effects(op):
             return False
-        return all(map(self.aliases.is_only_read, op.results))
+        for result in op.results:
+            if type(result.type) is Array and not self.aliases.is_only_read(result):
+                return False
+        return True
 
     def _call_key(self, op: Call) -> Hashable:
         return op.is_watched, tuple(op.keywords), *map(self._key, op.operands)
@@ -90,8 +100,8 @@ class _Sharing:
     def _key(self, value: Value) -> Hashable:
         if type(value) is Value:
             return self.views.get(value) or self.twins.get(value, value)
-        if isinstance(value, Pack):
-            return value.kind, *map(self._key, value.items)
         if isinstance(value, Const):
             return id(value.value) if callable(value.value) else (value.type, repr(value.value))
+        if isinstance(value, Pack):
+            return value.kind, *map(self._key, value.items)
         return value

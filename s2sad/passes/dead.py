@@ -5,25 +5,39 @@ from __future__ import annotations
 from itertools import compress
 
 from s2sad.analysis.effects import has_effects, may_fail
-from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value, variables
 
 Item = Value | Operation
 
 
 def remove_dead(function: Function) -> None:
     """Keep what a result or an effect needs. The user's code also stays if it may raise."""
+    live: set[Item] = set()
+    for region in reversed(function.regions):
+        live.update(variables(region.results))
+        kept = [op for op in reversed(region.operations) if _mark(op, live)]
+        region.operations = kept[::-1]
+
+
+def _mark(op: Operation, live: set[Item]) -> bool:
+    """Tell whether an outermost operation stays, and if so add to `live` what it needs.
+
+    Every use of its results has been seen. Only inside a loop may a use come first.
+    """
+    if not op.regions:
+        if is_kept := not live.isdisjoint(op.results) or may_fail(op) or has_effects(op):
+            live.update(variables(op.operands))
+        return is_kept
     needs: dict[Item, list[Item]] = {}
     pending: list[Item] = []
-    for region in function.regions:
-        pending += region.results
-        _link(region, [], needs, pending)
-    live: set[Item] = set()
+    _link(alone := Region([], [op]), [], needs, pending)
+    pending += [need for item in needs if item in live for need in needs[item]]
     while pending:
         if (item := pending.pop()) not in live:
             live.add(item)
             pending += item.items if type(item) is Pack else needs.get(item, ())
-    for region in function.regions:
-        _prune(region, live)
+    _prune(alone, live)
+    return op in live
 
 
 def _link(

@@ -16,6 +16,7 @@ from typing import Any
 
 from s2sad.backends.python.constants import BoundConstants, WrittenConstants, identifier
 from s2sad.backends.python.definition import define, definition, with_defaults
+from s2sad.backends.python.program import located_throughout
 from s2sad.backends.python.signature import Signature
 from s2sad.ir.nodes import Function
 from s2sad.support.errors import CannotCompile
@@ -35,7 +36,7 @@ def load(function: Function, *, guarded: bool = False, single: bool = False) -> 
     constants, position = BoundConstants(), function.position
     tree = define(function, constants, None, guarded=guarded, bare=single)
     tree.name = position.function if position else function.name
-    module = ast.fix_missing_locations(ast.Module([tree], []))
+    module = ast.Module([located_throughout(tree)], [])
     try:
         code = compile(module, position.file if position else "<s2sad>", "exec", dont_inherit=True)
     except SyntaxError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from s2sad.ir.nodes import Value
 from s2sad.support.errors import Position
@@ -66,6 +66,23 @@ def locate(node: Node, position: Position | None, file: str | None) -> Node:
         line = position.line
         vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
     return node
+
+
+def located_throughout(tree: Node) -> Node:
+    """Give each node that has no line that of the node around it, and no columns."""
+    pending: list[tuple[Any, int]] = [([tree], 1)]
+    while pending:
+        parts, outer = pending.pop()
+        for part in parts:
+            if type(part) is list:
+                pending.append((part, outer))
+            elif isinstance(part, ast.AST) and (part._attributes or part._fields):
+                fields = part.__dict__
+                pending.append(([*fields.values()], fields.get("lineno", outer)))
+                if "lineno" not in fields:
+                    fields["lineno"] = fields["end_lineno"] = outer
+                    fields["col_offset"] = fields["end_col_offset"] = -1
+    return tree
 
 
 @dataclass(slots=True)

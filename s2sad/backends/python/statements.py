@@ -52,7 +52,7 @@ from s2sad.ir.nodes import (
     is_const,
     variables,
 )
-from s2sad.ir.types import ANY, Array, Scalar
+from s2sad.ir.types import ANY, Array, Object, Scalar
 
 _COLUMNS = 84  # what a line leaves for an expression, less its indentation
 _NAME_WIDTH = 3  # of a temporary
@@ -60,8 +60,10 @@ _NAME_WIDTH = 3  # of a temporary
 
 def _is_ordered(op: Call) -> bool:
     """Tell whether a call must keep its place among others that must. Untyped calls all do."""
-    values = [*op.results, *variables(op.operands)]
-    return not op.results or any(value.type == ANY for value in values) or effects.has_effects(op)
+    for value in *op.results, *variables(op.operands):
+        if type(value.type) is Object and value.type == ANY:
+            return True
+    return not op.results or effects.has_effects(op)
 
 
 def _same(a: Value, b: Value) -> bool:
@@ -135,13 +137,16 @@ class BlockWriter:
 
     def take(self, operands: Iterable[Value], width: int = 0) -> dict[Value, Expression]:
         """Claim the expressions of pending operands, which are in order of evaluation."""
-        values = list(variables(operands))
-        wanted = {
-            value: self.pending[value].value.width for value in values if value in self.pending
-        }
-        room = max(_COLUMNS - 4 * self.depth, 40) - width
-        room -= sum(len(value.name) or _NAME_WIDTH for value in values if value not in wanted)
-        excess = sum(wanted.values()) - room
+        values, wanted = list(variables(operands)), {}
+        excess = width - max(_COLUMNS - 4 * self.depth, 40)
+        for value in values:
+            if value in self.pending:
+                wanted[value] = self.pending[value].value.width
+            else:
+                excess += len(value.name) or _NAME_WIDTH
+        if not wanted:
+            return {}
+        excess += sum(wanted.values())
         for value in sorted(wanted, key=wanted.__getitem__, reverse=True) if excess > 0 else ():
             if excess > 0:
                 excess -= wanted.pop(value)
@@ -199,7 +204,7 @@ class BlockWriter:
     def _assign(self, op: Operation, value: Expression) -> None:
         result = op.results[0]
         uses = self.usage.counts[result]
-        if uses == self.usage.tests[result] and result.type != ANY:
+        if uses == self.usage.tests.get(result, 0) and result.type != ANY:
             value = replace(value, node=value.test)
         statement = Assign([result], value, can_wait=op.derived and not value.volatile)
         if uses == 1 and not result.name:
@@ -236,7 +241,7 @@ class BlockWriter:
         nodes = [part.test if op.function is operator.not_ else part.node for part in parts]
         callee = None if isinstance(op.callee, Const) else nodes.pop(0)
         args, named = nodes[: len(op.args)], nodes[len(op.args) :]
-        used = op.unpacks or any(self.usage.counts[result] for result in op.results)
+        used = op.unpacks or any(map(self.usage.counts.get, op.results))
 
         statement = None if used else self._augmented(op, args) or self.syntax.statement(op, args)
         if statement is not None:
@@ -244,7 +249,7 @@ class BlockWriter:
             effect = op.function is not primitives.push
             self._add(Do(statement, reads, effect), op, effect=effect)
             return
-        keywords = [ast.keyword(*pair) for pair in zip(op.keywords, named)]
+        keywords = list(map(ast.keyword, op.keywords, named))
         node = self.syntax.expression(op, callee, args, keywords)
         value = _combine(locate(node, op.position, self.writer.file), parts, width)
         value.ordered |= _is_ordered(op)
@@ -266,9 +271,9 @@ class BlockWriter:
 
     def _own_width(self, op: Call) -> int:
         name = getattr(op.function, "__name__", "")
-        is_syntax = getattr(op.function, "__module__", "") == "_operator" or name == "chain"
-        spelt = 2 * len(op.args) + sum(len(keyword) + 3 for keyword in op.keywords)
-        return 3 if is_syntax else len(str(name)) + 3 + spelt
+        if getattr(op.function, "__module__", "") == "_operator" or name == "chain":
+            return 3
+        return len(str(name)) + 3 + 2 * len(op.args) + sum(len(key) + 3 for key in op.keywords)
 
     def _can_repeat(self, result: Value, value: Expression) -> bool:
         """Tell whether a range or a shape may be written out at each use, whenever that runs."""
@@ -382,13 +387,13 @@ class BlockWriter:
 
 
 def _combine(node: ast.expr, parts: Sequence[Expression], width: int) -> Expression:
-    return Expression(
-        node,
-        tuple(value for part in parts for value in part.reads),
-        width + sum(part.width for part in parts),
-        any(part.ordered for part in parts),
-        any(part.volatile for part in parts),
-    )
+    whole = Expression(node, (), width)
+    for part in parts:
+        whole.reads += part.reads
+        whole.width += part.width
+        whole.ordered |= part.ordered
+        whole.volatile |= part.volatile
+    return whole
 
 
 def _joined(kind: ast.boolop, left: ast.expr, right: ast.expr) -> ast.expr:

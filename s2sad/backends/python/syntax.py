@@ -194,7 +194,7 @@ class Syntax:
             return cast(ast.expr, op.function.write(args))
         function = self._never_raising(op) or op.function
         node = None if keywords else self._operator(op, function, args)
-        if node and not any(is_inexact(result.type) for result in op.results):
+        if node and not (op.results and is_inexact(op.results[0].type)):
             self.wrapping.add(node)
         node = node or self._method(op, function, args, keywords)
         return node or ast.Call(self.constant(function), args, keywords)

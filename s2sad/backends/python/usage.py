@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
+from itertools import chain
 
 from s2sad.ir import primitives
 from s2sad.ir.nodes import Call, Function, If, Loop, Operation, Region, Value, variables, walk
@@ -25,9 +26,10 @@ class Usage:
         operations = [op for region in function.regions for op in walk(region)]
         for region in function.regions:
             self.counts.update(variables(region.results))
+        self.counts.update(variables(chain.from_iterable(op.operands for op in operations)))
         for op in operations:
             self._count(op)
-        for op in operations:
+        for op in (op for op in operations if op.regions):
             if isinstance(op, Loop):
                 self._find_replay(op)
                 self.items.add(op.item)
@@ -36,8 +38,8 @@ class Usage:
                     self.tests.update(region.results[index] for region in op.regions)
 
     def _count(self, op: Operation) -> None:
-        self.producers.update(dict.fromkeys(op.results, op))
-        self.counts.update(variables(op.operands))
+        for result in op.results:
+            self.producers[result] = op
         for region in op.regions:
             self.counts.update(variables(region.results))
         if isinstance(op, If):
