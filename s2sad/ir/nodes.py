@@ -33,7 +33,7 @@ class Const(Value):
     __slots__ = ("value",)
 
     def __init__(self, value: Any) -> None:
-        self.type, self.name, self.value = type_of(value), "", value
+        self.type, self.name, self.origin, self.value = type_of(value), "", None, value
 
     def __repr__(self) -> str:
         return f"Const({self.value!r})"
