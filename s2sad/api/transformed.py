@@ -77,12 +77,12 @@ class Transformed(Transform):
     def source(self, /, *args: Any, **keywords: Any) -> str:
         """Return the adjoint for such arguments, as the text of a module.
 
-        A function that is not compiled as a whole is run once for this, on copies.
+        The function is run for this, silently and on copies.
         """
         return dump.source(self._example(args, keywords), self._mode)
 
     def ir(self, /, *args: Any, **keywords: Any) -> Function:
-        """Return the IR of the adjoint for such arguments, at the same cost as `source`."""
+        """Return the IR of the adjoint for such arguments, as `source` shows it."""
         return dump.adjoint_ir(self._example(args, keywords), self._mode)
 
     def explain(self, /, *args: Any, **keywords: Any) -> str:

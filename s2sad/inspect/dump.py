@@ -8,20 +8,22 @@ import re
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from s2sad import frontend
 from s2sad.backends import python
 from s2sad.compile.invocation import Invocation, name_of, position_of
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
-from s2sad.inspect.presentation import signature_of
+from s2sad.inspect.guarding import guarded_text
+from s2sad.inspect.presentation import example_of, signature_of
 from s2sad.inspect.standalone import heading, shipped
 from s2sad.inspect.taped.module import TapedDerivative
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function
 from s2sad.passes import optimise
 from s2sad.passes.deferred import expand
-from s2sad.specialise import Specialisation, specialise
+from s2sad.specialise import Specialisation, Unknown, specialise
 from s2sad.support.errors import CannotCompile, refusal
 from s2sad.support.recursion import with_deep_stack
 
@@ -98,8 +100,11 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
         body.operations.append(Call(Const(setattr), [target, Const(name), body.results[result]]))
     signature = signature_of(whole, call, leaves)
     if not standalone:
-        return Source(python.module_text(function, signature))
-    text = python.module_text(function, shipped(signature, whole, call, leaves), standalone=True)
+        write = partial(python.module_text, function, signature)
+        if whole.mode is not Mode.VJP or any(leaf is Unknown for leaf in leaves):
+            return Source(write())
+        return Source(guarded_text([function], write, *example_of(signature, whole, call, leaves)))
+    text = python.module_text(function, shipped(signature, whole, leaves), standalone=True)
     return Source(_comment(heading(whole)) + text)
 
 

@@ -17,7 +17,7 @@ from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation, name_of
 from s2sad.compile.tiering import Runner
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
-from s2sad.inspect.taped.survey import copied
+from s2sad.inspect.rehearsal import copied
 from s2sad.interpreter import record
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe

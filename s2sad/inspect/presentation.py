@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 from s2sad.backends.python import Signature
-from s2sad.backends.python.constants import identifier
+from s2sad.backends.python.constants import identifier, is_dotted_name
 from s2sad.compile.invocation import Invocation, Key
 from s2sad.compile.whole import Mode, WholeCall
 from s2sad.runtime.structure import Path, children, is_container, is_instance, is_leaf, show
 from s2sad.specialise import Unknown, argument_names
+from s2sad.specialise.values import Global, Source
 
 MOST_WRITTEN_OUT = 64  # elements of a global array that a dump spells out as a default
 _NUMPY = "import numpy as np"
@@ -24,7 +27,24 @@ _NUMPY = "import numpy as np"
 
 def signature_of(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Signature:
     signature = _of_adjoint(whole, call, leaves)
+    signature.checks += [
+        f"if {text} {'is not' if value is None else '!='} {value!r}:\n"
+        f"    raise ValueError({f'this code was made for {text} = {value!r}'!r})"
+        for text, value in _options(signature, whole, call)
+    ]
+    is_steady = not any(flags for _, _, flags in whole.paths)
+    if whole.mode is Mode.VJP and signature.seed is None and is_steady:
+        signature.seed_parts = partial(_seed_parts, whole)
     return signature if whole.mode is Mode.VJP else _with_tangent(signature, whole, call)
+
+
+def example_of(
+    signature: Signature, whole: WholeCall, call: Invocation, leaves: Sequence[Any]
+) -> tuple[Sequence[Any], dict[str, Any]]:
+    """Return the arguments with which a dump repeats the call that it was made for."""
+    inputs = zip(signature.inputs, whole.piece.sources, leaves)
+    keywords = {name: leaf for name, source, leaf in inputs if source.argument is None}
+    return call.args, keywords | {identifier(name): x for name, x in call.keywords.items()}
 
 
 def _with_tangent(signature: Signature, whole: WholeCall, call: Invocation) -> Signature:
@@ -64,7 +84,7 @@ def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Si
     parameters = {name: name for name in positional}
     for name in sorted(optional, key=[*defaults, *optional].index):
         parameters[name] = f"{name}={literal(defaults.get(name)) or None}"
-    hidden, inputs = dict[str, str](), []
+    hidden, homes, inputs = dict[str, str](), dict[str, str](), []
     for source, leaf in zip(whole.piece.sources, leaves):
         if source.argument is not None:
             inputs.append(source.conversion.format(names[source.argument] + show(source.path)))
@@ -79,7 +99,8 @@ def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Si
             name = next(
                 n for k in count() if (n := stem + f"_{k}" * (k > 0)) not in parameters | hidden
             )
-            hidden[name] = f"{name}={text}" if (text := literal(leaf)) else name
+            default = literal(leaf) or _imported(source, homes)
+            hidden[name] = f"{name}={default}" if default else name
             inputs.append(name)
     text = ", ".join([*parameters.values(), *["*"] * bool(hidden), *hidden.values()])
 
@@ -98,8 +119,22 @@ def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Si
         value=whole.piece.outputs.text,
         gradient=gradient,
         seed=_seed_target(whole) if whole.derivative.function.pullback else None,
-        imports=imports,
+        imports=imports + [f"from {module} import {name}" for name, module in homes.items()],
     )
+
+
+def _imported(source: Source, homes: dict[str, str]) -> str:
+    """Return what reads a global from the user's module, if anything can. Note its module."""
+    if not isinstance(start := source.start, Global) or source.conversion != "{}":
+        return ""
+    module = str(start.namespace.get("__name__"))
+    if (
+        not is_dotted_name(module)
+        or getattr(sys.modules.get(module), "__dict__", None) is not start.namespace
+    ):
+        return ""
+    is_free = homes.setdefault(start.name, module) == module
+    return start.name + show(source.path) if is_free else ""
 
 
 def _own_defaults(call: Invocation) -> dict[str, Any]:
@@ -156,3 +191,31 @@ def _seed_target(whole: WholeCall) -> Any:
         return outputs.text([given.get(k, "_") for k in range(len(outputs.results))], constant="_")
 
     return target
+
+
+def _seed_parts(whole: WholeCall, seed: str) -> list[str]:
+    """The seed has the form of the value, in which an object is written as a dict."""
+    places = [
+        (k, seed + "".join(f"[{key!r}]" for _, key in path[whole.has_aux :]))
+        for path, k, _ in whole.paths
+    ]
+    return [" + ".join(text for k, text in places if k == each) for each in whole.adjoint.seeds]
+
+
+def _options(signature: Signature, whole: WholeCall, call: Invocation) -> Iterator[tuple[str, Any]]:
+    """Yield the expressions whose values were compiled in, with those values."""
+    names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
+    names |= {name: identifier(name) for name in call.keywords}
+    given = {name: call[key] for key, name in names.items()}
+    arguments = signature.arguments
+    for parameter, default in zip(arguments.args[::-1], arguments.defaults[::-1]):
+        if parameter.arg not in signature.inputs:
+            given.setdefault(parameter.arg, getattr(default, "value", ...))
+    yield from ((name, x) for name, x in given.items() if x is None or type(x) is str)
+    for leaf, value in whole.piece.inputs.pinned.items():
+        source = whole.piece.inputs.leaves[leaf]
+        text = source.text
+        if source.argument is not None:
+            text = names[source.argument] + show(source.path)
+        if source.argument is not None or text in signature.parameter_names:
+            yield text, np.asarray(value).item()

@@ -93,7 +93,7 @@ class Call(Operation):
     `function` is the callee if that is known, else None. Every stage asks for it, so it is stored.
     """
 
-    __slots__ = ("_callee", "args", "function", "is_watched", "keywords", "unpacks")
+    __slots__ = ("_callee", "args", "function", "is_guarded", "is_watched", "keywords", "unpacks")
     callee: Value
     args: list[Value]
     keywords: dict[str, Value]
@@ -115,6 +115,7 @@ class Call(Operation):
         self._callee, self.args, self.keywords = callee, args, {} if keywords is None else keywords
         self.function: Any = callee.value if type(callee) is Const else None
         self.unpacks, self.is_watched = unpacks, is_watched
+        self.is_guarded = False  # a dump writes it in the form that is right at singular points
         self.results = [] if results is None else results
         self.position, self.derived = position, derived
 

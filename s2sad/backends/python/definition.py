@@ -16,7 +16,7 @@ from s2sad.backends.python.statements import Writer
 from s2sad.backends.python.syntax import Syntax
 from s2sad.backends.python.variables import Liveness, Namer
 from s2sad.ir import language
-from s2sad.ir.nodes import Function, Value
+from s2sad.ir.nodes import Call, Function, Region, Value, walk
 from s2sad.ir.types import Scalar, TapeType
 
 Template = Callable[[list[str]], str]
@@ -58,7 +58,7 @@ def define(
             scope.also_reads += [v for v, name in forward.pinned.items() if name in mentioned]
 
     quiet: list[ast.expr] = []  # loaded code is silenced by its caller
-    if is_dump and guarded and function.pullback:
+    if is_dump and function.pullback and (guarded or _has_guards(function.pullback)):
         silence = [ast.keyword("all", ast.Constant("ignore"))]
         quiet = [ast.Call(constants.node(np.errstate), [], silence)]
     pullback_name = local.claim("pullback") if function.pullback else ""
@@ -100,6 +100,10 @@ def define(
         arguments = _arguments([names[param] for param in forward.params])
     node = definition(function.name, arguments, [*bodies[0], ast.Return(value)])
     return locate(node, function.position, writer.file)
+
+
+def _has_guards(region: Region) -> bool:
+    return any(isinstance(op, Call) and op.is_guarded for op in walk(region))
 
 
 def with_defaults(signature: Signature, constants: Constants) -> ast.arguments:

@@ -111,6 +111,17 @@ def evaluation_order(op: Call) -> list[Value]:
     return op.operands
 
 
+def never_raising(op: Call) -> Any:
+    """Return the ufunc that gives inf or NaN where Python's arithmetic would raise, if any."""
+    ufunc = _NEVER_RAISING.get(id(op.function))
+    if not (ufunc and ufunc.nin == len(op.args) and op.results):
+        return None
+    if not is_inexact(op.results[0].type):
+        return None
+    of_integers = not any(is_inexact(arg.type) for arg in op.args)
+    return np.float_power if ufunc is np.power and of_integers else ufunc
+
+
 class Syntax:
     def __init__(self, constants: Constants, guarded: bool) -> None:
         self.constants, self.guarded = constants, guarded
@@ -206,14 +217,8 @@ class Syntax:
         return rule is not None and rule.refuses and isinstance(self.constants, BoundConstants)
 
     def _never_raising(self, op: Call) -> Any:
-        is_guarded = self.guarded and (self.backward or op.derived)
-        ufunc = _NEVER_RAISING.get(id(op.function)) if is_guarded else None
-        if not (ufunc and ufunc.nin == len(op.args) and op.results):
-            return None
-        if not is_inexact(op.results[0].type):
-            return None
-        of_integers = not any(is_inexact(arg.type) for arg in op.args)
-        return np.float_power if ufunc is np.power and of_integers else ufunc
+        is_guarded = op.is_guarded or (self.guarded and (self.backward or op.derived))
+        return never_raising(op) if is_guarded else None
 
     def _operator(self, op: Call, function: Any, args: list[ast.expr]) -> ast.expr | None:
         if function is language.build_tuple:
@@ -251,12 +256,13 @@ class Syntax:
         return None
 
     def _binary(self, op: Call, function: Any, left: ast.expr, right: ast.expr) -> ast.expr | None:
-        if function is chain and not self.guarded:
+        is_plain = not (self.guarded or op.is_guarded)
+        if function is chain and is_plain:
             match left:
                 case ast.BinOp(left=ast.Constant(value=1), op=ast.Div()):
                     return ast.BinOp(right, ast.Div(), left.right)
             return ast.BinOp(left, ast.Mult(), right)
-        if function is chain_matmul and not self.guarded and not is_single(op.results[0].type):
+        if function is chain_matmul and is_plain and not is_single(op.results[0].type):
             return ast.BinOp(left, ast.MatMult(), right)
         if (function is operator.add or function is operator.sub) and is_inexact(op.args[1].type):
             return ast.BinOp(left, *self._signed(function is operator.add, right))

@@ -12,6 +12,7 @@ from s2sad.backends.python.program import load
 from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation, Key, name_of
 from s2sad.frontend import NoSource
+from s2sad.inspect.guarding import guarded_text
 from s2sad.inspect.taped.glue import Glue, Glues
 from s2sad.inspect.taped.spelling import Speller, Unspellable, names_of, parameter_list
 from s2sad.inspect.taped.survey import Survey
@@ -104,6 +105,19 @@ class TapedDerivative:
         )
 
     def text(self) -> str:
+        if not self.was_run:
+            return self._spelt()
+        pieces = [callee.function for glue in self._glues.made.values() for callee in glue.pieces]
+        call = self._call
+        keywords = call.keywords
+        if self._root is None:
+            keywords = {identifier(name): value for name, value in keywords.items()}
+        elif self._takes_self:
+            owner = getattr(call.callee, "__self__", call.callee)
+            keywords = {**keywords, self._root.code.co_varnames[0]: owner}
+        return guarded_text(pieces, self._spelt, call.args, keywords)
+
+    def _spelt(self) -> str:
         while True:
             try:
                 return self._text()

@@ -244,7 +244,7 @@ class DumpCutter(Cutter):
         outlined = run.outlined(self._plan.function.name, results)
         for param, value in zip(outlined.function.body.params, run.inputs):
             param.name = self._name(value)
-        found = self._compiler.piece_for(outlined, args, {}, wrt=tuple(range(len(args))) or (0,))
+        found = self._compiler.piece_for(outlined, args, {}, wrt=tuple(range(len(args))))
         if isinstance(found, CannotCompile):
             raise found
         if not is_printable(found[0]):

@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
-import io
-import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from types import CodeType, FunctionType, MethodType
@@ -15,8 +10,8 @@ from typing import Any
 from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation
 from s2sad.compile.piece import Piece
-from s2sad.compile.ties.watching import sparing_global_generators
 from s2sad.frontend import NoSource, lower
+from s2sad.inspect.rehearsal import copied, silenced
 from s2sad.inspect.taped.moves import is_move
 from s2sad.inspect.taped.printable import form_of, is_printable
 from s2sad.interpreter import record
@@ -33,11 +28,6 @@ from s2sad.ir.types import type_of
 from s2sad.support.errors import CannotCompile
 
 MOST_SEARCHES = 16  # of the objects in one variable, for anything active
-
-
-def copied(arguments: Any) -> Any:
-    """Copy a call's arguments. Modules, such as an `xp=np`, stay as they are."""
-    return copy.deepcopy(arguments, {id(module): module for module in list(sys.modules.values())})
 
 
 def signature(value: Any) -> Hashable:
@@ -204,11 +194,7 @@ class Survey:
         def begin(run: Recording, *_: object) -> None:
             run.versions, run.compiler = self, compiler_for("auto")  # whatever the switches say
 
-        with (
-            contextlib.redirect_stdout(io.StringIO()),
-            sparing_global_generators(),
-            warnings.catch_warnings(action="ignore"),
-        ):
+        with silenced():
             record(None, callee, args, keywords, call.wrt, begin=begin)
         return set().union(*self._entered.values())
 
