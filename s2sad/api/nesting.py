@@ -12,9 +12,10 @@ from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian, Layout
 from s2sad.api.transformed import Grad, Transformed, ValueAndGrad, Vjp
 from s2sad.compile.invocation import Invocation
+from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.nested import Segment, require_room
 from s2sad.interpreter.pieces import offer
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles, handles_instances
+from s2sad.interpreter.recording import Recording
 from s2sad.runtime.structure import leaves
 from s2sad.support.errors import CannotCompile
 
@@ -29,7 +30,7 @@ def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -
     if not isinstance(callee, Vjp) and not run.reaches_active(callee, args, keywords):
         return run.plain(callee, args, keywords)
     if callee._options.passes:
-        run.refuse(
+        run.refusals.refuse(
             "a derivative that has passes",
             "Inside another derivative it would be computed without them.",
             "Give the passes to s2sad.hvp or s2sad.hessian, or leave them out.",
@@ -56,7 +57,7 @@ def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -
 
 def _jacobian(run: Recording, callee: Jacobian, call: Invocation, segment: Segment) -> Any:
     if callee._options.sparse:
-        run.refuse(
+        run.refusals.refuse(
             "a sparse Jacobian",
             f"It depends on {run.variables}, and its pattern is that of one point only.",
             "Use sparse=False, or s2sad.jvp.",

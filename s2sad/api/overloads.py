@@ -13,7 +13,8 @@ from itertools import product
 from types import FunctionType
 from typing import Any
 
-from s2sad.interpreter.recording import Args, Keywords, Recording, handler_of, handles
+from s2sad.interpreter.handlers import Args, Keywords, handler_of, handles
+from s2sad.interpreter.recording import Recording
 from s2sad.rules import registry
 from s2sad.specialise import Tracer
 from s2sad.specialise.handlers import HANDLERS

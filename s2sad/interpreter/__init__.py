@@ -1,4 +1,4 @@
-"""The general route: a function runs as Python, and each call in it is dispatched as it comes.
+"""The general route: a function runs as Python, and each call in it is interpreted as it comes.
 
 `instrumenting` rewrites the function, and `Recording.call` finds a handler for each callee. What
 the compiler can type throughout runs as one piece; a function with a rule leaves a step on the

@@ -1,7 +1,7 @@
 """Makes the differentiated arguments active, and only them.
 
 Data that the call can reach in no other way becomes active where it lies, so the function sees
-the caller's own objects. Data that it can also reach by a second route is *contested*: the
+the caller's own objects. Data that it can also reach by a second route is *aliased*: the
 gradient holds that route fixed, so the function gets a copy, and neither may be written.
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from s2sad.interpreter.reach import reachable
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.shadow import Home
+from s2sad.interpreter.shadow import AdjointSlot
 from s2sad.runtime.memory import (
     MEMORY,
     allocation_of,
@@ -46,14 +46,14 @@ from s2sad.runtime.structure import (
 class Arguments:
     def __init__(self, run: Recording, others: Any, varied: Sequence[Any]) -> None:
         self.run = run
-        self.homes: dict[int, Home | None] = {}  # by the identity of each active leaf
+        self.slots: dict[int, AdjointSlot | None] = {}  # by the identity of each active leaf
         self._taken: dict[int, Any] = {}  # the objects that a route has reached, by identity
         self._memory: dict[int, list[Any]] = defaultdict(list)  # likewise arrays, by allocation
         self._originals: dict[int, tuple[Any, Any]] = {}  # what each stand-in replaced
         self._edited: list[Any] = []
         self._moved: list[tuple[Any, Any]] = []  # arrays whose copies take their writes
-        self._contested_arrays: list[tuple[Any, Any, Any]] = []
-        self._contested_nodes: list[tuple[Any, list[tuple[Step, Any]]]] = []
+        self._aliased_arrays: list[tuple[Any, Any, Any]] = []
+        self._aliased_nodes: list[tuple[Any, list[tuple[Step, Any]]]] = []
 
         roots = [others]
         self._insides = [
@@ -81,11 +81,11 @@ class Arguments:
                 if not is_instance(node):
                     return node
                 is_inside = True
-            is_contested = id(node) in self._taken and not isinstance(node, tuple)
-            if is_contested and next(leaves(node), None) is None:
+            is_aliased = id(node) in self._taken and not isinstance(node, tuple)
+            if is_aliased and next(leaves(node), None) is None:
                 return node
             self._taken[id(node)] = node
-            made = self._copy_of(node) if is_contested else node
+            made = self._copy_of(node) if is_aliased else node
             if not isinstance(node, tuple):
                 shared[id(node)] = made
             before, after = children(node), []
@@ -109,11 +109,11 @@ class Arguments:
         """Another differentiated argument may reach this one's data through a closure."""
         in_tree = {id(leaf) for _, leaf in leaves(inside[0] if inside else None)}
         for value in inside:
-            if isinstance(value, MEMORY) and id(value) not in in_tree and self.run.home(value):
+            if isinstance(value, MEMORY) and id(value) not in in_tree and self.run.slot_of(value):
                 raise self._ambiguous(type(value))
 
     def _ambiguous(self, cls: type) -> Exception:
-        return self.run.explain(
+        return self.run.refusals.error(
             f"cannot differentiate by a {cls.__name__} that is reached in two ways",
             f"It is part of {self.run.variables}, and the call can also reach it through another "
             "argument, a global or a closure, so it is unclear which uses should count.",
@@ -134,8 +134,8 @@ class Arguments:
         if made is node:
             self._edited += [node] * bool(changes)
             return node
-        self._contested_nodes += [(node, before), (made, after)]
-        self.run.contested_nodes |= {id(node), id(made)}
+        self._aliased_nodes += [(node, before), (made, after)]
+        self.run.aliased.nodes |= {id(node), id(made)}
         return self._stand_in(made, node)
 
     def _stand_in(self, made: Any, original: Any) -> Any:
@@ -146,7 +146,7 @@ class Arguments:
         if isinstance(leaf, MEMORY):
             return self._arrays([leaf])[0]
         box, slot = self.run.shadow.add_number(leaf)
-        self.homes[id(box)] = slot
+        self.slots[id(box)] = slot
         return self._stand_in(box, leaf)
 
     def _shared_arrays(self, argument: Any) -> dict[int, Any]:
@@ -171,10 +171,10 @@ class Arguments:
     def _arrays(self, group: list[Any]) -> list[Any]:
         """Activate arrays of one allocation as one variable, in a copy if others use it too."""
         views = [np.asarray(array) for array in group]
-        rivals = self._memory[allocation_of(views[0])]
+        sharers = self._memory[allocation_of(views[0])]
         is_alone = len(group) == 1
         entered = group
-        if views[0].size and (rivals or (is_alone and overlaps_itself(views[0]))):
+        if views[0].size and (sharers or (is_alone and overlaps_itself(views[0]))):
             copies = (
                 [views[0].copy()]
                 if is_alone and overlaps_itself(views[0])
@@ -182,19 +182,19 @@ class Arguments:
             )
             entered = []
             for array, view, copy in zip(group, views, copies):
-                if any(overlap(view, rival) for rival in rivals) or overlaps_itself(view):
-                    self._contested_arrays.append((view, copy, view.copy()))
-                    self.run.contested_arrays += [view, copy]
+                if any(overlap(view, sharer) for sharer in sharers) or overlaps_itself(view):
+                    self._aliased_arrays.append((view, copy, view.copy()))
+                    self.run.aliased.arrays += [view, copy]
                 else:
                     self._moved.append((view, copy))
                 entered.append(self._stand_in(like(array, copy), array))
             for view, copy in zip(views, copies):
                 copy.flags.writeable = view.flags.writeable
-        rivals += views
+        sharers += views
         for array in entered:
             if np.size(array):
                 shadow = self.run.shadow
-                self.homes[id(array)] = shadow.place(array) or shadow.add_array(array)
+                self.slots[id(array)] = shadow.region_of(array) or shadow.add_array(array)
         return entered
 
     def original(self, value: Any) -> Any:
@@ -204,10 +204,8 @@ class Arguments:
         """Give the caller's objects their own parts back, with what was written to copies."""
         is_written = any(
             not (same_bits(original, before) and same_bits(copy, before))
-            for original, copy, before in self._contested_arrays
-        ) or not all(
-            same_children(children(node), before) for node, before in self._contested_nodes
-        )
+            for original, copy, before in self._aliased_arrays
+        ) or not all(same_children(children(node), before) for node, before in self._aliased_nodes)
         for original, copy in self._moved:
             if not same_bits(original, copy):
                 original[...] = copy
@@ -216,4 +214,4 @@ class Arguments:
                 if id(child) in self._originals:
                     store(node, step, self.original(child))
         if is_written:
-            self.run.ambiguous_write()
+            self.run.refusals.aliased_write()

@@ -8,19 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.handlers import Args, Keywords, handles
 from s2sad.interpreter.operands import accumulate, holds_complex, operand, refuse_dtype
 from s2sad.interpreter.primitives import call_rule
 from s2sad.interpreter.python.proxies import shielded
 from s2sad.interpreter.python.subclasses import call_with_hooks, has_hooks, viewed_as
-from s2sad.interpreter.recording import (
-    HOLD_CONSTANT,
-    Args,
-    Keywords,
-    Recording,
-    handles,
-    holds_numerals,
-)
-from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.refusals import HOLD_CONSTANT
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
+from s2sad.interpreter.steps import forward_form_of
+from s2sad.interpreter.taint import holds_numerals
 from s2sad.rules.common import OVERRUN
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.arithmetic import last_writes
@@ -36,14 +33,14 @@ def read(run: Recording, array: Any, index: Any) -> Any:
         return call_with_hooks(run, np.ndarray.__getitem__, (array, index), {})
     index = index if type(index) is int else shielded(run, index)
     result = np.ndarray.__getitem__(array, index)
-    place = run.shadow.place(array)
-    if place is None or not is_leaf(result):
+    region = run.shadow.region_of(array)
+    if region is None or not is_leaf(result):
         return result
-    result, home = run.born(result)
-    if home is not None:
+    result, slot = run.track(result)
+    if slot is not None:
         saved = index if type(index) is int else _saved_index(run, index)
-        run.tape.append((read_back, home, place, saved))
-        run.trace.add_flat(operator.getitem, (array, saved), (place, None), (result,))
+        run.tape.append((read_back, slot, region, saved))
+        run.trace.add_flat(operator.getitem, (array, saved), (region, None), (result,))
     return result
 
 
@@ -58,14 +55,20 @@ def _saved_index(run: Recording, index: Any) -> Any:
     return array if array.size or array.dtype == bool else array.astype(np.intp)
 
 
-def read_back(adjoints: Adjoints, home: Home, place: Place, index: Any) -> None:
-    d = adjoints.release(home)
+def read_back(adjoints: AdjointTable, slot: AdjointSlot, region: ArrayRegion, index: Any) -> None:
+    d = adjoints.release(slot)
     if d is None:
         return
-    if type(home) is int:
-        adjoints.view(place)[index] += d
+    if type(slot) is int:
+        adjoints.view(region)[index] += d
     else:
-        adjoints.add_at(place, index, d)
+        adjoints.add_at(region, index, d)
+
+
+@forward_form_of(read_back)
+def _read_forward(table: AdjointTable, slot: AdjointSlot, region: ArrayRegion, index: Any) -> None:
+    if (view := table.peek(region)) is not None:
+        table.assign(slot, view[index])
 
 
 def read_field(run: Recording, record: np.void, key: Any) -> Any:
@@ -78,44 +81,48 @@ def read_field(run: Recording, record: np.void, key: Any) -> Any:
 def write(run: Recording, array: Any, index: Any, value: Any) -> None:
     """Do `array[index] = value`."""
     target, index = np.asarray(array), index if type(index) is int else shielded(run, index)
-    place = run.shadow.place(target)
+    region = run.shadow.region_of(target)
     if not has_floats(target.dtype):
         return _write_without_floats(run, target, index, value)
     run.check_write(target)
-    if run.made_text and target.dtype.names is None and holds_numerals([value]):
-        run.refuse_parsing(operator.setitem)
-    if place is None and not run.reaches_active(value):
+    if run.text_taint.is_set and target.dtype.names is None and holds_numerals([value]):
+        run.text_taint.refuse_parsing(operator.setitem)
+    if region is None and not run.reaches_active(value):
         target[index] = value
         return None
     if target.dtype.names is not None:
         return _write_records(run, target, index, value)
     value = operand(run, value)
-    source = run.home(value)
+    source = run.slot_of(value)
     if source is None and run.reaches_active(value):
         value = run.call(float, value)
-        source = run.home(value)
+        source = run.slot_of(value)
     if overlaps_itself(target) and target.flags.writeable:
-        run.refuse(
+        run.refusals.refuse(
             "a write to an array whose elements share memory",
             "Which of the values survives is up to NumPy.",
             "Write to a copy.",
         )
     if type(value) is np.ndarray and np.may_share_memory(target, value):
         if overruns(target[index], value):
-            run.refuse("this assignment", *OVERRUN)
+            run.refusals.refuse("this assignment", *OVERRUN)
     saved = _saved_index(run, index)
     target[index] = value
     if target.size:
-        place = place or run.about_to_write(target)
-        run.tape.append((write_back, place, saved, source, holds_complex(value)))
+        region = region or run.about_to_write(target)
+        run.tape.append((write_back, region, saved, source, holds_complex(value)))
         kept = value if source else run.snapshots.of(value)
         run.trace.add(operator.setitem, (target, saved, kept), (), written=(0,))
 
 
 def write_back(
-    adjoints: Adjoints, place: Place, index: Any, source: Home | None, is_complex: bool
+    adjoints: AdjointTable,
+    region: ArrayRegion,
+    index: Any,
+    source: AdjointSlot | None,
+    is_complex: bool,
 ) -> None:
-    view = adjoints.peek(place)
+    view = adjoints.peek(region)
     if view is None:
         return
     d = view[index].copy()
@@ -123,8 +130,18 @@ def write_back(
     if source is not None:
         parts = index if isinstance(index, tuple) else (index,)
         if any(isinstance(part, np.ndarray) and part.dtype != bool for part in parts):
-            d = np.where(last_writes(place.shape, index), d, 0)
+            d = np.where(last_writes(region.shape, index), d, 0)
         accumulate(adjoints, source, d, is_complex)
+
+
+@forward_form_of(write_back, overwrites=True)
+def _write_forward(
+    table: AdjointTable, region: ArrayRegion, index: Any, source: AdjointSlot | None, _: bool
+) -> None:
+    if (tangent := source and table.peek(source)) is not None:
+        table.view(region)[index] = np.real(tangent) if region.dtype.kind == "f" else tangent
+    elif (view := table.peek(region)) is not None:
+        view[index] = 0
 
 
 def _write_without_floats(run: Recording, target: Any, index: Any, value: Any) -> None:
@@ -192,24 +209,34 @@ def add_at(run: Recording, callee: Any, args: Args, keywords: Keywords) -> None:
     array, index, value = args
     if not (is_leaf(array) and run.reaches_active(value)):
         run.check_write(array)
-        if run.home(array):
+        if run.slot_of(array):
             run.trace.add(np.add.at, (array, *run.snapshots.of((index, value))), (), written=(0,))
         if array.dtype.hasobject and run.reaches_active(array, value):
             refuse_dtype(run, "numpy.add.at", array)
         return np.add.at(array, index, value)
     run.check_write(array)
     value, saved = operand(run, value), _saved_index(run, index)
-    source = run.home(value)
-    place = run.about_to_write(array) if array.size and source is not None else None
+    source = run.slot_of(value)
+    region = run.about_to_write(array) if array.size and source is not None else None
     np.add.at(array, index, value)
-    if place is not None:
-        run.tape.append((gather, place, saved, source, holds_complex(value)))
+    if region is not None:
+        run.tape.append((gather, region, saved, source, holds_complex(value)))
         run.trace.add(np.add.at, (array, saved, value), (), written=(0,))
 
 
-def gather(adjoints: Adjoints, place: Place, index: Any, source: Home, is_complex: bool) -> None:
-    if (view := adjoints.peek(place)) is not None:
+def gather(
+    adjoints: AdjointTable, region: ArrayRegion, index: Any, source: AdjointSlot, is_complex: bool
+) -> None:
+    if (view := adjoints.peek(region)) is not None:
         accumulate(adjoints, source, view[index].copy(), is_complex)
+
+
+@forward_form_of(gather, overwrites=True)
+def _add_at_forward(
+    table: AdjointTable, region: ArrayRegion, index: Any, source: AdjointSlot, _: bool
+) -> None:
+    if (tangent := table.peek(source)) is not None:
+        np.add.at(table.view(region), index, tangent)
 
 
 @handles(np.ndarray.view)
@@ -223,8 +250,8 @@ def _view(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
         return viewed_as(run, _view(run, callee, (np.asarray(array), *rest), {}), cls, array)
     view = callee(*args, **keywords)
     old, new = args[0].dtype, view.dtype
-    if old != new and run.home(args[0]) and not _hold_same_floats(old, new):
-        run.refuse(
+    if old != new and run.slot_of(args[0]) and not _hold_same_floats(old, new):
+        run.refusals.refuse(
             f"a view of {old} as {new}",
             f"The array depends on {run.variables}, and its bytes have no derivative.",
             f"Convert it with astype, or {HOLD_CONSTANT}.",
@@ -259,13 +286,13 @@ def _real_dtype(dtype: np.dtype[Any]) -> type | None:
 
 def attribute(run: Recording, value: Any, name: str, found: Any) -> Any:
     """Return a built-in attribute of a number or an array, given what Python found."""
-    if name in _RAW_MEMORY and run.home(value):
-        run.refuse(
+    if name in _RAW_MEMORY and run.slot_of(value):
+        run.refusals.refuse(
             f"the attribute {name}",
             f"The array depends on {run.variables}, and its bytes have no derivative.",
             "Take it from s2sad.stop_gradient(array) if a constant is what you mean.",
         )
-    if name in ("real", "imag", "T", "flat") and isinstance(run.home(value), int):
+    if name in ("real", "imag", "T", "flat") and isinstance(run.slot_of(value), int):
         if name == "flat":
             return run.call(np.asarray, value).flat
         return value if name == "T" else run.call(getattr(np, name), value)

@@ -1,4 +1,4 @@
-"""Lets dispatched calls go as deep as plain ones, and stops them short of the end of the C stack.
+"""Lets interpreted calls go as deep as plain ones, and stops them short of the end of the C stack.
 
 One call of the user's takes several frames. On the way to a function or a method none of those is
 entered from C, so the recursion limit can grow with them. Other ways, as to an operator or into a

@@ -1,4 +1,4 @@
-"""One differentiated call on the dispatched route: its value, and a pullback over its tape."""
+"""One differentiated call on the interpreted route: its value, and a pullback over its tape."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ import numpy as np
 from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.arguments import Arguments
 from s2sad.interpreter.depth import room
+from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.reach import library_of
-from s2sad.interpreter.recording import Args, Keywords, Observer, Recording
-from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.recording import Observer, Recording
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.runtime.structure import leaf_values, leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 from s2sad.runtime.undefined import refusing_marks
@@ -33,12 +34,12 @@ def record(
     keywords: Keywords,
     wrt: tuple[int | str, ...],
     observer: Observer | None = None,
-    begin: Callable[[Recording, list[Any], dict[int, Home | None]], object] | None = None,
+    begin: Callable[[Recording, list[Any], dict[int, AdjointSlot | None]], object] | None = None,
 ) -> tuple[Any, Recorded]:
     """Make a call, and return its value and the pullback to the arguments that `wrt` selects.
 
     `observer` is told the position of each loop that is met, and why it was not compiled.
-    `begin` is given the recording, the inputs and their homes, just before the call.
+    `begin` is given the recording, the inputs and their slots, just before the call.
     """
     given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
     varied = list(dict.fromkeys(wrt))
@@ -53,7 +54,7 @@ def record(
             inputs = [skeleton(given[key]) for key in wrt]
             run.trace.add_given((), leaf_values(inputs))
             if begin is not None:
-                begin(run, inputs, arguments.homes)
+                begin(run, inputs, arguments.slots)
             with room:
                 named = {name: given[name] for name in keywords}
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)
@@ -62,17 +63,17 @@ def record(
             run.ties.returned(leaf_values(output))
         finally:
             arguments.leave()
-        homes = arguments.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
-        pullback = Recorded(run.tape, inputs, output, homes)
-        pullback.position = run.position
+        slots = arguments.slots | {id(leaf): run.slot_of(leaf) for _, leaf in leaves(output)}
+        pullback = Recorded(run.tape, inputs, output, slots)
+        pullback.position = run.refusals.position
     except Exception as error:
         if isinstance(error, RecursionError):
-            run.note_overflow(error)
-        if run.refused is None or run.refused is error:
+            run.refusals.note_overflow(error)
+        if run.refusals.first is None or run.refusals.first is error:
             raise
-        raise run.refused from None
+        raise run.refusals.first from None
     else:
-        if failure := run.refused or run.must_not_return:
+        if failure := run.refusals.first or run.refusals.must_not_return:
             raise failure
         run.ties.report(_code_of(function), wrt)
     finally:
@@ -86,10 +87,10 @@ class Recorded:
     position: Position | None = None  # of the function
 
     def __init__(
-        self, tape: list[Any], inputs: list[Any], output: Any, homes: dict[int, Home | None]
+        self, tape: list[Any], inputs: list[Any], output: Any, slots: dict[int, AdjointSlot | None]
     ) -> None:
-        """`homes` goes by the identities of the leaves, which `inputs` and `output` keep."""
-        self.tape, self.inputs, self.output, self.homes = tape, inputs, output, homes
+        """`slots` goes by the identities of the leaves, which `inputs` and `output` keep."""
+        self.tape, self.inputs, self.output, self.slots = tape, inputs, output, slots
 
     def __call__(self, seed: Any) -> tuple[Any, ...]:
         return refusing_marks(lambda: (None, self._pull_back(seed)))[1]  # of inner derivatives
@@ -111,32 +112,32 @@ class Recorded:
                 ) from error
             return self.gradients(adjoints)
 
-    def seeded(self, seed: Any, adjoints: Adjoints | None = None) -> Adjoints:
-        adjoints = Adjoints() if adjoints is None else adjoints
+    def seeded(self, seed: Any, adjoints: AdjointTable | None = None) -> AdjointTable:
+        adjoints = AdjointTable() if adjoints is None else adjoints
         with np.errstate(all="ignore"):
             for _, leaf, part in seeded_leaves(self.output, seed):
-                if home := self.homes.get(id(leaf)):
-                    adjoints.add(home, part)
+                if slot := self.slots.get(id(leaf)):
+                    adjoints.add(slot, part)
         return adjoints
 
-    def gradients(self, adjoints: Adjoints) -> tuple[Any, ...]:
+    def gradients(self, adjoints: AdjointTable) -> tuple[Any, ...]:
         handed_out: set[int] = set()
         return tuple(self._gradient(adjoints, value, handed_out) for value in self.inputs)
 
-    def _gradient(self, adjoints: Adjoints, value: Any, handed_out: set[int]) -> Any:
+    def _gradient(self, adjoints: AdjointTable, value: Any, handed_out: set[int]) -> Any:
         """The arrays of one variable get views of one block. A lone part of a block is copied."""
-        homes = [self.homes.get(id(leaf)) for _, leaf in leaves(value)]
-        sharers = Counter(home.allocation for home in homes if isinstance(home, Place))
+        slots = [self.slots.get(id(leaf)) for _, leaf in leaves(value)]
+        sharers = Counter(slot.allocation for slot in slots if isinstance(slot, ArrayRegion))
         is_repeat = not handed_out.isdisjoint(map(id, sharers))
         handed_out.update(map(id, sharers))
 
         def at(_: Any, leaf: Any) -> Any:
-            home = self.homes.get(id(leaf))
-            if not isinstance(home, Place):
-                return home and adjoints.peek(home)
-            view = adjoints.view(home)
-            is_shared = sharers[home.allocation] > 1
-            return view if (home.is_whole or is_shared) and not is_repeat else view.copy()
+            slot = self.slots.get(id(leaf))
+            if not isinstance(slot, ArrayRegion):
+                return slot and adjoints.peek(slot)
+            view = adjoints.view(slot)
+            is_shared = sharers[slot.allocation] > 1
+            return view if (slot.is_whole or is_shared) and not is_repeat else view.copy()
 
         return gradient_of(value, at)
 

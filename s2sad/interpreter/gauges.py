@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter.operations import assign, through
+from s2sad.interpreter.handlers import Args, Keywords, handles
+from s2sad.interpreter.operations import through
 from s2sad.interpreter.reach import reachable
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles
-from s2sad.interpreter.shadow import Adjoints, Allocation, Home, Place
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, Allocation, ArrayRegion
+from s2sad.interpreter.steps import Step
 from s2sad.interpreter.sweeps import (
     ReplayableTape,
-    Step,
     sweep_backward,
     sweep_forward,
     sweep_forward_twice,
@@ -28,17 +29,17 @@ def _signs(like: Any, draw: int) -> Any:
     return signs * np.exp(2j * np.pi * rng.uniform(size=shape)) if np.iscomplexobj(like) else signs
 
 
-def _norm(table: Adjoints, home: Home | None, weights: Any) -> float:
-    found = home and table.peek(home)
+def _norm(table: AdjointTable, slot: AdjointSlot | None, weights: Any) -> float:
+    found = slot and table.peek(slot)
     return 0.0 if found is None else float(np.hypot.reduce(np.abs(np.ravel(weights * found))))
 
 
 class _Pushed:
     """The derivatives along a direction of what a replayable tape holds from its `start` on."""
 
-    def __init__(self, run: Recording, start: int, direction: Callable[[], Adjoints]) -> None:
+    def __init__(self, run: Recording, start: int, direction: Callable[[], AdjointTable]) -> None:
         self._run, self.start, self._reached = run, start, start
-        self.first, self._twin, self.second = direction(), direction(), Adjoints()
+        self.first, self._twin, self.second = direction(), direction(), AdjointTable()
 
     def caught_up(self) -> _Pushed:
         run = self._run
@@ -49,31 +50,31 @@ class _Pushed:
         return self
 
 
-class _Noting(Adjoints):
+class _Noting(AdjointTable):
     """Notes the dtype of each allocation that gets an adjoint."""
 
     def __init__(self) -> None:
         super().__init__()
         self._dtypes: dict[Allocation, Any] = {}
 
-    def view(self, place: Place) -> Any:
-        self._dtypes[place.allocation] = place.dtype
-        return super().view(place)
+    def view(self, region: ArrayRegion) -> Any:
+        self._dtypes[region.allocation] = region.dtype
+        return super().view(region)
 
-    def add(self, home: Home, adjoint: Any) -> None:
-        if isinstance(home, Place):
-            self.view(home)
-        super().add(home, adjoint)
+    def add(self, slot: AdjointSlot, adjoint: Any) -> None:
+        if isinstance(slot, ArrayRegion):
+            self.view(slot)
+        super().add(slot, adjoint)
 
-    def left(self) -> dict[Home, Any]:
+    def left(self) -> dict[AdjointSlot, Any]:
         """Return the adjoints that no step has taken."""
-        places = (
-            Place(block, 0, (block.size // dtype.itemsize,), (dtype.itemsize,), dtype, False)
+        regions = (
+            ArrayRegion(block, 0, (block.size // dtype.itemsize,), (dtype.itemsize,), dtype, False)
             for block, dtype in self._dtypes.items()
         )
-        homes: list[Home] = [*self.numbers, *places]
-        found = {home: self.peek(home) for home in homes}
-        return {home: adjoint for home, adjoint in found.items() if adjoint is not None}
+        slots: list[AdjointSlot] = [*self.numbers, *regions]
+        found = {slot: self.peek(slot) for slot in slots}
+        return {slot: adjoint for slot, adjoint in found.items() if adjoint is not None}
 
 
 def _has_vjp(run: Recording, steps: Sequence[Step]) -> bool:
@@ -81,19 +82,21 @@ def _has_vjp(run: Recording, steps: Sequence[Step]) -> bool:
 
 
 class _Gauge(sensitivity.Gauge):
-    def __init__(self, run: Recording, found: dict[Home, Any], is_upstream: bool = False) -> None:
-        """`found` has the home of each variable, and a value like it."""
+    def __init__(
+        self, run: Recording, found: dict[AdjointSlot, Any], is_upstream: bool = False
+    ) -> None:
+        """`found` has the slot of each variable, and a value like it."""
         self._run, self._is_upstream = run, is_upstream
         self._variables = {
-            home: np.zeros(np.shape(value), np.result_type(value))
-            for home, value in found.items()
+            slot: np.zeros(np.shape(value), np.result_type(value))
+            for slot, value in found.items()
             if np.result_type(value).kind in "fc"
         }
         self._probe: _Pushed | None = None
         self._followed: _Pushed
         self._scale = self._length = 1.0
         if run.tangents is not None:  # the direction counts as one of unit length
-            self._length = max([0, *(_norm(run.tangents, home, 1) for home in found)]) or 1.0
+            self._length = max([0, *(_norm(run.tangents, slot, 1) for slot in found)]) or 1.0
 
     def mark(self) -> int:
         return 0 if self._is_upstream else len(self._run.tape)
@@ -103,21 +106,21 @@ class _Gauge(sensitivity.Gauge):
         run, table = self._run, _Noting()
         if run.tangents is not None or not _has_vjp(run, run.tape):
             return self
-        for k, (home, zeros) in enumerate(self._variables.items()):
-            table.add(home, np.asarray(_signs(zeros, k), zeros.dtype)[()])
+        for k, (slot, zeros) in enumerate(self._variables.items()):
+            table.add(slot, np.asarray(_signs(zeros, k), zeros.dtype)[()])
         sweep_backward(run.tape, table)
         return _Gauge(run, table.left(), is_upstream=True)
 
-    def _direction(self, scales: Any = None) -> Adjoints:
-        table, start = Adjoints(), 0
-        for k, (home, zeros) in enumerate(self._variables.items()):
+    def _direction(self, scales: Any = None) -> AdjointTable:
+        table, start = AdjointTable(), 0
+        for k, (slot, zeros) in enumerate(self._variables.items()):
             own = 1 if scales is None else scales[start : start + zeros.size].reshape(zeros.shape)
-            assign(table, home, _signs(zeros, k) / own)
+            table.assign(slot, _signs(zeros, k) / own)
             start += zeros.size
         return table
 
-    def _entries(self, table: Adjoints) -> list[Any]:
-        parts = ((table.peek(home), zeros) for home, zeros in self._variables.items())
+    def _entries(self, table: AdjointTable) -> list[Any]:
+        parts = ((table.peek(slot), zeros) for slot, zeros in self._variables.items())
         return [np.abs(np.ravel(zeros if part is None else part)) for part, zeros in parts]
 
     def _pushed(self, mark: int) -> _Pushed:
@@ -128,20 +131,20 @@ class _Gauge(sensitivity.Gauge):
 
     @np.errstate(all="ignore")
     def sizes(self, value: Any, weights: Any, mark: int, draw: int = 0) -> Any:
-        run, home = self._run, self._run.home(value)
+        run, slot = self._run, self._run.slot_of(value)
         if run.tangents is not None:
-            return np.array([_norm(run.tangents, home, weights) / self._length])
-        steps, adjoints = run.tape[mark:], Adjoints()
+            return np.array([_norm(run.tangents, slot, weights) / self._length])
+        steps, adjoints = run.tape[mark:], AdjointTable()
         if not _has_vjp(run, steps):
             count = sum(zeros.size for zeros in self._variables.values())
-            first = [np.full(count, _norm(self._pushed(mark).first, home, weights))]
+            first = [np.full(count, _norm(self._pushed(mark).first, slot, weights))]
         else:
-            if home is not None:
+            if slot is not None:
                 seed = np.asarray(weights * _signs(value, draw), np.result_type(value))
-                adjoints.add(home, seed[()])
+                adjoints.add(slot, seed[()])
                 sweep_backward(steps, adjoints)
             first = self._entries(adjoints)
-        second = [_norm(self._pushed(mark).second, home, weights)] if run.order == 2 else []
+        second = [_norm(self._pushed(mark).second, slot, weights)] if run.order == 2 else []
         return np.concatenate([*first, second])
 
     def follow(self, scales: Any, function: Any) -> Any:
@@ -162,17 +165,19 @@ class _Gauge(sensitivity.Gauge):
 
     @np.errstate(all="ignore")
     def followed_size(self, value: Any, weights: Any) -> float:
-        run, home = self._run, self._run.home(value)
+        run, slot = self._run, self._run.slot_of(value)
         if run.tangents is not None:
-            return _norm(run.tangents, home, weights) / self._scale
+            return _norm(run.tangents, slot, weights) / self._scale
         pushed = self._followed.caught_up()
-        return max(_norm(pushed.first, home, weights), _norm(pushed.second, home, weights))
+        return max(_norm(pushed.first, slot, weights), _norm(pushed.second, slot, weights))
 
 
 @handles(sensitivity.gauge_of)
 def _gauge_of(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
     values = reachable(args, run.followed)
-    return _Gauge(run, {home: value for value in values if (home := run.home(value)) is not None})
+    return _Gauge(
+        run, {slot: value for value in values if (slot := run.slot_of(value)) is not None}
+    )
 
 
 @handles(sensitivity.following)

@@ -12,7 +12,7 @@ from typing import Any
 
 from s2sad.interpreter.profile import Site
 from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS, is_direct
-from s2sad.interpreter.runs import Liveness, Run
+from s2sad.interpreter.runs import LastUses, Run
 from s2sad.interpreter.ties import unwatched
 from s2sad.ir import language
 from s2sad.ir.cloning import fresh_values, with_regions
@@ -48,7 +48,7 @@ def leave_try() -> None:
     """Mark the end of such code."""
 
 
-def ran_dispatched(loop: Outlined, reason: CannotCompile) -> None:
+def ran_interpreted(loop: Outlined, reason: CannotCompile) -> None:
     """Report that a loop, which the compiler declined, has ended."""
 
 
@@ -134,7 +134,7 @@ class _Rewriter:
 
         steps = [new for op in run.operations for new in self.operation(op, copies, outcome)]
         if is_loop:
-            steps.append(self.dispatch(position, ran_dispatched, Const(callee), outcome))
+            steps.append(self.dispatch(position, ran_interpreted, Const(callee), outcome))
         stepwise = Region([], steps, [copies[value] for value in passed_on])
 
         ahead = [self.read_ahead(op, copies) for op in run.ahead]
@@ -204,13 +204,13 @@ class _Rewriter:
 
 def _loops(region: Region) -> list[Run]:
     """Return each loop that does not yield, with the calls of its header."""
-    found, liveness, operations = [], Liveness(region), region.operations
+    found, last_uses, operations = [], LastUses(region), region.operations
     for end, loop in enumerate(operations, 1):
         if isinstance(loop, Loop) and not language.yields(walk(loop.body)):
             start = end - 1
             while start and is_header(operations[start - 1], loop):
                 start -= 1
-            found.append(Run(operations[start:end], set(), liveness.after(operations[start:end])))
+            found.append(Run(operations[start:end], set(), last_uses.after(operations[start:end])))
     return found
 
 

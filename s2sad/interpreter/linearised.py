@@ -1,4 +1,4 @@
-"""One call on the dispatched route, in forward mode or with a tape for any sweep."""
+"""One call on the interpreted route, in forward mode or with a tape for any sweep."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.entry import Recorded, record
-from s2sad.interpreter.operations import assign, copied, through
-from s2sad.interpreter.recording import Args, Keywords, Recording
-from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.handlers import Args, Keywords
+from s2sad.interpreter.operations import copied, through
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.sweeps import EagerTape, ReplayableTape, sweep_backward, sweep_forward
 from s2sad.runtime.trees import gradient_of, seeded_leaves
 
@@ -19,22 +20,25 @@ Wrt = tuple[int | str, ...]
 
 
 def start(
-    table: Adjoints, inputs: Sequence[Any], homes: dict[int, Home | None], tangents: Sequence[Any]
-) -> Adjoints:
+    table: AdjointTable,
+    inputs: Sequence[Any],
+    slots: dict[int, AdjointSlot | None],
+    tangents: Sequence[Any],
+) -> AdjointTable:
     """Give the inputs their tangents. Shared memory is one variable, so they do not add up."""
     for value, tangent in zip(inputs, tangents, strict=True):
         for _, leaf, part in seeded_leaves(value, tangent, "tangent"):
-            home = homes.get(id(leaf))
-            if isinstance(home, Place) and home.dtype.names is None:
-                np.copyto(table.view(home), np.asarray(part), where=np.asarray(part) != 0)
-            elif home is not None:
-                assign(table, home, np.asarray(part))
+            slot = slots.get(id(leaf))
+            if isinstance(slot, ArrayRegion) and slot.dtype.names is None:
+                np.copyto(table.view(slot), np.asarray(part), where=np.asarray(part) != 0)
+            elif slot is not None:
+                table.assign(slot, np.asarray(part))
     return table
 
 
-def output_tangent(recorded: Recorded, table: Adjoints) -> Any:
-    homes = recorded.homes
-    return gradient_of(recorded.output, lambda _, leaf: copied(table, [homes.get(id(leaf))])[0])
+def output_tangent(recorded: Recorded, table: AdjointTable) -> Any:
+    slots = recorded.slots
+    return gradient_of(recorded.output, lambda _, leaf: copied(table, [slots.get(id(leaf))])[0])
 
 
 def push_forward(
@@ -42,8 +46,8 @@ def push_forward(
 ) -> tuple[Any, Any]:
     """Make a call, and return its value and its derivative along the tangents of `wrt`."""
 
-    def begin(run: Recording, inputs: list[Any], homes: dict[int, Home | None]) -> None:
-        start(EagerTape(run).table, inputs, homes, tangents)
+    def begin(run: Recording, inputs: list[Any], slots: dict[int, AdjointSlot | None]) -> None:
+        start(EagerTape(run).table, inputs, slots, tangents)
 
     value, recorded = record(compiler, function, args, keywords, wrt, begin=begin)
     assert isinstance(recorded.tape, EagerTape)
@@ -62,7 +66,7 @@ class Linearised:
         wrt: Wrt,
         order: int,
     ) -> None:
-        def begin(run: Recording, inputs: list[Any], homes: dict[int, Home | None]) -> None:
+        def begin(run: Recording, inputs: list[Any], slots: dict[int, AdjointSlot | None]) -> None:
             ReplayableTape(run)
             run.order = order
 
@@ -73,15 +77,15 @@ class Linearised:
         self.has_vjp = all(operation.has_vjp for operation in operations)
 
     def jvp(self, tangents: Args) -> Any:
-        table = start(Adjoints(), self.inputs, self.vjp.homes, tangents)
+        table = start(AdjointTable(), self.inputs, self.vjp.slots, tangents)
         with np.errstate(all="ignore"):
             sweep_forward(self.vjp.tape, table)
         return output_tangent(self.vjp, table)
 
     def jvp_of_vjp(self, seed: Any, tangents: Args) -> tuple[Any, ...]:
         """Return the derivative of `vjp(seed)` along the tangents."""
-        recorded, change = self.vjp, Adjoints()
-        table = start(Adjoints(), self.inputs, recorded.homes, tangents)
+        recorded, change = self.vjp, AdjointTable()
+        table = start(AdjointTable(), self.inputs, recorded.slots, tangents)
         with np.errstate(all="ignore"):
             saved = sweep_forward(recorded.tape, table)
             sweep_backward(recorded.tape, change, [(recorded.seeded(seed), saved)])

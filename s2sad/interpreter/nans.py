@@ -14,9 +14,11 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.entry import Recorded, record
-from s2sad.interpreter.recording import Args, Keywords, Recording
-from s2sad.interpreter.shadow import Adjoints, Home, Place
-from s2sad.interpreter.sweeps import Step, sweep_backward
+from s2sad.interpreter.handlers import Args, Keywords
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
+from s2sad.interpreter.steps import Step
+from s2sad.interpreter.sweeps import sweep_backward
 from s2sad.runtime.structure import float_fields, leaves
 from s2sad.support.errors import Position
 
@@ -38,29 +40,29 @@ class _PlacedTape(list[Step]):
 
     def take_over(self, run: Recording, *_: object) -> None:
         self._run, self._known = run, dict[Position | None, Position | None]()
-        self.positions, run.tape = [run.position], self
+        self.positions, run.tape = [run.refusals.position], self
 
     def append(self, step: Step) -> None:
-        position = self._run.present_position()
+        position = self._run.refusals.present_position()
         self.positions.append(self._known.setdefault(position, position))
         super().append(step)
 
 
-class _Listed(Adjoints):
-    """Remembers the places in use, without which a block of adjoints is only bytes."""
+class _Listed(AdjointTable):
+    """Remembers the regions in use, without which a block of adjoints is only bytes."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._places: set[Place] = set()
+        self._places: set[ArrayRegion] = set()
 
-    def view(self, place: Place) -> Any:
-        self._places.add(place)
-        return super().view(place)
+    def view(self, region: ArrayRegion) -> Any:
+        self._places.add(region)
+        return super().view(region)
 
-    def add(self, home: Home, adjoint: Any) -> None:
-        if isinstance(home, Place):
-            self._places.add(home)
-        super().add(home, adjoint)
+    def add(self, slot: AdjointSlot, adjoint: Any) -> None:
+        if isinstance(slot, ArrayRegion):
+            self._places.add(slot)
+        super().add(slot, adjoint)
 
     def drop_finite(self) -> None:
         self.numbers = {slot: d for slot, d in self.numbers.items() if not np.isfinite(d)}
@@ -100,7 +102,7 @@ class _Watched:
         """`step` counts from 1, and 0 stands for the function as a whole."""
         position = self._positions[step]
         lines = ["the gradient is not finite; this line first made an adjoint inf or NaN"]
-        lines += [f"  {place}" for place in position.stack()] if position else []
+        lines += [f"  {region}" for region in position.stack()] if position else []
         lines.append(
             "Its slope is infinite or undefined at these values, or the adjoint overflows there."
             if self._has_finite_value

@@ -17,16 +17,18 @@ from typing import Any, NoReturn
 import numpy as np
 
 from s2sad.interpreter.entry import Recorded
+from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.linearised import Wrt
 from s2sad.interpreter.operands import operand
-from s2sad.interpreter.operations import Operation, Parts, copied, is_zero, through
+from s2sad.interpreter.operations import Parts, RecordedOperation, copied, is_zero, through
 from s2sad.interpreter.reach import reachable
-from s2sad.interpreter.recording import HOLD_CONSTANT, Args, Keywords, Recording
-from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.refusals import HOLD_CONSTANT
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
+from s2sad.interpreter.steps import Step
 from s2sad.interpreter.sweeps import (
     ReplayableTape,
     Saved,
-    Step,
     overwritten_by,
     sweep_backward,
     sweep_forward,
@@ -51,14 +53,14 @@ from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 
 def require_room(run: Recording, orders: int = 1) -> None:
     if run.order + orders > 2:
-        run.refuse(
+        run.refusals.refuse(
             "a derivative of the third order",
             "Those are built only for code that is typed throughout, and this call is not.",
             f"See what .explain says of the innermost function, or {HOLD_CONSTANT}.",
         )
 
 
-class _Identity(Operation):
+class _Identity(RecordedOperation):
     def jvp(self, tangents: Parts) -> Parts:
         return tangents
 
@@ -71,21 +73,21 @@ class _Copies:
 
     def __init__(self, run: Recording) -> None:
         self.run = run
-        self.homes: dict[int, Home | None] = {}
+        self.slots: dict[int, AdjointSlot | None] = {}
         self._arrays: list[tuple[Any, Any, bool]] = []  # with whether it lies in an instance
         self._nodes: list[tuple[Any, Any]] = []
         self._contents: list[Any] = []
-        self._contested: dict[int, Any] = {}  # what a second route reaches, as it was
+        self._aliased: dict[int, Any] = {}  # what a second route reaches, as it was
 
     def of(self, argument: Any) -> Any:
         return rebuild(argument, self._leaf, shell=self._shell)
 
     def _leaf(self, path: Any, leaf: Any) -> Any:
         link = _Identity(self.run, [leaf])
-        copy, home = self.run.born(leaf.copy() if isinstance(leaf, MEMORY) else leaf)
-        self.homes[id(copy)], link.outputs = home, [home]
+        copy, slot = self.run.track(leaf.copy() if isinstance(leaf, MEMORY) else leaf)
+        self.slots[id(copy)], link.outputs = slot, [slot]
         self.run.tape.append((through, link))
-        if self.run.home(leaf):
+        if self.run.slot_of(leaf):
             self.run.trace.add(np.copy, [leaf], [copy])
         else:
             self.run.trace.add_given((), [copy])
@@ -107,7 +109,7 @@ class _Copies:
                 can_copy = is_container(node) or is_frozen_dataclass(node)
                 if not can_copy and any(True for _ in leaves(node)):
                     self._refuse(f"by a {type(node).__name__} that it reaches in two ways")
-                self._contested[id(node)] = children(node)
+                self._aliased[id(node)] = children(node)
         memory: dict[int, list[tuple[Any, bool]]] = {}
         others = [(value, False) for value in reached.values() if isinstance(value, MEMORY)]
         for array, is_inside in [*others, *((a, inside) for a, _, inside in self._arrays)]:
@@ -122,13 +124,13 @@ class _Copies:
             if overlap(np.asarray(a), np.asarray(b)):
                 if a_is_inside and b_is_inside:
                     self._refuse("by an instance whose arrays share memory")
-                self._contested.update((id(array), np.array(array)) for array in (a, b))
+                self._aliased.update((id(array), np.array(array)) for array in (a, b))
 
     def hand_back(self, steps: Sequence[Step]) -> None:
-        written = {place.allocation for step in steps for place in overwritten_by(step)}
+        written = {region.allocation for step in steps for region in overwritten_by(step)}
         for original, copy, _ in self._arrays:
-            home, before = self.homes[id(copy)], self._contested.get(id(original))
-            is_written = isinstance(home, Place) and home.allocation in written
+            slot, before = self.slots[id(copy)], self._aliased.get(id(original))
+            is_written = isinstance(slot, ArrayRegion) and slot.allocation in written
             if before is not None and (is_written or not same_bits(np.asarray(original), before)):
                 self._refuse("that writes an array which it reaches in two ways")
             if is_written:
@@ -136,8 +138,8 @@ class _Copies:
         originals = {id(copy): original for original, copy, *_ in (*self._nodes, *self._arrays)}
         for (node, copy), before in zip(self._nodes, self._contents):
             now, is_changed = children(copy), not same_children(children(copy), before)
-            if id(node) in self._contested and (
-                is_changed or not same_children(children(node), self._contested[id(node)])
+            if id(node) in self._aliased and (
+                is_changed or not same_children(children(node), self._aliased[id(node)])
             ):
                 self._refuse(f"that changes a {type(node).__name__} which it reaches in two ways")
             if is_changed:
@@ -156,14 +158,14 @@ class _Copies:
             self._refuse(f"that rearranges a {type(node).__name__} in its argument")
 
     def _refuse(self, what: str) -> NoReturn:
-        self.run.refuse(
+        self.run.refusals.refuse(
             f"an inner derivative {what}",
             "The inner derivative works on a copy of its argument, which would show here.",
             "Pass it a copy of its own, and use only that.",
         )
 
 
-class Segment(Operation):
+class Segment(RecordedOperation):
     """Makes the inner call. `pull_back` and `push_forward` give results that are active outside."""
 
     def __init__(self, run: Recording, function: Any, args: Args, keywords: Keywords, wrt: Wrt):
@@ -171,7 +173,7 @@ class Segment(Operation):
         require_room(run)
         self.run = run
         # For each outer sweep: going forward, the tangents; going back, what is to be pulled too.
-        self.notes: weakref.WeakKeyDictionary[Adjoints, Any] = weakref.WeakKeyDictionary()
+        self.notes: weakref.WeakKeyDictionary[AdjointTable, Any] = weakref.WeakKeyDictionary()
         given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
         copies = _Copies(run)
         given |= {key: copies.of(given[key]) for key in dict.fromkeys(wrt)}
@@ -184,35 +186,35 @@ class Segment(Operation):
             named = {name: given[name] for name in keywords}
             self.value = run.call(function, *[given[k] for k in range(len(args))], **named)
             output = skeleton(self.value)
-            homes = copies.homes | {id(leaf): run.home(leaf) for _, leaf in leaves(output)}
+            slots = copies.slots | {id(leaf): run.slot_of(leaf) for _, leaf in leaves(output)}
         finally:
             run.tape, run.tangents, run.is_replayable = outer
             run.order -= 1
             run.tape.append((through, self))
             copies.hand_back(self.steps)
-        self.recorded = Recorded(self.steps, inputs, output, homes)
-        self.starts = [homes.get(id(leaf)) for _, leaf in leaves(tuple(inputs))]
-        self.ends = [homes.get(id(leaf)) for _, leaf in leaves(output)]
+        self.recorded = Recorded(self.steps, inputs, output, slots)
+        self.starts = [slots.get(id(leaf)) for _, leaf in leaves(tuple(inputs))]
+        self.ends = [slots.get(id(leaf)) for _, leaf in leaves(output)]
 
-    def forward(self, table: Adjoints) -> Parts:
+    def forward(self, table: AdjointTable) -> Parts:
         self.notes[table] = sweep_forward(self.steps, table)
         return ()
 
-    def backward(self, table: Adjoints) -> None:
+    def backward(self, table: AdjointTable) -> None:
         sweep_backward(self.steps, table, self.notes.pop(table, ()))
 
-    def pushed(self, tangents: Parts) -> tuple[Adjoints, Saved]:
+    def pushed(self, tangents: Parts) -> tuple[AdjointTable, Saved]:
         table = self.at_start(tangents)
         return table, sweep_forward(self.steps, table)
 
-    def pulled(self, seeds: Parts) -> Adjoints:
+    def pulled(self, seeds: Parts) -> AdjointTable:
         sweep_backward(self.steps, table := self.at_end(seeds))
         return table
 
-    def at_start(self, tangents: Parts) -> Adjoints:
+    def at_start(self, tangents: Parts) -> AdjointTable:
         return _table(self.starts, tangents)
 
-    def at_end(self, seeds: Parts) -> Adjoints:
+    def at_end(self, seeds: Parts) -> AdjointTable:
         return _table(self.ends, seeds)
 
     def pull_back(self, seed: Any) -> tuple[Any, ...]:
@@ -231,8 +233,8 @@ class Segment(Operation):
         given = operand(run, given) if is_leaf(source) else given
         numbers = {path: np.array(part) for path, _, part in seeded_leaves(source, given, name)}
         parts, paths = dict(leaves(given)), [path for path, _ in leaves(source)]
-        if any(run.home(part) for path, part in parts.items() if path not in numbers):
-            run.refuse(
+        if any(run.slot_of(part) for path, part in parts.items() if path not in numbers):
+            run.refusals.refuse(
                 f"the {name} of an inner derivative",
                 f"It depends on {run.variables}, and does not have the very form of its value.",
                 "Give it an array for each array, and a number for each number.",
@@ -245,15 +247,15 @@ class Segment(Operation):
         return result
 
 
-def _table(homes: Sequence[Home | None], parts: Parts) -> Adjoints:
-    table = Adjoints()
-    for home, part in zip(homes, parts):
-        if home is not None and part is not None:
-            table.add(home, np.asarray(part)[()] if isinstance(home, int) else part)
+def _table(slots: Sequence[AdjointSlot | None], parts: Parts) -> AdjointTable:
+    table = AdjointTable()
+    for slot, part in zip(slots, parts):
+        if slot is not None and part is not None:
+            table.add(slot, np.asarray(part)[()] if isinstance(slot, int) else part)
     return table
 
 
-class _Derived(Operation):
+class _Derived(RecordedOperation):
     """One product with the Jacobian of a segment. Its inputs are the other factor."""
 
     def __init__(self, run: Recording, segment: Segment, inputs: Parts, factor: Parts) -> None:
@@ -263,7 +265,7 @@ class _Derived(Operation):
     def evaluate(self) -> Parts:
         raise NotImplementedError
 
-    def also_pull_back(self, table: Adjoints, seeds: Parts, saved: Saved) -> None:
+    def also_pull_back(self, table: AdjointTable, seeds: Parts, saved: Saved) -> None:
         self.segment.notes.setdefault(table, []).append((self.segment.at_end(seeds), saved))
 
 
@@ -271,14 +273,14 @@ class _Pull(_Derived):
     def evaluate(self) -> Parts:
         return copied(self.segment.pulled(self.factor), self.segment.starts)
 
-    def forward(self, table: Adjoints) -> Parts:
+    def forward(self, table: AdjointTable) -> Parts:
         segment = self.segment
         change = segment.at_end(copied(table, self.inputs))
         sweep_backward(segment.steps, change, [(segment.at_end(self.factor), segment.notes[table])])
         self.deliver(table, copied(change, segment.starts))
         return ()
 
-    def backward(self, table: Adjoints) -> None:
+    def backward(self, table: AdjointTable) -> None:
         """Second derivatives are symmetric, so the gradient's adjoint serves as a direction."""
         if not is_zero(direction := self.take(table)):
             tangents, saved = self.segment.pushed(direction)
@@ -290,7 +292,7 @@ class _Push(_Derived):
     def evaluate(self) -> Parts:
         return copied(self.segment.pushed(self.factor)[0], self.segment.ends)
 
-    def forward(self, table: Adjoints) -> Parts:
+    def forward(self, table: AdjointTable) -> Parts:
         segment = self.segment
         change, direction = segment.at_start(copied(table, self.inputs)), self.factor
         sweep_forward_twice(
@@ -299,7 +301,7 @@ class _Push(_Derived):
         self.deliver(table, copied(change, segment.ends))
         return ()
 
-    def backward(self, table: Adjoints) -> None:
+    def backward(self, table: AdjointTable) -> None:
         if not is_zero(seeds := self.take(table)):
             self.spread(table, copied(self.segment.pulled(seeds), self.segment.starts))
             self.also_pull_back(table, seeds, self.segment.pushed(self.factor)[1])

@@ -9,9 +9,11 @@ import numpy as np
 
 from s2sad.interpreter.python.lookup import NUMERIC, PLAIN, call_method, written_method
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.shadow import Adjoints, Home
+from s2sad.interpreter.refusals import name_of
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
+from s2sad.interpreter.steps import forward_form_of
 from s2sad.runtime.arithmetic import unbroadcast
-from s2sad.runtime.structure import per_class
+from s2sad.runtime.structure import is_leaf, per_class
 
 # What a subclass of ndarray may define without changing the meaning of NumPy's functions.
 _LABELLING = frozenset(
@@ -54,33 +56,35 @@ def is_array_like(value: Any) -> bool:
 
 def same_number(run: Recording, number: Any, source: Any) -> Any:
     """Return `number`, which is `source` in another class, with the adjoint of `source`."""
-    slot = run.home(source)
+    slot = run.slot_of(source)
     return run.shadow.add_number(number, slot)[0] if isinstance(slot, int) else number
 
 
 def _assembled(run: Recording, sequence: Any) -> Any:
     items = [operand(run, item) for item in sequence]
     array = np.array(items)
-    homes = list(map(run.home, items))
-    parts = [(k, home, holds_complex(items[k])) for k, home in enumerate(homes) if home]
+    slots = list(map(run.slot_of, items))
+    parts = [(k, slot, holds_complex(items[k])) for k, slot in enumerate(slots) if slot]
     if not parts:
         return array
     if array.dtype.kind not in "fc":
         refuse_dtype(run, "a list that becomes an array", array)
-    run.tape.append((scatter_to_items, run.born(array)[1], parts))
+    run.tape.append((scatter_to_items, run.track(array)[1], parts))
     run.trace.add(np.array, [items], [array])
     return array
 
 
-def scatter_to_items(adjoints: Adjoints, place: Home, parts: list[tuple[int, Home, bool]]) -> None:
+def scatter_to_items(
+    adjoints: AdjointTable, place: AdjointSlot, parts: list[tuple[int, AdjointSlot, bool]]
+) -> None:
     d_array = adjoints.release(place)
     if d_array is not None:
-        for k, home, is_complex in parts:
-            adjoints.add(home, d_array[k] if is_complex else d_array[k].real)
+        for k, slot, is_complex in parts:
+            adjoints.add(slot, d_array[k] if is_complex else d_array[k].real)
 
 
 def refuse_dtype(run: Recording, what: str, array: Any) -> None:
-    run.refuse(
+    run.refusals.refuse(
         what,
         f"It involves an array of dtype {array.dtype}, which holds values that depend on "
         f"{run.variables}, and only arrays of numbers have derivatives.",
@@ -93,16 +97,16 @@ def holds_complex(value: Any) -> bool:
     return value.dtype.kind == "c" if hasattr(value, "dtype") else isinstance(value, complex)
 
 
-def accumulate(adjoints: Adjoints, home: Home, adjoint: Any, is_complex: bool) -> None:
+def accumulate(adjoints: AdjointTable, slot: AdjointSlot, adjoint: Any, is_complex: bool) -> None:
     """Add the adjoint of a value that may have been broadcast, or made complex."""
-    shape = () if isinstance(home, int) else home.shape
+    shape = () if isinstance(slot, int) else slot.shape
     adjoint = np.asarray(adjoint)
     if not is_complex and adjoint.dtype.kind == "c":
         adjoint = adjoint.real
     if adjoint.shape != shape:
         extra = max(len(shape) - adjoint.ndim, 0)  # an assignment drops leading axes of one
         adjoint = unbroadcast(adjoint, shape[extra:]).reshape(shape) if shape else adjoint.sum()
-    adjoints.add(home, adjoint if shape else adjoint[()])
+    adjoints.add(slot, adjoint if shape else adjoint[()])
 
 
 @per_class
@@ -114,3 +118,29 @@ def redefinitions(cls: type) -> frozenset[str]:
 
 def base_view(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, np.ndarray | np.void) else value
+
+
+def has_derivative(run: Recording, callee: Any, result: Any) -> bool:
+    if type(result) is float or is_leaf(result):
+        return True
+    if np.asarray(result).dtype.kind not in "biu":
+        refuse_dtype(run, name_of(callee), np.asarray(result))
+    return False
+
+
+def outline(value: Any) -> Any:
+    """Return what has a value's shape and dtype, but does not keep a large temporary alive."""
+    if not isinstance(value, np.ndarray):
+        return value
+    if value.nbytes > 1024 and value.flags.c_contiguous:
+        return np.ndarray(value.shape, value.dtype, bytes(value.itemsize), 0, (0,) * value.ndim)
+    return value.view()
+
+
+@forward_form_of(scatter_to_items)
+def _assemble(
+    table: AdjointTable, region: ArrayRegion, parts: list[tuple[int, AdjointSlot, bool]]
+) -> None:
+    for k, slot, _ in parts:
+        if (tangent := table.peek(slot)) is not None:
+            table.view(region)[k] = tangent

@@ -9,18 +9,13 @@ from typing import Any
 import numpy as np
 
 from s2sad.compile.piece import Adjoint, Piece
-from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_dispatched
+from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
+from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_interpreted
 from s2sad.interpreter.reach import library_of
-from s2sad.interpreter.recording import (
-    Args,
-    Keywords,
-    Recording,
-    handles,
-    handles_instances,
-    holds_numerals,
-)
+from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.replayed import run_piece
-from s2sad.interpreter.shadow import Adjoints, Home, Place
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
+from s2sad.interpreter.taint import holds_numerals
 from s2sad.interpreter.ties import call_unwatched, unwatched
 from s2sad.ir.nodes import Outlined
 from s2sad.runtime.arithmetic import SINGLE
@@ -50,9 +45,11 @@ def offer(
     written = [leaves[index] for index in piece.written]
     if piece.is_aliased(leaves) or run.rule_views.connect(written, leaves):
         return CannotCompile("an array that it writes shares memory with another that it uses")
-    if any(map(run.is_contested, written)) or (run.contested_nodes and piece.outputs.stores):
+    if any(array in run.aliased for array in written) or (
+        run.aliased.nodes and piece.outputs.stores
+    ):
         return CannotCompile("it may write data that the call reaches in two ways")
-    if run.made_text and holds_numerals(piece.inputs.texts):
+    if run.text_taint.is_set and holds_numerals(piece.inputs.texts):
         return CannotCompile("it may parse text that was made from a differentiated value")
     if run.catching and (written or piece.has_effects) and not piece.has_loop:
         return CannotCompile(
@@ -62,38 +59,42 @@ def offer(
         run.rule_views.note_write(array)
     if run.is_replayable:
         return run_piece(run, piece, leaves)
-    homes = [run.home(leaf) for leaf in leaves]
-    short = tuple(k for k, h in enumerate(homes) if _is_short_single(h)) if piece.has_loop else ()
-    active = tuple([k for k, home in enumerate(homes) if home is not None])
+    slots = [run.slot_of(leaf) for leaf in leaves]
+    short = tuple(k for k, h in enumerate(slots) if _is_short_single(h)) if piece.has_loop else ()
+    active = tuple([k for k, slot in enumerate(slots) if slot is not None])
     try:
         adjoint = piece.vjp(active, piece.float_results, short=short)
     except CannotCompile as why:
         return why
 
-    # After an exception, stores are lost and so is the pullback. The dispatcher loses neither.
+    # After an exception, stores are lost and so is the pullback. The interpreter loses neither.
     is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
     is_needed = piece.outputs.stores or not (written or piece.has_loop)
     can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
     before = Backup(written if can_undo else ())
     for index in adjoint.buffers:
         if index in piece.written and leaves[index].size:
-            homes[index] = run.about_to_write(leaves[index])
+            slots[index] = run.about_to_write(leaves[index])
     try:
         (results, pullback), suspects = adjoint.runner.call(*leaves)
     except Exception as error:
         if can_undo and not is_interruption(error):
             before.restore()
             return CannotCompile(f"it raises {type(error).__name__}")
-        run.lose_derivative(error)
+        run.refusals.lose_derivative(error)
         raise
-    run.made_text |= piece.makes_text and bool(active)
-    _record(run, piece, adjoint, leaves, homes, results := list(results), pullback)
-    run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
+    run.text_taint.is_set |= piece.makes_text and bool(active)
+    _record(run, piece, adjoint, leaves, slots, results := list(results), pullback)
+    run.ties.ran_piece(piece, active, leaves, slots, results, suspects)
     return piece.finish(leaves, results)
 
 
-def _is_short_single(home: Any) -> bool:
-    return isinstance(home, Place) and home.dtype.type in SINGLE and math.prod(home.shape) <= _SHORT
+def _is_short_single(slot: Any) -> bool:
+    return (
+        isinstance(slot, ArrayRegion)
+        and slot.dtype.type in SINGLE
+        and math.prod(slot.shape) <= _SHORT
+    )
 
 
 def _record(
@@ -101,30 +102,32 @@ def _record(
     piece: Piece,
     adjoint: Adjoint,
     leaves: Sequence[Any],
-    homes: list[Home | None],
+    slots: list[AdjointSlot | None],
     results: list[Any],
     pullback: Callable[..., Sequence[Any]],
 ) -> None:
     """Make the results active, in place, and put the pullback on the tape."""
-    buffers: list[tuple[Place | None, Any]] = []  # with a shape and dtype if it needs a temporary
+    buffers: list[
+        tuple[ArrayRegion | None, Any]
+    ] = []  # with a shape and dtype if it needs a temporary
     for count, index in enumerate(adjoint.buffers):
-        leaf, home = leaves[index], homes[index]
-        assert not isinstance(home, int)
+        leaf, slot = leaves[index], slots[index]
+        assert not isinstance(slot, int)
         if index in piece.written and leaf.size:
-            buffers.append((home, None))
+            buffers.append((slot, None))
             continue
-        rivals = [
+        sharers = [
             leaves[other]
-            for other, (place, _) in zip(adjoint.buffers[:count], buffers)
-            if home and place and place.allocation is home.allocation
+            for other, (region, _) in zip(adjoint.buffers[:count], buffers)
+            if slot and region and region.allocation is slot.allocation
         ]
-        is_alone = home and not overlaps_itself(leaf) and not any(overlap(leaf, a) for a in rivals)
-        buffers.append((home, None if is_alone else (leaf.shape, leaf.dtype)))
+        is_alone = slot and not overlaps_itself(leaf) and not any(overlap(leaf, a) for a in sharers)
+        buffers.append((slot, None if is_alone else (leaf.shape, leaf.dtype)))
 
     for index, result in enumerate(results):
         if index not in adjoint.seeds:
             results[index] = run.held_constant(result)
-    seeds: list[tuple[Home | None, Any]] = []  # with what stands for zero
+    seeds: list[tuple[AdjointSlot | None, Any]] = []  # with what stands for zero
     fresh = []
     for index in adjoint.seeds:
         result = results[index]
@@ -132,25 +135,25 @@ def _record(
             seeds.append((None, float))
             continue
         if not isinstance(result, np.ndarray):
-            home = None
+            slot = None
             if not isinstance(result, int | np.integer | np.bool_):
-                results[index], home = run.shadow.add_number(result)
-            seeds.append((home, complex if np.iscomplexobj(result) else float))
+                results[index], slot = run.shadow.add_number(result)
+            seeds.append((slot, complex if np.iscomplexobj(result) else float))
             continue
-        place = run.shadow.place(result)
-        if place is None and result.size:
-            fresh.append((place := run.shadow.add_array(result)).allocation)
-        is_fresh = place is not None and place.allocation in fresh
-        seeds.append((place if is_fresh else None, (result.shape, result.dtype)))
+        region = run.shadow.region_of(result)
+        if region is None and result.size:
+            fresh.append((region := run.shadow.add_array(result)).allocation)
+        is_fresh = region is not None and region.allocation in fresh
+        seeds.append((region if is_fresh else None, (result.shape, result.dtype)))
 
     if buffers or adjoint.returned or seeds:
-        scalars = [homes[index] for index in adjoint.returned]
+        scalars = [slots[index] for index in adjoint.returned]
         writes = bool(piece.written)
         run.tape.append((_pull_back, pullback, seeds, fresh, buffers, scalars, writes))
 
 
 def _pull_back(
-    adjoints: Adjoints,
+    adjoints: AdjointTable,
     pullback: Callable[..., Sequence[Any]],
     seeds: list[tuple[Any, Any]],
     fresh: list[Any],
@@ -160,8 +163,8 @@ def _pull_back(
 ) -> None:
     take = adjoints.release if len(seeds) == 1 else adjoints.take
     found = [
-        None if home is None else adjoints.release(home) if type(home) is int else take(home)
-        for home, _ in seeds
+        None if slot is None else adjoints.release(slot) if type(slot) is int else take(slot)
+        for slot, _ in seeds
     ]
     for allocation in fresh:
         adjoints.free(allocation)
@@ -173,12 +176,12 @@ def _pull_back(
         else (np.zeros(*kind) if seed is None else seed)
         for seed, (_, kind) in zip(found, seeds)
     ]
-    views = [np.zeros(*apart) if apart else adjoints.view(place) for place, apart in buffers]
-    for home, gradient in zip(scalars, pullback(*given, *views)):
-        adjoints.add(home, gradient)
-    for view, (place, apart) in zip(views, buffers):
-        if apart and place:
-            adjoints.add(place, view)
+    views = [np.zeros(*apart) if apart else adjoints.view(region) for region, apart in buffers]
+    for slot, gradient in zip(scalars, pullback(*given, *views)):
+        adjoints.add(slot, gradient)
+    for view, (region, apart) in zip(views, buffers):
+        if apart and region:
+            adjoints.add(region, view)
 
 
 @handles_instances(Outlined)
@@ -196,7 +199,7 @@ def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) 
 
 
 class _Declined(CannotCompile):
-    """Goes with a loop while it runs dispatched. It notes how far the tape had got."""
+    """Goes with a loop while it runs interpreted. It notes how far the tape had got."""
 
     is_numerical = True  # unless it turns out to be a `for` over neither a range nor an array
 
@@ -210,7 +213,7 @@ def _size_of_tape(run: Recording) -> int:
     return run.shadow.bytes_tracked + _STEP_BYTES * len(run.tape)
 
 
-@handles(ran_dispatched)
+@handles(ran_interpreted)
 def _mind_options(run: Recording, _: Any, args: Args, keywords: Keywords) -> None:
     """Say so if a loop that the interpreter has run goes against `memory` or `backend`."""
     loop, why = args
@@ -219,16 +222,16 @@ def _mind_options(run: Recording, _: Any, args: Args, keywords: Keywords) -> Non
         return
     backend, memory = run.compiler.settings.backend, run.compiler.settings.memory
     if memory is not None and _size_of_tape(run) - why.size > memory:
-        run.warn_once(
+        run.refusals.warn_once(
             f"this loop saves more than memory={memory} bytes: it is not compiled",
             why,
             "Change that, or put the loop's body in a function under s2sad.checkpoint.",
         )
     if backend == "native" and len(run.tape) > why.steps and why.is_numerical:
-        place = f" ({why.position})" if why.position else ""
-        run.refuse(
+        where = f" ({why.position})" if why.position else ""
+        run.refusals.refuse(
             "this loop as native code",
-            f"It cannot be compiled, because {why.reason}{place}.",
+            f"It cannot be compiled, because {why.reason}{where}.",
             'Change that, or use backend="auto", which runs such a loop as Python.',
         )
 

@@ -14,11 +14,13 @@ from typing import Any
 
 from s2sad.backends.python import load
 from s2sad.frontend import NoSource, lower
+from s2sad.interpreter.frames import INSTRUMENTED
+from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.instrumenting import Plan, instrument
 from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.profile import Profile, Role, Site
 from s2sad.interpreter.reads import MISSING
-from s2sad.interpreter.recording import INSTRUMENTED, Args, Keywords, Recording, handles_instances
+from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.runs import Cutter, Run, statements
 from s2sad.ir.nodes import Function, If, Operation, Region, walk
 from s2sad.support.errors import CannotCompile

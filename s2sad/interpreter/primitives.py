@@ -10,9 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter import derivatives, operations
+from s2sad.interpreter.elementwise import record_elementwise
+from s2sad.interpreter.general import call_general_rule
+from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
+from s2sad.interpreter.linear import call_linear
 from s2sad.interpreter.operands import (
     base_view,
+    has_derivative,
     holds_complex,
     operand,
     redefinitions,
@@ -24,16 +28,9 @@ from s2sad.interpreter.python.lookup import NUMERIC, PLAIN, call_method, written
 from s2sad.interpreter.python.proxies import call_shielded, is_inert
 from s2sad.interpreter.python.subclasses import any_has_hooks, call_with_hooks
 from s2sad.interpreter.python.unseen import call_unseen
-from s2sad.interpreter.recording import (
-    HOLD_CONSTANT,
-    Args,
-    Keywords,
-    Recording,
-    handles,
-    handles_instances,
-    name_of,
-)
-from s2sad.interpreter.shadow import Adjoints, boxed
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.refusals import HOLD_CONSTANT, name_of
+from s2sad.interpreter.shadow import AdjointTable, boxed
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import common
 from s2sad.rules.comparisons import TESTS
@@ -72,7 +69,7 @@ def call_rule(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
         if not isinstance(outcome := offer(run, callee, args, keywords), CannotCompile):
             return outcome
         if not isinstance(rule, Composite):
-            run.warn_once(f"the passes do not see this call of {name_of(callee)}", outcome)
+            run.refusals.warn_once(f"the passes do not see this call of {name_of(callee)}", outcome)
     if type(rule) is Elementwise and not keywords and _is_everyday(rule, args):
         return _elementwise(run, rule, callee, args)
     if (test := TESTS.get(rule.function)) is None or keywords.get("out") is not None:
@@ -133,14 +130,14 @@ def _is_everyday(rule: Elementwise, args: Args) -> bool:
 
 
 def _any_active(run: Recording, args: Args) -> bool:
-    return any(map(run.home, args)) or any(
+    return any(map(run.slot_of, args)) or any(
         type(arg) is np.ndarray and arg.dtype.hasobject and run.reaches_active(arg) for arg in args
     )
 
 
 def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
     if isinstance(rule, Composite):
-        if rule.view and _can_try(args) and run.home(view := callee(*args, **keywords)):
+        if rule.view and _can_try(args) and run.slot_of(view := callee(*args, **keywords)):
             return view
         return run.call(rule.definition, *args, **keywords)
     for arg in args:
@@ -151,13 +148,13 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
     if isinstance(rule, Linear):
         if len(args) + len(keywords) > 1 and run.reaches_active(args[1:], keywords):
             return run.opaque(callee, args, keywords, "its rule covers only its first argument")
-        result = derivatives.linear(run, rule, callee, args, keywords)
+        result = call_linear(run, rule, callee, args, keywords)
         if result is not args[0]:
             run.trace.add(partial(callee, **keywords) if keywords else callee, args, [result])
         return result
     if any(np.size(arg) > _LARGE for arg in args if type(arg) is np.ndarray):
         outcome = (
-            CannotCompile("") if all(map(run.home, args)) else offer(run, callee, args, keywords)
+            CannotCompile("") if all(map(run.slot_of, args)) else offer(run, callee, args, keywords)
         )
         if not isinstance(outcome, CannotCompile):
             return outcome
@@ -173,25 +170,21 @@ def _can_try(args: Args) -> bool:
 
 
 def _elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> Any:
-    homes = list(map(run.home, args))
-    if not any(homes):
+    slots = list(map(run.slot_of, args))
+    if not any(slots):
         return callee(*args)
     if rule.complex_definition and any(map(holds_complex, args)):
         return run.call(rule.complex_definition, *args)
     result = callee(*args)
-    if not derivatives.has_derivative(run, callee, result):
+    if not has_derivative(run, callee, result):
         return result
-    if run.is_replayable:
-        result = operations.elementwise(run, rule, args, result)
-    else:
-        result = derivatives.elementwise(run, rule, args, homes, result)
-    run.trace.add_flat(callee, args, homes, (result,))
+    result = record_elementwise(run, rule, args, slots, result)
+    run.trace.add_flat(callee, args, slots, (result,))
     return result
 
 
 def call_general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
-    steps = operations if run.is_replayable or rule.reverse is None else derivatives
-    result = steps.general(run, rule, callee, args, keywords)
+    result = call_general_rule(run, rule, callee, args, keywords)
     library = str(getattr(callee, "__module__", None)).partition(".")[0]
     if library in ("numpy", "_operator") and not (rule.is_users or run.reaches_active(keywords)):
         run.trace.add(partial(callee, **keywords), args, leaf_values(result))
@@ -293,7 +286,7 @@ def _checked(run: Recording, rule: Rule, callee: Any, value: Any) -> Any:
         is_ufunc = isinstance(rule, Elementwise) and not isinstance(value, np.ma.MaskedArray)
         is_harmless = is_ufunc and "__array_ufunc__" not in changed
         if changed and not is_harmless and callee not in _CONVERSIONS:
-            run.refuse(
+            run.refusals.refuse(
                 f"{name_of(callee)} of a {type(value).__name__}",
                 f"The rule is for plain arrays, and this class redefines {min(changed)}.",
                 "Convert it with np.asarray first.",
@@ -304,7 +297,7 @@ def _checked(run: Recording, rule: Rule, callee: Any, value: Any) -> Any:
         and run.reaches_active(value)
         and isinstance(rule, Elementwise | Linear)
     ):
-        run.refuse(
+        run.refusals.refuse(
             f"{name_of(callee)} of a {type(value).__name__}",
             f"That object depends on {run.variables}, and is neither a number nor an array.",
             "Convert it to an array first, or give its class an __array__ method.",
@@ -410,22 +403,22 @@ def _constant(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Key
             return result
     elif callee is common.held or is_foreign(callee):
         result = call_unseen(run, callee, args, keywords, is_declared=callee is not common.held)
-        run.check_parsing(callee, args, keywords, result)
+        run.text_taint.check_call(callee, args, keywords, result)
     else:
         result = run.plain(callee, args, keywords)
     if type(result) in (bool, np.bool_, int):
         return result
     if not is_leaf(result):
         return stop_gradient(result) if run.reaches_active(result) else result
-    home = run.home(result)
-    if home is None:
+    slot = run.slot_of(result)
+    if slot is None:
         return result
-    if isinstance(home, int):
+    if isinstance(slot, int):
         return boxed(result)
     is_numpys = str(getattr(callee, "__module__", "")).startswith("numpy")
     if is_numpys and any(result is out for out in (*args[1:], keywords.get("out"))):
         run.check_write(result)
-        run.tape.append((Adjoints.take, home))
+        run.tape.append((AdjointTable.take, slot))
         run.trace.add(np.asarray, [result.copy()], [result])
         return result
     return result.copy("K")
@@ -443,7 +436,7 @@ def _constant_with_traits(
         return _ufunc_with_options(run, callee, args, keywords)
     inputs = {name: value for name, value in keywords.items() if name != "out"}
     if rule.fixed and run.reaches_active(args, inputs):
-        run.refuse(
+        run.refusals.refuse(
             name_of(callee),
             f"{run.dependence(args, keywords)}, and it has no derivative by its arguments.",
             f"Write it with other functions, or {HOLD_CONSTANT}.",
@@ -453,12 +446,12 @@ def _constant_with_traits(
 
 @handles(common.refuse, common.unsupported)
 def _refusal_of_a_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """Give the refusal all the calls that led to it, which only the dispatcher knows."""
+    """Give the refusal all the calls that led to it, which only the interpreter knows."""
     try:
         callee(*args, **keywords)
     except DifferentiationError as error:
         summary, *lines = (line for line in str(error).splitlines() if not line.startswith(" "))
-        raise run.remember(run.explain(summary, *lines)) from None
+        raise run.refusals.remember(run.refusals.error(summary, *lines)) from None
 
 
 @handles(common.derivative_order)

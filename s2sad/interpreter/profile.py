@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.reads import INDEX_ARITHMETIC, MISSING, READS, is_direct
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles_instances
+from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.ties import unwatched
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Function, Operation, Region, Value, free_variables, walk
@@ -88,7 +89,7 @@ class Site:
                 profile.objects.add(variable)
                 if not is_of_a_library(value):
                     profile.structures.add(variable)
-            elif run.home(value) is not None:
+            elif run.slot_of(value) is not None:
                 self.is_active = True
             self.has_arrays |= type(value) is np.ndarray
         role = self._role_in(run, values[: len(self.operands)])

@@ -9,10 +9,10 @@ import numpy as np
 
 from s2sad.compile.piece import Piece, Pushforward
 from s2sad.compile.replay import Replay
-from s2sad.interpreter.derivatives import outline
-from s2sad.interpreter.operations import Operation, Parts, assign, snapshot, through
+from s2sad.interpreter.operands import outline
+from s2sad.interpreter.operations import Parts, RecordedOperation, snapshot, through
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.shadow import Home, Place
+from s2sad.interpreter.shadow import AdjointSlot, ArrayRegion
 from s2sad.runtime.structure import is_leaf, like
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import is_interruption
@@ -28,7 +28,7 @@ def _filled(parts: Parts, models: Parts) -> list[Any]:
     ]
 
 
-class _Replayed(Operation):
+class _Replayed(RecordedOperation):
     """A compiled call. Each derivative runs it again, on what its leaves held."""
 
     def __init__(self, run: Recording, replay: Replay, given: Parts) -> None:
@@ -36,8 +36,10 @@ class _Replayed(Operation):
         self._replay, self._leaves = replay, [snapshot(run, leaf) for leaf in given]
         self._results: Parts = ()
 
-    def finish(self, results: Parts, homes: list[Home | None], written: list[Place]) -> None:
-        self._results, self.outputs, self.overwritten = list(map(outline, results)), homes, written
+    def finish(
+        self, results: Parts, slots: list[AdjointSlot | None], written: list[ArrayRegion]
+    ) -> None:
+        self._results, self.outputs, self.overwritten = list(map(outline, results)), slots, written
 
     def _moves(self, tangents: Parts) -> list[Any]:
         return _filled(tangents, [self._leaves[k] for k in self._replay.inputs])
@@ -58,8 +60,8 @@ class _Replayed(Operation):
 
 
 def run_piece(run: Recording, piece: Piece, leaves: Sequence[Any]) -> Any:
-    """Run a piece and return its value, or return why it has to be dispatched after all."""
-    active = tuple([k for k, leaf in enumerate(leaves) if run.home(leaf) is not None])
+    """Run a piece and return its value, or return why it has to be interpreted after all."""
+    active = tuple([k for k, leaf in enumerate(leaves) if run.slot_of(leaf) is not None])
     is_pure = not (piece.written or piece.has_effects)
     if run.catching and not is_pure:
         return CannotCompile("an exception could be caught, and leave it half done")
@@ -71,63 +73,63 @@ def run_piece(run: Recording, piece: Piece, leaves: Sequence[Any]) -> Any:
     except CannotCompile as why:
         return why
     changed = [leaves[k] for k in piece.written if k in forward.taken]
-    places = [run.about_to_write(array) if array.size else None for array in changed]
-    homes = list(map(run.home, leaves))
+    regions = [run.about_to_write(array) if array.size else None for array in changed]
+    slots = list(map(run.slot_of, leaves))
     try:
         if replay is not None:
-            results, suspects = _record(run, replay, leaves, changed, places)
+            results, suspects = _record(run, replay, leaves, changed, regions)
         else:
             results, suspects = _advance(run, forward, leaves)
     except Exception as error:
         if is_pure and (run.catching or not piece.has_loop) and not is_interruption(error):
             return CannotCompile(f"it raises {type(error).__name__}")
-        run.lose_derivative(error)
+        run.refusals.lose_derivative(error)
         raise
-    run.made_text |= piece.makes_text and bool(active)
-    run.ties.ran_piece(piece, active, leaves, homes, results, suspects)
+    run.text_taint.is_set |= piece.makes_text and bool(active)
+    run.ties.ran_piece(piece, active, leaves, slots, results, suspects)
     return piece.finish(leaves, results)
 
 
 def _advance(run: Recording, forward: Pushforward, leaves: Parts) -> tuple[list[Any], Any]:
     table = run.tangents
     assert table is not None
-    homes = [run.home(leaves[k]) for k in forward.taken]
-    given = [table.view(h) if isinstance(h, Place) else h and table.peek(h) for h in homes]
+    slots = [run.slot_of(leaves[k]) for k in forward.taken]
+    given = [table.view(h) if isinstance(h, ArrayRegion) else h and table.peek(h) for h in slots]
     flat, suspects = forward.runner.call(
         *leaves, *_filled(given, [leaves[k] for k in forward.taken])
     )
     count = len(flat) - len(forward.given)
     results = list(flat[:count])
-    for home, tangent in zip(_activate(run, forward.given, results), flat[count:]):
-        if home is not None:
-            assign(table, home, tangent)
+    for slot, tangent in zip(_activate(run, forward.given, results), flat[count:]):
+        if slot is not None:
+            table.assign(slot, tangent)
     return results, suspects
 
 
 def _record(
-    run: Recording, replay: Replay, leaves: Parts, changed: Parts, places: list[Place | None]
+    run: Recording, replay: Replay, leaves: Parts, changed: Parts, regions: list[ArrayRegion | None]
 ) -> tuple[list[Any], Any]:
     operation = _Replayed(run, replay, leaves) if replay.given or changed else None
     flat, suspects = replay.run(*leaves)
-    homes = _activate(run, replay.given, results := list(flat))
+    slots = _activate(run, replay.given, results := list(flat))
     if operation is not None:
         outputs = [*(results[k] for k in replay.given), *changed]
-        operation.finish(outputs, [*homes, *places], list(filter(None, places)))
+        operation.finish(outputs, [*slots, *regions], list(filter(None, regions)))
         run.tape.append((through, operation))
     return results, suspects
 
 
-def _activate(run: Recording, given: Sequence[int], results: list[Any]) -> list[Home | None]:
-    """Return the new homes of the results that vary. A view of an active leaf has none."""
+def _activate(run: Recording, given: Sequence[int], results: list[Any]) -> list[AdjointSlot | None]:
+    """Return the new slots of the results that vary. A view of an active leaf has none."""
     for k, result in enumerate(results):
         if k not in given:
             results[k] = run.held_constant(result)
-    is_old = [isinstance(run.home(results[k]), Place) for k in given]
-    homes: list[Home | None] = []
+    is_old = [isinstance(run.slot_of(results[k]), ArrayRegion) for k in given]
+    slots: list[AdjointSlot | None] = []
     for k, was_active in zip(given, is_old):
-        home = None
+        slot = None
         if is_leaf(results[k]) and not was_active:
-            results[k], home = run.born(results[k])
-            home = home or run.home(results[k])  # it shares new memory with an earlier result
-        homes.append(home)
-    return homes
+            results[k], slot = run.track(results[k])
+            slot = slot or run.slot_of(results[k])  # it shares new memory with an earlier result
+        slots.append(slot)
+    return slots

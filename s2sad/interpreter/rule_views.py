@@ -42,8 +42,8 @@ class RuleViews:
                     self._groups[view] = group
 
     def _allocation(self, value: Any) -> Any:
-        place = self._run.shadow.place(value) if _is_array(value) else None
-        return place and place.allocation
+        region = self._run.shadow.region_of(value) if _is_array(value) else None
+        return region and region.allocation
 
     def connect(self, written: Sequence[Any], used: Sequence[Any]) -> bool:
         """Tell whether a write to one array should show in another."""
@@ -64,10 +64,10 @@ class RuleViews:
     def check_unchanged(self, arguments: Any) -> None:
         """The caller is about to use the arguments."""
         for leaf in leaf_values(arguments) if self._has_stale else ():
-            self._run.home(leaf)
+            self._run.slot_of(leaf)
 
     def _refuse(self, name: str) -> None:
-        self._run.refuse(
+        self._run.refusals.refuse(
             f"a write to an array that {name} returns a view of",
             "The result of a function with a rule is kept apart from its argument, so a write to "
             "one would not show in the other, and that one is still in use.",

@@ -74,7 +74,7 @@ def _repeated_reads(reads: Sequence[Operation]) -> dict[Value, Value]:
     return twins
 
 
-class Liveness:
+class LastUses:
     """Which values of a region are still used after each of its operations."""
 
     def __init__(self, region: Region) -> None:
@@ -90,12 +90,12 @@ class Liveness:
 
 def statements(region: Region) -> Iterator[Run]:
     """Cut with no profile: yield the calls of each statement, which may or may not compile."""
-    liveness = Liveness(region)
+    last_uses = LastUses(region)
     for position, group in groupby(
         region.operations, lambda op: _is_plain_call(op) and op.position
     ):
         if position and len(operations := list(group)) > 1:
-            yield Run(operations, set(), liveness.after(operations))
+            yield Run(operations, set(), last_uses.after(operations))
 
 
 def _is_plain_call(op: Operation) -> bool:
@@ -111,10 +111,10 @@ class Cutter:
         self.starts: set[Operation] = set()  # that must be the first of their run
 
     def runs(self, region: Region) -> list[Run]:
-        liveness = Liveness(region)
+        last_uses = LastUses(region)
         while True:
             stretches = self._stretches(region.operations)
-            runs = [Run(stretch, ahead, liveness.after(stretch)) for stretch, ahead in stretches]
+            runs = [Run(stretch, ahead, last_uses.after(stretch)) for stretch, ahead in stretches]
             if not (misfits := {op for run in runs for op in self.misfits(run)}):
                 return [run for run in runs if run.body]
             self.excluded |= misfits

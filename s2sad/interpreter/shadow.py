@@ -1,8 +1,8 @@
 """The shadow table, which finds where a value's adjoint lives from the value's identity.
 
-The forward pass turns identities into homes: a slot number for a scalar, and for an array its
-place in an allocation. The tape holds only homes, and each run of a pullback has its own
-`Adjoints` to fill them.
+The forward pass turns identities into slots: a slot number for a scalar, and for an array its
+place in an allocation. The tape holds only slots, and each run of a pullback has its own
+`AdjointTable` to fill them.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class Allocation:
         return self._twin
 
 
-class Place(NamedTuple):
+class ArrayRegion(NamedTuple):
     allocation: Allocation
     offset: int
     shape: tuple[int, ...]
@@ -52,7 +52,7 @@ class Place(NamedTuple):
     is_whole: bool  # it is all of the allocation, in C order
 
 
-Home = int | Place
+AdjointSlot = int | ArrayRegion
 
 
 def boxed(number: Any) -> Any:
@@ -77,24 +77,26 @@ class Shadow:
         self._sweep_at = 4096
         self._starts: list[int] = []
         self._allocations: dict[int, tuple[Allocation, Any]] = {}  # with what watches its owner
-        self._owners: dict[int, Place] = {}  # a shortcut, by id, for arrays that are not views
+        self._owners: dict[
+            int, ArrayRegion
+        ] = {}  # a shortcut, by id, for arrays that are not views
         self._freed: list[tuple[int, int]] = []  # the start and the id of each owner that has died
 
-    def home(self, value: Any) -> Home | None:
-        """Return the home of an active number or array, and None for anything else."""
+    def slot_of(self, value: Any) -> AdjointSlot | None:
+        """Return the slot of an active number or array, and None for anything else."""
         entry = self._numbers.get(id(value))
         if entry is not None:
             return entry[0]
-        return self.place(value) if isinstance(value, MEMORY) else None
+        return self.region_of(value) if isinstance(value, MEMORY) else None
 
-    def place(self, array: Any) -> Place | None:
+    def region_of(self, array: Any) -> ArrayRegion | None:
         while self._freed:
             start, key = self._freed.pop()
             self._owners.pop(key, None)
             del self._allocations[start], self._starts[bisect_right(self._starts, start) - 1]
-        place = self._owners.get(id(array))
-        if place is not None and place.shape == array.shape and not place.allocation.on_use:
-            return place
+        region = self._owners.get(id(array))
+        if region is not None and region.shape == array.shape and not region.allocation.on_use:
+            return region
         if type(array) is not np.ndarray:
             array = np.asarray(array)
         dtype = array.dtype
@@ -106,7 +108,7 @@ class Shadow:
             if first < allocation.start + allocation.size:
                 if allocation.on_use:
                     allocation.on_use()
-                return _place_in(allocation, first, array)
+                return _region_in(allocation, first, array)
         return None
 
     def add_number(self, number: Any, slot: int | None = None) -> tuple[Any, int]:
@@ -128,8 +130,8 @@ class Shadow:
         """Return the slots of the numbers that may still be in use."""
         return {slot for slot, _ in self._numbers.values()}
 
-    def add_array(self, array: Any) -> Place:
-        """Make active the whole allocation of a non-empty array for which `place` gave None."""
+    def add_array(self, array: Any) -> ArrayRegion:
+        """Make active the whole allocation of a non-empty array for which `region_of` gave None."""
         array = np.asarray(array)
         root = array if array.base is None else owner(array)
         start, end = bounds(root)
@@ -141,31 +143,31 @@ class Shadow:
         self.bytes_tracked += allocation.size
         self._allocations[start] = allocation, watch
         insort(self._starts, start)
-        place = _place_in(allocation, address(array), array)
+        region = _region_in(allocation, address(array), array)
         if root is array:
-            self._owners[id(array)] = place
-        return place
+            self._owners[id(array)] = region
+        return region
 
     def clear(self) -> None:
         for table in self._numbers, self._starts, self._allocations, self._owners, self._freed:
             table.clear()
 
 
-def _place_in(allocation: Allocation, first: int, array: Any) -> Place:
+def _region_in(allocation: Allocation, first: int, array: Any) -> ArrayRegion:
     is_whole = array.nbytes == allocation.size and array.flags.c_contiguous
     offset = first - allocation.start
-    return Place(allocation, offset, array.shape, array.strides, array.dtype, is_whole)
+    return ArrayRegion(allocation, offset, array.shape, array.strides, array.dtype, is_whole)
 
 
-class Adjoints:
+class AdjointTable:
     """The adjoints of one run of a pullback. One that nothing has added to is None."""
 
     def __init__(self, blocks: MutableMapping[Allocation, Any] | None = None) -> None:
         self.numbers: dict[int, Any] = {}
         self._blocks = {} if blocks is None else blocks
 
-    def view(self, place: Place) -> Any:
-        allocation, offset, shape, strides, dtype, is_whole = place
+    def view(self, region: ArrayRegion) -> Any:
+        allocation, offset, shape, strides, dtype, is_whole = region
         block = self._blocks.get(allocation)
         if block is None:
             block = self._blocks[allocation] = np.zeros(allocation.size, np.uint8)
@@ -173,41 +175,51 @@ class Adjoints:
             return block
         return np.ndarray(shape, dtype, block, offset, strides)
 
-    def peek(self, home: Home) -> Any:
-        if isinstance(home, int):
-            return self.numbers.get(home)
-        return self.view(home) if home.allocation in self._blocks else None
+    def peek(self, slot: AdjointSlot) -> Any:
+        if isinstance(slot, int):
+            return self.numbers.get(slot)
+        return self.view(slot) if slot.allocation in self._blocks else None
 
-    def add(self, home: Home, adjoint: Any) -> None:
+    def add(self, slot: AdjointSlot, adjoint: Any) -> None:
         """Add an adjoint of the value's shape. For a real value, it must be real."""
-        if isinstance(home, int):
-            known: Any = self.numbers.get(home)
+        if isinstance(slot, int):
+            known: Any = self.numbers.get(slot)
             if type(known) in SINGLE:  # a long sum would drift in single precision
                 known = np.float64(1) * known
-            self.numbers[home] = adjoint if known is None else known + adjoint
+            self.numbers[slot] = adjoint if known is None else known + adjoint
             return
-        if home.is_whole and home.allocation not in self._blocks and home.dtype.names is None:
-            self._blocks[home.allocation] = np.array(adjoint, home.dtype, order="C")
+        if slot.is_whole and slot.allocation not in self._blocks and slot.dtype.names is None:
+            self._blocks[slot.allocation] = np.array(adjoint, slot.dtype, order="C")
             return
-        view = self.view(home)
-        if 0 in home.strides and home.dtype.names is None:  # it is broadcast
-            view = view[tuple(slice(None if stride else 1) for stride in home.strides)]
-            adjoint = unbroadcast(np.broadcast_to(adjoint, home.shape), view.shape)
+        view = self.view(slot)
+        if 0 in slot.strides and slot.dtype.names is None:  # it is broadcast
+            view = view[tuple(slice(None if stride else 1) for stride in slot.strides)]
+            adjoint = unbroadcast(np.broadcast_to(adjoint, slot.shape), view.shape)
         if view.dtype.names is not None or overlaps_itself(view):
             for target, part in zip(float_fields(view), float_fields(np.asarray(adjoint))):
                 np.add.at(target, ..., part)  # type: ignore[arg-type]
         else:
             view += adjoint
 
-    def add_at(self, place: Place, index: Any, adjoint: Any) -> None:
-        fields = zip(float_fields(self.view(place)), float_fields(np.asarray(adjoint)))
+    def assign(self, slot: AdjointSlot, tangent: Any) -> None:
+        """Replace what a slot holds. In forward mode, the table holds tangents."""
+        if isinstance(slot, int):
+            if tangent is not None:
+                self.numbers[slot] = tangent[()] if isinstance(tangent, np.ndarray) else tangent
+        elif tangent is not None:
+            self.view(slot)[...] = np.real(tangent) if slot.dtype.kind == "f" else tangent
+        elif (view := self.peek(slot)) is not None:
+            view[...] = 0
+
+    def add_at(self, region: ArrayRegion, index: Any, adjoint: Any) -> None:
+        fields = zip(float_fields(self.view(region)), float_fields(np.asarray(adjoint)))
         for target, part in fields:
             is_single = target.dtype.type in SINGLE and not overlaps_itself(target)
             (scatter_add if is_single else np.add.at)(target, index, part)
 
-    def take(self, place: Place) -> Any:
+    def take(self, region: ArrayRegion) -> Any:
         """Return an adjoint and leave zero: the elements were written here, so had no past."""
-        view = self.peek(place)
+        view = self.peek(region)
         if view is None:
             return None
         taken = view.copy()
@@ -218,14 +230,14 @@ class Adjoints:
         view[...] = 0
         return taken
 
-    def release(self, home: Home) -> Any:
-        """Return the adjoint of the one value born in a slot or an allocation, and free it."""
-        if isinstance(home, int):
-            return self.numbers.pop(home, None)
-        adjoint = self.peek(home)
-        if adjoint is not None and not home.is_whole and overlaps_itself(adjoint):
-            adjoint = self.take(home)
-        self.free(home.allocation)
+    def release(self, slot: AdjointSlot) -> Any:
+        """Return the adjoint of the one value made in a slot or an allocation, and free it."""
+        if isinstance(slot, int):
+            return self.numbers.pop(slot, None)
+        adjoint = self.peek(slot)
+        if adjoint is not None and not slot.is_whole and overlaps_itself(adjoint):
+            adjoint = self.take(slot)
+        self.free(slot.allocation)
         return adjoint
 
     def free(self, allocation: Allocation) -> None:

@@ -1,6 +1,6 @@
 """Runs the steps of a tape forward on tangents, and both ways at once for second derivatives.
 
-Tangents live where adjoints would: in a table of the same kind, under the same homes.
+Tangents live where adjoints would: in a table of the same kind, under the same slots.
 """
 
 from __future__ import annotations
@@ -11,88 +11,41 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter import arrays, derivatives, operands
-from s2sad.interpreter.operations import Operation, assign, copied, is_zero, through, total
-from s2sad.interpreter.recording import Keywords, Recording
-from s2sad.interpreter.shadow import Adjoints, Home, Place
-from s2sad.rules.registry import Linear
+from s2sad.compile.compiler import Compiler
+from s2sad.interpreter.handlers import Args
+from s2sad.interpreter.operations import Parts, RecordedOperation, copied, is_zero, through, total
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.shadow import AdjointTable, ArrayRegion
+from s2sad.interpreter.steps import FORWARD_FORMS, OVERWRITING, Step, forward_form_of
+from s2sad.runtime.structure import rebuild
 from s2sad.runtime.undefined import with_seeds_held
-from s2sad.support.errors import DifferentiationError
+from s2sad.support.errors import DifferentiationError, Position
 
-Step = tuple[Any, ...]
 Saved = list[Any]  # for each step that is an operation, the tangents of its inputs
 
 _TRACE_BYTES = 1 << 26  # forward mode keeps no tape, so the record for ties is bounded too
 
 
-def _read(table: Adjoints, home: Home, place: Place, index: Any) -> None:
-    if (view := table.peek(place)) is not None:
-        assign(table, home, view[index])
-
-
-def _write(table: Adjoints, place: Place, index: Any, source: Home | None, _: bool) -> None:
-    if (tangent := source and table.peek(source)) is not None:
-        table.view(place)[index] = np.real(tangent) if place.dtype.kind == "f" else tangent
-    elif (view := table.peek(place)) is not None:
-        view[index] = 0
-
-
-def _add_at(table: Adjoints, place: Place, index: Any, source: Home, _: bool) -> None:
-    if (tangent := table.peek(source)) is not None:
-        np.add.at(table.view(place), index, tangent)
-
-
-def _assemble(table: Adjoints, place: Place, parts: list[tuple[int, Home, bool]]) -> None:
-    for k, home, _ in parts:
-        if (tangent := table.peek(home)) is not None:
-            table.view(place)[k] = tangent
-
-
-def _linear(
-    table: Adjoints,
-    home: Home,
-    _: np.dtype[Any],
-    rule: Linear,
-    args: list[Any],
-    keywords: Keywords,
-    sources: list[tuple[Home | None, bool]],
-) -> None:
-    found = [source and table.peek(source) for source, _ in sources]
-    if not is_zero(found):
-        is_list = isinstance(args[0], list)
-        parts = [
-            np.zeros_like(model) if tangent is None else tangent
-            for tangent, model in zip(found, args[0] if is_list else args[:1])
-        ]
-        assign(table, home, rule.function(parts if is_list else parts[0], *args[1:], **keywords))
-
-
-_FORWARD: dict[Any, Callable[..., Any]] = {
-    through: lambda table, operation: operation.forward(table),
-    Adjoints.free: lambda table, allocation: None,
-    Adjoints.take: lambda table, place: assign(table, place, None),
-    arrays.read_back: _read,
-    arrays.write_back: _write,
-    arrays.gather: _add_at,
-    operands.scatter_to_items: _assemble,
-    derivatives.through_transpose: _linear,
-}
+forward_form_of(AdjointTable.free)(lambda table, allocation: None)
+forward_form_of(AdjointTable.take, overwrites=True)(
+    lambda table, region: table.assign(region, None)
+)
 
 
 def _forward_form(run: Recording, step: Step) -> Callable[..., Any]:
-    if step[0] not in _FORWARD:
-        run.refuse(
+    if step[0] not in FORWARD_FORMS:
+        run.refusals.refuse(
             "this line in forward mode",
             "What it calls is built for one pass of reverse mode only.",
             "Use s2sad.grad or s2sad.vjp, and no derivative of them.",
         )
-    return _FORWARD[step[0]]
+    return FORWARD_FORMS[step[0]]
 
 
-def overwritten_by(step: Step) -> Sequence[Place]:
+def overwritten_by(step: Step) -> Sequence[ArrayRegion]:
     if step[0] is through:
         return step[1].overwritten  # type: ignore[no-any-return]
-    return step[1:2] if step[0] in (Adjoints.take, arrays.write_back, arrays.gather) else ()
+    return step[1:2] if step[0] in OVERWRITING else ()
 
 
 class ReplayableTape(list[Step]):
@@ -112,7 +65,7 @@ class EagerTape(list[Step]):
 
     def __init__(self, run: Recording) -> None:
         self._run, self._count, self._prune_at = run, 0, 8192
-        self.table = Adjoints(weakref.WeakKeyDictionary())
+        self.table = AdjointTable(weakref.WeakKeyDictionary())
         run.tape, run.tangents, run.is_replayable = self, self.table, True
         run.trace.room = _TRACE_BYTES
 
@@ -126,7 +79,7 @@ class EagerTape(list[Step]):
             with np.errstate(all="ignore"):
                 _forward_form(run, step)(table, *step[1:])
         except DifferentiationError as error:
-            run.remember(error)
+            run.refusals.remember(error)
             raise
         if len(table.numbers) > self._prune_at:
             live = run.shadow.slots()
@@ -134,12 +87,42 @@ class EagerTape(list[Step]):
             self._prune_at = max(self._prune_at, 2 * len(table.numbers))
 
 
-def sweep_forward(steps: Sequence[Step], table: Adjoints) -> Saved:
-    return [_FORWARD[step](table, *saved) for step, *saved in steps]
+def derivative_along(
+    compiler: Compiler | None,
+    body: Callable[..., Any],
+    point: Args,
+    tangents: Parts,
+    line: Position | None = None,
+) -> tuple[Any, Any]:
+    """Return `body(run, *point)` and its derivative, given a tangent for each leaf."""
+    run, remaining = Recording(compiler, ["its argument"], line, None), iter(tangents)
+    table = EagerTape(run).table
+
+    def varied(_: Any, leaf: Any) -> Any:
+        if (tangent := next(remaining)) is None or not np.size(leaf):
+            return leaf
+        leaf, slot = run.track(leaf.copy("K") if isinstance(leaf, np.ndarray) else leaf)
+        table.assign(slot or 0, tangent)
+        return leaf
+
+    try:
+        value = body(run, *rebuild(point, varied))
+        if run.refusals.first is not None:
+            raise run.refusals.first
+        found = rebuild(
+            value, lambda _, leaf: copied(table, [run.slot_of(leaf)])[0], lambda _: None
+        )
+        return value, found
+    finally:
+        run.close()
+
+
+def sweep_forward(steps: Sequence[Step], table: AdjointTable) -> Saved:
+    return [FORWARD_FORMS[step](table, *saved) for step, *saved in steps]
 
 
 def sweep_backward(
-    steps: Sequence[Step], table: Adjoints, moving: Sequence[tuple[Adjoints, Saved]] = ()
+    steps: Sequence[Step], table: AdjointTable, moving: Sequence[tuple[AdjointTable, Saved]] = ()
 ) -> None:
     """Pull `table` back. Each of `moving` is another table and a direction: that table is pulled
     back as well, and its derivative in that direction is added to the first.
@@ -151,7 +134,7 @@ def sweep_backward(
             if step is not through:
                 step(other, *saved)
             elif not is_zero(seeds := saved[0].take(other)):
-                operation: Operation = saved[0]
+                operation: RecordedOperation = saved[0]
                 operation.spread(other, operation.vjp(seeds))
                 if not is_zero(tangents[k]):
                     operation.spread(
@@ -160,13 +143,13 @@ def sweep_backward(
 
 
 def sweep_forward_twice(
-    steps: Sequence[Step], table: Adjoints, other: Adjoints, tangents: Saved
+    steps: Sequence[Step], table: AdjointTable, other: AdjointTable, tangents: Saved
 ) -> None:
     """Push both tables forward. The derivative of `other` along `tangents` is added to `table`."""
     for (step, *saved), direction in zip(steps, tangents):
-        _FORWARD[step](table, *saved)
-        moved = _FORWARD[step](other, *saved)
+        FORWARD_FORMS[step](table, *saved)
+        moved = FORWARD_FORMS[step](other, *saved)
         if step is through and not (is_zero(direction) or is_zero(moved)):
-            operation: Operation = saved[0]
+            operation: RecordedOperation = saved[0]
             pairs = zip(copied(table, operation.outputs), operation.jvp_of_jvp(direction, moved))
             operation.deliver(table, list(map(total, pairs)))

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.entry import record
+from s2sad.interpreter.frames import INSTRUMENTED
 from s2sad.interpreter.operands import accumulate, holds_complex
 from s2sad.interpreter.python.iteration import iterate
-from s2sad.interpreter.recording import INSTRUMENTED, Recording
-from s2sad.interpreter.shadow import Adjoints, Allocation, Home, Place
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, Allocation, ArrayRegion
 from s2sad.runtime.memory import overlap, same_bits
 from s2sad.runtime.structure import is_leaf, rebuild
 from s2sad.runtime.trees import skeleton
@@ -85,13 +86,13 @@ class Tape:
         the last `constants` results. A piece returns each array that it writes.
         """
         run = self._run
-        sources = [(run.home(leaf), is_leaf(leaf) and holds_complex(leaf)) for leaf in leaves]
+        sources = [(run.slot_of(leaf), is_leaf(leaf) and holds_complex(leaf)) for leaf in leaves]
         shared = _sharing_memory(leaves)
         before = [array.copy() for array in shared]
         value, pullback = piece(*leaves)
         if not all(map(same_bits, shared, before)):
             raise _made_for_another_call(piece, "its arrays shared no memory")
-        homes: dict[Any, Home] = {}
+        slots: dict[Any, AdjointSlot] = {}
         fresh: list[Allocation] = []
         activated: dict[int, Any] = {}
 
@@ -100,17 +101,17 @@ class Tape:
                 return run.held_constant(leaf)
             if id(leaf) in activated:
                 return activated[id(leaf)]
-            activated[id(leaf)], home = run.born(leaf)
-            if isinstance(home, Place):
-                fresh.append(home.allocation)
-            if home := home or (run.home(leaf) if isinstance(leaf, np.ndarray) else None):
-                homes[path] = home
+            activated[id(leaf)], slot = run.track(leaf)
+            if isinstance(slot, ArrayRegion):
+                fresh.append(slot.allocation)
+            if slot := slot or (run.slot_of(leaf) if isinstance(leaf, np.ndarray) else None):
+                slots[path] = slot
             return activated[id(leaf)]
 
         returned = value  # which keeps the identities in `activated` valid
         value = rebuild(returned, activate)
-        run.trace.add_given(leaves, [_at(value, path) for path in homes])
-        run.tape.append((_pull_back, piece, pullback, skeleton(value), homes, fresh, sources))
+        run.trace.add_given(leaves, [_at(value, path) for path in slots])
+        run.tape.append((_pull_back, piece, pullback, skeleton(value), slots, fresh, sources))
         return value
 
 
@@ -138,18 +139,18 @@ def _mark_instrumented(code: CodeType) -> None:
 
 
 def _pull_back(
-    adjoints: Adjoints,
+    adjoints: AdjointTable,
     piece: Function,
     pullback: Function,
     value: Any,
-    homes: dict[Any, Home],
+    slots: dict[Any, AdjointSlot],
     fresh: list[Allocation],
-    sources: list[tuple[Home | None, bool]],
+    sources: list[tuple[AdjointSlot | None, bool]],
 ) -> None:
     """A result that lies in an older array hands over its adjoint, and gets a gradient back."""
     seeds = {
-        path: adjoints.take(home) if isinstance(home, Place) else adjoints.release(home)
-        for path, home in homes.items()
+        path: adjoints.take(slot) if isinstance(slot, ArrayRegion) else adjoints.release(slot)
+        for path, slot in slots.items()
     }
     for allocation in fresh:
         adjoints.free(allocation)
@@ -157,11 +158,11 @@ def _pull_back(
         return
     found = pullback(_seed_of(value, (), seeds))
     gradients = found if isinstance(found, tuple) else (found,)
-    if any(home is not None for home, _ in sources[len(gradients) :]):
+    if any(slot is not None for slot, _ in sources[len(gradients) :]):
         raise _made_for_another_call(piece, "its last arguments were constant")
-    for (home, is_complex), gradient in zip(sources, gradients):
-        if home is not None:
-            accumulate(adjoints, home, gradient, is_complex)
+    for (slot, is_complex), gradient in zip(sources, gradients):
+        if slot is not None:
+            accumulate(adjoints, slot, gradient, is_complex)
 
 
 def _seed_of(value: Any, path: Any, seeds: dict[Any, Any]) -> Any:

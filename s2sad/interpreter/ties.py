@@ -1,4 +1,4 @@
-"""Notices the comparisons that tie in a dispatched call, and flags those that matter at its end."""
+"""Notices the comparisons that tie in an interpreted call, and at its end flags what matters."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class _PieceStep(Joint):
 
 
 class Unseen(Joint):
-    """Values that the user's code stored while it ran outside the dispatcher, at `position`."""
+    """Values that the user's code stored while it ran outside the interpreter, at `position`."""
 
     def __init__(self, position: Position | None, value: Any) -> None:
         self.position, self._value = position, value
@@ -97,13 +97,13 @@ class Ties:
     def compared(self, test: Test, args: Sequence[Any], result: Any) -> None:
         """Take note of a comparison that has just been made."""
         a, b = (*args[: test.sides], 0.0)[:2] if len(args) >= test.sides else (0.0, 0.0)
-        home, leaning = self._run.home, test.leaning
+        slot, leaning = self._run.slot_of, test.leaning
         if type(a) in (list, tuple) or type(b) in (list, tuple):
             if not self._run.reaches_active(a, b):
                 return
             a, b = (self._run.call(np.asarray, side) for side in (a, b))
-        if home(a) is None:
-            if home(b) is None:
+        if slot(a) is None:
+            if slot(b) is None:
                 return
             a, b, leaning = b, a, -leaning
         if a is b or not (_is_numeric(a) and _is_numeric(b)) or not (frame := _watched_frame()):
@@ -116,9 +116,9 @@ class Ties:
             count += comparisons.is_closing_in(*trend)
         if count:
             if key not in self._sites:
-                self._sites[key] = self._run.present_position()
+                self._sites[key] = self._run.refusals.present_position()
             self._suspects[site := self._sites[key]] += count
-            b = b if home(b) else self._run.snapshots.of(b)
+            b = b if slot(b) else self._run.snapshots.of(b)
             self.trace.add(_Comparison(site, ties, leaning, trend), (a, b), ())
 
     def ran_piece(
@@ -126,14 +126,14 @@ class Ties:
         piece: Piece,
         active: tuple[int, ...],
         leaves: Sequence[Any],
-        homes: Sequence[Any],
+        slots: Sequence[Any],
         results: Sequence[Any],
         suspects: Suspects,
     ) -> None:
         sites: dict[Site, Site] = {}
         for inside, count in suspects.items():
             if inside not in self._sites:
-                caller = self._run.present_position()
+                caller = self._run.refusals.present_position()
                 is_loop = inside and caller and inside.stack()[0].function == caller.function
                 caller = caller.caller if caller and is_loop else caller
                 self._sites[inside] = inside and inside.called_from(caller)
@@ -141,14 +141,14 @@ class Ties:
             self._suspects[self._sites[inside]] += count
         if active:
             self.trace.add_flat(
-                _PieceStep(piece, active, sites), leaves, homes, results, piece.written
+                _PieceStep(piece, active, sites), leaves, slots, results, piece.written
             )
 
     def stored_unseen(self, leaf: Any) -> Any:
         """Return an active stand-in for a number or an array that may have lost its derivative."""
         value = leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-        active, self._unseen = self._run.born(leaf)[0], []
-        self.trace.add(Unseen(self._run.present_position(), value), (), [active])
+        active, self._unseen = self._run.track(leaf)[0], []
+        self.trace.add(Unseen(self._run.refusals.present_position(), value), (), [active])
         return active
 
     def returned(self, leaves: Sequence[Any]) -> None:

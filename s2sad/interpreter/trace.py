@@ -1,7 +1,7 @@
 """A record of how each active value was computed, from which ties are examined after the call.
 
 The user's code cannot be run a second time, but this can: in three lanes, of which two start from
-nudged arguments. It holds the homes of active values, and constants by reference.
+nudged arguments. It holds the slots of active values, and constants by reference.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 
 from s2sad.compile.ties.counting import Site
 from s2sad.compile.ties.watching import Nudge
-from s2sad.interpreter.shadow import Adjoints, Home, Place, Shadow
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion, Shadow
 from s2sad.runtime.memory import owner
 from s2sad.runtime.structure import leaf_values
 
@@ -23,7 +23,7 @@ _STEP_BYTES = 300
 
 
 class _Slot(int):
-    """The home of a number, told apart from a constant integer."""
+    """The slot of a number, told apart from a constant integer."""
 
 
 class Joint(ABC):
@@ -52,13 +52,13 @@ class _Given(Joint):
 class Step(NamedTuple):
     function: Any
     operands: Sequence[Any]
-    results: Sequence[Any]  # the home of each, or None
+    results: Sequence[Any]  # the slot of each, or None
     written: Sequence[int] = ()  # the places of operands
 
 
 class Trace:
     def __init__(self, shadow: Shadow) -> None:
-        self._home = shadow.home
+        self._home = shadow.slot_of
         self.steps: list[Step] | None = []  # None once it has outgrown its room
         self.room = float("inf")  # in bytes
         self.inputs: list[Any] = []
@@ -70,19 +70,19 @@ class Trace:
         results: Sequence[Any],
         written: Sequence[int] = (),
     ) -> None:
-        homes = [self._located(self._home(result)) for result in results]
-        self._append(Step(function, self._encoded(operands), homes, written))
+        slots = [self._located(self._home(result)) for result in results]
+        self._append(Step(function, self._encoded(operands), slots, written))
 
     def add_flat(
         self,
         function: Any,
         operands: Sequence[Any],
-        homes: Sequence[Home | None],
+        slots: Sequence[AdjointSlot | None],
         results: Sequence[Any],
         written: Sequence[int] = (),
     ) -> None:
-        """As `add`, for numbers and arrays that had these homes before the call."""
-        encoded = [self._located(h) if h else self._kept(x) for x, h in zip(operands, homes)]
+        """As `add`, for numbers and arrays that had these slots before the call."""
+        encoded = [self._located(h) if h else self._kept(x) for x, h in zip(operands, slots)]
         made = [self._located(self._home(result)) for result in results]
         self._append(Step(function, encoded, made, written))
 
@@ -106,16 +106,16 @@ class Trace:
         elif self.steps is not None:
             self.steps.append(step)
 
-    def _located(self, home: Home | None) -> Any:
-        if isinstance(home, Place):
-            return Place(home.allocation.twin(), *home[1:])
-        return home and _Slot(home)
+    def _located(self, slot: AdjointSlot | None) -> Any:
+        if isinstance(slot, ArrayRegion):
+            return ArrayRegion(slot.allocation.twin(), *slot[1:])
+        return slot and _Slot(slot)
 
     def _encoded(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)([self._encoded(item) for item in value])
-        home = self._home(value)
-        return self._located(home) if home else self._kept(value)
+        slot = self._home(value)
+        return self._located(slot) if slot else self._kept(value)
 
     def _kept(self, constant: Any) -> Any:
         if type(constant) is np.ndarray:
@@ -144,7 +144,7 @@ class Trace:
         if self.steps is None:
             raise LookupError("the trace is too long")
         nudge, causes = Nudge(self.inputs, sign), set[Site]()
-        tables = [Adjoints() for _ in range(3)]
+        tables = [AdjointTable() for _ in range(3)]
         for step, last in self._slice(
             set(), lambda step: bool(getattr(step.function, "sites", ()))
         ):
@@ -155,8 +155,8 @@ class Trace:
                 made = [step.function(*lane) for lane in lanes]
                 outcomes = [leaf_values(x) if isinstance(x, tuple | list) else [x] for x in made]
             for table, results in zip(tables, outcomes):
-                for home, result in zip(step.results, results):
-                    _store(table, home, result)
+                for slot, result in zip(step.results, results):
+                    _store(table, slot, result)
                 for key in last:
                     _forget(table, key)
         return causes
@@ -166,29 +166,29 @@ def _keys(encoded: Any) -> Iterator[Any]:
     if type(encoded) in (list, tuple):
         for item in encoded:
             yield from _keys(item)
-    elif type(encoded) in (_Slot, Place):
+    elif type(encoded) in (_Slot, ArrayRegion):
         yield encoded if type(encoded) is _Slot else encoded.allocation
 
 
-def _decoded(table: Adjoints, encoded: Any) -> Any:
+def _decoded(table: AdjointTable, encoded: Any) -> Any:
     if type(encoded) in (list, tuple):
         return type(encoded)([_decoded(table, item) for item in encoded])
-    if type(encoded) not in (_Slot, Place):
+    if type(encoded) not in (_Slot, ArrayRegion):
         return encoded
     if (value := table.peek(encoded)) is None:
         raise LookupError("a value is missing from the trace")
     return value
 
 
-def _forget(table: Adjoints, key: Any) -> None:
+def _forget(table: AdjointTable, key: Any) -> None:
     if type(key) is _Slot:
         table.numbers.pop(key, None)
     else:
         table.free(key)
 
 
-def _store(table: Adjoints, home: Any, value: Any) -> None:
-    if type(home) is _Slot:
-        table.numbers[home] = value
-    elif home is not None:
-        table.view(home)[...] = value
+def _store(table: AdjointTable, slot: Any, value: Any) -> None:
+    if type(slot) is _Slot:
+        table.numbers[slot] = value
+    elif slot is not None:
+        table.view(slot)[...] = value

@@ -97,7 +97,7 @@ class Backup:
                 array[...] = contents
 
 
-class Snapshots:
+class SnapshotCache:
     """Copies of arrays that may be overwritten. The last copy serves again while it is equal."""
 
     _WORTH_COMPARING = 2048  # bytes

@@ -67,10 +67,10 @@ def routes_for(seed: int, native: bool, count: int = 5) -> list[Route]:
     choose, reverse = draws.choice, ["vjp", "value_and_grad"]
     one_pass_off = Route(choose(reverse), disabled=choose(PASSES))
     routes = [
-        Route(choose(reverse)),
+        Route(choose(reverse), disabled=choose(["", "patience"])),  # which compiles every run
         Route(choose(reverse), memory=choose(BUDGETS)),
         Route("vjp", disabled="promote"),
-        Route("jvp", disabled=choose(["", "", "", "promote"])),
+        Route("jvp", disabled=choose(["", "", "patience", "promote"])),
         choose([one_pass_off, one_pass_off, Route("hvp")]),
     ]
     budget = choose([None, None, None, choose(BUDGETS)])

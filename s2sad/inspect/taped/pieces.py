@@ -20,7 +20,7 @@ from s2sad.inspect.taped.printable import is_printable
 from s2sad.inspect.taped.survey import SurveyPlan, signature
 from s2sad.interpreter.profile import Role, is_data
 from s2sad.interpreter.reads import READS
-from s2sad.interpreter.runs import Cutter, Liveness, Run
+from s2sad.interpreter.runs import Cutter, LastUses, Run
 from s2sad.ir import language
 from s2sad.ir.nodes import (
     Call,
@@ -100,7 +100,7 @@ class DumpCutter(Cutter):
             if not failed:
                 return found + [shown for run in runs if (shown := self._try(run, may_write))]
             for run in failed:
-                self._avoid(run, Liveness(region), may_write)
+                self._avoid(run, LastUses(region), may_write)
 
     def _has_derivative(self, loop: Run) -> bool:
         return not self._activity.varied.isdisjoint(loop.inputs)
@@ -167,11 +167,11 @@ class DumpCutter(Cutter):
             return False
         return not (activity.useful.isdisjoint(op.results) and activity.varied.isdisjoint(written))
 
-    def _avoid(self, run: Run, liveness: Liveness, may_write: bool) -> None:
+    def _avoid(self, run: Run, last_uses: LastUses, may_write: bool) -> None:
         """Find the first operation at which a run fails, and leave it out or start anew there."""
 
         def fails(operations: Sequence[Operation]) -> bool:
-            live = liveness.after(operations) - self.profile.objects
+            live = last_uses.after(operations) - self.profile.objects
             return self._try(Run(operations, set(run.ahead), live), may_write) is None
 
         ends = [run.operations.index(op) + 1 for op in run.body]

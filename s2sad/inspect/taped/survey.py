@@ -15,13 +15,14 @@ from s2sad.inspect.rehearsal import copied, silenced
 from s2sad.inspect.taped.moves import is_move
 from s2sad.inspect.taped.printable import form_of, is_printable
 from s2sad.interpreter import record
+from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.instrumenting import Plan
 from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.plans import Instrumented
 from s2sad.interpreter.profile import Profile, Role, Site, is_data, report_visit
 from s2sad.interpreter.python.binding import bind
 from s2sad.interpreter.reach import library_of
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles_instances
+from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.runs import Run
 from s2sad.ir.nodes import Call, Function, Operation, Outlined, Value
 from s2sad.ir.types import type_of

@@ -1,4 +1,4 @@
-"""Attributes and subscripts, with properties, descriptors and special methods dispatched."""
+"""Attributes and subscripts, with properties, descriptors and special methods interpreted."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter import arrays
+from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.python.lookup import (
     NUMERIC,
@@ -22,7 +23,7 @@ from s2sad.interpreter.python.lookup import (
 )
 from s2sad.interpreter.python.proxies import shielded
 from s2sad.interpreter.python.subclasses import call_with_hooks, has_hooks
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles, handles_instances
+from s2sad.interpreter.recording import Recording
 from s2sad.rules.numpy.writers import Flat, setter
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.structure import leaves
@@ -84,7 +85,7 @@ def built_in_attribute(run: Recording, value: Any, name: str) -> Any:
     if isinstance(subject, NUMERIC) and type(descriptor) in _FIELDS:
         return arrays.attribute(run, subject, name, found)
     if id(value) in run.notes and type(descriptor) in _FIELDS and any(leaves(found)):
-        run.refuse(
+        run.refusals.refuse(
             f"{cls.__name__}.{name}",
             f"It depends on {run.variables}, and is computed outside Python.",
             "Use the object's methods, or a dense factorisation.",
@@ -151,7 +152,7 @@ def _delete_attribute(run: Recording, callee: Any, args: Args, keywords: Keyword
 def check_key(run: Recording, key: Any) -> Any:
     """Refuse an active key: two variables that happen to be equal would share one entry."""
     if type(key) not in (int, str) and _hashes_active(run, key):
-        run.refuse(
+        run.refusals.refuse(
             "a lookup by value",
             f"The key depends on {run.variables}. What is stored under an equal number may have "
             "come from another variable, and would have the wrong derivative.",
@@ -193,7 +194,7 @@ def built_in_item(run: Recording, method: Any, container: Any, key: Any) -> Any:
         return method(container, key)
     if isinstance(container, np.flatiter):
         return run.call(Flat.__getitem__, Flat(container.base), key)
-    if isinstance(container, np.generic) and run.home(container):
+    if isinstance(container, np.generic) and run.slot_of(container):
         if isinstance(container, np.void):
             return arrays.read_field(run, container, key)
         return arrays.read(run, run.call(np.asarray, container), key)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.frontend import NoSource
+from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.plans import instrumented
 from s2sad.interpreter.primitives import call_rule
@@ -19,14 +20,8 @@ from s2sad.interpreter.python.lookup import BUILT_IN, call_method, lookup, writt
 from s2sad.interpreter.python.methods import MOVING_CLASSES
 from s2sad.interpreter.python.text import is_reporting, sink
 from s2sad.interpreter.reach import library_of, library_of_class, module_of
-from s2sad.interpreter.recording import (
-    HOLD_CONSTANT,
-    Args,
-    Keywords,
-    Recording,
-    handles_instances,
-    name_of,
-)
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.refusals import HOLD_CONSTANT, name_of
 from s2sad.rules.registry import Constant, find_rule, missing_rules
 from s2sad.runtime.jitted import python_twin, stale_global, vectorised_twin
 from s2sad.support.errors import CannotCompile
@@ -66,7 +61,7 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
         return _without_source(run, function, args, keywords, found.reason)
     transformed, depth = found.for_call(run), run.depth
     if depth.is_exhausted():
-        raise run.too_deep(run.present_position())
+        raise run.refusals.too_deep(run.refusals.present_position())
     depth.calls += 1
     try:
         return transformed(run.call, function, bind(function, args, keywords))
@@ -94,7 +89,7 @@ def _library_handler(run: Recording, function: Any, args: Args) -> Any:
 
 
 def _refuse_concurrency(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
-    run.refuse(
+    run.refusals.refuse(
         name_of(function),
         f"{run.dependence(args, keywords)}, and work in another thread or process is not recorded.",
         f"Do that work in a plain loop, or {HOLD_CONSTANT}.",
@@ -102,7 +97,7 @@ def _refuse_concurrency(run: Recording, function: Any, args: Args, keywords: Key
 
 
 def _refuse_nesting(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
-    run.refuse(
+    run.refusals.refuse(
         name_of(function),
         f"This call to s2sad depends on {run.variables}, and only the transforms can be nested.",
         f"Make it outside the function, or {HOLD_CONSTANT}.",
@@ -200,7 +195,7 @@ def _object(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 def _stale(run: Recording, jitted: Any, name: str, args: Args, keywords: Keywords) -> Any:
     if not run.reaches_active(jitted, args, keywords):
         return run.plain(jitted, args, keywords)
-    run.refuse(
+    run.refusals.refuse(
         name_of(jitted),
         f"Numba compiles in the value that {name} has at the time, which may not be its value now.",
         "Pass it as an argument, or call the function's py_func. An array that never changes "

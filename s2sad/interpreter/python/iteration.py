@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.arrays import read, read_field
+from s2sad.interpreter.frames import INSTRUMENTED
+from s2sad.interpreter.handlers import Args, Keywords, handles
 from s2sad.interpreter.instrumenting import iterator_of
 from s2sad.interpreter.python.lookup import call_method, lookup, written_method
 from s2sad.interpreter.python.subclasses import has_hooks
-from s2sad.interpreter.recording import INSTRUMENTED, Args, Keywords, Recording, handles
+from s2sad.interpreter.recording import Recording
 from s2sad.ir import language
 from s2sad.runtime.structure import has_floats
 from s2sad.support.identity import is_own_file
@@ -82,13 +84,13 @@ def _by_index(run: Recording, sequence: Any) -> Iterator[Any]:
 
 
 def check_native_iterator(run: Recording, iterator: Any) -> None:
-    """Refuse an iterator that could compute with active values where the dispatcher cannot see."""
+    """Refuse an iterator that could compute with active values where the interpreter cannot see."""
     if isinstance(iterator, GeneratorType):
         is_seen = id(iterator.gi_code) in INSTRUMENTED or is_own_file(iterator.gi_code.co_filename)
     else:
         is_seen = type(iterator).__module__ in _MOVING_MODULES
     if not is_seen and run.reaches_active(iterator):
-        run.refuse(
+        run.refusals.refuse(
             f"the iterator {getattr(iterator, '__qualname__', type(iterator).__name__)}",
             f"It can read a value that depends on {run.variables}, and it was started by code "
             "that is not being differentiated.",

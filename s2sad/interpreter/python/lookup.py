@@ -37,7 +37,7 @@ def lookup(cls: type, name: str, default: Any = None) -> Any:
 
 
 def written_method(value: Any, name: str) -> Any:
-    """Return a method of a value's class if it is not built in, and so must be dispatched.
+    """Return a method of a value's class if it is not built in, and so must be interpreted.
 
     So must a built-in one under another name, as in `__getattr__ = dict.get`.
     """

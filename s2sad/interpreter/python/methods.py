@@ -23,19 +23,20 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter import arrays
+from s2sad.interpreter.handlers import Args, Handler, Keywords, handles_instances
 from s2sad.interpreter.operands import same_number
 from s2sad.interpreter.primitives import call_by_rule
 from s2sad.interpreter.python import access
 from s2sad.interpreter.python.access import check_key, pairs
+from s2sad.interpreter.python.container_ops import CACHE, kept, keys, move, moving, nested
 from s2sad.interpreter.python.iteration import check_native_iterator, elements, iterate
 from s2sad.interpreter.python.lookup import BUILT_IN, NUMERIC, written_method
-from s2sad.interpreter.python.movers import CACHE, kept, keys, move, moving, nested
 from s2sad.interpreter.python.operators import COMPARISONS, compare_by_method, number_method
 from s2sad.interpreter.python.ordering import search, with_sort_key
 from s2sad.interpreter.python.subclasses import wrap_array
 from s2sad.interpreter.python.text import sink
 from s2sad.interpreter.reach import library_of
-from s2sad.interpreter.recording import Args, Handler, Keywords, Recording, handles_instances
+from s2sad.interpreter.recording import Recording
 from s2sad.rules.registry import find_rule
 
 _MAPPINGS = dict, OrderedDict, defaultdict, MappingProxyType

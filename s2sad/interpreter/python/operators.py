@@ -1,4 +1,4 @@
-"""Python's operators and conversions, with the special methods behind them dispatched."""
+"""Python's operators and conversions, with the special methods behind them interpreted."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter import arrays
+from s2sad.interpreter.handlers import Args, Keywords, handles
 from s2sad.interpreter.operands import is_array_like, operand, same_number
 from s2sad.interpreter.primitives import call_by_rule, call_rule
 from s2sad.interpreter.python.lookup import (
@@ -24,8 +25,9 @@ from s2sad.interpreter.python.lookup import (
 from s2sad.interpreter.python.ordering import compare_sequences, matches
 from s2sad.interpreter.python.proxies import call_shielded, is_inert, shielded
 from s2sad.interpreter.python.text import formatting
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles, holds_numerals
+from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import boxed
+from s2sad.interpreter.taint import holds_numerals
 from s2sad.ir.types import NUMBERS
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import find_rule
@@ -217,8 +219,8 @@ def compare_by_method(run: Recording, op: Operator, a: Any, b: Any, method: Any 
 def _unary(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
     if args and (method := written_method(args[0], f"__{_UNARY[function]}__")):
         return call_method(run, method, *args, **keywords)
-    if function in (float, complex) and run.made_text and holds_numerals(args):
-        run.refuse_parsing(function)
+    if function in (float, complex) and run.text_taint.is_set and holds_numerals(args):
+        run.text_taint.refuse_parsing(function)
     if keywords and (rule := find_rule(function)):
         return call_rule(run, rule, function, args, keywords)
     if function is float and args and isinstance(args[0], float):

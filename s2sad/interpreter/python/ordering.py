@@ -1,4 +1,4 @@
-"""Sorting, heaps and searches. Comparisons that are written in Python are dispatched.
+"""Sorting, heaps and searches. Comparisons that are written in Python are interpreted.
 
 A comparison has no derivative, but it may keep what it computes, as a cached property does.
 """
@@ -12,9 +12,10 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.python.proxies import call_shielded, is_inert, proxy_of, shielded, unwrapped
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles, handles_instances
+from s2sad.interpreter.recording import Recording
 
 
 def holds(run: Recording, op: Any, a: Any, b: Any) -> bool:

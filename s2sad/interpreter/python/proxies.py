@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.python.lookup import NUMERIC, call_method, is_inherited, lookup
-from s2sad.interpreter.recording import Args, Keywords, Recording
+from s2sad.interpreter.recording import Recording
 from s2sad.runtime.structure import HEAP_TYPE, Task, complete
 
 _IMMUTABLE_TYPE = 1 << 8  # in `__flags__`; no class statement makes such a class

@@ -1,7 +1,7 @@
 """Dispatches the `__array_finalize__` and `__array_wrap__` of the user's subclasses of ndarray.
 
 NumPy calls these hooks from inside nearly every operation. So an operation runs on plain arrays,
-and once more on probes, to learn which hook NumPy calls on which result. That is then dispatched.
+and once more on probes, to learn which hook NumPy calls on which result. That is then interpreted.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.python.lookup import call_method, lookup
 from s2sad.interpreter.reach import library_of
-from s2sad.interpreter.recording import Args, Keywords, Recording
+from s2sad.interpreter.recording import Recording
 
 
 class _Probe(np.ndarray[Any, Any]):

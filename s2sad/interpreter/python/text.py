@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.handlers import Args, Keywords, handler_of, handles
 from s2sad.interpreter.python.lookup import call_method, is_inherited, written_method
 from s2sad.interpreter.python.proxies import is_built_in, shielded
 from s2sad.interpreter.python.unseen import call_unseen
 from s2sad.interpreter.reach import module_of
-from s2sad.interpreter.recording import Args, Keywords, Recording, handler_of, handles
+from s2sad.interpreter.recording import Recording
 from s2sad.support.identity import is_own_file
 
 _REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "logging")
@@ -59,7 +60,7 @@ def _shown(run: Recording, value: Any) -> Any:
 
 @handles(str, repr, format)
 def _to_text(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """A user's method is dispatched, since it may keep what it computes."""
+    """A user's method is interpreted, since it may keep what it computes."""
     if args and not keywords:
         if method := written_method(args[0], f"__{callee.__name__}__"):
             spec = (args[1:] or ("",)) if callee is format else ()
@@ -81,7 +82,7 @@ def _print(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 @handles(warnings.warn)
 @handles(*(getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING))
 def _report(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """Attribute a warning or a log record to the user's line, past the dispatcher's frames."""
+    """Attribute a warning or a log record to the user's line, past the interpreter's frames."""
     wanted = keywords.get("stacklevel", 1)
     if callee is warnings.warn and len(args) == 3:
         wanted, args = args[2], args[:2]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.python.lookup import lookup
 from s2sad.interpreter.reach import library_of_class, reachable
-from s2sad.interpreter.recording import Args, Keywords, Recording
+from s2sad.interpreter.recording import Recording
 from s2sad.runtime.structure import attributes, is_instance, is_leaf, leaves, rebuild, store
 
 
@@ -28,11 +29,11 @@ def call_unseen(
     result = callee(*args, **keywords)
 
     def doubted(_: Any, leaf: Any) -> Any:
-        return leaf if run.home(leaf) else run.ties.stored_unseen(leaf)
+        return leaf if run.slot_of(leaf) else run.ties.stored_unseen(leaf)
 
     for owner, old in zip(owners, before):
         for name, value in attributes(owner).items():
-            if old.get(name) is value or all(run.home(leaf) for _, leaf in leaves(value)):
+            if old.get(name) is value or all(run.slot_of(leaf) for _, leaf in leaves(value)):
                 continue
             if isinstance(lookup(type(owner), name), cached_property):
                 del vars(owner)[name]

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.operands import operand
-from s2sad.interpreter.recording import Args, Keywords, Recording
+from s2sad.interpreter.recording import Recording
 from s2sad.runtime.memory import same_bits
 from s2sad.runtime.structure import has_floats
 
@@ -80,7 +81,7 @@ def entries_of(run: Recording, matrix: Any) -> Entries:
 
 
 def refuse_dropped(run: Recording, what: str) -> None:
-    run.refuse(
+    run.refusals.refuse(
         what,
         f"SciPy dropped entries of the matrix that are zero here, but depend on {run.variables}.",
         "Build the matrix from (data, (rows, columns)), which keeps zeros.",
@@ -128,7 +129,7 @@ def filled(run: Recording, result: Any, entries: Entries) -> Any:
         dropped = None
     numbers = summed(run, places, values, size)
     _set_numbers(run, result, numbers)
-    if dropped is not None and run.home(dropped.values):
+    if dropped is not None and run.slot_of(dropped.values):
         run.notes[id(result)] = result, merged(run, dropped), numbers.copy()
     return result
 
@@ -177,6 +178,6 @@ def rearranged(
     keys, numbers = entries_of(run, tagged[0] if result is None else result)
     origins = numbers.astype(np.intp)
     values = run.call(np.concatenate, sources)
-    is_active = np.repeat([bool(run.home(part)) for part in sources], list(map(len, sources)))
+    is_active = np.repeat([bool(run.slot_of(part)) for part in sources], list(map(len, sources)))
     counts = (is_active | (values != 0))[origins]
     return Entries(keys[counts], run.call(operator.getitem, values, origins[counts]))

@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from s2sad.interpreter.handlers import Args, Handler, Keywords
 from s2sad.interpreter.operands import operand
-from s2sad.interpreter.recording import Args, Handler, Keywords, Recording, name_of
+from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.refusals import name_of
 from s2sad.interpreter.sparse.entries import (
     Entries,
     entries_of,
@@ -359,7 +361,9 @@ def _direct_solve(run: Recording, function: Any, args: Args, keywords: Keywords)
         right = run.call(np.asarray, _dense(run, b), dtype)
         x = _solved(run, factors, entries_of(run, a), right, "N")
     if x is None or not np.isfinite(x).all():
-        run.refuse(name_of(function), "The matrix is singular.", "Fix the degrees of freedom left.")
+        run.refusals.refuse(
+            name_of(function), "The matrix is singular.", "Fix the degrees of freedom left."
+        )
     return x if result is None else filled(run, result, entries_of(run, x))
 
 

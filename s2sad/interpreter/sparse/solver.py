@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.primitives import call_general
-from s2sad.interpreter.recording import Args, Keywords, Recording, handles_instances
+from s2sad.interpreter.recording import Recording
 from s2sad.rules.registry import General
 from s2sad.runtime.arithmetic import chain
 

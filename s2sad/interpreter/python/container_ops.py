@@ -1,6 +1,6 @@
 """The closed list of built-in functions that only move references, and so need no derivative.
 
-They run natively. What they iterate over is iterated by us, and what they call is dispatched.
+They run natively. What they iterate over is iterated by us, and what they call is interpreted.
 """
 
 from __future__ import annotations
@@ -21,20 +21,14 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.handlers import Args, Handler, Keywords, handles, handles_instances
 from s2sad.interpreter.operands import same_number
 from s2sad.interpreter.python.access import check_key, pairs
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.python.lookup import call_method, written_method
 from s2sad.interpreter.python.proxies import call_shielded
 from s2sad.interpreter.reach import names_in
-from s2sad.interpreter.recording import (
-    Args,
-    Handler,
-    Keywords,
-    Recording,
-    handles,
-    handles_instances,
-)
+from s2sad.interpreter.recording import Recording
 from s2sad.ir import language
 from s2sad.support.versions import PASSIVE_CHECKS, PLACEHOLDER, partial_arguments
 
@@ -185,7 +179,7 @@ def _cached(run: Recording, cache: Any, args: Args, keywords: Keywords) -> Any:
 
 @handles(builtins.__build_class__)
 def _build_class(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """Methods are dispatched when they are called, but the body of a class runs as it stands."""
+    """Methods are interpreted when they are called, but the body of a class runs as it stands."""
     body = args[0]
     loads = [s for s in dis.get_instructions(body) if s.opname.startswith("LOAD")]
     names = {step.argval for step in loads if step.opname.endswith(("DEREF", "NAME", "GLOBAL"))}
@@ -193,7 +187,7 @@ def _build_class(run: Recording, callee: Any, args: Args, keywords: Keywords) ->
         c for name, c in zip(body.__code__.co_freevars, body.__closure__ or ()) if name in names
     ]
     if run.reaches_active(cells, [body.__globals__.get(name) for name in names]):
-        run.refuse(
+        run.refusals.refuse(
             f"the body of class {args[1]}",
             f"It reads a value that depends on {run.variables}.",
             "Use that value only inside methods, or assign it to the class afterwards.",

@@ -1,0 +1,50 @@
+"""Finds the user's lines among the frames of an interpreted call."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from types import CodeType, FrameType
+
+from s2sad.interpreter.reach import library_of
+from s2sad.support.errors import Position
+from s2sad.support.identity import is_own_file
+
+# By identity, the code whose operations all go through the interpreter.
+INSTRUMENTED: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+_CALLS_SHOWN = 12
+
+
+def innermost_users_line() -> Position | None:
+    """Return the line of the user's own code that is running, without the calls that led there."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        if library_of(code.co_filename) is None and id(code) in INSTRUMENTED:
+            return Position(code.co_filename, frame.f_lineno, code.co_name)
+        frame = frame.f_back
+    return None
+
+
+def followed_frames() -> list[FrameType]:
+    """Return the frames that run others' code in instrumented form, outermost first."""
+    frame: FrameType | None = sys._getframe()
+    found = []
+    while frame is not None:
+        if is_followed(frame):
+            found.append(frame)
+        frame = frame.f_back
+    return found[::-1]
+
+
+def call_chain(steps: list[tuple[FrameType, int]]) -> Position | None:
+    """Link frames and their lines, outermost first. Of very many, keep only the two ends."""
+    position = None
+    del steps[_CALLS_SHOWN:-_CALLS_SHOWN]
+    for frame, line in steps:
+        position = Position(frame.f_code.co_filename, line, frame.f_code.co_name, caller=position)
+    return position
+
+
+def is_followed(frame: FrameType) -> bool:
+    return id(frame.f_code) in INSTRUMENTED and not is_own_file(frame.f_code.co_filename)
