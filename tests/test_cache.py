@@ -130,7 +130,7 @@ def test_a_stored_adjoint_draws_from_the_real_generator(monkeypatch):
         return x * np.random.normal()
 
     monkeypatch.setattr(storing, "WORTH_STORING", 0)
-    monkeypatch.setattr(registry, "is_extended", lambda: False)
+    monkeypatch.setattr(registry, "extensions", lambda: 0)
     gradient = s2sad.grad(f)
     gradient(1.0)
     np.random.seed(0)

@@ -78,7 +78,7 @@ def _pickled(item: Any) -> bytes | None:
 
 def stored(stage: Callable[..., T], *inputs: Any) -> T:
     """Return `stage(*inputs)`, which may depend on nothing else but the built-in rules."""
-    described = None if registry.is_extended() else _pickled(inputs)
+    described = None if registry.extensions() else _pickled(inputs)
     if described is None:
         return stage(*inputs)
     scipy, switches = sys.modules.get("scipy"), os.environ.get("S2SAD_DISABLE", "")

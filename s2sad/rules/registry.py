@@ -266,8 +266,9 @@ def is_foreign(function: Function) -> bool:
     return function in _foreign
 
 
-def is_extended() -> bool:
-    return bool(_foreign)
+def extensions() -> int:
+    """Count the functions of which a user or a plugin has said how they are differentiated."""
+    return len(_foreign)
 
 
 def register(rule: Rule) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any, NoReturn
 
-from s2sad.ir.nodes import Call, Const, Operation, Region, Value
+from s2sad.ir.nodes import Call, Const, Loop, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Type
 from s2sad.specialise.inputs import Inputs
@@ -63,7 +63,7 @@ class Builder:
 
     def new_value(self, kind: Type, name: str = "") -> Value:
         value = Value(kind, name)
-        self._born[value] = self.now()
+        self._born[value] = next(self._clock)
         return value
 
     def new_record(self, cls: type, fields: Fields) -> Record:
@@ -75,6 +75,18 @@ class Builder:
     def append(self, op: Operation) -> None:
         op.position, op.derived = self.position, self.in_adjoint
         self.region.operations.append(op)
+
+    def take_in(self, copy: Operation) -> None:
+        """Append a copy of what was traced elsewhere, as if it had been traced here."""
+        for op in walk(Region([], [copy])):
+            op.position = self.position
+            params = (param for region in op.regions for param in region.params)
+            self._born.update(dict.fromkeys((*params, *op.results), self.now()))
+            if isinstance(op, Call):
+                self.definitions.update(dict.fromkeys(op.results, op))
+            if isinstance(op, Loop) or getattr(op, "function", None) in WRITES:
+                self.last_write = self.now()
+        self.region.operations.append(copy)
 
     def emit(self, function: Any, kind: Type, *args: Value, **keywords: Value) -> Value:
         return self.emit_call(function, [kind], args, keywords)[0]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.ir.nodes import Const
+from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import NUMBERS
 from s2sad.rules.registry import Constant, Elementwise, find_rule
 from s2sad.specialise.builder import Builder
@@ -85,7 +85,7 @@ def fold(
     b: Builder, function: Any, args: list[Abstract], keywords: dict[str, Abstract]
 ) -> Abstract | None:
     """Return the abstract result, or None if the call has to be traced."""
-    if not _is_pure(b, function):
+    if Value in map(type, args) or not _is_pure(b, function):
         return None
     if function in (operator.getitem, operator.is_, operator.is_not, operator.add, operator.mul):
         operands = args if function is not operator.getitem else args[:1]

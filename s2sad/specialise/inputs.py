@@ -107,6 +107,7 @@ class Inputs:
         self._required: set[str] = set()
         self._names: dict[str, Any] = {}
         self._read: dict[str, Abstract] = {}
+        self._functions: dict[int, Abstract] = {}  # what `fixed` has returned, by identity
         self._instances: dict[int, Record] = {}
         self._classes: dict[type, None] = {}
 
@@ -115,6 +116,10 @@ class Inputs:
         view = copy.copy(self)
         view._is_closed = True
         return view
+
+    @property
+    def has_guards(self) -> bool:
+        return bool(self._lines or self._classes)
 
     def name(self, constant: object) -> str:
         """Return what the loader calls an object."""
@@ -177,14 +182,16 @@ class Inputs:
 
     def fixed(self, constant: Any, text: str = "") -> Abstract:
         """Return the abstract form of an object that nobody rebinds, such as `np.pi`."""
+        if (known := self._functions.get(id(constant))) is not None:
+            return known
         is_inlined = isinstance(constant, FunctionType) and not _is_primitive(constant)
-        if is_inlined:
-            closure = Closure(constant.__code__, constant.__globals__)
-            if closure.is_ours:
-                source = Source(constant, self.name(constant), constant.__name__)
-                return Closure(closure.code, closure.globals, source)
-        if is_inlined or isinstance(constant, np.ndarray | list | dict | partial):
+        if is_inlined and Closure(constant.__code__, constant.__globals__).is_ours:
+            source = Source(constant, self.name(constant), constant.__name__)
+            known = Closure(constant.__code__, constant.__globals__, source)
+        elif is_inlined or isinstance(constant, np.ndarray | list | dict | partial):
             return self.read(constant, self.name(constant), text)
+        if callable(constant):
+            return self._functions.setdefault(id(constant), known or lift(constant))
         return lift(constant)
 
     def pin(self, leaf: Value) -> Const:

@@ -34,6 +34,7 @@ from s2sad.specialise.inputs import Inputs
 from s2sad.specialise.merging import Layout
 from s2sad.specialise.origins import note_call, note_locals
 from s2sad.specialise.records import field_of, fields_of, sequence_items
+from s2sad.specialise.templates import present_templates
 from s2sad.specialise.values import (
     NONE,
     Abstract,
@@ -53,6 +54,11 @@ MOST_CALL_DEPTH = 40
 MOST_NESTING = 200  # of branches and loops, through all calls; Python 3.12 has little C stack
 MOST_STEPS = 400_000
 Keywords = dict[str, Abstract]
+_UNSETTLED = {Undefined, Choice}
+
+
+def _may_be_primitive(callee: object) -> bool:
+    return type(callee) is not Outlined and type(callee).__hash__ is not None
 
 
 @dataclass
@@ -66,12 +72,13 @@ class Frame:
     values: dict[Value, Abstract] = field(default_factory=dict)
 
     def get(self, value: Value) -> Abstract:
-        if isinstance(value, Const):
-            return lift(value.value)
-        return value if isinstance(value, Undefined) else self.values[value]
+        if type(value) is Const:
+            return lift(value.value) if isinstance(value.value, (tuple, slice)) else value
+        return value if type(value) is Undefined else self.values[value]
 
     def bind(self, targets: Sequence[Value], values: Sequence[Abstract]) -> None:
-        for target, value in zip(targets, values, strict=True):
+        assert len(targets) == len(values)
+        for target, value in zip(targets, values):
             self.values[target] = value
             if not self.is_rule and type(value) is Value and not value.name:
                 value.name = target.name
@@ -90,7 +97,8 @@ class Tracer(Builder):
         self.rules_in_use: list[Rule] = []  # those of users that are being traced for a type
         self.watches = False  # the user's call that is being traced is one whose ties matter
         self._frames: list[Frame] = []
-        self._steps = self._nesting = 0
+        self.templates = present_templates()
+        self.steps = self._nesting = 0
 
     @classmethod
     def for_derivative(
@@ -122,9 +130,11 @@ class Tracer(Builder):
 
     def call(self, callee: Abstract, args: list[Abstract], keywords: Keywords) -> Abstract:
         """Trace a call of anything that Python could call."""
+        if type(callee) is Const and _may_be_primitive(function := callee.value):
+            return self.templates.call(self, Tracer._call_primitive, function, args, keywords)
         match callee:
             case Closure():
-                return self._call_closure(callee, args, keywords)
+                return self.templates.call(self, Tracer._call_closure, callee, args, keywords)
             case Partial():
                 if (filled := partial_arguments(callee.args, args, objects.is_placeholder)) is None:
                     self.give_up("a partial is given too few arguments")
@@ -137,8 +147,6 @@ class Tracer(Builder):
                 return self.call(objects.special_method(self, callee, "__call__"), args, keywords)
             case Const(value=Outlined(function)):
                 return Tuple(tuple(self.inline(function, args)))
-            case Const(value=function) if isinstance(function, Hashable):
-                return self._call_primitive(function, args, keywords)
         self.give_up(f"it calls {describe(callee)}")
 
     def _open_partial(self, record: Record) -> Partial:
@@ -147,7 +155,7 @@ class Tracer(Builder):
         return Partial(function, args.items, fields_of(self, keywords))
 
     def _call_primitive(self, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
-        if function not in takes_choices:
+        if function not in takes_choices and not _UNSETTLED.isdisjoint(map(type, args)):
             for k, arg in enumerate(args):
                 if isinstance(arg, Undefined):
                     return arg  # this path is never taken
@@ -214,8 +222,8 @@ class Tracer(Builder):
     def run(self, frame: Frame, region: Region, args: Sequence[Abstract]) -> list[Abstract]:
         frame.bind(region.params, args)
         for op in region.operations:
-            self._steps += 1
-            if self._steps > MOST_STEPS:
+            self.steps += 1
+            if self.steps > MOST_STEPS:
                 self.give_up("it is too large to compile in one piece")
             self.in_rule = frame.is_rule
             if op.position is not None and not frame.is_rule:
@@ -252,11 +260,13 @@ class Tracer(Builder):
             return iteration.trace_loop(self, frame, op)
         if not isinstance(op, Call):
             self.give_up("it has a try or with statement")
-        args = [frame.get(arg) for arg in op.args]
+        args = list(map(frame.get, op.args))
         if op.function is language.yield_value and frame.on_yield:
             frame.on_yield(args[0])
             return [NONE] * len(op.results)
-        keywords = {name: frame.get(arg) for name, arg in op.keywords.items()}
+        keywords = (
+            dict(zip(op.keywords, map(frame.get, op.keywords.values()))) if op.keywords else {}
+        )
         if not frame.is_rule:
             self.watches = op.is_watched
         result = self.call(frame.get(op.callee), args, keywords)
