@@ -263,6 +263,7 @@ class _Planner:
             else:
                 again = clone_operation(op, {v: known.get(v, v) for v in variables(op.operands)})
             again.position, again.derived, known[value] = position, True, again.results[0]
+            known[value].origin = "again", value
             region.operations.append(again)
         return known.get(wanted, wanted)
 

@@ -2,9 +2,11 @@
 
 statements.py   operations become statements, and temporaries nest into expressions
 order.py        assignments wait until the old value of their variable is done with
+repetition.py   a dump writes what is trivial, such as `t - 1`, at each use
 variables.py    values share a variable where their lives allow, and get names
+naming.py       a dump names values for what they are, with dataflow.py and vocabulary.py
 emit.py         statements become Python's syntax tree
-text.py         the tree becomes text
+text.py         the tree becomes text, and wrapping.py fits that into 100 columns
 helpers.py      what a dump may not import from s2sad is copied into it
 """
 
@@ -75,12 +77,14 @@ class Module:
 
     @with_deep_stack
     def text(self) -> str:
-        from s2sad.backends.python.text import to_text  # only a dump pays for importing astor
+        # Only a dump pays for importing astor.
+        from s2sad.backends.python.text import fitted, helper_text, to_text
 
         constants = self.constants
-        header = "\n\n".join(filter(None, [constants.imports(), to_text(constants.definitions)]))
+        imports = fitted(constants.imports())
+        header = "\n\n".join(filter(None, [imports, to_text(constants.definitions)]))
         functions = [to_text([definition]) for definition in self.definitions]
-        helpers = map(ast.unparse, constants.helpers)
+        helpers = map(helper_text, constants.helpers)
         return "\n\n\n".join(filter(None, [header, *functions, *helpers])) + "\n"
 
 

@@ -69,15 +69,15 @@ class LocalNames:
     """The names in use inside one function, its pullback included."""
 
     def __init__(self, constants: Constants, reserved: Iterable[str]) -> None:
-        self._constants, self._own = constants, set(reserved)
+        self._constants, self.own = constants, set(reserved)
 
     @property
     def taken(self) -> set[str]:
-        return self._own | self._constants.globals
+        return self.own | self._constants.globals
 
     def add(self, names: Iterable[str]) -> None:
-        self._own.update(names)
-        self._constants.locals |= self._own
+        self.own.update(names)
+        self._constants.locals |= self.own
 
     def claim(self, wanted: str) -> str:
         taken = self.taken

@@ -8,27 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.python.constants import Constants, LocalNames, WrittenConstants, identifier
+from s2sad.backends.python.constants import Constants, LocalNames, WrittenConstants
 from s2sad.backends.python.emit import Emitter, passed_on, substituted
+from s2sad.backends.python.naming import Descriptions
 from s2sad.backends.python.program import Assign, Comment, Expression, Scope, load, locate
 from s2sad.backends.python.signature import Signature
 from s2sad.backends.python.statements import Writer
 from s2sad.backends.python.syntax import Syntax
 from s2sad.backends.python.variables import Liveness, Namer
-from s2sad.ir import language
 from s2sad.ir.nodes import Call, Function, Region, Value, walk
-from s2sad.ir.types import Scalar, TapeType
 
 Template = Callable[[list[str]], str]
-_SUGGESTED = {
-    id(len): ["n", "m"],
-    id(range): ["steps"],
-    id(np.shape): ["shape"],
-    id(np.size): ["size"],
-    id(language.new_cell): ["cell"],
-    id(language.closure_cell): ["cell"],
-}
-_ASPECTS = {id(f): f.__name__ for f in (np.shape, np.size, np.copy, np.ndarray.copy)}
 
 
 def define(
@@ -64,7 +54,7 @@ def define(
     pullback_name = local.claim("pullback") if function.pullback else ""
     if function.pullback and function.position and not is_dump:  # its frame names the user's code
         pullback_name = local.claim(function.position.function)
-    names, lives = _name_variables(writer, scopes, local)
+    names, lives = _name_variables(function, writer, scopes, local)
     bodies, needed = [], passed_on(writer, names, scopes)
     for scope, liveness in zip(scopes, lives):
         emitter = Emitter(writer, names, set(liveness.conflicts), needed, is_dump)
@@ -134,21 +124,15 @@ def _bind_inputs(scope: Scope, signature: Signature, writer: Writer) -> None:
 
 
 def _name_variables(
-    writer: Writer, scopes: list[Scope], local: LocalNames
+    function: Function, writer: Writer, scopes: list[Scope], local: LocalNames
 ) -> tuple[dict[Value, str], list[Liveness]]:
     usage, carried = writer.usage, set(writer.aliases.values())
+    descriptions = Descriptions(function, usage, local.own) if writer.is_dump else None
 
     def suggest(value: Value) -> Sequence[str]:
         if not usage.counts[value] and value not in carried:
             return ["_"]
-        if isinstance(value.type, TapeType):
-            return ["saved"]
-        if value in usage.items:
-            return ["i", "j", "k"] if isinstance(value.type, Scalar) else ["item"]
-        producer = usage.call_of(value)
-        if producer and id(producer.function) in _ASPECTS and producer.args[0].name:
-            return [f"{identifier(producer.args[0].name)}_{_ASPECTS[id(producer.function)]}"]
-        return _SUGGESTED.get(id(producer.function), []) if producer else []
+        return descriptions.suggest(value) if descriptions else []
 
     lives = [Liveness(scope) for scope in scopes[1:]]
     captured = [value for liveness in lives for value in liveness.free]

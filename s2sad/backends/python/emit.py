@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Mapping
 
 from s2sad.backends.python.program import (
     Assign,
@@ -30,7 +31,7 @@ from s2sad.ir.types import ANY, Scalar
 from s2sad.support.errors import Position
 from s2sad.support.identity import is_own_file
 
-_CHAINED = 5  # the most targets in `a = b = 0.0`
+_CHAINED = 64  # columns for the targets in `a = b = 0.0`
 _ARITHMETIC = ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Constant, ast.cmpop, ast.boolop, ast.unaryop
 
 
@@ -106,24 +107,23 @@ class Emitter:
                 self.backward = True
                 nodes += [Comment()] * self.comments
                 continue
-            comment = list(self._comment(statement))
+            comment = self._comment(statement) if self.comments and self.backward else []
             made = [locate(n, statement.position, self.writer.file) for n in self._emit(statement)]
             nodes += [*comment, *made] if made else []
-            if isinstance(statement, Repeat | Branch):
-                self.commented = None
         return nodes
 
-    def _comment(self, statement: Statement) -> Iterator[Comment]:
-        if isinstance(statement, Repeat):
-            self.commented = None
-        elif self.comments and self.backward and not isinstance(statement, Move):
-            position = _users_statement(statement.position)
-            text = position.statement if position else ""
-            # What a header contributes is mostly book-keeping, such as an index computed again.
-            is_header = text.startswith(("def ", "for ", "while "))
-            if text and text != self.commented and (isinstance(statement, Do) or not is_header):
-                self.commented = text
-                yield Comment(text)
+    def _comment(self, statement: Statement) -> list[Comment]:
+        """Quote the user's statement, unless the last comment has."""
+        position = _users_statement(statement.position)
+        if position is None or isinstance(statement, Move | Repeat):
+            return []
+        text = position.statement
+        # What a header contributes is mostly book-keeping, such as an index computed again.
+        is_header = text.startswith(("def ", "for ", "while "))
+        if not text or text == self.commented or (is_header and not isinstance(statement, Do)):
+            return []
+        self.commented = text
+        return [Comment(text)]
 
     def _emit(self, statement: Statement) -> list[ast.stmt]:
         match statement:
@@ -143,7 +143,6 @@ class Emitter:
                 return self._move(statement)
             case Branch():
                 then = self.block(statement.then)
-                self.commented = None
                 test, otherwise = (
                     statement.condition.test,
                     _as_elif(self.block(statement.otherwise)),
@@ -169,17 +168,17 @@ class Emitter:
 
     def _assign(self, statement: Assign) -> ast.stmt:
         target, node = self._target(statement.targets, statement.unpacks), statement.value.node
-        name = self.names[statement.targets[0]] if not statement.unpacks else ""
-        versions = [
-            v for v in (*statement.targets, *statement.value.reads) if self.names[v] == name
-        ]
-        # On an array, `+=` would write the old value, which others may still hold.
-        if isinstance(node, ast.BinOp) and all(isinstance(v.type, Scalar) for v in versions):
-            sides = [(node.left, node.right), (node.right, node.left)]
-            commutes = self.backward and isinstance(node.op, ast.Mult | ast.Add)
-            for old, change in sides[: 1 + commutes]:
+        if isinstance(node, ast.BinOp) and not statement.unpacks:
+            name = self.names[statement.targets[0]]
+            sides = [(node.left, node.right)]
+            if self.backward and isinstance(node.op, ast.Mult | ast.Add):
+                sides.append((node.right, node.left))
+            for old, change in sides:
                 if isinstance(old, ast.Name) and old.id == name:
-                    return ast.AugAssign(store(name), node.op, change)
+                    values = (*statement.targets, *statement.value.reads)
+                    # On an array, `+=` would write the old value, which others may still hold.
+                    if all(isinstance(v.type, Scalar) for v in values if self.names[v] == name):
+                        return ast.AugAssign(store(name), node.op, change)
         return ast.Assign([target], node)
 
     def _source(self, value: Value) -> ast.expr:
@@ -191,16 +190,16 @@ class Emitter:
 
     def _move(self, move: Move) -> list[ast.stmt]:
         copies: dict[str, str] = {}
-        fills: dict[object, tuple[list[ast.expr], Value]] = {}
+        fills: dict[object, tuple[list[str], Value]] = {}
         for target, source in move.sources.items():
             name = self.names[target]
             if type(source) is Value:
                 copies[name] = self.names[source]
             elif isinstance(source, Const):
                 kind = repr(source) if isinstance(source.type, Scalar) else source
-                fills.setdefault(kind, ([], source))[0].append(store(name))
+                fills.setdefault(kind, ([], source))[0].append(name)
             elif name in self.passed_on or target.type == ANY:
-                fills.setdefault(None, ([], source))[0].append(store(name))
+                fills.setdefault(None, ([], source))[0].append(name)
         copies = {target: source for target, source in copies.items() if target != source}
         nodes: list[ast.stmt] = [ast.Assign([store(t)], load(s)) for t, s in copies.items()]
         if not copies.keys().isdisjoint(copies.values()):
@@ -209,8 +208,8 @@ class Emitter:
                 ast.Assign([targets], ast.Tuple([load(s) for s in copies.values()], ast.Load()))
             ]
         for names, value in fills.values():
-            for start in range(0, len(names), _CHAINED):
-                nodes.append(ast.Assign(names[start : start + _CHAINED], self._source(value)))
+            for row in textwrap.wrap("   ".join(names), _CHAINED, break_long_words=False):
+                nodes.append(ast.Assign([*map(store, row.split())], self._source(value)))
         return nodes
 
     def _loop(self, loop: Repeat) -> ast.stmt:

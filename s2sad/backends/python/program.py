@@ -11,6 +11,7 @@ from s2sad.ir.nodes import Value
 from s2sad.support.errors import Position
 
 Node = TypeVar("Node", bound=ast.AST)
+LOAD = ast.Load()
 
 
 class Comment(ast.stmt):
@@ -37,7 +38,7 @@ class Form:
 
 
 def load(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
+    return ast.Name(name, LOAD)
 
 
 def call(callee: ast.expr, *args: ast.expr) -> ast.expr:
@@ -92,6 +93,7 @@ class Expression:
     width: int = 0  # roughly, in columns
     ordered: bool = False  # it may have an effect, or depend on one
     volatile: bool = False  # it reads the elements of an array
+    cost: int = 0  # of writing it out once more; see `repetition`
     shorter: ast.expr | None = None  # has the same truth, where only that matters
 
     @property

@@ -9,15 +9,14 @@ from __future__ import annotations
 import ast
 import operator
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from s2sad.analysis import effects
-from s2sad.backends.python.constants import LocalNames
+from s2sad.backends.python.constants import LocalNames, WrittenConstants
 from s2sad.backends.python.order import delay_updates
 from s2sad.backends.python.program import (
+    LOAD,
     Assign,
     Attempt,
     Block,
@@ -34,6 +33,7 @@ from s2sad.backends.python.program import (
     locate,
     negated,
 )
+from s2sad.backends.python.repetition import NEVER, cost_of_repeating, is_worth_repeating
 from s2sad.backends.python.syntax import BINARY, IN_PLACE, Syntax, evaluation_order
 from s2sad.backends.python.usage import Usage, first_pop
 from s2sad.ir import language, primitives
@@ -47,20 +47,21 @@ from s2sad.ir.nodes import (
     Pack,
     Region,
     Try,
-    Undefined,
     Value,
     is_const,
     variables,
 )
 from s2sad.ir.types import ANY, Array, Object, Scalar
 
-_COLUMNS = 84  # what a line leaves for an expression, less its indentation
-_NAME_WIDTH = 3  # of a temporary
+# The most that one expression may take, in columns. In a dump that is two lines or so. Elsewhere
+# it only bounds the depth of the syntax tree.
+_WIDEST_SHOWN, _WIDEST = 150, 300
+_NAME_WIDTH = 8  # of a temporary
 
 
-def _is_ordered(op: Call) -> bool:
+def _is_ordered(op: Call, operands: list[Value]) -> bool:
     """Tell whether a call must keep its place among others that must. Untyped calls all do."""
-    for value in *op.results, *variables(op.operands):
+    for value in *op.results, *operands:
         if type(value.type) is Object and value.type == ANY:
             return True
     return not op.results or effects.has_effects(op)
@@ -81,7 +82,7 @@ class Writer:
     def __init__(self, function: Function, syntax: Syntax, local: LocalNames) -> None:
         self.syntax, self.usage, self.local = syntax, Usage(function), local
         self.file = function.position.file if function.position else None
-        self.parameters = set(function.body.params)
+        self.is_dump = isinstance(syntax.constants, WrittenConstants)
         self.mentions: list[tuple[ast.Name, Value]] = []  # to be filled in with the names
         self.aliases: dict[Value, Value] = {}  # a loop's result is the variable of its state
         self.repeated: dict[Value, Expression] = {}  # written out at each use
@@ -89,13 +90,9 @@ class Writer:
     def variable(self, value: Value) -> Value:
         return self.aliases.get(value, value)
 
-    def mention(self, value: Value, context: ast.expr_context) -> ast.Name:
-        self.mentions.append((node := ast.Name("", context), value))
-        return node
-
     def scope(self, region: Region, depth: int) -> Scope:
         block = BlockWriter(self, depth).write(region)
-        taken = block.take(region.results, 8)
+        taken = block.take(list(variables(region.results)), 8)
         results = [block.operand(value, taken) for value in region.results]
         return Scope(region.params, block.finish(), results)
 
@@ -104,6 +101,7 @@ class BlockWriter:
     def __init__(self, writer: Writer, depth: int) -> None:
         self.writer, self.depth = writer, depth
         self.syntax, self.usage = writer.syntax, writer.usage
+        self.room = max(_WIDEST_SHOWN - 4 * depth, 60) if writer.is_dump else _WIDEST
         self.block: Block = []
         self.pending: dict[Value, Assign] = {}
         self.hurried: list[Value] = []  # of those, the ones that cannot wait past an effect
@@ -135,20 +133,17 @@ class BlockWriter:
     def inner(self, region: Region) -> BlockWriter:
         return BlockWriter(self.writer, self.depth + 1).write(region)
 
-    def take(self, operands: Iterable[Value], width: int = 0) -> dict[Value, Expression]:
-        """Claim the expressions of pending operands, which are in order of evaluation."""
-        values, wanted = list(variables(operands)), {}
-        excess = width - max(_COLUMNS - 4 * self.depth, 40)
+    def take(self, values: list[Value], width: int = 0) -> dict[Value, Expression]:
+        """Claim the expressions of pending variables, which are in order of evaluation."""
+        wanted, excess = {}, width - self.room
         for value in values:
             if value in self.pending:
                 wanted[value] = self.pending[value].value.width
-            else:
-                excess += len(value.name) or _NAME_WIDTH
+            excess += wanted.get(value) or len(value.name) or _NAME_WIDTH
         if not wanted:
             return {}
-        excess += sum(wanted.values())
         for value in sorted(wanted, key=wanted.__getitem__, reverse=True) if excess > 0 else ():
-            if excess > 0:
+            if excess > 0 and wanted[value] > self.room // 4:
                 excess -= wanted.pop(value)
         taken = {}
         for value in reversed(values):
@@ -164,30 +159,28 @@ class BlockWriter:
         return taken
 
     def operand(self, value: Value, taken: dict[Value, Expression]) -> Expression:
-        if value in taken:
-            return taken[value]
+        writer = self.writer
+        if type(value) is Value:
+            if known := taken.get(value) or writer.repeated.get(value):
+                return known
+            value = writer.aliases.get(value, value)
+            writer.mentions.append((node := ast.Name("", LOAD), value))
+            return Expression(node, (value,), len(value.name) or _NAME_WIDTH)
         if isinstance(value, Const):
-            width = len(repr(value.value)) if isinstance(value.type, Scalar) else 0
-            if type(value.value) is str:
-                width = len(value.value) + 2
-            return Expression(self.syntax.constant(value.value), width=width)
-        if isinstance(value, Undefined):
+            is_literal = writer.is_dump and type(value.value) in (float, complex, str)
+            width = len(repr(value.value)) if is_literal else 2
+            return Expression(self.syntax.constant(value.value), (), width)
+        if not isinstance(value, Pack):
             return Expression(ast.Constant(None), width=4)
-        if isinstance(value, Pack):
-            items = [self.operand(item, taken) for item in value.items]
-            nodes = [item.node for item in items]
-            if value.kind is slice:
-                return _combine(self.syntax.slice(*nodes), items, 1)
-            display = ast.Tuple if value.kind is tuple else ast.List
-            return _combine(display(nodes, ast.Load()), items, 2 * len(items))
-        if value in self.writer.repeated:
-            return self.writer.repeated[value]
-        value = self.writer.variable(value)
-        node = self.writer.mention(value, ast.Load())
-        return Expression(node, (value,), len(value.name) or _NAME_WIDTH)
+        items = [self.operand(item, taken) for item in value.items]
+        nodes = [item.node for item in items]
+        if value.kind is slice:
+            return _combine(self.syntax.slice(*nodes), items, -2)
+        display = ast.Tuple if value.kind is tuple else ast.List
+        return _combine(display(nodes, LOAD), items, 2 * len(items))
 
     def single(self, value: Value) -> Expression:
-        return self.operand(value, self.take([value]))
+        return self.operand(value, self.take(list(variables([value]))))
 
     def _add(self, statement: Statement, op: Operation, *, effect: bool) -> None:
         statement.position = op.position
@@ -204,8 +197,12 @@ class BlockWriter:
     def _assign(self, op: Operation, value: Expression) -> None:
         result = op.results[0]
         uses = self.usage.counts[result]
-        if uses == self.usage.tests.get(result, 0) and result.type != ANY:
-            value = replace(value, node=value.test)
+        if value.shorter and uses == self.usage.tests[result] and result.type != ANY:
+            value = replace(value, node=value.shorter)
+        if self.writer.is_dump and not result.name and result not in self.usage.held:
+            if is_worth_repeating(value):
+                self.writer.repeated[result] = replace(value, volatile=False)
+                return
         statement = Assign([result], value, can_wait=op.derived and not value.volatile)
         if uses == 1 and not result.name:
             self._add(statement, op, effect=False)
@@ -223,64 +220,65 @@ class BlockWriter:
             self._give_up(self.readers[result.name])
 
     def _call(self, op: Call) -> None:
-        if op.function is primitives.turn:
+        function, writer = op.function, self.writer
+        if function is primitives.turn:
             self.syntax.backward = True
             self._add(Turn(), op, effect=True)
             return
-        if id(op.function) in IN_PLACE and len(op.args) == 2 and not op.keywords:
+        if id(function) in IN_PLACE and len(op.args) == 2 and not op.keywords:
             self._update(op)
             return
-        width = self._own_width(op)
-        operands = evaluation_order(op)
-        if op.function is primitives.push:  # the backward loop reads them under these names
-            operands = []
-        taken = self.take(operands, width)
-        parts = [
-            self.operand(value, taken) for value in op.operands[isinstance(op.callee, Const) :]
-        ]
-        nodes = [part.test if op.function is operator.not_ else part.node for part in parts]
-        callee = None if isinstance(op.callee, Const) else nodes.pop(0)
-        args, named = nodes[: len(op.args)], nodes[len(op.args) :]
-        used = op.unpacks or any(map(self.usage.counts.get, op.results))
+        width = _own_width(op) if writer.is_dump else 4
+        read = list(variables(evaluation_order(op)))
+        # The backward loop reads what is pushed under the same names.
+        taken = {} if function is primitives.push else self.take(read, width)
+        is_known = isinstance(op.callee, Const)
+        parts = [self.operand(value, taken) for value in op.operands[1 if is_known else 0 :]]
+        args = [part.test if function is operator.not_ else part.node for part in parts]
+        callee = None if is_known else args.pop(0)
+        keywords = []
+        if op.keywords:
+            args, named = args[: len(op.args)], args[len(op.args) :]
+            keywords = list(map(ast.keyword, op.keywords, named))
+        used = op.unpacks or (op.results and self.usage.counts[op.results[0]])
 
-        statement = None if used else self._augmented(op, args) or self.syntax.statement(op, args)
-        if statement is not None:
+        if not used and (statement := self._statement(op, args)):
             reads = tuple(value for part in parts for value in part.reads)
-            effect = op.function is not primitives.push
+            effect = function is not primitives.push
             self._add(Do(statement, reads, effect), op, effect=effect)
             return
-        keywords = list(map(ast.keyword, op.keywords, named))
         node = self.syntax.expression(op, callee, args, keywords)
-        value = _combine(locate(node, op.position, self.writer.file), parts, width)
-        value.ordered |= _is_ordered(op)
-        value.volatile |= value.ordered or any(effects.arrays_read(op))
-        if op.function is operator.truth and not isinstance(op.args[0].type, Array):
-            value.shorter = locate(parts[0].test, op.position, self.writer.file)
+        value = _combine(locate(node, op.position, writer.file), parts, width)
+        value.ordered = value.ordered or _is_ordered(op, read)
+        if not value.volatile:
+            has_array = Array in [type(each.type) for each in read]
+            value.volatile = value.ordered or (has_array and function not in effects.MEASURES)
+        if function is operator.truth and not isinstance(op.args[0].type, Array):
+            value.shorter = locate(parts[0].test, op.position, writer.file)
+        if writer.is_dump:
+            value.cost += NEVER if value.ordered else cost_of_repeating(op)
 
         if not used:
             self._add(Do(ast.Expr(node), value.reads), op, effect=True)
         elif op.unpacks:
-            is_record = op.function is primitives.pop and len(op.results) == 1
+            is_record = function is primitives.pop and len(op.results) == 1
             self._add(Assign(op.results, value, not is_record), op, effect=True)
-        elif (op.function is range or op.function is np.shape) and self._can_repeat(
-            op.results[0], value
-        ):
-            self.writer.repeated[op.results[0]] = value
         else:
             self._assign(op, value)
 
-    def _own_width(self, op: Call) -> int:
-        name = getattr(op.function, "__name__", "")
-        if getattr(op.function, "__module__", "") == "_operator" or name == "chain":
-            return 3
-        return len(str(name)) + 3 + 2 * len(op.args) + sum(len(key) + 3 for key in op.keywords)
+    def _statement(self, op: Call, args: list[ast.expr]) -> ast.stmt | None:
+        """Return the statement for a call that gives nothing. `a[1:][...] = v` is `a[1:] = v`."""
+        statement = self._augmented(op, args) or self.syntax.statement(op, args)
+        match statement:
+            case ast.AugAssign(ast.Subscript(ast.Subscript() as view)) if self._fills_view(op):
+                statement.target = ast.Subscript(view.value, view.slice, ast.Store())
+            case ast.Assign([ast.Subscript(ast.Subscript() as view)]) if self._fills_view(op):
+                statement.targets = [ast.Subscript(view.value, view.slice, ast.Store())]
+        return statement
 
-    def _can_repeat(self, result: Value, value: Expression) -> bool:
-        """Tell whether a range or a shape may be written out at each use, whenever that runs."""
-        uses = self.usage.counts[result]
-        if result.name or value.volatile or not 1 < uses == self.usage.light[result]:
-            return False
-        return all(isinstance(v.type, Scalar) or v in self.writer.parameters for v in value.reads)
+    def _fills_view(self, op: Call) -> bool:
+        maker = self.usage.call_of(op.args[0])
+        return maker is not None and effects.is_view(maker) and is_const(op.args[1], ...)
 
     def _update(self, op: Call) -> None:
         result = op.results[0] if op.results else Value()
@@ -325,7 +323,8 @@ class BlockWriter:
         if len(op.results) == 1 and all(map(BlockWriter._is_expression, branches, sources)):
             kept = op.results[0].name and any(s.name == op.results[0].name for s in sources)
             width = sum(b.pending[s].value.width for b, s in zip(branches, sources) if b.pending)
-            if not kept and condition.width + width < _COLUMNS - 4 * self.depth - 16:
+            is_logical = any(isinstance(s, Const) and type(s.value) is bool for s in sources)
+            if not kept and condition.width + width < (self.room if is_logical else self.room // 2):
                 values = [b.operand(s, b._take_all()) for b, s in zip(branches, sources)]
                 self._assign(op, _conditional(op, condition, *values))
                 return
@@ -386,11 +385,19 @@ class BlockWriter:
         )
 
 
+def _own_width(op: Call) -> int:
+    name = getattr(op.function, "__name__", "")
+    if getattr(op.function, "__module__", "") == "_operator" or name == "chain":
+        return 3
+    return len(str(name)) + 3 + 2 * len(op.args) + sum(len(key) + 3 for key in op.keywords)
+
+
 def _combine(node: ast.expr, parts: Sequence[Expression], width: int) -> Expression:
     whole = Expression(node, (), width)
     for part in parts:
         whole.reads += part.reads
         whole.width += part.width
+        whole.cost += part.cost
         whole.ordered |= part.ordered
         whole.volatile |= part.volatile
     return whole
@@ -407,6 +414,7 @@ def _joined(kind: ast.boolop, left: ast.expr, right: ast.expr) -> ast.expr:
 def _conditional(op: If, condition: Expression, then: Expression, other: Expression) -> Expression:
     """Write a branch as `a if c else b`, or with `and` or `or` if one side is a truth value."""
     value = _combine(ast.IfExp(condition.test, then.node, other.node), [condition, then, other], 10)
+    value.cost = NEVER
     for region, rest, taken_if in (op.otherwise, then, False), (op.then, other, True):
         for fixed, kind in (False, ast.And()), (True, ast.Or()):
             if is_const(region.results[0], fixed):

@@ -261,6 +261,9 @@ class Syntax:
             match left:
                 case ast.BinOp(left=ast.Constant(value=1), op=ast.Div()):
                     return ast.BinOp(right, ast.Div(), left.right)
+            if is_inexact(op.args[0].type) and (first := self._without_sign(left)):
+                if second := self._without_sign(right):
+                    return ast.BinOp(first, ast.Mult(), second)
             return ast.BinOp(left, ast.Mult(), right)
         if function is chain_matmul and is_plain and not is_single(op.results[0].type):
             return ast.BinOp(left, ast.MatMult(), right)

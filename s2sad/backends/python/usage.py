@@ -6,16 +6,16 @@ import operator
 from collections import Counter
 from itertools import chain
 
+from s2sad.backends.python.syntax import IN_PLACE
 from s2sad.ir import primitives
 from s2sad.ir.nodes import Call, Function, If, Loop, Operation, Region, Value, variables, walk
-from s2sad.ir.types import Shape
 
 
 class Usage:
     def __init__(self, function: Function) -> None:
         self.counts = Counter[Value]()
         self.tests = Counter[Value]()  # uses that need only its truth
-        self.light = Counter[Value]()  # uses of a range in a header, or of a shape for an item
+        self.held: set[Value] = set()  # values that some use needs in a variable
         self.items: set[Value] = set()
         self.producers: dict[Value, Operation] = {}
         self.pushes: dict[Value, Call] = {}  # by tape
@@ -28,7 +28,12 @@ class Usage:
             self.counts.update(variables(region.results))
         self.counts.update(variables(chain.from_iterable(op.operands for op in operations)))
         for op in operations:
-            self._count(op)
+            for result in op.results:
+                self.producers[result] = op
+            if isinstance(op, Call):
+                self._note_call(op)
+            else:
+                self._note_control(op)
         for op in (op for op in operations if op.regions):
             if isinstance(op, Loop):
                 self._find_replay(op)
@@ -37,26 +42,29 @@ class Usage:
                 if self.counts[result] == self.tests[result]:
                     self.tests.update(region.results[index] for region in op.regions)
 
-    def _count(self, op: Operation) -> None:
-        for result in op.results:
-            self.producers[result] = op
-        for region in op.regions:
-            self.counts.update(variables(region.results))
+    def _note_control(self, op: Operation) -> None:
+        yielded = list(variables(value for region in op.regions for value in region.results))
+        self.counts.update(yielded)
+        self.held.update(yielded)
         if isinstance(op, If):
             self.tests[op.condition] += 1
         elif isinstance(op, Loop):
             self.tests.update([op.condition, op.body.results[0]])
-            self.light.update([op.iterable] if op.iterable else [])
-        elif isinstance(op, Call):
-            if op.function is operator.not_ or op.function is primitives.push:
-                self.tests.update(op.args)
-            if op.function is operator.getitem and isinstance(op.args[0].type, Shape):
-                self.light[op.args[0]] += 1
-            elif op.function is primitives.push:
-                self.pushes[op.args[0]] = op
-            elif op.function is primitives.pop and (rewind := self._rewind_of(op)):
-                push = self.pushes.get(self._origin(rewind.args[0]))
-                self.saved.update(zip(op.results, push.args[1:] if push else ()))
+            self.held.update(op.initial)
+
+    def _note_call(self, op: Call) -> None:
+        function = op.function
+        if function is operator.not_:
+            self.tests.update(op.args)
+        elif function is primitives.push:
+            self.tests.update(op.args)
+            self.held.update(op.args)
+            self.pushes[op.args[0]] = op
+        elif function is primitives.pop and (rewind := self._rewind_of(op)):
+            push = self.pushes.get(self._origin(rewind.args[0]))
+            self.saved.update(zip(op.results, push.args[1:] if push else ()))
+        elif id(function) in IN_PLACE:
+            self.held.update(op.args[:1])
 
     def call_of(self, value: Value) -> Call | None:
         producer = self.producers.get(value)
@@ -82,7 +90,6 @@ class Usage:
             self.replayed[loop] = rewind.args[0]
             self.implied.update([pop, rewind])
             if loop.iterable and not self.counts[loop.item]:
-                self.light[loop.iterable] -= 1
                 self._release(loop.iterable)
 
     def _release(self, value: Value) -> None:

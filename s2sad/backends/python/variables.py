@@ -187,7 +187,7 @@ class Namer:
         """Put the two sides of each copy in one group, unless they bear different names."""
         group_of = {}
         for value, conflicts in reversed(liveness.conflicts.items()):
-            name = scope.pinned.get(value) or (value.name and identifier(value.name))
+            name = scope.pinned.get(value) or (value.name.strip("_") and identifier(value.name))
             bit = liveness.bits[value]
             group_of[value] = _Group([value], bit, conflicts, name, value in scope.pinned)
         for pair in _copies(scope.block):
