@@ -18,7 +18,7 @@ from s2sad import specialise
 from s2sad.backends import python
 from s2sad.backends.llvm import entry
 from s2sad.compile import pipeline
-from s2sad.interpreter import derivatives
+from s2sad.interpreter import elementwise
 from s2sad.support import recursion
 
 X = np.array([0.3, 0.7, 1.1])
@@ -215,7 +215,7 @@ def test_fault_in_a_stage_leads_to_a_slower_route(as_for_users, monkeypatch, mod
 
 def test_fault_in_a_dispatched_backward_pass_is_refused(as_for_users, monkeypatch):
     monkeypatch.setenv("S2SAD_DISABLE", "promote")
-    monkeypatch.setattr(derivatives, "accumulate", operator.getitem)
+    monkeypatch.setattr(elementwise, "accumulate", operator.getitem)
     with pytest.raises(s2sad.DifferentiationError, match=r"(?s)test_strain.py:\d+.*TypeError"):
         s2sad.grad(iterated_sine)(X, 1)
 

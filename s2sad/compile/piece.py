@@ -26,6 +26,7 @@ from s2sad.ir.types import TEXT, Array, Scalar, is_inexact
 from s2sad.passes import optimise
 from s2sad.passes.closures import fuse
 from s2sad.passes.deferred import expand
+from s2sad.passes.intact import copied_parameters, without_copies_of
 from s2sad.passes.stores import remove_unread_buffers
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
 from s2sad.specialise import Specialisation
@@ -62,6 +63,11 @@ class Adjoint(Derivative):
     def __init__(self, made: Reversed, load: Callable[[], Runnable]) -> None:
         super().__init__(made.function, load)
         self.seeds, self.buffers, self.returned = made.seeds, made.buffers, made.returned
+
+    @cached_property
+    def copied(self) -> Places:
+        """The leaves that it copies, in case they are written before its pullback runs."""
+        return copied_parameters(self.function)
 
 
 class Pushforward(Derivative):
@@ -124,11 +130,18 @@ class Piece:
     # Derivatives
 
     def vjp(
-        self, inputs: Places, outputs: Places, *, fused: bool = False, short: Places = ()
+        self,
+        inputs: Places,
+        outputs: Places,
+        *,
+        fused: bool = False,
+        short: Places = (),
+        intact: Places = (),
     ) -> Adjoint:
         """Return reverse mode. If `fused`, both sweeps run as one, for a seed of one.
 
-        `short` are the leaves that are short arrays in single precision.
+        `short` are the leaves that are short arrays in single precision. Those that are `intact`
+        will never be written.
         """
 
         def make() -> Adjoint:
@@ -136,9 +149,11 @@ class Piece:
                 inputs, outputs, exposed=not fused, in_place=not self.is_whole, short=short
             )
             made = self._reverse(request)
+            if intact:
+                made = replace(made, function=without_copies_of(made.function, intact))
             return Adjoint(made, partial(self._load_adjoint, request, made.function, fused))
 
-        return self.remembered(("vjp", inputs, outputs, fused, short), make)
+        return self.remembered(("vjp", inputs, outputs, fused, short, intact), make)
 
     def jvp(self, inputs: Places, outputs: Places, directions: int = 1) -> Pushforward:
         def make() -> Pushforward:

@@ -64,6 +64,8 @@ def offer(
     active = tuple([k for k, slot in enumerate(slots) if slot is not None])
     try:
         adjoint = piece.vjp(active, piece.float_results, short=short)
+        if intact := run.snapshots.recurring(leaves, adjoint.copied):
+            adjoint = piece.vjp(active, piece.float_results, short=short, intact=intact)
     except CannotCompile as why:
         return why
 
@@ -75,8 +77,11 @@ def offer(
     for index in adjoint.buffers:
         if index in piece.written and leaves[index].size:
             slots[index] = run.about_to_write(leaves[index])
+    given = leaves
+    if intact:
+        given = [run.snapshots.of(leaf) if k in intact else leaf for k, leaf in enumerate(leaves)]
     try:
-        (results, pullback), suspects = adjoint.runner.call(*leaves)
+        (results, pullback), suspects = adjoint.runner.call(*given)
     except Exception as error:
         if can_undo and not is_interruption(error):
             before.restore()

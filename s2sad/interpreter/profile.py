@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import operator
-import weakref
 from collections.abc import Sequence
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -20,17 +18,11 @@ from s2sad.ir.nodes import Call, Function, Operation, Region, Value, free_variab
 from s2sad.ir.types import Object, type_of
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import find_rule
-from s2sad.runtime.memory import owner
 from s2sad.specialise.handlers import HANDLERS
 
 ENOUGH_VISITS = 8
 LONGEST_TUPLE, DEEPEST_TUPLE = 8, 4
-LARGE = 1 << 14  # bytes
 _FUNCTIONS = BuiltinFunctionType, FunctionType, type, np.ufunc
-_SAVING_NOTHING = (
-    *(getattr, operator.getitem, operator.setitem),
-    *(operator.add, operator.sub, operator.iadd, operator.isub),
-)
 _SETTINGS = ModuleType, type, np.ufunc, np.dtype
 
 
@@ -76,7 +68,6 @@ class Site:
         self.role: Role | None = None
         self.visits = 0
         self.is_active = self.has_arrays = False
-        self._large: list[weakref.ref[Any]] = []  # the last visit's recording, and its operands
 
     @property
     def wants_visits(self) -> bool:
@@ -93,26 +84,12 @@ class Site:
                 self.is_active = True
             self.has_arrays |= type(value) is np.ndarray
         role = self._role_in(run, values[: len(self.operands)])
-        if self._rereads_large_array(run, values[: len(self.operands)]) and role is Role.NUMERIC:
-            role = Role.OTHER
         if {role, self.role} == {Role.INDEX, Role.NUMERIC}:
             role = Role.NUMERIC
         elif self.role not in (None, role):
             role = Role.OTHER
         profile.has_news |= role is not self.role or self.visits == ENOUGH_VISITS
         self.role = role
-
-    def _rereads_large_array(self, run: Recording, operands: Sequence[Any]) -> bool:
-        """Tell whether an operand was one on the last visit in this call too, and may be saved.
-
-        A piece would save a new copy on each visit, where the interpreter keeps one snapshot.
-        """
-        if not isinstance(self.op, Call) or self.op.function in _SAVING_NOTHING:
-            return False
-        large = [owner(a) for a in operands if type(a) is np.ndarray and a.nbytes >= LARGE]
-        before = {id(reference()) for reference in self._large}
-        self._large = [weakref.ref(each) for each in (run, *large)] if large else []
-        return id(run) in before and not before.isdisjoint(map(id, large))
 
     def _role_in(self, run: Recording, operands: Sequence[Any]) -> Role:
         if not isinstance(op := self.op, Call):

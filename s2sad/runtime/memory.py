@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,10 +100,21 @@ class Backup:
 class SnapshotCache:
     """Copies of arrays that may be overwritten. The last copy serves again while it is equal."""
 
-    _WORTH_COMPARING = 2048  # bytes
+    _WORTH_COMPARING, _WORTH_SHARING = 2048, 16384  # bytes
 
     def __init__(self) -> None:
         self._latest: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+        self._seen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def recurring(self, values: Sequence[Any], places: Iterable[int]) -> tuple[int, ...]:
+        """Return those of the places that hold large arrays whose memory was asked about before."""
+        found = []
+        for k in places:
+            if type(values[k]) is np.ndarray and values[k].nbytes >= self._WORTH_SHARING:
+                if id(root := owner(values[k])) in self._seen:
+                    found.append(k)
+                self._seen[id(root)] = root
+        return tuple(found)
 
     def of(self, value: Any) -> Any:
         if isinstance(value, list | tuple) and type(value) in (list, tuple):

@@ -178,6 +178,15 @@ def _object_method(run: Recording, method: Any, args: Args, keywords: Keywords) 
     return method(*args, **keywords)
 
 
+def _array_ufunc(run: Recording, ufunc: Any, how: str, /, *inputs: Any, **options: Any) -> Any:
+    """Do what `ndarray.__array_ufunc__` does, which leaves an operand's own method its turn."""
+    own = np.ndarray.__array_ufunc__
+    operands = *inputs, *options.get("out", ()), options.get("where")
+    if any(getattr(type(each), "__array_ufunc__", own) is not own for each in operands):
+        return NotImplemented
+    return run.call(ufunc if how == "__call__" else getattr(ufunc, how), *inputs, **options)
+
+
 def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords: Keywords) -> Any:
     name, (value, *rest) = method.__name__, args
     if name in _QUERIES:
@@ -197,6 +206,8 @@ def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords
         return wrap_array(run, *args, **keywords)
     if name in ("__array_wrap__", "__array_finalize__"):
         return method(*args, **keywords)  # gives a view, or nothing
+    if name == "__array_ufunc__":
+        return _array_ufunc(run, *rest, **keywords)
     if name.endswith("__"):
         return number_method(run, method, args)
     if cls is np.ndarray or find_rule(method):
