@@ -79,6 +79,8 @@ def may_fail(op: Operation) -> bool:
         return not isinstance(op.args[0].type, Shape)
     if op.function is np.reshape:
         return not is_const(op.args[1], -1)
+    if op.function is np.array and isinstance(op.args[0], Pack) and len(op.operands) == 2:
+        return not all(isinstance(item.type, Scalar) for item in op.args[0].items)
     if op.function in _CONVERSIONS:
         return not isinstance(op.args[0].type, Array)
     may_mismatch = len(set(arrays_read(op))) > 1

@@ -29,6 +29,7 @@ from s2sad.inspect import dump
 from s2sad.inspect.assumptions import assumed_arguments
 from s2sad.ir.dot import to_dot
 from s2sad.ir.verifier import InvalidIR
+from s2sad.specialise import Unroll
 from s2sad.support import cache
 from s2sad.support.errors import CannotCompile, DifferentiationError
 
@@ -180,7 +181,7 @@ def _dump(
             raise UsageError(f"native code depends on the arguments; give some: {EXAMPLE}")
         args, keywords = assumed_arguments(function, as_keys(options.wrt, "wrt"))
     try:
-        found = compiler_for("numpy").piece_for(function, args, keywords)
+        found = compiler_for("numpy", unroll=Unroll.IF_NEEDED).piece_for(function, args, keywords)
         if isinstance(found, CannotCompile):
             raise found
         if request.stage == "typed":

@@ -14,7 +14,7 @@ from s2sad.compile.piece import Piece, Settings
 from s2sad.compile.user_passes import Passes
 from s2sad.ir.nodes import Outlined
 from s2sad.rules import registry
-from s2sad.specialise import Loader, specialise
+from s2sad.specialise import Loader, Unroll, specialise
 from s2sad.support.errors import CannotCompile
 from s2sad.support.identity import Transform
 from s2sad.support.recursion import with_deep_stack
@@ -65,7 +65,7 @@ class Compiler:
     def _new_variant(
         self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt
     ) -> tuple[Loader, Piece | CannotCompile]:
-        typed, load = specialise(callee, args, keywords, wrt, is_piece=not wrt)
+        typed, load = specialise(callee, args, keywords, wrt, not wrt, self.settings.unroll)
         if isinstance(typed, CannotCompile):
             return load, typed
         try:
@@ -92,17 +92,26 @@ def _kind_of(callee: Any) -> object:
     return type(callee), getattr(callee, "__qualname__", None) if is_primitive else None
 
 
-def compiler_for(backend: str, memory: int | None = None, passes: Passes | None = None) -> Compiler:
+def compiler_for(
+    backend: str,
+    memory: int | None = None,
+    passes: Passes | None = None,
+    unroll: Unroll | None = None,
+) -> Compiler:
     """Return the compiler for these options, and for the present rules, switches and passes."""
-    plain = _compiler(backend, memory, registry.version[0], os.environ.get("S2SAD_DISABLE"))
+    if unroll is None:
+        unroll = Unroll.IF_NEEDED if backend == "native" or passes else Unroll.IF_SMALL
+    plain = _compiler(backend, memory, unroll, registry.version[0], os.environ.get("S2SAD_DISABLE"))
     if passes is None:
         return plain
     compilers: dict[Any, Compiler] = passes.compilers()
     if plain not in compilers:
-        compilers[plain] = Compiler(Settings(backend, memory, passes))
+        compilers[plain] = Compiler(Settings(backend, memory, passes, unroll))
     return compilers[plain]
 
 
-@lru_cache(maxsize=8)
-def _compiler(backend: str, memory: int | None, rules: int, switches: str | None) -> Compiler:
-    return Compiler(Settings(backend, memory, Passes(())))
+@lru_cache(maxsize=16)
+def _compiler(
+    backend: str, memory: int | None, unroll: Unroll, rules: int, switches: str | None
+) -> Compiler:
+    return Compiler(Settings(backend, memory, Passes(()), unroll))

@@ -29,7 +29,7 @@ from s2sad.passes.deferred import expand
 from s2sad.passes.intact import copied_parameters, without_copies_of
 from s2sad.passes.stores import remove_unread_buffers
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
-from s2sad.specialise import Specialisation
+from s2sad.specialise import Specialisation, Unroll
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
 
@@ -44,6 +44,7 @@ class Settings:
     backend: str
     memory: int | None
     passes: Passes
+    unroll: Unroll
 
 
 class Derivative:

@@ -22,6 +22,7 @@ from s2sad.ir.types import NUMERIC, Scalar, is_inexact
 from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import Path, like
 from s2sad.runtime.trees import gradient_of, seeded_leaves, seeds_of, skeleton
+from s2sad.specialise import Unroll
 from s2sad.support.errors import CannotCompile, DifferentiationError
 from s2sad.support.failures import is_interruption
 from s2sad.support.switches import enabled
@@ -42,13 +43,13 @@ class Mode(Enum):
 
 
 def compile_whole(
-    call: Invocation, mode: Mode, backend: str | None = None
+    call: Invocation, mode: Mode, backend: str | None = None, unroll: Unroll | None = None
 ) -> tuple[WholeCall, Leaves] | CannotCompile:
     """Return what serves a call as one piece, and the call's leaves; or why there is none."""
     options = call.options
     if not (enabled("promote") or options.passes):
         return CannotCompile("S2SAD_DISABLE names promote")
-    compiler = compiler_for(backend or options.backend, options.memory, options.passes)
+    compiler = compiler_for(backend or options.backend, options.memory, options.passes, unroll)
     found = compiler.piece_for(call.callee, call.args, call.keywords, call.wrt)
     if isinstance(found, CannotCompile):
         return found

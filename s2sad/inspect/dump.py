@@ -23,7 +23,7 @@ from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function
 from s2sad.passes import optimise
 from s2sad.passes.deferred import expand
-from s2sad.specialise import Specialisation, Unknown, specialise
+from s2sad.specialise import Specialisation, Unknown, Unroll, specialise
 from s2sad.support.errors import CannotCompile, refusal
 from s2sad.support.recursion import with_deep_stack
 
@@ -57,14 +57,16 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
     return untyped_ir(plain)
 
 
-def _whole(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]] | CannotCompile:
+def _whole(
+    call: Invocation, mode: Mode, unroll: Unroll | None = None
+) -> tuple[WholeCall, Sequence[Any]] | CannotCompile:
     """A gradient is shown as a forward pass and its pullback, with no checkpoints for a budget."""
     call = replace(call, options=replace(call.options, memory=None))
-    return compile_whole(call, Mode.VJP if mode is Mode.GRAD else mode, "numpy")
+    return compile_whole(call, Mode.VJP if mode is Mode.GRAD else mode, "numpy", unroll)
 
 
 def adjoint_ir(call: Invocation, mode: Mode) -> Function:
-    found = _whole(call, mode)
+    found = _whole(call, mode, Unroll.IF_NEEDED)
     if isinstance(found, CannotCompile):
         return TapedDerivative(call).ir()
     return clone_function(found[0].derivative.function)
@@ -83,7 +85,8 @@ class Source(str):
 
 def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
     """A `standalone` module raises `CannotCompile` if there can be none."""
-    found = _whole(call, mode)
+    is_needed = standalone or call.options.backend == "native"
+    found = _whole(call, mode, Unroll.IF_NEEDED if is_needed else None)
     if isinstance(found, CannotCompile):
         if standalone:
             raise found

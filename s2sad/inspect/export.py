@@ -12,6 +12,7 @@ from s2sad.compile.whole import Mode, WholeCall, compile_whole
 from s2sad.ir.types import Array, Scalar
 from s2sad.passes.closures import fuse, joined
 from s2sad.runtime.structure import leaves
+from s2sad.specialise import Unroll
 from s2sad.support.errors import CannotCompile, refusal
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def onnx_model(call: Invocation, mode: Mode) -> onnx.ModelProto:
 
 
 def _adjoint(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]]:
-    found = compile_whole(call, mode, "numpy")
+    found = compile_whole(call, mode, "numpy", Unroll.FIXED_SEQUENCES)
     if isinstance(found, CannotCompile):
         raise found
     outputs = found[0].piece.outputs

@@ -206,7 +206,8 @@ def _options(signature: Signature, whole: WholeCall, call: Invocation) -> Iterat
     """Yield the expressions whose values were compiled in, with those values."""
     names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
     names |= {name: identifier(name) for name in call.keywords}
-    given = {name: call[key] for key, name in names.items()}
+    read = {source.argument for source in whole.piece.sources}  # such as a text, by its codes
+    given = {name: call[key] for key, name in names.items() if key not in read}
     arguments = signature.arguments
     for parameter, default in zip(arguments.args[::-1], arguments.defaults[::-1]):
         if parameter.arg not in signature.inputs:

@@ -17,6 +17,7 @@ from s2sad.specialise.outputs import Outputs
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.reserving import place_reservations
 from s2sad.specialise.tracer import Tracer
+from s2sad.specialise.unrolling import LoopPolicy, Merit, Unroll, best_trace
 from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.failures import declining_on_failure
@@ -29,6 +30,7 @@ __all__ = [
     "Specialisation",
     "Tracer",
     "Unknown",
+    "Unroll",
     "argument_names",
     "inline_typed",
     "specialise",
@@ -77,9 +79,30 @@ def specialise(
     keywords: dict[str, Any],
     wrt: Sequence[int | str] = (),
     is_piece: bool = False,
+    unroll: Unroll = Unroll.IF_NEEDED,
 ) -> tuple[Specialisation | CannotCompile, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds."""
-    t = Tracer(Inputs(wrt))
+
+    def attempt(loops: LoopPolicy) -> tuple[Merit, tuple[Specialisation | CannotCompile, Loader]]:
+        t = Tracer(Inputs(wrt, loops.data), loops)
+        found, load = _specialise(t, callee, args, keywords, wrt, is_piece)
+        if isinstance(found, CannotCompile):
+            return Merit.FAILED, (found, load)
+        dislikes_arrays = found.outputs.has_series or t.inputs.on_device
+        is_doubtful = dislikes_arrays and (loops.has_bet or loops.data)
+        return Merit.DOUBTFUL if is_doubtful else Merit.TYPED, (found, load)
+
+    return best_trace(attempt, unroll)
+
+
+def _specialise(
+    t: Tracer,
+    callee: Any,
+    args: Sequence[Any],
+    keywords: dict[str, Any],
+    wrt: Sequence[int | str],
+    is_piece: bool,
+) -> tuple[Specialisation | CannotCompile, Loader]:
     name, position = _origin(callee)
     try:
         with declining_on_failure(None):

@@ -13,7 +13,7 @@ from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
 from s2sad.specialise.records import field_of
 from s2sad.specialise.series import Grows
-from s2sad.specialise.values import Abstract, Choice, Heap, Record
+from s2sad.specialise.values import ELEMENT, Abstract, Choice, Heap, Record
 from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def _changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
         old = before.get(record, {})
         if fields is not old and t.born(record) < start:
             if record.source is None and list(fields) != list(old):
-                if record.cls is list:
+                if record.cls is list or ELEMENT in fields:
                     raise Grows(t, record, fields)
                 raise CannotCompile(
                     f"a {record.cls.__name__} changes its keys as it runs", t.position
@@ -51,8 +51,13 @@ def _assign(t: Tracer, slots: list[Slot], values: list[Abstract]) -> None:
 
 
 def _slot_names(slots: list[Slot]) -> list[str]:
-    named = (key if isinstance(key, str) and r.cls is not CellType else "" for r, key in slots)
-    return [name if name.isidentifier() else "" for name in named]
+    return [_slot_name(record, key) for record, key in slots]
+
+
+def _slot_name(record: Record, key: Any) -> str:
+    if not isinstance(key, str) or record.cls is CellType or not key.isidentifier():
+        return ""
+    return f"{record.name}_{key}" if record.name and record.cls in (list, dict) else key
 
 
 def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstract]:

@@ -20,6 +20,7 @@ from s2sad.support.failures import pass_on_interruption
 
 _PURE = {
     *(abs, all, any, bool, complex, divmod, float, int, len, max, min, round, sorted, str, sum),
+    *(chr, ord),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.result_type, np.promote_types, issubclass),
     *(getattr(operator, name) for name in operator.__all__ if not name.startswith(("i", "set"))),
     *(operator.index, operator.invert, operator.is_, operator.is_not),

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.ir.nodes import Const, Outlined, Value
-from s2sad.ir.types import NUMERIC, Array, Scalar, Type, scalar, type_of
+from s2sad.ir.types import NUMERIC, Array, Scalar, Type, type_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.devices import is_on_device, numpy_twin
 from s2sad.runtime.foreign import hides_floats, is_foreign
@@ -24,12 +24,11 @@ from s2sad.runtime.structure import (
     Path,
     is_inside_instance,
 )
+from s2sad.specialise import data
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.values import (
-    ELEMENT,
     Abstract,
     Closure,
-    Fields,
     Global,
     Partial,
     Record,
@@ -42,7 +41,6 @@ from s2sad.support.versions import PLACEHOLDER
 
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
-MOST_LISTED = 16
 MOST_DEPTH, MOST_READS = 64, 100_000  # of the parts of objects from outside
 _STEADY = ("abc", "enum", "typing")
 _SINGLETONS = (
@@ -74,24 +72,20 @@ def is_plain_namedtuple(cls: type) -> bool:
     return all(generated.isdisjoint(vars(heir)) for heir in heirs)
 
 
-def as_numbers(items: list[Any]) -> Any:
-    """Return a long list of numbers of one class as an array; any other list as None."""
-    if len(items) <= MOST_LISTED or len(classes := set(map(type, items))) > 1:
-        return None
-    if classes == {int} and not -(2**63) <= min(items) <= max(items) < 2**63:
-        return None
-    return np.array(items) if classes <= {int, float, np.float64} else None
-
-
 class Inputs:
     """All that one specialisation has read from outside.
 
     Each read adds lines to a loader, which returns the leaves or None if a guard fails.
     """
 
-    def __init__(self, wrt: Sequence[int | str] = ()) -> None:
-        """`wrt` is given for a whole call, in which nothing else can be differentiated."""
-        self._wrt = wrt
+    def __init__(
+        self, wrt: Sequence[int | str] = (), as_data: frozenset[int] = frozenset()
+    ) -> None:
+        """`wrt` is given for a whole call, in which nothing else can be differentiated.
+
+        `as_data` has the ids of short lists and of strings that are to be read as arrays.
+        """
+        self._wrt, self._as_data = wrt, as_data
         self.leaves: dict[Value, Source] = {}
         self.pinned: dict[Value, Any] = {}  # the leaves whose values are compiled in
         self.tuples: list[Source] = []  # those from outside, which `Tuple.origin` numbers from 1
@@ -247,6 +241,8 @@ class Inputs:
             self.require(f"{variable}.dtype is {dtype} or {variable}.dtype == {dtype}")
         elif cls is np.ndarray:
             self.require(f"{variable}.dtype == {self.name(example.dtype)}")
+        elif cls is str and id(example) in self._as_data and self.is_constant(source):
+            return data.text(self, source)
         elif cls is str or isinstance(example, np.dtype):
             self.require(f"{variable} == {self.name(example)}")
             if cls is str:
@@ -276,9 +272,9 @@ class Inputs:
             self.require_length(source)
             items = tuple(self.item(source, k) for k in range(len(example)))
             return Tuple(items, cls, self._number(source))
-        if cls is list and self._wrt and source.argument not in self._wrt:
-            if (numbers := as_numbers(example)) is not None:
-                return self._data(source, numbers)
+        if cls is list and self.is_constant(source):
+            if numbers := data.numbers(self, source, id(example) in self._as_data):
+                return numbers
         is_held = source.argument in self._wrt and is_inside_instance(source.path)
         if cls in (list, dict) and is_held:
             return self._instance(source)
@@ -312,17 +308,9 @@ class Inputs:
             identities = "".join(f"id({code}), " for code, _ in others)
             self.require(f"id({own.variable}.__dict__) not in ({identities})")
 
-    def _data(self, source: Source, numbers: Any) -> Record:
-        """A long list of constants is read as an array, so that its length is not compiled in."""
-        variable, place = source.variable, (source.text, source.argument, source.path)
-        first = type(source.example[0])
-        self.require(f"{variable} and type({variable}[0]) is {self.name(first)}")
-        values = self.read(numbers, f"{self.name(as_numbers)}({variable})", *place)
-        count = self.read(len(numbers), f"len({variable})", f"{source.text}_length", *place[1:])
-        assert isinstance(values, Value) and isinstance(count, Value)
-        self.leaves[values].conversion, self.leaves[count].conversion = "np.array({})", "len({})"
-        fields: Fields = {ELEMENT: Const(scalar(first)), "values": values, "count": count}
-        return Record(list, source, fields)
+    def is_constant(self, source: Source) -> bool:
+        """Tell whether no number in an object is differentiated, so that an array may hold them."""
+        return bool(self._wrt) and source.argument not in self._wrt
 
     def _instance(self, source: Source) -> Record:
         """An instance has an identity: one that two routes reach is one record."""

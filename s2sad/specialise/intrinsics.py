@@ -19,7 +19,7 @@ from s2sad.analysis.effects import has_effects, may_fail
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Region, Value, walk
 from s2sad.ir.types import Array, Object, Scalar, Shape
-from s2sad.specialise import control, series
+from s2sad.specialise import control, series, tables
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import ONE, all_items, listed
 from s2sad.specialise.merging import join_types
@@ -122,6 +122,8 @@ def _update(t: Tracer, target: Record, other: Abstract = NOTHING, /, **more: Abs
 def _get(t: Tracer, mapping: Record, key: Abstract, default: Abstract = NONE) -> Abstract:
     if not isinstance(mapping, Record):
         t.give_up("it reads a special kind of dict")
+    if tables.is_searched(t, mapping, key):
+        return tables.lookup(t, mapping, key, default)
     known = require_constant(t, key, "a key")
     return field_of(t, mapping, known) if has_field(t, mapping, known) else default
 
@@ -141,8 +143,8 @@ def _view(t: Tracer, which: Any, mapping: Record) -> Abstract:
     mapping.frozen = True  # a view would show later changes
     pairs = [(lift(key), value) for key, value in fields_of(t, mapping).items()]
     if which is dict.items:
-        return listed([Tuple(pair) for pair in pairs])
-    return listed([pair[which is dict.values] for pair in pairs])
+        return listed(t, [Tuple(pair) for pair in pairs])
+    return listed(t, [value if which is dict.values else key for key, value in pairs])
 
 
 @handles(list.append, list.extend, list.insert, list.pop, list.reverse, list.copy, named=True)

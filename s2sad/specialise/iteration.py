@@ -1,8 +1,9 @@
-"""Iterables and loops. A loop over an array or a range stays a loop; one over a tuple unrolls."""
+"""Iterables and loops. A loop stays a loop where it can; `unrolling` has the exceptions."""
 
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from types import CellType
@@ -11,11 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.ir import language
-from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const
-from s2sad.ir.types import BOOL, INT, RANGE, Array, Object, Shape
+from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const, walk
+from s2sad.ir.types import BOOL, INT, RANGE, Array, Shape
 from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
-from s2sad.specialise import control, series
-from s2sad.specialise.builder import Unreachable
+from s2sad.specialise import characters, control, series, tables
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import (
     VARIES,
@@ -27,6 +27,8 @@ from s2sad.specialise.records import (
     require_constant,
     set_field,
 )
+from s2sad.specialise.text import throw_new
+from s2sad.specialise.unrolling import LARGE, SMALL
 from s2sad.specialise.values import (
     CONTENTS,
     NONE,
@@ -37,6 +39,7 @@ from s2sad.specialise.values import (
     Items,
     Partial,
     Record,
+    Text,
     Tuple,
     describe,
     is_integer,
@@ -48,6 +51,7 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
 
 MOST_UNROLLED = 32
+Step = Callable[[Abstract, list[Abstract]], list[Abstract]]  # item, state -> condition, *state
 ZERO, ONE = Const(0), Const(1)
 
 
@@ -59,8 +63,8 @@ def as_condition(t: Tracer, value: Abstract) -> Value:
     return t.compute(operator.truth, value)
 
 
-def listed(items: list[Abstract]) -> Items:
-    return Items(lambda: Const(len(items)), lambda k: items[getattr(k, "value", 0)], len(items))
+def listed(t: Tracer, items: list[Abstract]) -> Items:
+    return Items(lambda: Const(len(items)), partial(tables.item_of_loop, t, items), len(items))
 
 
 def _plus(t: Tracer, a: Value, b: Value) -> Value:
@@ -98,7 +102,7 @@ def items_of(t: Tracer, value: Abstract) -> Items:
             known = constant_of(t, step, pin=True)
             return _range_items(t, (start, stop, step if known is VARIES else Const(known)))
         case Tuple(items, cls) if cls is not slice:
-            return listed(list(items))
+            return listed(t, list(items))
         case Record() if is_series(t, value):
             return series.items(t, value)
         case Record(cls) if cls in (list, dict):
@@ -108,8 +112,13 @@ def items_of(t: Tracer, value: Abstract) -> Items:
         case Value(type=Array(ndim=ndim)) if ndim != 0:
             length = t.compute(len, value)
             return Items(lambda: length, partial(t.apply, operator.getitem, value))
-        case Const(value=str() | range() as known) if len(known) <= MOST_UNROLLED:
-            return listed([lift(item) for item in known])
+        case Text():
+            return characters.items(t, value)
+        case Const(value=str() | range() as known):
+            if isinstance(known, str):
+                characters.note_loop(t, known)
+            if len(known) <= MOST_UNROLLED:
+                return listed(t, [lift(item) for item in known])
         case Generator():
             collected: list[Abstract] = []
             region = t.region
@@ -121,7 +130,7 @@ def items_of(t: Tracer, value: Abstract) -> Items:
                 collected.append(item)
 
             value.run(collect)
-            return listed(collected)
+            return listed(t, collected)
     t.give_up(f"it iterates over {describe(value)}")
 
 
@@ -141,8 +150,14 @@ def _record_items(t: Tracer, record: Record) -> Items:
         return Const(len(keys))
 
     def get(k: Value) -> Abstract:
-        key = keys[require_constant(t, k, "an index")]
+        return item(keys[k.value]) if isinstance(k, Const) else tables.item_of_loop(t, items(), k)
+
+    def item(key: Any) -> Abstract:
         return field_of(t, record, key) if record.cls is list else lift(key)
+
+    def items() -> list[Abstract]:
+        length()
+        return [item(key) for key in keys]
 
     return Items(length, get, len(keys))
 
@@ -262,11 +277,6 @@ def _unpack(t: Tracer, value: Abstract, count: Const, star: Const = NONE) -> Abs
     return Tuple(tuple(new_list(t, part) if isinstance(part, list) else part for part in parts))
 
 
-def throw_new(t: Tracer, cls: type[Exception], message: str) -> Any:
-    t.emit_effect(language.throw, t.emit(cls, Object(cls), Const(message)))
-    raise Unreachable
-
-
 def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
     """Trace a loop of untyped IR, and return its final state."""
     initial = [frame.get(value) for value in op.initial]
@@ -278,7 +288,7 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
 
     def keep(span: Value | None, get: Any, *flags: bool) -> list[Abstract]:
         typed = Loop(span, condition, [], Region(), *flags)
-        names = [value.name * (not frame.is_rule) for value in op.state]
+        names = ["" if frame.is_rule else value.name for value in op.state]
         site = op, t.position, frame.is_rule and t.now()
         return control.loop(t, typed, initial, names, lambda k, s: step(get(k), s), site)
 
@@ -289,24 +299,76 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
         if isinstance(iterable, Generator):
             return _drive(t, iterable, op, initial, step)
         items = items_of(t, iterable)
-        if items.bound is not None:
-            return _unroll(t, items, items.bound, condition, initial, step)
-        is_small = items.span and all(isinstance(part, Const) for part in items.span)
-        length = require_constant(t, items.length(), "a length") if is_small else MOST_UNROLLED + 1
-        if length <= MOST_UNROLLED and frame.is_rule and not items.checkpointed:
-            return _unroll(t, items, length, condition, initial, step)
-        restore = t.checkpoint()
-        try:
-            return _keep_counted(t, items, keep)
-        except CannotCompile:
-            if length > MOST_UNROLLED:
-                raise
-        restore()  # it may index a tuple by its counter, or fill a list
-        return _unroll(t, items, length, condition, initial, step)
+        as_loop = partial(_keep_counted, t, items, keep)
+        if (count := _fixed_count(t, items)) is None:
+            return as_loop()
+        unrolled = partial(_unroll, t, items, count, condition, initial, step)
+        if frame.is_rule and (items.bound is not None or not items.checkpointed):
+            return _within(t, unrolled, count, None)
+        return _loop_or_unroll(t, items, count, as_loop, unrolled)
 
     if is_const(condition, False):
         return initial
     return keep(None, lambda _: NONE) if op.iterable is None else over(frame.get(op.iterable))
+
+
+def _fixed_count(t: Tracer, items: Items) -> int | None:
+    """Return the most steps that a loop takes, if it could be unrolled."""
+    if items.bound is None and items.span and all(isinstance(part, Const) for part in items.span):
+        length: int = require_constant(t, items.length(), "a length")
+        return length if length <= MOST_UNROLLED else None
+    return items.bound
+
+
+Unrolled = Callable[[int | None], list[Abstract] | None]  # given the most operations to write
+
+
+def _loop_or_unroll(
+    t: Tracer, items: Items, count: int, as_loop: Callable[[], list[Abstract]], unrolled: Unrolled
+) -> list[Abstract]:
+    """Trace a loop of a known number of steps.
+
+    One over a range stays a loop whenever it has a type. One over a fixed sequence, or one that
+    fills a list, needs an array for that, which is worth having only if it saves much code.
+    """
+    may_roll = t.loops.may_roll(count, t.loop_depth)
+    is_range, small = items.bound is None, LARGE if t.loop_depth else SMALL
+    if is_range or (may_roll and _can_index(t, items)):
+        if not is_range and (state := unrolled(small)) is not None:
+            return state
+        restore = t.checkpoint()
+        try:
+            state = as_loop()
+        except CannotCompile as why:  # it may index a tuple by its counter, or fill a list
+            restore()
+            if may_roll and isinstance(why, series.Grows) and series.element_type(t, why):
+                if is_range and (state := unrolled(small)) is not None:
+                    return state
+                t.loops.has_bet = True
+                raise
+        else:
+            t.loops.has_bet |= not is_range
+            return state
+    return _within(t, unrolled, count, t.loops.most_operations(count, t.loop_depth))
+
+
+def _within(t: Tracer, unrolled: Unrolled, count: int, most: int | None) -> list[Abstract]:
+    if (state := unrolled(most)) is None:
+        t.give_up(f"a loop of {count} steps would have to be unrolled")
+    return state
+
+
+def _can_index(t: Tracer, items: Items) -> bool:
+    """Tell whether an item can be had by a number that only the run knows."""
+    restore, has_bet = t.checkpoint(), t.loops.has_bet
+    try:
+        items.get(t.new_value(INT))
+    except CannotCompile:
+        return False
+    finally:
+        restore()
+        t.loops.has_bet = has_bet
+    return True
 
 
 def _keep_counted(t: Tracer, items: Items, keep: Any) -> list[Abstract]:
@@ -314,7 +376,10 @@ def _keep_counted(t: Tracer, items: Items, keep: Any) -> list[Abstract]:
     counts_up = all(isinstance(v, Const) and v.value >= 0 or v in t.naturals for v in (start, step))
 
     def get(k: Value) -> Abstract:
-        t.naturals.update([k] * counts_up)
+        if counts_up:
+            t.naturals.add(k)
+        if is_const(step, 1) and not (items.span and items.reverse):
+            t.loops.starts[k] = start
         return k if items.span else items.get(k)
 
     result: list[Abstract] = keep(
@@ -324,8 +389,16 @@ def _keep_counted(t: Tracer, items: Items, keep: Any) -> list[Abstract]:
 
 
 def _unroll(
-    t: Tracer, items: Items, count: int, condition: Value, state: list[Abstract], step: Any
-) -> list[Abstract]:
+    t: Tracer,
+    items: Items,
+    count: int,
+    condition: Value,
+    state: list[Abstract],
+    step: Step,
+    most: int | None,
+) -> list[Abstract] | None:
+    """Return the final state. If that takes over `most` operations, trace nothing instead."""
+
     def iterate(k: int, state: list[Abstract]) -> list[Abstract]:
         exists = t.compute(operator.lt, Const(k), items.length())
         return control.branch(
@@ -335,17 +408,24 @@ def _unroll(
     def stop(state: list[Abstract]) -> list[Abstract]:
         return [Const(False), *state]
 
+    restore, size = t.checkpoint(), 0
     for k in range(count):
+        before = len(t.region.operations)
         goes_on, *state = control.branch(
             t, condition, partial(iterate, k, state), partial(stop, state)
         )
         condition = as_condition(t, goes_on)
+        if most is not None:
+            size += sum(1 for _ in walk(Region([], t.region.operations[before:])))
+            if size > most:
+                restore()
+                return None
     items.length()  # which checks that a list has not grown meanwhile
     return state
 
 
 def _drive(
-    t: Tracer, source: Generator, op: Loop, initial: list[Abstract], step: Any
+    t: Tracer, source: Generator, op: Loop, initial: list[Abstract], step: Step
 ) -> list[Abstract]:
     """Inline a generator with the loop's body in place of each yield. The state sits in cells."""
     if not op.is_counted:

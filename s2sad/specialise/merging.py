@@ -17,11 +17,13 @@ from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.values import (
     Abstract,
+    Character,
     Choice,
     Closure,
     Heap,
     Partial,
     Record,
+    Text,
     Tuple,
     describe,
     is_same,
@@ -126,6 +128,9 @@ class Merger:
                     return Tuple(tuple(parts[:-1]), cls, parts[-1])
 
                 return (cls, len(items)), [*items, origin], join
+            case Text(part) | Character(part):
+                kind: Any = type(value)
+                return (kind,), [part], lambda parts: kind(*parts)
             case Partial(function, args, keywords) if not keywords:
                 return (Partial, len(args)), [function, *args], lambda p: Partial(p[0], (*p[1:],))
             case Closure(code, names, None, cells, defaults, keyword_defaults):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +10,9 @@ import numpy as np
 from s2sad.analysis.effects import BINARY, COMPARISONS, IN_PLACE
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import BOOL, INT, NUMPY_NUMBERS, TEXT, Array, Scalar, Shape
-from s2sad.specialise import control, indexing, series
+from s2sad.specialise import characters, indexing, series, tables
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import all_items, items_of, throw_new
+from s2sad.specialise.iteration import all_items, items_of
 from s2sad.specialise.numeric import as_number, call_by_rule, operand
 from s2sad.specialise.objects import has_method, special_method
 from s2sad.specialise.records import (
@@ -29,7 +28,7 @@ from s2sad.specialise.records import (
     sequence_items,
     set_field,
 )
-from s2sad.specialise.text import sink
+from s2sad.specialise.text import sink, throw_new
 from s2sad.specialise.values import (
     NONE,
     Abstract,
@@ -46,7 +45,7 @@ from s2sad.specialise.values import (
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
-MOST_PICKED = 16
+MOST_REPEATED = 64  # items of `[x] * n`
 _MIRRORED = {
     operator.lt: operator.gt,
     operator.gt: operator.lt,
@@ -97,7 +96,7 @@ def _binary(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     elif function is operator.mul and (is_integer(a) or is_integer(b)):
         sequence, items, times = (a, left, b) if is_integer(b) else (b, right, a)
         count = require_constant(t, times, "the length of a list")
-        if items is not None and len(items) * count <= 4 * MOST_PICKED:
+        if items is not None and len(items) * count <= MOST_REPEATED:
             return _like(t, sequence, items * count)
     elif is_array(a) or is_array(b):
         return call_by_rule(t, function, [as_number(t, a), as_number(t, b)], {})
@@ -208,6 +207,8 @@ def _identity(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
 @handles(operator.contains)
 def _contains(t: Tracer, container: Abstract, item: Abstract) -> Abstract:
     if isinstance(container, Record) and container.cls is dict:
+        if tables.is_searched(t, container, item):
+            return tables.contains(t, container, item)
         return Const(has_field(t, container, require_constant(t, item, "a key")))
     members = all_items(t, container) if isinstance(container, Items) else _parts(t, container)
     if members is None or any(map(is_array, (item, *members))):
@@ -250,7 +251,11 @@ def _get_item(t: Tracer, container: Abstract, index: Abstract) -> Abstract:
     if isinstance(container, Record | Tuple) and has_method(container, "__getitem__"):
         return t.call(special_method(t, container, "__getitem__"), [index], {})
     if isinstance(container, Record) and container.cls is dict:
+        if tables.is_searched(t, container, index):
+            return tables.lookup(t, container, index)
         return field_of(t, container, require_constant(t, index, "a key"))
+    if isinstance(container, Const) and isinstance(container.value, str):
+        characters.note_loop(t, container.value)
     if isinstance(container, Value) and isinstance(container.type, Scalar):
         if container.type.classes <= NUMPY_NUMBERS and constant_of(t, index) == ():
             return container
@@ -267,26 +272,11 @@ def _get_item(t: Tracer, container: Abstract, index: Abstract) -> Abstract:
     if (items := _parts(t, container)) is not None:
         if isinstance(key, slice):
             return _like(t, container, items[key])
-        if key is VARIES and is_integer(index) and 0 < len(items) <= MOST_PICKED:
-            return _pick(t, items, index)
+        if key is VARIES and isinstance(index, Value) and is_integer(index):
+            return tables.pick(t, items, index)
         if isinstance(key, int | np.integer) and -len(items) <= key < len(items):
             return items[key]
     t.give_up(f"it indexes {describe(container)} by {describe(index)}")
-
-
-def _pick(t: Tracer, items: list[Abstract], index: Abstract) -> Abstract:
-    """Index a short sequence by an integer that only the run knows."""
-    if index not in t.naturals:
-        wraps = t.apply(operator.mul, t.apply(operator.lt, index, Const(0)), Const(len(items)))
-        index = t.apply(operator.add, index, wraps)
-
-    def from_on(k: int) -> list[Abstract]:
-        if k == len(items):
-            throw_new(t, IndexError, "index out of range")
-        is_here = t.compute(bool, t.apply(operator.eq, index, Const(k)))
-        return control.branch(t, is_here, lambda: [items[k]], partial(from_on, k + 1))
-
-    return from_on(0)[0]
 
 
 @handles(operator.setitem)
@@ -295,6 +285,8 @@ def _set_item(t: Tracer, container: Abstract, index: Abstract, value: Abstract) 
         indexing.set_elements(t, container, index, value)
     elif isinstance(container, Record) and has_method(container, "__setitem__"):
         t.call(special_method(t, container, "__setitem__"), [index, value], {})
+    elif isinstance(container, Record) and tables.is_searched(t, container, index):
+        series.set_item(t, container, index, value)
     elif isinstance(container, Record) and container.cls is dict:
         set_field(t, container, require_constant(t, index, "a key"), value)
     elif isinstance(container, Record) and container.cls is list and is_integer(index):

@@ -14,7 +14,7 @@ from s2sad.ir.types import TEXT, Object
 from s2sad.runtime.structure import Path
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.records import is_series, sequence_items
-from s2sad.specialise.series import as_list
+from s2sad.specialise.series import as_list, stored_fields
 from s2sad.specialise.values import (
     MADE_HERE,
     Abstract,
@@ -111,8 +111,10 @@ class Outputs:
                 flag, yes, no = map(self._plan, (value.flag, value.yes, value.no))
                 return lambda *state: (yes if flag(*state) else no)(*state)
             case Record() if is_series(self._builder, value):
+                if value.cls is dict:
+                    self._builder.give_up("it hands on a dict that changes its keys")
                 self.has_series = True
-                parts = [self._plan(field) for field in self._builder.heap[value].values()]
+                parts = [self._plan(field) for field in stored_fields(self._builder.heap[value])]
                 return lambda *state: state[2].setdefault(
                     value, as_list(*(p(*state) for p in parts))
                 )
@@ -199,7 +201,7 @@ class Outputs:
                     return f"({''.join(write(item) + ', ' for item in items)})"
             assert isinstance(value, Record)
             if is_series(self._builder, value):
-                _, values, count, *table = map(write, self._builder.heap[value].values())
+                _, values, count, *table = map(write, stored_fields(self._builder.heap[value]))
                 return f"({values}, {table[0]}[:{count}])" if table else f"list({values}[:{count}])"
             fields = {key: write(field) for key, field in self._builder.heap[value].items()}
             if value.cls is list:

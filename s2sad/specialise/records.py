@@ -28,6 +28,8 @@ VARIES = _Varies()
 
 
 def has_field(b: Builder, record: Record, key: Any) -> bool:
+    if is_series(b, record):
+        b.give_up("a dict that changes its keys is searched for a key of another kind")
     if key in b.heap.get(record, ()) or key in record.loaded:
         return True
     if (source := record.source) is None:
@@ -63,7 +65,7 @@ def field_of(b: Builder, record: Record, key: Any, heap: Heap | None = None) -> 
 def fields_of(b: Builder, record: Record) -> Fields:
     """Return all that a list or dict holds."""
     if is_series(b, record):
-        b.give_up("a list that changes its length is used as a whole")
+        b.give_up(f"{describe(record)} that changes its length is used as a whole")
     if (source := record.source) is None:
         return b.heap[record]
     b.inputs.require_length(source)

@@ -10,7 +10,8 @@ import numpy as np
 from s2sad.analysis.shapes import Shapes
 from s2sad.ir.nodes import Call, Const, Function, Loop, Region, Value, free_variables, substitute
 from s2sad.ir.types import INT, Array
-from s2sad.specialise.handlers import handles
+from s2sad.specialise.series import reserve
+from s2sad.specialise.storage import rewrite_calls, settle
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -24,22 +25,20 @@ def with_room(array: Any, used: int, more: int) -> Any:
     return array
 
 
-def reserve(array: Any, used: int, more: int) -> Any:
-    """Stand for `with_room` until `place_reservations` has found the best place for it."""
-
-
-@handles(reserve)
-def _reserve(t: Tracer, array: Value, used: Value, more: Value) -> Value:
-    t.reserves = True
-    return t.emit(reserve, array.type, array, used, more)
-
-
 def place_reservations(t: Tracer, function: Function) -> None:
+    """Turn the placeholders for the growing lists of a traced function into real operations."""
+
+    def expand(op: Call) -> list[Value] | None:
+        if op.function is not reserve:
+            return None
+        roomy = t.compute(with_room, *op.args)
+        roomy.name = op.results[0].name or op.args[0].name
+        return [roomy]
+
     if t.reserves:
+        settle(t, function.body)
         _hoist(t, function.body, Shapes(function))
-        replacements: dict[Value, Value] = {}
-        _expand(t, function.body, replacements)
-        substitute(function.body, replacements)
+        rewrite_calls(t, function.body, expand)
 
 
 def _is_reservation(op: object) -> bool:
@@ -85,18 +84,3 @@ def _before(t: Tracer, loop: Loop, size: Value, shapes: Shapes) -> Value | None:
         return Const(count)
     models = (v for v in outer if isinstance(v.type, Array) and shapes.same(v, op.args[0]))
     return (model := next(models, None)) and t.compute(np.size, model)
-
-
-def _expand(t: Tracer, region: Region, replacements: dict[Value, Value]) -> None:
-    operations, region.operations = region.operations, []
-    for op in operations:
-        for inner in op.regions:
-            _expand(t, inner, replacements)
-        if _is_reservation(op):
-            with t.inside(region):
-                t.position = op.position
-                args = [replacements.get(arg, arg) for arg in op.operands[1:]]
-                replacements[op.results[0]] = roomy = t.compute(with_room, *args)
-                roomy.name = op.results[0].name or args[0].name
-        else:
-            region.operations.append(op)

@@ -48,6 +48,13 @@ def _format(t: Tracer, function: Any, /, *args: Abstract, **keywords: Abstract) 
     return sink(t, function, TEXT, list(args), keywords)
 
 
+def throw_new(t: Tracer, cls: type[Exception], argument: str | Value) -> Any:
+    """Trace `raise cls(argument)`."""
+    shown = Const(argument) if isinstance(argument, str) else argument
+    t.emit_effect(language.throw, t.emit(cls, Object(cls), shown))
+    raise Unreachable
+
+
 @handles(language.throw, language.unbound, named=True)
 def throw(t: Tracer, function: Any, *args: Value) -> Abstract:
     t.emit_effect(function, *(operand(t, arg) for arg in args))

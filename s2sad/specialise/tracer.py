@@ -25,7 +25,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import Rule, missing_rules
-from s2sad.specialise import control, iteration, numeric, objects, series
+from s2sad.specialise import characters, control, iteration, numeric, objects, series
 from s2sad.specialise.binding import bind
 from s2sad.specialise.builder import Builder, Environment
 from s2sad.specialise.folding import fold
@@ -35,14 +35,17 @@ from s2sad.specialise.merging import Layout
 from s2sad.specialise.origins import note_call, note_locals
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.templates import present_templates
+from s2sad.specialise.unrolling import LoopPolicy
 from s2sad.specialise.values import (
     NONE,
     Abstract,
+    Character,
     Choice,
     Closure,
     Generator,
     Partial,
     Record,
+    Text,
     Tuple,
     describe,
     lift,
@@ -54,7 +57,7 @@ MOST_CALL_DEPTH = 40
 MOST_NESTING = 200  # of branches and loops, through all calls; Python 3.12 has little C stack
 MOST_STEPS = 400_000
 Keywords = dict[str, Abstract]
-_UNSETTLED = {Undefined, Choice}
+_UNSETTLED = {Undefined, Choice, Text, Character}
 
 
 def _may_be_primitive(callee: object) -> bool:
@@ -80,15 +83,20 @@ class Frame:
         assert len(targets) == len(values)
         for target, value in zip(targets, values):
             self.values[target] = value
-            if not self.is_rule and type(value) is Value and not value.name:
+            if (
+                not self.is_rule
+                and (type(value) is Value or type(value) is Record)
+                and not value.name
+            ):
                 value.name = target.name
 
 
 class Tracer(Builder):
     """An interpreter of untyped IR on abstract values. Each one writes a single function."""
 
-    def __init__(self, inputs: Inputs | None = None) -> None:
+    def __init__(self, inputs: Inputs | None = None, loops: LoopPolicy | None = None) -> None:
         super().__init__(inputs)
+        self.loops = loops or LoopPolicy()
         self.adopted: dict[Value, Value] = {}  # in a derivative, the parameter for each leaf
         self.loop_hints: dict[Hashable, list[Layout]] = {}
         self.needed_by_rules = False  # leaves that no operation reads may be read by a user's rule
@@ -159,6 +167,9 @@ class Tracer(Builder):
             for k, arg in enumerate(args):
                 if isinstance(arg, Undefined):
                     return arg  # this path is never taken
+                if type(arg) in (Text, Character) and not any(type(a) is Choice for a in args):
+                    if (answer := characters.call(self, function, args)) is not None:
+                        return answer
                 if isinstance(arg, Choice):
                     return control.split(
                         self,

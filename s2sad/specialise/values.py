@@ -65,6 +65,7 @@ class Record:
     source: Source | None = None
     loaded: dict[Any, Abstract] = field(default_factory=dict)
     frozen: bool = False
+    name: str = ""  # the user's first name for it
 
 
 @frozen(eq=False)
@@ -106,7 +107,7 @@ class Choice:
 class Items:
     """An iterable whose items are found by number: a range, a zip, a view of a dict.
 
-    With `bound`, there are at most so many and `get` needs a constant. With `span`, they are
+    With `bound`, there are at most so many, and they may be unrolled. With `span`, they are
     those of `range(*span)`. An iterator has the `depth` of the loops in which it was made.
     """
 
@@ -127,13 +128,31 @@ class Generator:
     depth: int | None
 
 
-Abstract: TypeAlias = Value | Tuple | Record | Closure | Partial | Choice | Items | Generator
+@frozen(eq=False)
+class Text:
+    """A string from outside that is read as an array of code points, and so is not compiled in."""
+
+    codes: Value
+
+
+@frozen(eq=False)
+class Character:
+    """A string of length one that only the run knows."""
+
+    code: Value
+
+
+Abstract: TypeAlias = (
+    Value | Tuple | Record | Closure | Partial | Choice | Items | Generator | Text | Character
+)
 Fields = dict[Any, Abstract]
 Heap = dict[Record, Fields]
 
 NONE = Const(None)
 EMPTY = Const(type("Empty", (), {})())  # what a cell holds before it is assigned
-ELEMENT = object()  # the key under which a list that is held in an array has its items' type
+ELEMENT = (
+    object()
+)  # the key under which a list or dict that is held in an array has its items' type
 CONTENTS = "cell_contents"
 
 
@@ -185,4 +204,6 @@ def describe(value: Abstract) -> str:
             return f"a {value.cls.__name__}"
         case Closure() | Partial():
             return "a function"
+        case Text() | Character():
+            return "a string"
     return "an iterator" if isinstance(value, Items | Generator) else "a value of varying type"

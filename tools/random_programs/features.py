@@ -43,6 +43,7 @@ START = {
     "box": "Box(a, x * x)",
     "last": "None",
     "turns": "0",
+    "states": "{-1: x * 0.5}",
     "pair": "Pair((a, 0.5))",
     "stack": "Stack([0.5, a])",
     "gain": "Gain(1.5, a)",
@@ -235,6 +236,18 @@ FEATURES: dict[str, Templates] = {
         "s": "rng.uniform()",
         "v": "rng.normal(size=size)",
         "do": "print(i, j); print(n, {b}); SCRATCH[{i}] += {s}",
+    },
+    "sequences": {
+        "nest": "for {S} in WEIGHTS:{loop}; for i, {S} in enumerate(WEIGHTS[2:]):{loop};"
+        "for {S} in ({s}, {s}, 0.5):{loop}; for j, {S} in ((0, 0.5), (3, 1.5), (1, 0.25)):{loop};"
+        "for letter in WORD:\n    i = PLACES[letter]{loop};"
+        "for letter in WORD[1:]:\n    j = 'cab'.index(letter){loop};"
+        "for k in range(n):\n    states[len(states) - 1] = np.sin(states[k - 1]) * {v}{loop};"
+        "history = dict([(-1, {v})])\nfor k in range(n):\n"
+        "    history[k] = np.sin(history[k - 1] * {s}){loop}\n{V} = history[n - 1] * 1;"
+        "chain = [{v}]\nfor k in range(n * n):\n    chain.append(np.sin(chain[k]) * {s})\n"
+        "{V} = chain[-1]",
+        "s": "WEIGHTS[{i}]; sum([PLACES[letter] for letter in WORD][1:])",
     },
 }
 # The chance that a program has a feature, where it is not `RARE`.
