@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import operator
+from typing import Any
 
 import numpy as np
 
-from s2sad.ir import language, primitives
+from s2sad.ir import language, operators, primitives
 from s2sad.ir.nodes import (
     Call,
     Const,
@@ -22,15 +23,11 @@ from s2sad.ir.nodes import (
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.rules.registry import find_rule
 
-BINARY = (
-    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod),
-    *(operator.pow, operator.matmul, operator.and_, operator.or_, operator.xor),
-    *(operator.lshift, operator.rshift),
-)
+BINARY: tuple[Any, ...] = tuple(operators.BINARY)
+COMPARISONS: tuple[Any, ...] = tuple(operators.COMPARISONS)
 # On a numeric value of unknown rank these stay as they are: they write only if it is an array.
-IN_PLACE = {getattr(operator, "i" + binary.__name__.rstrip("_")): binary for binary in BINARY}
+IN_PLACE = operators.IN_PLACE
 MEASURES = (np.shape, np.size, len)  # these read no element of their array
-COMPARISONS = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
 _ORDERED = (
     *(primitives.push, primitives.pop, primitives.turn, primitives.exceed),
     *(language.throw, language.unbound),

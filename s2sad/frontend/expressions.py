@@ -15,37 +15,18 @@ import gast
 from s2sad.frontend.names import Names
 from s2sad.frontend.paths import FALSE, TRUE, constant
 from s2sad.frontend.source import Node, NoSource, place_of
-from s2sad.ir import language
+from s2sad.ir import language, operators
 from s2sad.ir.nodes import Call, Const, Value
 
 # The names in the `operator` module. With an "i" in front they are the in-place forms.
-BINARY = {
-    gast.Add: "add",
-    gast.Sub: "sub",
-    gast.Mult: "mul",
-    gast.MatMult: "matmul",
-    gast.Div: "truediv",
-    gast.FloorDiv: "floordiv",
-    gast.Mod: "mod",
-    gast.Pow: "pow",
-    gast.LShift: "lshift",
-    gast.RShift: "rshift",
-    gast.BitOr: "or",
-    gast.BitXor: "xor",
-    gast.BitAnd: "and",
-}
+BINARY = {getattr(gast, each.syntax.__name__): each.name for each in operators.BINARY.values()}
 _UNARY: dict[type, Callable[[Any], Any]] = {
     gast.USub: operator.neg,
     gast.UAdd: operator.pos,
     gast.Invert: operator.invert,
 }
 _COMPARISONS = {
-    gast.Eq: operator.eq,
-    gast.NotEq: operator.ne,
-    gast.Lt: operator.lt,
-    gast.LtE: operator.le,
-    gast.Gt: operator.gt,
-    gast.GtE: operator.ge,
+    **{getattr(gast, each.syntax.__name__): f for f, each in operators.COMPARISONS.items()},
     gast.Is: operator.is_,
     gast.IsNot: operator.is_not,
 }

@@ -9,6 +9,7 @@ import numpy as np
 
 from s2sad.analysis.effects import BINARY, COMPARISONS, IN_PLACE
 from s2sad.ir.nodes import Const, Value
+from s2sad.ir.operators import MIRRORED, turns
 from s2sad.ir.types import BOOL, INT, NUMPY_NUMBERS, TEXT, Array, Scalar, Shape
 from s2sad.specialise import characters, indexing, series, tables
 from s2sad.specialise.handlers import handles
@@ -46,16 +47,10 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 MOST_REPEATED = 64  # items of `[x] * n`
-_MIRRORED = {
-    operator.lt: operator.gt,
-    operator.gt: operator.lt,
-    operator.le: operator.ge,
-    operator.ge: operator.le,
-}
 
 
-def _dunder(function: Any, prefix: str = "") -> str:
-    return f"__{prefix}{function.__name__.rstrip('_')}__"
+def _dunder(function: Any) -> str:
+    return f"__{function.__name__.rstrip('_')}__"
 
 
 def _parts(t: Tracer, value: Abstract) -> list[Abstract] | None:
@@ -73,11 +68,12 @@ def _binary(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     if is_number(a) and is_number(b):
         return call_by_rule(t, function, [a, b], {})
     is_python = isinstance(a, Value) and isinstance(a.type, Scalar)
-    _require_no_heir(t, a, b, _dunder(function, "r"))
-    for owner, other, prefix in ((a, b, ""), (b, a, "r")):
-        if has_method(owner, name := _dunder(function, prefix)):
+    classes = (each.cls if isinstance(each, Record | Tuple) else float for each in (a, b))
+    for name, is_reflected in turns(function.__name__.rstrip("_"), *classes):
+        owner, other = (b, a) if is_reflected else (a, b)
+        if has_method(owner, name):
             assert isinstance(owner, Record | Tuple)
-            if prefix and is_number(a) and not (is_python and _defers(owner)):
+            if is_reflected and is_number(a) and not (is_python and _defers(owner)):
                 t.give_up(f"an array meets {describe(b)}")
             result = t.call(special_method(t, owner, name), [other], {})
             if not is_same(result, Const(NotImplemented)):
@@ -155,7 +151,7 @@ def _unary(t: Tracer, function: Any, a: Abstract, *more: Abstract) -> Abstract:
 @handles(*COMPARISONS, named=True)
 def _compare(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     if isinstance(a, Record | Tuple) and has_method(a, name := _dunder(function)):
-        _require_no_heir(t, a, b, _dunder(_MIRRORED.get(function, function)))
+        _require_no_heir(t, a, b, _dunder(MIRRORED[function]))
         answer = t.call(special_method(t, a, name), [b], {})
         if is_same(answer, Const(NotImplemented)):
             t.give_up(f"{describe(a)} declines a comparison")

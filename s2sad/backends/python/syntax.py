@@ -12,44 +12,20 @@ import numpy as np
 
 from s2sad.backends.python.constants import BoundConstants, Constants, WrittenConstants
 from s2sad.backends.python.program import Form, Spelt, call, method, negated
-from s2sad.ir import language, primitives
+from s2sad.ir import language, operators, primitives
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import chain, chain_matmul, real_power
 from s2sad.runtime.lines import on_behalf_of
 
-_OPERATORS: dict[str, type[ast.operator]] = {
-    "add": ast.Add,
-    "sub": ast.Sub,
-    "mul": ast.Mult,
-    "matmul": ast.MatMult,
-    "truediv": ast.Div,
-    "floordiv": ast.FloorDiv,
-    "mod": ast.Mod,
-    "pow": ast.Pow,
-    "lshift": ast.LShift,
-    "rshift": ast.RShift,
-    "or": ast.BitOr,
-    "xor": ast.BitXor,
-    "and": ast.BitAnd,
-}
-_COMPARISONS: dict[str, type[ast.cmpop]] = {
-    "eq": ast.Eq,
-    "ne": ast.NotEq,
-    "lt": ast.Lt,
-    "le": ast.LtE,
-    "gt": ast.Gt,
-    "ge": ast.GtE,
-    "is_": ast.Is,
-    "is_not": ast.IsNot,
-}
 _SIGNS: dict[str, type[ast.unaryop]] = {"neg": ast.USub, "pos": ast.UAdd, "invert": ast.Invert}
 
 # Callees are looked up by identity, since a user's callable may be unhashable or define `==`.
-BINARY = {id(getattr(operator, f"__{name}__")): node for name, node in _OPERATORS.items()}
-IN_PLACE = {id(getattr(operator, f"i{name}")): node for name, node in _OPERATORS.items()}
-_COMPARE = {id(getattr(operator, name)): node for name, node in _COMPARISONS.items()}
+BINARY = {id(function): each.syntax for function, each in operators.BINARY.items()}
+IN_PLACE = {id(update): BINARY[id(function)] for update, function in operators.IN_PLACE.items()}
+_COMPARE = {id(function): each.syntax for function, each in operators.COMPARISONS.items()}
+_COMPARE |= {id(operator.is_): ast.Is, id(operator.is_not): ast.IsNot}
 _UNARY = {id(getattr(operator, name)): node for name, node in _SIGNS.items()}
 _ATTRIBUTES = {id(np.transpose): "T", id(np.shape): "shape", id(np.size): "size"}
 _METHODS = {id(np.reshape): "reshape", id(np.astype): "astype", id(np.ravel): "ravel"}

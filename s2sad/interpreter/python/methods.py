@@ -31,7 +31,7 @@ from s2sad.interpreter.python.access import check_key, pairs
 from s2sad.interpreter.python.container_ops import CACHE, kept, keys, move, moving, nested
 from s2sad.interpreter.python.iteration import check_native_iterator, elements, iterate
 from s2sad.interpreter.python.lookup import BUILT_IN, NUMERIC, written_method
-from s2sad.interpreter.python.operators import COMPARISONS, compare_by_method, number_method
+from s2sad.interpreter.python.operators import COMPARISON_METHODS, compare_by_method, number_method
 from s2sad.interpreter.python.ordering import search, with_sort_key
 from s2sad.interpreter.python.subclasses import wrap_array
 from s2sad.interpreter.python.text import sink
@@ -116,8 +116,8 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
         return adapted(run, method, args, keywords)
     if name in _PROTOCOLS:
         return _PROTOCOLS[name](run, method, *args)
-    if name in COMPARISONS and len(args) == 2:
-        return compare_by_method(run, COMPARISONS[name], *args, method=method)
+    if name in COMPARISON_METHODS and len(args) == 2:
+        return compare_by_method(run, COMPARISON_METHODS[name], *args, method=method)
     if name in _TEXT or cls.__module__ == "_csv":
         return sink(run, method, args, keywords)
     if name == "__get__":

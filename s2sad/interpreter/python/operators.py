@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import deque
-from collections.abc import Callable, ItemsView, KeysView
+from collections.abc import ItemsView, KeysView
 from typing import Any
 
 import numpy as np
@@ -28,52 +28,25 @@ from s2sad.interpreter.python.text import formatting
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import boxed
 from s2sad.interpreter.taint import holds_numerals
+from s2sad.ir.operators import BINARY, COMPARISONS, IN_PLACE, MIRRORED, Function, Operator, turns
 from s2sad.ir.types import NUMBERS
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import find_rule
 
-Operator = Callable[..., Any]
-
-# The name of each operator's special method, its symbol, and the ufunc that arrays use for it.
-_BINARY: dict[Operator, tuple[str, str, Any]] = {
-    operator.add: ("add", "+", np.add),
-    operator.sub: ("sub", "-", np.subtract),
-    operator.mul: ("mul", "*", np.multiply),
-    operator.matmul: ("matmul", "@", np.matmul),
-    operator.truediv: ("truediv", "/", np.divide),
-    operator.floordiv: ("floordiv", "//", np.floor_divide),
-    operator.mod: ("mod", "%", np.remainder),
-    operator.pow: ("pow", "** or pow()", np.power),
-    operator.lshift: ("lshift", "<<", np.left_shift),
-    operator.rshift: ("rshift", ">>", np.right_shift),
-    operator.and_: ("and", "&", np.bitwise_and),
-    operator.or_: ("or", "|", np.bitwise_or),
-    operator.xor: ("xor", "^", np.bitwise_xor),
-    divmod: ("divmod", "divmod()", np.divmod),
-}
-_IN_PLACE = {
-    getattr(operator, f"i{name}"): op for op, (name, _, _) in _BINARY.items() if op is not divmod
-}
-COMPARISONS = {
-    f"__{name}__": getattr(operator, name) for name in ("lt", "le", "eq", "ne", "ge", "gt")
-}
-_MIRRORED = {"lt": "gt", "le": "ge", "eq": "eq", "ne": "ne", "ge": "le", "gt": "lt"}
-_UNARY: dict[Operator, str] = {
+_BINARY: dict[Function, Operator] = {**BINARY, divmod: Operator("divmod", "divmod()", np.divmod)}
+COMPARISON_METHODS = {f"__{each.name}__": op for op, each in COMPARISONS.items()}
+_UNARY: dict[Function, str] = {
     **{getattr(operator, name): name for name in ("neg", "pos", "invert", "abs", "index")},
     **{function: function.__name__ for function in (abs, round, int, float, complex)},
     **{function: function.__name__ for function in (math.floor, math.ceil, math.trunc)},
 }
-_SYMBOLS = {"lt": "<", "le": "<=", "ge": ">=", "gt": ">"}
-_COMPARING_UFUNCS = dict(
-    zip(_MIRRORED, (np.less, np.less_equal, np.equal, np.not_equal, np.greater_equal, np.greater))
-)
 _TOWER = int, float, complex  # each does arithmetic with those before it
 _SEQUENCES = (list, tuple, deque)
 _COLLECTIONS = (*_SEQUENCES, dict, set, frozenset, KeysView, ItemsView)
 
 
 @handles(*_BINARY)
-def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
+def binary(run: Recording, op: Function, args: Args, keywords: Keywords) -> Any:
     a, b = args
     if type(a) in PLAIN and type(b) in PLAIN:
         return op(a, b) if type(a) is int is type(b) else call_by_rule(run, op, args, {})
@@ -81,14 +54,12 @@ def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
         return formatting(run, op, args, keywords)
     name, symbol, ufunc = _BINARY[op]
     forward, reflected = f"__{name}__", f"__r{name}__"
-    turns = [(a, forward, b), (b, reflected, a)][: 1 if type(a) is type(b) else 2]
-    if isinstance(b, type(a)) and lookup(type(b), reflected) is not lookup(type(a), reflected):
-        turns.reverse()
     is_repetition = op is operator.mul and all(
         isinstance(x, (*_SEQUENCES, np.integer)) for x in args
     )
     has_built_in = is_repetition
-    for owner, method_name, other in turns:
+    for method_name, is_reflected in turns(name, type(a), type(b)):
+        owner, other = (b, a) if is_reflected else (a, b)
         if method := written_method(owner, method_name):
             result = call_method(run, method, owner, other)
             if result is not NotImplemented:
@@ -103,6 +74,7 @@ def binary(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
             return call_by_rule(run, op, args, {})
     if not has_built_in:
         names = f"{type(a).__name__!r} and {type(b).__name__!r}"
+        symbol += " or pow()" if op is operator.pow else ""
         raise TypeError(f"unsupported operand type(s) for {symbol}: {names}")
     if isinstance(a, _COLLECTIONS) or isinstance(b, _COLLECTIONS):
         return op(*(x if isinstance(x, _COLLECTIONS) else shielded(run, x) for x in args))
@@ -123,11 +95,11 @@ def _accepts(number: Any, other: Any) -> bool:
     return isinstance(number, np.ndarray) or is_array_like(other)
 
 
-@handles(*_IN_PLACE)
-def in_place(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
+@handles(*IN_PLACE)
+def in_place(run: Recording, op: Function, args: Args, keywords: Keywords) -> Any:
     a, b = args
     if type(a) in NUMBERS:
-        return binary(run, _IN_PLACE[op], args, keywords)
+        return binary(run, IN_PLACE[op], args, keywords)
     name = f"__{op.__name__}__"
     if method := written_method(a, name):
         result = call_method(run, method, a, b)
@@ -138,15 +110,15 @@ def in_place(run: Recording, op: Operator, args: Args, keywords: Keywords) -> An
             return _update_array(run, op, a, b)
     elif hasattr(type(a), name) and not isinstance(b, np.ndarray):  # an array takes over the sum
         return run.call(getattr(a, name), b)
-    return binary(run, _IN_PLACE[op], args, keywords)
+    return binary(run, IN_PLACE[op], args, keywords)
 
 
-def _update_array(run: Recording, op: Operator, array: Any, other: Any) -> Any:
+def _update_array(run: Recording, op: Function, array: Any, other: Any) -> Any:
     run.check_write(array)
     if not run.reaches_active(array, other):
         return op(array, other)
     view = np.asarray(array) if not isinstance(array, np.ma.MaskedArray) else array
-    result = run.call(_IN_PLACE[op], view, operand(run, other))
+    result = run.call(IN_PLACE[op], view, operand(run, other))
     if np.shape(result) != array.shape or not np.can_cast(result.dtype, array.dtype, "same_kind"):
         return op(array, other)  # raises NumPy's own error
     arrays.write(run, array, ..., result)
@@ -167,27 +139,27 @@ def _power(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     return run.opaque(callee, args, keywords)
 
 
-@handles(*COMPARISONS.values())
-def _compare(run: Recording, op: Operator, args: Args, keywords: Keywords) -> Any:
+@handles(*COMPARISONS)
+def _compare(run: Recording, op: Function, args: Args, keywords: Keywords) -> Any:
     a, b = args
     if type(a) in PLAIN and type(b) in PLAIN:
         result = op(a, b)
         if not type(a) is int is type(b):
             run.ties.compared(TESTS[op], args, result)
         return result
-    turns = [(a, op, b), (b, getattr(operator, _MIRRORED[op.__name__]), a)]
+    order = [(a, op, b), (b, MIRRORED[op], a)]
     if type(a) is not type(b) and isinstance(b, type(a)):
-        turns.reverse()
-    for owner, asked, other in turns:
+        order.reverse()
+    for owner, asked, other in order:
         if (result := compare_by_method(run, asked, owner, other)) is not NotImplemented:
             return result
     if op in (operator.eq, operator.ne):
         return op(id(a), id(b))
     names = f"{type(a).__name__!r} and {type(b).__name__!r}"
-    raise TypeError(f"{_SYMBOLS[op.__name__]!r} not supported between instances of {names}")
+    raise TypeError(f"{COMPARISONS[op].symbol!r} not supported between instances of {names}")
 
 
-def compare_by_method(run: Recording, op: Operator, a: Any, b: Any, method: Any = None) -> Any:
+def compare_by_method(run: Recording, op: Function, a: Any, b: Any, method: Any = None) -> Any:
     """Do what a special method of the first operand does: this built-in one, or else its own."""
     name = f"__{op.__name__}__"
     if method is None and (written := written_method(a, name)):
@@ -208,7 +180,7 @@ def compare_by_method(run: Recording, op: Operator, a: Any, b: Any, method: Any 
         if not _accepts(a, b):
             return NotImplemented
         if run.reaches_active(a, b):
-            return run.call(_COMPARING_UFUNCS[op.__name__], a, b)
+            return run.call(COMPARISONS[op].ufunc, a, b)
     result = method(a, b)
     if result is not NotImplemented and isinstance(a, NUMERIC):
         run.ties.compared(TESTS[op], (a, b), result)
@@ -216,7 +188,7 @@ def compare_by_method(run: Recording, op: Operator, a: Any, b: Any, method: Any 
 
 
 @handles(*_UNARY)
-def _unary(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
+def _unary(run: Recording, function: Function, args: Args, keywords: Keywords) -> Any:
     if args and (method := written_method(args[0], f"__{_UNARY[function]}__")):
         return call_method(run, method, *args, **keywords)
     if function in (float, complex) and run.text_taint.is_set and holds_numerals(args):
@@ -229,7 +201,7 @@ def _unary(run: Recording, function: Operator, args: Args, keywords: Keywords) -
 
 
 @handles(operator.truth, bool, operator.not_)
-def _truth(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
+def _truth(run: Recording, function: Function, args: Args, keywords: Keywords) -> Any:
     if args and type(args[0]) not in PLAIN:
         name = "__bool__" if hasattr(type(args[0]), "__bool__") else "__len__"
         if method := written_method(args[0], name):
@@ -241,21 +213,21 @@ def _truth(run: Recording, function: Operator, args: Args, keywords: Keywords) -
 
 
 @handles(len)
-def _length(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
+def _length(run: Recording, function: Function, args: Args, keywords: Keywords) -> Any:
     if len(args) == 1 and (method := written_method(args[0], "__len__")):
         return operator.index(call_method(run, method, args[0]))
     return len(*args)
 
 
 @handles(hash)
-def _hash(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
+def _hash(run: Recording, function: Function, args: Args, keywords: Keywords) -> Any:
     if len(args) == 1 and is_inherited(args[0], "__hash__"):
         return hash(*args)
     return run.opaque(hash, args, keywords, "a hash has no derivative")
 
 
 @handles(operator.contains)
-def _contains(run: Recording, function: Operator, args: Args, keywords: Keywords) -> Any:
+def _contains(run: Recording, function: Function, args: Args, keywords: Keywords) -> Any:
     container, item = args
     if method := written_method(container, "__contains__"):
         return run.call(bool, call_method(run, method, container, item))
