@@ -1,4 +1,6 @@
+import dataclasses
 import os
+import pickle
 import subprocess
 import sys
 import zipfile
@@ -8,7 +10,7 @@ import pytest
 
 import s2sad
 from s2sad.compile import storing
-from s2sad.rules import registry
+from s2sad.ir.nodes import Call, Value, walk
 from s2sad.support import cache
 
 has_modes = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
@@ -125,12 +127,95 @@ def test_a_stored_adjoint_does_not_hide_a_new_rule(process):
     assert [process(RULED), process(RULED, "with a rule")] == ["1.0", "0.5"]
 
 
+OWN_RULE = """
+import enum, sys, numpy as np, s2sad
+s2sad.compile.storing.WORTH_STORING = 0
+made, real = [], s2sad.compile.pipeline.reverse
+s2sad.compile.pipeline.reverse = lambda *args: made.append(1) or real(*args)
+SCALE, POWER, MODE, WAVE = 2.0, 1, "plain", np.cos
+Gain = enum.Enum("Gain", {"USUAL": 1.0})
+
+def helper(d):
+    return d * 3.0
+
+def ruled(offset, name):
+    def opaque(x):
+        return x * 1.0
+
+    @s2sad.rrule(opaque)
+    def reverse(x):
+        def pullback(d):
+            slope = SCALE * [1.0, 10.0][POWER] * WAVE(0.0 * x) + offset
+            return (helper(d) * slope if MODE == "plain" and name == "a" else -d,)
+        return opaque(x), pullback
+
+    return opaque
+
+first, second = ruled(0.0, "a"), ruled(0.0, "b")
+
+def f(x):
+    return first(x) + 100 * second(x)
+
+print(s2sad.grad(f)(1.0), len(made))
+"""
+EDITS = [
+    ("SCALE * [", "SCALE * 2 * [", 20),
+    ("d * 3.0", "d * 4.0", -20),
+    ('2.0, 1, "plain"', '2.0, 0, "plain"', -94),
+    ('1, "plain"', '1, "fancy"', -101),
+    ("np.cos", "np.sin", -100),
+    ('"a"), ruled(0.0, "b")', '"b"), ruled(0.0, "a")', 5999),
+    ("first, second =", "second, first =", 5999),
+]
+
+
+def test_an_adjoint_with_a_users_rule_is_stored_and_reads_the_rules_data_anew(process):
+    assert [process(OWN_RULE), process(OWN_RULE)] == ["-40.0 1", "-40.0 0"]
+    changed = OWN_RULE.replace("2.0, 1,", "5.0, 1,").replace('(0.0, "a")', '(1.0, "a")')
+    assert process(changed).split()[0] == "53.0"
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_rule_or_to_what_it_reads_never_finds_a_stale_adjoint(process):
+    process(OWN_RULE)
+    for old, new, gradient in EDITS:
+        assert OWN_RULE.count(old) == 1
+        assert float(process(OWN_RULE.replace(old, new)).split()[0]) == gradient, new
+
+
+def test_what_guards_do_not_tell_about_a_rule_keeps_its_adjoint_off_the_disk(process):
+    text = OWN_RULE.replace("d * 3.0", "d * Gain.USUAL.value")
+    assert [process(text), process(text.replace('L": 1.0', 'L": 2.0'))] == ["-80.0 1", "-60.0 1"]
+
+
+def branches_and_loops(x, n):
+    total = 0.0
+    for k in range(n):
+        part = x[k:, None] * np.float32(0.5)
+        total += np.mean(part, axis=0)[0] if x[k] > 0.25 else -x[k]
+    return total
+
+
+def test_ir_that_is_read_back_is_the_same_and_has_the_same_key():
+    made = s2sad.grad(branches_and_loops).ir(np.ones(3), 2)
+    read = pickle.loads(data := storing.pickled(made))
+    assert str(read) == str(made) and storing.pickled(read) == data
+    for before, after in zip(*(walk(function.pullback) for function in (made, read)), strict=True):
+        for name in "position", "derived":
+            assert getattr(before, name) == getattr(after, name)
+        assert repr([v.origin for v in before.results]) == repr([v.origin for v in after.results])
+
+
+def test_the_encoding_knows_every_part_of_a_value_and_of_a_call():
+    assert set(Value.__slots__) == {"name", "origin", "type"}
+    assert len(dataclasses.fields(Call)) == 8
+
+
 def test_a_stored_adjoint_draws_from_the_real_generator(monkeypatch):
     def f(x):
         return x * np.random.normal()
 
     monkeypatch.setattr(storing, "WORTH_STORING", 0)
-    monkeypatch.setattr(registry, "extensions", lambda: 0)
     gradient = s2sad.grad(f)
     gradient(1.0)
     np.random.seed(0)

@@ -36,7 +36,7 @@ class _Overloads:
     def add(self, types: Types, stand_in: Callable[..., Any]) -> None:
         self.cases.pop(types, None)
         self.cases[types] = stand_in
-        registry.claim(stand_in)
+        registry.claim(stand_in, types)
         registry.version[0] += 1
 
     def _leading(self, args: Sequence[Any], keywords: dict[str, Any]) -> Sequence[Any]:

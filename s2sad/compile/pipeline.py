@@ -9,8 +9,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from s2sad.autodiff import Pushed, Request, Reversed, forward, reverse
-from s2sad.compile.storing import stored
+from s2sad.compile.storing import pickled, stored
 from s2sad.compile.user_passes import Passes
+from s2sad.compile.user_rules import rules_in_reach
 from s2sad.ir.cloning import sharing_params
 from s2sad.ir.nodes import Function
 from s2sad.ir.verifier import verify
@@ -29,7 +30,7 @@ class Pipeline:
     """
 
     def __init__(self, typed: Specialisation, passes: Passes) -> None:
-        self._environment = typed.environment
+        self._environment, self._sources = typed.environment, typed.sources
         self._passes = passes
         with declining_on_failure(typed.function.position):
             optimise(typed.function)
@@ -38,7 +39,8 @@ class Pipeline:
     @with_deep_stack
     def reverse(self, function: Function, request: Request) -> Reversed:
         with declining_on_failure(function.position):
-            made = stored(self._reverse_and_optimise, function, request)
+            rules = rules_in_reach(self._environment.inputs, self._sources, pickled)
+            made = stored(self._reverse_and_optimise, function, request, context=rules)
         return replace(made, function=self._passes.apply(self._passes.on_adjoint, made.function))
 
     def _reverse_and_optimise(self, function: Function, request: Request) -> Reversed:

@@ -186,6 +186,7 @@ def forward_arguments(
 _rules: dict[Hashable, Rule] = {}
 _custom: set[Hashable] = set()  # functions whose rule a family that loads later must not replace
 _foreign: set[Hashable] = set()  # those, and the functions that a plugin covers
+_claims: dict[tuple[Function, Hashable], None] = {}  # those again, in order, with their classes
 _waiting: dict[str, str] = {"s2sad.rules.families": "builtins"}  # family: the library it covers
 _loading: list[list[tuple[str, Hashable]]] = []  # for each family: which module registered what
 _missing: dict[str, str] = {}  # library: why a family of its rules did not load
@@ -254,9 +255,11 @@ def all_rules() -> list[Rule]:
     return [rule for function, rule in _rules.items() if function not in _foreign]
 
 
-def claim(function: Function) -> None:
+def claim(function: Function, types: Hashable = ()) -> None:
     """Take note that a user or a plugin is about to say how a function is differentiated."""
     _foreign.add(function)
+    _claims.pop((function, types), None)
+    _claims[function, types] = None
     if not _loading:
         _custom.add(function)
 
@@ -266,9 +269,9 @@ def is_foreign(function: Function) -> bool:
     return function in _foreign
 
 
-def extensions() -> int:
-    """Count the functions of which a user or a plugin has said how they are differentiated."""
-    return len(_foreign)
+def claims() -> list[tuple[Function, Hashable]]:
+    """Return what `claim` has been given, the latest last."""
+    return list(_claims)
 
 
 def register(rule: Rule) -> None:

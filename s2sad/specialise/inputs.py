@@ -115,6 +115,10 @@ class Inputs:
     def has_guards(self) -> bool:
         return bool(self._lines or self._classes)
 
+    def guards(self) -> tuple[str, dict[str, Any], list[Source]]:
+        """Return the text of the guards, the objects that it names, and all that was read."""
+        return "\n".join(self._lines), self._names, self._sources
+
     def name(self, constant: object) -> str:
         """Return what the loader calls an object."""
         self._names[name := f"k{id(constant)}"] = constant

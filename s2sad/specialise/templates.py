@@ -262,9 +262,10 @@ def _would_fold(body: Region, constants: set[Value]) -> bool:
 
 
 def present_templates() -> Templates:
-    return _templates(registry.version[0], registry.extensions(), os.environ.get("S2SAD_DISABLE"))
+    """A plugin's rules arrive without advancing the version, so they are counted too."""
+    return _templates(registry.version[0], len(registry.claims()), os.environ.get("S2SAD_DISABLE"))
 
 
 @lru_cache(maxsize=2)
-def _templates(rules: int, extensions: int, switches: str | None) -> Templates:
+def _templates(rules: int, claims: int, switches: str | None) -> Templates:
     return Templates(enabled("templates"))
