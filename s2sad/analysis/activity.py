@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 from s2sad.analysis.aliases import Aliases
@@ -11,6 +11,7 @@ from s2sad.analysis.effects import MEASURES, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Value, variables, walk
 from s2sad.ir.primitives import pop, push
 from s2sad.ir.printer import describe
+from s2sad.ir.subroutines import Subroutine
 from s2sad.ir.types import TapeType, Type, is_inexact
 from s2sad.rules.registry import Constant, Linear, find_rule
 from s2sad.support.errors import CannotCompile
@@ -34,6 +35,9 @@ def _flows(op: Operation) -> Iterator[tuple[Value, Value]]:
     elif not isinstance(op, Call):
         for region in op.regions:
             yield from zip(region.results, op.results)
+    elif isinstance(op.function, Subroutine):
+        targets = [*op.results, *op.args]
+        yield from ((op.args[source], targets[target]) for source, target in op.function.flows)
     elif op.function in (push, pop):
         for k, value in enumerate(op.results or op.args[1:]):
             yield value, tape_field(op.args[0].type, k)
@@ -71,6 +75,18 @@ def varying_values(function: Function, inputs: Iterable[int]) -> set[Value]:
     roots = _reached(ahead, roots)
     roots = _reached(ahead, aliases.sharing_any(filter(aliases.is_written, roots)) | roots)
     return roots | {view for view in aliases.views if aliases.root(view) in roots}
+
+
+def dependencies(
+    function: Function, aliases: Aliases, targets: Sequence[Value]
+) -> list[tuple[int, int]]:
+    """Pair the place of each parameter with those of the other targets that may vary with it."""
+    ahead, pairs = _graphs(function, aliases)[0], list[tuple[int, int]]()
+    for source, param in enumerate(function.body.params):
+        roots = _reached(ahead, [param])
+        roots = _reached(ahead, aliases.sharing_any(filter(aliases.is_written, roots)) | roots)
+        pairs += [(source, k) for k, target in enumerate(targets) if aliases.root(target) in roots]
+    return pairs
 
 
 class Activity:

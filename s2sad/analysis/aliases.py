@@ -18,6 +18,7 @@ from typing import NamedTuple
 from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
 from s2sad.ir.primitives import Deferred, is_push, pop
+from s2sad.ir.subroutines import Summarised, retained_by
 from s2sad.ir.types import Array
 from s2sad.rules.registry import find_rule
 
@@ -225,6 +226,10 @@ class Aliases:
         elif is_view(op):
             self.views[op.results[0]] = op
             self._roots[op.results[0]] = self.root(op.args[0])
+        elif isinstance(op.function, Summarised):
+            self._pushed += retained_by(op)
+            sources = [op.args[k] for k in op.function.viewed]
+            self._merges.append((op.results, [[source] * len(op.results) for source in sources]))
         elif arrays and _may_return_a_view(op) and any(map(_is_array, op.results)):
             sources = arrays[: 1 if op.function in IN_PLACE else None]
             self._merges.append((op.results, [[source] * len(op.results) for source in sources]))

@@ -20,6 +20,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
+from s2sad.ir.subroutines import Summarised
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.rules.registry import find_rule
 
@@ -45,6 +46,8 @@ _EFFECTFUL = _WRITERS.union(_ORDERED)
 def written_by(op: Operation) -> list[Value]:
     """Return the arrays that an operation, or one inside it, may write."""
     if isinstance(op, Call):
+        if isinstance(op.function, Summarised):
+            return [op.args[k] for k in op.function.written]
         return [op.args[0]] if op.function in _WRITERS else []
     return [
         array for region in op.regions for each in region.operations for array in written_by(each)
@@ -55,11 +58,15 @@ def has_effects(op: Operation) -> bool:
     """Tell whether an operation, or one inside it, writes, prints, draws, throws or uses a tape."""
     if not isinstance(op, Call):
         return any(has_effects(inner) for region in op.regions for inner in region.operations)
+    if isinstance(op.function, Summarised):
+        return op.function.has_effects
     return op.function in _EFFECTFUL or is_observable(op)
 
 
 def is_observable(op: Operation) -> bool:
     """Tell whether a call must happen exactly once, as a print or a draw must."""
+    if isinstance(op, Call) and isinstance(op.function, Summarised):
+        return op.function.is_observable
     rule = find_rule(op.function) if isinstance(op, Call) else None
     return rule is not None and rule.effect
 

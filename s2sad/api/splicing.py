@@ -175,7 +175,7 @@ class _Inner:
         self.variables = given[keys[0]] if self._is_bare else Tuple(tuple(given[k] for k in keys))
 
         before, body = dict(t.heap), Region(list(self._outer))
-        with t.inside(body), t.loops.unrolling_freely():
+        with t.inside(body), t.loops.unrolling_freely(), t.inlining():
             try:
                 self.returned = t.call(
                     function, [given[k] for k in range(len(args))], {k: given[k] for k in keywords}

@@ -13,7 +13,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import IN_PLACE, has_effects
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import adjoint_type, copy_of
-from s2sad.autodiff.reverse import Request
+from s2sad.autodiff.request import Request
 from s2sad.autodiff.tangents import Tangents
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (

@@ -11,7 +11,8 @@ import operator
 from collections.abc import Sequence
 
 from s2sad.autodiff.forward import forward
-from s2sad.autodiff.reverse import Request, reverse
+from s2sad.autodiff.request import Request
+from s2sad.autodiff.reverse import reverse
 from s2sad.ir.cloning import sharing_params
 from s2sad.ir.nodes import Call, Const, Function, Region, Value
 from s2sad.ir.primitives import Deferred

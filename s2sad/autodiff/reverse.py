@@ -9,6 +9,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 
@@ -17,10 +18,11 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import arrays_read, written_by
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import Adjoints, Sum, adjoint_name, adjoint_type
+from s2sad.autodiff.calls import Calls
 from s2sad.autodiff.origins import inherit, note_adjoint
 from s2sad.autodiff.pullbacks import Pullbacks
+from s2sad.autodiff.request import Request, Reversed
 from s2sad.autodiff.saving import connect
-from s2sad.autodiff.segments import Budget
 from s2sad.autodiff.snapshots import Exposure, Snapshots
 from s2sad.autodiff.undoing import Undoer, worth_undoing
 from s2sad.ir.cloning import clone_region
@@ -38,40 +40,13 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.primitives import WRITES
+from s2sad.ir.subroutines import Subroutine, subroutine_calls
 from s2sad.ir.types import INT, Array, Scalar, TapeType, is_complex, is_single
 from s2sad.specialise import Environment, Tracer
 from s2sad.support.errors import CannotCompile
-from s2sad.support.frozen import frozen
 from s2sad.support.switches import enabled
 
 MOST_NESTING = 6
-
-
-@frozen()
-class Request:
-    """Which derivative is wanted, by the positions of parameters and results.
-
-    If `exposed`, the caller may write parameters and results before it calls the pullback.
-    If `in_place`, the pullback takes the adjoints of array parameters, and updates them. Those
-    that are `short` have so few elements that a pass over them costs nothing.
-    """
-
-    inputs: Sequence[int]
-    outputs: Sequence[int]
-    exposed: bool = True
-    in_place: bool = False
-    budget: Budget | None = None
-    short: Sequence[int] = ()
-
-
-@frozen()
-class Reversed:
-    """The pullback takes the adjoints of `seeds` and `buffers`, and returns those of `returned`."""
-
-    function: Function
-    seeds: tuple[int, ...]
-    buffers: tuple[int, ...]
-    returned: tuple[int, ...]
 
 
 def reverse(primal: Function, request: Request, environment: Environment) -> Reversed:
@@ -85,7 +60,8 @@ def reverse(primal: Function, request: Request, environment: Environment) -> Rev
     is_checkpointed = request.budget or any(
         getattr(op, "checkpointed", 0) for op in walk(primal.body)
     )
-    if is_checkpointed or not enabled("undo"):
+    calls_writers = any(op.function.written for op in subroutine_calls(primal))
+    if is_checkpointed or calls_writers or not enabled("undo"):
         return result
     worth = worth_undoing(result.function)
     undone = [original for copy, original in originals.items() if copy in worth]
@@ -119,6 +95,7 @@ class _ReverseSweep:
         self.undoer = Undoer(t, self.aliases, undone)
         self.snapshots = Snapshots(t, self.aliases, self.shapes, exposure, self.undoer)
         self.pullbacks = Pullbacks(self.adjoints, self.active, self.snapshots)
+        self.calls = Calls(function, self.pullbacks, partial(reverse, environment=t.environment()))
         self.nesting = 0  # of branches that have taken in the operations before them
         self.mirrors: dict[Loop, Loop] = {}
         self.indexed = {
@@ -126,6 +103,8 @@ class _ReverseSweep:
             for op in walk(function.body)
             if isinstance(op, Call) and op.function in (operator.getitem, *WRITES)
         }
+        for op in subroutine_calls(function):
+            self.indexed.update(map(self.aliases.root, written_by(op)))
 
     def run(self) -> Reversed:
         function, request, adjoints = self.function, self.request, self.adjoints
@@ -175,7 +154,9 @@ class _ReverseSweep:
             if not isinstance(op, Call) or _statement(old) != _statement(new):
                 self.adjoints.settle()
             self.t.position = new
-            if isinstance(op, Call):
+            if isinstance(op, Call) and isinstance(op.function, Subroutine):
+                self.calls.step(op)
+            elif isinstance(op, Call):
                 self.pullbacks.step(op)
                 if any(map(self.undoer.covers, written_by(op))):
                     self.adjoints.settle()

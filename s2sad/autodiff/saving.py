@@ -33,6 +33,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
+from s2sad.ir.subroutines import retained_by
 from s2sad.ir.types import INT, RANGE, Array, Scalar, Shape, TapeType, Type
 from s2sad.passes import remove_dead, simplify
 from s2sad.passes.cse import share_forward
@@ -299,6 +300,7 @@ class _Planner:
         assert pullback is not None
         pushes = filter(primitives.is_push, walk(body))
         kept = {array for op in (*walk(pullback), *pushes) for array in arrays_read(op)}
+        kept.update(array for op in walk(body) for array in retained_by(op))
         kept.update(source for source, lifted in self.lifted.items() if lifted in kept)
         for param in body.params:
             is_kept = any(self.aliases.may_alias(param, array) for array in kept)

@@ -12,9 +12,11 @@ from functools import partial
 from typing import Any
 
 from s2sad import frontend
+from s2sad.autodiff import Request
 from s2sad.backends import python
 from s2sad.compile.invocation import Invocation, name_of, position_of
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
+from s2sad.inspect.calls import with_calls
 from s2sad.inspect.guarding import guarded_text
 from s2sad.inspect.presentation import example_of, signature_of
 from s2sad.inspect.standalone import heading, shipped
@@ -90,13 +92,15 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
     if isinstance(found, CannotCompile):
         if standalone:
             raise found
-        taped = TapedDerivative(call)
+        taped = TapedDerivative(call, shows_calls=True)
         return Source(_comment(_taped_heading(found, mode, taped.was_run)) + taped.text())
     whole, leaves = found
-    function = replace(
-        clone_function(whole.derivative.function),
-        name=f"{whole.derivative.function.name}_{whole.mode.value}",
-    )
+    function = whole.derivative.function
+    if whole.mode is Mode.VJP and not standalone:
+        example = call.callee, call.args, call.keywords, call.wrt
+        request = Request(whole.inputs, whole.seeded)
+        function = with_calls(whole.piece, whole.adjoint, request, example).function
+    function = replace(clone_function(function), name=f"{function.name}_{whole.mode.value}")
     body, outputs = function.body, whole.piece.outputs
     for owner, name, result in outputs.plain_stores:
         target = body.params[owner - len(outputs.objects)]

@@ -21,6 +21,7 @@ from s2sad.backends.python.program import Form, load
 from s2sad.backends.python.syntax import never_raising
 from s2sad.inspect.rehearsal import copied, silenced
 from s2sad.ir.nodes import Call, Const, Function, walk
+from s2sad.ir.subroutines import with_callees
 from s2sad.runtime import chain, chain_matmul
 from s2sad.runtime.structure import rebuild
 from s2sad.support.failures import pass_on_interruption
@@ -40,7 +41,7 @@ def guarded_text(
     keywords: dict[str, Any],
 ) -> str:
     """Return `write()`, which prints the functions, with the guards that these arguments need."""
-    pullbacks = [function.pullback for function in functions if function.pullback]
+    pullbacks = [function.pullback for function in with_callees(functions) if function.pullback]
     operations = [op for region in pullbacks for op in walk(region) if isinstance(op, Call)]
     sites = [(op, op.callee) for op in operations if id(op.function) in _PLAIN or never_raising(op)]
     if not sites:

@@ -11,6 +11,7 @@ from s2sad.ir.types import Type
 from s2sad.runtime.structure import attributes
 from s2sad.specialise import intrinsics, operators, series, sums
 from s2sad.specialise.builder import Environment, Unreachable
+from s2sad.specialise.call_sites import CallSites
 from s2sad.specialise.inputs import Inputs, Loader, Unknown
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.outputs import Outputs
@@ -25,6 +26,7 @@ from s2sad.support.frozen import frozen
 from s2sad.support.identity import underlying
 
 __all__ = [
+    "CallSites",
     "Environment",
     "Loader",
     "Specialisation",
@@ -80,11 +82,15 @@ def specialise(
     wrt: Sequence[int | str] = (),
     is_piece: bool = False,
     unroll: Unroll = Unroll.IF_NEEDED,
+    sites: CallSites | None = None,
 ) -> tuple[Specialisation | CannotCompile, Loader]:
-    """Return the flat function or why there is none, and a loader for calls of which that holds."""
+    """Return the flat function or why there is none, and a loader for calls of which that holds.
+
+    With `sites`, the function is not valid until `outline` has made calls of its helpers.
+    """
 
     def attempt(loops: LoopPolicy) -> tuple[Merit, tuple[Specialisation | CannotCompile, Loader]]:
-        t = Tracer(Inputs(wrt, loops.data), loops)
+        t = Tracer(Inputs(wrt, loops.data), loops, sites)
         found, load = _specialise(t, callee, args, keywords, wrt, is_piece)
         if isinstance(found, CannotCompile):
             return Merit.FAILED, (found, load)

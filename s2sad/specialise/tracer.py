@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ from s2sad.rules.registry import Rule, missing_rules
 from s2sad.specialise import characters, control, iteration, numeric, objects, series
 from s2sad.specialise.binding import bind
 from s2sad.specialise.builder import Builder, Environment
+from s2sad.specialise.call_sites import CallSites, is_helper
 from s2sad.specialise.folding import fold
 from s2sad.specialise.handlers import HANDLERS, takes_choices
 from s2sad.specialise.inputs import Inputs
@@ -94,9 +96,15 @@ class Frame:
 class Tracer(Builder):
     """An interpreter of untyped IR on abstract values. Each one writes a single function."""
 
-    def __init__(self, inputs: Inputs | None = None, loops: LoopPolicy | None = None) -> None:
+    def __init__(
+        self,
+        inputs: Inputs | None = None,
+        loops: LoopPolicy | None = None,
+        call_sites: CallSites | None = None,
+    ) -> None:
         super().__init__(inputs)
         self.loops = loops or LoopPolicy()
+        self.call_sites = call_sites  # where the calls of helpers are noted, if anywhere
         self.adopted: dict[Value, Value] = {}  # in a derivative, the parameter for each leaf
         self.loop_hints: dict[Hashable, list[Layout]] = {}
         self.needed_by_rules = False  # leaves that no operation reads may be read by a user's rule
@@ -119,6 +127,15 @@ class Tracer(Builder):
         t.definitions = {result: op for op in calls for result in op.results}
         t.adopted = {leaf: copies[leaf] for leaf in t.inputs.leaves if leaf in copies}
         return t
+
+    @contextmanager
+    def inlining(self) -> Iterator[None]:
+        """Note no calls, since what is traced meanwhile is only the model for other code."""
+        sites, self.call_sites = self.call_sites, None
+        try:
+            yield
+        finally:
+            self.call_sites = sites
 
     def apply(self, function: Any, *args: Abstract, **keywords: Abstract) -> Abstract:
         """Trace a call of a real function."""
@@ -209,6 +226,8 @@ class Tracer(Builder):
             return Generator(
                 partial(self.inline, function, bound, closure.is_ours), self.loop_depth
             )
+        if self.call_sites and self._frames and is_helper(closure):
+            return self.call_sites.trace(self, Frame(function, self.position, False), bound)
         return self.inline(function, bound, closure.is_ours)[0]
 
     def inline(
@@ -218,10 +237,14 @@ class Tracer(Builder):
         is_rule: bool = False,
         on_yield: Callable[[Abstract], None] | None = None,
     ) -> list[Abstract]:
+        return self.enter(Frame(function, self.position, is_rule, on_yield), args)
+
+    def enter(self, frame: Frame, args: list[Abstract]) -> list[Abstract]:
+        """Trace the body of a call, in the place of that call."""
+        function, is_rule = frame.function, frame.is_rule
         is_recursive = not is_rule and sum(f.function is function for f in self._frames) > 3
         if is_recursive or len(self._frames) > MOST_CALL_DEPTH:
             self.give_up(f"{function.name} is recursive")
-        frame = Frame(function, self.position, is_rule, on_yield)
         was_in_rule, self.in_rule = self.in_rule, is_rule
         self._frames.append(frame)
         try:

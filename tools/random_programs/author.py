@@ -27,8 +27,9 @@ class _Author:
     def fill(self, template: str, depth: int, nesting: int = 0, in_loop: bool = False) -> str:
         def part(hole: re.Match[str]) -> str:
             indent, kind = hole.groups(default="")
-            if kind in ("body", "loop"):
-                block = self.block(nesting - 1, in_loop or kind == "loop", 1, 2)
+            if kind in ("body", "loop", "function"):
+                can_leave = kind == "loop" or (in_loop and kind == "body")
+                block = self.block(nesting - 1, can_leave, 1, 2)
                 return "".join(f"\n    {line}" for line in block)
             text = self.result if kind == "result" else self.expression(kind, depth)
             return indent + text.replace("\n", indent)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import random
 import re
@@ -9,6 +10,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -42,8 +44,20 @@ class Route:
         return f"{self.transform} on {self.backend}{switch}{budget}"
 
     def of(self, function: Callable[..., Any]) -> Any:
+        if self.transform == "dump":
+            return partial(_run_dump, function)
         budget = {"memory": self.memory} if self.memory else {}
         return getattr(s2sad, self.transform)(function, WRT, backend=self.backend, **budget)
+
+
+def _run_dump(function: Any, *args: Any) -> Any:
+    """Write the adjoint out, and run that text. It is handed the global arrays that it reads."""
+    exec(s2sad.vjp(function, WRT).source(*args), module := {})
+    if "Tape" in module:  # it would import the program's globals, and a program is not importable
+        return s2sad.vjp(function, WRT, backend="numpy")(*args)
+    parameters, names = inspect.signature(module["f_vjp"]).parameters, function.__globals__
+    arrays = {k: names[k] for k in parameters if isinstance(names.get(k), np.ndarray)}
+    return module["f_vjp"](*args, **arrays)
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ def routes_for(seed: int, native: bool, count: int = 5) -> list[Route]:
         Route(choose(reverse), memory=choose(BUDGETS)),
         Route("vjp", disabled="promote"),
         Route("jvp", disabled=choose(["", "", "patience", "promote"])),
-        choose([one_pass_off, one_pass_off, Route("hvp")]),
+        choose([one_pass_off, one_pass_off, Route("hvp"), Route("dump")]),
     ]
     budget = choose([None, None, None, choose(BUDGETS)])
     compiled = choose(
@@ -143,7 +157,7 @@ class _Trial:
         value, answer = run.result
         weights = np.cos(np.arange(len(truth.slope)))
         seed = _like(value, weights)
-        gradient = self._pull_back(run, seed) if self._route.transform == "vjp" else answer
+        gradient = answer if isinstance(answer, tuple) else self._pull_back(run, seed)
         owned, others = list(_arrays(gradient)), list(_arrays((run.inputs, seed, value)))
         forms = [(array.shape, array.dtype.name) for array in owned]
         if forms != [(shape, truth.call.dtype) for shape in truth.call.shapes]:

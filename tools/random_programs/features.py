@@ -2,9 +2,9 @@
 
 In braces, `s`, `v`, `m`, `k`, `i` and `b` are expressions: a number, a vector, a square matrix, a
 block of a few columns, an index and a test. Capitals are places that can be assigned, `W` is a
-vector to write into, `R` one to read, and `body` and `loop` are blocks. A `do` is a simple
-statement, a `nest` a compound one, and a `leave` belongs in a loop. Sums are divided by `size`, to
-stay small. `T` is a vector `V` that is being updated, and `L` is most often the latest such one.
+vector to write into, `R` one to read, and `body`, `loop` and `function` are blocks. A `do` is a
+simple statement, a `nest` a compound one, and a `leave` belongs in a loop. Sums are divided by
+`size`, to stay small. `T` is a vector `V` that is being updated, and `L` is most often the latest.
 """
 
 Templates = dict[str, str]
@@ -80,6 +80,10 @@ _POSSIBLE_VIEWS = (
     "{L}.ravel(); {L}.reshape(-1); np.asarray({L}); {L}.astype(float, copy=False); {L}.real;"
     "np.ascontiguousarray({L}); {L}[::-1].ravel(); {L}.reshape(2, -1).ravel(); as_vector({L});"
     "np.squeeze({L}[None]); np.atleast_1d({L}); np.asarray({L}, dtype=float)"
+)
+_DEFINE = (
+    "def part(x, y, s, t):\n    nonlocal z, u, a, total, i, j, e, m, q, w, r{function}"
+    "\n    return {v}, {s}"
 )
 FEATURES: dict[str, Templates] = {
     "branches": {
@@ -249,6 +253,12 @@ FEATURES: dict[str, Templates] = {
         "{V} = chain[-1]",
         "s": "WEIGHTS[{i}]; sum([PLACES[letter] for letter in WORD][1:])",
     },
+    "subroutines": {
+        "call": "{V}, {S} = part({W}, {v}, {s}, 0.5); total += part({W}, {W}, 2, {S})[1];"
+        "{V} = part({v}, y={W}, t={S}, s={s})[0]; part({V}, {V}, {S}, {S})",
+        "nest": f"{_DEFINE}\n{{call}}; {_DEFINE}\n{{call}}\n{{do}}\n{{call}};"
+        f"{_DEFINE}\nfor _ in range(n):\n    {{call}}{{loop}}",
+    },
 }
 # The chance that a program has a feature, where it is not `RARE`.
 CHANCES = {
@@ -259,5 +269,6 @@ CHANCES = {
     "time steps": 0.5,
     "possible views": 0.4,
     "subclasses": 0.08,
+    "subroutines": 0.3,
 }
 RARE = 0.14

@@ -20,6 +20,7 @@ from s2sad.backends.python.constants import BoundConstants, WrittenConstants, id
 from s2sad.backends.python.definition import define, definition, with_defaults
 from s2sad.backends.python.program import located_throughout
 from s2sad.backends.python.signature import Signature
+from s2sad.backends.python.subroutines import SubroutineDefinitions
 from s2sad.ir.nodes import Function
 from s2sad.support.errors import CannotCompile
 from s2sad.support.recursion import with_deep_stack
@@ -62,12 +63,17 @@ class Module:
         imports = {line for signature in signatures for line in signature.imports}
         self.constants = WrittenConstants(reserved, imports, standalone)
         self.definitions: list[ast.stmt] = []
+        self._subroutines = SubroutineDefinitions(
+            self.constants, lambda function: self.define(function, None, function.name)
+        )
 
     @with_deep_stack
     def define(self, function: Function, signature: Signature | None, name: str) -> ast.FunctionDef:
         """Return a function's syntax, for the caller to add to `definitions` or to nest."""
         guarded = self.constants.standalone
+        self._subroutines.add_callees(function)
         tree = define(function, self.constants, signature, guarded=guarded, bare=True)
+        self._subroutines.pair_up(tree)
         tree.name = name
         return tree
 
@@ -83,7 +89,8 @@ class Module:
         constants = self.constants
         imports = fitted(constants.imports())
         header = "\n\n".join(filter(None, [imports, to_text(constants.definitions)]))
-        functions = [to_text([definition]) for definition in self.definitions]
+        definitions = *self.definitions, *self._subroutines.definitions
+        functions = [to_text([definition]) for definition in definitions]
         helpers = map(helper_text, constants.helpers)
         return "\n\n\n".join(filter(None, [header, *functions, *helpers])) + "\n"
 

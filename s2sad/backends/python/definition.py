@@ -17,6 +17,7 @@ from s2sad.backends.python.statements import Writer
 from s2sad.backends.python.syntax import Syntax
 from s2sad.backends.python.variables import Liveness, Namer
 from s2sad.ir.nodes import Call, Function, Region, Value, walk
+from s2sad.ir.subroutines import subroutine_calls
 
 Template = Callable[[list[str]], str]
 
@@ -56,6 +57,8 @@ def define(
         pullback_name = local.claim(function.position.function)
     names, lives = _name_variables(function, writer, scopes, local)
     bodies, needed = [], passed_on(writer, names, scopes)
+    for op in subroutine_calls(function):  # it may be passed a variable that it will not read
+        needed.update(names[arg] for arg in map(writer.variable, op.args) if arg in names)
     for scope, liveness in zip(scopes, lives):
         emitter = Emitter(writer, names, set(liveness.conflicts), needed, is_dump)
         emitter.backward = scope is not forward

@@ -51,6 +51,7 @@ from s2sad.ir.nodes import (
     is_const,
     variables,
 )
+from s2sad.ir.subroutines import Summarised
 from s2sad.ir.types import ANY, Array, Object, Scalar
 
 # The most that one expression may take, in columns. In a dump that is two lines or so. Elsewhere
@@ -260,6 +261,8 @@ class BlockWriter:
 
         if not used:
             self._add(Do(ast.Expr(node), value.reads), op, effect=True)
+        elif isinstance(op.function, Summarised) and op.function.written:
+            self._add(Assign(op.results, value, op.unpacks), op, effect=True)
         elif op.unpacks:
             is_record = function is primitives.pop and len(op.results) == 1
             self._add(Assign(op.results, value, not is_record), op, effect=True)

@@ -14,6 +14,7 @@ from s2sad.backends.python.constants import BoundConstants, Constants, WrittenCo
 from s2sad.backends.python.program import Form, Spelt, call, method, negated
 from s2sad.ir import language, operators, primitives
 from s2sad.ir.nodes import Call, Const, Value
+from s2sad.ir.subroutines import ApplyPullback
 from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import chain, chain_matmul, real_power
@@ -177,6 +178,8 @@ class Syntax:
         if self._needs_its_line(op):
             known = map(self.constants.node, (op.position, op.function))
             return ast.Call(self.constants.node(on_behalf_of), [*known, *args], keywords)
+        if isinstance(op.function, ApplyPullback):
+            return call(*args)
         if isinstance(op.function, Form):
             return cast(ast.expr, op.function.write(args))
         function = self._never_raising(op) or op.function

@@ -237,8 +237,8 @@ def leaf_order(shown: ShownPiece) -> list[int]:
 class Glues:
     """The functions that a dump shows: the root, and all that runs beneath it on the tape."""
 
-    def __init__(self, survey: Survey, compiler: Compiler) -> None:
-        self._survey, self._compiler = survey, compiler
+    def __init__(self, survey: Survey, compiler: Compiler, shows_calls: bool) -> None:
+        self._survey, self._compiler, self._shows_calls = survey, compiler, shows_calls
         self.made: dict[int, Glue] = {}  # by the identity of their code
         self.failed_loops: set[Operation] = set()
 
@@ -247,7 +247,7 @@ class Glues:
         if id(code) not in self.made:
             plan = self._survey.plan_of(code)
             activity = MayVary(plan, [plan.function.body.params[k + 1] for k in constant])
-            cutter = DumpCutter(plan, activity, self._compiler)
+            cutter = DumpCutter(plan, activity, self._compiler, self._shows_calls)
             glue = self.made[id(code)] = Glue(code, plan, activity, cutter)
             self.failed_loops |= cutter.failed_loops
             for other in (*glue.nested, *sorted(glue.reached, key=lambda c: c.co_firstlineno)):

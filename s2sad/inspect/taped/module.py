@@ -38,7 +38,7 @@ class TapedDerivative:
     With no example arguments nothing can be run, so there are no pieces.
     """
 
-    def __init__(self, call: Invocation) -> None:
+    def __init__(self, call: Invocation, shows_calls: bool = False) -> None:
         self._call = call
         self._function, self._takes_self = _users_function(call.callee)
         self.was_run = not any(arg is Unknown for arg in (*call.args, *call.keywords.values()))
@@ -46,7 +46,9 @@ class TapedDerivative:
         while True:  # a second time only if a loop that ran as a piece proves unfit to be one
             survey = Survey(stepped)
             entered = survey.run(call) if self.was_run else set()
-            self._glues = Glues(survey, compiler_for("numpy", passes=call.options.passes))
+            self._glues = Glues(
+                survey, compiler_for("numpy", passes=call.options.passes), shows_calls
+            )
             if not (unfit := survey.mixed_loops()):
                 self._root = self._add_roots(survey, entered)
                 unfit = self._glues.failed_loops

@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.autodiff import Request
 from s2sad.backends.python.constants import identifier
 from s2sad.compile.compiler import Compiler
 from s2sad.compile.piece import Adjoint, Piece
+from s2sad.inspect.calls import Example, with_calls
 from s2sad.inspect.taped.activity import MayVary
 from s2sad.inspect.taped.printable import is_printable
 from s2sad.inspect.taped.survey import SurveyPlan, signature
@@ -27,6 +29,7 @@ from s2sad.ir.nodes import (
     Const,
     If,
     Operation,
+    Outlined,
     Region,
     Value,
     free_variables,
@@ -77,8 +80,11 @@ def widest(examples: Sequence[Any]) -> Any:
 class DumpCutter(Cutter):
     """Finds the pieces of one function. Each loop that the survey compiled is one of its own."""
 
-    def __init__(self, plan: SurveyPlan, activity: MayVary, compiler: Compiler) -> None:
+    def __init__(
+        self, plan: SurveyPlan, activity: MayVary, compiler: Compiler, shows_calls: bool
+    ) -> None:
         super().__init__(plan.findings)
+        self._shows_calls = shows_calls
         self._plan, self._activity, self._compiler = plan, activity, compiler
         self._makers = {v: op for op in walk(plan.function.body) for v in op.results}
         self._compiled: dict[tuple[object, ...], ShownPiece | None] = {}
@@ -98,9 +104,16 @@ class DumpCutter(Cutter):
             runs = self.runs(region)
             failed = [run for run in runs if self._try(run, may_write) is None]
             if not failed:
-                return found + [shown for run in runs if (shown := self._try(run, may_write))]
+                found += [shown for run in runs if (shown := self._try(run, may_write))]
+                return list(map(self._with_calls, found)) if self._shows_calls else found
             for run in failed:
                 self._avoid(run, LastUses(region), may_write)
+
+    def _with_calls(self, shown: ShownPiece) -> ShownPiece:
+        args = tuple(map(self._example, shown.run.inputs))
+        example: Example = self._outlined(shown.run, shown.results), args, {}, range(len(args))
+        request = Request(shown.varied, shown.adjoint.seeds)
+        return replace(shown, adjoint=with_calls(shown.piece, shown.adjoint, request, example))
 
     def _has_derivative(self, loop: Run) -> bool:
         return not self._activity.varied.isdisjoint(loop.inputs)
@@ -238,12 +251,16 @@ class DumpCutter(Cutter):
             raise CannotCompile("another path may give a variable a value")
         return example
 
-    def _piece(
-        self, run: Run, results: list[Value], args: tuple[Any, ...]
-    ) -> tuple[Piece, Sequence[Any]]:
+    def _outlined(self, run: Run, results: list[Value]) -> Outlined:
         outlined = run.outlined(self._plan.function.name, results)
         for param, value in zip(outlined.function.body.params, run.inputs):
             param.name = self._name(value)
+        return outlined
+
+    def _piece(
+        self, run: Run, results: list[Value], args: tuple[Any, ...]
+    ) -> tuple[Piece, Sequence[Any]]:
+        outlined = self._outlined(run, results)
         found = self._compiler.piece_for(outlined, args, {}, wrt=tuple(range(len(args))))
         if isinstance(found, CannotCompile):
             raise found
