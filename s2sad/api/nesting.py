@@ -1,4 +1,4 @@
-"""What a transformed function does when a function that is being dispatched calls it."""
+"""What a transformed function does when a function that is being interpreted calls it."""
 
 from __future__ import annotations
 

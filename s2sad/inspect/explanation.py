@@ -44,7 +44,7 @@ def explain(call: Invocation, mode: Mode) -> str:
         compile_whole(replace(call, options=replace(call.options, memory=None)), mode),
     )
     if isinstance(found, CannotCompile):
-        lines = _dispatched(call, found)
+        lines = _interpreted(call, found)
     else:
         lines = chain(
             _whole(found[0], backend), _savings(found[0].derivative.function, found[1], backend)
@@ -119,13 +119,13 @@ def _own_calls(op: Operation) -> Iterator[tuple[Call, str]]:
             yield from _own_calls(inner)
 
 
-def _dispatched(call: Invocation, why: CannotCompile) -> Iterator[str]:
+def _interpreted(call: Invocation, why: CannotCompile) -> Iterator[str]:
     outcomes: dict[str, CannotCompile | None] = {}
 
     def observe(position: Position, declined: CannotCompile | None) -> None:
         outcomes[str(position)] = outcomes.get(str(position)) or declined
 
-    yield "is dispatched, one operation or loop at a time,"
+    yield "is interpreted, and compiled only in pieces,"
     yield from list(_advised(why))[:-1]
     try:
         callee, args, keywords = copied((call.callee, call.args, call.keywords))

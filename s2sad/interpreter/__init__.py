@@ -1,8 +1,9 @@
-"""The general route: a function runs as Python, and each call in it is interpreted as it comes.
+"""The second tier: a function runs as Python, and the interpreter makes each call in it.
 
-`instrumenting` rewrites the function, and `Recording.call` finds a handler for each callee. What
-the compiler can type throughout runs as one piece; a function with a rule leaves a step on the
-tape; and the rest of Python only moves references, whose adjoints the shadow table finds.
+`instrumenting` rewrites the function, and `Recording.call` finds a handler for each callee.
+Functions, loops and runs of statements that the compiler takes run as pieces; any other function
+with a rule leaves a step on the tape; and the rest of Python only moves references, whose adjoints
+the shadow table finds.
 """
 
 from s2sad.interpreter import gauges  # noqa: F401  (registers every handler)

@@ -163,7 +163,7 @@ def held(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
 
 
 def derivative_order() -> int:
-    """Return the highest order of the derivatives that may be taken of a dispatched call."""
+    """Return the highest order of the derivatives that may be taken of an interpreted call."""
     return 2
 
 
@@ -184,7 +184,7 @@ def refuse(summary: str, *advice: str) -> NoReturn:
 def unsupported(call: str) -> NoReturn:
     """Refuse a call that a composite cannot express, unless it is free of differentiated values.
 
-    It is never compiled, so the call is dispatched, and runs as it stands if it can.
+    It is never compiled, so the call is interpreted, and runs as it stands if it can.
     """
     refuse(
         f"cannot differentiate through {call}",

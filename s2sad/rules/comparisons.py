@@ -1,6 +1,6 @@
 """When a comparison ties, and when that makes a gradient doubtful.
 
-These functions take numbers or arrays. The compiler inlines them, and the dispatcher calls them.
+These functions take numbers or arrays. The compiler inlines them, and the interpreter calls them.
 A *suspect* is a comparison that ties or nearly does, which is cheap to notice and mostly harmless.
 It is a *cause* if its two sides part when the differentiated arguments are nudged.
 """

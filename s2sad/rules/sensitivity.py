@@ -1,6 +1,6 @@
 """Lets the rule of an integrator measure derivatives as it runs, to control their error too.
 
-The dispatcher gives these functions their meaning. In a plain call nothing varies.
+The interpreter gives these functions their meaning. In a plain call nothing varies.
 """
 
 from __future__ import annotations

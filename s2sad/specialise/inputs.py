@@ -208,7 +208,7 @@ class Inputs:
         return value
 
     def _type_of(self, source: Source) -> Type:
-        """Only a whole call can run on the device, since the dispatcher's adjoints cannot."""
+        """Only a whole call can run on the device, since the interpreter's adjoints cannot."""
         example = source.example
         if self._wrt and is_on_device(example):
             self.on_device = True

@@ -1,4 +1,4 @@
-"""Lends frames beyond the user's recursion limit, to the compiler and to dispatched calls."""
+"""Lends frames beyond the user's recursion limit, to the compiler and to interpreted calls."""
 
 from __future__ import annotations
 

@@ -157,7 +157,7 @@ class _Integration:
         else:
             self.step = partial(_implicit_step, f, self.path)
         self.gauge = gauge_of(f, t0, y0)
-        self._function = partial(_started, f, t0, y0)  # all that the dispatcher sees it reach
+        self._function = partial(_started, f, t0, y0)  # all that the interpreter sees it reach
         self.weights, self.tolerance = held(_norm_for, scheme, self.path, self.mesh, options)
 
     def run(self, mesh: list[float], bound: float | None = None) -> tuple[dict[float, Array], Any]:
