@@ -118,6 +118,11 @@ class MayVary:
         is_numeric = self._findings.sites[op].role is Role.NUMERIC and not self.targets(op)
         return (is_constant or is_numeric) and not any(map(self.may_hold_floats, op.results))
 
+    def computes_a_constant(self, op: Call) -> bool:
+        """Tell this of a call whose result may be written with values that vary only later."""
+        is_pure = self._findings.sites[op].role is Role.NUMERIC and not self.targets(op)
+        return is_pure and self.varied.isdisjoint(variables(op.operands))
+
     def targets(self, op: Call) -> list[Value]:
         """Return the operands that a call may write."""
         if _is_among(op.function, _STORES):

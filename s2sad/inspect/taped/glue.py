@@ -153,6 +153,8 @@ class Glue:
         maker, role = self._makers.get(op.callee), findings.sites[op].role
         if is_direct(op) or any(op.function is f for f in _DISPLAYS) or activity.has_no_slope(op):
             return True
+        if activity.computes_a_constant(op):
+            return True
         if isinstance(maker, Call) and maker.function is language.make_function:
             return True
         if activity.varied.isdisjoint([*variables(op.operands), *op.results]):

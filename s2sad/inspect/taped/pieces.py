@@ -178,6 +178,8 @@ class DumpCutter(Cutter):
             return False
         if isinstance(op, Call) and op not in self._plan.findings.not_moves:
             return False
+        if isinstance(op, Call) and activity.computes_a_constant(op):
+            return False
         return not (activity.useful.isdisjoint(op.results) and activity.varied.isdisjoint(written))
 
     def _avoid(self, run: Run, last_uses: LastUses, may_write: bool) -> None:
