@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import ast
 import inspect
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from s2sad.backends.python import Module, Signature
-from s2sad.backends.python.constants import identifier
+from s2sad.backends.python.constants import Constants, identifier
 from s2sad.backends.python.program import Form, Spelt, load
 from s2sad.inspect.taped.glue import Glue, Glues, leaf_order, read_variable
 from s2sad.inspect.taped.pieces import ShownPiece
@@ -324,6 +328,9 @@ class _Scope:
             return replace(op, callee=_named(version), args=[_named(speller.tape), *rest])
         if is_const(first, language.apply):
             return replace(op, callee=_expression(lambda a: _starred_call(a, method)), args=rest)
+        if is_const(first, operator.getitem) or is_const(first, operator.setitem):
+            index = partial(_with_index_spelt, method, speller.module.constants)
+            return replace(op, callee=_expression(index), args=[first, *rest])
         if op.function is Tape.run:
             first = speller.piece(first.value)  # type: ignore[attr-defined]
         return replace(op, callee=Const(Spelt(lambda: method)), args=[first, *rest])
@@ -367,6 +374,26 @@ class _Scope:
         if code.co_kwonlyargcount:
             made.append(Call(Const(setattr), [_named(name), Const("__kwdefaults__"), named]))
         return [*made, *self._becomes(op, _named(name))]
+
+
+def _with_index_spelt(method: ast.expr, constants: Constants, args: Nodes) -> ast.expr:
+    """Write `tape.call(getitem, array, index, ...)`, with any slices in the index as `np.s_[:]`."""
+    callee, array, index, *value = args
+
+    def spelt(part: ast.expr) -> ast.expr:
+        match part:
+            case ast.Call(ast.Name("slice"), [_, _, _] as bounds):
+                lower, upper, step = (None if getattr(x, "value", x) is None else x for x in bounds)
+                return ast.Slice(lower, upper, step)
+        return part
+
+    parts = [spelt(part) for part in (index.elts if isinstance(index, ast.Tuple) else [index])]
+    if any(isinstance(part, ast.Slice) for part in parts):
+        inside = ast.Tuple(parts, ast.Load()) if isinstance(index, ast.Tuple) else parts[0]
+        index = ast.Subscript(
+            ast.Attribute(constants.node(np), "s_", ast.Load()), inside, ast.Load()
+        )
+    return ast.Call(method, [callee, array, index, *value], [])
 
 
 def _starred_call(parts: Nodes, through: ast.expr | None = None) -> ast.expr:
