@@ -18,6 +18,7 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.shapes import Shapes
+from s2sad.autodiff.broadcasting import summed_to
 from s2sad.autodiff.origins import Products, note_adjoint
 from s2sad.autodiff.slopes import fitted
 from s2sad.ir.nodes import Call, Const, Value
@@ -109,6 +110,8 @@ class Adjoints:
             value = self.value_of(replace(term, coefficient=1), result)
             if isinstance(primal.type, Scalar):
                 value = value if isinstance(value.type, Scalar) else self.t.compute(np.sum, value)
+            elif (summed := summed_to(self.t, self.shapes, value, primal, result)) is not None:
+                value = summed
             else:
                 value = self.t.compute(unbroadcast, value, self.t.apply(np.shape, primal))
             term = Term(value, term.coefficient)

@@ -12,6 +12,7 @@ import numpy as np
 from s2sad.analysis.activity import Activity
 from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic, is_view
 from s2sad.autodiff.adjoints import Adjoints, Term, copy_of
+from s2sad.autodiff.broadcasting import is_unbroadcast, settle_unbroadcasts
 from s2sad.autodiff.slopes import has_slopes, slopes_of
 from s2sad.autodiff.snapshots import Snapshots
 from s2sad.ir.nodes import Call, Const, Pack, Region, Value, free_variables, substitute, walk
@@ -90,7 +91,7 @@ class Pullbacks:
             elif op.function is operator.setitem and any(map(_may_repeat, index_parts(index))):
                 last = t.apply(last_writes, t.apply(np.shape, array), abstract(t, index))
                 seed = t.compute(np.where, last, seed, Const(0))
-            self.adjoints.shapes.select(seed, array, index)
+            self.adjoints.shapes.select(seed, op)
         if op.function is operator.setitem:
             t.emit_effect(operator.setitem, buffer, index, Const(0.0))
         if value in self.active:
@@ -150,7 +151,20 @@ class Pullbacks:
         t = self.t
         args = [abstract(t, op.args[0]), *(self._kept(arg, op) for arg in op.args[1:])]
         named = {name: self._kept(arg, op) for name, arg in op.keywords.items()}
-        self._distribute(op.args[0], t.apply(transpose, self._seed(op), *args, **named))
+        seed = self._seed(op)
+        with t.inside(Region()) as backward:
+            backward.results = [operand(t, t.apply(transpose, seed, *args, **named))]
+        self._append(op, seed, Region(), backward)
+        self._distribute(op.args[0], abstract(t, backward.results[0]))
+
+    def _append(self, op: Call, seed: Abstract, forward: Region, backward: Region) -> None:
+        """Add a rule's pullback to the sweep, less each `unbroadcast` that lengths can settle."""
+        if any(map(is_unbroadcast, backward.operations)):
+            seeds = [operand(self.t, part) for part in sequence_items(self.t, seed) or [seed]]
+            alike = dict(zip(seeds, op.results))
+            shapes = self.adjoints.shapes.extended(op, alike, [forward, backward])
+            settle_unbroadcasts(self.t, shapes, backward)
+        self.t.region.operations += backward.operations
 
     def _deferred(self, op: Call, function: Deferred) -> None:
         varied = [k for k, arg in enumerate(op.args) if arg in self.active]
@@ -216,7 +230,7 @@ class Pullbacks:
         for region in (forward, backward):
             substitute(region, t.adopted)
         substitute(backward, self._intact(op, forward, values, backward))
-        t.region.operations += backward.operations
+        self._append(op, seed, forward, backward)
         if len(gradients) not in (len(names), len(op.args) + len(op.keywords.keys() & names)):
             t.give_up(f"the rule of {describe(op.function)} gives the wrong number of gradients")
         for name, arg in given.items():

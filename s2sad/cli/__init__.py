@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from s2sad.analysis.shapes.annotation import annotate
 from s2sad.api.checking import check_grad
 from s2sad.api.transformed import Transformed, ValueAndGrad, Vjp
 from s2sad.api.transforms import Differentiable
@@ -27,6 +28,7 @@ from s2sad.compile.invocation import Options, as_keys
 from s2sad.compile.tiering import BACKENDS
 from s2sad.inspect import dump
 from s2sad.inspect.assumptions import assumed_arguments
+from s2sad.ir.cloning import clone_function
 from s2sad.ir.dot import to_dot
 from s2sad.ir.verifier import InvalidIR
 from s2sad.specialise import Unroll
@@ -185,7 +187,7 @@ def _dump(
         if isinstance(found, CannotCompile):
             raise found
         if request.stage == "typed":
-            return str(found[0].function)
+            return str(annotate(clone_function(found[0].function)))
         return llvm.llvm_text(derivative.ir(*args, **keywords))
     except CannotCompile as why:
         raise UsageError(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.analysis.shapes.assumptions import sizes_of
 from s2sad.compile.piece import Piece, Settings
 from s2sad.compile.user_passes import Passes
 from s2sad.ir.nodes import Outlined
@@ -21,6 +22,7 @@ from s2sad.support.recursion import with_deep_stack
 from s2sad.support.versions import module_name
 
 MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
+MOST_BETS = 3  # variants of one kind of call that assume something of lengths
 MOST_KINDS = 20_000
 Args = tuple[Any, ...]
 Wrt = tuple[int | str, ...]
@@ -39,7 +41,8 @@ class Compiler:
         """Return a call's piece and its leaves, or why it has none. A whole call has a `wrt`.
 
         Guards decide whether an earlier piece fits. They look at types, and at the identity of
-        every function that was traced, but not at sizes or at the values of numbers.
+        every function that was traced, but not at sizes or at the values of numbers. They do test
+        the equalities between lengths that a piece assumes.
         """
         key = _kind_of(callee), wrt, *map(type, args), *keywords
         variants = self._variants.get(key, ())
@@ -47,6 +50,8 @@ class Compiler:
             if (leaves := load(callee, args, keywords)) is not None:
                 return outcome if isinstance(outcome, CannotCompile) else (outcome, leaves)
         load, outcome = self._new_variant(callee, args, keywords, wrt)
+        if isinstance(outcome, Piece) and _may_bet(variants):
+            load, outcome = _with_bets(load, outcome, load(callee, args, keywords) or (), wrt)
         if len(variants) == MOST_VARIANTS and not wrt:
             load, outcome = (
                 _takes_any_call,
@@ -72,6 +77,24 @@ class Compiler:
             return load, Piece(typed, self.settings, is_whole=bool(wrt))
         except CannotCompile as why:
             return load, why.with_traceback(None)
+
+
+def _may_bet(variants: Sequence[tuple[Loader, Piece | CannotCompile]]) -> bool:
+    """A call whose arguments keep broadcasting in new ways gets a piece that serves them all."""
+    bets = [each for _, each in variants if isinstance(each, Piece) and each.assumptions]
+    return len(bets) < MOST_BETS
+
+
+@with_deep_stack
+def _with_bets(load: Loader, piece: Piece, leaves: Sequence[Any], wrt: Wrt) -> tuple[Loader, Piece]:
+    """Assume that later leaves broadcast as these do, and add that to the guards."""
+    varied = [k for k, source in enumerate(piece.sources) if not wrt or source.argument in wrt]
+    piece = piece.assuming(varied, [*map(sizes_of, leaves)])
+    if not piece.assumptions:
+        return load, piece
+    inputs, params = piece.inputs, piece.function.body.params
+    inputs.require(piece.assumptions.guard(inputs.variables(params)))
+    return inputs.loader(params), piece
 
 
 def _takes_any_call(*call: Any) -> tuple[()]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import has_loop, is_observable
+from s2sad.analysis.shapes.assumptions import Assumptions, Example
 from s2sad.autodiff import Pushed, Request, Reversed
 from s2sad.autodiff.segments import Budget
 from s2sad.backends import cuda
@@ -24,6 +26,7 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Call, Function, Region
 from s2sad.ir.types import TEXT, Array, Scalar, is_inexact
 from s2sad.passes import optimise
+from s2sad.passes.checks import unchecked
 from s2sad.passes.closures import fuse
 from s2sad.passes.deferred import expand
 from s2sad.passes.intact import copied_parameters, without_copies_of
@@ -113,9 +116,19 @@ class Piece:
         self.has_loop = has_loop(expand(self.function))
         self.has_effects = any(map(is_observable, usual))  # so it cannot be run a second time
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
+        self.assumptions = Assumptions(self.function)
         self._made: dict[Hashable, Any] = {}
         self._histories: dict[Places, History] = defaultdict(History)
         self.examiner = cache(self._new_examiner)
+
+    def assuming(self, varied: Sequence[int], examples: Sequence[Example]) -> Piece:
+        """Return this piece for leaves that broadcast as the examples do; with none, for any.
+
+        Whoever runs it must test its `assumptions` first, since its runners do not.
+        """
+        piece = copy.copy(self)
+        piece.assumptions, piece._made = Assumptions(self.function, varied, examples), {}
+        return piece if piece.assumptions or self.assumptions else self
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """Call `make` once for each key, and from then on return or raise what it did."""
@@ -190,11 +203,11 @@ class Piece:
 
     def _reverse(self, request: Request) -> Reversed:
         self._check(request.inputs)
-        made = self.pipeline.reverse(self.function, request)
+        made = self.pipeline.reverse(self.assumptions.stated_in(self.function), request)
         if self.inputs.on_device:
             if self.settings.memory is not None or self.settings.backend == "native":
                 raise CannotCompile('memory= and backend="native" do not apply to CuPy arrays')
-            cuda.check(made.function)
+            cuda.check(unchecked(made.function))
         return made
 
     def _forward(
@@ -224,7 +237,7 @@ class Piece:
     def _load_adjoint(self, request: Request, adjoint: Function, fused: bool) -> Runnable:
         """`adjoint` is what `request` gives when memory is no object."""
         if self.inputs.on_device:
-            return Runner(adjoint, "numpy", fused, load=cuda.load)
+            return Runner(unchecked(adjoint), "numpy", fused, load=cuda.load)
 
         def within(budget: Budget | None) -> Runnable:
             made = self._reverse(replace(request, budget=budget)).function if budget else adjoint
@@ -240,7 +253,7 @@ class Piece:
         shown = len(self.function.body.results) if is_seen_later else 0
         load = partial(Runner, backend=self.settings.backend, shown=shown, **options)  # type: ignore[arg-type]
         is_flat = function.pullback is None or options.get("fused", False)
-        counted = Counted(function, inputs, load, is_flat)
+        counted = Counted(unchecked(function), inputs, load, is_flat)
         if not self.is_whole:
             return counted
         if not counted.sites:

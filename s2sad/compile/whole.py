@@ -125,6 +125,10 @@ class WholeCall:
         except CannotCompile:
             return None
 
+    def for_any_sizes(self) -> WholeCall:
+        """Return it with no assumptions, for exported code, which has nothing to fall back on."""
+        return _whole_call(self.piece.assuming((), ()), self.wrt, self.has_aux, self.mode)
+
     @property
     def may_be_aliased(self) -> bool:
         return bool(self._held_pairs or self.piece.written)

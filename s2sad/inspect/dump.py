@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from s2sad import frontend
+from s2sad.analysis.shapes.annotation import annotate
 from s2sad.autodiff import Request
 from s2sad.backends import python
 from s2sad.compile.invocation import Invocation, name_of, position_of
@@ -55,7 +56,7 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
     plain = f.__wrapped__ if hasattr(f, "value_and_grad") else f  # type: ignore[attr-defined]
     found = specialise(plain, args, keywords)[0] if args or keywords else None
     if isinstance(found, Specialisation):
-        return clone_function(expand(optimise(found.function)))
+        return annotate(clone_function(expand(optimise(found.function))))
     return untyped_ir(plain)
 
 
@@ -70,8 +71,8 @@ def _whole(
 def adjoint_ir(call: Invocation, mode: Mode) -> Function:
     found = _whole(call, mode, Unroll.IF_NEEDED)
     if isinstance(found, CannotCompile):
-        return TapedDerivative(call).ir()
-    return clone_function(found[0].derivative.function)
+        return annotate(TapedDerivative(call).ir())
+    return annotate(clone_function(found[0].derivative.function))
 
 
 class Source(str):
@@ -95,6 +96,7 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
         taped = TapedDerivative(call, shows_calls=True)
         return Source(_comment(_taped_heading(found, mode, taped.was_run)) + taped.text())
     whole, leaves = found
+    whole = whole.for_any_sizes() if standalone else whole
     function = whole.derivative.function
     if whole.mode is Mode.VJP and not standalone:
         example = call.callee, call.args, call.keywords, call.wrt

@@ -51,7 +51,7 @@ def _adjoint(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]]:
         raise CannotCompile("it returns one value in two places")
     if mode is Mode.GRAD and not found[0].is_fused:
         raise CannotCompile("it does not return one real number; export its s2sad.vjp instead")
-    return found
+    return found[0].for_any_sizes(), found[1]
 
 
 def _parameter_names(call: Invocation) -> dict[Key, str]:

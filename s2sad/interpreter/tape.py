@@ -89,7 +89,11 @@ class Tape:
         sources = [(run.slot_of(leaf), is_leaf(leaf) and holds_complex(leaf)) for leaf in leaves]
         shared = _sharing_memory(leaves)
         before = [array.copy() for array in shared]
-        value, pullback = piece(*leaves)
+        try:
+            value, pullback = piece(*leaves)
+        except DifferentiationError as error:  # a broken `assume`, which no `except` may swallow
+            run.refusals.remember(error)
+            raise
         if not all(map(same_bits, shared, before)):
             raise _made_for_another_call(piece, "its arrays shared no memory")
         slots: dict[Any, AdjointSlot] = {}

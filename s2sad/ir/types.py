@@ -1,4 +1,4 @@
-"""Types of IR values: kind, dtype and rank, never sizes."""
+"""Types of IR values: kind, dtype, rank and symbolic lengths, never the sizes themselves."""
 
 from __future__ import annotations
 
@@ -47,12 +47,22 @@ class Scalar:
 
 @dataclass(frozen=True, slots=True)
 class Array:
-    """Exactly `np.ndarray`. With no `ndim` it is *numeric*: a scalar or an array of any rank."""
+    """Exactly `np.ndarray`. With no `ndim` it is *numeric*: a scalar or an array of any rank.
+
+    In IR that is handed to users, `lengths` has an expression such as `3n` for each axis. They are
+    what `analysis.shapes` found, and take no part in comparing types.
+    """
 
     dtype: np.dtype[Any]
     ndim: int | None
+    lengths: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     def __str__(self) -> str:
+        if self.lengths:
+            element = (
+                "bool" if self.dtype == bool else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
+            )
+            return f"{element}[{', '.join(self.lengths)}]"
         return f"{self.dtype}[{'...' if self.ndim is None else ','.join(':' * self.ndim)}]"
 
 

@@ -8,5 +8,14 @@ from s2sad.runtime.arithmetic import (
     rounding_error,
     unbroadcast,
 )
+from s2sad.runtime.assumptions import assume
 
-__all__ = ["chain", "chain_matmul", "last_writes", "real_power", "rounding_error", "unbroadcast"]
+__all__ = [
+    "assume",
+    "chain",
+    "chain_matmul",
+    "last_writes",
+    "real_power",
+    "rounding_error",
+    "unbroadcast",
+]

@@ -252,7 +252,7 @@ def test_to_ir_is_typed_when_given_examples():
     assert "loop over" in str(s2sad.to_ir(reads_too_far))
     typed = s2sad.to_ir(reads_too_far, X)
     s2sad.ir.verify(typed)
-    assert "%x: float64[:]" in str(typed)
+    assert "%x: f64[n]" in str(typed)
 
 
 MODEL = """

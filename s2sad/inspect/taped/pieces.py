@@ -19,6 +19,7 @@ from s2sad.compile.piece import Adjoint, Piece
 from s2sad.inspect.calls import Example, with_calls
 from s2sad.inspect.taped.activity import MayVary
 from s2sad.inspect.taped.printable import is_printable
+from s2sad.inspect.taped.sizes import steady_examples
 from s2sad.inspect.taped.survey import SurveyPlan, signature
 from s2sad.interpreter.profile import Role, is_data
 from s2sad.interpreter.reads import READS
@@ -244,6 +245,8 @@ class DumpCutter(Cutter):
         if Unknown not in map(_itself_if_class, leaves) and piece.is_aliased(leaves):
             raise CannotCompile("an array that it writes shares memory with another")
         floats = any(map(activity.may_hold_floats, constants))
+        seen = [self._plan.findings.sizes[value] for value in run.inputs]
+        piece = piece.assuming(inputs, steady_examples(piece.sources, leaves, seen))
         adjoint = piece.vjp(inputs, seeds)
         return ShownPiece(run, piece, leaves, inputs, adjoint, outputs, len(constants) * floats)
 

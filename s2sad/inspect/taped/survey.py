@@ -14,6 +14,7 @@ from s2sad.frontend import NoSource, lower
 from s2sad.inspect.rehearsal import copied, silenced
 from s2sad.inspect.taped.moves import is_move
 from s2sad.inspect.taped.printable import form_of, is_printable
+from s2sad.inspect.taped.sizes import SteadySizes
 from s2sad.interpreter import record
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.instrumenting import Plan
@@ -48,6 +49,7 @@ class Findings(Profile):
     def __init__(self, function: Function) -> None:
         super().__init__(function, SurveyedSite)
         self.examples: dict[Value, dict[Hashable, Any]] = defaultdict(dict)
+        self.sizes: dict[Value, SteadySizes] = defaultdict(SteadySizes)
         self.active: set[Value] = set()  # those that have reached an active value
         self.forms: dict[Operation, set[Hashable]] = defaultdict(set)  # of helpers and loops
         self.callees: dict[Operation, set[CodeType]] = defaultdict(set)  # that ran beneath it
@@ -66,6 +68,7 @@ class Findings(Profile):
             if value is None and variable in merged:
                 continue  # it may be dead on this path; any use of it is noted too
             self.examples[variable].setdefault(signature(value), value)
+            self.sizes[variable].note(value)
             if variable in self.active:
                 continue
             self._searches[variable] += 1
