@@ -1,11 +1,14 @@
 """IR as Python: a function to call, or a module to read.
 
+unpacking.py    a dump unpacks a sequence where typed IR reads its items
 statements.py   operations become statements, and temporaries nest into expressions
 order.py        assignments wait until the old value of their variable is done with
 repetition.py   a dump writes what is trivial, such as `t - 1`, at each use
 variables.py    values share a variable where their lives allow, and get names
 naming.py       a dump names values for what they are, with dataflow.py and vocabulary.py
 emit.py         statements become Python's syntax tree
+numbers.py      a dump writes a folded constant as its formula
+tidying.py      a dump's tree loses its clutter, and jumps.py turns its flags back into jumps
 text.py         the tree becomes text, and wrapping.py fits that into 100 columns
 helpers.py      what a dump may not import from s2sad is copied into it
 """

@@ -11,16 +11,18 @@ from s2sad.backends.python.usage import Usage
 from s2sad.backends.python.vocabulary import ADJOINTS, is_telling
 from s2sad.ir import primitives
 from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Value, variables, walk
+from s2sad.ir.types import BOOL
 
 FARTHEST = 16  # operations between a value and another that its name mentions
 _MEASURES = {id(np.shape), id(np.size), id(len)}
 _ASIDES = {*_MEASURES, id(np.ndarray.copy), id(np.copy)}  # these do not tell what a value is for
+_TESTS = {id(operator.truth), id(operator.not_)}
 _WRITES = set(map(id, primitives.WRITES))
 
 
 class DataFlow:
     def __init__(self, function: Function, usage: Usage) -> None:
-        self._usage = usage
+        self.function, self.usage = function, usage
         self._results = set(function.body.results)
         self.readers: dict[Value, list[Call]] = defaultdict(list)
         self.becomes: dict[Value, Value] = {}  # the result of a branch, or the state of a loop
@@ -61,15 +63,29 @@ class DataFlow:
         """Follow a value back from a tape or a recomputation, and into the branch that gives it."""
         while not value.name:
             word, subject = value.origin or ("", None)
-            if value in self._usage.saved:
-                value = self._usage.saved[value]
-            elif word == "again" and subject and subject in self._usage.producers:
+            if value in self.usage.saved:
+                value = self.usage.saved[value]
+            elif word == "again" and subject and subject in self.usage.producers:
                 value = subject
-            elif isinstance(self._usage.producers.get(value), If) and len(self.sources[value]) == 1:
+            elif isinstance(self.usage.producers.get(value), If) and len(self.sources[value]) == 1:
                 value = self.sources[value][0]
             else:
                 break
         return value
+
+    def is_flag(self, value: Value) -> bool:
+        """Tell whether a value is one of Python's bools, which in untyped IR takes a search."""
+        pending, seen = [value], {value}
+        while pending:
+            if (each := pending.pop()).type == BOOL:
+                continue
+            if (op := self.usage.call_of(each)) and id(op.function) in _TESTS:
+                continue
+            if not self.sources[each]:
+                return False
+            pending += set(self.sources[each]) - seen
+            seen.update(self.sources[each])
+        return True
 
     def uses(self, value: Value) -> list[Call]:
         """Return the calls that read a value for its own sake."""
@@ -77,7 +93,7 @@ class DataFlow:
 
     def fed(self, value: Value) -> Value | None:
         """Return the variable or the result that a value goes into, within its own statement."""
-        statement = _statement(self._usage.producers.get(value))
+        statement = _statement(self.usage.producers.get(value))
         for _ in range(FARTHEST):
             uses = [op for op in self.uses(value) if _statement(op) == statement]
             if value in self._results:
@@ -91,7 +107,7 @@ class DataFlow:
         return None
 
     def _whole(self, array: Value) -> Value:
-        while not array.name and (op := self._usage.call_of(array)):
+        while not array.name and (op := self.usage.call_of(array)):
             if op.function is not operator.getitem:
                 break
             array = op.args[0]

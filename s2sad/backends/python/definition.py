@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from s2sad.backends.python.constants import Constants, LocalNames, WrittenConstants
+from s2sad.backends.python.dataflow import DataFlow
 from s2sad.backends.python.emit import Emitter, passed_on, substituted
 from s2sad.backends.python.naming import Descriptions
 from s2sad.backends.python.program import Assign, Comment, Expression, Scope, load, locate
 from s2sad.backends.python.signature import Signature
 from s2sad.backends.python.statements import Writer
 from s2sad.backends.python.syntax import Syntax
+from s2sad.backends.python.tidying import tidied
+from s2sad.backends.python.unpacking import with_unpackings
 from s2sad.backends.python.variables import Liveness, Namer
 from s2sad.ir.nodes import Call, Function, Region, Value, walk
 from s2sad.ir.subroutines import subroutine_calls
@@ -33,6 +36,7 @@ def define(
     """Return the syntax of a function. With `bare`, a lone result is not put in a tuple."""
     is_dump = isinstance(constants, WrittenConstants)
     local = LocalNames(constants, signature.names if signature else ())
+    function = with_unpackings(function) if is_dump else function
     writer = Writer(function, Syntax(constants, guarded), local)
     forward = writer.scope(function.body, 1)
     if signature:
@@ -55,7 +59,8 @@ def define(
     pullback_name = local.claim("pullback") if function.pullback else ""
     if function.pullback and function.position and not is_dump:  # its frame names the user's code
         pullback_name = local.claim(function.position.function)
-    names, lives = _name_variables(function, writer, scopes, local)
+    flow = DataFlow(function, writer.usage) if is_dump else None
+    names, lives = _name_variables(writer, scopes, local, flow)
     bodies, needed = [], passed_on(writer, names, scopes)
     for op in subroutine_calls(function):  # it may be passed a variable that it will not read
         needed.update(names[arg] for arg in map(writer.variable, op.args) if arg in names)
@@ -63,6 +68,9 @@ def define(
         emitter = Emitter(writer, names, set(liveness.conflicts), needed, is_dump)
         emitter.backward = scope is not forward
         bodies.append(emitter.block(scope.block))
+
+    def finished(body: list[ast.stmt], liveness: Liveness) -> list[ast.stmt]:
+        return tidied(body, {v: names[v] for v in liveness.conflicts}, flow) if flow else body
 
     value = _returned(forward, templates[0], bare)
     if function.pullback:
@@ -77,21 +85,22 @@ def define(
             and not (target := signature.seed(parameters)).isidentifier()
         ):
             parameters = [local.claim("seed")]
-            bodies[1][:0] = ast.parse(f"{target} = {parameters[0]}").body
+            if target.strip("(_, )"):
+                bodies[1][:0] = ast.parse(f"{target} = {parameters[0]}").body
         elif signature and signature.seed:
             parameters = [target]
         bodies[1].append(ast.Return(_returned(scopes[1], templates[1], is_dump)))
-        gap = [Comment()] * is_dump
-        pullback = definition(pullback_name, _arguments(parameters), bodies[1])
+        gap = [Comment()] if is_dump else []
+        pullback = definition(pullback_name, _arguments(parameters), finished(bodies[1], lives[1]))
         pullback.decorator_list = quiet
-        bodies[0] += [*gap * bool(bodies[0]), pullback, *gap]
+        bodies[0] += [*(gap if bodies[0] else []), pullback, *gap]
         value = ast.Tuple([value, load(pullback_name)], ast.Load())
     if signature:
         arguments = with_defaults(signature, constants)
         bodies[0][:0] = ast.parse("\n".join(signature.checks)).body
     else:
         arguments = _arguments([names[param] for param in forward.params])
-    node = definition(function.name, arguments, [*bodies[0], ast.Return(value)])
+    node = definition(function.name, arguments, finished([*bodies[0], ast.Return(value)], lives[0]))
     return locate(node, function.position, writer.file)
 
 
@@ -127,10 +136,10 @@ def _bind_inputs(scope: Scope, signature: Signature, writer: Writer) -> None:
 
 
 def _name_variables(
-    function: Function, writer: Writer, scopes: list[Scope], local: LocalNames
+    writer: Writer, scopes: list[Scope], local: LocalNames, flow: DataFlow | None
 ) -> tuple[dict[Value, str], list[Liveness]]:
     usage, carried = writer.usage, set(writer.aliases.values())
-    descriptions = Descriptions(function, usage, local.own) if writer.is_dump else None
+    descriptions = Descriptions(flow, local.own) if flow else None
 
     def suggest(value: Value) -> Sequence[str]:
         if not usage.counts[value] and value not in carried:

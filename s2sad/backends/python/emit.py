@@ -143,14 +143,11 @@ class Emitter:
                 return self._move(statement)
             case Branch():
                 then = self.block(statement.then)
-                test, otherwise = (
-                    statement.condition.test,
-                    _as_elif(self.block(statement.otherwise)),
-                )
+                test, otherwise = statement.condition.test, self.block(statement.otherwise)
                 if otherwise and not then:
                     return [ast.If(negated(test), otherwise, [])]
                 if then or statement.condition.ordered:
-                    return [ast.If(test, then or [ast.Pass()], otherwise)]
+                    return [ast.If(test, then or [ast.Pass()], _as_elif(otherwise))]
                 return []
             case Repeat():
                 return [*self._move(statement.enter), self._loop(statement)]
@@ -168,6 +165,8 @@ class Emitter:
 
     def _assign(self, statement: Assign) -> ast.stmt:
         target, node = self._target(statement.targets, statement.unpacks), statement.value.node
+        if statement.star is not None and isinstance(target, ast.Tuple):
+            target.elts[statement.star] = ast.Starred(target.elts[statement.star], ast.Store())
         if isinstance(node, ast.BinOp) and not statement.unpacks:
             name = self.names[statement.targets[0]]
             sides = [(node.left, node.right)]
@@ -214,8 +213,14 @@ class Emitter:
 
     def _loop(self, loop: Repeat) -> ast.stmt:
         body = self.block([*loop.body, loop.advance])
-        if loop.iterable is None and (test := self._common_test(loop)):
-            return ast.While(test, body or [ast.Pass()], [])
+        if loop.iterable is None and loop.again is not None:
+            if test := self._common_test(loop, again := loop.again.test):
+                return ast.While(test, body or [ast.Pass()], [])
+            if isinstance(again, ast.BoolOp) and isinstance(again.op, ast.And):
+                flag, *rest = again.values  # as after a `break`
+                rest_alone = ast.BoolOp(ast.And(), rest) if rest[1:] else rest[0]
+                if test := self._common_test(loop, rest_alone):
+                    return ast.While(test, [*body, ast.If(negated(flag), [ast.Break()], [])], [])
         if loop.again is not None:
             test = loop.again.test
             never = isinstance(test, ast.Constant) and not test.value
@@ -227,17 +232,15 @@ class Emitter:
             node = ast.For(target, loop.iterable.node, body or [ast.Pass()], [])
         return ast.If(loop.first.test, [node], []) if loop.first else node
 
-    def _common_test(self, loop: Repeat) -> ast.expr | None:
+    def _common_test(self, loop: Repeat, again: ast.expr) -> ast.expr | None:
         """Return a test that can stand both for the first and for the later ones, if any can."""
-        if loop.again is None:
-            return None
         state = {self.names[value] for value in loop.advance.sources}
         advanced = {
             self.names[source]: load(self.names[target])
             for target, source in loop.advance.sources.items()
             if type(source) is Value and self.names[source] not in state
         }
-        test = substituted(loop.again.test, advanced)
+        test = substituted(again, advanced)
         entered = {self.names[t]: self._source(source) for t, source in loop.enter.sources.items()}
         at_first = substituted(test, entered)
         if loop.first is None:

@@ -19,8 +19,7 @@ from s2sad.backends.python import vocabulary as words
 from s2sad.backends.python.constants import identifier
 from s2sad.backends.python.dataflow import FARTHEST, DataFlow
 from s2sad.backends.python.program import Form, Spelt
-from s2sad.backends.python.usage import Usage
-from s2sad.ir.nodes import Call, Const, Function, Pack, Value, is_const, variables
+from s2sad.ir.nodes import Call, Const, Pack, Value, is_const, variables
 from s2sad.ir.types import Array, Scalar, Shape, TapeType
 from s2sad.runtime import chain
 
@@ -30,11 +29,11 @@ _LONGEST = 28  # characters in a name
 class Descriptions:
     """Suggests names. `parameters` are those of the `def`, whose parts other names start with."""
 
-    def __init__(self, function: Function, usage: Usage, parameters: Iterable[str]) -> None:
-        self._usage, self._flow = usage, DataFlow(function, usage)
+    def __init__(self, flow: DataFlow, parameters: Iterable[str]) -> None:
+        self._usage, self._flow = flow.usage, flow
         self._prefixes = [f"{name}_" for name in sorted(parameters)]
-        self._inputs = set(function.body.params)
-        self._results = list(variables(function.body.results))
+        self._inputs = set(flow.function.body.params)
+        self._results = list(variables(flow.function.body.results))
         self._phrases: dict[Value, str] = {}
         self._names: dict[Value, str] = {}
 
@@ -175,6 +174,7 @@ class Descriptions:
         target, head = flow.fed(value), self._head(value)
         fed = "result" if target in self._results and not target.name else ""
         fed = fed or (self._short(target) if target and target.name else "")
+        fed = "" if fed in words.FLAGS else fed
         if target in flow.adjoints and value not in flow.adjoints:
             fed = "slope"
             if any(reader.function is chain for reader in flow.readers[value]):
@@ -229,7 +229,9 @@ class Descriptions:
 def _key(op: Call) -> Any:
     """Return the callee as the vocabulary knows it. One of the user's may define `==`."""
     function = op.function
-    is_plain = isinstance(function, BuiltinFunctionType) or type(function).__eq__ == object.__eq__
+    is_plain = isinstance(function, BuiltinFunctionType) or id(type(function).__eq__) == id(
+        object.__eq__
+    )
     return IN_PLACE.get(function, function) if is_plain else None
 
 

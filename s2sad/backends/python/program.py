@@ -114,6 +114,7 @@ class Assign(Statement):
     targets: list[Value]
     value: Expression
     unpacks: bool = False
+    star: int | None = None  # the place of the target that takes the rest
     can_wait: bool = False  # till after an effect, since it neither raises nor reads an array
 
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from s2sad.analysis import effects
-from s2sad.backends.python.constants import LocalNames, WrittenConstants
+from s2sad.backends.python.constants import LocalNames
 from s2sad.backends.python.order import delay_updates
 from s2sad.backends.python.program import (
     LOAD,
@@ -83,7 +83,7 @@ class Writer:
     def __init__(self, function: Function, syntax: Syntax, local: LocalNames) -> None:
         self.syntax, self.usage, self.local = syntax, Usage(function), local
         self.file = function.position.file if function.position else None
-        self.is_dump = isinstance(syntax.constants, WrittenConstants)
+        self.is_dump = syntax.is_dump
         self.mentions: list[tuple[ast.Name, Value]] = []  # to be filled in with the names
         self.aliases: dict[Value, Value] = {}  # a loop's result is the variable of its state
         self.repeated: dict[Value, Expression] = {}  # written out at each use
@@ -114,6 +114,7 @@ class BlockWriter:
         for op in region.operations:
             if op in self.usage.implied:
                 continue
+            self.syntax.position = op.position
             match op:
                 case Call():
                     self._call(op)
@@ -265,7 +266,10 @@ class BlockWriter:
             self._add(Assign(op.results, value, op.unpacks), op, effect=True)
         elif op.unpacks:
             is_record = function is primitives.pop and len(op.results) == 1
-            self._add(Assign(op.results, value, not is_record), op, effect=True)
+            assignment = Assign(op.results, value, not is_record)
+            if function is language.unpack and writer.is_dump and len(op.args) == 3:
+                assignment.star = getattr(op.args[2], "value", None)
+            self._add(assignment, op, effect=True)
         else:
             self._assign(op, value)
 

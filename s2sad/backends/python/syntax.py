@@ -11,7 +11,8 @@ from typing import Any, cast
 import numpy as np
 
 from s2sad.backends.python.constants import BoundConstants, Constants, WrittenConstants
-from s2sad.backends.python.program import Form, Spelt, call, method, negated
+from s2sad.backends.python.numbers import as_formula
+from s2sad.backends.python.program import LOAD, Form, Spelt, call, method, negated
 from s2sad.ir import language, operators, primitives
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.subroutines import ApplyPullback
@@ -19,6 +20,7 @@ from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import chain, chain_matmul, real_power
 from s2sad.runtime.lines import on_behalf_of
+from s2sad.support.errors import Position
 
 _SIGNS: dict[str, type[ast.unaryop]] = {"neg": ast.USub, "pos": ast.UAdd, "invert": ast.Invert}
 
@@ -59,23 +61,26 @@ def _is_literal(node: ast.expr) -> bool:
     return isinstance(node, ast.Tuple)
 
 
-def _joined_text(parts: list[ast.expr]) -> ast.expr | None:
+def _joined_text(parts: list[ast.expr]) -> ast.expr:
     """Return an f-string, unless it would hold a string, which Python 3.11 may not parse there."""
     values: list[ast.expr] = []
     for part in parts:
         match part:
             case ast.Constant(value=str()):
                 values.append(part)
-            case ast.Call(ast.Name("format"), [shown, ast.Constant(value=str() as spec)]):
-                if any(isinstance(getattr(node, "value", 0), str) for node in ast.walk(shown)):
-                    return None
-                values.append(
-                    ast.FormattedValue(
-                        shown, -1, ast.JoinedStr([ast.Constant(spec)]) if spec else None
-                    )
-                )
+            case ast.Call(ast.Name("format"), [ast.Constant(str() as text), ast.Constant("")]):
+                values.append(ast.Constant(text))
+            case ast.Call(ast.Name("format"), [shown, ast.Constant(str() as spec)]):
+                layout = ast.JoinedStr([ast.Constant(spec)]) if spec else None
+                values.append(ast.FormattedValue(shown, -1, layout))
             case _:
-                return None
+                values.append(ast.FormattedValue(part, -1, None))
+    shown_parts = [each.value for each in values if isinstance(each, ast.FormattedValue)]
+    if not shown_parts:
+        return ast.Constant("".join(str(getattr(each, "value", "")) for each in values))
+    inner = (node for each in shown_parts for node in ast.walk(each))
+    if any(isinstance(getattr(node, "value", 0), str | bytes) for node in inner):
+        return method(ast.Constant(""), "join", ast.List(parts, LOAD))
     return ast.JoinedStr(values)
 
 
@@ -102,13 +107,21 @@ def never_raising(op: Call) -> Any:
 class Syntax:
     def __init__(self, constants: Constants, guarded: bool) -> None:
         self.constants, self.guarded = constants, guarded
+        self.is_dump = isinstance(constants, WrittenConstants)
         self.backward = False
+        self.position: Position | None = None  # of what a dump is writing
         self.slices: set[ast.expr] = set()
         self.wrapping: set[ast.expr] = set()  # integer arithmetic, from which no sign may move
 
     def slice(self, *parts: ast.expr) -> ast.expr:
         self.slices.add(node := call(self.constants.node(slice), *parts))
         return node
+
+    def index(self, node: ast.expr) -> ast.expr:
+        """Write an index that is an argument as `np.s_[:, i]`, if it has a slice."""
+        if self.slices.isdisjoint(node.elts if isinstance(node, ast.Tuple) else [node]):
+            return node
+        return self.subscript(ast.Attribute(self.constants.node(np), "s_", LOAD), node, LOAD)
 
     def constant(self, value: Any) -> ast.expr:
         if isinstance(value, Spelt):
@@ -117,6 +130,9 @@ class Syntax:
             return ast.Tuple([self.constant(item) for item in value], ast.Load())
         if type(value) is slice:
             return self.slice(*map(self.constant, (value.start, value.stop, value.step)))
+        if self.is_dump and isinstance(value, float | complex):
+            statement = self.position.statement if self.position else ""
+            return as_formula(value, statement, self.constants) or self.constants.node(value)
         return self.constants.node(value)
 
     def subscript(
@@ -187,6 +203,8 @@ class Syntax:
         if node and not (op.results and is_inexact(op.results[0].type)):
             self.wrapping.add(node)
         node = node or self._method(op, function, args, keywords)
+        if self.is_dump and not node:
+            args = list(map(self.index, args))
         return node or ast.Call(self.constant(function), args, keywords)
 
     def _needs_its_line(self, op: Call) -> bool:
@@ -204,9 +222,13 @@ class Syntax:
             return ast.Tuple(args, ast.Load())
         if function is language.build_list or function is primitives.new_tape:
             return ast.List(args, ast.Load())
+        if function is language.build_set and args:
+            return ast.Set(args)
+        if function is language.unpack and self.is_dump:
+            return args[0]  # its targets do the rest
         if function is language.build_dict:
             return ast.Dict([*args[::2]], args[1::2])
-        if function is language.build_string and isinstance(self.constants, WrittenConstants):
+        if function is language.build_string and self.is_dump:
             return _joined_text(args)
         if function is slice and len(args) == 3:
             return self.slice(*args)
@@ -238,7 +260,7 @@ class Syntax:
         is_plain = not (self.guarded or op.is_guarded)
         if function is chain and is_plain:
             match left:
-                case ast.BinOp(left=ast.Constant(value=1), op=ast.Div()):
+                case ast.BinOp(ast.Constant(value=1), ast.Div()) if type(op.args[0]) is Value:
                     return ast.BinOp(right, ast.Div(), left.right)
             if is_inexact(op.args[0].type) and (first := self._without_sign(left)):
                 if second := self._without_sign(right):

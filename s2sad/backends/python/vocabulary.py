@@ -12,6 +12,7 @@ from s2sad.ir import language, primitives
 from s2sad.runtime import chain, chain_matmul, real_power, unbroadcast
 
 ADJOINTS = "d", "minus_d", "scaled_d"
+FLAGS = "going", "looping", "running"  # which stand for jumps
 _PRODUCTS = operator.mul, np.multiply, chain
 _QUOTIENTS = operator.truediv, np.divide
 _POWERS = operator.pow, np.power, real_power, pow

@@ -1,0 +1,75 @@
+"""Finds, for a dump, the unpackings that typed IR has spelt out item by item."""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from dataclasses import replace
+
+from s2sad.ir import language
+from s2sad.ir.cloning import with_regions
+from s2sad.ir.nodes import Call, Const, Function, If, Operation, Region, Value, is_const, reads
+from s2sad.ir.types import Shape
+
+_COMPLAINT = "wrong number of values to unpack"
+
+
+def with_unpackings(function: Function) -> Function:
+    """Return a function that has `a, b = x` for a test of length, `a = x[0]` and `b = x[1]`."""
+    uses = Counter(v for region in function.regions for op in region.operations for v in reads(op))
+    uses.update(value for region in function.regions for value in region.results)
+    pullback = function.pullback and _region(function.pullback, uses)
+    return replace(function, body=_region(function.body, uses), pullback=pullback)
+
+
+def _region(region: Region, uses: Counter[Value]) -> Region:
+    old, made, k = region.operations, list[Operation](), 0
+    while k < len(old):
+        checked = _checked_length(old[k : k + 3], uses)
+        whole, count = checked or _shape_read_by(old[k])
+        start = k + 3 if checked else k
+        items = old[start : start + count]
+        if (
+            whole
+            and count == len(items)
+            and all(map(_is_item, items, [whole] * count, range(count)))
+        ):
+            results = [op.results[0] for op in items]
+            if checked or all(result.name for result in results):
+                unpack = Call(
+                    Const(language.unpack), [whole, Const(count)], {}, True, results=results
+                )
+                unpack.position, k = old[k].position, start + count
+                made.append(unpack)
+                continue
+        op, k = old[k], k + 1
+        made.append(with_regions(op, [_region(r, uses) for r in op.regions]) if op.regions else op)
+    return Region(region.params, made, region.results)
+
+
+def _checked_length(ops: list[Operation], uses: Counter[Value]) -> tuple[Value, int] | None:
+    """Recognise `if len(whole) != count: raise`, as the tracer writes it for an unpacking."""
+    match ops:
+        case [
+            Call(args=[whole], results=[length]) as measure,
+            Call(args=[_, Const(value=count)]) as test,
+            If(then=Region(operations=[Call(args=[Const(value=str(message))]), _])) as branch,
+        ] if message.startswith(_COMPLAINT):
+            is_linked = test.args[0] is length and test.results == [branch.condition]
+            is_private = uses[length] == uses[branch.condition] == 1 and not branch.results
+            is_test = (measure.function, test.function) == (len, operator.ne)
+            if is_linked and is_private and is_test and not branch.otherwise.operations and count:
+                return whole, count
+    return None
+
+
+def _shape_read_by(op: Operation) -> tuple[Value | None, int]:
+    if isinstance(op, Call) and op.args and isinstance(kind := op.args[0].type, Shape):
+        if (kind.ndim or 0) > 1:
+            return op.args[0], kind.ndim or 0
+    return None, 0
+
+
+def _is_item(op: Operation, whole: Value, index: int) -> bool:
+    is_read = isinstance(op, Call) and op.function is operator.getitem and bool(op.results)
+    return is_read and isinstance(op, Call) and op.args[0] is whole and is_const(op.args[1], index)
