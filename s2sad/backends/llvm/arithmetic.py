@@ -1,6 +1,6 @@
 """Conversions between numbers, and the arithmetic that differs from one kind of number to another.
 
-Where Python would raise, these note a suspicion with the frame, and go on safely.
+Where Python would raise, these note a suspicion with the kernel's checks, and go on safely.
 """
 
 from __future__ import annotations
@@ -24,14 +24,15 @@ from s2sad.backends.llvm.assembly.registers import (
     select,
 )
 from s2sad.backends.llvm.elementary import elementary
-from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import DType, Number, literal, llvm_type
 from s2sad.ir.types import INT, Scalar
 
 
 def is_checked(type: Scalar) -> bool:
     """Tell whether arithmetic with a result of this type may have to raise."""
-    return type.may_be_python and frame().checks_arithmetic
+    return type.may_be_python and checks().covers_arithmetic
 
 
 def limits(dtype: DType) -> tuple[int, int]:
@@ -77,7 +78,7 @@ def convert(x: Number, type: Scalar, *, checked: bool = False) -> Number:
         parts.append(parts[0].lift(0))
         return Number(type, *parts[: 1 + (target.kind == "c")])
     if checked or x.type.may_be_python:
-        frame().suspect(~_is_within(x, *limits(target)))
+        checks().suspect(~_is_within(x, *limits(target)))
     return Number(type, _to_integer(x.real, source, target))
 
 
@@ -85,7 +86,7 @@ def widen(x: Number, type: Scalar) -> Number:
     """Hold a number as one of several classes. An integer must not lose digits on the way."""
     if x.dtype.kind in "iu" and type.dtype.kind in "fc":
         exact = 1 << (np.finfo(type.dtype).nmant + 1)
-        frame().suspect(~_is_within(x, -exact, exact))
+        checks().suspect(~_is_within(x, -exact, exact))
     return convert(x, type)
 
 
@@ -144,7 +145,7 @@ def _integer(name: str, a: Number, b: Number) -> Number:
     if is_checked(a.type) and not is_exact:
         callee = f"llvm.{'su'[a.dtype.kind == 'u']}{name}.with.overflow.{result.type}"
         pair = call(f"{{{result.type}, i1}}", callee, a.real, b.real, is_pure=True)
-        frame().suspect(pure("i1", f"extractvalue {pair}, 1"))
+        checks().suspect(pure("i1", f"extractvalue {pair}, 1"))
     return a.like(result)
 
 
@@ -189,7 +190,7 @@ def term(a: Number, b: Number) -> Number:
 
 def chain(a: Number, b: Number) -> Number:
     """Return a product in which zero times anything is zero."""
-    if a.dtype.kind not in "fc" or not frame().guards_chains:
+    if a.dtype.kind not in "fc" or not assumptions().guards_chains:
         return term(a, b)
     zero = literal(0, a.type)
     if a.dtype.kind == "f" and any(0 < abs(x.real.value or 0) < math.inf for x in (a, b)):
@@ -199,7 +200,7 @@ def chain(a: Number, b: Number) -> Number:
 
 def divide(a: Number, b: Number) -> Number:
     if is_checked(a.type):
-        frame().suspect(~truth(b))
+        checks().suspect(~truth(b))
     if a.dtype.kind != "c":
         return a.like(a.real / b.real)
     # Smith's method: scale by the larger part of the divisor, so that nothing overflows early.
@@ -216,7 +217,7 @@ def divide(a: Number, b: Number) -> Number:
 def divide_with_remainder(a: Number, b: Number) -> tuple[Number, Number]:
     """Round the quotient down, so that the remainder has the sign of the divisor."""
     if is_checked(a.type):
-        frame().suspect(~truth(b))
+        checks().suspect(~truth(b))
     if a.dtype.kind == "f":
         quotient, remainder = _divide_floats(a.real, b.real)
     elif a.dtype.kind == "u":
@@ -225,7 +226,7 @@ def divide_with_remainder(a: Number, b: Number) -> tuple[Number, Number]:
         remainder = a.real.binary("urem", divisor)
     else:
         if is_checked(a.type):
-            frame().suspect(a.real.eq(limits(a.dtype)[0]) & b.real.eq(-1))
+            checks().suspect(a.real.eq(limits(a.dtype)[0]) & b.real.eq(-1))
         quotient, remainder = divide_integers(a.real, b.real)
     return a.like(quotient), a.like(remainder)
 
@@ -277,7 +278,7 @@ def whole_power(x: Number, exponent: int) -> Number:
 def integer_power(base: Number, exponent: Number) -> Number:
     """Square and multiply, from the highest bit down, so that no needless square overflows."""
     bits = convert(exponent, INT, checked=True).real
-    frame().require(bits >= 0)
+    checks().require(bits >= 0)
     length = 64 - call("i64", "llvm.ctlz.i64", bits, FALSE, is_pure=True)
     result, one = Variable(base.real.lift(1)), literal(1, base.type)
     for k in loop(length):

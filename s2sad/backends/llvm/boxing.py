@@ -21,9 +21,11 @@ from s2sad.backends.llvm.assembly.code import (
 )
 from s2sad.backends.llvm.assembly.module import inside
 from s2sad.backends.llvm.assembly.registers import NULL, TRUE, Int, Reg, constant, integer
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.loops import Accumulator
 from s2sad.backends.llvm.program import MAKE_RANGE, RANGE_PARTS
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.values import (
     Boxed,
     Memory,
@@ -57,18 +59,18 @@ def unbox(item: Reg, value: Value, expected: Expected, slot: Slot | None = None)
             check_array(item, value)
             return read_array(item, value, expected, slot)
         case Shape():
-            return tuple(whole(frame().bounded(n, 0)) for n in _unbox_ints(item, kind.ndim or 0))
+            return tuple(whole(checks().bounded(n, 0)) for n in _unbox_ints(item, kind.ndim or 0))
     if kind == RANGE:
-        parts = invoke(frame().entry(RANGE_PARTS), [Boxed(item)]).owner
-        steps = Range(*(frame().bounded(part) for part in _unbox_ints(parts, 3)))
-        frame().require(steps.step.ne(0))
+        parts = invoke(references().entry(RANGE_PARTS), [Boxed(item)]).owner
+        steps = Range(*(checks().bounded(part) for part in _unbox_ints(parts, 3)))
+        checks().require(steps.step.ne(0))
         return steps
     return Boxed(item, slot)
 
 
 def items_of(item: Reg, count: int) -> list[Reg]:
-    frame().require(library.has_class(item, tuple))
-    frame().require(load("i64", item, library.LENGTH).eq(count))
+    checks().require(library.has_class(item, tuple))
+    checks().require(load("i64", item, library.LENGTH).eq(count))
     return [call("ptr", "PyTuple_GetItem", item, k) for k in range(count)]
 
 
@@ -79,7 +81,7 @@ def _unbox_ints(item: Reg, count: int) -> list[Int]:
 def _unbox_number(item: Reg, type: Scalar) -> Number:
     first, *others = sorted(type.classes, key=lambda cls: (cls.__module__, cls.__name__))
     if not others:
-        frame().require(library.has_class(item, first))
+        checks().require(library.has_class(item, first))
         return _read_number(item, first)
     result = Accumulator(literal(0, type))
     for scope, classes in zip(branches(library.has_class(item, first)), ([first], others)):
@@ -95,14 +97,14 @@ def _read_number(item: Reg, cls: type) -> Number:
         return load_number(scalar(cls), offset(item, library.NUMBER))
     overflow = stack(4)
     number = call("i64", "PyLong_AsLongLongAndOverflow", item, overflow)
-    frame().require(load("i32", overflow).eq(0))
+    checks().require(load("i32", overflow).eq(0))
     return whole(number)
 
 
 def check_array(item: Reg, value: Value) -> None:
     assert isinstance(value.type, Array) and value.type.ndim is not None
-    frame().require(library.has_class(item, np.ndarray))
-    frame().require(library.is_array(item, value.type.dtype, value.type.ndim))
+    checks().require(library.has_class(item, np.ndarray))
+    checks().require(library.is_array(item, value.type.dtype, value.type.ndim))
 
 
 def read_array(item: Reg, value: Value, expected: Expected, slot: Slot | None) -> Memory:
@@ -112,16 +114,16 @@ def read_array(item: Reg, value: Value, expected: Expected, slot: Slot | None) -
     dims = [load_length(lengths, 8 * k) for k in axes]
     for k, size in enumerate(expected.sizes):
         if size is not None:
-            frame().require(dims[k].eq(size), LAYOUT)
+            checks().require(dims[k].eq(size), LAYOUT)
             dims[k] = integer(size)
     strides = [] if expected.layout == DENSE else [load("i64", steps, 8 * k) for k in axes]
     if expected.layout == DENSE:
-        frame().require(library.has_flag(item, library.C_CONTIGUOUS), LAYOUT)
+        checks().require(library.has_flag(item, library.C_CONTIGUOUS), LAYOUT)
     elif expected.layout == ROWS:
-        frame().require(strides[-1].eq(dtype.itemsize), LAYOUT)
+        checks().require(strides[-1].eq(dtype.itemsize), LAYOUT)
         strides[-1] = integer(dtype.itemsize)
     data = load("ptr", item, library.DATA)
-    return frame().memory(
+    return allocator().memory(
         dtype, tuple(dims), data, value, strides=tuple(strides), owner=item, slot=slot
     )
 
@@ -134,9 +136,9 @@ def unbox_result(item: Reg, value: Value, slot: Slot, *, is_new: bool, is_users:
     if not isinstance(value.type, Array):
         return unbox(item, value, Expected(), slot)
     check_array(item, value)
-    if is_users and frame().flows.is_written_through(value):
-        frame().require(library.has_flag(item, library.WRITEABLE))
-    if not is_new or (value.type.ndim != 1 and frame().flows[value].shows_layout):
+    if is_users and allocator().flows.is_written_through(value):
+        checks().require(library.has_flag(item, library.WRITEABLE))
+    if not is_new or (value.type.ndim != 1 and allocator().flows[value].shows_layout):
         return read_array(item, value, Expected(STRIDED), slot)
     dense = Variable(item)
     yes, no = branches(library.has_flag(item, library.C_CONTIGUOUS), likely=True)
@@ -145,7 +147,7 @@ def unbox_result(item: Reg, value: Value, slot: Slot, *, is_new: bool, is_users:
     with inside(no):
         dense.set(call("ptr", "PyArray_NewCopy", item, library.c_int(0)))
     item = dense.get()
-    return read_array(item, value, Expected(), frame().hold(item))
+    return read_array(item, value, Expected(), references().hold(item))
 
 
 def box(item: Any, *, detach: bool = False, lend: bool = False) -> Reg:
@@ -166,7 +168,7 @@ def box(item: Any, *, detach: bool = False, lend: bool = False) -> Reg:
             return result
         case Range():
             parts = [whole(part) for part in (item.start, item.stop, item.step)]
-            return box(invoke(frame().entry(MAKE_RANGE), parts))
+            return box(invoke(references().entry(MAKE_RANGE), parts))
         case Boxed():
             library.incref(item.owner)
             return item.owner
@@ -175,10 +177,10 @@ def box(item: Any, *, detach: bool = False, lend: bool = False) -> Reg:
 
 def box_tuple(items: Sequence[Any], *, detach: bool = False) -> Boxed:
     made = call("ptr", "PyTuple_New", len(items))
-    slot = frame().hold(made)
+    slot = references().hold(made)
     for k, item in enumerate(items):
         boxed = box(item, detach=detach)
-        frame().require(boxed.ne(NULL), FAILED)
+        checks().require(boxed.ne(NULL), FAILED)
         call("i32", "PyTuple_SetItem", made, k, boxed)
     return Boxed(made, slot)
 
@@ -205,7 +207,7 @@ def invoke(function: Reg, items: Sequence[Any], *, lends_first: bool = False) ->
             args.append(item.owner)
         else:
             args.append(box(item, lend=lends_first and k == 0))
-            frame().hold(args[-1])
+            references().hold(args[-1])
     result = library.call_quietly(function, spill(args), len(args))
-    slot = frame().hold(result, RAISED)
+    slot = references().hold(result, RAISED)
     return Boxed(result, slot)

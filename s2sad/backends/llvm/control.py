@@ -6,7 +6,7 @@ import math
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,10 +24,13 @@ from s2sad.backends.llvm.assembly.code import (
 )
 from s2sad.backends.llvm.assembly.module import Scope, inside, module, write
 from s2sad.backends.llvm.assembly.registers import FALSE, ONE, TRUE, ZERO, Int, Reg
-from s2sad.backends.llvm.frame import Counting, frame
 from s2sad.backends.llvm.lowering import has_lowering
 from s2sad.backends.llvm.lowering.shapes import trip_count
 from s2sad.backends.llvm.program import only_raises
+from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.open_loops import CountedLoop, open_loops
+from s2sad.backends.llvm.state.polling import Poller
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.transport import Carrier, State, merge
 from s2sad.backends.llvm.values import Range, literal, whole
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, reads, walk
@@ -50,19 +53,15 @@ _COSTS: dict[Any, int] = {
 
 class Writer(Protocol):
     definitions: dict[Value, Operation]
+    poller: Poller
+    is_forward: bool
+    sums: set[Operation]
 
     def carried(self, value: Value, target: Value) -> Any:
         """Return a value in the form that the target's type has; None if it is undefined."""
 
     def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
         """Write a region, and return its results as `carried` gives them."""
-
-
-@contextmanager
-def _beneath(loop: Counting | None) -> Iterator[None]:
-    frame().loops.append(loop)
-    yield
-    frame().loops.pop()
 
 
 def _compares_floats(writer: Writer, condition: Value) -> bool:
@@ -107,12 +106,12 @@ def _is_selection(op: If) -> bool:
 
 
 def _write_selection(writer: Writer, op: If, condition: Reg) -> list[Any]:
-    outer, arms = frame().predicate, []
+    outer, arms = checks().predicate, []
     for region, is_taken in zip(op.regions, (condition, ~condition)):
-        frame().predicate = outer & is_taken
-        with frame().region():
+        checks().predicate = outer & is_taken
+        with references().region():
             arms.append(writer.write_region(region, [], op.results))
-    frame().predicate = outer
+    checks().predicate = outer
     blanks = (literal(0, value.type) for value in op.results if isinstance(value.type, Scalar))
     return [
         choose(condition, a, b) if a and b else a or b or blank
@@ -162,23 +161,23 @@ def _may_vectorise(op: Loop) -> bool:
     )
 
 
-def _bails_out(region: Region) -> bool:
-    return frame().is_forward and only_raises(region)
+def _bails_out(writer: Writer, region: Region) -> bool:
+    return writer.is_forward and only_raises(region)
 
 
-def is_assertion(op: If) -> bool:
+def is_assertion(writer: Writer, op: If) -> bool:
     """Tell whether a branch does nothing but raise, or not."""
     is_idle = not (op.results or op.then.operations and op.otherwise.operations)
-    return is_idle and any(map(_bails_out, op.regions))
+    return is_idle and any(_bails_out(writer, region) for region in op.regions)
 
 
 def write_if(writer: Writer, op: If) -> list[Any]:
     condition = _condition(writer, op.condition)
-    if any(map(_bails_out, op.regions)):
-        is_taken = _bails_out(op.otherwise)
-        frame().require(condition if is_taken else ~condition)
+    if any(_bails_out(writer, region) for region in op.regions):
+        is_taken = _bails_out(writer, op.otherwise)
+        checks().require(condition if is_taken else ~condition)
         condition = TRUE if is_taken else FALSE
-    if is_assertion(op):
+    if is_assertion(writer, op):
         return []
     if condition.value is None and _is_selection(op):
         return _write_selection(writer, op, condition)
@@ -187,23 +186,23 @@ def write_if(writer: Writer, op: If) -> list[Any]:
         taken = [(scope, op.then if condition.value else op.otherwise)]
     else:
         taken = list(zip(branches(condition), op.regions))
-    if all(_bails_out(region) for _, region in taken):
-        frame().require(FALSE)
+    if all(_bails_out(writer, region) for _, region in taken):
+        checks().require(FALSE)
         return merge(op.results, [(scope, [None] * len(op.results))])
     is_open = condition.value is not None or _compares_floats(writer, op.condition)
     arms, cursors = [], []
     for scope, region in taken:
         with (
             inside(scope),
-            nullcontext() if is_open else _beneath(None),
-            frame().region() as cursor,
+            nullcontext() if is_open else open_loops().beneath(None),
+            references().region() as cursor,
         ):
             arms.append((scope, writer.write_region(region, [], op.results)))
         cursors.append(cursor)
     results = merge(op.results, arms)
     for (scope, _), cursor in zip(arms, cursors):
         with inside(scope):
-            frame().let_go(cursor)
+            references().let_go(cursor)
     return results
 
 
@@ -216,13 +215,13 @@ def write_loop(writer: Writer, op: Loop) -> list[Any]:
     with when(_condition(writer, op.condition) & (count > 0)):
         before = Scope(module().scope)
         write(before, rest := Scope(before))
-        frame().depth += 1
-        frame().sums.update(_plain_sums(op) if enabled("reassociate") else ())
-        frame().inlines_math = _may_vectorise(op) and enabled("scalar_math")
+        open_loops().depth += 1
+        writer.sums.update(_plain_sums(op) if enabled("reassociate") else ())
+        open_loops().inlines_math = _may_vectorise(op) and enabled("scalar_math")
         with inside(rest):
             _write_iterations(writer, op, steps, count, states, before)
-        frame().inlines_math = False
-        frame().depth -= 1
+        open_loops().inlines_math = False
+        open_loops().depth -= 1
     return [carrier.receive(result) for carrier, result in zip(carriers, op.results)]
 
 
@@ -232,28 +231,28 @@ def _write_iterations(
     """The counter runs down in a reversed loop, so an item has one form in both sweeps."""
     first, last = (count - 1, ZERO) if op.reverse else (ZERO, count - 1)
     counter, carriers = Variable(first), [state.carrier for state in states]
-    hints, loops_before = [NO_PARTIAL_UNROLLING], frame().loops_written
-    with repeat(lambda: again, hints), frame().region() as cursor:
+    hints, loops_before = [NO_PARTIAL_UNROLLING], writer.poller.loops_written
+    with repeat(lambda: again, hints), references().region() as cursor:
         position: Int = counter.get(0, max(1, min(count.interval[1] - 1, 32 * LIMIT)))
         item = position if steps is None else steps.start + position * steps.step
         counting = (
-            Counting(position.atoms.pop(), count, before, frame().has_written)
+            CountedLoop(position.atoms.pop(), count, before, checks().has_written)
             if op.is_counted
             else None
         )
         params = [whole(item.narrowed(-64 * LIMIT, 64 * LIMIT)), *(c.receive() for c in carriers)]
-        with _beneath(counting):
+        with open_loops().beneath(counting):
             going, *results = writer.write_region(op.body, params, [op.body.results[0], *op.state])
         Carrier.send(carriers, [state.parts(result) for state, result in zip(states, results)])
-        frame().let_go(cursor)
-        is_innermost = frame().loops_written == loops_before
+        references().let_go(cursor)
+        is_innermost = writer.poller.loops_written == loops_before
         is_brief = count.value is not None and count.value <= _FEW_ITERATIONS
         is_bounded = counting is not None and counting.indexes_an_array
         if steps is None or not (is_brief or (is_bounded and is_innermost)):
-            frame().poll(len(op.body.operations))
+            writer.poller.poll(len(op.body.operations))
         if not is_brief and not (is_innermost and enabled("vectorise")):
             hints[:] = PLAIN
         counter.set(position + (0 if steps is None else -1 if op.reverse else 1))
         again = (truth(going) if going else FALSE) & (TRUE if steps is None else position.ne(last))
     if not is_brief or steps is None:
-        frame().spend(count * len(op.body.operations))
+        writer.poller.spend(count * len(op.body.operations))

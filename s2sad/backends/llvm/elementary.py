@@ -7,7 +7,8 @@ from s2sad.backends.llvm.assembly import jit
 from s2sad.backends.llvm.assembly.code import call, intrinsic
 from s2sad.backends.llvm.assembly.module import module
 from s2sad.backends.llvm.assembly.registers import Reg
-from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.support.switches import enabled
 
 _INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
@@ -17,11 +18,11 @@ _FOR_LOOPS = {"cosh", "hypot"}  # and these cost less
 
 def _is_inlined(name: str) -> bool:
     """Arrays of every size get the same code, so that a value that is recomputed is the same."""
-    is_wanted = module().is_array_code or (frame().inlines_math and name in _FOR_SCALARS)
-    is_wanted = is_wanted or (name in _FOR_LOOPS and frame().depth > 0)
+    is_wanted = module().is_array_code or (open_loops().inlines_math and name in _FOR_SCALARS)
+    is_wanted = is_wanted or (name in _FOR_LOOPS and open_loops().depth > 0)
     if not is_wanted or name not in vector_math.FUNCTIONS:
         return False
-    is_accurate = name not in ("sin", "cos") or frame().assumes("angles")
+    is_accurate = name not in ("sin", "cos") or assumptions().assumes("angles")
     return is_accurate and jit.has_fused_multiply_add() and enabled("vector_math")
 
 

@@ -13,13 +13,17 @@ from s2sad.backends.llvm.assembly.code import LIMIT, Variable
 from s2sad.backends.llvm.assembly.registers import FALSE, HIGHEST, LOWEST, Int, Reg, integer
 from s2sad.backends.llvm.boxing import box, invoke, items_of, unbox, unbox_result
 from s2sad.backends.llvm.control import is_assertion, write_if, write_loop
-from s2sad.backends.llvm.flows import Family, may_return_a_view
-from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.flows import Family, Flows, may_return_a_view
 from s2sad.backends.llvm.fusion import Fuser
 from s2sad.backends.llvm.lowering import Site, lower
 from s2sad.backends.llvm.lowering.stencils import find_stencils, gather
 from s2sad.backends.llvm.program import Program, is_observable, operands_of
 from s2sad.backends.llvm.scalars import find_formula
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.polling import Poller
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.steps import Pending
 from s2sad.backends.llvm.tapes import Store
 from s2sad.backends.llvm.values import (
@@ -65,10 +69,14 @@ class _Recording:
 
 
 class Emitter:
-    def __init__(self, program: Program, journal: Reg | None) -> None:
-        self.program, self.journal = program, journal
+    def __init__(
+        self, program: Program, journal: Reg | None, poller: Poller, is_forward: bool
+    ) -> None:
+        self.program, self.journal, self.poller = program, journal, poller
+        self.is_forward = is_forward  # a pullback has no Python form to fall back on
+        self.sums: set[Operation] = set()  # additions that may be done in any order
         self.definitions = {value: op for op in program.operations for value in op.results}
-        self.fuser = Fuser()
+        self.fuser = Fuser(poller)
         self.stores: dict[Family, Store] = {}
         self.call_backs: dict[Call, bool] = {}  # whether it is the only way to make the call
         self._items: dict[Value, Any] = {}
@@ -86,20 +94,22 @@ class Emitter:
         self, region: Region, params: Sequence[Any], kept: Sequence[Value] = ()
     ) -> None:
         """Write all but what can still wait. Like its results, `kept` are read after a region."""
-        cursor, line, end = frame().cursor, frame().line, len(region.operations)
+        cursor, line, end = references().cursor, assumptions().line, len(region.operations)
         uses: dict[Value, int] = {}
         for now, op in enumerate(region.operations):
-            uses.update(dict.fromkeys(() if _only_measures(op) else reads(op), now))
+            uses.update(
+                dict.fromkeys(() if _only_measures(op, self.program.flows) else reads(op), now)
+            )
         uses.update(dict.fromkeys(variables([*region.results, *kept]), end))
         own = (*region.params, *(value for op in region.operations for value in op.results))
         self._last_use.update((value, uses.get(value, -1)) for value in own)
         self._stencils |= {op: run for run in find_stencils(region.operations) for op in run}
         self.bind(region.params, params)
         for cursor.now, op in enumerate(region.operations):
-            frame().line = self.program.lines[op]
+            assumptions().line = self.program.lines[op]
             self._write(op)
-            frame().let_go(cursor, self.fuser.slots_in_use())
-        cursor.now, frame().line = end, line
+            references().let_go(cursor, self.fuser.slots_in_use())
+        cursor.now, assumptions().line = end, line
 
     def catch_up(self) -> None:
         """Write all that is waiting."""
@@ -116,7 +126,7 @@ class Emitter:
                 self._totals += [value] if isinstance(value.type, Scalar) else []
                 item.until, item = max(item.until, until), item.stored
             slot = item.slot if isinstance(item, Memory | Boxed) else None
-            if slot is not None and slot.region is frame().cursor:
+            if slot is not None and slot.region is references().cursor:
                 slot.until = max(slot.until, until)
 
     def _conformed(self, item: Any, value: Value) -> Any:
@@ -124,7 +134,7 @@ class Emitter:
         if isinstance(value.type, Scalar) and isinstance(item, Memory):
             item = self.fuser.readable(item).load()
         if isinstance(item, Number) and isinstance(value.type, Array):
-            array = frame().allocate(value.type.dtype, (), value)
+            array = allocator().allocate(value.type.dtype, (), value)
             array.store(convert(item, scalar(value.type.dtype.type)))
             return array
         if isinstance(item, Number) and isinstance(value.type, Scalar):
@@ -149,7 +159,7 @@ class Emitter:
         return item
 
     def _entry(self, key: Operation | Value) -> Reg:
-        return frame().entry(self.program.places[key])
+        return references().entry(self.program.places[key])
 
     def carried(self, value: Value, target: Value) -> Any:
         if isinstance(value, Undefined):
@@ -159,7 +169,7 @@ class Emitter:
             return Boxed(self._entry(value))
         item = self.evaluate(value)
         if isinstance(item, int | range):  # a constant that is too large
-            frame().require(FALSE)
+            checks().require(FALSE)
             return None
         if isinstance(kind, Scalar):
             return widen(item, kind)
@@ -167,11 +177,11 @@ class Emitter:
             return self.fuser.memory(item)
         if isinstance(kind, Object) and kind != RANGE and not isinstance(item, Boxed):
             boxed = box(item, detach=True)
-            return Boxed(boxed, frame().hold(boxed))
+            return Boxed(boxed, references().hold(boxed))
         return item
 
     def _write(self, op: Operation) -> None:
-        if isinstance(op, If) and is_assertion(op):
+        if isinstance(op, If) and is_assertion(self, op):
             write_if(self, op)
         elif isinstance(op, If | Loop):
             self.catch_up()
@@ -194,14 +204,14 @@ class Emitter:
         except Unsupported:
             for op in updates:
                 self._write_call(op)
-        frame().has_written = True
+        checks().has_written = True
 
     def _site(self, op: Call) -> Site:
         def call_back() -> Any:
             items = self._call_back(op, is_only_way=False)
             return items if op.unpacks else items[0]
 
-        return Site(op, self.fuser, call_back)
+        return Site(op, self.fuser, self.program.flows, self.poller, call_back, op in self.sums)
 
     def _can_wait(self, op: Call) -> bool:
         """Arithmetic on a sum that is not yet needed must not cut the sum's loop short."""
@@ -220,7 +230,7 @@ class Emitter:
         if op.function is turn:
             for value in [*filter(self._may_raise, self._postponed)]:
                 self.evaluate(value)
-            frame().checks_arithmetic = False
+            checks().covers_arithmetic = False
         elif op.function in (new_tape, push, rewind, pop):
             self.bind(op.results, self._use_tape(op))
         else:
@@ -231,7 +241,9 @@ class Emitter:
                 items = result if op.unpacks else [result]
             except Unsupported:
                 items = self._call_back(op)
-            frame().has_written |= op.function in WRITES and frame().flows[op.args[0]].given > 0
+            checks().has_written |= (
+                op.function in WRITES and self.program.flows[op.args[0]].given > 0
+            )
             self.bind(op.results, items)
 
     def _call_back(self, op: Call, *, is_only_way: bool = True) -> list[Any]:
@@ -239,7 +251,7 @@ class Emitter:
         is_write, observable = op.function in WRITES, is_observable(op)
         if observable:
             self.catch_up()
-            frame().settle()
+            checks().settle()
         items = [self.evaluate(value) for value in operands_of(op)]
         for k, item in enumerate(items):
             if isinstance(item, Memory | Pending):
@@ -250,9 +262,9 @@ class Emitter:
             assert self.journal is not None
             items.append(Boxed(self.journal))
         result = invoke(self._entry(op), items, lends_first=is_write)
-        frame().spend(integer(1000))
+        self.poller.spend(integer(1000))
         objects = items_of(result.owner, len(op.results)) if op.unpacks else [result.owner]
-        is_new, is_users = not may_return_a_view(op), frame().is_forward and not op.derived
+        is_new, is_users = not may_return_a_view(op), self.is_forward and not op.derived
         assert result.slot is not None
         return [
             unbox_result(x, value, result.slot, is_new=is_new, is_users=is_users)
@@ -260,9 +272,9 @@ class Emitter:
         ]
 
     def store_of(self, tape: Value) -> Store:
-        family = frame().flows[tape]
+        family = self.program.flows[tape]
         if family not in self.stores:
-            if len(frame().flows.pushes.get(family, ())) > 1:
+            if len(self.program.flows.pushes.get(family, ())) > 1:
                 raise CannotCompile("two loops save into the same tape")
             self.stores[family] = Store(family.name, outlives=bool(family.outlives))
         return self.stores[family]
@@ -270,7 +282,7 @@ class Emitter:
     def _use_tape(self, op: Call) -> list[Any]:
         if op.function is new_tape:
             store = self.store_of(op.results[0])
-            for tape in frame().flows.ended_by(op):
+            for tape in self.program.flows.ended_by(op):
                 self.store_of(tape).reset()
             return [_Recording(store, store.used)]
         tape, *values = op.args
@@ -286,13 +298,13 @@ class Emitter:
         return self.store_of(tape).read(position, op.results)
 
 
-def _only_measures(op: Operation) -> bool:
+def _only_measures(op: Operation, flows: Flows) -> bool:
     """Tell whether a call is sure to be lowered, and to need nothing of an array but its shape."""
     if not isinstance(op, Call) or len(op.args) != 1 or not op.results:
         return False
     if not (isinstance(op.args[0].type, Array) and op.args[0].type.ndim):
         return False
-    is_like = op.function in _LIKES and not frame().flows[op.results[0]].shows_layout
+    is_like = op.function in _LIKES and not flows[op.results[0]].shows_layout
     return (op.function in MEASURES or is_like) and not op.keywords
 
 

@@ -15,10 +15,15 @@ from s2sad.backends.llvm.assembly.module import Module, Scope, building, inside,
 from s2sad.backends.llvm.assembly.registers import NULL, ONE, ZERO, Int, Reg, integer, select
 from s2sad.backends.llvm.boxing import box, box_tuple, unbox
 from s2sad.backends.llvm.emitter import Emitter
-from s2sad.backends.llvm.frame import Disproved, Frame, current_frame, frame
 from s2sad.backends.llvm.guards import nan_would_show
 from s2sad.backends.llvm.lowering.reductions import ANY_TRUE
 from s2sad.backends.llvm.program import NONE, QUIET_ERRSTATE, Program, has_journal
+from s2sad.backends.llvm.state import new_kernel
+from s2sad.backends.llvm.state.assumptions import Disproved, assumptions
+from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.epilogue import Epilogue
+from s2sad.backends.llvm.state.polling import Poller
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.tapes import Store
 from s2sad.backends.llvm.values import Boxed, Number, whole
 from s2sad.backends.llvm.variants import (
@@ -72,52 +77,51 @@ class _Kernel:
         }
 
     def write(self, table: Reg, args: Reg, count: Int) -> Reg:
-        token = current_frame.set(
-            Frame(self.flows, self.variant.withdrawn, table, not self.is_pullback)
-        )
-        try:
-            result = self._write(args, count)
-            return frame().finish(result, args, count)
-        finally:
-            current_frame.reset(token)
+        is_forward = not self.is_pullback
+        with new_kernel(self.flows, self.variant.withdrawn, table, is_forward) as (poller, end):
+            return end.finish(self._write(args, count, poller, end), args, count)
 
-    def _write(self, args: Reg, count: Int) -> Reg:
+    def _write(self, args: Reg, count: Int, poller: Poller, end: Epilogue) -> Reg:
         region, journalled = self.region, has_journal(self.region, not self.is_pullback)
         wanted = len(region.params) + self.is_pullback + journalled
-        frame().require(count.eq(wanted))
+        checks().require(count.eq(wanted))
         objects = [load("ptr", args, 8 * k) for k in range(wanted)]
         if not self.is_pullback:
-            frame().require(library.current_errstate().eq(frame().entry(QUIET_ERRSTATE)), ERRSTATE)
+            checks().require(
+                library.current_errstate().eq(references().entry(QUIET_ERRSTATE)), ERRSTATE
+            )
         params = [*map(self._argument, objects, region.params, self.variant.arguments)]
         written = {value: x for value, x in zip(region.params, objects) if self._is_written(value)}
         for array in written.values():
-            frame().require(library.has_flag(array, library.WRITEABLE))
+            checks().require(library.has_flag(array, library.WRITEABLE))
         write(snapshots := Scope(module().scope))
 
-        frame().guards_chains = not self._can_skip_guards(bool(written), journalled)
-        emitter = Emitter(self.program, objects[-1] if journalled else None)
+        assumptions().guards_chains = not self._can_skip_guards(bool(written), journalled)
+        emitter = Emitter(
+            self.program, objects[-1] if journalled else None, poller, not self.is_pullback
+        )
         if self.is_pullback:
             self._restore(emitter, objects[len(region.params)])
         captured = self.flows.captured if self.saves else []
         emitter.write_operations(region, params, [*captured, *written])
-        if not frame().guards_chains:
+        if not assumptions().guards_chains:
             self._check_for_nan(emitter, [*region.results, *written])
         emitter.catch_up()
         results = [emitter.carried(value, value) for value in region.results]
         results += self._save(emitter) if self.saves else []
-        frame().settle()
+        checks().settle()
         for store in emitter.stores.values():
             if not self.is_pullback:
                 store.finish()
-        if frame().may_bail_after_write:
+        if checks().may_bail_after_write:
             with inside(snapshots):
                 for value, array in written.items():
-                    frame().protect(region.params.index(value), array)
+                    end.protect(region.params.index(value), array)
         self.notes["call_backs"] = [
             (self.program.places[op], counts, any(self.flows[v].written for v in op.results))
             for op, counts in emitter.call_backs.items()
         ]
-        results = [Boxed(frame().entry(NONE)) if item is None else item for item in results]
+        results = [Boxed(references().entry(NONE)) if item is None else item for item in results]
         return box(box_tuple(results, detach=True))
 
     def _is_written(self, param: Value) -> bool:
@@ -135,11 +139,11 @@ class _Kernel:
         if value.type != INT:
             return argument
         if expected.sizes and expected.sizes[0] is not None:
-            frame().require(argument.real.eq(expected.sizes[0]), LAYOUT)
+            checks().require(argument.real.eq(expected.sizes[0]), LAYOUT)
             return whole(integer(expected.sizes[0]))
-        if not frame().assumes("integers"):
+        if not assumptions().assumes("integers"):
             return argument
-        frame().speculate("integers", (argument.real + (1 << 31)).is_below(1 << 32))
+        assumptions().speculate("integers", (argument.real + (1 << 31)).is_below(1 << 32))
         return whole(argument.real.narrowed(-(1 << 31), 1 << 31))
 
     def _can_skip_guards(self, writes_arguments: bool, journalled: bool) -> bool:
@@ -147,7 +151,7 @@ class _Kernel:
         operations = list(walk(self.region))
         nested = (inner for op in operations if isinstance(op, Loop) for inner in walk(op.body))
         is_cheap = not writes_arguments or any(isinstance(op, Loop) for op in nested)
-        is_allowed = not (self.saves or journalled) and frame().assumes("finite")
+        is_allowed = not (self.saves or journalled) and assumptions().assumes("finite")
         return is_cheap and is_allowed and nan_would_show(operations, self.flows)
 
     def _check_for_nan(self, emitter: Emitter, values: list[Value]) -> None:
@@ -167,7 +171,7 @@ class _Kernel:
         emitter.catch_up()
         numbers = [emitter.carried(v, v) for v in values if not isinstance(v.type, Array)]
         for nan in [*(fuser.memory(x).load() for x in found), *(test(x) for x in numbers if x)]:
-            frame().speculate("finite", ~nan.real, everywhere=True)
+            assumptions().speculate("finite", ~nan.real, everywhere=True)
 
     def _save(self, emitter: Emitter) -> list[Any]:
         """Return the state of the pullback, and the number of the description of its tapes."""
@@ -180,7 +184,7 @@ class _Kernel:
         number = int(hashlib.sha256(saved.encode()).hexdigest()[:15], 16)
         self.notes["saved"] = number, saved
         held = [load("ptr", slot.address) for s in stores for slot in (s.block, s.owners)]
-        state = box_tuple([Boxed(select(x.eq(NULL), frame().entry(NONE), x)) for x in held])
+        state = box_tuple([Boxed(select(x.eq(NULL), references().entry(NONE), x)) for x in held])
         return [state, whole(integer(number))]
 
     def _restore(self, emitter: Emitter, state: Reg) -> None:

@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from s2sad.backends.llvm.assembly.registers import ZERO, select
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.nests import write_nest
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.polling import Poller
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.steps import (
     Access,
     Combine,
@@ -40,7 +42,8 @@ def stretched(array: Memory, dims: Dims) -> Memory:
 
 
 class Fuser:
-    def __init__(self) -> None:
+    def __init__(self, poller: Poller) -> None:
+        self._poller = poller
         self.groups: list[Group] = []
 
     def slots_in_use(self) -> set[Slot | None]:
@@ -51,7 +54,7 @@ class Fuser:
         for group in groups or tuple(self.groups):
             if group in self.groups:
                 self.groups.remove(group)
-                write_nest(group)
+                write_nest(group, self._poller)
 
     def memory(self, array: Memory | Pending) -> Memory:
         """Return an array as memory. Writes to it may still be waiting."""
@@ -86,7 +89,7 @@ class Fuser:
         """Apply a function to each element. It may load from `gathers`, and then bail out."""
         extra = [Access(gathers, writes=False, aligned=False)] if gathers else []
         group, sources = self._enter(dims, operands, extra)
-        result = Pending(dtype, dims, origin or Value(), group, frame().cursor.now)
+        result = Pending(dtype, dims, origin or Value(), group, references().cursor.now)
         group.steps.append(Map(result, compute, sources))
         return result
 
@@ -112,7 +115,9 @@ class Fuser:
     ) -> Pending:
         """Reduce along the axes where `kept` has length 1. The result has the shape `dims`."""
         group, (operand,) = self._enter(source.dims, [source], [])
-        result = Pending(reduction.dtype, dims, origin, group, frame().cursor.now, is_total=True)
+        result = Pending(
+            reduction.dtype, dims, origin, group, references().cursor.now, is_total=True
+        )
         group.steps.append(Reduce(result, reduction, operand, kept))
         return result
 
@@ -165,6 +170,8 @@ class Fuser:
 
 def _conflict(a: Access, b: Access, in_one_loop: bool) -> bool:
     """Within a loop, steps that each touch only their own element may share an array."""
-    if not (a.writes or b.writes) or not frame().flows.may_overlap(a.array.origin, b.array.origin):
+    if not (a.writes or b.writes) or not allocator().flows.may_overlap(
+        a.array.origin, b.array.origin
+    ):
         return False
     return not (in_one_loop and a.aligned and b.aligned and a.array.is_same(b.array))

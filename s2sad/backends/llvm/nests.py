@@ -18,9 +18,13 @@ from s2sad.backends.llvm.assembly.code import (
 )
 from s2sad.backends.llvm.assembly.module import module
 from s2sad.backends.llvm.assembly.registers import FALSE, ONE, TRUE, ZERO, Int, select
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.loops import Accumulator, each_index, fill, is_unrolled
 from s2sad.backends.llvm.rows import Row
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.open_loops import open_loops
+from s2sad.backends.llvm.state.polling import Poller
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.steps import (
     Group,
     Pending,
@@ -48,14 +52,14 @@ _SHORT_ROW = 4
 _MOST_REPEATED_STEPS = 24
 
 
-def write_nest(group: Group) -> None:
+def write_nest(group: Group, poller: Poller) -> None:
     steps = _needed(group)
     if steps:
-        _Nest(group, steps).write()
+        _Nest(group, steps).write(poller)
 
 
 def _is_wanted(result: Pending) -> bool:
-    return result.until >= frame().cursor.now or isinstance(result.origin.type, Scalar)
+    return result.until >= references().cursor.now or isinstance(result.origin.type, Scalar)
 
 
 def _needed(group: Group) -> list[Step]:
@@ -72,9 +76,9 @@ def _needed(group: Group) -> list[Step]:
 
 def _allocate(result: Pending) -> Memory:
     if isinstance(result.origin.type, Scalar):
-        result.stored = frame().on_stack(result.dtype, (), result.origin)
+        result.stored = allocator().on_stack(result.dtype, (), result.origin)
     else:
-        result.stored = frame().allocate(result.dtype, result.dims, result.origin)
+        result.stored = allocator().allocate(result.dtype, result.dims, result.origin)
     if result.stored.slot is not None:
         result.stored.slot.until = result.until
     return result.stored
@@ -120,12 +124,12 @@ class _Nest:
         moves = all(stride.value != 0 for stride in self.strides[self.targets[step]][:-1])
         return is_whole and moves and step in self.in_registers
 
-    def write(self) -> None:
+    def write(self, poller: Poller) -> None:
         for step in self.reductions:
             assert step.result.stored is not None
             if not self._is_written_once(step):
                 fill(step.result.stored, self._identity(step))
-        frame().spend(size_of(self.dims))
+        poller.spend(size_of(self.dims))
         self.strays = stack(1)  # set if an angle was too wide
         store(FALSE, self.strays)
         if self._can_be_shared():
@@ -134,7 +138,7 @@ class _Nest:
             self._write_part(ZERO, self.dims[0])
         if module().wide_angles:
             module().wide_angles.clear()
-            frame().speculate("angles", ~load("i1", self.strays), everywhere=True)
+            assumptions().speculate("angles", ~load("i1", self.strays), everywhere=True)
 
     def _is_whole(self, step: Reduce) -> bool:
         return all(stride.value == 0 for stride in self.strides[self.targets[step]])
@@ -147,7 +151,8 @@ class _Nest:
             if not self._is_whole(step)
         )
         is_deep = (
-            frame().depth >= 1 + len(self.group.dims) or known_shape(self.dims, 4096) is not None
+            open_loops().depth >= 1 + len(self.group.dims)
+            or known_shape(self.dims, 4096) is not None
         )
         return not is_deep and self._is_independent() and all(apart) and enabled("threads")
 
@@ -155,13 +160,13 @@ class _Nest:
         """Each part reduces into a cell of its own, and the cells are combined in order."""
         totals = {step: self.targets[step] for step in self.reductions if self._is_whole(step)}
         cells = {
-            step: frame().on_stack(t.dtype, [threads.MOST_PARTS], Value())
+            step: allocator().on_stack(t.dtype, [threads.MOST_PARTS], Value())
             for step, t in totals.items()
         }
 
         def write_part(part: Int, first: Int, last: Int) -> None:
             for step, total in totals.items():
-                self.targets[step] = local = frame().on_stack(total.dtype, (), Value())
+                self.targets[step] = local = allocator().on_stack(total.dtype, (), Value())
                 self.strides[local] = self.strides[total]
                 local.store(self._identity(step))
             self._write_part(first.narrowed(0, LIMIT), (last - first).narrowed(0, LIMIT))

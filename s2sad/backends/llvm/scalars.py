@@ -27,7 +27,8 @@ from s2sad.backends.llvm.arithmetic import (
 from s2sad.backends.llvm.assembly.code import intrinsic
 from s2sad.backends.llvm.assembly.registers import Reg, all_of, select
 from s2sad.backends.llvm.elementary import elementary
-from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import Number, Unsupported, element_type, literal
 from s2sad.ir.types import BOOL, FLOAT, INT, NUMPY_NUMBERS, Scalar
 from s2sad.rules import comparisons
@@ -83,7 +84,7 @@ class Formula:
             value = Number(BOOL if value.type == "i1" else numbers[-1].type, value)
         if self.raises and is_checked(result) and result.dtype.kind in "fc":
             overflows = ~is_finite(value) & all_of([is_finite(x) for x in numbers])
-            frame().suspect(overflows | (is_nan(value) & all_of([~is_nan(x) for x in numbers])))
+            checks().suspect(overflows | (is_nan(value) & all_of([~is_nan(x) for x in numbers])))
         return convert(value, result)
 
 
@@ -192,8 +193,8 @@ def _nearness(a: Number, b: Number, *, is_special_only: bool) -> Any:
     point = select(y > 0.5, one, select(y < -0.5, -one, zero))
     margin = intrinsic("fabs", y - point)
     is_special = margin <= comparisons.MARGIN
-    if is_special_only and frame().assumes("thresholds"):
-        frame().speculate("thresholds", ~is_special, everywhere=True)
+    if is_special_only and assumptions().assumes("thresholds"):
+        assumptions().speculate("thresholds", ~is_special, everywhere=True)
         return zero
     radius = select(is_special, margin, -one if is_special_only else zero)
     return select(intrinsic("fabs", x - select(is_special, point, y)) <= radius, one, zero)
@@ -222,9 +223,9 @@ def _shift(a: Number, b: Number, *, left: bool) -> Reg:
     if left or back == "lshr":
         shifted = select(is_within, shifted, 0)
     if is_checked(a.type):
-        frame().suspect(less(b, literal(0, b.type)))
+        checks().suspect(less(b, literal(0, b.type)))
         if left:
-            frame().suspect(shifted.binary(back, count).ne(a.real))
+            checks().suspect(shifted.binary(back, count).ne(a.real))
     result: Reg = shifted
     return result
 

@@ -31,7 +31,9 @@ from s2sad.backends.llvm.assembly.registers import (
     larger,
     smaller,
 )
-from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.open_loops import open_loops
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.transport import Form, crossing_shape, referable
 from s2sad.backends.llvm.values import Memory
 from s2sad.backends.llvm.variants import (
@@ -68,9 +70,9 @@ class Store:
     def __init__(self, name: str, *, outlives: bool) -> None:
         self.name, self.outlives = name, outlives
         self.record: Record | None = None
-        self.block = frame().new_slot(lasting=True)
-        self.owners = frame().new_slot(lasting=True)  # a list, which keeps saved arrays alive
-        with inside(frame().prologue):
+        self.block = references().new_slot(lasting=True)
+        self.owners = references().new_slot(lasting=True)  # a list, which keeps saved arrays alive
+        with inside(references().prologue):
             self._data, self._used, self._capacity = Variable(NULL), Variable(ZERO), Variable(ZERO)
 
     @property
@@ -81,7 +83,7 @@ class Store:
     def reset(self) -> None:
         self._used.set(ZERO)
         with when(load("ptr", self.owners.address).ne(NULL)):
-            frame().clear(self.owners)
+            references().clear(self.owners)
 
     def adopt(self, description: Any, block: Reg) -> None:
         """Read what the forward kernel saved."""
@@ -120,7 +122,7 @@ class Store:
     def _is_at_hand(self, part: Reg) -> bool:
         if self.outlives:
             return isinstance(part, Int) and part.value is not None
-        return part.is_visible_in(frame().top)
+        return part.is_visible_in(references().top)
 
     def _keep_alive(self, item: Any, *, is_saved: bool) -> None:
         if not is_saved:
@@ -130,14 +132,14 @@ class Store:
         with when(item.owner.ne(NULL)):
             with when(load("ptr", self.owners.address).eq(NULL), likely=False):
                 owners = call("ptr", "PyList_New", 0)
-                frame().require(owners.ne(NULL), FAILED)
+                checks().require(owners.ne(NULL), FAILED)
                 store(owners, self.owners.address)
             status = call("i32", "PyList_Append", load("ptr", self.owners.address), item.owner)
-            frame().require(status.eq(0), FAILED)
+            checks().require(status.eq(0), FAILED)
 
     def _make_room(self, size: int) -> None:
         """A loop that knows its count makes room before it starts. Growth is by doubling."""
-        loop = frame().loops[-1] if frame().loops else None
+        loop = open_loops().innermost
         if size and loop is None:
             self._reserve(ONE, size)
         elif size and loop is not None:
@@ -150,7 +152,7 @@ class Store:
         with when(needed > self._capacity.get(), likely=False):
             last_time = load("i64", self._last_size())
             block = library.grow(self.block.address, used * size, larger(needed, last_time))
-            frame().require(block.ne(NULL), FAILED)
+            checks().require(block.ne(NULL), FAILED)
             self._data.set(offset(block, library.HEADER))
             self._capacity.set(load("i64", block, library.CAPACITY))
 

@@ -15,9 +15,11 @@ from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly.code import LIMIT, Variable, global_bytes
 from s2sad.backends.llvm.assembly.module import Scope, inside, module
 from s2sad.backends.llvm.assembly.registers import FALSE, NULL, Int, Reg, constant
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.loops import each_index
 from s2sad.backends.llvm.program import NONE
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.values import (
     Boxed,
     Memory,
@@ -103,7 +105,7 @@ class Form:
     def _blank(self) -> list[Reg]:
         """Return the parts of zero, of None, or of an array of zeros or of no elements."""
         if self.has_owner and not isinstance(self.value.type, Array):
-            return [frame().entry(NONE)]
+            return [references().entry(NONE)]
         parts = [constant(type, 0) for type, _ in self.layout()]
         return [NULL, global_bytes("nothing", 16), *parts[2:]] if self.has_owner else parts
 
@@ -113,7 +115,7 @@ class Form:
                 return Number(kind, *parts)
             case Array() if self.shape is not None:
                 array, width = (
-                    frame().on_stack(kind.dtype, self.shape, self.value),
+                    allocator().on_stack(kind.dtype, self.shape, self.value),
                     1 + (kind.dtype.kind == "c"),
                 )
                 for k, index in enumerate(indices(self.shape)):
@@ -124,7 +126,7 @@ class Form:
             case Array():
                 owner, data, *layout = parts
                 dims, strides = tuple(layout[: kind.ndim]), tuple(layout[kind.ndim :])
-                return frame().memory(
+                return allocator().memory(
                     kind.dtype, dims, data, self.value, strides=strides, owner=owner, slot=slot
                 )
             case Shape():
@@ -139,11 +141,13 @@ def crossing_shape(item: Any) -> tuple[int, ...] | None:
     if not isinstance(item, Memory) or not enabled("tiny"):
         return None
     is_compact = item.is_dense or item.owner is NULL
-    return known_shape(item.dims) if is_compact and frame().flows[item.origin].is_value else None
+    return (
+        known_shape(item.dims) if is_compact and allocator().flows[item.origin].is_value else None
+    )
 
 
 def on_heap(array: Memory) -> Memory:
-    copy = frame().allocate(array.dtype, array.dims, array.origin, heap=True)
+    copy = allocator().allocate(array.dtype, array.dims, array.origin, heap=True)
     for index in each_index(array.dims):
         copy[index] = array[index]
     return copy
@@ -151,7 +155,7 @@ def on_heap(array: Memory) -> Memory:
 
 def referable(item: Any) -> Any:
     """Move an array off the stack, if it is there only because it was expected to be copied."""
-    if isinstance(item, Memory) and item.owner is NULL and frame().flows[item.origin].is_value:
+    if isinstance(item, Memory) and item.owner is NULL and allocator().flows[item.origin].is_value:
         return on_heap(item)
     return item
 
@@ -162,7 +166,7 @@ class Carrier:
     def __init__(self, form: Form, kept: Sequence[Reg | None]) -> None:
         self.form, self._kept = form, kept
         self._variables = [Variable(type) for type, _ in form.layout()]
-        self._slot = frame().new_slot() if form.has_owner and kept[0] is None else None
+        self._slot = references().new_slot() if form.has_owner and kept[0] is None else None
 
     def receive(self, value: Value | None = None) -> Any:
         """Return what was sent. After a loop that is one of its results, and not its state."""
@@ -238,11 +242,11 @@ class State:
     """A value that a loop carries. An array is assumed to keep its shape and stay contiguous."""
 
     def __init__(self, value: Value, initial: Any) -> None:
-        is_steady = isinstance(initial, Memory) and frame().assumes("shapes")
+        is_steady = isinstance(initial, Memory) and assumptions().assumes("shapes")
         shape = crossing_shape(initial) if is_steady else None
         if shape is None:
             initial = self._prepared(initial)
-        is_dense = isinstance(value.type, Array) and frame().assumes("strides")
+        is_dense = isinstance(value.type, Array) and assumptions().assumes("strides")
         self.form = Form(value, shape, is_dense and (initial is None or initial.is_dense))
         self.initial = self.form.parts(initial)
         self._dims = initial.dims if is_steady else ()
@@ -258,20 +262,20 @@ class State:
         is_broadcast = any(stride.value == 0 and length.value != 1 for length, stride in layout)
         return (
             on_heap(item)
-            if is_broadcast and frame().flows[item.origin].is_value
+            if is_broadcast and allocator().flows[item.origin].is_value
             else referable(item)
         )
 
     def parts(self, item: Any) -> list[Reg]:
         """Check the assumptions about the next value, and return its parts."""
         if item is None and self._dims:
-            frame().speculate("shapes", FALSE)
+            assumptions().speculate("shapes", FALSE)
         if isinstance(item, Memory):
             for length, steady in zip(item.dims, self._dims):
-                frame().speculate_equal("shapes", length, steady)
+                assumptions().speculate_equal("shapes", length, steady)
             if self.form.shape is None:
                 item = self._prepared(item)
                 wanted = zip(item.dims, item.strides, dense_strides(item.dims, item.dtype))
                 for length, stride, dense in wanted if self.form.is_dense else ():
-                    frame().speculate("strides", stride.eq(dense) | length.eq(1))
+                    assumptions().speculate("strides", stride.eq(dense) | length.eq(1))
         return self.form.parts(item)

@@ -9,7 +9,6 @@ import numpy as np
 
 from s2sad.backends.llvm.arithmetic import convert
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, integer, larger
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.lowering.elementwise import converted
 from s2sad.backends.llvm.lowering.indexing import assign
 from s2sad.backends.llvm.lowering.shapes import trip_count
@@ -24,6 +23,8 @@ from s2sad.backends.llvm.lowering.site import (
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.steps import Ramp
 from s2sad.backends.llvm.values import Dims, Memory, Number, Range, Unsupported, literal, whole
 from s2sad.ir.types import BOOL
@@ -32,12 +33,12 @@ _FILLS = {np.zeros: 0, np.zeros_like: 0, np.ones: 1, np.ones_like: 1}
 
 
 def _lengths(shape: Any) -> Dims:
-    return tuple(frame().bounded(length, 0) for length in as_ints(shape))
+    return tuple(checks().bounded(length, 0) for length in as_ints(shape))
 
 
 def _filled(site: Site, dims: Dims) -> Numeric:
     if site.op.function not in _FILLS:
-        return frame().allocate(site.dtype, dims, site.result)
+        return allocator().allocate(site.dtype, dims, site.result)
     number = literal(_FILLS[site.op.function], site.element)
     return site.fuser.map(lambda: number, [], dims, site.dtype, site.result) if dims else number
 
@@ -78,8 +79,8 @@ def identity(site: Site, n: Any, dtype: Any = None) -> Numeric:
 def arange(site: Site, *limits: Any, dtype: Any = None) -> Numeric:
     if not 1 <= len(limits) <= 3 or site.dtype not in (np.int64, np.float64):
         raise Unsupported
-    steps, type = Range.of([frame().bounded(limit) for limit in as_ints(limits)]), site.element
-    frame().require(steps.step.ne(0))
+    steps, type = Range.of([checks().bounded(limit) for limit in as_ints(limits)]), site.element
+    checks().require(steps.step.ne(0))
     dims = (larger(trip_count(steps), 0),)
 
     def entry(distance: Number) -> Number:
@@ -112,7 +113,7 @@ def _require_alike(site: Site, parts: list[Numeric], but: int | None = None) -> 
     for part in parts:
         for axis, (length, first) in enumerate(zip(part.dims, parts[0].dims)):
             if axis != but:
-                frame().require_equal(length, first)
+                checks().require_equal(length, first)
 
 
 @lowers(np.array)
@@ -123,7 +124,7 @@ def array(site: Site, object: Any, dtype: Any = None, *, order: Any = "K") -> Nu
         raise Unsupported
     outer, leaves = _nesting(object), dict(_leaves(site, object))
     _require_alike(site, parts := list(leaves.values()))
-    made = frame().allocate(site.dtype, (*map(integer, outer), *parts[0].dims), site.result)
+    made = allocator().allocate(site.dtype, (*map(integer, outer), *parts[0].dims), site.result)
     for place, leaf in leaves.items():
         skip = made.place([*map(integer, place)])
         assign(site, made.view(leaf.dims, made.strides[len(outer) :], skip), leaf)
@@ -146,8 +147,8 @@ def concatenate(site: Site, arrays: Any, /, axis: Any = 0) -> Memory:
     site.keep_layout(*parts)
     _require_alike(site, parts, but=along)
     dims = list(parts[0].dims)
-    dims[along] = frame().bounded(sum((part.dims[along] for part in parts), ZERO), 0)
-    made = frame().allocate(site.dtype, tuple(dims), site.result)
+    dims[along] = checks().bounded(sum((part.dims[along] for part in parts), ZERO), 0)
+    made = allocator().allocate(site.dtype, tuple(dims), site.result)
     start: Int = ZERO
     for part in parts:
         assign(site, made.view(part.dims, made.strides, start * made.strides[along]), part)

@@ -10,7 +10,6 @@ import numpy as np
 
 from s2sad.backends.llvm.arithmetic import add_in_any_order, convert, integer_power
 from s2sad.backends.llvm.assembly.registers import ZERO
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.lowering.site import Numeric, Site, broadcast, known, lowers, tensor
 from s2sad.backends.llvm.scalars import (
     MASKING,
@@ -46,7 +45,7 @@ def apply(site: Site, *values: Any) -> Numeric:
         formula = replace(formula, compute=integer_power)
     numbers = [operand for operand in operands if isinstance(operand, Number)]
     if len(numbers) == len(operands):
-        if site.op in frame().sums:
+        if site.is_plain_sum:
             formula = replace(formula, compute=add_in_any_order)
         return formula(result, types, *numbers)
     if isinstance(site.result.type, Scalar) or isinstance(function, type):

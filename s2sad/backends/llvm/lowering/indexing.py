@@ -12,7 +12,6 @@ import numpy as np
 from s2sad.backends.llvm import arithmetic
 from s2sad.backends.llvm.arithmetic import choose, convert
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, integer
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.lowering.bounds import checked, sliced, wrapped
 from s2sad.backends.llvm.lowering.site import (
     Numeric,
@@ -25,6 +24,8 @@ from s2sad.backends.llvm.lowering.site import (
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.steps import Combine, Ramp, Source
 from s2sad.backends.llvm.values import (
     Dims,
@@ -146,7 +147,7 @@ def get_item(site: Site, container: Any, index: Any, /) -> Any:
     view = selection.view
     if not selection.arrays:
         return site.fuser.readable(view).load() if isinstance(site.result.type, Scalar) else view
-    if 0 not in selection.arrays and frame().flows[site.result].shows_layout:
+    if 0 not in selection.arrays and site.flows[site.result].shows_layout:
         raise Unsupported  # NumPy puts the axes of the index arrays first in memory
     site.keep_layout(view, *selection.arrays.values())
     dims, operands, address = _addresses(site, selection)
@@ -230,8 +231,8 @@ def set_item(site: Site, array: Any, index: Any, value: Any, /) -> None:
 def surviving_writes(site: Site, shape: Any, index: Any) -> Tensor:
     """Write each entry's number where it points, and see which numbers are still there."""
     dtype = INT.dtype
-    lengths = tuple(frame().bounded(length, 0) for length in as_ints(shape))
-    selection = select_from(site, frame().allocate(dtype, lengths, Value()), index)
+    lengths = tuple(checks().bounded(length, 0) for length in as_ints(shape))
+    selection = select_from(site, allocator().allocate(dtype, lengths, Value()), index)
     if not selection.arrays:
         raise Unsupported
     view, (dims, operands, address) = selection.view, _addresses(site, selection)
@@ -251,7 +252,7 @@ def _set_masked(site: Site, target: Memory, mask: Tensor, value: Numeric, combin
     if not isinstance(value, Number) or not 0 < len(mask.dims) == len(target.dims):
         raise Unsupported
     for length, wanted in zip(mask.dims, target.dims):
-        frame().require_equal(length, wanted)
+        checks().require_equal(length, wanted)
 
     def masked(old: Callable[[], Number], chosen: Number) -> Number:
         return choose(chosen.real, combine(old, value), old())

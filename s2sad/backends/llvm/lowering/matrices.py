@@ -12,8 +12,8 @@ from s2sad.backends.llvm.assembly.code import (
 )
 from s2sad.backends.llvm.assembly.module import inside
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Reg
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.lowering.site import Site
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.transport import merge
 from s2sad.backends.llvm.values import (
     Dims,
@@ -33,7 +33,7 @@ def by_size(
     def by_numpy() -> Any:
         result = site.call_back()
         for length, wanted in zip(() if site.op.unpacks else result.dims, dims):
-            frame().require_equal(length, wanted)
+            checks().require_equal(length, wanted)
         return result
 
     if is_small.value is not None:

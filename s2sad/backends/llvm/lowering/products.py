@@ -16,12 +16,14 @@ from s2sad.backends.llvm.assembly.code import (
     when,
 )
 from s2sad.backends.llvm.assembly.registers import FALSE, ONE, TRUE, Reg
-from s2sad.backends.llvm.frame import bytes_of, frame
 from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.llvm.lowering import tiles
 from s2sad.backends.llvm.lowering.matrices import as_matrix, by_size, call_routine
 from s2sad.backends.llvm.lowering.reductions import reduced, summing
 from s2sad.backends.llvm.lowering.site import Site, Tensor, lowers, tensor
+from s2sad.backends.llvm.state.allocation import allocator, bytes_of
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import (
     Memory,
     Number,
@@ -94,13 +96,13 @@ def _as_sum(site: Site, term: Term, a: Tensor, b: Tensor) -> Tensor | None:
 def matmul(site: Site, a: Any, b: Any, /) -> Any:
     if not {len(tensor(a).dims), len(tensor(b).dims)} <= {1, 2}:
         raise Unsupported
-    is_chain, type = site.op.function is chain_matmul and frame().guards_chains, site.element
+    is_chain, type = site.op.function is chain_matmul and assumptions().guards_chains, site.element
     multiply = arithmetic.chain if is_chain else arithmetic.term
 
     def term(x: Number, y: Number) -> Number:
         return multiply(convert(x, type), convert(y, type))
 
-    frame().require_equal(a.dims[-1], b.dims[0])
+    checks().require_equal(a.dims[-1], b.dims[0])
     if len(a.dims) == len(b.dims) == 1:
         terms = site.fuser.map(term, [a, b], a.dims, site.dtype)
         return reduced(site, summing(site.dtype), terms, (ONE,), ())
@@ -113,7 +115,7 @@ def matmul(site: Site, a: Any, b: Any, /) -> Any:
     has_tiles = tiles.suits(left, right) if is_plain else FALSE
 
     def by_loops() -> Memory:
-        made = frame().allocate(site.dtype, dims, site.result)
+        made = allocator().allocate(site.dtype, dims, site.result)
         matrices = left, right, as_matrix(made, column=len(b.dims) == 1)
         if not is_unrolled(extents, _MOST_UNROLLED_PRODUCTS):
             if has_tiles.value is False:
@@ -121,12 +123,12 @@ def matmul(site: Site, a: Any, b: Any, /) -> Any:
                 call_routine(name, partial(_by_elements, term), "void", *matrices)
             else:
                 body = partial(_by_tiles_or_elements, term)
-                frame().require(call_routine("tiled_product", body, "i1", *matrices), FAILED)
+                checks().require(call_routine("tiled_product", body, "i1", *matrices), FAILED)
         elif is_plain and extents[1].value and extents[2].value not in (0, 1):
             _by_rows(*matrices)
         else:
             _by_elements(term, *matrices, unroll=True)
         return made
 
-    frame().spend(size_of(extents))
+    site.poller.spend(size_of(extents))
     return by_size(site, (bytes_of(extents, 1) <= _MOST_PRODUCTS) | has_tiles, dims, by_loops)

@@ -12,7 +12,6 @@ from s2sad.backends.llvm import arithmetic
 from s2sad.backends.llvm.arithmetic import choose, convert, is_nan, less, limits
 from s2sad.backends.llvm.assembly.code import Variable, intrinsic, loop
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, select
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.llvm.lowering.site import (
     Numeric,
@@ -24,6 +23,9 @@ from s2sad.backends.llvm.lowering.site import (
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.steps import Reduction
 from s2sad.backends.llvm.values import (
     Dims,
@@ -118,7 +120,7 @@ def extreme(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Nu
     reduction = _extreme(site.dtype, site.op.function in (np.max, np.amax))
     dims = site.operand(a).dims
     for k in as_axes(axis, len(dims)):
-        frame().require(dims[k] > 0)
+        checks().require(dims[k] > 0)
     return _over_axes(site, reduction, a, axis, keepdims)
 
 
@@ -130,10 +132,10 @@ def sum_to_shape(site: Site, adjoint: Any, shape: Any) -> Numeric:
     kept = (ONE,) * (len(adjoint.dims) - len(dims)) + dims
     for length, full in zip(kept, adjoint.dims):
         if length.value != 1 and not length.is_same(full):
-            if frame().assumes("broadcast"):
-                frame().speculate_equal("broadcast", length, full)
+            if assumptions().assumes("broadcast"):
+                assumptions().speculate_equal("broadcast", length, full)
             else:
-                frame().require(length.eq(full) | length.eq(1))
+                checks().require(length.eq(full) | length.eq(1))
     if isinstance(adjoint, Number) or are_same(dims, adjoint.dims):
         return adjoint
     return reduced(site, summing(site.dtype), adjoint, kept, dims)
@@ -148,7 +150,7 @@ def _lines(site: Site, a: Any, axis: Any) -> tuple[Memory, int]:
     if axis is None and len(array.dims) > 1:
         dense = array if array.is_dense else site.memory(site.fuser.copy(array))
         array = dense.view([size_of(dense.dims)], [ONE * dense.dtype.itemsize])
-    frame().spend(size_of(array.dims))
+    site.poller.spend(size_of(array.dims))
     return _axis_last(array, along), along
 
 
@@ -162,7 +164,7 @@ def running(site: Site, a: Any, axis: Any = None, dtype: Any = None) -> Memory:
     site.keep_layout(a)
     lines, along = _lines(site, a, axis)
     *outer, length = lines.dims
-    made = frame().allocate(site.dtype, (*outer[:along], length, *outer[along:]), site.result)
+    made = allocator().allocate(site.dtype, (*outer[:along], length, *outer[along:]), site.result)
     target, is_sum = _axis_last(made, along), site.op.function is np.cumsum
     combine = arithmetic.add if is_sum else arithmetic.multiply
     unroll = is_unrolled(lines.dims)
@@ -180,8 +182,8 @@ def position_of_extreme(site: Site, a: Any, axis: Any = None) -> Memory:
     """The first NaN wins, and otherwise the first of the extremes."""
     lines, _ = _lines(site, a, axis)
     *outer, length = lines.dims
-    frame().require(length > 0)
-    made = frame().allocate(site.dtype, tuple(outer), site.result)
+    checks().require(length > 0)
+    made = allocator().allocate(site.dtype, tuple(outer), site.result)
     for index in each_index(outer, unroll=False):
         best, where = Accumulator(lines[*index, ZERO]), Variable(ZERO)
         for k in loop(length):

@@ -9,9 +9,9 @@ import numpy as np
 from s2sad.backends.llvm.arithmetic import convert, is_nan, less
 from s2sad.backends.llvm.assembly.code import Variable, repeat, when
 from s2sad.backends.llvm.assembly.registers import ZERO, Int, select
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.loops import each_index
 from s2sad.backends.llvm.lowering.site import Numeric, Site, known, lowers, tensor
+from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.values import Memory, Number, Unsupported, element_type, whole
 
 
@@ -44,7 +44,7 @@ def searchsorted(site: Site, a: Any, v: Any, side: Any = "left") -> Numeric:
     if isinstance(v, Number):
         return convert(whole(_place(table, v, is_right)), site.element)
     values = site.fuser.readable(v)
-    made = frame().allocate(site.dtype, values.dims, site.result)
+    made = allocator().allocate(site.dtype, values.dims, site.result)
     for index in each_index(values.dims, unroll=False):
         made[index] = convert(whole(_place(table, values[index], is_right)), site.element)
     return made

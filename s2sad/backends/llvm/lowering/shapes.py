@@ -9,7 +9,6 @@ import numpy as np
 from s2sad.backends.llvm.arithmetic import divide_integers
 from s2sad.backends.llvm.assembly.code import LIMIT
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, all_of, larger, select, smaller
-from s2sad.backends.llvm.frame import bytes_of, frame
 from s2sad.backends.llvm.fusion import stretched
 from s2sad.backends.llvm.lowering.site import (
     Numeric,
@@ -22,6 +21,9 @@ from s2sad.backends.llvm.lowering.site import (
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.state.allocation import bytes_of
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.steps import Pending
 from s2sad.backends.llvm.values import (
     Dims,
@@ -48,8 +50,8 @@ def trip_count(steps: Range) -> Int:
 
 @lowers(range)
 def make_range(site: Site, *limits: Any) -> Range:
-    steps = Range.of([frame().bounded(limit) for limit in as_ints(limits)])
-    frame().require(steps.step.ne(0))
+    steps = Range.of([checks().bounded(limit) for limit in as_ints(limits)])
+    checks().require(steps.step.ne(0))
     return steps
 
 
@@ -105,14 +107,14 @@ def squeeze(site: Site, a: Any, axis: Any) -> Memory:
         raise Unsupported
     dropped, array = as_axes(axis, len(tensor(a).dims)), site.memory(a)
     for k in dropped:
-        frame().require_equal(array.dims[k], ONE)
+        checks().require_equal(array.dims[k], ONE)
     kept = [k for k in range(len(array.dims)) if k not in dropped]
     return array.view([array.dims[k] for k in kept], [array.strides[k] for k in kept])
 
 
 def _require_hidden(site: Site) -> None:
     """A kernel's views are never read-only, so one that should be must not be written or seen."""
-    family = frame().flows[site.result]
+    family = site.flows[site.result]
     if family.written or family.returned:
         raise Unsupported
 
@@ -122,7 +124,7 @@ def broadcast_to(site: Site, array: Any, shape: Any) -> Tensor:
     _require_hidden(site)
     if len(_dims(array)) > len(as_ints(shape)):
         raise Unsupported
-    dims = tuple(frame().bounded(length, 0) for length in as_ints(shape))
+    dims = tuple(checks().bounded(length, 0) for length in as_ints(shape))
     fit(array.dims, dims)
     if isinstance(array, Pending) and are_same(array.dims, dims):
         return array
@@ -137,7 +139,7 @@ def diagonal(
     if len(tensor(a).dims) < 2 or (axis1 is None) != (axis2 is None):
         raise Unsupported
     i, j = (0, 1) if axis1 is None else as_axes((axis1, axis2), len(a.dims))
-    shift = ZERO if offset is None else frame().bounded(as_int(offset))
+    shift = ZERO if offset is None else checks().bounded(as_int(offset))
     array, row, column = site.memory(a), larger(-shift, 0), larger(shift, 0)
     dims, strides = array.dims, array.strides
     length = larger(smaller(dims[i] - row, dims[j] - column), 0)
@@ -164,18 +166,18 @@ def reshape(site: Site, a: Any, /, shape: Any) -> Tensor:
     if isinstance(a, Tensor) and are_same(a.dims, dims):
         return a
     if any(length.value is None and not length.is_between(0, 1 << 200) for length in dims):
-        if frame().assumes("shapes"):
-            frame().speculate("shapes", all_of([n >= 0 for n in dims if n.value != -1]))
-        elif frame().flows[site.result].is_value:
+        if assumptions().assumes("shapes"):
+            assumptions().speculate("shapes", all_of([n >= 0 for n in dims if n.value != -1]))
+        elif site.flows[site.result].is_value:
             raise Unsupported
     array, total = site.memory(a) if len(a.dims) == 1 else _contiguous(site, a), size_of(a.dims)
-    dims = [ONE if k in unknown else frame().bounded(length, 0) for k, length in enumerate(dims)]
-    frame().require(bytes_of(dims, 1) < LIMIT)
+    dims = [ONE if k in unknown else checks().bounded(length, 0) for k, length in enumerate(dims)]
+    checks().require(bytes_of(dims, 1) < LIMIT)
     for k in unknown:
         others = size_of(dims)
-        frame().require(others.ne(0))
+        checks().require(others.ne(0))
         dims[k] = _length(total if others.value == 1 else divide_integers(total, others)[0])
-    frame().require(size_of(dims).eq(total))
+    checks().require(size_of(dims).eq(total))
     if array.is_dense:
         return array.view(dims, dense_strides(dims, array.dtype))
     return array.view(dims, [size_of(dims[k + 1 :]) * array.strides[0] for k in range(len(dims))])
@@ -183,7 +185,7 @@ def reshape(site: Site, a: Any, /, shape: Any) -> Tensor:
 
 def _length(count: Int) -> Int:
     """A product of lengths stays a product, so that it can be compared with others."""
-    return count if count.is_between(0, 1 << 200) else frame().bounded(count, 0)
+    return count if count.is_between(0, 1 << 200) else checks().bounded(count, 0)
 
 
 def _contiguous(site: Site, a: Any) -> Memory:
@@ -191,7 +193,7 @@ def _contiguous(site: Site, a: Any) -> Memory:
     array = site.memory(a)
     if array.is_dense:
         return array
-    family = frame().flows[site.result]
+    family = site.flows[site.result]
     if not family.is_value:
         raise Unsupported
     return site.memory(site.fuser.copy(array, site.result))

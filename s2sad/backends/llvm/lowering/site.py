@@ -7,9 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from s2sad.backends.llvm.arithmetic import convert
-from s2sad.backends.llvm.assembly.registers import ONE, Int, select
-from s2sad.backends.llvm.frame import frame
+from s2sad.backends.llvm.assembly.registers import ONE, Int, Reg, all_of, select
+from s2sad.backends.llvm.flows import Flows
 from s2sad.backends.llvm.fusion import Fuser
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.steps import Pending
 from s2sad.backends.llvm.values import (
     Dims,
@@ -48,7 +52,10 @@ class Site:
 
     op: Call
     fuser: Fuser
+    flows: Flows
+    poller: Poller
     call_back: Callable[[], Any]  # writes the call of the function itself, and returns its result
+    is_plain_sum: bool  # it is a `total += term` that may be done in any order
 
     @property
     def result(self) -> Value:
@@ -76,7 +83,7 @@ class Site:
     def memory(self, value: Any) -> Memory:
         """Return an array as memory. A number becomes one of rank 0."""
         if isinstance(value, Number):
-            array = frame().allocate(value.dtype, (), self.result)
+            array = allocator().allocate(value.dtype, (), self.result)
             array.store(value)
             return array
         return self.fuser.memory(tensor(value))
@@ -87,13 +94,22 @@ class Site:
         if (
             isinstance(kind, Array)
             and (kind.ndim or 0) > 1
-            and frame().flows[self.result].shows_layout
+            and self.flows[self.result].shows_layout
         ):
-            in_order = frame().is_in_c_order([x for x in operands if isinstance(x, Memory)])
+            in_order = _is_in_c_order([x for x in operands if isinstance(x, Memory)])
             if not in_order.value:
-                if not frame().assumes("order"):
+                if not assumptions().assumes("order"):
                     raise Unsupported
-                frame().speculate("order", in_order)
+                assumptions().speculate("order", in_order)
+
+
+def _is_in_c_order(arrays: Sequence[Memory]) -> Reg:
+    """Test that NumPy would lay out a result of these operands as a kernel does."""
+    tests = []
+    for array in (array for array in arrays if not array.is_dense):
+        steps = [select(s < 0, -s, s) for s in array.strides]
+        tests += [a.eq(0) | (a >= b) for k, a in enumerate(steps) for b in steps[k + 1 :]]
+    return all_of(tests)
 
 
 def tensor(value: Any) -> Tensor:
@@ -147,10 +163,10 @@ def broadcast(shapes: Sequence[Dims]) -> Dims:
                 length = other
             elif other.value == 1 or other.is_same(length):
                 continue
-            elif frame().assumes("broadcast"):
-                frame().speculate_equal("broadcast", length, other)
+            elif assumptions().assumes("broadcast"):
+                assumptions().speculate_equal("broadcast", length, other)
             else:
-                frame().require(length.eq(other) | length.eq(1) | other.eq(1))
+                checks().require(length.eq(other) | length.eq(1) | other.eq(1))
                 length = select(length.eq(1), other, length)
         dims.append(length)
     return tuple(dims)
@@ -160,7 +176,7 @@ def fit(shape: Dims, dims: Dims) -> None:
     """Bail out unless a shape, of no higher rank, broadcasts to `dims`."""
     for length, wanted in zip(reversed(shape), reversed(dims)):
         if length.value != 1 and not length.is_same(wanted):
-            if frame().assumes("broadcast"):
-                frame().speculate_equal("broadcast", length, wanted)
+            if assumptions().assumes("broadcast"):
+                assumptions().speculate_equal("broadcast", length, wanted)
             else:
-                frame().require(length.eq(wanted) | length.eq(1))
+                checks().require(length.eq(wanted) | length.eq(1))

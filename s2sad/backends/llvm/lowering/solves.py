@@ -17,10 +17,11 @@ from s2sad.backends.llvm.assembly.code import (
 )
 from s2sad.backends.llvm.assembly.registers import FALSE, TRUE, ZERO, Int, Reg, all_of
 from s2sad.backends.llvm.elementary import elementary
-from s2sad.backends.llvm.frame import frame
 from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.llvm.lowering.matrices import as_matrix, by_size, call_routine
 from s2sad.backends.llvm.lowering.site import Site, known, lowers, tensor
+from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import (
     Memory,
     Number,
@@ -128,7 +129,7 @@ def _transposed(matrix: Memory) -> Memory:
 
 def _solve_large(site: Site, a: Memory, b: Memory) -> Any:
     """NumPy has no triangular solve, so programs pass it factors. It would factorise them again."""
-    made = frame().allocate(site.dtype, b.dims, site.result)
+    made = allocator().allocate(site.dtype, b.dims, site.result)
     matrices = a, as_matrix(b, column=True), as_matrix(made, column=True)
     is_solved = Variable(call_routine("substitute", _substitute, "i1", *matrices))
     with when(~is_solved.get()):
@@ -139,7 +140,7 @@ def _solve_large(site: Site, a: Memory, b: Memory) -> Any:
 def _square(site: Site, a: Any) -> Memory:
     if len(tensor(a).dims) != 2:
         raise Unsupported
-    frame().require_equal(*a.dims)
+    checks().require_equal(*a.dims)
     return site.fuser.readable(a)
 
 
@@ -153,8 +154,8 @@ def _copy(source: Memory | None, target: Memory) -> Memory:
 
 def _eliminated(site: Site, a: Memory, b: Memory) -> tuple[Reg, Number]:
     """Solve in place of `b`. Return whether `a` is regular, and its determinant."""
-    work = _copy(a, frame().allocate(site.dtype, a.dims, Value()))
-    determinant = frame().on_stack(site.dtype, (1, 1), Value())
+    work = _copy(a, allocator().allocate(site.dtype, a.dims, Value()))
+    determinant = allocator().on_stack(site.dtype, (1, 1), Value())
     if is_unrolled(a.dims) and is_unrolled(b.dims):
         is_regular = _eliminate(work, b, determinant, unroll=True)
     else:
@@ -163,14 +164,14 @@ def _eliminated(site: Site, a: Memory, b: Memory) -> tuple[Reg, Number]:
 
 
 def _solution(site: Site, a: Memory, b: Memory | None) -> Memory:
-    made = frame().allocate(site.dtype, (b or a).dims, site.result)
+    made = allocator().allocate(site.dtype, (b or a).dims, site.result)
     out = _copy(b and as_matrix(b, column=True), as_matrix(made, column=True))
-    frame().require(_eliminated(site, a, out)[0])
+    checks().require(_eliminated(site, a, out)[0])
     return made
 
 
 def _determinant(site: Site, a: Memory) -> Number:
-    nothing = frame().on_stack(site.dtype, (0, 0), Value())
+    nothing = allocator().on_stack(site.dtype, (0, 0), Value())
     return _eliminated(site, a, nothing.view((a.dims[0], ZERO), (ZERO, ZERO)))[1]
 
 
@@ -179,7 +180,7 @@ def solve(site: Site, a: Any, b: Any) -> Any:
     if len(tensor(b).dims) not in (1, 2):
         raise Unsupported
     a, b = _square(site, a), site.fuser.readable(b)
-    frame().require_equal(b.dims[0], a.dims[0])
+    checks().require_equal(b.dims[0], a.dims[0])
     is_small = all_of([length <= _LARGEST_ORDER for length in b.dims])
     large = (
         partial(_solve_large, site, a, b) if len(b.dims) == 1 and enabled("triangular") else None
@@ -193,17 +194,17 @@ def solve_triangular(site: Site, a: Any, b: Any, lower: Any, unit: Any) -> Any:
     if len(tensor(b).dims) not in (1, 2):
         raise Unsupported
     a, b = _square(site, a), site.fuser.readable(b)
-    frame().require_equal(b.dims[0], a.dims[0])
+    checks().require_equal(b.dims[0], a.dims[0])
 
     def by_loops() -> Memory:
-        made = frame().allocate(site.dtype, b.dims, site.result)
+        made = allocator().allocate(site.dtype, b.dims, site.result)
         matrices = a, as_matrix(b, column=True), as_matrix(made, column=True)
         left, right, out = matrices if is_lower else map(_flipped, matrices)
         if is_unrolled(a.dims) and is_unrolled(b.dims):
-            frame().require(_sweep_down(left, right, out, is_unit, unroll=True))
+            checks().require(_sweep_down(left, right, out, is_unit, unroll=True))
         else:
             name, body = "sweep" + "_unit" * is_unit, partial(_sweep_down, unit=is_unit)
-            frame().require(call_routine(name, body, "i1", left, right, out))
+            checks().require(call_routine(name, body, "i1", left, right, out))
         return made
 
     is_small = all_of([length <= _LARGEST_ORDER for length in b.dims])
@@ -268,12 +269,12 @@ def cholesky(site: Site, a: Any, /, *, upper: Any = None) -> Any:
     a = _square(site, a)
 
     def by_loops() -> Memory:
-        made = frame().allocate(site.dtype, a.dims, site.result)
+        made = allocator().allocate(site.dtype, a.dims, site.result)
         matrices = [_transposed(m) if is_upper else m for m in (a, made)]
         if is_unrolled(a.dims):
-            frame().require(_factorise(matrices[0], matrices[1], unroll=True))
+            checks().require(_factorise(matrices[0], matrices[1], unroll=True))
         else:
-            frame().require(call_routine("factorise", _factorise, "i1", *matrices))
+            checks().require(call_routine("factorise", _factorise, "i1", *matrices))
         return made
 
     return by_size(site, a.dims[0] <= _LARGEST_ORDER, a.dims, by_loops)

@@ -14,10 +14,12 @@ from s2sad.backends.llvm import arithmetic, library
 from s2sad.backends.llvm.assembly.code import Variable, load, offset, when
 from s2sad.backends.llvm.assembly.module import inside
 from s2sad.backends.llvm.assembly.registers import NULL, ONE, all_of, integer
-from s2sad.backends.llvm.frame import bytes_of, frame
 from s2sad.backends.llvm.loops import fill, is_unrolled
 from s2sad.backends.llvm.lowering.indexing import select_from
 from s2sad.backends.llvm.lowering.site import Site, Tensor, fit
+from s2sad.backends.llvm.state.allocation import allocator, bytes_of
+from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.values import (
     Dims,
     DType,
@@ -46,7 +48,7 @@ def _is_spreading(op: Operation) -> bool:
     return (
         isinstance(value.type, Array)
         and is_basic(index)
-        and not frame().flows.may_overlap(array, value)
+        and not allocator().flows.may_overlap(array, value)
     )
 
 
@@ -68,19 +70,19 @@ def find_stencils(operations: Sequence[Operation]) -> Iterator[list[Call]]:
 
 def _zeroed(dtype: DType, dims: Dims) -> Memory:
     """Return an array that is this place's own. It is zeroed only when its shape changes."""
-    slot = frame().new_slot(lasting=True)
-    with inside(frame().prologue):
+    slot = references().new_slot(lasting=True)
+    with inside(references().prologue):
         known = [Variable(-ONE) for _ in dims]
 
     def array() -> Memory:
-        return frame().memory(
+        return allocator().memory(
             dtype, dims, offset(load("ptr", slot.address), library.HEADER), origin
         )
 
     origin = Value()
     with when(~all_of([old.get().eq(new) for old, new in zip(known, dims)]), likely=False):
         block = library.allocate(bytes_of(dims, dtype.itemsize))
-        frame().require(block.ne(NULL), FAILED)
+        checks().require(block.ne(NULL), FAILED)
         library.replace(slot.address, block)
         fill(array(), literal(0, element_type(dtype)))
         for old, new in zip(known, dims):
