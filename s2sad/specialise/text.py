@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
 
 _LEVELS = ("debug", "info", "warning", "error", "critical")
-_REPORTS = (print, warnings.warn, *(getattr(logging.Logger, level) for level in _LEVELS))
+_LOGGING = tuple(getattr(logging.Logger, level) for level in _LEVELS)
+_REPORTS = (print, warnings.warn, *_LOGGING)
 FORMATTERS = (format, repr, str, ascii, str.format, language.build_string)
 
 
@@ -30,7 +31,8 @@ def sink(
             t.give_up(f"it shows {describe(arg)}")
     operands = [operand(t, arg) for arg in args]
     named = {name: operand(t, arg) for name, arg in keywords.items()}
-    for value in variables([*operands[function in _REPORTS[2:] :], *named.values()]):
+    shown = operands[1:] if function in _LOGGING else operands  # the first is the logger
+    for value in variables([*shown, *named.values()]):
         if isinstance(value.type, Object) and value in t.inputs.leaves:
             t.give_up(f"it shows {describe(value)}")
     return emit_typed(t, function, kind, operands, named)

@@ -245,7 +245,10 @@ def _divide_floats(a: Reg, b: Reg) -> tuple[Reg, Reg]:
 
 
 def divide_integers(a: Reg, b: Reg) -> tuple[Any, Any]:
-    """As in NumPy, a zero divisor gives zeros. The instruction must see neither 0 nor -1."""
+    """Return the floored quotient and the remainder.
+
+    As in NumPy, a zero divisor gives zeros. The instruction must see neither 0 nor -1.
+    """
     if a.value is not None and b.value and isinstance(a, Int):
         return a.lift(a.value // b.value), a.lift(a.value % b.value)
     is_trivial = b.eq(0) | b.eq(-1)
@@ -276,7 +279,10 @@ def whole_power(x: Number, exponent: int) -> Number:
 
 
 def integer_power(base: Number, exponent: Number) -> Number:
-    """Square and multiply, from the highest bit down, so that no needless square overflows."""
+    """Return an integer's power.
+
+    Square and multiply, from the highest bit down, so that no needless square overflows.
+    """
     bits = convert(exponent, INT, checked=True).real
     checks().require(bits >= 0)
     length = 64 - call("i64", "llvm.ctlz.i64", bits, FALSE, is_pure=True)

@@ -1,4 +1,4 @@
-"""Python objects into registers, and back."""
+"""The conversions of Python objects into registers, and back."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from s2sad.backends.llvm.values import (
     Memory,
     Number,
     Range,
-    Slot,
+    ReferenceSlot,
     literal,
     load_number,
     store_number,
@@ -50,7 +50,7 @@ from s2sad.ir.nodes import Value
 from s2sad.ir.types import INT, NUMPY_NUMBERS, RANGE, Array, Scalar, Shape, scalar
 
 
-def unbox(item: Reg, value: Value, expected: Expected, slot: Slot | None = None) -> Any:
+def unbox(item: Reg, value: Value, expected: Expected, slot: ReferenceSlot | None = None) -> Any:
     """Read an object as the given value, or bail out if it is not of that type."""
     match kind := value.type:
         case Scalar():
@@ -107,7 +107,7 @@ def check_array(item: Reg, value: Value) -> None:
     checks().require(library.is_array(item, value.type.dtype, value.type.ndim))
 
 
-def read_array(item: Reg, value: Value, expected: Expected, slot: Slot | None) -> Memory:
+def read_array(item: Reg, value: Value, expected: Expected, slot: ReferenceSlot | None) -> Memory:
     assert isinstance(value.type, Array) and value.type.ndim is not None
     dtype, axes = value.type.dtype, range(value.type.ndim)
     lengths, steps = load("ptr", item, library.DIMS), load("ptr", item, library.STRIDES)
@@ -128,7 +128,9 @@ def read_array(item: Reg, value: Value, expected: Expected, slot: Slot | None) -
     )
 
 
-def unbox_result(item: Reg, value: Value, slot: Slot, *, is_new: bool, is_users: bool) -> Any:
+def unbox_result(
+    item: Reg, value: Value, slot: ReferenceSlot, *, is_new: bool, is_users: bool
+) -> Any:
     """Read what a call-back returned. A new array is made contiguous, where that cannot show.
 
     Only the user's code can try to write a read-only array: an adjoint writes what it owns.

@@ -22,7 +22,7 @@ from s2sad.backends.llvm.assembly.code import (
     repeat,
     when,
 )
-from s2sad.backends.llvm.assembly.module import Scope, inside, module, write
+from s2sad.backends.llvm.assembly.module import CodeScope, inside, module, write
 from s2sad.backends.llvm.assembly.registers import FALSE, ONE, TRUE, ZERO, Int, Reg
 from s2sad.backends.llvm.lowering import has_lowering
 from s2sad.backends.llvm.lowering.shapes import trip_count
@@ -51,7 +51,9 @@ _COSTS: dict[Any, int] = {
 }
 
 
-class Writer(Protocol):
+class RegionWriter(Protocol):
+    """What a branch or a loop needs of the emitter, which writes the regions inside it."""
+
     definitions: dict[Value, Operation]
     poller: Poller
     is_forward: bool
@@ -64,8 +66,11 @@ class Writer(Protocol):
         """Write a region, and return its results as `carried` gives them."""
 
 
-def _compares_floats(writer: Writer, condition: Value) -> bool:
-    """Such a test seldom protects an index, so the checks beneath it may leave the loop."""
+def _compares_floats(writer: RegionWriter, condition: Value) -> bool:
+    """Tell whether a condition is a comparison of floats.
+
+    Such a test seldom protects an index, so the checks beneath it may leave the loop.
+    """
     op = writer.definitions.get(condition)
     if not isinstance(op, Call) or not op.args:
         return False
@@ -75,7 +80,7 @@ def _compares_floats(writer: Writer, condition: Value) -> bool:
     return op.function in COMPARISONS and "f" in kinds
 
 
-def _condition(writer: Writer, value: Value) -> Reg:
+def _condition(writer: RegionWriter, value: Value) -> Reg:
     return truth(writer.carried(value, value))
 
 
@@ -83,7 +88,7 @@ def _cost(region: Region) -> float:
     """Estimate the cost of running a branch that is not taken. It is infinite if that is unsafe."""
     total = 0.0
     for op in region.operations:
-        values = [*op.results, *op.operands[isinstance(op, Call) :]]
+        values = [*op.results, *(op.operands[1:] if isinstance(op, Call) else op.operands)]
         if not all(
             isinstance(value.type, Scalar) and value.type.dtype.kind != "c" for value in values
         ):
@@ -105,7 +110,7 @@ def _is_selection(op: If) -> bool:
     )
 
 
-def _write_selection(writer: Writer, op: If, condition: Reg) -> list[Any]:
+def _write_selection(writer: RegionWriter, op: If, condition: Reg) -> list[Any]:
     outer, arms = checks().predicate, []
     for region, is_taken in zip(op.regions, (condition, ~condition)):
         checks().predicate = outer & is_taken
@@ -161,17 +166,17 @@ def _may_vectorise(op: Loop) -> bool:
     )
 
 
-def _bails_out(writer: Writer, region: Region) -> bool:
+def _bails_out(writer: RegionWriter, region: Region) -> bool:
     return writer.is_forward and only_raises(region)
 
 
-def is_assertion(writer: Writer, op: If) -> bool:
+def is_assertion(writer: RegionWriter, op: If) -> bool:
     """Tell whether a branch does nothing but raise, or not."""
     is_idle = not (op.results or op.then.operations and op.otherwise.operations)
     return is_idle and any(_bails_out(writer, region) for region in op.regions)
 
 
-def write_if(writer: Writer, op: If) -> list[Any]:
+def write_if(writer: RegionWriter, op: If) -> list[Any]:
     condition = _condition(writer, op.condition)
     if any(_bails_out(writer, region) for region in op.regions):
         is_taken = _bails_out(writer, op.otherwise)
@@ -182,7 +187,7 @@ def write_if(writer: Writer, op: If) -> list[Any]:
     if condition.value is None and _is_selection(op):
         return _write_selection(writer, op, condition)
     if condition.value is not None:
-        write(scope := Scope(module().scope))
+        write(scope := CodeScope(module().scope))
         taken = [(scope, op.then if condition.value else op.otherwise)]
     else:
         taken = list(zip(branches(condition), op.regions))
@@ -206,15 +211,15 @@ def write_if(writer: Writer, op: If) -> list[Any]:
     return results
 
 
-def write_loop(writer: Writer, op: Loop) -> list[Any]:
+def write_loop(writer: RegionWriter, op: Loop) -> list[Any]:
     steps = writer.carried(op.iterable, op.iterable) if op.iterable else None
     count = ONE if steps is None else trip_count(steps)
     states = [State(s, writer.carried(value, s)) for value, s in zip(op.initial, op.state)]
     carriers = [state.carrier for state in states]
     Carrier.send(carriers, [state.initial for state in states])
     with when(_condition(writer, op.condition) & (count > 0)):
-        before = Scope(module().scope)
-        write(before, rest := Scope(before))
+        before = CodeScope(module().scope)
+        write(before, rest := CodeScope(before))
         open_loops().depth += 1
         writer.sums.update(_plain_sums(op) if enabled("reassociate") else ())
         open_loops().inlines_math = _may_vectorise(op) and enabled("scalar_math")
@@ -226,9 +231,17 @@ def write_loop(writer: Writer, op: Loop) -> list[Any]:
 
 
 def _write_iterations(
-    writer: Writer, op: Loop, steps: Range | None, count: Int, states: list[State], before: Scope
+    writer: RegionWriter,
+    op: Loop,
+    steps: Range | None,
+    count: Int,
+    states: list[State],
+    before: CodeScope,
 ) -> None:
-    """The counter runs down in a reversed loop, so an item has one form in both sweeps."""
+    """Write a loop that is known to run at least once.
+
+    The counter runs down in a reversed loop, so an item has one form in both sweeps.
+    """
     first, last = (count - 1, ZERO) if op.reverse else (ZERO, count - 1)
     counter, carriers = Variable(first), [state.carrier for state in states]
     hints, loops_before = [NO_PARTIAL_UNROLLING], writer.poller.loops_written

@@ -17,7 +17,10 @@ _FOR_LOOPS = {"cosh", "hypot"}  # and these cost less
 
 
 def _is_inlined(name: str) -> bool:
-    """Arrays of every size get the same code, so that a value that is recomputed is the same."""
+    """Tell whether a function is written as inline code here, or as a call of C.
+
+    Arrays of every size get the same code, so that a value that is recomputed is the same.
+    """
     is_wanted = module().is_array_code or (open_loops().inlines_math and name in _FOR_SCALARS)
     is_wanted = is_wanted or (name in _FOR_LOOPS and open_loops().depth > 0)
     if not is_wanted or name not in vector_math.FUNCTIONS:
@@ -34,5 +37,5 @@ def elementary(name: str, x: Reg, *rest: Reg) -> Reg:
         doubles = (operand.cast("fpext", "double") for operand in (x, *rest))
         result = vector_math.FUNCTIONS[name](*doubles).cast("fptrunc", x.type)
     else:
-        result = call(x.type, name + "f" * (x.type == "float"), x, *rest, is_pure=True)
+        result = call(x.type, f"{name}f" if x.type == "float" else name, x, *rest, is_pure=True)
     return result

@@ -1,4 +1,4 @@
-"""Walks the operations of a region, and writes the code of each."""
+"""The walk over the operations of a region, which writes the code of each."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from s2sad.backends.llvm.boxing import box, invoke, items_of, unbox, unbox_resul
 from s2sad.backends.llvm.control import is_assertion, write_if, write_loop
 from s2sad.backends.llvm.flows import Family, Flows, may_return_a_view
 from s2sad.backends.llvm.fusion import Fuser
-from s2sad.backends.llvm.lowering import Site, lower
+from s2sad.backends.llvm.lowering import CallSite, lower
 from s2sad.backends.llvm.lowering.stencils import find_stencils, gather
 from s2sad.backends.llvm.program import Program, is_observable, operands_of
 from s2sad.backends.llvm.scalars import find_formula
@@ -25,7 +25,7 @@ from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.steps import Pending
-from s2sad.backends.llvm.tapes import Store
+from s2sad.backends.llvm.tapes import TapeStore
 from s2sad.backends.llvm.values import (
     Boxed,
     Memory,
@@ -61,14 +61,16 @@ _LIKES = np.zeros_like, np.ones_like, np.empty_like
 
 
 @frozen()
-class _Recording:
+class _GrowingTape:
     """A tape that may still grow."""
 
-    store: Store
+    store: TapeStore
     first: Int
 
 
-class Emitter:
+class KernelEmitter:
+    """The walk over a kernel's operations, with what each IR value has become so far."""
+
     def __init__(
         self, program: Program, journal: Reg | None, poller: Poller, is_forward: bool
     ) -> None:
@@ -77,7 +79,7 @@ class Emitter:
         self.sums: set[Operation] = set()  # additions that may be done in any order
         self.definitions = {value: op for op in program.operations for value in op.results}
         self.fuser = Fuser(poller)
-        self.stores: dict[Family, Store] = {}
+        self.stores: dict[Family, TapeStore] = {}
         self.call_backs: dict[Call, bool] = {}  # whether it is the only way to make the call
         self._items: dict[Value, Any] = {}
         self._last_use: dict[Value, int] = {}
@@ -130,7 +132,10 @@ class Emitter:
                 slot.until = max(slot.until, until)
 
     def _conformed(self, item: Any, value: Value) -> Any:
-        """A lowering may give a number for an array of rank 0, or the other way round."""
+        """Return an item in the form that the type of its value calls for.
+
+        A lowering may give a number for an array of rank 0, or the other way round.
+        """
         if isinstance(value.type, Scalar) and isinstance(item, Memory):
             item = self.fuser.readable(item).load()
         if isinstance(item, Number) and isinstance(value.type, Array):
@@ -152,7 +157,7 @@ class Emitter:
         if op := self._postponed.pop(value, None):
             self._write_call(op)
         item = self._items[value]
-        if isinstance(item, _Recording):
+        if isinstance(item, _GrowingTape):
             return Span(item.first, (item.store.used - item.first).narrowed(0, LIMIT))
         if isinstance(item, Pending) and (item.stored or isinstance(value.type, Scalar)):
             item = self._items[value] = self._conformed(self.fuser.memory(item), value)
@@ -206,15 +211,18 @@ class Emitter:
                 self._write_call(op)
         checks().has_written = True
 
-    def _site(self, op: Call) -> Site:
+    def _site(self, op: Call) -> CallSite:
         def call_back() -> Any:
             items = self._call_back(op, is_only_way=False)
             return items if op.unpacks else items[0]
 
-        return Site(op, self.fuser, self.program.flows, self.poller, call_back, op in self.sums)
+        return CallSite(op, self.fuser, self.program.flows, self.poller, call_back, op in self.sums)
 
     def _can_wait(self, op: Call) -> bool:
-        """Arithmetic on a sum that is not yet needed must not cut the sum's loop short."""
+        """Tell whether to postpone a call on numbers until its result is read.
+
+        Arithmetic on a sum that is not yet needed must not cut the sum's loop short.
+        """
         values = [*op.results, *operands_of(op)]
         if len(op.results) != 1 or not all(isinstance(v.type, Scalar) for v in values):
             return False
@@ -271,12 +279,12 @@ class Emitter:
             for x, value in zip(objects, op.results)
         ]
 
-    def store_of(self, tape: Value) -> Store:
+    def store_of(self, tape: Value) -> TapeStore:
         family = self.program.flows[tape]
         if family not in self.stores:
             if len(self.program.flows.pushes.get(family, ())) > 1:
                 raise CannotCompile("two loops save into the same tape")
-            self.stores[family] = Store(family.name, outlives=bool(family.outlives))
+            self.stores[family] = TapeStore(family.name, outlives=bool(family.outlives))
         return self.stores[family]
 
     def _use_tape(self, op: Call) -> list[Any]:
@@ -284,7 +292,7 @@ class Emitter:
             store = self.store_of(op.results[0])
             for tape in self.program.flows.ended_by(op):
                 self.store_of(tape).reset()
-            return [_Recording(store, store.used)]
+            return [_GrowingTape(store, store.used)]
         tape, *values = op.args
         if op.function is push:
             self.catch_up()

@@ -11,10 +11,17 @@ from s2sad.backends.llvm import library
 from s2sad.backends.llvm.arithmetic import is_nan
 from s2sad.backends.llvm.assembly.code import call, load, procedure
 from s2sad.backends.llvm.assembly.jit import Notes
-from s2sad.backends.llvm.assembly.module import Module, Scope, building, inside, module, write
+from s2sad.backends.llvm.assembly.module import (
+    CodeScope,
+    LlvmModule,
+    building,
+    inside,
+    module,
+    write,
+)
 from s2sad.backends.llvm.assembly.registers import NULL, ONE, ZERO, Int, Reg, integer, select
 from s2sad.backends.llvm.boxing import box, box_tuple, unbox
-from s2sad.backends.llvm.emitter import Emitter
+from s2sad.backends.llvm.emitter import KernelEmitter
 from s2sad.backends.llvm.guards import nan_would_show
 from s2sad.backends.llvm.lowering.reductions import ANY_TRUE
 from s2sad.backends.llvm.program import NONE, QUIET_ERRSTATE, Program, has_journal
@@ -24,7 +31,7 @@ from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.epilogue import Epilogue
 from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.state.references import references
-from s2sad.backends.llvm.tapes import Store
+from s2sad.backends.llvm.tapes import TapeStore
 from s2sad.backends.llvm.values import Boxed, Number, whole
 from s2sad.backends.llvm.variants import (
     ERRSTATE,
@@ -40,11 +47,11 @@ MOST_OPTIMISED = 5000  # operations; LLVM's optimisers take more than linear tim
 _CAPTURED = "captured"
 
 
-def write_kernel(program: Program, variant: Variant, name: str) -> tuple[Module, Notes]:
+def write_kernel(program: Program, variant: Variant, name: str) -> tuple[LlvmModule, Notes]:
     """Write a variant's module. Each round that fails withdraws an assumption, so this ends."""
     while True:
         with building() as made:
-            kernel = _Kernel(program, variant)
+            kernel = _KernelWriter(program, variant)
             try:
                 procedure(name, "ptr", ("ptr", "ptr", "i64"), kernel.write, exported=True)
             except Disproved as disproved:
@@ -53,9 +60,9 @@ def write_kernel(program: Program, variant: Variant, name: str) -> tuple[Module,
                 return made, kernel.notes
 
 
-def write_kernels(program: Program) -> list[tuple[Module, Notes]]:
+def write_kernels(program: Program) -> list[tuple[LlvmModule, Notes]]:
     """Write the first variant of a function, and of its pullback."""
-    kernels: list[tuple[Module, Notes]] = []
+    kernels: list[tuple[LlvmModule, Notes]] = []
     for region, name in zip(program.function.regions, ("forward", "pullback")):
         saved = kernels[0][1]["saved"][1] if kernels else None
         variant = Variant((Expected(),) * len(region.params), saved=saved)
@@ -63,13 +70,16 @@ def write_kernels(program: Program) -> list[tuple[Module, Notes]]:
     return kernels
 
 
-class _Kernel:
-    """Its arguments are the region's, then a pullback's state, and then perhaps a journal."""
+class _KernelWriter:
+    """The writer of one variant of a kernel, from its arguments to its results.
+
+    Its arguments are the region's, then a pullback's state, and then perhaps a journal.
+    """
 
     def __init__(self, program: Program, variant: Variant) -> None:
         self.program, self.variant, self.flows = program, variant, program.flows
         self.is_pullback = variant.saved is not None
-        self.region = program.function.regions[self.is_pullback]
+        self.region = program.function.regions[1 if self.is_pullback else 0]
         self.saves = program.function.pullback is not None and not self.is_pullback
         self.notes: Notes = {
             "straight_vectors": any(e.sizes for e in variant.arguments),
@@ -83,7 +93,7 @@ class _Kernel:
 
     def _write(self, args: Reg, count: Int, poller: Poller, end: Epilogue) -> Reg:
         region, journalled = self.region, has_journal(self.region, not self.is_pullback)
-        wanted = len(region.params) + self.is_pullback + journalled
+        wanted = len(region.params) + (1 if self.is_pullback else 0) + (1 if journalled else 0)
         checks().require(count.eq(wanted))
         objects = [load("ptr", args, 8 * k) for k in range(wanted)]
         if not self.is_pullback:
@@ -94,10 +104,10 @@ class _Kernel:
         written = {value: x for value, x in zip(region.params, objects) if self._is_written(value)}
         for array in written.values():
             checks().require(library.has_flag(array, library.WRITEABLE))
-        write(snapshots := Scope(module().scope))
+        write(snapshots := CodeScope(module().scope))
 
         assumptions().guards_chains = not self._can_skip_guards(bool(written), journalled)
-        emitter = Emitter(
+        emitter = KernelEmitter(
             self.program, objects[-1] if journalled else None, poller, not self.is_pullback
         )
         if self.is_pullback:
@@ -147,14 +157,17 @@ class _Kernel:
         return whole(argument.real.narrowed(-(1 << 31), 1 << 31))
 
     def _can_skip_guards(self, writes_arguments: bool, journalled: bool) -> bool:
-        """A NaN shows in the results. Looking for it must cost less than the guards would."""
+        """Tell whether the chain rule's products can go unguarded.
+
+        A NaN shows in the results. Looking for it must cost less than the guards would.
+        """
         operations = list(walk(self.region))
         nested = (inner for op in operations if isinstance(op, Loop) for inner in walk(op.body))
         is_cheap = not writes_arguments or any(isinstance(op, Loop) for op in nested)
         is_allowed = not (self.saves or journalled) and assumptions().assumes("finite")
         return is_cheap and is_allowed and nan_would_show(operations, self.flows)
 
-    def _check_for_nan(self, emitter: Emitter, values: list[Value]) -> None:
+    def _check_for_nan(self, emitter: KernelEmitter, values: list[Value]) -> None:
         def test(number: Number) -> Number:
             return Number(BOOL, is_nan(number))
 
@@ -173,9 +186,9 @@ class _Kernel:
         for nan in [*(fuser.memory(x).load() for x in found), *(test(x) for x in numbers if x)]:
             assumptions().speculate("finite", ~nan.real, everywhere=True)
 
-    def _save(self, emitter: Emitter) -> list[Any]:
+    def _save(self, emitter: KernelEmitter) -> list[Any]:
         """Return the state of the pullback, and the number of the description of its tapes."""
-        captured, values = Store(_CAPTURED, outlives=True), self.flows.captured
+        captured, values = TapeStore(_CAPTURED, outlives=True), self.flows.captured
         captured.push(values, [emitter.carried(value, value) for value in values])
         stores = [s for s in (captured, *emitter.stores.values()) if s.outlives and s.record]
         saved = json.dumps(
@@ -187,9 +200,9 @@ class _Kernel:
         state = box_tuple([Boxed(select(x.eq(NULL), references().entry(NONE), x)) for x in held])
         return [state, whole(integer(number))]
 
-    def _restore(self, emitter: Emitter, state: Reg) -> None:
+    def _restore(self, emitter: KernelEmitter, state: Reg) -> None:
         assert self.variant.saved is not None
-        stores = {_CAPTURED: Store(_CAPTURED, outlives=True)}
+        stores = {_CAPTURED: TapeStore(_CAPTURED, outlives=True)}
         stores |= {
             f.name: emitter.store_of(ops[0].args[0])
             for f, ops in self.flows.pushes.items()

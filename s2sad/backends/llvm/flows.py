@@ -1,4 +1,4 @@
-"""Where the memory of each array may go. That decides where it is allocated and how it moves."""
+"""The analysis of where each array's memory may go, which decides how it is allocated."""
 
 from __future__ import annotations
 
@@ -71,6 +71,8 @@ def may_return_a_view(op: Call) -> bool:
 
 
 class Flows:
+    """The families of a function's arrays and tapes, with what may happen to each."""
+
     def __init__(self, function: Function, shown: int = 0) -> None:
         self.aliases = Aliases(function)
         self.captured = free_variables(function.pullback) if function.pullback else []
@@ -112,7 +114,10 @@ class Flows:
         return self._families[value]
 
     def is_written_through(self, array: Value) -> bool:
-        """A read-only view of written memory is in a written family, but is not written itself."""
+        """Tell whether an array may be written through this value, or one made from it.
+
+        A read-only view of written memory is in a written family, but is not written itself.
+        """
         aliases, born = self.aliases, self.aliases.born(self.aliases.root(array))
         later = (root for root in aliases.sharing(array) if aliases.born(root) >= born)
         return any(root in aliases.writes for root in later) or aliases.is_recycled(array)
@@ -179,7 +184,10 @@ class Flows:
     def _find_shown_layouts(
         self, function: Function, operations: list[Operation], shown: int
     ) -> None:
-        """A new array follows the layout of its operands, and code that runs later sees results."""
+        """Mark the families whose layout in memory the user's program could see.
+
+        A new array follows the layout of its operands, and code that runs later sees results.
+        """
         pending = self._of(function.body.results[: None if function.pullback else shown])
         pending += [f for f in self._families.values() if f.reshaped and f.written]
         makers = {value: op for op in operations if isinstance(op, Call) for value in op.results}

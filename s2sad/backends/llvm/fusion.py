@@ -1,4 +1,4 @@
-"""Array operations wait in groups, one for each shape, and each group becomes one loop nest.
+"""Loop fusion: array operations wait in groups by shape, and each becomes one loop nest.
 
 A group is written out when something needs its result, or touches memory that it uses. An
 intermediate array is stored only if the program still has a use for it by then. Groups that
@@ -18,7 +18,7 @@ from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.steps import (
     Access,
     Combine,
-    Group,
+    FusedGroup,
     Map,
     Pending,
     Reduce,
@@ -26,7 +26,7 @@ from s2sad.backends.llvm.steps import (
     Source,
     Store,
 )
-from s2sad.backends.llvm.values import Dims, DType, Memory, Number, Slot, are_same
+from s2sad.backends.llvm.values import Dims, DType, Memory, Number, ReferenceSlot, are_same
 from s2sad.ir.nodes import Value
 from s2sad.support.switches import enabled
 
@@ -42,14 +42,16 @@ def stretched(array: Memory, dims: Dims) -> Memory:
 
 
 class Fuser:
+    """The groups of array operations that wait to be written as loop nests."""
+
     def __init__(self, poller: Poller) -> None:
         self._poller = poller
-        self.groups: list[Group] = []
+        self.groups: list[FusedGroup] = []
 
-    def slots_in_use(self) -> set[Slot | None]:
+    def slots_in_use(self) -> set[ReferenceSlot | None]:
         return {access.array.slot for group in self.groups for access in group.accesses}
 
-    def flush(self, *groups: Group) -> None:
+    def flush(self, *groups: FusedGroup) -> None:
         """Write out the given groups, or all."""
         for group in groups or tuple(self.groups):
             if group in self.groups:
@@ -70,7 +72,7 @@ class Fuser:
     def writable(self, array: Memory | Pending) -> Memory:
         return self._cleared(Access(self.memory(array), writes=True, aligned=False))
 
-    def _cleared(self, access: Access, home: Group | None = None) -> Memory:
+    def _cleared(self, access: Access, home: FusedGroup | None = None) -> Memory:
         for group in tuple(self.groups):
             if any(_conflict(access, other, group is home) for other in group.accesses):
                 self.flush(group)
@@ -132,7 +134,7 @@ class Fuser:
 
         return [*map(apart, operands)]
 
-    def _home(self, dims: Dims, is_ordered: bool) -> Group | None:
+    def _home(self, dims: Dims, is_ordered: bool) -> FusedGroup | None:
         """Return the group for a shape. Two groups may have turned out to have the same one."""
         homes = [g for g in self.groups if g.is_ordered == is_ordered and are_same(g.dims, dims)]
         for other in homes[1:]:
@@ -142,7 +144,7 @@ class Fuser:
 
     def _enter(
         self, dims: Dims, operands: Sequence[Source], extra: list[Access]
-    ) -> tuple[Group, list[Source]]:
+    ) -> tuple[FusedGroup, list[Source]]:
         """Find the group that a step joins, after writing out whatever has to come first."""
         if not enabled("fuse"):
             self.flush()
@@ -158,18 +160,21 @@ class Fuser:
             if len(self.groups) == waiting:
                 break
         if home is None:
-            self.groups.append(home := Group(dims, is_ordered))
+            self.groups.append(home := FusedGroup(dims, is_ordered))
         home.accesses += reads + extra
         return home, sources
 
-    def _within(self, operand: Source, dims: Dims, home: Group | None) -> Source:
+    def _within(self, operand: Source, dims: Dims, home: FusedGroup | None) -> Source:
         if isinstance(operand, Pending) and (operand.group is not home or operand.is_total):
             operand = self.memory(operand)
         return stretched(operand, dims) if isinstance(operand, Memory) else operand
 
 
 def _conflict(a: Access, b: Access, in_one_loop: bool) -> bool:
-    """Within a loop, steps that each touch only their own element may share an array."""
+    """Tell whether two accesses to memory must stay in order.
+
+    Within a loop, steps that each touch only their own element may share an array.
+    """
     if not (a.writes or b.writes) or not allocator().flows.may_overlap(
         a.array.origin, b.array.origin
     ):

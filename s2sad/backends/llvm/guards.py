@@ -1,4 +1,4 @@
-"""Whether the chain rule's products may go unguarded, and be judged by the results alone.
+"""The test of whether the chain rule's products may go unguarded, and be judged by the results.
 
 Unguarded, zero times inf is NaN. If that shows in a result, the kernel runs again with guards. But
 a program that takes a gradient of its own may compare it, and then the NaN could steer it unseen.

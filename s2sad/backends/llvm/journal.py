@@ -1,4 +1,4 @@
-"""Calls that can be observed happen once, even if a kernel bails out after making some."""
+"""The journal that makes an observable call happen once, even if a kernel bails out after it."""
 
 from __future__ import annotations
 
@@ -17,11 +17,16 @@ from s2sad.support.frozen import frozen
 
 @frozen()
 class _Raised:
+    """The outcome of a call that raised."""
+
     error: Exception
 
 
 class Journal:
-    """The outcomes of such calls. After `rewind`, the calls that follow get these in turn."""
+    """The outcomes of the observable calls that a kernel has made.
+
+    After `rewind`, the calls that follow get these in turn.
+    """
 
     __slots__ = ("_outcomes", "_position")
 

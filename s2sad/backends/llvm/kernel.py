@@ -17,7 +17,7 @@ import numpy as np
 
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly import jit
-from s2sad.backends.llvm.assembly.module import Module
+from s2sad.backends.llvm.assembly.module import LlvmModule
 from s2sad.backends.llvm.journal import Journal, with_journal
 from s2sad.backends.llvm.program import (
     LAST_ERROR,
@@ -84,13 +84,15 @@ def _extent(argument: Any) -> int:
     )
 
 
-def _write(program: Program, variant: Variant, name: str) -> tuple[Module, jit.Notes]:
+def _write(program: Program, variant: Variant, name: str) -> tuple[LlvmModule, jit.Notes]:
     from s2sad.backends.llvm.entry import write_kernel  # a warm start does without all of that
 
     return write_kernel(program, variant, name)
 
 
 class Kernel:
+    """A function as machine code, with the variants that have been compiled for it."""
+
     def __init__(
         self,
         program: Program,

@@ -34,7 +34,7 @@ from s2sad.backends.llvm.assembly.code import (
     symbol,
     when,
 )
-from s2sad.backends.llvm.assembly.module import Module, building
+from s2sad.backends.llvm.assembly.module import LlvmModule, building
 from s2sad.backends.llvm.assembly.registers import (
     FALSE,
     NULL,
@@ -343,7 +343,7 @@ def _enter_python(table: Reg, args: Reg, count: Int) -> Reg:
     return result
 
 
-def _build() -> tuple[Module, jit.Notes]:
+def _build() -> tuple[LlvmModule, jit.Notes]:
     with building() as made:
         for name, (result, parameters, body) in _routines.items():
             procedure(name, result, parameters, body, "noinline", exported=True)

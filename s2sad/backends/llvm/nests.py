@@ -26,7 +26,7 @@ from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.steps import (
-    Group,
+    FusedGroup,
     Pending,
     Reduce,
     Source,
@@ -52,7 +52,7 @@ _SHORT_ROW = 4
 _MOST_REPEATED_STEPS = 24
 
 
-def write_nest(group: Group, poller: Poller) -> None:
+def write_nest(group: FusedGroup, poller: Poller) -> None:
     steps = _needed(group)
     if steps:
         _Nest(group, steps).write(poller)
@@ -62,7 +62,7 @@ def _is_wanted(result: Pending) -> bool:
     return result.until >= references().cursor.now or isinstance(result.origin.type, Scalar)
 
 
-def _needed(group: Group) -> list[Step]:
+def _needed(group: FusedGroup) -> list[Step]:
     """Drop the steps that nothing reads, unless they check indices and may bail out."""
     read: set[Source] = set()
     needed = []
@@ -85,7 +85,9 @@ def _allocate(result: Pending) -> Memory:
 
 
 class _Nest:
-    def __init__(self, group: Group, steps: list[Step]) -> None:
+    """The loops that run the steps of one group, with adjacent axes merged where they can be."""
+
+    def __init__(self, group: FusedGroup, steps: list[Step]) -> None:
         self.group, self.steps = group, steps
         self.targets: dict[Step, Memory] = {}
         for step in steps:
@@ -144,7 +146,10 @@ class _Nest:
         return all(stride.value == 0 for stride in self.strides[self.targets[step]])
 
     def _can_be_shared(self) -> bool:
-        """Threads split the outermost axis. Deep in loops an array is too short to pay for it."""
+        """Tell whether threads can share this nest.
+
+        Threads split the outermost axis. Deep in loops an array is too short to pay for it.
+        """
         apart = (
             step.kept[self.outermost].is_same(self.group.dims[self.outermost])
             for step in self.reductions
@@ -157,7 +162,10 @@ class _Nest:
         return not is_deep and self._is_independent() and all(apart) and enabled("threads")
 
     def _write_shared(self) -> None:
-        """Each part reduces into a cell of its own, and the cells are combined in order."""
+        """Write the nest as parts for threads to take.
+
+        Each part reduces into a cell of its own, and the cells are combined in order.
+        """
         totals = {step: self.targets[step] for step in self.reductions if self._is_whole(step)}
         cells = {
             step: allocator().on_stack(t.dtype, [threads.MOST_PARTS], Value())

@@ -76,6 +76,8 @@ def operands_of(op: Call) -> list[Value]:
 
 
 class Program:
+    """A function that is prepared for the back end, with what its variants have in common."""
+
     def __init__(self, function: Function, shown: int = 0) -> None:
         self.function, self._shown = function, shown
         self.operations = [op for region in function.regions for op in walk(region)]
@@ -95,7 +97,10 @@ class Program:
         return Flows(self.function, self._shown)
 
     def new_table(self, handler: Callable[..., Any]) -> list[Any]:
-        """A call's entry is filled in once a variant is known to call it back."""
+        """Return the list of the objects that a kernel refers to.
+
+        A call's entry is filled in once a variant is known to call it back.
+        """
         constants = [key.value if isinstance(key, Const) else None for key in self.places]
         return [
             handler,
@@ -216,7 +221,7 @@ def make_adapter(op: Call, *, journalled: bool, copies: bool) -> Callable[..., A
         call = f"journal.call({', '.join([text(op.callee), str(copies), *arguments])})"
     else:
         call = f"{text(op.callee)}({', '.join(arguments)})"
-    parameters = ", ".join([*names.values(), *["journal"] * journalled])
+    parameters = ", ".join([*names.values(), "journal"] if journalled else names.values())
     source = f"lambda {parameters}: {f'tuple({call})' if op.unpacks else call}"
     adapter: Callable[..., Any] = eval(_placed(source, op.position), constants)
     if op.position is not None:

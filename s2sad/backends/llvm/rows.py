@@ -23,6 +23,8 @@ from s2sad.backends.llvm.values import Memory, Number, element_type, whole
 
 @dataclass
 class Row:
+    """One run of a nest's innermost loop: its steps, and where they read and write."""
+
     steps: Sequence[Step]
     targets: Mapping[Step, Memory]
     strides: Mapping[Walked, Sequence[Int]]
@@ -38,7 +40,10 @@ class Row:
         self._write_loop(first, count, PLAIN, unroll)
 
     def write_vectors(self, first: Int, count: Int) -> None:
-        """Interleaving hides the latency of a sum. In a long body it only takes time to compile."""
+        """Write the loop with vector instructions.
+
+        Interleaving hides the latency of a sum. In a long body it only takes time to compile.
+        """
         copies = 2 if self.totals and len(self.steps) <= 8 else 1
         hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
         is_short = is_unrolled([count], 2 * UNROLLED)

@@ -59,7 +59,10 @@ def _as_common(result: Scalar, operands: Sequence[Scalar]) -> Sequence[Scalar]:
 
 @dataclass(frozen=True)
 class Formula:
-    """`compute` takes `arity` numbers, typed by `typing`. The last is of one of the `kinds`."""
+    """The native form of a function of numbers.
+
+    `compute` takes `arity` numbers, typed by `typing`. The last is of one of the `kinds`.
+    """
 
     compute: Callable[..., Number | Reg]
     arity: int
@@ -188,7 +191,10 @@ _define((operator.invert, np.invert), 1, WHOLE, lambda x: ~x.real)
 
 
 def _nearness(a: Number, b: Number, *, is_special_only: bool) -> Any:
-    """All that depends on the threshold alone can leave a loop."""
+    """Lower the measure of how near a comparison is to a tie.
+
+    All that depends on the threshold alone can leave a loop.
+    """
     x, y, zero, one = a.real, b.real, b.real.lift(0.0), b.real.lift(1.0)
     point = select(y > 0.5, one, select(y < -0.5, -one, zero))
     margin = intrinsic("fabs", y - point)
@@ -214,7 +220,10 @@ for _function, _name in (operator.and_, "and"), (operator.or_, "or"), (operator.
 
 
 def _shift(a: Number, b: Number, *, left: bool) -> Reg:
-    """A count beyond the width shifts everything out; for the instruction it would be poison."""
+    """Shift an integer's bits.
+
+    A count beyond the width shifts everything out; for the instruction it would be poison.
+    """
     last = literal(8 * a.dtype.itemsize - 1, a.type)
     is_within = b.real.compare("le", last.real, signed=False)
     count = select(is_within, b.real, last.real)

@@ -28,7 +28,10 @@ def _of(name: str, x: Real) -> Real:
 
 
 def _expit(x: Real) -> Real:
-    """The slope needs it at `-x` too, and both have the same exponential and quotient."""
+    """Return the logistic function.
+
+    The slope needs it at `-x` too, and both have the same exponential and quotient.
+    """
     decay = _of("exp", -_of("fabs", x))
     larger = x.lift(1) / (decay + 1)
     return select(x < 0, decay * larger, larger)
@@ -52,7 +55,10 @@ def _gammaln(x: Real) -> Real:
 
 
 def _digamma(x: Real) -> Real:
-    """Reflect to the right half-line, step up by the recurrence, and sum the series."""
+    """Return the digamma function.
+
+    Reflect to the right half-line, step up by the recurrence, and sum the series.
+    """
     one, z = x.lift(1), select(x < 0, -x + 1, x)
     steps = sum((one / (z + k) for k in range(1, _SHIFT)), one / z)
     inverse, series = one / (z + _SHIFT), x.lift(0)
@@ -67,7 +73,7 @@ def _digamma(x: Real) -> Real:
 
 
 def _trigamma(x: Real) -> Real:
-    """The slope of each part of `_digamma`."""
+    """Return the trigamma function, as the slope of each part of `_digamma`."""
     one, z = x.lift(1), select(x < 0, -x + 1, x)
     steps = sum((one / ((z + k) * (z + k)) for k in range(1, _SHIFT)), one / (z * z))
     inverse, series = one / (z + _SHIFT), x.lift(0)

@@ -18,7 +18,7 @@ class Pending:
     dtype: DType
     dims: Dims
     origin: Value
-    group: Group
+    group: FusedGroup
     until: float
     is_total: bool = False  # the result of a reduction, which is whole only after the loop
     stored: Memory | None = None
@@ -38,6 +38,8 @@ Combine = Callable[[Callable[[], Number], Number], Number]
 
 @frozen()
 class Reduction:
+    """A way to combine elements into one, such as a sum or a maximum."""
+
     dtype: DType  # in which it accumulates
     identity: Any
     combine: Callable[[Number, Number], Number]  # may be applied in any order
@@ -45,6 +47,8 @@ class Reduction:
 
 @frozen(eq=False)
 class Map:
+    """A step that computes an element from those of its operands."""
+
     result: Pending | None
     compute: Callable[..., Any]
     operands: list[Source]
@@ -52,6 +56,8 @@ class Map:
 
 @frozen(eq=False)
 class Store:
+    """A step that writes an element to memory, or updates the one that is there."""
+
     target: Memory
     source: Source
     combine: Combine
@@ -64,6 +70,8 @@ class Store:
 
 @frozen(eq=False)
 class Reduce:
+    """A step that combines elements along the axes that `kept` gives length 1."""
+
     result: Pending
     reduction: Reduction
     source: Source
@@ -87,15 +95,18 @@ class Access:
 
 
 @dataclass(eq=False)
-class Group:
-    """An ordered group follows index arrays. It is kept apart, so that the others vectorise."""
+class FusedGroup:
+    """The steps over one shape that will be one loop nest.
+
+    An ordered group follows index arrays. It is kept apart, so that the others vectorise.
+    """
 
     dims: Dims
     is_ordered: bool
     steps: list[Step] = field(default_factory=list)
     accesses: list[Access] = field(default_factory=list)
 
-    def absorb(self, other: Group) -> None:
+    def absorb(self, other: FusedGroup) -> None:
         for step in other.steps:
             if step.result is not None:
                 step.result.group = self

@@ -34,7 +34,7 @@ from s2sad.backends.llvm.assembly.registers import (
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.backends.llvm.state.references import references
-from s2sad.backends.llvm.transport import Form, crossing_shape, referable
+from s2sad.backends.llvm.transport import TransportForm, crossing_shape, referable
 from s2sad.backends.llvm.values import Memory
 from s2sad.backends.llvm.variants import (
     FAILED,
@@ -44,8 +44,8 @@ from s2sad.support.frozen import frozen
 
 
 @frozen()
-class Record:
-    """Where each part of each saved value is: at an offset, or still in its register."""
+class RecordLayout:
+    """The layout of one record: each part of a saved value is at an offset, or in its register."""
 
     forms: list[tuple[tuple[int, ...] | None, bool]]
     sources: list[list[int | Reg]]
@@ -57,19 +57,21 @@ class Record:
         return [self.forms, sources, self.size]
 
     @staticmethod
-    def described(description: Any) -> Record:
+    def described(description: Any) -> RecordLayout:
         forms, sources, size = description
-        return Record(
+        return RecordLayout(
             [(None if shape is None else tuple(shape), is_dense) for shape, is_dense in forms],
             [[integer(*s) if isinstance(s, list) else s for s in row] for row in sources],
             size,
         )
 
 
-class Store:
+class TapeStore:
+    """The growing array of records that holds the tapes of one loop."""
+
     def __init__(self, name: str, *, outlives: bool) -> None:
         self.name, self.outlives = name, outlives
-        self.record: Record | None = None
+        self.record: RecordLayout | None = None
         self.block = references().new_slot(lasting=True)
         self.owners = references().new_slot(lasting=True)  # a list, which keeps saved arrays alive
         with inside(references().prologue):
@@ -87,7 +89,7 @@ class Store:
 
     def adopt(self, description: Any, block: Reg) -> None:
         """Read what the forward kernel saved."""
-        self.record = Record.described(description)
+        self.record = RecordLayout.described(description)
         self._data.set(offset(block, library.HEADER))
 
     def push(self, values: Sequence[Value], items: Sequence[Any]) -> None:
@@ -96,7 +98,7 @@ class Store:
         for value, item in zip(values, items):
             shape = crossing_shape(item)
             item = referable(item) if shape is None else item
-            form = Form(value, shape, isinstance(item, Memory) and item.is_dense)
+            form = TransportForm(value, shape, isinstance(item, Memory) and item.is_dense)
             row: list[int | Reg] = []
             for part in form.parts(item):
                 place = next((at for at, other in saved.items() if _are_equal(part, other)), size)
@@ -111,7 +113,7 @@ class Store:
                 self._keep_alive(item, is_saved=isinstance(row[0], int))
             forms.append((form.shape, form.is_dense))
             sources.append(row)
-        self.record = Record(forms, sources, size)
+        self.record = RecordLayout(forms, sources, size)
         self._make_room(size)
         used = self.used
         record = offset(self._data.get(), used * size, in_bounds=True)
@@ -138,7 +140,10 @@ class Store:
             checks().require(status.eq(0), FAILED)
 
     def _make_room(self, size: int) -> None:
-        """A loop that knows its count makes room before it starts. Growth is by doubling."""
+        """Make sure that there is room for one more record.
+
+        A loop that knows its count makes room before it starts. Growth is by doubling.
+        """
         loop = open_loops().innermost
         if size and loop is None:
             self._reserve(ONE, size)
@@ -166,13 +171,13 @@ class Store:
 
     def read(self, position: Int, values: Sequence[Value]) -> list[Any]:
         if self.record is None:  # the loop that would have saved is never reached
-            blanks = [Form(value, None, True) for value in values]
+            blanks = [TransportForm(value, None, True) for value in values]
             return [form.assemble(form.parts(None)) for form in blanks]
         record = offset(self._data.get(), position * self.record.size, in_bounds=True)
         loaded: dict[int, Reg] = {}
         items = []
         for value, choices, row in zip(values, self.record.forms, self.record.sources):
-            form = Form(value, *choices)
+            form = TransportForm(value, *choices)
             for source, (type, bounds) in zip(row, form.layout()):
                 if isinstance(source, int) and source not in loaded:
                     part = load(type, record, source, self.name)

@@ -1,4 +1,4 @@
-"""Runs the parts of a long loop on several threads.
+"""The pool of threads that runs the parts of a long loop.
 
 How a loop is cut into parts depends on its size alone, so results do not depend on the threads.
 Whoever is free claims the next part, the caller included: a worker that is asleep, descheduled or
@@ -85,7 +85,10 @@ def _quotient(a: Int, b: Int) -> Int:
 
 @routine("void", "i64")
 def _take_parts(thread: Int) -> None:
-    """Each thread starts at its own share, which its cache may still hold from the last loop."""
+    """Run parts of the present loop until none is left.
+
+    Each thread starts at its own share, which its cache may still hold from the last loop.
+    """
     parts = _read(_PARTS)
     first, done = _quotient(thread * parts, _read(_STARTED) + 1), Variable(ZERO)
     for k in loop(parts):
@@ -122,7 +125,10 @@ def _work(number: Reg) -> None:
 
 
 def _start_workers() -> None:
-    """If the system refuses a thread, go on with those that there are."""
+    """Start the threads that are wanted.
+
+    If the system refuses a thread, go on with those that there are.
+    """
     for _ in loop(_read(_WANTED) - 1 - _read(_STARTED)):
         thread, lock = _read(_STARTED) + 1, call("ptr", "PyThread_allocate_lock")
         with when(lock.ne(NULL)):

@@ -1,4 +1,4 @@
-"""How values cross the end of a branch, an iteration or a tape: as a few registers each.
+"""The transport of values across the end of a branch, an iteration or a tape, as registers.
 
 An array crosses by reference, as its owner, address, lengths and strides. If it is tiny and nobody
 can tell the difference, its elements cross instead, and it never leaves registers. A part that is
@@ -13,7 +13,7 @@ from typing import Any
 
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly.code import LIMIT, Variable, global_bytes
-from s2sad.backends.llvm.assembly.module import Scope, inside, module
+from s2sad.backends.llvm.assembly.module import CodeScope, inside, module
 from s2sad.backends.llvm.assembly.registers import FALSE, NULL, Int, Reg, constant
 from s2sad.backends.llvm.loops import each_index
 from s2sad.backends.llvm.program import NONE
@@ -25,7 +25,7 @@ from s2sad.backends.llvm.values import (
     Memory,
     Number,
     Range,
-    Slot,
+    ReferenceSlot,
     Span,
     dense_strides,
     element_type,
@@ -45,8 +45,8 @@ _LENGTH: Part = "i64", (0, LIMIT)
 
 
 @frozen()
-class Form:
-    """The parts of a value. In what follows, None stands for a value that is never read."""
+class TransportForm:
+    """The registers that a value is split into. None stands for a value that is never read."""
 
     value: Value
     shape: tuple[int, ...] | None = None  # of an array whose elements cross
@@ -71,7 +71,9 @@ class Form:
                     *strides * (kind.ndim or 0),
                 ]
             case Scalar() | Array():
-                number: list[Part] = [(llvm_type(kind.dtype), ())] * (1 + (kind.dtype.kind == "c"))
+                number: list[Part] = [(llvm_type(kind.dtype), ())] * (
+                    2 if kind.dtype.kind == "c" else 1
+                )
                 return [part for _ in indices(self.shape or ()) for part in number]
             case Shape():
                 return [_LENGTH] * (kind.ndim or 0)
@@ -109,7 +111,7 @@ class Form:
         parts = [constant(type, 0) for type, _ in self.layout()]
         return [NULL, global_bytes("nothing", 16), *parts[2:]] if self.has_owner else parts
 
-    def assemble(self, parts: Sequence[Any], slot: Slot | None = None) -> Any:
+    def assemble(self, parts: Sequence[Any], slot: ReferenceSlot | None = None) -> Any:
         match kind := self.value.type:
             case Scalar():
                 return Number(kind, *parts)
@@ -163,7 +165,7 @@ def referable(item: Any) -> Any:
 class Carrier:
     """The variables in which a value crosses. It holds a reference of its own to an owner."""
 
-    def __init__(self, form: Form, kept: Sequence[Reg | None]) -> None:
+    def __init__(self, form: TransportForm, kept: Sequence[Reg | None]) -> None:
         self.form, self._kept = form, kept
         self._variables = [Variable(type) for type, _ in form.layout()]
         self._slot = references().new_slot() if form.has_owner and kept[0] is None else None
@@ -195,7 +197,7 @@ def _simplified(part: Reg) -> Reg:
     return part.simplified() if isinstance(part, Int) else part
 
 
-def merge(results: Sequence[Value], arms: Sequence[tuple[Scope, Sequence[Any]]]) -> list[Any]:
+def merge(results: Sequence[Value], arms: Sequence[tuple[CodeScope, Sequence[Any]]]) -> list[Any]:
     """Pass on what the branches of an `if` yield. Each arm is a scope and its values."""
     carriers, outer = [], module().scope
     loads: list[list[list[Reg]]] = [[] for _ in arms]
@@ -222,7 +224,7 @@ def merge(results: Sequence[Value], arms: Sequence[tuple[Scope, Sequence[Any]]])
     return [carrier.receive() for carrier in carriers]
 
 
-def _common_form(result: Value, scopes: Sequence[Scope], items: list[Any]) -> Form:
+def _common_form(result: Value, scopes: Sequence[CodeScope], items: list[Any]) -> TransportForm:
     """Choose a form that suits every branch. It replaces the items that have to be moved."""
     defined = [(k, scope) for k, scope in enumerate(scopes) if isinstance(items[k], Memory)]
     shapes, is_dense = set(), True
@@ -230,12 +232,12 @@ def _common_form(result: Value, scopes: Sequence[Scope], items: list[Any]) -> Fo
         with inside(scope):
             shapes.add(crossing_shape(items[k]))
     if len(shapes) == 1 and None not in shapes:
-        return Form(result, shapes.pop())
+        return TransportForm(result, shapes.pop())
     for k, scope in defined:
         with inside(scope):
             items[k] = referable(items[k])
             is_dense &= items[k].is_dense
-    return Form(result, None, is_dense)
+    return TransportForm(result, None, is_dense)
 
 
 class State:
@@ -247,7 +249,7 @@ class State:
         if shape is None:
             initial = self._prepared(initial)
         is_dense = isinstance(value.type, Array) and assumptions().assumes("strides")
-        self.form = Form(value, shape, is_dense and (initial is None or initial.is_dense))
+        self.form = TransportForm(value, shape, is_dense and (initial is None or initial.is_dense))
         self.initial = self.form.parts(initial)
         self._dims = initial.dims if is_steady else ()
         kept: list[Reg | None] = [None] * len(self.initial)
@@ -257,7 +259,10 @@ class State:
 
     @staticmethod
     def _prepared(item: Any) -> Any:
-        """A broadcast array is expanded, since the arrays that follow it will be contiguous."""
+        """Return an array in the form in which it enters a loop.
+
+        A broadcast array is expanded, since the arrays that follow it will be contiguous.
+        """
         layout = zip(item.dims, item.strides) if isinstance(item, Memory) else ()
         is_broadcast = any(stride.value == 0 and length.value != 1 for length, stride in layout)
         return (

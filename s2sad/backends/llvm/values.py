@@ -1,4 +1,4 @@
-"""What a value of the IR is while its code is being written.
+"""The forms that a value of the IR takes while its code is being written.
 
 A constant that is not a number is the Python object itself, and a pack is a tuple, list or slice.
 """
@@ -38,6 +38,8 @@ def llvm_type(dtype: DType) -> str:
 
 @frozen(eq=False)
 class Number:
+    """A number in registers."""
+
     type: Scalar
     real: Any  # a Reg; for 64-bit integers an Int
     imag: Any = None
@@ -72,7 +74,7 @@ def element_type(dtype: DType) -> Scalar:
 
 
 @dataclass(eq=False)
-class Slot:
+class ReferenceSlot:
     """A place that holds one reference. Whatever is left in it is dropped as the kernel ends."""
 
     address: Reg
@@ -91,7 +93,9 @@ class Memory:
     origin: Value  # stands for it in questions about aliases
     tag: str
     owner: Reg = NULL
-    slot: Slot | None = None  # that keeps the owner alive, unless the caller or a tape does
+    slot: ReferenceSlot | None = (
+        None  # that keeps the owner alive, unless the caller or a tape does
+    )
     start: Int = ZERO
 
     @property
@@ -133,11 +137,13 @@ class Boxed:
     """Any Python object."""
 
     owner: Reg
-    slot: Slot | None = None
+    slot: ReferenceSlot | None = None
 
 
 @frozen(eq=False)
 class Range:
+    """A `range` in registers."""
+
     start: Int
     stop: Int
     step: Int

@@ -85,7 +85,7 @@ def _from_bits(bits: Reg) -> Real:
 
 
 def _polynomial(x: Real, coefficients: Sequence[Any]) -> Real:
-    """Estrin's scheme, whose chains of dependent steps are far shorter than Horner's."""
+    """Evaluate a polynomial by Estrin's scheme, with far fewer dependent steps than Horner's."""
     if len(coefficients) == 1:
         return coefficients[0]
     pairs = [_fma(x, odd, even) for even, odd in zip(coefficients[::2], coefficients[1::2])]
@@ -130,7 +130,10 @@ def _log_at_edges(x: Real, usual: Real) -> Real:
 
 
 def log(x: Real) -> Real:
-    """With s = f / (2 + f), log(1 + f) = 2 atanh(s), and 2 s = f - s f."""
+    """Return the natural logarithm.
+
+    With s = f / (2 + f), log(1 + f) = 2 atanh(s), and 2 s = f - s f.
+    """
     k, f = _split(x)
     s = f / (f + 2)
     z = s * s
@@ -195,7 +198,10 @@ def cosh(x: Real) -> Real:
 
 
 def tanh(x: Real) -> Real:
-    """It shares its exponential with `cosh`, from which its slope comes."""
+    """Return the hyperbolic tangent.
+
+    It shares its exponential with `cosh`, from which its slope comes.
+    """
     size, z, half = _abs(x), x * x, exp(_abs(x), halvings=1)
     small = _fma(size * z, _polynomial(z, _TANH), size)
     large = 1 - 0.5 / _fma(half, half, 0.25)
@@ -203,7 +209,10 @@ def tanh(x: Real) -> Real:
 
 
 def hypot(x: Real, y: Real) -> Real:
-    """A power of two brings the longer side to where its square is a normal number."""
+    """Return the length of the vector (x, y).
+
+    A power of two brings the longer side to where its square is a normal number.
+    """
     x, y = _abs(x), _abs(y)
     long, short = select(x < y, y, x), select(x < y, x, y)
     scale, back = (
@@ -224,7 +233,7 @@ def erf(x: Real) -> Real:
 
 
 def log1p(x: Real) -> Real:
-    """The logarithm of the rounded sum, corrected by the slope for what rounding dropped."""
+    """Return log(1 + x): that of the rounded sum, corrected for what rounding dropped."""
     total = x + 1
     correction = select((total > 0) & (x < 2.0**52), (x - (total - 1)) / total, 0)
     return select(total.eq(1), x, log(total) + correction)

@@ -53,7 +53,7 @@ def assembled(tensors: Iterator[Tensor], kind: Type) -> Any:
 
 
 @dataclass
-class Recording:
+class TapeFiller:
     """What a loop adds to its state and its scan outputs in order to fill a tape."""
 
     g: Graph

@@ -30,7 +30,7 @@ from s2sad.backends.onnx.graph import (
     widened,
 )
 from s2sad.backends.onnx.library import LIBRARY, transpose
-from s2sad.backends.onnx.tapes import Recording, assembled, flattened, kinds_of, record
+from s2sad.backends.onnx.tapes import TapeFiller, assembled, flattened, kinds_of, record
 from s2sad.ir import language, primitives, types
 from s2sad.ir.nodes import (
     Call,
@@ -276,7 +276,7 @@ class Translator:
             self._run(op.body)
             self._enter(op)
             saved = [t for push in pushes for t in (self.step, *self._saved(push))]
-            recording = Recording(g, saved)
+            recording = TapeFiller(g, saved)
             inputs = [self.step, running, *state, *recording.state]
             following = self._passed(op.next_state, op.state, changed) + recording.next_state
             results = [self._goes_on(op.body.results[0], changed), *following, *recording.scanned]

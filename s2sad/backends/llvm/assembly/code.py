@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from s2sad.backends.llvm.assembly.module import Scope, define, inside, module, write
+from s2sad.backends.llvm.assembly.module import CodeScope, define, inside, module, write
 from s2sad.backends.llvm.assembly.registers import (
     ZERO,
     Int,
@@ -29,12 +29,16 @@ def offset(pointer: Reg, distance: Int | int, *, in_bounds: bool = False) -> Reg
     distance = integer(distance) if isinstance(distance, int) else distance
     if distance.value == 0:
         return pointer
-    moved: Reg = pure("ptr", f"getelementptr {'inbounds ' * in_bounds}i8, {pointer}, {distance}")
+    flags = "inbounds " if in_bounds else ""
+    moved: Reg = pure("ptr", f"getelementptr {flags}i8, {pointer}, {distance}")
     return moved
 
 
 def _access(tag: str | None) -> str:
-    """Accesses with different tags never overlap. Nothing is assumed about alignment."""
+    """Return the attributes of a load or a store.
+
+    Accesses with different tags never overlap. Nothing is assumed about alignment.
+    """
     if tag is None:
         return "align 1"
     metadata = module().metadata
@@ -117,7 +121,7 @@ def call(result: str, callee: str | Reg, *args: Reg | int, is_pure: bool = False
     """Call a procedure by name or by address. A Python int is passed as an `i64`."""
     values = [integer(arg) if isinstance(arg, int) else arg for arg in args]
     if isinstance(callee, str):
-        traits = "nounwind" + " willreturn memory(none) speculatable" * is_pure
+        traits = "nounwind willreturn memory(none) speculatable" if is_pure else "nounwind"
         text = f"declare {result} @{callee}({', '.join(v.type for v in values)}) {traits}"
         module().declarations.setdefault(callee, text)
     target = f"@{callee}" if isinstance(callee, str) else callee.text
@@ -146,7 +150,7 @@ def procedure(
     current = module()
     if name not in current.definitions:
         current.definitions[name] = ""
-        with inside(Scope(None)) as scope:
+        with inside(CodeScope(None)) as scope:
             params = [named(type, current.register(type)) for type in parameters]
             listed = ", ".join(map(str, params))
             value = body(*params)
@@ -162,7 +166,7 @@ def closure(parameters: Sequence[str], body: Callable[..., None]) -> tuple[Reg, 
     Return it, the context that it takes as its first argument, and its number of lines.
     """
     current = module()
-    first, scope = current.serial(), Scope(current.scope)
+    first, scope = current.serial(), CodeScope(current.scope)
     scope.allocas = []
     with inside(scope):
         params = [named(type, current.register(type)) for type in ("ptr", *parameters)]
@@ -202,9 +206,9 @@ def jump_unless(condition: Reg, target: str) -> None:
     write(f"br {condition}, label %{onward}, label %{target}{_weights(True)}", f"{onward}:")
 
 
-def branches(condition: Reg, likely: bool | None = None) -> tuple[Scope, Scope]:
+def branches(condition: Reg, likely: bool | None = None) -> tuple[CodeScope, CodeScope]:
     """Emit an `if`, and return its two scopes for the caller to fill."""
-    scopes = Scope(module().scope), Scope(module().scope)
+    scopes = CodeScope(module().scope), CodeScope(module().scope)
     yes, no, end = label(), label(), label()
     write(f"br {condition}, label %{yes}, label %{no}{_weights(likely)}")
     for name, scope in zip((yes, no), scopes):
@@ -214,17 +218,17 @@ def branches(condition: Reg, likely: bool | None = None) -> tuple[Scope, Scope]:
 
 
 @contextmanager
-def when(condition: Reg, likely: bool | None = None) -> Iterator[Scope]:
+def when(condition: Reg, likely: bool | None = None) -> Iterator[CodeScope]:
     scope = module().scope if condition.value else branches(condition, likely)[0]
     with inside(scope):
         yield scope
 
 
 @contextmanager
-def repeat(condition: Callable[[], Reg], hints: Sequence[str] = ()) -> Iterator[Scope]:
+def repeat(condition: Callable[[], Reg], hints: Sequence[str] = ()) -> Iterator[CodeScope]:
     """Run the block, and again while the condition holds. `hints` may grow inside the block."""
     current = module()
-    start, end, body = label(), label(), Scope(current.scope, repeats=True)
+    start, end, body = label(), label(), CodeScope(current.scope, repeats=True)
     write(f"br label %{start}", f"{start}:", body)
     with inside(body):
         yield body

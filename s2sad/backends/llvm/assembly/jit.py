@@ -1,4 +1,4 @@
-"""From LLVM text to object code, through the disk cache, and into this process."""
+"""The way from LLVM text to object code, through the disk cache, and into this process."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import llvmlite
 from llvmlite import binding
 
 from s2sad.backends.llvm.assembly import exported
-from s2sad.backends.llvm.assembly.module import Module
+from s2sad.backends.llvm.assembly.module import LlvmModule
 from s2sad.support import cache as disk
 from s2sad.support.errors import CannotCompile
 from s2sad.support.recursion import compiling
@@ -89,7 +89,7 @@ def make_key(*parts: str) -> str:
     return disk.make_key(llvmlite.__version__, str(binding.llvm_version_info), *host(), *parts)
 
 
-def load(key: str, build: Callable[[], tuple[Module, Notes]]) -> Notes:
+def load(key: str, build: Callable[[], tuple[LlvmModule, Notes]]) -> Notes:
     """Bring a module into the process, building it only if no cache has it. It then stays."""
     with compiling:
         if key not in _loaded:
@@ -108,7 +108,7 @@ def load(key: str, build: Callable[[], tuple[Module, Notes]]) -> Notes:
         return _loaded[key]
 
 
-def _compile(module: Module, notes: Notes) -> bytes:
+def _compile(module: LlvmModule, notes: Notes) -> bytes:
     level = 2 if notes.get("optimises", True) else 0
     with _optimised(module.text(), notes.get("straight_vectors", False), level) as parsed:
         code: bytes = _machine(level).emit_object(parsed)
@@ -119,7 +119,9 @@ def _compile(module: Module, notes: Notes) -> bytes:
 
 
 def _resolve(name: str) -> None:
-    """LLVM would end the process over a missing symbol, so look for each one first.
+    """Make a symbol known to LLVM.
+
+    LLVM would end the process over a missing symbol, so look for each one first.
 
     Numba gives the names of Python's exceptions another meaning, so ours have a prefix.
     """

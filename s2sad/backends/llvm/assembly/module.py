@@ -9,47 +9,49 @@ from itertools import count
 from typing import Any
 
 
-class Scope:
+class CodeScope:
     """A run of code, and what is known there. All that its parent defined before it dominates it.
 
     Code can be added to the end of a scope after later code was written. That is how a check
     moves in front of its loop, and how both branches of an `if` pass on their results.
     """
 
-    def __init__(self, parent: Scope | None, *, repeats: bool = False) -> None:
+    def __init__(self, parent: CodeScope | None, *, repeats: bool = False) -> None:
         self.parent = parent
-        self.lines: list[str | Scope] = []
+        self.lines: list[str | CodeScope] = []
         self.known: dict[str, Any] = {}  # pure instructions by their text, and facts
         self.equalities: dict[Any, Any] = dict(parent.equalities) if parent else {}
         self.allocas: list[str] = parent.allocas if parent else []
         self.in_loop: bool = repeats or (parent is not None and parent.in_loop)
 
     def recall(self, text: str) -> Any:
-        scope: Scope | None = self
+        scope: CodeScope | None = self
         while scope is not None:
             if (found := scope.known.get(text)) is not None:
                 return found
             scope = scope.parent
         return None
 
-    def is_within(self, other: Scope | None) -> bool:
+    def is_within(self, other: CodeScope | None) -> bool:
         """Tell whether what `other` defines can be read here. None is the scope of constants."""
-        scope: Scope | None = self
+        scope: CodeScope | None = self
         while scope is not other and scope is not None:
             scope = scope.parent
         return scope is other
 
     def flattened(self) -> Iterator[str]:
         for line in self.lines:
-            if isinstance(line, Scope):
+            if isinstance(line, CodeScope):
                 yield from line.flattened()
             else:
                 yield line
 
 
-class Module:
+class LlvmModule:
+    """An LLVM module that is being written: its definitions, and the scope that code goes into."""
+
     def __init__(self) -> None:
-        self.scope = Scope(None)
+        self.scope = CodeScope(None)
         self.types: dict[str, str] = {}  # of each register, by name
         self.definitions: dict[str, str] = {}  # of procedures and variables, by symbol
         self.declarations: dict[str, str] = {}
@@ -71,7 +73,7 @@ class Module:
         """Name a metadata node. A distinct one with items starts with itself, as a loop's must."""
         number = len(self._metadata)
         items = f"!{number}, {items}" if distinct and items else items
-        text = f"{'distinct ' * distinct}!{{{items}}}"
+        text = f"distinct !{{{items}}}" if distinct else f"!{{{items}}}"
         return f"!{self._metadata.setdefault(text, number)}"
 
     def imports(self) -> list[str]:
@@ -85,14 +87,14 @@ class Module:
         return "\n".join([*declared, "", *self.definitions.values(), *nodes, ""])
 
 
-_current = ContextVar[Module]("module")
+_current = ContextVar[LlvmModule]("module")
 module = _current.get
 
 
 @contextmanager
-def building() -> Iterator[Module]:
+def building() -> Iterator[LlvmModule]:
     """Start a module. Every instruction that is made meanwhile goes into it."""
-    token = _current.set(Module())
+    token = _current.set(LlvmModule())
     try:
         yield module()
     finally:
@@ -100,7 +102,7 @@ def building() -> Iterator[Module]:
 
 
 @contextmanager
-def inside(scope: Scope) -> Iterator[Scope]:
+def inside(scope: CodeScope) -> Iterator[CodeScope]:
     current = module()
     outer, current.scope = current.scope, scope
     try:
@@ -109,11 +111,11 @@ def inside(scope: Scope) -> Iterator[Scope]:
         current.scope = outer
 
 
-def write(*lines: str | Scope) -> None:
+def write(*lines: str | CodeScope) -> None:
     module().scope.lines.extend(lines)
 
 
-def define(name: str, header: str, scope: Scope) -> None:
+def define(name: str, header: str, scope: CodeScope) -> None:
     lines = [*scope.allocas, *scope.flattened()]
     body = "\n".join(line if line[-1] == ":" else "  " + line for line in lines)
     module().definitions[name] = f"define {header} {{\n{body}\n}}\n"

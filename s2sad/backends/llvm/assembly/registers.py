@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
-from s2sad.backends.llvm.assembly.module import Scope, module
+from s2sad.backends.llvm.assembly.module import CodeScope, module
 from s2sad.support.frozen import frozen
 
 LOWEST, HIGHEST = -(1 << 63), (1 << 63) - 1
@@ -23,11 +23,13 @@ _FLOAT_TESTS = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
 
 class Reg:
-    """A value. `scope` is where it was defined, or None for a constant."""
+    """An LLVM value. `scope` is where it was defined, or None for a constant."""
 
     __slots__ = ("_text", "_value", "scope", "type")
 
-    def __init__(self, type: str, text: str, scope: Scope | None = None, value: Any = None) -> None:
+    def __init__(
+        self, type: str, text: str, scope: CodeScope | None = None, value: Any = None
+    ) -> None:
         self.type, self._text, self.scope, self._value = type, text, scope, value
 
     @property
@@ -45,10 +47,10 @@ class Reg:
     def __bool__(self) -> bool:
         raise TypeError("a register has no truth value until the code runs")
 
-    def scopes(self) -> Iterator[Scope | None]:
+    def scopes(self) -> Iterator[CodeScope | None]:
         yield self.scope
 
-    def is_visible_in(self, scope: Scope) -> bool:
+    def is_visible_in(self, scope: CodeScope) -> bool:
         return all(map(scope.is_within, self.scopes()))
 
     def is_same(self, other: Reg) -> bool:
@@ -157,7 +159,7 @@ class Atom:
     """An integer of which only the bounds are known. Older atoms have lower serials."""
 
     text: str
-    scope: Scope | None
+    scope: CodeScope | None
     serial: int
     low: int
     high: int
@@ -256,7 +258,7 @@ class Int(Reg):
         terms = self.terms
         total = ""
         reach = sum(max(map(abs, _interval({atoms: c}))) for atoms, c in terms.items())
-        flags = "nsw " * (reach <= HIGHEST)
+        flags = "nsw " if reach <= HIGHEST else ""
         for atoms in sorted(terms, key=lambda atoms: (not atoms, _serials(atoms))):
             factors = [str(terms[atoms])] * (terms[atoms] != 1 or not atoms)
             term, *rest = *factors, *(atom.text for atom in atoms)
@@ -265,7 +267,7 @@ class Int(Reg):
             total = _instruction("i64", f"add {flags}i64 {total}, {term}") if total else term
         return total or "0"
 
-    def scopes(self) -> Iterator[Scope | None]:
+    def scopes(self) -> Iterator[CodeScope | None]:
         return (atom.scope for atom in self.atoms)
 
     def simplified(self) -> Int:
@@ -330,7 +332,10 @@ class Int(Reg):
 
 
 def assume_equal(a: Int, b: Int) -> None:
-    """For the rest of the scope, express the newest atom of two equal values by the others."""
+    """Note, for the rest of the scope, that two integers are equal.
+
+    The newest atom in them is expressed by the others.
+    """
     gap = (a - b).terms
     newest = max((x for atoms in gap for x in atoms), key=lambda x: x.serial, default=None)
     if newest is None or [atoms for atoms in gap if newest in atoms] != [(newest,)]:

@@ -15,12 +15,12 @@ from s2sad.backends.llvm.lowering import (
     shapes,
     solves,
 )
-from s2sad.backends.llvm.lowering.site import LOWERINGS, Site
+from s2sad.backends.llvm.lowering.site import LOWERINGS, CallSite
 from s2sad.backends.llvm.scalars import find_formula
 from s2sad.backends.llvm.values import Unsupported
 
 __all__ = [
-    "Site",
+    "CallSite",
     "creation",
     "has_lowering",
     "indexing",
@@ -40,7 +40,7 @@ def has_lowering(function: Any) -> bool:
         return False
 
 
-def lower(site: Site, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+def lower(site: CallSite, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Write a call as native code and return its result, or raise `Unsupported`."""
     function = site.op.function
     if not has_lowering(function) or site.op.unpacks != (function is np.linalg.slogdet):

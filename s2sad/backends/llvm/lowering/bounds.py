@@ -34,7 +34,10 @@ def checked(index: Int, length: Int) -> Int:
 
 
 def _hoist(index: Int, length: Int, depth: int) -> bool:
-    """An index that is linear in the counter lies between its two ends, if it does not wrap."""
+    """Move the check of an index in front of a loop, and tell whether that could be done.
+
+    An index that is linear in the counter lies between its two ends, if it does not wrap.
+    """
     loop = open_loops().stack[depth] if depth >= 0 else None
     if loop is None or not index.fits or not index.is_linear_in(loop.counter):
         return False

@@ -13,8 +13,8 @@ from s2sad.backends.llvm.lowering.elementwise import converted
 from s2sad.backends.llvm.lowering.indexing import assign
 from s2sad.backends.llvm.lowering.shapes import trip_count
 from s2sad.backends.llvm.lowering.site import (
+    CallSite,
     Numeric,
-    Site,
     Tensor,
     as_axes,
     as_int,
@@ -36,7 +36,7 @@ def _lengths(shape: Any) -> Dims:
     return tuple(checks().bounded(length, 0) for length in as_ints(shape))
 
 
-def _filled(site: Site, dims: Dims) -> Numeric:
+def _filled(site: CallSite, dims: Dims) -> Numeric:
     if site.op.function not in _FILLS:
         return allocator().allocate(site.dtype, dims, site.result)
     number = literal(_FILLS[site.op.function], site.element)
@@ -44,14 +44,14 @@ def _filled(site: Site, dims: Dims) -> Numeric:
 
 
 @lowers(np.zeros, np.ones, np.empty)
-def of_shape(site: Site, shape: Any, dtype: Any = None, order: Any = "C") -> Numeric:
+def of_shape(site: CallSite, shape: Any, dtype: Any = None, order: Any = "C") -> Numeric:
     if known(order) != "C":
         raise Unsupported
     return _filled(site, _lengths(shape))
 
 
 @lowers(np.zeros_like, np.ones_like, np.empty_like)
-def like(site: Site, a: Any, dtype: Any = None, order: Any = "K") -> Numeric:
+def like(site: CallSite, a: Any, dtype: Any = None, order: Any = "K") -> Numeric:
     if not isinstance(a, Numeric) or known(order) not in ("C", "K"):
         raise Unsupported
     if order == "K":
@@ -60,7 +60,7 @@ def like(site: Site, a: Any, dtype: Any = None, order: Any = "K") -> Numeric:
 
 
 @lowers(np.eye)
-def eye(site: Site, N: Any, M: Any = None, k: Any = None, dtype: Any = None) -> Numeric:
+def eye(site: CallSite, N: Any, M: Any = None, k: Any = None, dtype: Any = None) -> Numeric:
     shift, type = ZERO if k is None else as_int(k), site.element
     dims = _lengths((N, N if M is None else M))
 
@@ -71,12 +71,12 @@ def eye(site: Site, N: Any, M: Any = None, k: Any = None, dtype: Any = None) -> 
 
 
 @lowers(np.identity)
-def identity(site: Site, n: Any, dtype: Any = None) -> Numeric:
+def identity(site: CallSite, n: Any, dtype: Any = None) -> Numeric:
     return eye(site, n)
 
 
 @lowers(np.arange)
-def arange(site: Site, *limits: Any, dtype: Any = None) -> Numeric:
+def arange(site: CallSite, *limits: Any, dtype: Any = None) -> Numeric:
     if not 1 <= len(limits) <= 3 or site.dtype not in (np.int64, np.float64):
         raise Unsupported
     steps, type = Range.of([checks().bounded(limit) for limit in as_ints(limits)]), site.element
@@ -89,7 +89,9 @@ def arange(site: Site, *limits: Any, dtype: Any = None) -> Numeric:
     return site.fuser.map(entry, [Ramp((steps.step,))], dims, site.dtype, site.result)
 
 
-def _leaves(site: Site, nested: Any, place: tuple[int, ...] = ()) -> Iterator[tuple[Any, Numeric]]:
+def _leaves(
+    site: CallSite, nested: Any, place: tuple[int, ...] = ()
+) -> Iterator[tuple[Any, Numeric]]:
     if isinstance(nested, tuple | list):
         for k, item in enumerate(nested):
             yield from _leaves(site, item, (*place, k))
@@ -106,7 +108,7 @@ def _nesting(nested: Any) -> tuple[int, ...]:
     return len(nested), *shapes.pop()
 
 
-def _require_alike(site: Site, parts: list[Numeric], but: int | None = None) -> None:
+def _require_alike(site: CallSite, parts: list[Numeric], but: int | None = None) -> None:
     loses_parts = site.dtype.kind != "c" and any(part.dtype.kind == "c" for part in parts)
     if loses_parts or len({len(part.dims) for part in parts}) != 1:
         raise Unsupported
@@ -117,7 +119,7 @@ def _require_alike(site: Site, parts: list[Numeric], but: int | None = None) -> 
 
 
 @lowers(np.array)
-def array(site: Site, object: Any, dtype: Any = None, *, order: Any = "K") -> Numeric:
+def array(site: CallSite, object: Any, dtype: Any = None, *, order: Any = "K") -> Numeric:
     if not isinstance(object, tuple | list):
         return converted(site, object, order)
     if known(order) not in ("C", "K"):
@@ -132,12 +134,12 @@ def array(site: Site, object: Any, dtype: Any = None, *, order: Any = "K") -> Nu
 
 
 @lowers(np.asarray, np.asanyarray)
-def asarray(site: Site, a: Any, dtype: Any = None) -> Numeric:
+def asarray(site: CallSite, a: Any, dtype: Any = None) -> Numeric:
     return a if isinstance(a, Tensor) and a.dtype == site.dtype else array(site, a)
 
 
 @lowers(np.concatenate)
-def concatenate(site: Site, arrays: Any, /, axis: Any = 0) -> Memory:
+def concatenate(site: CallSite, arrays: Any, /, axis: Any = 0) -> Memory:
     if not isinstance(arrays, tuple | list) or not arrays or axis is None:
         raise Unsupported
     parts: list[Numeric] = [tensor(part) for part in arrays]

@@ -10,7 +10,7 @@ import numpy as np
 
 from s2sad.backends.llvm.arithmetic import add_in_any_order, convert, integer_power
 from s2sad.backends.llvm.assembly.registers import ZERO
-from s2sad.backends.llvm.lowering.site import Numeric, Site, broadcast, known, lowers, tensor
+from s2sad.backends.llvm.lowering.site import CallSite, Numeric, broadcast, known, lowers, tensor
 from s2sad.backends.llvm.scalars import (
     MASKING,
     find_formula,
@@ -30,7 +30,7 @@ def type_of(operand: Numeric) -> Scalar:
 
 
 @lowers(ANY_FORMULA)
-def apply(site: Site, *values: Any) -> Numeric:
+def apply(site: CallSite, *values: Any) -> Numeric:
     function, result = site.op.function, site.element
     formula = find_formula(function)
     assert formula is not None
@@ -56,7 +56,7 @@ def apply(site: Site, *values: Any) -> Numeric:
     return site.fuser.map(partial(formula, result, types), sources, dims, site.dtype, site.result)
 
 
-def converted(site: Site, value: Any, order: Any = "K") -> Numeric:
+def converted(site: CallSite, value: Any, order: Any = "K") -> Numeric:
     """Return a copy in the type of the site's result."""
     operand, type = site.operand(value), site.element
     if operand.dtype.kind == "c" and type.dtype.kind not in "bc":
@@ -73,17 +73,17 @@ def converted(site: Site, value: Any, order: Any = "K") -> Numeric:
 
 
 @lowers(np.ndarray.copy)
-def copy(site: Site, a: Any, /, order: Any = "C") -> Numeric:
+def copy(site: CallSite, a: Any, /, order: Any = "C") -> Numeric:
     return converted(site, a, order)
 
 
 @lowers(np.astype)
-def astype(site: Site, x: Any, dtype: Any, /) -> Numeric:
+def astype(site: CallSite, x: Any, dtype: Any, /) -> Numeric:
     return converted(site, x)
 
 
 @lowers(np.real, np.imag)
-def part(site: Site, val: Any) -> Any:
+def part(site: CallSite, val: Any) -> Any:
     which = int(site.op.function is np.imag)
     if isinstance(val, Number):
         return real_part(val, (*val.parts, literal(0, val.type).real)[which])

@@ -14,8 +14,8 @@ from s2sad.backends.llvm.arithmetic import choose, convert
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, integer
 from s2sad.backends.llvm.lowering.bounds import checked, sliced, wrapped
 from s2sad.backends.llvm.lowering.site import (
+    CallSite,
     Numeric,
-    Site,
     Tensor,
     as_int,
     as_ints,
@@ -76,7 +76,7 @@ def _parts(index: Any, ndim: int) -> list[Any]:
     return [*parts[: gap + 1], *[slice(None)] * missing, *parts[gap + 1 :]]
 
 
-def select_from(site: Site, array: Any, index: Any) -> Selection:
+def select_from(site: CallSite, array: Any, index: Any) -> Selection:
     parts = _parts(index, len(tensor(array).dims))
     source = site.memory(array)
     axes = iter(zip(source.dims, source.strides))
@@ -109,7 +109,9 @@ def select_from(site: Site, array: Any, index: Any) -> Selection:
     return Selection(view, arrays, place, corner, is_unit_stepped)
 
 
-def _addresses(site: Site, selection: Selection) -> tuple[Dims, list[Source], Callable[..., Int]]:
+def _addresses(
+    site: CallSite, selection: Selection
+) -> tuple[Dims, list[Source], Callable[..., Int]]:
     """Return a fancy selection's shape, some operands, and an element's place given those."""
     view, arrays, place = selection.view, selection.arrays, selection.place
     common = broadcast([array.dims for array in arrays.values()])
@@ -140,7 +142,7 @@ def _addresses(site: Site, selection: Selection) -> tuple[Dims, list[Source], Ca
 
 
 @lowers(operator.getitem)
-def get_item(site: Site, container: Any, index: Any, /) -> Any:
+def get_item(site: CallSite, container: Any, index: Any, /) -> Any:
     if isinstance(container, tuple | list):
         return _item_of(container, index, site.element)
     selection = select_from(site, container, index)
@@ -169,7 +171,10 @@ def _item_of(items: Sequence[Any], index: Any, type: Scalar) -> Number:
 
 
 def _updating(update: Callable[[Number, Number], Number] | None, type: Scalar) -> Combine:
-    """An update is computed in the wider of the two types, as NumPy's `+=` is."""
+    """Return the function that combines an element with what is stored in it.
+
+    An update is computed in the wider of the two types, as NumPy's `+=` is.
+    """
 
     def combine(old: Callable[[], Number], new: Number) -> Number:
         if update is None:
@@ -180,7 +185,7 @@ def _updating(update: Callable[[Number, Number], Number] | None, type: Scalar) -
     return combine
 
 
-def assign(site: Site, target: Memory, value: Numeric, combine: Combine | None = None) -> None:
+def assign(site: CallSite, target: Memory, value: Numeric, combine: Combine | None = None) -> None:
     type = element_type(target.dtype)
     if combine is None and isinstance(value, Number):
         value = convert(value, type, checked=True)
@@ -196,7 +201,7 @@ _UPDATES = {add_item: arithmetic.add, np.add.at: arithmetic.add, subtract_item: 
 
 
 @lowers(*WRITES)
-def set_item(site: Site, array: Any, index: Any, value: Any, /) -> None:
+def set_item(site: CallSite, array: Any, index: Any, value: Any, /) -> None:
     update, value = _UPDATES.get(site.op.function), site.operand(value)
     dtype = tensor(array).dtype
     type = element_type(dtype)
@@ -228,7 +233,7 @@ def set_item(site: Site, array: Any, index: Any, value: Any, /) -> None:
 
 
 @lowers(last_writes)
-def surviving_writes(site: Site, shape: Any, index: Any) -> Tensor:
+def surviving_writes(site: CallSite, shape: Any, index: Any) -> Tensor:
     """Write each entry's number where it points, and see which numbers are still there."""
     dtype = INT.dtype
     lengths = tuple(checks().bounded(length, 0) for length in as_ints(shape))
@@ -248,7 +253,9 @@ def surviving_writes(site: Site, shape: Any, index: Any) -> Tensor:
     return site.fuser.map(survives, operands, dims, site.dtype, site.result, gathers=view)
 
 
-def _set_masked(site: Site, target: Memory, mask: Tensor, value: Numeric, combine: Combine) -> None:
+def _set_masked(
+    site: CallSite, target: Memory, mask: Tensor, value: Numeric, combine: Combine
+) -> None:
     if not isinstance(value, Number) or not 0 < len(mask.dims) == len(target.dims):
         raise Unsupported
     for length, wanted in zip(mask.dims, target.dims):

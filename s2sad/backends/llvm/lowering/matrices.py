@@ -12,7 +12,7 @@ from s2sad.backends.llvm.assembly.code import (
 )
 from s2sad.backends.llvm.assembly.module import inside
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Reg
-from s2sad.backends.llvm.lowering.site import Site
+from s2sad.backends.llvm.lowering.site import CallSite
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.transport import merge
 from s2sad.backends.llvm.values import (
@@ -22,7 +22,7 @@ from s2sad.backends.llvm.values import (
 
 
 def by_size(
-    site: Site,
+    site: CallSite,
     is_small: Reg,
     dims: Dims,
     by_loops: Callable[[], Any],

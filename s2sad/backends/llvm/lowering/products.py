@@ -20,7 +20,7 @@ from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.llvm.lowering import tiles
 from s2sad.backends.llvm.lowering.matrices import as_matrix, by_size, call_routine
 from s2sad.backends.llvm.lowering.reductions import reduced, summing
-from s2sad.backends.llvm.lowering.site import Site, Tensor, lowers, tensor
+from s2sad.backends.llvm.lowering.site import CallSite, Tensor, lowers, tensor
 from s2sad.backends.llvm.state.allocation import allocator, bytes_of
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
@@ -72,7 +72,7 @@ def _by_tiles_or_elements(term: Term, a: Memory, b: Memory, out: Memory) -> Reg:
     return TRUE
 
 
-def _as_sum(site: Site, term: Term, a: Tensor, b: Tensor) -> Tensor | None:
+def _as_sum(site: CallSite, term: Term, a: Tensor, b: Tensor) -> Tensor | None:
     """Write a matrix times a vector as a fused sum, along whichever axis is contiguous."""
     matrix, vector, summed = (a, b, 1) if len(a.dims) == 2 else (b, a, 0)
     if is_unrolled(matrix.dims, _MOST_UNROLLED_PRODUCTS) or not enabled("fuse"):
@@ -93,7 +93,7 @@ def _as_sum(site: Site, term: Term, a: Tensor, b: Tensor) -> Tensor | None:
 
 
 @lowers(operator.matmul, chain_matmul)
-def matmul(site: Site, a: Any, b: Any, /) -> Any:
+def matmul(site: CallSite, a: Any, b: Any, /) -> Any:
     if not {len(tensor(a).dims), len(tensor(b).dims)} <= {1, 2}:
         raise Unsupported
     is_chain, type = site.op.function is chain_matmul and assumptions().guards_chains, site.element

@@ -14,8 +14,8 @@ from s2sad.backends.llvm.assembly.code import Variable, intrinsic, loop
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, select
 from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.llvm.lowering.site import (
+    CallSite,
     Numeric,
-    Site,
     Tensor,
     as_axes,
     as_ints,
@@ -45,7 +45,10 @@ from s2sad.runtime import unbroadcast
 
 
 def summing(dtype: DType) -> Reduction:
-    """Single precision is summed in double, which is as good as NumPy's pairwise sum."""
+    """Return the reduction that adds.
+
+    Single precision is summed in double, which is as good as NumPy's pairwise sum.
+    """
     wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" else dtype
     return Reduction(wide, 0, arithmetic.add_in_any_order)
 
@@ -68,14 +71,14 @@ def _extreme(dtype: DType, largest: bool) -> Reduction:
     return Reduction(dtype, -math.inf if largest else math.inf, combine)
 
 
-def reduced(site: Site, reduction: Reduction, a: Tensor, kept: Dims, dims: Dims) -> Tensor:
+def reduced(site: CallSite, reduction: Reduction, a: Tensor, kept: Dims, dims: Dims) -> Tensor:
     if isinstance(site.result.type, Scalar) or reduction.dtype == site.dtype:
         return site.fuser.reduce(reduction, a, kept, dims, site.result)
     wide, type = site.fuser.reduce(reduction, a, kept, dims, Value()), site.element
     return site.fuser.map(lambda x: convert(x, type), [wide], dims, site.dtype, site.result)
 
 
-def _over_axes(site: Site, reduction: Reduction, a: Any, axis: Any, keepdims: Any) -> Numeric:
+def _over_axes(site: CallSite, reduction: Reduction, a: Any, axis: Any, keepdims: Any) -> Numeric:
     a = site.operand(a)
     axes, keeps = as_axes(axis, len(a.dims)), known(keepdims)
     if a.dtype.kind == "c" and site.dtype.kind not in "bc":
@@ -90,25 +93,25 @@ def _over_axes(site: Site, reduction: Reduction, a: Any, axis: Any, keepdims: An
 
 @lowers(np.sum)
 def total(
-    site: Site, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = None
+    site: CallSite, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = None
 ) -> Numeric:
     return _over_axes(site, summing(site.dtype), a, axis, keepdims)
 
 
 @lowers(np.prod)
 def product(
-    site: Site, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = None
+    site: CallSite, a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = None
 ) -> Numeric:
     return _over_axes(site, Reduction(site.dtype, 1, arithmetic.multiply), a, axis, keepdims)
 
 
 @lowers(np.any, np.all)
-def quantify(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
+def quantify(site: CallSite, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
     return _over_axes(site, ALL_TRUE if site.op.function is np.all else ANY_TRUE, a, axis, keepdims)
 
 
 @lowers(np.count_nonzero)
-def count_nonzero(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
+def count_nonzero(site: CallSite, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
     if not tensor(a).dims:
         raise Unsupported
     truths = site.fuser.map(lambda x: convert(x, BOOL), [a], a.dims, BOOL.dtype)
@@ -116,7 +119,7 @@ def count_nonzero(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None)
 
 
 @lowers(np.max, np.amax, np.min, np.amin)
-def extreme(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
+def extreme(site: CallSite, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
     reduction = _extreme(site.dtype, site.op.function in (np.max, np.amax))
     dims = site.operand(a).dims
     for k in as_axes(axis, len(dims)):
@@ -125,7 +128,7 @@ def extreme(site: Site, a: Any, axis: Any = None, *, keepdims: Any = None) -> Nu
 
 
 @lowers(unbroadcast)
-def sum_to_shape(site: Site, adjoint: Any, shape: Any) -> Numeric:
+def sum_to_shape(site: CallSite, adjoint: Any, shape: Any) -> Numeric:
     dims = tuple(as_ints(shape))
     if not isinstance(adjoint, Numeric) or len(dims) > len(adjoint.dims):
         raise Unsupported
@@ -141,7 +144,7 @@ def sum_to_shape(site: Site, adjoint: Any, shape: Any) -> Numeric:
     return reduced(site, summing(site.dtype), adjoint, kept, dims)
 
 
-def _lines(site: Site, a: Any, axis: Any) -> tuple[Memory, int]:
+def _lines(site: CallSite, a: Any, axis: Any) -> tuple[Memory, int]:
     """Return an array with the given axis last, and where that was. With none it is flattened."""
     if not tensor(a).dims or a.dtype.kind == "c" and site.dtype.kind != "c":
         raise Unsupported
@@ -160,7 +163,7 @@ def _axis_last(array: Memory, axis: int) -> Memory:
 
 
 @lowers(np.cumsum, np.cumprod)
-def running(site: Site, a: Any, axis: Any = None, dtype: Any = None) -> Memory:
+def running(site: CallSite, a: Any, axis: Any = None, dtype: Any = None) -> Memory:
     site.keep_layout(a)
     lines, along = _lines(site, a, axis)
     *outer, length = lines.dims
@@ -178,8 +181,8 @@ def running(site: Site, a: Any, axis: Any = None, dtype: Any = None) -> Memory:
 
 
 @lowers(np.argmax, np.argmin)
-def position_of_extreme(site: Site, a: Any, axis: Any = None) -> Memory:
-    """The first NaN wins, and otherwise the first of the extremes."""
+def position_of_extreme(site: CallSite, a: Any, axis: Any = None) -> Memory:
+    """Lower `argmax` or `argmin`. The first NaN wins, and otherwise the first of the extremes."""
     lines, _ = _lines(site, a, axis)
     *outer, length = lines.dims
     checks().require(length > 0)

@@ -10,13 +10,13 @@ from s2sad.backends.llvm.arithmetic import convert, is_nan, less
 from s2sad.backends.llvm.assembly.code import Variable, repeat, when
 from s2sad.backends.llvm.assembly.registers import ZERO, Int, select
 from s2sad.backends.llvm.loops import each_index
-from s2sad.backends.llvm.lowering.site import Numeric, Site, known, lowers, tensor
+from s2sad.backends.llvm.lowering.site import CallSite, Numeric, known, lowers, tensor
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.values import Memory, Number, Unsupported, element_type, whole
 
 
 def _precedes(a: Number, b: Number) -> Any:
-    """NaN sorts last."""
+    """Test whether `a` sorts before `b`. NaN sorts last."""
     return less(a, b) | (is_nan(b) & ~is_nan(a))
 
 
@@ -34,7 +34,7 @@ def _place(table: Memory, value: Number, is_right: bool) -> Int:
 
 
 @lowers(np.searchsorted)
-def searchsorted(site: Site, a: Any, v: Any, side: Any = "left") -> Numeric:
+def searchsorted(site: CallSite, a: Any, v: Any, side: Any = "left") -> Numeric:
     v = site.operand(v)
     if len(tensor(a).dims) != 1 or known(side) not in ("left", "right"):
         raise Unsupported

@@ -11,8 +11,8 @@ from s2sad.backends.llvm.assembly.code import LIMIT
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, all_of, larger, select, smaller
 from s2sad.backends.llvm.fusion import stretched
 from s2sad.backends.llvm.lowering.site import (
+    CallSite,
     Numeric,
-    Site,
     Tensor,
     as_axes,
     as_int,
@@ -49,7 +49,7 @@ def trip_count(steps: Range) -> Int:
 
 
 @lowers(range)
-def make_range(site: Site, *limits: Any) -> Range:
+def make_range(site: CallSite, *limits: Any) -> Range:
     steps = Range.of([checks().bounded(limit) for limit in as_ints(limits)])
     checks().require(steps.step.ne(0))
     return steps
@@ -62,17 +62,17 @@ def _dims(value: Any) -> Dims:
 
 
 @lowers(np.shape)
-def shape_of(site: Site, a: Any) -> tuple[Number, ...]:
+def shape_of(site: CallSite, a: Any) -> tuple[Number, ...]:
     return tuple(map(whole, _dims(a)))
 
 
 @lowers(np.size)
-def size(site: Site, a: Any) -> Number:
+def size(site: CallSite, a: Any) -> Number:
     return whole(size_of(_dims(a)))
 
 
 @lowers(len)
-def length_of(site: Site, sized: Any, /) -> Number:
+def length_of(site: CallSite, sized: Any, /) -> Number:
     if isinstance(sized, Span):
         return whole(sized.count)
     if isinstance(sized, Range):
@@ -83,7 +83,7 @@ def length_of(site: Site, sized: Any, /) -> Number:
 
 
 @lowers(np.transpose)
-def transpose(site: Site, a: Any, axes: Any = None) -> Tensor:
+def transpose(site: CallSite, a: Any, axes: Any = None) -> Tensor:
     ndim = len(tensor(a).dims)
     order = as_axes(axes, ndim)[:: -1 if axes is None else 1]
     if len(order) != ndim:
@@ -93,7 +93,7 @@ def transpose(site: Site, a: Any, axes: Any = None) -> Tensor:
 
 
 @lowers(np.expand_dims)
-def expand_dims(site: Site, a: Any, axis: Any) -> Memory:
+def expand_dims(site: CallSite, a: Any, axis: Any) -> Memory:
     ndim = len(_dims(a)) + len(as_ints(axis))
     added, array = as_axes(axis, ndim), site.memory(a)
     old = iter(zip(array.dims, array.strides))
@@ -102,7 +102,7 @@ def expand_dims(site: Site, a: Any, axis: Any) -> Memory:
 
 
 @lowers(np.squeeze)
-def squeeze(site: Site, a: Any, axis: Any) -> Memory:
+def squeeze(site: CallSite, a: Any, axis: Any) -> Memory:
     if axis is None:
         raise Unsupported
     dropped, array = as_axes(axis, len(tensor(a).dims)), site.memory(a)
@@ -112,15 +112,18 @@ def squeeze(site: Site, a: Any, axis: Any) -> Memory:
     return array.view([array.dims[k] for k in kept], [array.strides[k] for k in kept])
 
 
-def _require_hidden(site: Site) -> None:
-    """A kernel's views are never read-only, so one that should be must not be written or seen."""
+def _require_hidden(site: CallSite) -> None:
+    """Decline a view that should be read-only, if that could show.
+
+    A kernel's views are never read-only, so one that should be must not be written or seen.
+    """
     family = site.flows[site.result]
     if family.written or family.returned:
         raise Unsupported
 
 
 @lowers(np.broadcast_to)
-def broadcast_to(site: Site, array: Any, shape: Any) -> Tensor:
+def broadcast_to(site: CallSite, array: Any, shape: Any) -> Tensor:
     _require_hidden(site)
     if len(_dims(array)) > len(as_ints(shape)):
         raise Unsupported
@@ -133,7 +136,7 @@ def broadcast_to(site: Site, array: Any, shape: Any) -> Tensor:
 
 @lowers(np.diagonal)
 def diagonal(
-    site: Site, a: Any, offset: Any = None, axis1: Any = None, axis2: Any = None
+    site: CallSite, a: Any, offset: Any = None, axis1: Any = None, axis2: Any = None
 ) -> Memory:
     _require_hidden(site)
     if len(tensor(a).dims) < 2 or (axis1 is None) != (axis2 is None):
@@ -152,13 +155,13 @@ def diagonal(
 
 
 @lowers(np.ravel)
-def ravel(site: Site, a: Any) -> Tensor:
+def ravel(site: CallSite, a: Any) -> Tensor:
     array = _contiguous(site, a)
     return array.view([_length(size_of(array.dims))], [ONE * array.dtype.itemsize])
 
 
 @lowers(np.reshape)
-def reshape(site: Site, a: Any, /, shape: Any) -> Tensor:
+def reshape(site: CallSite, a: Any, /, shape: Any) -> Tensor:
     dims = as_ints(shape)
     unknown = [k for k, length in enumerate(dims) if length.value == -1]
     if len(unknown) > 1 or not isinstance(a, Numeric):
@@ -184,12 +187,18 @@ def reshape(site: Site, a: Any, /, shape: Any) -> Tensor:
 
 
 def _length(count: Int) -> Int:
-    """A product of lengths stays a product, so that it can be compared with others."""
+    """Return an integer as a length, or bail out.
+
+    A product of lengths stays a product, so that it can be compared with others.
+    """
     return count if count.is_between(0, 1 << 200) else checks().bounded(count, 0)
 
 
-def _contiguous(site: Site, a: Any) -> Memory:
-    """NumPy reshapes some other layouts without a copy, which shows only if memory is shared."""
+def _contiguous(site: CallSite, a: Any) -> Memory:
+    """Return an array in C order, copied if need be.
+
+    NumPy reshapes some other layouts without a copy, which shows only if memory is shared.
+    """
     array = site.memory(a)
     if array.is_dense:
         return array

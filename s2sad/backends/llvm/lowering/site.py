@@ -34,7 +34,7 @@ LOWERINGS: dict[Any, tuple[Callable[..., Any], inspect.Signature]] = {}
 
 
 def lowers(*functions: Any) -> Callable[[F], F]:
-    """Register a lowering. It takes a `Site` and the operands, and returns the result.
+    """Register a lowering. It takes a `CallSite` and the operands, and returns the result.
 
     It may raise `Unsupported`, but only before it has written anything that has an effect.
     """
@@ -47,7 +47,7 @@ def lowers(*functions: Any) -> Callable[[F], F]:
 
 
 @frozen()
-class Site:
+class CallSite:
     """A call that is being lowered."""
 
     op: Call
@@ -89,7 +89,10 @@ class Site:
         return self.fuser.memory(tensor(value))
 
     def keep_layout(self, *operands: Any) -> None:
-        """A kernel's arrays are in C order, while NumPy follows the operands. Is that harmless?"""
+        """Make sure that no one can tell that the result is in C order.
+
+        A kernel's arrays always are, while NumPy follows the operands.
+        """
         kind = self.result.type
         if (
             isinstance(kind, Array)

@@ -19,7 +19,7 @@ from s2sad.backends.llvm.assembly.registers import FALSE, TRUE, ZERO, Int, Reg, 
 from s2sad.backends.llvm.elementary import elementary
 from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
 from s2sad.backends.llvm.lowering.matrices import as_matrix, by_size, call_routine
-from s2sad.backends.llvm.lowering.site import Site, known, lowers, tensor
+from s2sad.backends.llvm.lowering.site import CallSite, known, lowers, tensor
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import (
@@ -127,8 +127,11 @@ def _transposed(matrix: Memory) -> Memory:
     return matrix.view(matrix.dims[::-1], matrix.strides[::-1])
 
 
-def _solve_large(site: Site, a: Memory, b: Memory) -> Any:
-    """NumPy has no triangular solve, so programs pass it factors. It would factorise them again."""
+def _solve_large(site: CallSite, a: Memory, b: Memory) -> Any:
+    """Solve by substitution if the matrix proves triangular, and otherwise call NumPy.
+
+    NumPy has no triangular solve, so programs pass it factors. It would factorise them again.
+    """
     made = allocator().allocate(site.dtype, b.dims, site.result)
     matrices = a, as_matrix(b, column=True), as_matrix(made, column=True)
     is_solved = Variable(call_routine("substitute", _substitute, "i1", *matrices))
@@ -137,7 +140,7 @@ def _solve_large(site: Site, a: Memory, b: Memory) -> Any:
     return by_size(site, is_solved.get(), b.dims, lambda: made)
 
 
-def _square(site: Site, a: Any) -> Memory:
+def _square(site: CallSite, a: Any) -> Memory:
     if len(tensor(a).dims) != 2:
         raise Unsupported
     checks().require_equal(*a.dims)
@@ -152,7 +155,7 @@ def _copy(source: Memory | None, target: Memory) -> Memory:
     return target
 
 
-def _eliminated(site: Site, a: Memory, b: Memory) -> tuple[Reg, Number]:
+def _eliminated(site: CallSite, a: Memory, b: Memory) -> tuple[Reg, Number]:
     """Solve in place of `b`. Return whether `a` is regular, and its determinant."""
     work = _copy(a, allocator().allocate(site.dtype, a.dims, Value()))
     determinant = allocator().on_stack(site.dtype, (1, 1), Value())
@@ -163,20 +166,20 @@ def _eliminated(site: Site, a: Memory, b: Memory) -> tuple[Reg, Number]:
     return is_regular, determinant[ZERO, ZERO]
 
 
-def _solution(site: Site, a: Memory, b: Memory | None) -> Memory:
+def _solution(site: CallSite, a: Memory, b: Memory | None) -> Memory:
     made = allocator().allocate(site.dtype, (b or a).dims, site.result)
     out = _copy(b and as_matrix(b, column=True), as_matrix(made, column=True))
     checks().require(_eliminated(site, a, out)[0])
     return made
 
 
-def _determinant(site: Site, a: Memory) -> Number:
+def _determinant(site: CallSite, a: Memory) -> Number:
     nothing = allocator().on_stack(site.dtype, (0, 0), Value())
     return _eliminated(site, a, nothing.view((a.dims[0], ZERO), (ZERO, ZERO)))[1]
 
 
 @lowers(np.linalg.solve)
-def solve(site: Site, a: Any, b: Any) -> Any:
+def solve(site: CallSite, a: Any, b: Any) -> Any:
     if len(tensor(b).dims) not in (1, 2):
         raise Unsupported
     a, b = _square(site, a), site.fuser.readable(b)
@@ -189,7 +192,7 @@ def solve(site: Site, a: Any, b: Any) -> Any:
 
 
 @lowers(substitute)
-def solve_triangular(site: Site, a: Any, b: Any, lower: Any, unit: Any) -> Any:
+def solve_triangular(site: CallSite, a: Any, b: Any, lower: Any, unit: Any) -> Any:
     is_lower, is_unit = known(lower), known(unit)
     if len(tensor(b).dims) not in (1, 2):
         raise Unsupported
@@ -203,7 +206,7 @@ def solve_triangular(site: Site, a: Any, b: Any, lower: Any, unit: Any) -> Any:
         if is_unrolled(a.dims) and is_unrolled(b.dims):
             checks().require(_sweep_down(left, right, out, is_unit, unroll=True))
         else:
-            name, body = "sweep" + "_unit" * is_unit, partial(_sweep_down, unit=is_unit)
+            name, body = "sweep_unit" if is_unit else "sweep", partial(_sweep_down, unit=is_unit)
             checks().require(call_routine(name, body, "i1", left, right, out))
         return made
 
@@ -212,19 +215,19 @@ def solve_triangular(site: Site, a: Any, b: Any, lower: Any, unit: Any) -> Any:
 
 
 @lowers(np.linalg.inv)
-def inverse(site: Site, a: Any) -> Any:
+def inverse(site: CallSite, a: Any) -> Any:
     a = _square(site, a)
     return by_size(site, a.dims[0] <= _LARGEST_ORDER, a.dims, partial(_solution, site, a, None))
 
 
 @lowers(np.linalg.det)
-def determinant(site: Site, a: Any) -> Any:
+def determinant(site: CallSite, a: Any) -> Any:
     a = _square(site, a)
     return by_size(site, a.dims[0] <= _LARGEST_ORDER, (), partial(_determinant, site, a))
 
 
 @lowers(np.linalg.slogdet)
-def sign_and_log_determinant(site: Site, a: Any) -> Any:
+def sign_and_log_determinant(site: CallSite, a: Any) -> Any:
     """Go through the determinant, unless that is near the end of the range of numbers."""
     if site.dtype.kind != "f":
         raise Unsupported
@@ -262,7 +265,7 @@ def _factorise(a: Memory, low: Memory, unroll: bool = False) -> Reg:
 
 
 @lowers(np.linalg.cholesky)
-def cholesky(site: Site, a: Any, /, *, upper: Any = None) -> Any:
+def cholesky(site: CallSite, a: Any, /, *, upper: Any = None) -> Any:
     if site.dtype.kind != "f":
         raise Unsupported
     is_upper = known(upper)

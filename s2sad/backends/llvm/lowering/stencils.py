@@ -16,7 +16,7 @@ from s2sad.backends.llvm.assembly.module import inside
 from s2sad.backends.llvm.assembly.registers import NULL, ONE, all_of, integer
 from s2sad.backends.llvm.loops import fill, is_unrolled
 from s2sad.backends.llvm.lowering.indexing import select_from
-from s2sad.backends.llvm.lowering.site import Site, Tensor, fit
+from s2sad.backends.llvm.lowering.site import CallSite, Tensor, fit
 from s2sad.backends.llvm.state.allocation import allocator, bytes_of
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.references import references
@@ -62,7 +62,8 @@ def find_stencils(operations: Sequence[Operation]) -> Iterator[list[Call]]:
         if run and not (
             isinstance(op, Call) and _is_spreading(op) and op.args[::2] == run[0].args[::2]
         ):
-            yield from [run] * (len(run) > 1)
+            if len(run) > 1:
+                yield run
             run = []
         if isinstance(op, Call) and _is_spreading(op):
             run.append(op)
@@ -91,7 +92,7 @@ def _zeroed(dtype: DType, dims: Dims) -> Memory:
 
 
 def gather(
-    site: Site, updates: Sequence[Call], array: Any, indices: Sequence[Any], value: Any
+    site: CallSite, updates: Sequence[Call], array: Any, indices: Sequence[Any], value: Any
 ) -> None:
     if not isinstance(value, Tensor) or value.dtype != array.dtype or value.dtype.kind not in "fc":
         raise Unsupported

@@ -119,7 +119,10 @@ def multiply(a: Memory, b: Memory, out: Memory) -> Reg:
         return replace(out, data=select(k.eq(0), out.data, spare))
 
     def write_part(_: Int, first: Int, last: Int) -> None:
-        """A task is a layer if there are several, and otherwise a band of rows."""
+        """Write a range of the tasks.
+
+        A task is a layer if there are several, and otherwise a band of rows.
+        """
         top = select(is_layered, ZERO, first)
         bands = select(is_layered, _divided_up(rows, _HEIGHT), last - first)
         for k in loop(select(is_layered, last - first, 1)):

@@ -12,7 +12,7 @@ from s2sad.backends.llvm.assembly.code import (
     symbol,
     when,
 )
-from s2sad.backends.llvm.assembly.module import Scope, inside, write
+from s2sad.backends.llvm.assembly.module import CodeScope, inside, write
 from s2sad.backends.llvm.assembly.registers import (
     NULL,
     Int,
@@ -23,7 +23,7 @@ from s2sad.backends.llvm.program import LAST_ERROR
 from s2sad.backends.llvm.state.checks import Checks
 from s2sad.backends.llvm.state.references import References
 from s2sad.backends.llvm.values import (
-    Slot,
+    ReferenceSlot,
 )
 from s2sad.backends.llvm.variants import (
     ANOMALY,
@@ -38,7 +38,7 @@ class Epilogue:
     def __init__(self, checks: Checks, references: References, is_forward: bool) -> None:
         self._checks, self._references = checks, references
         self._is_forward = is_forward  # a pullback has no Python form to fall back on
-        self._snapshots: list[tuple[int, Slot]] = []
+        self._snapshots: list[tuple[int, ReferenceSlot]] = []
 
     def protect(self, position: int, array: Reg) -> None:
         """Copy an argument that may be written, so that a bail-out can restore it."""
@@ -52,7 +52,7 @@ class Epilogue:
         self._references.declare_slots()
         self._references.release_all()
         write(f"ret {result}")
-        with inside(Scope(None)) as scope:
+        with inside(CodeScope(None)) as scope:
             scope.allocas = self._references.top.allocas
             reason, end = Variable("i64"), label()
             for code, name in self._checks.exits.items():

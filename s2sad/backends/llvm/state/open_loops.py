@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from s2sad.backends.llvm.assembly.module import Scope, inside
+from s2sad.backends.llvm.assembly.module import CodeScope, inside
 from s2sad.backends.llvm.assembly.registers import (
     Atom,
     Int,
@@ -21,7 +21,7 @@ class CountedLoop:
 
     counter: Atom
     count: Int
-    before: Scope
+    before: CodeScope
     follows_write: bool  # of an argument
     indexes_an_array: bool = False  # then it ends soon
 

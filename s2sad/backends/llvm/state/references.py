@@ -12,14 +12,14 @@ from s2sad.backends.llvm.assembly.code import (
     load,
     offset,
 )
-from s2sad.backends.llvm.assembly.module import Scope, inside, module, write
+from s2sad.backends.llvm.assembly.module import CodeScope, inside, module, write
 from s2sad.backends.llvm.assembly.registers import (
     NULL,
     Reg,
 )
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import (
-    Slot,
+    ReferenceSlot,
 )
 from s2sad.backends.llvm.variants import (
     FAILED,
@@ -31,7 +31,7 @@ class Cursor:
     """The point up to which the code of a region has been written."""
 
     now: int = -1
-    slots: list[Slot] = field(default_factory=list)  # that it has not let go of
+    slots: list[ReferenceSlot] = field(default_factory=list)  # that it has not let go of
 
 
 class References:
@@ -42,7 +42,7 @@ class References:
 
     def __init__(self, table: Reg) -> None:
         self.table, self.top = table, module().scope
-        self.prologue = Scope(self.top)
+        self.prologue = CodeScope(self.top)
         write(self.prologue)
         self.cursor = Cursor()
         self._count = 0
@@ -53,10 +53,10 @@ class References:
         item: Reg = load("ptr", load("ptr", self.table, library.LIST_ITEMS), 8 * index)
         return item
 
-    def new_slot(self, *, lasting: bool = False) -> Slot:
+    def new_slot(self, *, lasting: bool = False) -> ReferenceSlot:
         with inside(self.prologue):
             address = offset(self._slots, 8 * self._count)
-        slot = Slot(address, None if lasting else self.cursor, self.cursor.now)
+        slot = ReferenceSlot(address, None if lasting else self.cursor, self.cursor.now)
         self._count += 1
         if not lasting:
             self.cursor.slots.append(slot)
@@ -68,20 +68,20 @@ class References:
         yield self.cursor
         self.cursor = outer
 
-    def let_go(self, cursor: Cursor, but: Container[Slot | None] = ()) -> None:
+    def let_go(self, cursor: Cursor, but: Container[ReferenceSlot | None] = ()) -> None:
         """Drop a region's references that it has no more use for, so their memory is used again."""
         for slot in [s for s in cursor.slots if s.until <= cursor.now and s not in but]:
             cursor.slots.remove(slot)
             self.clear(slot)
 
-    def hold(self, item: Reg, failure: int = FAILED) -> Slot:
+    def hold(self, item: Reg, failure: int = FAILED) -> ReferenceSlot:
         """Take charge of a new reference, which is null if an exception has been raised."""
         slot = self.new_slot()
         checks().require(item.ne(NULL), failure)
         library.replace(slot.address, item)
         return slot
 
-    def clear(self, slot: Slot) -> None:
+    def clear(self, slot: ReferenceSlot) -> None:
         library.replace(slot.address, NULL)
 
     def declare_slots(self) -> None:
