@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import has_loop, is_observable
-from s2sad.analysis.shapes.assumptions import Assumptions, Example
+from s2sad.analysis.shapes.assumptions import Example, ShapeAssumptions
 from s2sad.autodiff import Pushed, Request, Reversed
 from s2sad.autodiff.segments import Budget
 from s2sad.backends import cuda
@@ -116,7 +116,7 @@ class Piece:
         self.has_loop = has_loop(expand(self.function))
         self.has_effects = any(map(is_observable, usual))  # so it cannot be run a second time
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
-        self.assumptions = Assumptions(self.function)
+        self.assumptions = ShapeAssumptions(self.function)
         self._made: dict[Hashable, Any] = {}
         self._histories: dict[Places, History] = defaultdict(History)
         self.examiner = cache(self._new_examiner)
@@ -127,7 +127,7 @@ class Piece:
         Whoever runs it must test its `assumptions` first, since its runners do not.
         """
         piece = copy.copy(self)
-        piece.assumptions, piece._made = Assumptions(self.function, varied, examples), {}
+        piece.assumptions, piece._made = ShapeAssumptions(self.function, varied, examples), {}
         return piece if piece.assumptions or self.assumptions else self
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:

@@ -10,14 +10,14 @@ import pytest
 import s2sad
 from s2sad.analysis.shapes import Shapes
 from s2sad.analysis.shapes.facts import Facts
-from s2sad.analysis.shapes.lengths import Condition, Length, Operator, Symbol
+from s2sad.analysis.shapes.lengths import Condition, Length, LengthOperator, Symbol
 from s2sad.ir.types import Array
 
 MEANINGS = {
-    Operator.QUOTIENT: lambda a, b: a // b if b else None,
-    Operator.MAXIMUM: max,
-    Operator.BROADCAST: lambda *lengths: np.broadcast_shapes(*lengths)[0],
-    Operator.SLICE: lambda n, start, stop: len(range(n)[start:stop]),
+    LengthOperator.QUOTIENT: lambda a, b: a // b if b else None,
+    LengthOperator.MAXIMUM: max,
+    LengthOperator.BROADCAST: lambda *lengths: np.broadcast_shapes(*lengths)[0],
+    LengthOperator.SLICE: lambda n, start, stop: len(range(n)[start:stop]),
 }
 
 
@@ -185,9 +185,12 @@ def test_whatever_is_proved_holds_for_all_small_numbers():
                 (a - b, lambda xs: f(xs) - g(xs)),
                 (a * d, lambda xs: f(xs) * d),
                 (a * b, lambda xs: f(xs) * g(xs)),
-                (facts.apply(Operator.QUOTIENT, a, Length.of(d)), lambda xs: f(xs) // d),
-                (facts.apply(Operator.MAXIMUM, a, b), lambda xs: max(f(xs), g(xs))),
-                (facts.apply(Operator.SLICE, n, a, b), lambda xs: len(range(xs[0])[f(xs) : g(xs)])),
+                (facts.apply(LengthOperator.QUOTIENT, a, Length.of(d)), lambda xs: f(xs) // d),
+                (facts.apply(LengthOperator.MAXIMUM, a, b), lambda xs: max(f(xs), g(xs))),
+                (
+                    facts.apply(LengthOperator.SLICE, n, a, b),
+                    lambda xs: len(range(xs[0])[f(xs) : g(xs)]),
+                ),
             ]
         )
 

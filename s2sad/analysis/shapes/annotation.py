@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count
 
 from s2sad.analysis.shapes.inference import Shapes
-from s2sad.analysis.shapes.lengths import ZERO, Length, Operator, Symbol
+from s2sad.analysis.shapes.lengths import ZERO, Length, LengthOperator, Symbol
 from s2sad.ir.nodes import Bundle, Function, Region, Value
 from s2sad.ir.types import Array
 from s2sad.support.recursion import with_deep_stack
@@ -56,7 +56,7 @@ class _SymbolNamer:
         if x.divisor:
             whole = x.args[0].spelled(self._name, times="")
             return f"({whole if x.args[0].symbol else f'({whole})'} // {x.divisor})"
-        if x.operator is Operator.MAXIMUM and x.args[1] == ZERO:
+        if x.operator is LengthOperator.MAXIMUM and x.args[1] == ZERO:
             return f"max({self.text(x.args[0])}, 0)"
         if x not in self._names:
             is_free = x.name and x.name not in self._taken

@@ -37,7 +37,7 @@ class Assumption(NamedTuple):
     is_equality: bool
 
 
-class Assumptions:
+class ShapeAssumptions:
     """The bets on one function's parameters. With no example there are none.
 
     `varied` are the places of the parameters that may have a derivative.

@@ -21,7 +21,7 @@ from s2sad.analysis.shapes.lengths import (
     Dimensions,
     InputAxis,
     Length,
-    Operator,
+    LengthOperator,
     Symbol,
     cases,
 )
@@ -105,9 +105,9 @@ class _Bettor(Shapes):
         return True
 
     def _settle(self, x: Symbol) -> bool:
-        if x.operator is Operator.EITHER:
+        if x.operator is LengthOperator.EITHER:
             return self._try_equal(*x.args[:2])
-        if x.operator is Operator.BROADCAST:
+        if x.operator is LengthOperator.BROADCAST:
             a, b = x.args[:2]
             return self._try_equal(a, b) or self._try_equal(a, ONE) or self._try_equal(b, ONE)
         assert x.operator is not None
@@ -143,7 +143,7 @@ class _Bettor(Shapes):
 def _innermost_operator(length: Length) -> Symbol | None:
     """The arguments of a broadcast or a branch may agree while they are still unsettled."""
     for x in length.symbols:
-        if x.operator in (Operator.BROADCAST, Operator.EITHER):
+        if x.operator in (LengthOperator.BROADCAST, LengthOperator.EITHER):
             return x
         if inner := next(filter(None, map(_innermost_operator, x.args)), None):
             return inner

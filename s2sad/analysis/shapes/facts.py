@@ -12,7 +12,7 @@ from s2sad.analysis.shapes.lengths import (
     Condition,
     Dimensions,
     Length,
-    Operator,
+    LengthOperator,
     Symbol,
     cases,
 )
@@ -34,9 +34,11 @@ class Facts:
         self._images: dict[Symbol, Length] = {}
         self._exact: frozenset[Symbol] = frozenset()  # quotients, such as n // 4 if n is 4 of it
         self._bounds: tuple[Length, ...] = ()  # none of them is negative
-        self._symbols: dict[tuple[Operator, Dimensions], Symbol] = {}  # shared by all extensions
+        self._symbols: dict[
+            tuple[LengthOperator, Dimensions], Symbol
+        ] = {}  # shared by all extensions
         self._reduced: dict[Length, Length] = {}
-        self._applied: dict[tuple[Operator, Dimensions], Length] = {}
+        self._applied: dict[tuple[LengthOperator, Dimensions], Length] = {}
 
     def given(self, condition: Condition) -> Facts:
         """Return these facts and one more."""
@@ -81,7 +83,7 @@ class Facts:
 
     # Operators
 
-    def apply(self, operator: Operator, *args: Length) -> Length:
+    def apply(self, operator: LengthOperator, *args: Length) -> Length:
         """Return an operator's result: a polynomial in its arguments if possible, or a symbol."""
         if (found := self._applied.get((operator, args))) is None:
             found = self._applied[operator, args] = self._apply(
@@ -89,12 +91,12 @@ class Facts:
             )
         return found
 
-    def _apply(self, operator: Operator, args: Dimensions) -> Length:
-        if operator is Operator.BROADCAST:
+    def _apply(self, operator: LengthOperator, args: Dimensions) -> Length:
+        if operator is LengthOperator.BROADCAST:
             return self._broadcast(args)
-        if operator is Operator.QUOTIENT:
+        if operator is LengthOperator.QUOTIENT:
             return self._quotient(*args)
-        if operator is Operator.EITHER and args[0] == args[1]:
+        if operator is LengthOperator.EITHER and args[0] == args[1]:
             return args[0]
         self._applied[operator, args] = unknown = self._symbol(operator, args)  # a proof may ask
         for gaps, length in cases(operator, args):
@@ -107,25 +109,27 @@ class Facts:
         found: dict[Length, None] = {}
         for arg in args:
             x = arg.symbol
-            found |= dict.fromkeys(x.args if x and x.operator is Operator.BROADCAST else [arg])
+            found |= dict.fromkeys(
+                x.args if x and x.operator is LengthOperator.BROADCAST else [arg]
+            )
         found.pop(ONE, None)
         if len(found) < 2:
             return next(iter(found), ONE)
         for length in found:
             if length == ZERO or self.is_natural(length - 2):  # the others equal it, or are 1
                 return length
-        return self._symbol(Operator.BROADCAST, tuple(sorted(found, key=_sort_key)))
+        return self._symbol(LengthOperator.BROADCAST, tuple(sorted(found, key=_sort_key)))
 
     def _quotient(self, a: Length, b: Length) -> Length:
         if (divisor := b.value) is None or divisor <= 0:
-            return self._symbol(Operator.QUOTIENT, (a, b))
+            return self._symbol(LengthOperator.QUOTIENT, (a, b))
         whole = Length({key: c // divisor for key, c in a.terms.items() if c % divisor == 0})
         rest = a - whole * divisor
         if rest.value is not None:
             return whole + rest.value // divisor
-        return whole + self._symbol(Operator.QUOTIENT, (rest, b))
+        return whole + self._symbol(LengthOperator.QUOTIENT, (rest, b))
 
-    def _symbol(self, operator: Operator, args: Dimensions) -> Length:
+    def _symbol(self, operator: LengthOperator, args: Dimensions) -> Length:
         if (operator, args) not in self._symbols:
             inner = [x for arg in args for x in arg.symbols]
             made = Symbol(_is_natural(operator, args), any(x.in_loop for x in inner))
@@ -178,7 +182,7 @@ class Facts:
             worst = x.args[0] - (divisor - 1) if is_rising else x.args[0]
             return slope * worst + rest * divisor + (divisor - 1)
         bound = x.low if is_rising else x.high
-        if x.operator is (Operator.MAXIMUM if is_rising else Operator.SLICE):
+        if x.operator is (LengthOperator.MAXIMUM if is_rising else LengthOperator.SLICE):
             bound = x.args[0]
         return None if bound is None else slope * self.reduce(bound) + rest
 
@@ -200,11 +204,11 @@ def solved(gap: Length) -> tuple[Symbol, Length] | None:
     return None
 
 
-def _is_natural(operator: Operator, args: Dimensions) -> bool:
+def _is_natural(operator: LengthOperator, args: Dimensions) -> bool:
     """Judge by the arguments alone, as the symbol outlives the facts under which it was made."""
-    if operator is Operator.MAXIMUM:
+    if operator is LengthOperator.MAXIMUM:
         return any(arg.is_plainly_natural for arg in args)
-    if operator in (Operator.QUOTIENT, Operator.EITHER):
+    if operator in (LengthOperator.QUOTIENT, LengthOperator.EITHER):
         return all(arg.is_plainly_natural for arg in args)
     return True
 

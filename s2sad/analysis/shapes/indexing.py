@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from s2sad.analysis.effects import index_parts
-from s2sad.analysis.shapes.lengths import ONE, ZERO, Dimensions, Length, Operator
+from s2sad.analysis.shapes.lengths import ONE, ZERO, Dimensions, Length, LengthOperator
 from s2sad.analysis.shapes.table import Indeterminate, LengthTable, rank
 from s2sad.ir.nodes import Pack, Value, is_const
 from s2sad.ir.types import Array, Scalar
@@ -62,13 +62,15 @@ def _sliced(table: LengthTable, length: Length, *bounds: Value) -> Length:
         span = length
     elif stride is None or stride <= 0:
         given = Length.of(sum(2**k for k, bound in enumerate((start, stop)) if bound is not None))
-        return table.facts.apply(Operator.OPAQUE, given, length, *filter(None, (start, stop, step)))
+        return table.facts.apply(
+            LengthOperator.OPAQUE, given, length, *filter(None, (start, stop, step))
+        )
     elif (lost := _lost_at_the_ends(start or ZERO, stop)) is not None:
         span = _shortened(table, length, lost)
     elif stop is None:  # so the two parts of an axis that is cut anywhere add up
-        span = length - table.facts.apply(Operator.SLICE, length, ZERO, start or ZERO)
+        span = length - table.facts.apply(LengthOperator.SLICE, length, ZERO, start or ZERO)
     else:
-        span = table.facts.apply(Operator.SLICE, length, start or ZERO, stop)
+        span = table.facts.apply(LengthOperator.SLICE, length, start or ZERO, stop)
     return span if abs(stride) == 1 else table.quotient(span + (abs(stride) - 1), abs(stride))
 
 
@@ -83,6 +85,6 @@ def _lost_at_the_ends(start: Length, stop: Length | None) -> int | None:
 
 def _shortened(table: LengthTable, length: Length, lost: int) -> Length:
     x = length.symbol
-    if x and x.operator is Operator.MAXIMUM and x.args[1] == ZERO:
+    if x and x.operator is LengthOperator.MAXIMUM and x.args[1] == ZERO:
         length = x.args[0]
     return table.maximum(length - lost, ZERO)

@@ -17,7 +17,7 @@ from s2sad.analysis.shapes.lengths import (
     Dimensions,
     InputAxis,
     Length,
-    Operator,
+    LengthOperator,
     Symbol,
 )
 from s2sad.analysis.shapes.rules import range_bounds, result_lengths
@@ -270,7 +270,7 @@ class Shapes:
                 if all(facts.are_equal(length, own) for own, (_, facts) in zip(options, sources))
             )
             if (length := next(fitting, None)) is None:
-                length = table.facts.apply(Operator.EITHER, *options, table.unknown())
+                length = table.facts.apply(LengthOperator.EITHER, *options, table.unknown())
             merged.append(length)
         return tuple(merged)
 

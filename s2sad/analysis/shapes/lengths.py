@@ -13,7 +13,7 @@ from s2sad.ir.nodes import Value
 from s2sad.ir.polynomials import Polynomial
 
 
-class Operator(Enum):
+class LengthOperator(Enum):
     """The functions of lengths that are not polynomials."""
 
     QUOTIENT = auto()  # a // b
@@ -43,7 +43,7 @@ class Symbol:
     in_loop: bool = False
     name: str = ""
     source: InputAxis | None = None
-    operator: Operator | None = None
+    operator: LengthOperator | None = None
     args: tuple[Length, ...] = ()
     depth: int = 0  # of operators within operators
     low: Length | None = None  # the bounds of a loop's counter, both included
@@ -53,7 +53,7 @@ class Symbol:
     @property
     def divisor(self) -> int | None:
         """What it divides by, if it is a quotient by a positive constant."""
-        divisor = self.args[1].value if self.operator is Operator.QUOTIENT else None
+        divisor = self.args[1].value if self.operator is LengthOperator.QUOTIENT else None
         return divisor if divisor is not None and divisor > 0 else None
 
     @property
@@ -175,14 +175,14 @@ class Condition(NamedTuple):
     is_equality: bool = False
 
 
-def cases(operator: Operator, args: Dimensions) -> Iterator[tuple[list[Length], Length]]:
+def cases(operator: LengthOperator, args: Dimensions) -> Iterator[tuple[list[Length], Length]]:
     """Yield the polynomials that an operator may equal, each with what must not be negative."""
-    if operator is Operator.MAXIMUM:
+    if operator is LengthOperator.MAXIMUM:
         a, b = args
         yield from (([a - b], a), ([b - a], b))
-    elif operator is Operator.DIMENSION:
+    elif operator is LengthOperator.DIMENSION:
         yield [args[0]], args[0]
-    elif operator is Operator.SLICE:
+    elif operator is LengthOperator.SLICE:
         length, start, stop = args
         for before, first in _places(start, length):
             for after, last in _places(stop, length):

@@ -17,7 +17,7 @@ import numpy as np
 
 from s2sad.analysis.effects import COMPARISONS, IN_PLACE
 from s2sad.analysis.shapes.indexing import indexed, is_mask, selected
-from s2sad.analysis.shapes.lengths import ONE, ZERO, Condition, Dimensions, Length, Operator
+from s2sad.analysis.shapes.lengths import ONE, ZERO, Condition, Dimensions, Length, LengthOperator
 from s2sad.analysis.shapes.table import (
     Indeterminate,
     LengthTable,
@@ -86,11 +86,13 @@ def _whole_shape(table: LengthTable, op: Call) -> Dimensions:
     if op.unpacks or not (is_numeric and (is_elementwise(op) or op.function in IN_PLACE)):
         raise Indeterminate
     wholes = [
-        table[arg][0] if rank(arg) is None else table.facts.apply(Operator.OPAQUE, *table[arg])
+        table[arg][0]
+        if rank(arg) is None
+        else table.facts.apply(LengthOperator.OPAQUE, *table[arg])
         for arg in op.operands[1:]
         if rank(arg) != 0
     ]
-    return (table.facts.apply(Operator.BROADCAST, *wholes),)
+    return (table.facts.apply(LengthOperator.BROADCAST, *wholes),)
 
 
 # Integers
@@ -289,7 +291,7 @@ def _reshaped(table: LengthTable, a: Value, shape: Value) -> Dimensions:
             return _with_axis(wanted, k, _divided(table, size, others))
     if len(wanted) == 1:
         return (size,)
-    return tuple(table.facts.apply(Operator.DIMENSION, n, table.unknown()) for n in wanted)
+    return tuple(table.facts.apply(LengthOperator.DIMENSION, n, table.unknown()) for n in wanted)
 
 
 def _divided(table: LengthTable, size: Length, others: Length) -> Length:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.analysis.shapes.facts import Facts
-from s2sad.analysis.shapes.lengths import ONE, Condition, Dimensions, Length, Operator, Symbol
+from s2sad.analysis.shapes.lengths import ONE, Condition, Dimensions, Length, LengthOperator, Symbol
 from s2sad.ir.nodes import Const, Pack, Value
 from s2sad.ir.types import Array, Scalar, Shape
 
@@ -134,13 +134,15 @@ class LengthTable:
         if len(distinct) < 2:
             return distinct[0] if distinct else ()
         columns = zip_longest(*(shape[::-1] for shape in distinct), fillvalue=ONE)
-        return tuple(self.facts.apply(Operator.BROADCAST, *column) for column in columns)[::-1]
+        return tuple(self.facts.apply(LengthOperator.BROADCAST, *column) for column in columns)[
+            ::-1
+        ]
 
     def maximum(self, a: Length, b: Length) -> Length:
-        return self.facts.apply(Operator.MAXIMUM, a, b)
+        return self.facts.apply(LengthOperator.MAXIMUM, a, b)
 
     def minimum(self, a: Length, b: Length) -> Length:
         return a + b - self.maximum(a, b)
 
     def quotient(self, a: Length, b: Length | int) -> Length:
-        return self.facts.apply(Operator.QUOTIENT, a, Length.of(b))
+        return self.facts.apply(LengthOperator.QUOTIENT, a, Length.of(b))
