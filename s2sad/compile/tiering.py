@@ -1,4 +1,8 @@
-"""Decides whether an adjoint runs as Python or as native code, and gives both one interface."""
+"""Decides whether an adjoint runs as Python or as native code, and gives both one interface.
+
+Loops, large arrays and code that proves slow at once are compiled in the first call. Other code
+runs as Python until it has taken long enough, and goes on so while it compiles in the background.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +14,15 @@ from typing import Any, Protocol
 import numpy as np
 
 from s2sad.analysis.effects import has_loop
-from s2sad.backends import python
+from s2sad.backends import llvm, python
 from s2sad.compile.storing import stored
 from s2sad.ir.nodes import Function, walk
 from s2sad.passes.closures import fuse, separate
+from s2sad.support.background import Job
 from s2sad.support.errors import CannotCompile, refusal
 from s2sad.support.failures import declining_on_failure, pass_on_interruption, refusing_on_failure
 from s2sad.support.recursion import with_deep_stack
+from s2sad.support.switches import enabled
 
 BACKENDS = ("auto", "numpy", "native")
 PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is worth compiling
@@ -31,8 +37,9 @@ class Runnable(Protocol):
 
 
 class Runner:
-    """`call` runs the adjoint: if `fused`, for a seed of one, giving results and then gradients.
+    """The code of one derivative, which `call` runs.
 
+    If it is `fused`, that is for a seed of one, and gives the results and then the gradients.
     An `in_place` pullback updates buffers, so it cannot be tried plainly first and run again.
     Nor can a `guarded` function, which has no pullback and computes tangents as it goes.
     The user's code may go on to see the layout of the first `shown` results.
@@ -53,6 +60,7 @@ class Runner:
         self._fused, self._in_place, self._guarded = fused, in_place, guarded
         self._python = cache(self._load_python)
         self._spent, self._patience = 0.0, PATIENCE
+        self._in_background = backend != "native" and enabled("patience")
         self.call: Run = self._first_call
 
     def _first_call(self, *leaves: Any) -> Any:
@@ -60,29 +68,47 @@ class Runner:
         if self._backend == "numpy":
             self.call = self._python()
         elif has_loop(self._adjoint) or (size >= LARGE and not self._in_place):
-            self._compile()
+            self._take_up(self._load_native)
         else:
             count = sum(1 for region in self._adjoint.regions for _ in walk(region))
             self._patience += COMPILING * max(count - MANY, 0)
             self.call = self._timed_call
+            return self._timed_call(*leaves, is_first=True)
         return self.call(*leaves)
 
-    def _timed_call(self, *leaves: Any) -> Any:
+    def _timed_call(self, *leaves: Any, is_first: bool = False) -> Any:
         run, start = self._python(), perf_counter()
         results = run(*leaves)
         self._spent += perf_counter() - start
         if self._spent > self._patience:
-            self._compile(leaves)
+            load = partial(self._load_native, llvm.expectations(leaves))
+            if self._in_background and not is_first:
+                self.call = partial(self._call_meanwhile, job := Job(load))
+                job.poll()
+            else:
+                self._take_up(load)
         return results
 
+    def _call_meanwhile(self, job: Job[Run], *leaves: Any) -> Any:
+        if not job.poll():
+            return self._python()(*leaves)
+        self.call = self._python()  # should the job's error be raised, it is so only once
+        self._take_up(job.result)
+        return self.call(*leaves)
+
     @with_deep_stack
-    def _compile(self, example: Sequence[Any] | None = None) -> None:
+    def _fused_adjoint(self) -> Function:
+        return stored(fuse, self._adjoint)
+
+    def _load_native(self, expected: tuple[llvm.Expected, ...] | None = None) -> Run:
+        function = self._fused_adjoint() if self._fused else self._adjoint
+        options = self._shown, self._insist, self._in_background
+        return llvm.load(function, _fallback, expected, *options)
+
+    def _take_up(self, load: Callable[[], Run]) -> None:
         try:
             with declining_on_failure(self._adjoint.position):
-                from s2sad.backends import llvm  # llvmlite takes a while to import
-
-                function = stored(fuse, self._adjoint) if self._fused else self._adjoint
-                self.call = llvm.load(function, _fallback, example, self._shown, self._insist)
+                self.call = load()
         except CannotCompile as why:
             self._insist(why)
             self.call = self._python()

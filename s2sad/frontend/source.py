@@ -13,7 +13,6 @@ import linecache
 import os
 import re
 import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
@@ -24,6 +23,7 @@ import gast
 
 from s2sad.frontend.bytecode import nested_code, same_code
 from s2sad.frontend.grammar import children, unknown_syntax
+from s2sad.support.background import ignoring_warnings
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.frozen import frozen
 from s2sad.support.recursion import deep_stack
@@ -150,8 +150,7 @@ def _texts(lines: list[str], line: int) -> Iterator[str]:
 @lru_cache(maxsize=32)
 def _compile(text: str, future: int) -> _Unit | None:
     flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT  # as in a notebook
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # the import has already given them
+    with ignoring_warnings():  # the import has already given them
         try:
             return _Unit(ast.parse(text), compile(text, "", "exec", flags, dont_inherit=True))
         except (SyntaxError, ValueError):

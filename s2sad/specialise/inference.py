@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import operator
 import random
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from itertools import product
@@ -18,6 +17,7 @@ import numpy as np
 from s2sad.ir.nodes import Const, Pack, Value, variables
 from s2sad.ir.types import RANGE, TEXT, Array, Object, Scalar, Shape, Type, type_of
 from s2sad.specialise.values import assemble
+from s2sad.support.background import ignoring_warnings
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import pass_on_interruption
 
@@ -165,8 +165,10 @@ def _attempt(
         remaining = iter(classes)
         samples = [_sample(value, remaining, length, integer) for value in operands]
         try:
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            with np.errstate(all="ignore"), ignoring_warnings():
                 return _classify(function(*samples[:count], **dict(zip(names, samples[count:]))))
+        except RecursionError:
+            raise
         except _SAMPLE_ERRORS as error:
             pass_on_interruption(error)
             failure = error

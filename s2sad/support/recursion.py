@@ -69,13 +69,23 @@ class Room:
 
 deep_stack = Room()
 
-# One thread compiles at a time. A fork waits for it, or the child would inherit half-made state.
-compiling = threading.RLock()
+# One thread at a time runs a stage of the compiler, and one is inside LLVM, which may take seconds.
+# They are taken in that order. A fork waits for both, or the child would inherit half-made state.
+compiling, in_llvm = threading.RLock(), threading.RLock()
 if hasattr(os, "register_at_fork"):
-    for lock in limit.lock, compiling:
+    for lock in limit.lock, in_llvm, compiling:
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
+
+
+class _ThisThread(threading.local):
+    is_background = (
+        False  # the user's program runs meanwhile, so its settings must stay as they are
+    )
+
+
+this_thread = _ThisThread()
 
 
 def with_deep_stack(stage: Callable[P, R]) -> Callable[P, R]:
@@ -91,6 +101,8 @@ def with_deep_stack(stage: Callable[P, R]) -> Callable[P, R]:
         held: list[bool] = []
         try:
             held.extend(map(compiling.acquire, [True]))
+            if this_thread.is_background:
+                return stage(*args, **keywords)
             with deep_stack:
                 collects = gc.isenabled()
                 try:

@@ -3,42 +3,54 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
+from s2sad.backends.llvm.layouts import expectations
+from s2sad.backends.llvm.variants import Expected
 from s2sad.ir.nodes import Function, Operation
 from s2sad.support.errors import CannotCompile
-from s2sad.support.recursion import compiling
+from s2sad.support.recursion import with_deep_stack
 
-__all__ = ["call_backs", "llvm_text", "load", "release_memory"]
+if TYPE_CHECKING:
+    from s2sad.backends.llvm.kernel import Kernel
+
+__all__ = ["Expected", "call_backs", "expectations", "llvm_text", "load", "release_memory"]
 
 
 def load(
     function: Function,
     fallback: Callable[[Function], Callable[..., Any]],
-    example: Sequence[Any] | None = None,
+    expected: tuple[Expected, ...] | None = None,
     shown: int = 0,
     on_failure: Callable[[CannotCompile], object] = lambda why: None,
+    in_background: bool = False,
 ) -> Callable[..., Any]:
-    """Return a function as a kernel. It is compiled at its first call, or now for an `example`.
+    """Return a function as a kernel. It is compiled at its first call, or now as `expected`.
 
     `fallback` loads the Python form, which runs a call that the kernel gives up. The first
     `shown` results go on to more of the user's code, so they get the layout that NumPy gives them.
     Raises `CannotCompile` if native code cannot hold the function, or cannot run here. If that
-    shows only at a later call, `on_failure` is told before the Python form takes over.
+    shows only at a later call, `on_failure` is told before the Python form takes over. With
+    `in_background`, later calls do not wait for new variants where they can do without.
     """
-    from s2sad.backends.llvm import kernel, library, program, threads
-
-    prepared = program.Program(function, shown)
-    with compiling:  # a second installation would replace what the first has been linked to
-        threads.configure()
-        library.install()
-    made = kernel.Kernel(prepared, fallback, on_failure)
-    if example is not None:
-        made.prepare(tuple(example))
+    made = _new_kernel(function, shown, fallback, on_failure, in_background)
+    if expected is not None:
+        made.prepare(expected)
     return made.with_pullback() if function.pullback else made.function
 
 
+@with_deep_stack  # alone, too: a second installation would replace what the first is linked to
+def _new_kernel(function: Function, shown: int, *options: Any) -> Kernel:
+    from s2sad.backends.llvm import kernel, library, program, threads
+
+    prepared = program.Program(function, shown)
+    threads.configure()
+    library.install()
+    return kernel.Kernel(prepared, *options)
+
+
+@with_deep_stack
 def llvm_text(function: Function, *, optimised: bool = False) -> str:
     """Return the LLVM code of a function for contiguous arguments, and then its pullback's."""
     from s2sad.backends.llvm import entry, program
@@ -48,6 +60,7 @@ def llvm_text(function: Function, *, optimised: bool = False) -> str:
     return "\n".join(jit.optimised(text) if optimised else text for text in texts)
 
 
+@with_deep_stack
 def call_backs(function: Function) -> list[Operation]:
     """Return the calls that have no native form, for which the kernel calls Python."""
     from s2sad.backends.llvm import entry, program

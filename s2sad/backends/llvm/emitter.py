@@ -54,6 +54,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind, turn
 from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
+from s2sad.support.background import give_way
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
 
@@ -109,6 +110,7 @@ class KernelEmitter:
         self.bind(region.params, params)
         for cursor.now, op in enumerate(region.operations):
             assumptions().line = self.program.lines[op]
+            give_way()
             self._write(op)
             references().let_go(cursor, self.fuser.slots_in_use())
         cursor.now, assumptions().line = end, line

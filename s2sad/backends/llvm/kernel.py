@@ -2,12 +2,17 @@
 
 The callable is a builtin. At first its code only passes each call on to `Kernel`; once the choice
 of variant has settled, its code is that variant's, and Python takes no part in a call.
+
+Only the first call has to wait for the compiler. Later variants are compiled in the background,
+while calls take the variant that they have or, if that does not fit them, the Python form. A call
+still waits where that is quicker than Python would be, and in a pullback, which has no Python form.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from time import perf_counter
@@ -15,10 +20,19 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.analysis.effects import has_loop
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly import jit
 from s2sad.backends.llvm.assembly.module import LlvmModule
 from s2sad.backends.llvm.journal import Journal, with_journal
+from s2sad.backends.llvm.layouts import (
+    Sizes,
+    common_sizes,
+    expectations,
+    extent,
+    layout_of,
+    small_sizes,
+)
 from s2sad.backends.llvm.program import (
     LAST_ERROR,
     QUIET_ERRSTATE,
@@ -29,11 +43,8 @@ from s2sad.backends.llvm.program import (
 )
 from s2sad.backends.llvm.variants import (
     ANOMALY,
-    DENSE,
     ERRSTATE,
     LAYOUT,
-    ROWS,
-    STRIDED,
     WARMING,
     Expected,
     Variant,
@@ -41,84 +52,97 @@ from s2sad.backends.llvm.variants import (
     kind_of,
 )
 from s2sad.ir.nodes import Function
+from s2sad.support.background import Job
 from s2sad.support.errors import CannotCompile, DifferentiationError, refusal
 from s2sad.support.failures import declining_on_failure, pass_on_interruption
 from s2sad.support.recursion import with_deep_stack
-from s2sad.support.switches import enabled
 
 Fallback = Callable[[Function], Callable[..., Any]]
 Arguments = tuple[Any, ...]
-Sizes = tuple[int | None, ...]
+Loaded = tuple[str, Callable[..., Any]]  # a variant's symbol, and the function that runs it
 
-SMALL = 8  # the largest length for which a variant may be specialised
 LARGE = 1000  # elements or steps, from which a first call counts as hot
 HOT_CALLS, HOT_SECONDS = 3, 0.02
+SLOWDOWN = 200  # how many times longer a loop is taken to run as Python
+LEAST_COMPILING = 0.1  # seconds that a new variant is taken to need
 _THROUGH_PYTHON = "s2sad_enter_python"
 
 
-def _layout(argument: Any, least: int) -> int:
-    """Return the first layout, from `least` on, that an argument has.
-
-    A contiguous array need not have contiguous rows: an axis of length 1 may have any stride.
-    """
-    if type(argument) is not np.ndarray or (least == DENSE and argument.flags.c_contiguous):
-        return least
-    return max(least, ROWS if argument.strides[-1] == argument.itemsize else STRIDED)
-
-
-def _small_sizes(argument: Any) -> Sizes:
-    sizes = argument.shape if type(argument) is np.ndarray else [argument] * (type(argument) is int)
-    small = tuple(size if 0 <= size <= SMALL else None for size in sizes)
-    return _common(small, small) if enabled("specialise") else ()
-
-
-def _common(a: Sizes, b: Sizes) -> Sizes:
-    """Return the sizes on which two calls agree, or nothing if there is none."""
-    sizes = tuple(x if x == y else None for x, y in zip(a, b))
-    return () if set(sizes) <= {None} else sizes
-
-
-def _extent(argument: Any) -> int:
-    return (
-        argument.size if type(argument) is np.ndarray else argument if type(argument) is int else 0
-    )
-
-
+@with_deep_stack
 def _write(program: Program, variant: Variant, name: str) -> tuple[LlvmModule, jit.Notes]:
     from s2sad.backends.llvm.entry import write_kernel  # a warm start does without all of that
 
     return write_kernel(program, variant, name)
 
 
+class _Clock:
+    """The time that a kernel's calls spend in native code, and its variants in the compiler."""
+
+    def __init__(self) -> None:
+        self.calls, self.seconds, self.compiling = 0, 0.0, LEAST_COMPILING
+        self._elsewhere = 0.0
+        self._latest: tuple[float, int] | None = None  # the seconds and the extent of a call
+
+    def timed(self, run: Callable[..., Any], args: Arguments) -> Any:
+        start = perf_counter() - self._elsewhere
+        result = run(*args)
+        self._latest = perf_counter() - self._elsewhere - start, extent(args)
+        self.calls, self.seconds = self.calls + 1, self.seconds + self._latest[0]
+        return result
+
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        start = perf_counter()
+        try:
+            yield
+        finally:
+            self._elsewhere += perf_counter() - start
+
+    def favours_python(self, args: Arguments) -> bool:
+        """Tell whether the Python form is likely to answer a call sooner than a new variant."""
+        if self._latest is None:
+            return False
+        seconds, before = self._latest
+        growth = max(abs(extent(args)), abs(before), 1) / max(abs(before), 1)
+        return seconds * SLOWDOWN * min(growth, 1e6) ** 2 < self.compiling
+
+
 class Kernel:
-    """A function as machine code, with the variants that have been compiled for it."""
+    """The variants of one function, or of its pullback for tapes that are laid out as `saved`."""
 
     def __init__(
         self,
         program: Program,
         fallback: Fallback,
         on_failure: Callable[[CannotCompile], object],
+        in_background: bool,
         saved: str | None = None,
     ) -> None:
         self._program, self._fallback, self._on_failure = program, fallback, on_failure
-        region = program.function.regions[saved is not None]
+        self._in_background, self._has_loop = in_background, has_loop(program.function)
+        region = program.function.regions[0 if saved is None else 1]
         self._count, self._has_journal = len(region.params), has_journal(region, saved is None)
         self._table = program.new_table(self._handle)
         self._front = library.Builtin(_THROUGH_PYTHON, self._table)
         self._variant = Variant((Expected(),) * self._count, saved=saved)
-        self._compiled: dict[Variant, tuple[str, Callable[..., Any]]] = {}
-        self._is_settled = False
+        self._compiled: dict[Variant, Loaded] = {}
+        self._pending: tuple[Variant, Job[Loaded]] | None = None
+        self._is_settled = self._is_in_use = False
         self._sizes: list[Sizes] = []  # that no call so far has changed
-        self._calls, self._seconds = 0, 0.0
-        self._descriptions: dict[int, str] = {}  # of the tapes that its variants leave behind
+        self._clock = _Clock()
+        self._tapes: dict[str, tuple[int, str]] = {}  # by symbol: their number and description
+        self._pullbacks: dict[int, Kernel] = {}  # by that number
 
-    @property
+    @cached_property
     def function(self) -> Callable[..., Any]:
         call = self._front.function
         return (lambda *args: call(*args, Journal())) if self._has_journal else call
 
     def _handle(self, code: int, args: Arguments) -> Any:
         if code == WARMING:
+            if (pending := self._pending) and pending[1].poll():
+                self._pending = None
+                self._use(pending[0], pending[1].result)
             return self._use(self._variant)(*args) if self._is_settled else self._warm_up(args)
         if self._has_journal:
             args[-1].rewind()
@@ -134,44 +158,68 @@ class Kernel:
             return self._use(self._variant)(*args)
         before = self._variant
         after = self._widened(args) if code == LAYOUT else self._without(code)
+        if after not in self._compiled and self._can_do_without(args):
+            outcome = self._in_python(args)  # if it raises, the call was at fault
+            self._order(after)
+            return outcome
+        self._pending = None
         try:
             return self._use(after)(*args)
         except Exception:  # the call was at fault, and not the assumption
             self._use(before)
             raise
 
-    def prepare(self, args: Arguments) -> None:
-        """Compile for calls like this one, which are known to be worth it."""
-        pairs = zip(self._widened(args).arguments, args)
-        self._settle(replace(e, sizes=() if type(x) is int else _small_sizes(x)) for e, x in pairs)
-
-    def _settle(self, arguments: Iterable[Expected]) -> None:
-        self._is_settled = True
-        self._use(replace(self._variant, arguments=tuple(arguments)))
+    def prepare(self, expected: tuple[Expected, ...]) -> None:
+        """Compile all that calls like an earlier one will need, or raise `CannotCompile`."""
+        variant = replace(self._variant, arguments=expected)
+        self._compiled[variant] = self._load_with_pullback(variant)
+        self._is_settled = self._is_in_use = True
+        self._use(variant)
 
     def _warm_up(self, args: Arguments) -> Any:
         """Make a call. Once the kernel is hot, specialise it on small sizes that never changed."""
-        if not self._compiled and sum(map(_extent, args)) >= LARGE:
-            self.prepare(args)
-            return self._front.function(*args)
-        run = self._use(self._variant if self._compiled else self._widened(args))
-        sizes = [*map(_small_sizes, args[: self._count])]
-        self._sizes = [*map(_common, sizes, self._sizes or sizes)]
-        if not any(self._sizes) or (self._calls >= HOT_CALLS and self._seconds >= HOT_SECONDS):
-            pairs = zip(self._variant.arguments, self._sizes)
-            self._settle(replace(expected, sizes=row) for expected, row in pairs)
-            return self._front.function(*args)
-        start, variants = perf_counter(), len(self._compiled)
-        result = run(*args)
-        if variants == len(self._compiled):  # time spent compiling does not count
-            self._calls += 1
-            self._seconds += perf_counter() - start
+        clock, own = self._clock, args[: self._count]
+        if not self._compiled and extent(args) >= LARGE:
+            self._is_settled = True
+            self._use(replace(self._variant, arguments=expectations(own)))
+        else:
+            self._use(self._variant if self._compiled else self._widened(args))
+            sizes = [*map(small_sizes, own)]
+            self._sizes = [*map(common_sizes, sizes, self._sizes or sizes)]
+            is_hot = clock.calls >= HOT_CALLS and clock.seconds >= HOT_SECONDS
+            if not self._pending and (is_hot or not any(self._sizes)):
+                self._settle()
+        result = clock.timed(self._compiled[self._variant][1], args)
+        self._is_in_use = True
         return result
+
+    def _settle(self) -> None:
+        self._is_settled = True
+        pairs = zip(self._variant.arguments, self._sizes)
+        arguments = tuple(replace(expected, sizes=row) for expected, row in pairs)
+        variant = replace(self._variant, arguments=arguments)
+        if self._in_background and variant not in self._compiled:
+            self._order(variant)
+        else:
+            self._use(variant)
+
+    def _can_do_without(self, args: Arguments) -> bool:
+        """Tell whether a call should run as Python, rather than wait for the variant it needs."""
+        if not (self._in_background and self._is_in_use) or self._variant.saved is not None:
+            return False
+        return not self._has_loop or self._clock.favours_python(args)
+
+    def _order(self, variant: Variant) -> None:
+        """Have a variant compiled in the background, for a later call to take up."""
+        if (pending := self._pending) is None:
+            pending = self._pending = variant, Job(partial(self._load_with_pullback, variant))
+        self._front.enter(_THROUGH_PYTHON)
+        pending[1].poll()
 
     def _widened(self, args: Arguments) -> Variant:
         """Return a variant that serves these arguments and all earlier ones."""
         pairs = zip(self._variant.arguments, args)
-        layouts = (Expected(_layout(x, expected.layout)) for expected, x in pairs)
+        layouts = (Expected(layout_of(x, expected.layout)) for expected, x in pairs)
         return replace(self._variant, arguments=tuple(layouts))
 
     def _without(self, code: int) -> Variant:
@@ -182,11 +230,14 @@ class Kernel:
             self._variant, withdrawn=withdrawn | {assumption(kind, 0) if is_third else code}
         )
 
-    def _use(self, variant: Variant) -> Callable[..., Any]:
+    def _use(
+        self, variant: Variant, load: Callable[[], Loaded] | None = None
+    ) -> Callable[..., Any]:
+        """Make a variant the present one. `load` gives it, if it has been compiled elsewhere."""
         if variant not in self._compiled:
             try:
-                with declining_on_failure(self._program.function.position):
-                    self._compiled[variant] = self._load(variant)
+                with declining_on_failure(self._program.function.position), self._clock.stopped():
+                    self._compiled[variant] = load() if load else self._load(variant)
             except CannotCompile as why:
                 if variant.saved is not None:
                     raise self._refusal(why.reason) from why
@@ -194,12 +245,11 @@ class Kernel:
                 self._compiled[variant] = _THROUGH_PYTHON, lambda *args: self._in_python(args)
         name, run = self._compiled[variant]
         self._variant = variant
-        self._front.enter(name if self._is_settled else _THROUGH_PYTHON)
+        self._front.enter(name if self._is_settled and not self._pending else _THROUGH_PYTHON)
         return run
 
-    @with_deep_stack
-    def _load(self, variant: Variant) -> tuple[str, Callable[..., Any]]:
-        program = self._program
+    def _load(self, variant: Variant) -> Loaded:
+        program, start = self._program, perf_counter()
         choices = repr((variant.arguments, sorted(variant.withdrawn), variant.saved))
         key = jit.make_key(program.fingerprint, choices, os.environ.get("S2SAD_DISABLE", ""))
         notes = jit.load(key, partial(_write, program, variant, name := f"kernel_{key}"))
@@ -207,8 +257,28 @@ class Kernel:
             if self._table[place] is None:
                 op = program.called_at(place)
                 self._table[place] = make_adapter(op, journalled=is_observable(op), copies=copies)
-        self._descriptions.update([notes["saved"]] if "saved" in notes else [])
+        if "saved" in notes:
+            self._tapes[name] = notes["saved"]
+        self._clock.compiling = max(self._clock.compiling, perf_counter() - start)
         return name, library.Builtin(name, self._table).function
+
+    def _load_with_pullback(self, variant: Variant) -> Loaded:
+        """Load a variant, and a pullback for its tapes that takes what the last one took."""
+        name, run = self._load(variant)
+        if name in self._tapes and (number := self._tapes[name][0]) not in self._pullbacks:
+            backward = self._new_pullback(number)
+            for last in list(self._pullbacks.values())[-1:]:
+                layouts = tuple(Expected(each.layout) for each in last._variant.arguments)
+                backward._variant = replace(
+                    last._variant, arguments=layouts, saved=backward._variant.saved
+                )
+            backward._compiled[backward._variant] = backward._load(backward._variant)
+            self._pullbacks[number] = backward
+        return name, run
+
+    def _new_pullback(self, number: int) -> Kernel:
+        saved = dict([*self._tapes.values()])[number]
+        return Kernel(self._program, self._fallback, self._on_failure, self._in_background, saved)
 
     @cached_property
     def _python_form(self) -> Callable[..., Any]:
@@ -218,7 +288,8 @@ class Kernel:
     def _in_python(self, args: Arguments) -> Any:
         if self._variant.saved is not None:
             raise self._refusal("it was given, or computed, an array of the wrong type or shape")
-        outcome = self._python_form(*args)
+        with self._clock.stopped():
+            outcome = self._python_form(*args)
         return (outcome, None) if self._program.function.pullback else outcome
 
     def _refusal(self, reason: str) -> DifferentiationError:
@@ -232,8 +303,7 @@ class Kernel:
 
     def with_pullback(self) -> Callable[..., Any]:
         """Join a forward kernel to the kernels of its pullback, one for each layout of tapes."""
-        run, pullbacks = self.function, dict[int, Callable[..., Any]]()
-        parts = self._program, self._fallback, self._on_failure
+        run, pullbacks = self.function, self._pullbacks
 
         def forward(*args: Any) -> Any:
             outcome = run(*args)
@@ -241,8 +311,8 @@ class Kernel:
             if number is None:
                 return state  # the results and the pullback of the Python form
             if number not in pullbacks:
-                pullbacks[number] = Kernel(*parts, self._descriptions[number]).function
-            backward = pullbacks[number]
+                pullbacks[number] = self._new_pullback(number)
+            backward = pullbacks[number].function
             return outcome[:-2], lambda *seeds: backward(*seeds, state)
 
         return forward

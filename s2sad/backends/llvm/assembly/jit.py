@@ -16,8 +16,9 @@ from llvmlite import binding
 from s2sad.backends.llvm.assembly import exported
 from s2sad.backends.llvm.assembly.module import LlvmModule
 from s2sad.support import cache as disk
+from s2sad.support.background import without_gil
 from s2sad.support.errors import CannotCompile
-from s2sad.support.recursion import compiling
+from s2sad.support.recursion import compiling, in_llvm
 
 Notes = dict[str, Any]  # what the writer of a module needs to know again when it is loaded
 _loaded: dict[str, Notes] = {}
@@ -26,15 +27,16 @@ _loaded: dict[str, Notes] = {}
 @cache
 def host() -> tuple[str, str, str]:
     """Return the triple, the name and the features of this machine."""
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    # On Arm CPUs with complex instructions, such as Apple's, this pass aborts on some kernels.
-    binding.set_option("s2sad", "-enable-complex-deinterleaving=false")
-    try:
-        features = binding.get_host_cpu_features().flatten()
-    except RuntimeError:  # LLVM cannot list them on every system
-        features = ""
-    return binding.get_process_triple(), binding.get_host_cpu_name(), features
+    with in_llvm:
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        # On Arm CPUs with complex instructions, such as Apple's, this pass aborts on some kernels.
+        binding.set_option("s2sad", "-enable-complex-deinterleaving=false")
+        try:
+            features = binding.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot list them on every system
+            features = ""
+        return binding.get_process_triple(), binding.get_host_cpu_name(), features
 
 
 def has_fused_multiply_add() -> bool:
@@ -81,7 +83,7 @@ def _optimised(text: str, straight_vectors: bool = False, level: int = 2) -> Ite
 
 
 def optimised(text: str) -> str:
-    with _optimised(text) as parsed:
+    with in_llvm, _optimised(text) as parsed:
         return str(parsed)
 
 
@@ -91,21 +93,28 @@ def make_key(*parts: str) -> str:
 
 def load(key: str, build: Callable[[], tuple[LlvmModule, Notes]]) -> Notes:
     """Bring a module into the process, building it only if no cache has it. It then stays."""
+    if key not in _loaded:
+        header, _, code = (disk.read(key) or _built(key, build)).partition(b"\0")
+        imports, notes = json.loads(header)
+        with compiling, in_llvm:
+            if key not in _loaded:
+                engine = _engine()
+                for name in imports:
+                    _resolve(name)
+                engine.add_object_file(binding.ObjectFileRef.from_data(code))
+                engine.finalize_object()
+                _loaded[key] = notes
+    return _loaded[key]
+
+
+def _built(key: str, build: Callable[[], tuple[LlvmModule, Notes]]) -> bytes:
+    """LLVM works without the GIL, and other threads may run the compiler's stages meanwhile."""
     with compiling:
-        if key not in _loaded:
-            payload = disk.read(key)
-            if payload is None:
-                payload = _compile(*build())
-                disk.write(key, payload)
-            header, _, code = payload.partition(b"\0")
-            imports, notes = json.loads(header)
-            engine = _engine()
-            for name in imports:
-                _resolve(name)
-            engine.add_object_file(binding.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _loaded[key] = notes
-        return _loaded[key]
+        module, notes = build()
+    with without_gil(), in_llvm:
+        if (payload := disk.read(key)) is None:  # or another thread has just compiled the same
+            disk.write(key, payload := _compile(module, notes))
+    return payload
 
 
 def _compile(module: LlvmModule, notes: Notes) -> bytes:
@@ -150,7 +159,9 @@ def provide(name: str, address: int) -> None:
     binding.add_symbol(name, address)
 
 
+@cache
 def address_of(name: str) -> int:
-    with compiling:
+    """Find a function that has been loaded. Only the first search waits for LLVM."""
+    with in_llvm:
         address: int = _engine().get_function_address(name)
     return address
