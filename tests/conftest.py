@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from s2sad.support import background
+
 os.environ["S2SAD_RAISE_INTERNAL"] = (
     "1"  # a fault of the compiler must not hide behind a slower route
 )
@@ -18,3 +20,9 @@ def private_cache(tmp_path_factory):
 def ctrl_c():
     """A shell's background job ignores SIGINT, and the tests that send it would never end."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def no_compilation_outlasts_its_test():
+    yield
+    background.wait()
