@@ -11,6 +11,7 @@ import pytest
 import s2sad
 from s2sad.compile import storing
 from s2sad.ir.nodes import Call, Value, walk
+from s2sad.ir.types import Array
 from s2sad.support import cache
 
 has_modes = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
@@ -206,9 +207,9 @@ def test_ir_that_is_read_back_is_the_same_and_has_the_same_key():
         assert repr([v.origin for v in before.results]) == repr([v.origin for v in after.results])
 
 
-def test_the_encoding_knows_every_part_of_a_value_and_of_a_call():
+def test_the_encoding_knows_every_part_of_values_calls_and_array_types():
     assert set(Value.__slots__) == {"name", "origin", "type"}
-    assert len(dataclasses.fields(Call)) == 8
+    assert [len(dataclasses.fields(cls)) for cls in (Call, Array)] == [8, 3]
 
 
 def test_a_stored_adjoint_draws_from_the_real_generator(monkeypatch):

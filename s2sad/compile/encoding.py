@@ -11,8 +11,10 @@ from dataclasses import fields
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from s2sad.ir.nodes import Call, Const, Function, Operation, Pack, Region, Value
-from s2sad.ir.types import type_of
+from s2sad.ir.types import Array, type_of
 from s2sad.support.errors import Position
 
 Row = tuple[Any, ...]
@@ -20,22 +22,23 @@ CANONICAL = 2  # the last version of `marshal` whose output ignores which object
 
 
 def encode(function: Function) -> tuple[bytes, list[Any]]:
-    """Return the arguments of `decode`: the rows, and the types and constants that they number."""
+    """Return the arguments of `decode`: the rows, and the other objects that they number."""
     encoder = _Encoder()
     whole = encoder.record(function)
-    rows = whole, encoder.value_rows(), encoder.position_rows
+    rows = whole, encoder.value_rows(), encoder.type_rows, encoder.position_rows
     return marshal.dumps(rows, CANONICAL), encoder.objects
 
 
 def decode(data: bytes, objects: list[Any]) -> Function:
-    whole, values, positions = marshal.loads(data)
-    function: Function = _Decoder(objects, values, positions).record(whole)
+    whole, *tables = marshal.loads(data)
+    function: Function = _Decoder(objects, *tables).record(whole)
     return function
 
 
 class _Encoder:
     def __init__(self) -> None:
         self.objects: list[Any] = []
+        self.type_rows: list[Row] = []
         self.position_rows: list[Row] = []
         self._values = defaultdict[Value, int](count().__next__)
         self._number = self._values.__getitem__
@@ -97,8 +100,10 @@ class _Encoder:
 
     def _type(self, kind: Any) -> int:
         if (number := self._by_identity.get(id(kind))) is None:
-            if (key := (kind, str(kind))) not in self._by_equality:
-                self._by_equality[key] = self._object(kind)
+            row = (kind.dtype.char, kind.ndim, kind.lengths) if type(kind) is Array else ()
+            if (key := row or kind) not in self._by_equality:
+                self._by_equality[key] = len(self.type_rows)
+                self.type_rows.append(row or (self._object(kind),))
             number = self._by_identity[id(kind)] = self._by_equality[key]
         return number
 
@@ -113,8 +118,11 @@ class _Encoder:
 
 
 class _Decoder:
-    def __init__(self, objects: list[Any], values: list[Row], positions: list[Row]) -> None:
+    def __init__(
+        self, objects: list[Any], values: list[Row], types: list[Row], positions: list[Row]
+    ) -> None:
         self._objects: list[Any] = [*objects, None]  # which has the number -1
+        self._types = [objects[k] if not rest else Array(np.dtype(k), *rest) for k, *rest in types]
         self._positions: dict[int, Position | None] = {-1: None}
         for k, (file, line, function, statement, caller) in enumerate(positions):
             self._positions[k] = Position(file, line, function, statement, self._positions[caller])
@@ -128,16 +136,16 @@ class _Decoder:
 
     def _new_value(self, row: Row) -> Value:
         if len(row) == 3:
-            return Value(self._objects[row[0]], row[1])
+            return Value(self._types[row[0]], row[1])
         form, first, kind, name = row
         value: Value
         if form == "pack":
             value = Pack(self._objects[first], ())
         elif form == "other":
-            value = self._objects[first](self._objects[kind])
+            value = self._objects[first](self._types[kind])
         else:
             value = Const(first if form == "literal" else self._objects[first])
-            value.type = value.type if kind is None else self._objects[kind]
+            value.type = value.type if kind is None else self._types[kind]
         value.name = name
         return value
 
