@@ -92,9 +92,14 @@ class Calls:
                     new = copy_of(t, new)
                 self._pullbacks.expanded[old] = new
         self._pullbacks.removed.add(op)
-        is_one_of_many = len(self._sites[op.function]) > 1 and op.results and op.results[0].name
-        pullback.name = f"{op.results[0].name if is_one_of_many else op.function.__name__}_pullback"
+        pullback.name = f"{self._label(op)}_pullback"
         return pullback
+
+    def _label(self, op: Call) -> str:
+        """Name a call after its helper, or after its result if that tells several calls apart."""
+        sites = self._sites[op.function]
+        names = {each.results[0].name for each in sites if each.results} - {""}
+        return op.results[0].name if 1 < len(sites) == len(names) else op.function.function.name
 
     def _backward(self, op: Call, adjoint: SubroutineAdjoint, pullback: Value) -> None:
         adjoints, made = self._adjoints, adjoint.made
@@ -171,4 +176,5 @@ def _calls_outside_loops(region: Region) -> Iterator[Call]:
 
 def _result_name(function: Function, k: int) -> str:
     name = function.body.results[k].name
-    return name if name not in ("", "result") else f"{function.name}_value"
+    vague = "", "result", *(param.name for param in function.body.params)
+    return name if name not in vague else f"{function.name}_value"

@@ -104,9 +104,11 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
         function = with_calls(whole.piece, whole.adjoint, request, example).function
     function = replace(clone_function(function), name=f"{function.name}_{whole.mode.value}")
     body, outputs = function.body, whole.piece.outputs
-    for owner, name, result in outputs.plain_stores:
+    stores = [(owner, name, body.results[k]) for owner, name, k in outputs.plain_stores]
+    stores += [(owner, name, Const(known)) for owner, name, known in outputs.constant_stores]
+    for owner, name, value in stores:
         target = body.params[owner - len(outputs.objects)]
-        body.operations.append(Call(Const(setattr), [target, Const(name), body.results[result]]))
+        body.operations.append(Call(Const(setattr), [target, Const(name), value]))
     signature = signature_of(whole, call, leaves)
     if not standalone:
         write = partial(python.module_text, function, signature)

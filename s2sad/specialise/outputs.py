@@ -52,12 +52,15 @@ class Outputs:
         self._keeps_identity = True
         self._stores: list[tuple[Recipe, Any, Recipe]] = []
         self.plain_stores: list[tuple[int, str, int]] = []  # object, attribute and result
+        self.constant_stores: list[tuple[int, str, Any]] = []  # likewise, with the value itself
         for record, fields in list(builder.heap.items()):
             if record.source is not None:
                 owner, k = self._outside(record.source), len(self.objects) - 1
                 self._stores += [(owner, key, self._plan(value)) for key, value in fields.items()]
                 plain = ((key, v) for key, v in fields.items() if type(v) is Value)
                 self.plain_stores += [(k, key, self._result(value)) for key, value in plain]
+                known = ((key, v) for key, v in fields.items() if isinstance(v, Const))
+                self.constant_stores += [(k, key, value.value) for key, value in known]
 
     @property
     def stores(self) -> bool:

@@ -52,12 +52,24 @@ class Route:
 
 def _run_dump(function: Any, *args: Any) -> Any:
     """Write the adjoint out, and run that text. It is handed the global arrays that it reads."""
+    scratch = function.__globals__["SCRATCH"]
+    before = scratch.copy()
     exec(s2sad.vjp(function, WRT).source(*args), module := {})
+    scratch[:] = before  # the dump of an interpreted function is made by running it
     if "Tape" in module:  # it would import the program's globals, and a program is not importable
         return s2sad.vjp(function, WRT, backend="numpy")(*args)
     parameters, names = inspect.signature(module["f_vjp"]).parameters, function.__globals__
     arrays = {k: names[k] for k in parameters if isinstance(names.get(k), np.ndarray)}
-    return module["f_vjp"](*args, **arrays)
+    value, pullback = module["f_vjp"](*args, **arrays)
+    return value, lambda seed: pullback(_in_types_of(value, seed))
+
+
+def _in_types_of(value: Any, seed: Any) -> Any:
+    """A dump converts no seed."""
+    if isinstance(value, tuple):
+        return tuple(map(_in_types_of, value, seed))
+    is_single = isinstance(value, np.ndarray) and value.dtype == np.float32
+    return seed.astype(np.float32) if is_single else seed
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@
 import math
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -140,6 +141,19 @@ def golden():
         assert text == (GOLDEN / name).read_text("utf-8")
 
     return check
+
+
+def restarted(rate, tank):
+    level = tank.level * rate
+    tank.level, tank.last = 0.0, level
+    return level
+
+
+def test_dump_assigns_attributes():
+    text = s2sad.grad(restarted).source(3.0, SimpleNamespace(level=2.0, last=0.0))
+    exec(text, module := {})
+    value, pullback = module["restarted_vjp"](3.0, tank := SimpleNamespace(level=2.0, last=0.0))
+    assert (value, pullback(1.0), tank.level, tank.last) == (6.0, 2.0, 0.0, 6.0)
 
 
 def moved(value, step):
