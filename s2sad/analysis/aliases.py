@@ -8,19 +8,17 @@ Pairs grow as the square, so all the roots of a *family* that is very large coun
 
 from __future__ import annotations
 
-import operator
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, written_by
+from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, may_return_a_view, written_by
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
-from s2sad.ir.primitives import Deferred, is_push, pop
+from s2sad.ir.primitives import is_push
 from s2sad.ir.subroutines import Summarised, retained_by
 from s2sad.ir.types import Array
-from s2sad.rules.registry import find_rule
 
 MOST_RELATED = 200  # roots in a family that is still tracked in pairs
 Roots = frozenset[Value]
@@ -41,13 +39,6 @@ class Moment(NamedTuple):
         return any(a[0] == b[0] and a != b for a, b in zip(self.arms, other.arms))
 
 
-def _may_return_a_view(op: Call) -> bool:
-    if op.function in (operator.getitem, pop) or isinstance(op.function, Deferred):
-        return False
-    rule = find_rule(op.function)
-    return op.function in IN_PLACE or rule is None or rule.view
-
-
 def _is_array(value: Value) -> bool:
     return type(value) is Value and isinstance(value.type, Array)
 
@@ -64,6 +55,8 @@ def _families(pairs: Iterable[tuple[Value, Value]]) -> list[set[Value]]:
 
 
 class Aliases:
+    """The roots of a function's arrays, which of them may overlap, and when each is used."""
+
     def __init__(self, function: Function) -> None:
         self.views: dict[Value, Call] = {}
         self.writes: dict[Value, list[Operation]] = defaultdict(list)  # by root
@@ -230,7 +223,7 @@ class Aliases:
             self._pushed += retained_by(op)
             sources = [op.args[k] for k in op.function.viewed]
             self._merges.append((op.results, [[source] * len(op.results) for source in sources]))
-        elif arrays and _may_return_a_view(op) and any(map(_is_array, op.results)):
+        elif arrays and may_return_a_view(op) and any(map(_is_array, op.results)):
             sources = arrays[: 1 if op.function in IN_PLACE else None]
             self._merges.append((op.results, [[source] * len(op.results) for source in sources]))
 
@@ -259,7 +252,7 @@ class Aliases:
                 sharing.update(dict.fromkeys(family, frozenset(family)))
         paths = [[flow for flow in flows if flow[1] not in sharing] for flows in paths]
         related = {root: {root} for flows in paths for flow in flows for root in flow}
-        while sum([self._relate(flows, related) for flows in paths if flows]):
+        while sum(self._relate(flows, related) for flows in paths if flows):
             pass  # pairs are only ever added, so this ends
         return sharing | {root: frozenset(roots) for root, roots in related.items()}
 

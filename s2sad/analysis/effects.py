@@ -22,7 +22,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.subroutines import Summarised
 from s2sad.ir.types import Array, Scalar, Shape
-from s2sad.rules.registry import find_rule
+from s2sad.rules.registry import Composite, find_rule, is_foreign
 
 BINARY: tuple[Any, ...] = tuple(operators.BINARY)
 COMPARISONS: tuple[Any, ...] = tuple(operators.COMPARISONS)
@@ -121,6 +121,20 @@ def is_view(op: Operation) -> bool:
         is_vector = isinstance(op.args[0].type, Array) and op.args[0].type.ndim == 1
         return is_vector and len(arrays_read(op)) == 1
     return op.function is np.transpose and isinstance(op.args[0].type, Array)
+
+
+def may_return_a_view(op: Call) -> bool:
+    """Tell whether a call's result may share memory with an operand. An unknown callee's may."""
+    function = op.function
+    if function is operator.getitem:
+        return is_view(op)
+    if function in (primitives.pop, np.copy) or isinstance(function, primitives.Deferred):
+        return False
+    rule = find_rule(function)
+    if function in IN_PLACE or rule is None or rule.view or isinstance(rule, Composite):
+        return True
+    # A user's rule for one of NumPy's functions takes the place of the rule that would tell.
+    return is_foreign(function) and getattr(function, "__module__", None) == "numpy"
 
 
 def has_loop(function: Function) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
@@ -10,7 +9,7 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import arrays_read, is_view
+from s2sad.analysis.effects import arrays_read, is_view, may_return_a_view
 from s2sad.ir.nodes import (
     Call,
     Function,
@@ -25,12 +24,9 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES, is_push, new_tape, pop, rewind
 from s2sad.ir.types import Array, TapeType
-from s2sad.rules.registry import find_rule
-from s2sad.runtime import unbroadcast
 
 # Whether these return a view or a copy depends on the layout of their argument.
 RESHAPES = (np.reshape, np.ravel, np.ascontiguousarray, np.asfortranarray)
-_VIEWS = (np.broadcast_to, np.expand_dims, np.squeeze, np.real, np.imag, np.asarray, unbroadcast)
 
 
 @dataclass(eq=False)
@@ -59,15 +55,6 @@ class Family:
     def is_value(self) -> bool:
         """Tell whether a copy of an array is as good as the array."""
         return not self.written and not self.is_shared
-
-
-def may_return_a_view(op: Call) -> bool:
-    if op.function is operator.getitem:
-        return is_view(op)
-    if op.function in _VIEWS or op.function in RESHAPES or is_view(op):
-        return True
-    rule = find_rule(op.function)
-    return rule is None or rule.view
 
 
 class Flows:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.backends.llvm.program import is_observable
+from s2sad.analysis.effects import is_observable
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function, Value, walk
 from s2sad.ir.types import Object

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.analysis.effects import has_loop
+from s2sad.analysis.effects import has_loop, is_observable
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly import jit
 from s2sad.backends.llvm.assembly.module import LlvmModule
@@ -38,7 +38,6 @@ from s2sad.backends.llvm.program import (
     QUIET_ERRSTATE,
     Program,
     has_journal,
-    is_observable,
     make_adapter,
 )
 from s2sad.backends.llvm.variants import (

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.analysis.effects import is_observable
 from s2sad.backends.llvm.flows import Flows
 from s2sad.backends.python.program import locate
 from s2sad.ir.language import throw, unbound
@@ -43,12 +44,6 @@ from s2sad.support.errors import CannotCompile, Position
 QUIET_ERRSTATE, LAST_ERROR, NONE, MAKE_RANGE, RANGE_PARTS, _FIRST_FREE = range(1, 7)
 _MOST_OPERATIONS = 20_000
 _PLAIN = (*NUMBERS, str, type(None), type(...), range)
-
-
-def is_observable(op: Operation) -> bool:
-    """Tell whether a call must happen exactly once, as a print or a draw must."""
-    rule = find_rule(op.function) if isinstance(op, Call) else None
-    return rule is not None and rule.effect
 
 
 def only_raises(region: Region) -> bool:
