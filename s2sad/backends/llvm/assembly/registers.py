@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from typing import Any, Self, TypeAlias
 
 from s2sad.backends.llvm.assembly.module import CodeScope, module
+from s2sad.ir import polynomials
 from s2sad.support.frozen import frozen
 
 LOWEST, HIGHEST = -(1 << 63), (1 << 63) - 1
@@ -165,43 +166,25 @@ class Atom:
     high: int
 
 
-Terms = dict[tuple[Atom, ...], int]
+Terms = polynomials.Polynomial[Atom]
 
 
 def _serials(atoms: tuple[Atom, ...]) -> list[int]:
     return [atom.serial for atom in reversed(atoms)]
 
 
-def _wrapped(number: int) -> int:
-    return (number - LOWEST) % (1 << 64) + LOWEST
-
-
-def _sum(a: Terms, b: Terms, scale: int = 1) -> Terms:
-    terms = dict(a)
-    for atoms, factor in b.items():
-        if total := _wrapped(terms.pop(atoms, 0) + scale * factor):
-            terms[atoms] = total
-    return terms
-
-
-def _product(a: Terms, b: Terms) -> Terms:
-    terms: Terms = {}
-    for left, factor in a.items():
-        row = {tuple(sorted(left + right, key=lambda x: x.serial)): c for right, c in b.items()}
-        terms = _sum(terms, row, factor)
+def _wrapped(terms: Terms) -> Terms:
+    """Take the coefficients modulo 2**64."""
+    for factor in terms.values():
+        if not LOWEST <= factor <= HIGHEST:
+            residues = ((atoms, (c - LOWEST) % (1 << 64) + LOWEST) for atoms, c in terms.items())
+            return {atoms: c for atoms, c in residues if c}
     return terms
 
 
 def _substituted(terms: Terms, images: dict[Atom, Terms]) -> Terms:
-    if not images or not any(atom in images for atoms in terms for atom in atoms):
-        return terms
-    result: Terms = {}
-    for atoms, factor in terms.items():
-        term: Terms = {(): factor}
-        for atom in atoms:
-            term = _product(term, images.get(atom, {(atom,): 1}))
-        result = _sum(result, term)
-    return result
+    result = polynomials.substitute(terms, images)
+    return result if result is terms else _wrapped(result)
 
 
 def _interval(terms: Terms) -> tuple[int, int]:
@@ -297,18 +280,18 @@ class Int(Reg):
         return lifted._terms
 
     def _made(self, terms: Terms) -> Int:
-        made = Int(terms)
+        made = Int(terms := _wrapped(terms))
         is_small = len(terms) <= self._MOST_TERMS and all(len(atoms) <= 8 for atoms in terms)
         return made if is_small else atom(made.text, *(made.interval if made.fits else ()))
 
     def __add__(self, other: Operand) -> Int:
-        return self._made(_sum(self._terms, self._other(other)))
+        return self._made(polynomials.add(self._terms, self._other(other)))
 
     def __sub__(self, other: Operand) -> Int:
-        return self._made(_sum(self._terms, self._other(other), -1))
+        return self._made(polynomials.add(self._terms, self._other(other), -1))
 
     def __mul__(self, other: Operand) -> Int:
-        return self._made(_product(self._terms, self._other(other)))
+        return self._made(polynomials.multiply(self._terms, self._other(other)))
 
     def compare(self, test: str, other: Reg, *, signed: bool = True) -> Reg:
         assert isinstance(other, Int), other
@@ -338,10 +321,8 @@ def assume_equal(a: Int, b: Int) -> None:
     """
     gap = (a - b).terms
     newest = max((x for atoms in gap for x in atoms), key=lambda x: x.serial, default=None)
-    if newest is None or [atoms for atoms in gap if newest in atoms] != [(newest,)]:
-        return
-    if abs(factor := gap.pop((newest,))) == 1:
-        scope, image = module().scope, {newest: _sum({}, gap, -factor)}
+    if newest is not None and (solution := polynomials.solve(gap, newest)) is not None:
+        scope, image = module().scope, {newest: _wrapped(solution)}
         scope.equalities = {x: _substituted(t, image) for x, t in scope.equalities.items()} | image
 
 
@@ -351,7 +332,7 @@ def atom(text: str, low: int = LOWEST, high: int = HIGHEST) -> Int:
 
 
 def integer(number: int) -> Int:
-    return Int(_sum({}, {(): int(number)}))
+    return Int(_wrapped({(): int(number)}) if number else {})
 
 
 def constant(type: str, value: Any) -> Reg:
