@@ -90,7 +90,9 @@ def dependencies(
 
 
 class Activity:
-    """An array counts as a whole, by its root, and for all of its life.
+    """The set of a function's values that need a derivative.
+
+    An array counts as a whole, by its root, and for all of its life.
 
     Adjoints in variables treat two roots as separate memory. That is right unless one is written
     and the other used afterwards, which is checked here. With `in_place`, the parameters are used

@@ -19,15 +19,16 @@ import numpy as np
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.broadcasting import summed_to
+from s2sad.autodiff.kinds import apply_with_options, rule_of, zero_like
 from s2sad.autodiff.origins import Products, note_adjoint
 from s2sad.autodiff.slopes import fitted
-from s2sad.ir.nodes import Call, Const, Value
+from s2sad.ir.nodes import Const, Value
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import INT, Array, Scalar, Type, is_complex, is_inexact, scalar
-from s2sad.rules.registry import Linear, find_rule
+from s2sad.rules.registry import Linear
 from s2sad.runtime import chain, unbroadcast
 from s2sad.specialise import Tracer
-from s2sad.specialise.numeric import WHOLE, abstract
+from s2sad.specialise.numeric import WHOLE, operand
 from s2sad.support.frozen import frozen
 
 _REAL = scalar(float, np.float64)
@@ -73,7 +74,10 @@ def _collected(terms: tuple[Term, ...]) -> list[Term]:
 
 
 class Adjoints:
-    """Roots have adjoints. That of a view is the same view of its root's."""
+    """The adjoints that a backward sweep has built so far.
+
+    Only roots have one. That of a view is the same view of its root's.
+    """
 
     def __init__(self, t: Tracer, aliases: Aliases, shapes: Shapes) -> None:
         self.t, self.aliases, self.shapes = t, aliases, shapes
@@ -94,10 +98,9 @@ class Adjoints:
         elif view.function is operator.getitem:
             self.add_at(view.args[0], view.args[1], term, primal)
         else:
-            rule = find_rule(view.function)
-            assert isinstance(rule, Linear)
             seed = self.value_of(replace(term, coefficient=1), primal)
-            seed = self._apply(rule.transpose, view, seed, view.args[0])
+            transpose = rule_of(view, Linear).transpose
+            seed = operand(self.t, apply_with_options(self.t, transpose, view, seed, view.args[0]))
             self.add(view.args[0], Term(seed, term.coefficient))
 
     def add_at(self, array: Value, index: Value, term: Term, selected: Value) -> None:
@@ -215,12 +218,7 @@ class Adjoints:
         return value
 
     def zero(self, primal: Value) -> Value:
-        kind = primal.type
-        if not isinstance(kind, Array):
-            return Const(0j if is_complex(kind) else 0.0)
-        dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-        zeros = self.t.compute(np.zeros, self.t.apply(np.shape, primal), **dtype)
-        return self._named(zeros, primal)
+        return self._named(zero_like(self.t, primal), primal)
 
     def owned(self, adjoint: Sum, primal: Value) -> Value:
         """Return a settled adjoint as a value that nothing else refers to."""
@@ -252,11 +250,6 @@ class Adjoints:
         self.take(root)
         self.sums[root] = before
         self.add(root, Term(total))
-
-    def _apply(self, function: Any, op: Call, *first: Value) -> Value:
-        rest = [abstract(self.t, arg) for arg in op.args[1:]]
-        named = {name: abstract(self.t, arg) for name, arg in op.keywords.items()}
-        return self.t.compute(function, *first, *rest, **named)
 
 
 def _is_source(total: Sum, seeds: set[Value]) -> bool:

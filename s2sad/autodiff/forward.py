@@ -35,8 +35,10 @@ from s2sad.support.frozen import frozen
 
 @frozen()
 class Pushed:
-    """After its parameters, the function takes the tangents of `taken`, one direction after
-    another. After its results, it returns those of `given` likewise.
+    """A function in forward mode, and the places of the tangents that it takes and gives.
+
+    After its parameters, it takes the tangents of `taken`, one direction after another. After its
+    results, it returns those of `given` likewise.
     """
 
     function: Function
@@ -55,10 +57,12 @@ def forward(
     copies: dict[Value, Value] = {}
     function = Function(primal.name, clone_region(primal.body, copies), None, primal.position)
     t = Tracer.for_derivative(function, copies, environment)
-    return _Sweep(function, request, t, directions).run()
+    return _ForwardSweep(function, request, t, directions).run()
 
 
-class _Sweep:
+class _ForwardSweep:
+    """One pass through a function, which adds the tangents in place."""
+
     def __init__(self, function: Function, request: Request, t: Tracer, directions: int) -> None:
         self.function, self.request, self.t = function, request, t
         params, results = function.body.params, function.body.results

@@ -3,24 +3,35 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from s2sad.analysis.activity import Activity
-from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic, is_view
+from s2sad.analysis.effects import index_parts, is_basic
 from s2sad.autodiff.adjoints import Adjoints, Term, copy_of
 from s2sad.autodiff.broadcasting import is_unbroadcast, settle_unbroadcasts
-from s2sad.autodiff.slopes import has_slopes, slopes_of
+from s2sad.autodiff.kinds import (
+    CallKind,
+    apply_with_options,
+    call_deferred,
+    function_of,
+    kind_of,
+    no_rule,
+    ranks_differ,
+    rule_of,
+)
+from s2sad.autodiff.slopes import slopes_of
 from s2sad.autodiff.snapshots import Snapshots
 from s2sad.ir.nodes import Call, Const, Pack, Region, Value, free_variables, substitute, walk
-from s2sad.ir.primitives import WRITES, Deferred, subtract_item
+from s2sad.ir.primitives import WRITES, subtract_item
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, is_complex, is_single
 from s2sad.rules.common import refuse
-from s2sad.rules.registry import Constant, General, Linear, find_rule
+from s2sad.rules.registry import General, Linear
 from s2sad.runtime import last_writes
 from s2sad.runtime.arithmetic import scatter_add
 from s2sad.specialise import Tracer
@@ -33,6 +44,8 @@ _PRODUCTS = (operator.mul, np.multiply)
 
 
 class Pullbacks:
+    """The backward steps of the calls in one function."""
+
     def __init__(self, adjoints: Adjoints, active: Activity, snapshots: Snapshots) -> None:
         self.t: Tracer = adjoints.t
         self.adjoints, self.active, self.snapshots = adjoints, active, snapshots
@@ -40,29 +53,26 @@ class Pullbacks:
         self.removed: set[Any] = set()
 
     def step(self, op: Call) -> None:
+        """Hand the adjoints of a call's results, or of what it writes, to its operands.
+
+        A view has no adjoint of its own, so it takes no step.
+        """
         if op.function in WRITES:
-            if op.args[0] in self.active and self.adjoints.has_any(op.args[0]):
-                self._write(op)
-        elif not is_view(op) and any(result in self.adjoints.sums for result in op.results):
-            function = IN_PLACE.get(op.function, op.function)
-            match find_rule(function):
-                case _ if function is operator.getitem:
-                    self._read(op)
-                case _ if function is np.ndarray.copy:
-                    self.adjoints.give(op.args[0], self.adjoints.take(op.results[0]))
-                case _ if isinstance(function, Deferred):
-                    self._deferred(op, function)
-                case _ if has_slopes(function):
-                    self._elementwise(op, function)
-                case Linear(transpose=transpose):
-                    self._linear(op, transpose)
-                case General(reverse=reverse) if reverse is not None:
-                    self._general(op, reverse)
-                case Constant():
-                    for result in op.results:
-                        self.adjoints.drop(result)
-                case _:
-                    self.t.give_up(f"{describe(function)} has no rule for reverse mode")
+            is_due = op.args[0] in self.active and self.adjoints.has_any(op.args[0])
+        else:
+            is_due = any(result in self.adjoints.sums for result in op.results)
+        if is_due:
+            _STEPS[kind_of(op)](self, op)
+
+    def _unknown(self, op: Call) -> None:
+        no_rule(self.t, op, "reverse")
+
+    def _constant(self, op: Call) -> None:
+        for result in op.results:
+            self.adjoints.drop(result)
+
+    def _copy(self, op: Call) -> None:
+        self.adjoints.give(op.args[0], self.adjoints.take(op.results[0]))
 
     def _read(self, op: Call) -> None:
         (array, index), (result,) = op.args, op.results
@@ -98,10 +108,12 @@ class Pullbacks:
             term = Term(seed, -1 if op.function is subtract_item else 1)
             self.adjoints.add_broadcast(value, term, seed)
 
-    def _elementwise(self, op: Call, function: Any) -> None:
-        t, (result,) = self.t, op.results
-        receivers = sum(arg in self.active for arg in op.args)
-        most_factors = 1 if isinstance(result.type, Scalar) else 0 if receivers > 1 else 2
+    def _elementwise(self, op: Call) -> None:
+        t, function, (result,) = self.t, function_of(op), op.results
+        receivers = len([arg for arg in op.args if arg in self.active])
+        most_factors = 0 if receivers > 1 else 2  # a product of arrays is not written out twice
+        if isinstance(result.type, Scalar):
+            most_factors = 1
         term = self.adjoints.take_term(result, most_factors)
         assert term is not None
         args = [self.snapshots.kept(arg, op) for arg in op.args]
@@ -147,13 +159,12 @@ class Pullbacks:
         op = self.t.definitions.get(value)
         return op is not None and op.function in _PRODUCTS and not value.name
 
-    def _linear(self, op: Call, transpose: Any) -> None:
-        t = self.t
-        args = [abstract(t, op.args[0]), *(self._kept(arg, op) for arg in op.args[1:])]
-        named = {name: self._kept(arg, op) for name, arg in op.keywords.items()}
-        seed = self._seed(op)
+    def _linear(self, op: Call) -> None:
+        t, transpose, seed = self.t, rule_of(op, Linear).transpose, self._seed(op)
+        array, kept = abstract(t, op.args[0]), partial(self.snapshots.kept, op=op)
         with t.inside(Region()) as backward:
-            backward.results = [operand(t, t.apply(transpose, seed, *args, **named))]
+            gradient = apply_with_options(t, transpose, op, seed, array, kept=kept)
+            backward.results = [operand(t, gradient)]
         self._append(op, seed, Region(), backward)
         self._distribute(op.args[0], abstract(t, backward.results[0]))
 
@@ -166,17 +177,13 @@ class Pullbacks:
             settle_unbroadcasts(self.t, shapes, backward)
         self.t.region.operations += backward.operations
 
-    def _deferred(self, op: Call, function: Deferred) -> None:
+    def _deferred(self, op: Call) -> None:
         varied = [k for k, arg in enumerate(op.args) if arg in self.active]
-        pulled, seeds = function.pulled(varied), operand(self.t, self._seed(op))
+        pulled, seeds = op.function.pulled(varied), operand(self.t, self._seed(op))
         assert isinstance(seeds, Pack)
         args = [*(self.snapshots.kept(arg, op) for arg in op.args), *seeds.items]
-        kinds = [result.type for result in pulled.expansion.body.results]
-        for k, gradient in zip(varied, self.t.emit_call(pulled, kinds, args, {}, True)[1:]):
+        for k, gradient in zip(varied, call_deferred(self.t, pulled, args)[1:]):
             self.adjoints.add(op.args[k], Term(gradient))
-
-    def _kept(self, value: Value, op: Call) -> Abstract:
-        return abstract(self.t, self.snapshots.kept(value, op))
 
     def _seed(self, op: Call) -> Abstract:
         seeds = [
@@ -200,14 +207,15 @@ class Pullbacks:
                     self._distribute(item, part)
         elif primal in self.active and not is_same(gradient, NONE):
             value = operand(self.t, gradient)
-            ranks = {getattr(each.type, "ndim", -1) for each in (value, primal)}
-            if len(ranks) > 1 and None not in ranks:
+            if ranks_differ(value, primal):
                 self.t.give_up("a rule gives a gradient whose rank is not that of its argument")
             self.adjoints.add(primal, Term(value))
 
-    def _general(self, op: Call, reverse: Any) -> None:
+    def _general(self, op: Call) -> None:
         """Let the rule compute the value too, since its pullback may use what that leaves."""
-        t, forward = self.t, Region()
+        t, forward, reverse = self.t, Region(), rule_of(op, General).reverse
+        if reverse is None:
+            no_rule(t, op, "reverse")
         args = [abstract(t, arg) for arg in op.args]
         named = {name: abstract(t, arg) for name, arg in op.keywords.items()}
         with t.inside(forward), t.as_primal():
@@ -261,6 +269,19 @@ class Pullbacks:
             elif array in operands or array in self.t.adopted.values():
                 copies[array] = snapshots.kept(array, op)
         return copies
+
+
+_STEPS: dict[CallKind, Callable[[Pullbacks, Call], None]] = {
+    CallKind.WRITE: Pullbacks._write,
+    CallKind.READ: Pullbacks._read,
+    CallKind.COPY: Pullbacks._copy,
+    CallKind.DEFERRED: Pullbacks._deferred,
+    CallKind.ELEMENTWISE: Pullbacks._elementwise,
+    CallKind.LINEAR: Pullbacks._linear,
+    CallKind.GENERAL: Pullbacks._general,
+    CallKind.CONSTANT: Pullbacks._constant,
+    CallKind.UNKNOWN: Pullbacks._unknown,
+}
 
 
 def _require_shape(gradient: Any, argument: Any, function: str) -> None:

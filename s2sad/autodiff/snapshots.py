@@ -47,7 +47,10 @@ def _rereads(op: Operation, aliases: Aliases) -> bool:
 
 
 class Snapshots:
-    """Copies are offered freely. Those that the backward pass does not read are dead code."""
+    """The copies that the forward pass makes for the backward pass.
+
+    They are offered freely, since one that the backward pass does not read is dead code.
+    """
 
     def __init__(
         self, t: Tracer, aliases: Aliases, shapes: Shapes, exposure: Exposure, undoer: Undoer

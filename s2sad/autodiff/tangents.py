@@ -7,22 +7,35 @@ is repeated on the tangent. So the tangent of a written array belongs to that ar
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from s2sad.analysis.activity import Activity
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view
+from s2sad.analysis.effects import IN_PLACE, arrays_read
 from s2sad.analysis.shapes import Shapes, is_elementwise
+from s2sad.analysis.shapes.rules import MATRIX_PRODUCTS
 from s2sad.autodiff.adjoints import adjoint_type, copy_of
-from s2sad.autodiff.slopes import fitted, has_slopes, slopes_of
+from s2sad.autodiff.kinds import (
+    CallKind,
+    apply_with_options,
+    call_deferred,
+    for_each_result,
+    function_of,
+    kind_of,
+    no_rule,
+    ranks_differ,
+    rule_of,
+    zero_like,
+)
+from s2sad.autodiff.slopes import fitted, slopes_of
 from s2sad.ir.nodes import Call, Const, Pack, Undefined, Value, is_const, variables
-from s2sad.ir.primitives import WRITES, Deferred
+from s2sad.ir.primitives import WRITES
 from s2sad.ir.printer import describe
 from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
-from s2sad.rules.registry import Constant, General, Linear, find_rule, forward_arguments
+from s2sad.rules.registry import General, Linear, find_rule, forward_arguments
 from s2sad.runtime import chain, chain_matmul
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract, operand
@@ -30,12 +43,14 @@ from s2sad.specialise.records import sequence_items
 from s2sad.specialise.values import NONE, Abstract, is_same
 from s2sad.support.identity import is_own
 
-_MATRIX_PRODUCTS = (operator.matmul, chain_matmul)
 _QUOTIENTS = (operator.truediv, np.divide)
 
 
 class Tangents:
-    """`suffix` turns the name of a value into that of its tangent."""
+    """The tangents of a function's values along one direction.
+
+    `suffix` turns the name of a value into that of its tangent.
+    """
 
     def __init__(
         self, t: Tracer, active: Activity, aliases: Aliases, shapes: Shapes, suffix: str
@@ -61,11 +76,9 @@ class Tangents:
             return Undefined(adjoint_type(like or primal))
         if primal in self.known:
             return self.known[primal]
-        kind = primal.type
-        if not isinstance(kind, Array):
+        if not isinstance(primal.type, Array):
             return Const(0j if is_complex((like or primal).type) else 0.0)
-        dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-        zeros = self.t.compute(np.zeros, self.t.apply(np.shape, primal), **dtype)
+        zeros = zero_like(self.t, primal)
         self.fresh.add(zeros)
         return zeros
 
@@ -87,44 +100,44 @@ class Tangents:
 
     def needs_rule(self, op: Call) -> bool:
         """Tell whether a general rule gives the tangent, and with it the value."""
-        varied = [value in self.active for value in variables(op.operands)]
-        is_scaling = op.function in _MATRIX_PRODUCTS and sum(varied) == 1
-        is_general = isinstance(find_rule(op.function), General) and not is_scaling
-        return is_general and any(varied) and any(result in self.active for result in op.results)
+        if not isinstance(find_rule(op.function), General):
+            return False
+        varied = [value for value in variables(op.operands) if value in self.active]
+        is_scaling = op.function in MATRIX_PRODUCTS and len(varied) == 1
+        return bool(varied) and not is_scaling and any(v in self.active for v in op.results)
 
     def step(self, op: Call) -> None:
         """Trace what a call does to tangents, unless it needs a general rule."""
-        function = IN_PLACE.get(op.function, op.function)
-        if function in WRITES:
-            return self._write(op)
-        results = [result for result in op.results if result in self.active]
-        if not results:
-            return None
-        rule = find_rule(function)
-        if function in (np.zeros, np.empty):
-            zeros = self.t.emit(np.zeros, results[0].type, *op.args, **op.keywords)
-            self.fresh.add(zeros)
-            self.define(results[0], zeros)
-        elif isinstance(rule, Constant) or not any(v in self.known for v in variables(op.operands)):
-            for result in results:
-                self.define(result, self.of(result))
-        elif is_view(op) or function is operator.getitem:
-            whole, (result,) = self.of(op.args[0]), results
-            self.define(
-                result, self.t.emit(function, result.type, whole, *op.args[1:], **op.keywords)
+        if op.function in WRITES or any(result in self.active for result in op.results):
+            is_varied = op.function in WRITES or any(
+                v in self.known for v in variables(op.operands)
             )
-        elif isinstance(function, Deferred):
-            self._deferred(op, function)
-        elif has_slopes(function):
-            self._elementwise(op, function)
-        elif function in _MATRIX_PRODUCTS:
-            product = self.t.compute(chain_matmul, *(self.known.get(arg, arg) for arg in op.args))
-            self.fresh.add(product)
-            self.define(results[0], product)
-        elif isinstance(rule, Linear):
-            self._linear(op, rule)
-        else:
-            self.t.give_up(f"{describe(function)} has no rule for forward mode")
+            _STEPS[kind_of(op) if is_varied else CallKind.CONSTANT](self, op)
+
+    def _unknown(self, op: Call) -> None:
+        no_rule(self.t, op, "forward")
+
+    def _constant(self, op: Call) -> None:
+        for result in filter(self.active.__contains__, op.results):
+            if op.function in (np.zeros, np.empty):  # the tangent then has the same layout
+                zeros = self.t.emit(np.zeros, result.type, *op.args, **op.keywords)
+                self.fresh.add(zeros)
+                self.define(result, zeros)
+            else:
+                self.define(result, self.of(result))
+
+    def _select(self, op: Call) -> None:
+        whole, (result,) = self.of(op.args[0]), op.results
+        part = self.t.emit(op.function, result.type, whole, *op.args[1:], **op.keywords)
+        self.define(result, part)
+
+    def _scaled(self, op: Call) -> None:
+        """A product of matrices is linear if only one varies. Other general rules are expanded."""
+        if function_of(op) not in MATRIX_PRODUCTS:
+            no_rule(self.t, op, "forward")
+        product = self.t.compute(chain_matmul, *(self.known.get(arg, arg) for arg in op.args))
+        self.fresh.add(product)
+        self.define(op.results[0], product)
 
     def _write(self, op: Call) -> None:
         array, index, value = op.args
@@ -132,29 +145,28 @@ class Tangents:
             source = self.known.get(value, Const(0.0))
             self.t.emit_effect(op.function, self.known[array], index, source)
 
-    def _deferred(self, op: Call, function: Deferred) -> None:
+    def _deferred(self, op: Call) -> None:
         varied = [k for k, arg in enumerate(op.args) if arg in self.known]
-        pushed, args = function.pushed(varied), [*op.args, *(self.of(op.args[k]) for k in varied)]
-        kinds = [result.type for result in pushed.expansion.body.results]
-        for result, tangent in zip(op.results, self.t.emit_call(pushed, kinds, args, {}, True)):
+        pushed, args = (
+            op.function.pushed(varied),
+            [*op.args, *(self.of(op.args[k]) for k in varied)],
+        )
+        for result, tangent in zip(op.results, call_deferred(self.t, pushed, args)):
             if result in self.active:
                 self.define(result, tangent)
 
-    def _linear(self, op: Call, rule: Linear) -> None:
-        t = self.t
-        args = [abstract(t, arg) for arg in (self.of(op.args[0]), *op.args[1:])]
-        named = {name: abstract(t, arg) for name, arg in op.keywords.items()}
-        found = t.apply(op.function, *args, **named)
-        parts = (sequence_items(t, found) or []) if op.unpacks else [found]
-        for result, part in zip(op.results, parts, strict=True):
+    def _linear(self, op: Call) -> None:
+        t, rule = self.t, rule_of(op, Linear)
+        found = apply_with_options(t, op.function, op, abstract(t, self.of(op.args[0])))
+        for result, part in zip(op.results, for_each_result(t, op, found), strict=True):
             tangent = operand(t, part)
             is_source = any(tangent is self.known.get(v) for v in variables(op.args[:1]))
             if not (rule.view or is_source):
                 self.fresh.add(tangent)
             self.define(result, tangent, is_source and self.is_written(result, op.args[0]))
 
-    def _elementwise(self, op: Call, function: Any) -> None:
-        t, (result,) = self.t, op.results
+    def _elementwise(self, op: Call) -> None:
+        t, function, (result,) = self.t, function_of(op), op.results
         value = t.compute(function, *op.args) if op.function in IN_PLACE else result
         total: Value | None
         if function in _QUOTIENTS and op.args[1] in self.known:
@@ -236,10 +248,9 @@ class Tangents:
 
     def expand(self, op: Call) -> list[Value]:
         """Trace a general rule in place of its call, and return the values that it computes."""
-        t, rule = self.t, find_rule(op.function)
-        assert isinstance(rule, General)
+        t, rule = self.t, rule_of(op, General)
         if rule.forward is None:
-            t.give_up(f"{describe(op.function)} has no rule for forward mode")
+            no_rule(t, op, "forward")
         args, keywords = forward_arguments(rule, op.args, op.keywords)
         if any(v in self.known for v in variables(keywords.values())):
             t.give_up(f"the rule of {describe(op.function)} takes no tangent for a keyword")
@@ -251,14 +262,14 @@ class Tangents:
                 given[len(args) + k] = t.compute(np.zeros, t.apply(np.shape, arg))
         named = {name: self._argument(arg) for name, arg in keywords.items()}
         pair = sequence_items(t, t.apply(rule.forward, *given, **named)) or []
-        parts = [(sequence_items(t, part) or []) if op.unpacks else [part] for part in pair]
+        parts = [for_each_result(t, op, part) for part in pair]
         if [len(part) for part in parts] != [len(op.results)] * 2:
             t.give_up(f"the rule of {describe(op.function)} does not give a value and a tangent")
         values = [operand(t, part) for part in parts[0]]
         for k, (result, value, part) in enumerate(zip(op.results, values, parts[1])):
             if result in self.active:
                 tangent = self.of(value) if is_same(part, NONE) else operand(t, part)
-                if len({getattr(v.type, "ndim", -1) for v in (tangent, result)} - {None}) > 1:
+                if ranks_differ(tangent, result):
                     t.give_up("a rule gives a tangent whose rank is not that of its value")
                 self.define(result, tangent, self.is_written(result, *op.operands))
             if any(value is other for other in (*parts[1], *values[:k])):
@@ -275,3 +286,17 @@ class Tangents:
             return Pack(given.kind, map(self._offered, given.items))
         value = given if isinstance(given, Value) else Const(given)
         return self.of(value) if is_inexact(value.type) else NONE
+
+
+_STEPS: dict[CallKind, Callable[[Tangents, Call], None]] = {
+    CallKind.WRITE: Tangents._write,
+    CallKind.VIEW: Tangents._select,
+    CallKind.READ: Tangents._select,
+    CallKind.COPY: Tangents._linear,
+    CallKind.DEFERRED: Tangents._deferred,
+    CallKind.ELEMENTWISE: Tangents._elementwise,
+    CallKind.LINEAR: Tangents._linear,
+    CallKind.GENERAL: Tangents._scaled,
+    CallKind.CONSTANT: Tangents._constant,
+    CallKind.UNKNOWN: Tangents._unknown,
+}

@@ -38,6 +38,8 @@ def describe(constant: object) -> str:
 
 
 class Printer:
+    """Writes one function, and numbers the values that share a name or have none."""
+
     def __init__(self) -> None:
         self.names: dict[Value, str] = {}
         self.uses = Counter[str]()
@@ -53,15 +55,19 @@ class Printer:
         if value not in self.names:
             count = self.uses[value.name]
             self.uses[value.name] += 1
-            suffix = f".{count}" * (count > 0) if value.name else count
-            self.names[value] = f"%{value.name}{suffix}"
+            if value.name:
+                self.names[value] = f"%{value.name}.{count}" if count else f"%{value.name}"
+            else:
+                self.names[value] = f"%{count}"
         return self.names[value]
 
     def operands(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self.operand, values))
 
     def definitions(self, values: Iterable[Value]) -> str:
-        return ", ".join(self.operand(v) + f": {v.type}" * (v.type != ANY) for v in values)
+        return ", ".join(
+            self.operand(v) if v.type == ANY else f"{self.operand(v)}: {v.type}" for v in values
+        )
 
     def region(self, header: str, region: Region, end: str = "yield") -> Iterator[str]:
         yield header + (f" ({self.definitions(region.params)}):" if region.params else ":")
@@ -82,7 +88,7 @@ class Printer:
         target = f"{self.definitions(op.results)} = " if op.results else ""
         match op:
             case Call():
-                yield f"{target}{'*' * op.unpacks}{self.call(op)}"
+                yield f"{target}{'*' if op.unpacks else ''}{self.call(op)}"
             case If():
                 yield from self.region(f"{target}if {self.operand(op.condition)}", op.then)
                 yield from self.region("else", op.otherwise)
@@ -90,7 +96,7 @@ class Printer:
                 over = f" over {self.operand(op.iterable)}" if op.iterable else ""
                 limit = "" if op.is_counted else f" while {self.operand(op.condition)}"
                 start = f" from {self.operands(op.initial)}" if op.initial else ""
-                header = f"{target}loop{' back' * op.reverse}{over}{limit}{start}"
+                header = f"{target}loop{' back' if op.reverse else ''}{over}{limit}{start}"
                 yield from self.region(header, op.body)
             case _:
                 for header, region in zip((f"{target}try", "except"), op.regions):

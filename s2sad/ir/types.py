@@ -42,7 +42,7 @@ class Scalar:
         return not self.classes <= NUMPY_NUMBERS
 
     def __str__(self) -> str:
-        return "|".join(sorted("np." * (c in NUMPY_NUMBERS) + c.__name__ for c in self.classes))
+        return "|".join(sorted(map(_class_name, self.classes)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +97,10 @@ class Object:
 
 
 Type = Scalar | Array | Shape | TapeType | Object
+
+
+def _class_name(cls: type) -> str:
+    return f"np.{cls.__name__}" if cls in NUMPY_NUMBERS else cls.__name__
 
 
 def scalar(*classes: type) -> Scalar:
