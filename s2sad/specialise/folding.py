@@ -1,4 +1,4 @@
-"""Evaluates, while compiling, a pure call whose arguments are all known."""
+"""Constant folding: the evaluation, while compiling, of a pure call on known arguments."""
 
 from __future__ import annotations
 

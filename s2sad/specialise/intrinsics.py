@@ -149,7 +149,7 @@ def _view(t: Tracer, which: Any, mapping: Record) -> Abstract:
 
 @handles(list.append, list.extend, list.insert, list.pop, list.reverse, list.copy, named=True)
 def _list_method(t: Tracer, method: Any, target: Record, *args: Abstract) -> Abstract:
-    """These only move references, so the real method can do it on a list of abstract values."""
+    """Trace a method that only moves references, by calling it on a list of abstract values."""
     if method is list.append and is_series(t, target) and len(args) == 1:
         return series.append(t, target, args[0])
     if method is list.extend and len(args) == 1 and isinstance(args[0], Generator):
@@ -367,7 +367,7 @@ def _reduce(t: Tracer, function: Abstract, iterable: Abstract, *start: Abstract)
 
 @handles(any, all, named=True)
 def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
-    """A generator is run to its end, which is right only if stopping early would hide nothing."""
+    """Trace `any` or `all`. A generator is run to its end, if stopping early would hide nothing."""
     if isinstance(iterable, Generator) and not t.in_rule:
         start, heap = len(t.region.operations), dict(t.heap)
         iterable = t.apply(list, iterable)

@@ -28,7 +28,6 @@ from s2sad.specialise.records import (
     set_field,
 )
 from s2sad.specialise.text import throw_new
-from s2sad.specialise.unrolling import LARGE, SMALL
 from s2sad.specialise.values import (
     CONTENTS,
     NONE,
@@ -106,6 +105,8 @@ def items_of(t: Tracer, value: Abstract) -> Items:
         case Record() if is_series(t, value):
             return series.items(t, value)
         case Record(cls) if cls in (list, dict):
+            if (rows := tables.rows_of(t, value)) is not None:
+                return rows
             return _record_items(t, value)
         case Value(type=Shape(ndim=int(ndim))):
             return Items(lambda: Const(ndim), partial(t.apply, operator.getitem, value), ndim)
@@ -332,7 +333,7 @@ def _loop_or_unroll(
     fills a list, needs an array for that, which is worth having only if it saves much code.
     """
     may_roll = t.loops.may_roll(count, t.loop_depth)
-    is_range, small = items.bound is None, LARGE if t.loop_depth else SMALL
+    is_range, small = items.bound is None, t.loops.few_operations(count, t.loop_depth)
     if is_range or (may_roll and _can_index(t, items)):
         if not is_range and (state := unrolled(small)) is not None:
             return state

@@ -1,4 +1,4 @@
-"""Where control flow meets, abstract values are flattened into the IR values that differ.
+"""The merging of abstract values where control flow meets, into the IR values that differ.
 
 A *layout* describes several abstract values at once. `pack` takes any of them apart along the
 layout, and `unpack` builds the value that stands for them all.
@@ -45,6 +45,8 @@ class Fixed:
 
 @frozen()
 class Leaf:
+    """One IR value, which differs between the paths."""
+
     type: Type
 
 
@@ -59,6 +61,8 @@ class Parts:
 
 @frozen()
 class Either:
+    """Two layouts with no common form, and a tag that tells which of them holds."""
+
     yes: Layout
     no: Layout
 
@@ -84,7 +88,7 @@ def join_types(a: Type, b: Type) -> Type | None:
 
 
 class Merger:
-    """Merges values at the end of a branch or loop that began at time `start`."""
+    """The merger of values at the end of a branch or loop that began at time `start`."""
 
     def __init__(self, builder: Builder, start: int) -> None:
         self.builder, self.start = builder, start
@@ -211,7 +215,7 @@ class Merger:
         return [leaf for inner, part in pairs for leaf in self.pack(inner, part, heap)]
 
     def _placeholder(self, kind: Type) -> Value:
-        """An array stays an array, so that the backward pass can ask for its shape."""
+        """Return a value that is never read. For an array it is one, since its shape may be."""
         if not isinstance(kind, Array):
             return Undefined(kind)
         shape = Const((0,) * (kind.ndim or 0))
@@ -248,8 +252,13 @@ class Merger:
 
     def variables(self, layouts: list[Layout], names: list[str]) -> list[Value]:
         """Make a new IR value for each leaf of the layouts."""
-        pairs = ((kind, name) for each, name in zip(layouts, names) for kind in leaf_types(each))
-        return [self.builder.new_value(kind, name) for kind, name in pairs]
+        made = []
+        for layout, name in zip(layouts, names):
+            leaves = [self.builder.new_value(kind, name) for kind in leaf_types(layout)]
+            if isinstance(layout, Either) and name:
+                leaves[0].name = f"{name}_tag"
+            made += leaves
+        return made
 
     def unpack_all(self, layouts: list[Layout], leaves: list[Value]) -> list[Abstract]:
         remaining = iter(leaves)

@@ -286,10 +286,10 @@ def _set_item(t: Tracer, container: Abstract, index: Abstract, value: Abstract) 
     elif isinstance(container, Record) and container.cls is dict:
         set_field(t, container, require_constant(t, index, "a key"), value)
     elif isinstance(container, Record) and container.cls is list and is_integer(index):
-        key, length = (
-            require_constant(t, index, "an index into a list"),
-            len(fields_of(t, container)),
-        )
+        if is_series(t, container) or (key := constant_of(t, index, pin=True)) is VARIES:
+            series.set_number(t, container, index, value)
+            return NONE
+        length = len(fields_of(t, container))
         if not -length <= key < length:
             t.give_up("an index into a list is out of range")
         set_field(t, container, key % length, value)

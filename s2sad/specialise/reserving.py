@@ -1,4 +1,4 @@
-"""Makes room for a list's items before a counted loop starts, where their size is known by then."""
+"""The making of room for a list's items before a loop starts, if their size is known by then."""
 
 from __future__ import annotations
 
@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.analysis.shapes import Shapes
-from s2sad.ir.nodes import Call, Const, Function, Loop, Region, Value, free_variables, substitute
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Loop,
+    Region,
+    Value,
+    free_variables,
+    is_const,
+    substitute,
+)
 from s2sad.ir.types import INT, Array
 from s2sad.specialise.series import reserve
 from s2sad.specialise.storage import rewrite_calls, settle
@@ -25,14 +35,22 @@ def with_room(array: Any, used: int, more: int) -> Any:
     return array
 
 
+def _first_room(array: Any, length: int) -> Any:
+    return np.empty(length if array.ndim == 1 else (length, *array.shape[1:]), array.dtype)
+
+
 def place_reservations(t: Tracer, function: Function) -> None:
     """Turn the placeholders for the growing lists of a traced function into real operations."""
 
     def expand(op: Call) -> list[Value] | None:
         if op.function is not reserve:
             return None
-        roomy = t.compute(with_room, *op.args)
-        roomy.name = op.results[0].name or op.args[0].name
+        array, used, more = op.args
+        if is_const(used, 0):
+            roomy = t.compute(_first_room, array, more)
+        else:
+            roomy = t.compute(with_room, array, used, more)
+        roomy.name = op.results[0].name or array.name
         return [roomy]
 
     if t.reserves:
@@ -59,15 +77,18 @@ def _hoist(t: Tracer, region: Region, shapes: Shapes) -> None:
 
 
 def _reserve_before(t: Tracer, loop: Loop, op: Call, shapes: Shapes) -> None:
-    """This serves a list that gets one item in each iteration."""
+    """Move a reservation in front of its loop, if the list gets one item in each iteration."""
     array, used, more = op.args
     if array not in loop.state or used not in loop.state or loop.iterable is None:
         return
     k, t.position = loop.state.index(array), op.position
     if loop.next_state[k] is op.results[0] and (size := _before(t, loop, more, shapes)):
-        total = t.compute(operator.mul, t.emit(len, INT, loop.iterable), size)
+        total = t.emit(len, INT, loop.iterable)
+        if not is_const(size, 1):
+            total = t.compute(operator.mul, total, size)
         start = loop.initial[loop.state.index(used)]
         loop.initial[k] = t.compute(reserve, loop.initial[k], start, total)
+        loop.initial[k].name = array.name
         loop.body.operations.remove(op)
         substitute(loop.body, {op.results[0]: array, more: size})
 

@@ -1,8 +1,8 @@
-"""A local list that grows as a loop runs is held in an array that doubles when it is full.
+"""Series: local lists that a loop fills, each held in an array that doubles when it is full.
 
 Arrays of any sizes lie end to end in one flat array, beside a table of their starts and shapes.
 The items are copies, which is right as long as neither they nor their originals are written.
-A dict whose keys are consecutive integers is held likewise. Either is called a *series*.
+A dict whose keys are consecutive integers is held likewise.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from s2sad.rules.common import refuse, size_of
 from s2sad.specialise.counters import Counters
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.merging import join_types
-from s2sad.specialise.records import fields_of, is_series, set_fields
+from s2sad.specialise.records import fields_of, is_series, new_list, set_fields
 from s2sad.specialise.values import (
     ELEMENT,
     NONE,
@@ -134,6 +134,8 @@ def start(t: Tracer, why: Grows) -> None:
     t.loops.has_bet |= record.cls is dict or not is_inexact(kind)
     dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
     state = [t.compute(np.empty, Const(0), **dtype), Const(0)]
+    if len(items) > 1 and not kind.ndim and all(_can_hold(t, kind, item) for item in items):
+        state, items = [t.compute(np.array, new_list(t, items), **dtype), Const(len(items))], []
     if kind.ndim:
         shape = Tuple((Const(0), Const(1 + kind.ndim)))
         state += [t.compute(np.zeros, shape, dtype=Const(np.intp)), Const(0)]
@@ -162,7 +164,9 @@ def append(t: Tracer, record: Record, item: Abstract) -> Abstract:
     return NONE
 
 
-def _can_hold(t: Tracer, kind: Scalar | Array, item: Value) -> bool:
+def _can_hold(t: Tracer, kind: Scalar | Array, item: Abstract) -> bool:
+    if not isinstance(item, Value):
+        return False
     if not is_inexact(kind):
         return item.type == kind and (kind != INT or fits_int64(t, item))
     joined = join_types(kind, item.type)
@@ -178,6 +182,22 @@ def expand_store(t: Tracer, op: Call) -> list[Value]:
     if is_array:
         t.listed.append((item, t.region.operations[-1]))
     return list(state.items)
+
+
+def set_number(t: Tracer, record: Record, index: Abstract, item: Abstract) -> None:
+    """Trace `record[index] = item` on a list of numbers, where only the run may know the index."""
+    if not is_series(t, record):
+        if record.source is None and t.loops.makes_arrays:
+            why = Grows(t, record, {**fields_of(t, record), index: item})
+            if isinstance(element_type(t, why), Scalar):
+                t.loops.has_bet = True
+                raise why
+        t.give_up("an index into a list is not known until the code runs")
+    kind = _element(fields := _fields(t, record))
+    if not (isinstance(kind, Scalar) and _can_hold(t, kind, item) and t.loops.makes_arrays):
+        t.give_up(f"an item of a list of {kind} that changes its length is set to {describe(item)}")
+    set_fields(t, record, fields)  # which checks that the list may be changed
+    t.apply(operator.setitem, _filled_part(t, record), index, item)
 
 
 def set_item(t: Tracer, record: Record, key: Abstract, item: Abstract) -> None:
@@ -255,6 +275,8 @@ def _filled_part(t: Tracer, record: Record) -> Value:
     values, count = _state(t, record)
     measure = t.definitions.get(count)
     is_full = record.source or (measure and measure.function is len and measure.args[0] is values)
+    if (made := t.definitions.get(values)) and made.function is np.array:  # and not appended to
+        is_full = True
     return values if is_full else t.compute(operator.getitem, values, t.apply(slice, count))
 
 

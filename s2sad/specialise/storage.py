@@ -1,4 +1,4 @@
-"""Decides, once a function is traced, which of its growing lists and dicts have to be stored.
+"""The choice, once a function is traced, of the growing lists and dicts that have to be stored.
 
 While tracing, placeholders stand for their appends and reads. A read that provably finds the last
 item takes it from a variable instead. If all reads do, as in `hs.append(step(hs[-1]))`, nothing

@@ -7,7 +7,8 @@ a chain of branches. A dict is searched for its key in an array of its keys.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,19 @@ import numpy as np
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import INT, NUMPY_NUMBERS, TEXT, Scalar
 from s2sad.specialise import control, data, series
+from s2sad.specialise.inputs import MOST_ITEMS
 from s2sad.specialise.records import VARIES, constant_of, fields_of, is_series, new_list
 from s2sad.specialise.text import throw_new
-from s2sad.specialise.values import Abstract, Character, Record, Tuple, describe, is_integer
+from s2sad.specialise.values import (
+    MADE_HERE,
+    Abstract,
+    Character,
+    Items,
+    Record,
+    Tuple,
+    describe,
+    is_integer,
+)
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -42,14 +53,52 @@ def item_of_loop(t: Tracer, items: Sequence[Abstract], counter: Value) -> Abstra
     if isinstance(counter, Const):
         return items[int(counter.value)]
     if _is_column(t, items):
-        return _from_column(t, items, counter)
+        with _droppable(t):
+            return _from_column(t, items, counter)
     if len(items) <= FEW_ITEMS and all(isinstance(_type_of(item), Scalar) for item in items):
         return _by_branches(t, items, counter)
     rows = [item for item in items if isinstance(item, Tuple) and issubclass(item.cls, tuple)]
     if len(rows) < len(items) or len({(row.cls, len(row.items)) for row in rows}) != 1:
         t.give_up("it loops over items that no array can hold")
     columns = zip(*(row.items for row in rows))
-    return Tuple(tuple(item_of_loop(t, column, counter) for column in columns), rows[0].cls)
+    parts = tuple(item_of_loop(t, column, counter) for column in columns)
+    origins = [row.origin for row in rows]
+    if all(origin is MADE_HERE for origin in origins):
+        return Tuple(parts, rows[0].cls)
+    with _droppable(t):
+        origin = item_of_loop(t, origins, counter)
+    assert isinstance(origin, Value)
+    return Tuple(parts, rows[0].cls, origin)
+
+
+@contextmanager
+def _droppable(t: Tracer) -> Iterator[None]:
+    """Trace reads that cannot fail, so that they are dropped if nothing needs them."""
+    start = len(t.region.operations)
+    yield
+    for op in t.region.operations[start:]:
+        op.derived = True
+
+
+def rows_of(t: Tracer, record: Record) -> Items | None:
+    """Return the items of a list of like tuples from outside, if it is to be read as columns."""
+    source = record.source
+    if source is None or record.cls is not list or not t.inputs.is_constant(source):
+        return None
+    if id(source.example) not in t.loops.data:
+        if len(source.example) > MOST_ITEMS and t.loops.makes_arrays:
+            if data.row_classes(source.example):
+                t.loops.looped_over.add(id(source.example))
+        return None
+    if not t.loops.makes_arrays or (columns := data.columns(t.inputs, source)) is None:
+        return None
+    length = t.compute(len, columns[0][0])
+
+    def row(k: Value) -> Abstract:
+        with _droppable(t):
+            return Tuple(tuple(_element(t, array, k, cls) for array, cls in columns))
+
+    return Items(lambda: length, row)
 
 
 def _type_of(item: Abstract) -> Any:

@@ -47,6 +47,12 @@ class LoopPolicy:
         """Tell whether to try a loop. A short one inside another runs much faster unrolled."""
         return self.makes_arrays and steps > (MOST_INNER_STEPS if loop_depth else 1)
 
+    def few_operations(self, steps: int, loop_depth: int) -> int:
+        """Return the size up to which unrolled code is better than a loop that needs an array."""
+        if loop_depth:
+            return LARGE
+        return SMALL if steps <= FEW_STEPS else SMALL // 4
+
     def most_operations(self, steps: int, loop_depth: int) -> int | None:
         """Return the limit on unrolled code. A loop around it would be interpreted too."""
         return LARGE if self.has_interpreter and steps > FEW_STEPS and not loop_depth else None

@@ -115,12 +115,31 @@ def keyed_and_read_again(x, n=6):
     return total
 
 
+def over_rows(x, rows):
+    total = 0.0
+    for k, w in rows:
+        x = step(x, w)
+        total += x[k]
+    return total / len(rows)
+
+
+def assigns_items(x):
+    sums = [0.0] * 12
+    for k in range(1, 12):
+        x = step(x, 0.1 * sums[k - 1] + 0.1 * sums[-1])
+        sums[k] = x.sum()
+        if k % 5 == 0:
+            sums[-1] += x[0]
+    return np.sum(np.array(sums) ** 2) + sums[3]
+
+
 WEIGHTS = [0.1, 0.5, -0.2, 0.3, 0.9, 0.4]
 LOOPS = [
     *((f, (WEIGHTS,)) for f in (over_list, over_neighbours, by_index)),
     *((f, ()) for f in (over_tuple, over_mixed_numbers, over_pairs, over_varying_numbers)),
     *((f, ()) for f in (over_literal_text, fills_a_list, keeps_states, keyed_by_time)),
-    (keyed_and_read_again, ()),
+    *((f, ()) for f in (keyed_and_read_again, assigns_items)),
+    (over_rows, ([(k % 3, 0.1 * k) for k in range(6)],)),
 ]
 
 
@@ -177,6 +196,34 @@ def test_a_new_length_does_not_compile_again(f, compilations):
     for length in (5, 9, 2, 20):
         check(f, np.linspace(0.1, 0.9, length).tolist())
     assert len(compilations) <= 1
+
+
+@pytest.mark.parametrize("lengths", [(6, 9, 2), (70, 3)])
+def test_a_new_number_of_rows_does_not_compile_again(lengths, compilations):
+    for length in lengths:
+        check(over_rows, [(k % 3, np.float64(k % 7 / 9)) for k in range(length)])
+    assert len(compilations) <= 1
+
+
+def test_rows_of_another_form_are_noticed():
+    rows = [(k % 3, 0.1 * k) for k in range(6)]
+    check(over_rows, rows)
+    check(over_rows, [*rows, (1, 1)])
+    with pytest.raises(ValueError, match="too many values"):
+        s2sad.grad(over_rows, backend="numpy")(X, [*rows, (1, 0.5, 0.5)])
+
+
+def test_a_row_that_a_piece_hands_on_is_the_same_tuple():
+    def f(x, rows):
+        assert hasattr(x, "shape")
+        best = rows[0]
+        for row in rows:
+            x = step(x, row[1])
+            if row[0] == 2:
+                best = row
+        return x.sum() * (2.0 if hasattr(x, "shape") and best is rows[2] else 3.0)
+
+    check(f, [(k, 0.1 * k) for k in range(6)])
 
 
 def test_a_table_is_read_afresh():
@@ -255,6 +302,16 @@ def writes_through_the_last(x, n=5):
     return y @ states[-1]
 
 
+def assigns_through_an_alias(x, n=4):
+    numbers = [0.0, 1.0, x[0]]
+    same, copy = numbers, numbers[:]
+    for k in range(n):
+        same[k % 3] = np.sin(numbers[k % 2] + x[1])
+        numbers.append(same[-1] * x[2])
+        numbers[-2] = numbers[0] * copy[k % 3]
+    return sum(numbers) + sum(copy)
+
+
 def unpacks_the_results(x):
     a, b, c = [step(x, w) for w in (0.1, 0.2, 0.3)]
     return a @ (b * c)
@@ -277,7 +334,7 @@ def uses_the_text_whole(x, text="abcabc"):
     "f",
     [
         *(skips_keys, overwrites_keys, appends_at_times, writes_the_last, writes_through_the_last),
-        *(unpacks_the_results, counts_past_int64, uses_the_text_whole),
+        *(assigns_through_an_alias, unpacks_the_results, counts_past_int64, uses_the_text_whole),
     ],
 )
 def test_what_no_array_can_stand_for_is_still_right(f):

@@ -43,6 +43,7 @@ START = {
     "box": "Box(a, x * x)",
     "last": "None",
     "turns": "0",
+    "slots": "[0.5, a, x[0], 0.25]",
     "states": "{-1: x * 0.5}",
     "pair": "Pair((a, 0.5))",
     "stack": "Stack([0.5, a])",
@@ -244,6 +245,7 @@ FEATURES: dict[str, Templates] = {
     "sequences": {
         "nest": "for {S} in WEIGHTS:{loop}; for i, {S} in enumerate(WEIGHTS[2:]):{loop};"
         "for {S} in ({s}, {s}, 0.5):{loop}; for j, {S} in ((0, 0.5), (3, 1.5), (1, 0.25)):{loop};"
+        "for i, {S} in ROWS:{loop};"
         "for letter in WORD:\n    i = PLACES[letter]{loop};"
         "for letter in WORD[1:]:\n    j = 'cab'.index(letter){loop};"
         "for k in range(n):\n    states[len(states) - 1] = np.sin(states[k - 1]) * {v}{loop};"
@@ -251,7 +253,8 @@ FEATURES: dict[str, Templates] = {
         "    history[k] = np.sin(history[k - 1] * {s}){loop}\n{V} = history[n - 1] * 1;"
         "chain = [{v}]\nfor k in range(n * n):\n    chain.append(np.sin(chain[k]) * {s})\n"
         "{V} = chain[-1]",
-        "s": "WEIGHTS[{i}]; sum([PLACES[letter] for letter in WORD][1:])",
+        "do": "slots[{i}] = {s}; slots[{i}] *= np.cos({s})",
+        "s": "slots[{i}]; sum(slots); WEIGHTS[{i}]; sum([PLACES[letter] for letter in WORD][1:])",
     },
     "subroutines": {
         "call": "{V}, {S} = part({W}, {v}, {s}, 0.5); total += part({W}, {W}, 2, {S})[1];"

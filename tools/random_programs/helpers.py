@@ -9,6 +9,7 @@ from s2sad import checkpoint
 
 OPTIONS = {"rate": 0.5, "order": 1}
 WEIGHTS = [0.5, -0.25, 0.75, 0.125, 1.25]
+ROWS = [(k % 4, 0.25 * k) for k in range(5)]
 WORD, PLACES = "abcab", {"a": 2, "b": 0, "c": 3}
 
 
