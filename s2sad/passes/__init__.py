@@ -8,6 +8,7 @@ from s2sad.passes.copies import elide_copies
 from s2sad.passes.cse import share_common
 from s2sad.passes.dead import remove_dead
 from s2sad.passes.hoist import hoist
+from s2sad.passes.overwrites import join_overwrites
 from s2sad.passes.simplify import simplify
 from s2sad.passes.stores import remove_dead_stores
 from s2sad.passes.unread import drop_unread_vectors
@@ -19,8 +20,9 @@ _PIPELINE = (
     ("vectors", drop_unread_vectors),
     ("hoist", hoist),
     ("cse", share_common),
-    ("copies", elide_copies),
     ("stores", remove_dead_stores),
+    ("stores", join_overwrites),
+    ("copies", elide_copies),
 )
 
 

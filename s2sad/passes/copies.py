@@ -19,6 +19,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
+from s2sad.passes.dead import remove_dead
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import unbroadcast
 from s2sad.support.frozen import frozen
@@ -40,9 +41,13 @@ def elide_copies(function: Function) -> bool:
     if pullback is None or not any(map(_is_copy, walk(pullback))):
         return False
     aliases = Aliases(function)
-    if has_moved := _elide(pullback, aliases, _source_can_move):
+    if has_moved := _elide(pullback, aliases, _source_can_move)[0]:
         aliases = Aliases(function)
-    return _elide(pullback, aliases, _source_stays_intact) or has_moved
+    has_dropped, has_skipped = _elide(pullback, aliases, _source_stays_intact)
+    if has_skipped:
+        remove_dead(function)
+        _elide(pullback, Aliases(function), _source_stays_intact)
+    return has_moved or has_dropped
 
 
 def _is_copy(op: Operation) -> bool:
@@ -59,16 +64,19 @@ def _copies(region: Region, aliases: Aliases) -> Iterator[tuple[Call, _Home]]:
             yield from _copies(inner, aliases)
 
 
-def _elide(pullback: Region, aliases: Aliases, is_needless: Test) -> bool:
+def _elide(pullback: Region, aliases: Aliases, is_needless: Test) -> tuple[bool, bool]:
+    """Tell whether any copy has gone, and whether a copy of one of those has still to be judged."""
     replacements: dict[Value, Value] = {}
     tainted: set[Value] = set()  # what may share memory with a copy that is gone
+    has_skipped = False
     for op, home in _copies(pullback, aliases):
-        may_go = is_needless is _source_can_move or aliases.root(op.args[0]) not in tainted
-        if may_go and is_needless(aliases, op, home):
+        if is_needless is not _source_can_move and aliases.root(op.args[0]) in tainted:
+            has_skipped = True
+        elif is_needless(aliases, op, home):
             replacements[op.results[0]] = replaced(op.args[0], replacements)
             tainted |= aliases.sharing(op.results[0])
     substitute(pullback, replacements)
-    return bool(replacements)
+    return bool(replacements), has_skipped
 
 
 def _source_can_move(aliases: Aliases, op: Call, home: _Home) -> bool:

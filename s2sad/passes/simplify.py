@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from s2sad.ir.nodes import (
     Call,
     Const,
@@ -19,53 +21,82 @@ from s2sad.ir.nodes import (
     substitute,
     substitute_operands,
 )
-from s2sad.ir.types import BOOL, Scalar
+from s2sad.ir.types import BOOL, INT, Scalar, is_inexact
 from s2sad.passes.dead import keep_results
 from s2sad.runtime import chain
 from s2sad.specialise.values import is_same
 
 Replacements = dict[Value, Value]
-_UNITS: dict[object, int] = {chain: 1, operator.mul: 1, operator.add: 0}
+_UNITS: dict[object, int] = {chain: 1, operator.mul: 1, operator.add: 0, operator.sub: 0}
+_INVOLUTIONS = {operator.neg, np.transpose}
+_TRIED = {*_UNITS, *_INVOLUTIONS, operator.and_, operator.getitem, range, len}
 
 
 def simplify(function: Function) -> bool:
     replacements: Replacements = {}
+    makers: dict[Value, Call] = {}
     for region in function.regions:
-        _simplify(region, replacements)
+        _simplify(region, replacements, makers)
     return True
 
 
-def _simplify(region: Region, replacements: Replacements) -> None:
+def _simplify(region: Region, replacements: Replacements, makers: dict[Value, Call]) -> None:
     kept: list[Operation] = []
     for op in region.operations:
         substitute_operands(op, replacements)
         for inner in op.regions:
-            _simplify(inner, replacements)
-        if isinstance(op, If) and isinstance(op.condition, Const):
+            _simplify(inner, replacements, makers)
+        if isinstance(op, Call):
+            if op.function in _TRIED and op.results and (same := _identity(op, makers)):
+                replacements[op.results[0]] = same
+                continue
+        elif isinstance(op, If) and isinstance(op.condition, Const):
             taken = op.then if op.condition.value else op.otherwise
             kept += taken.operations
             replacements.update(zip(op.results, taken.results))
             continue
-        if isinstance(op, If):
+        elif isinstance(op, If):
             kept += _simplify_branch(op, replacements)
             continue
-        if isinstance(op, Loop):
+        elif isinstance(op, Loop):
             _simplify_loop(op, replacements)
-        elif isinstance(op, Call) and (same := _identity(op)) is not None:
-            replacements[op.results[0]] = same
-            continue
         kept.append(op)
     region.operations = kept
     region.results = [replaced(value, replacements) for value in region.results]
 
 
-def _identity(op: Call) -> Value | None:
-    """Return the operand of an adjoint's product with one, or of its sum with zero."""
-    if op.derived and (unit := _UNITS.get(op.function)) is not None:
-        for constant, other in (op.args, op.args[::-1]):
-            kind, dtype = op.results[0].type, getattr(other.type, "dtype", None)
-            if is_const(constant, unit) and isinstance(kind, Scalar) and kind.dtype == dtype:
-                return other if isinstance(other.type, Scalar) else None
+def _identity(op: Call, makers: dict[Value, Call]) -> Value | None:
+    """Return a value that a call merely gives again. `makers` gains what a later call may undo."""
+    function, (result,), first = op.function, op.results, op.args[0]
+    if function in _UNITS or (function is operator.and_ and result.type is BOOL):
+        return _without_unit(op)
+    if function is operator.getitem:
+        is_whole = is_const(op.args[1], ()) or getattr(op.args[1], "items", None) == ()
+        return first if is_whole and getattr(first.type, "ndim", 0) else None
+    makers[result], maker = op, makers.get(first)
+    if maker is None or op.keywords or maker.keywords or len(op.args) + len(maker.args) > 2:
+        return None
+    inner = maker.args[0]
+    if function is len:  # of `range(len(x))`
+        is_length = inner in makers and makers[inner].function is len
+        return inner if maker.function is range and is_length else None
+    is_shareable = function is np.transpose or isinstance(result.type, Scalar)
+    undoes = function in _INVOLUTIONS and maker.function is function and inner.type == result.type
+    return inner if undoes and is_shareable and op.derived else None
+
+
+def _without_unit(op: Call) -> Value | None:
+    """Return the operand of a product with one, or a sum with zero, of adjoints or of integers."""
+    kind = op.results[0].type
+    if not isinstance(kind, Scalar) or not (op.derived or kind is INT or kind is BOOL):
+        return None
+    unit = _UNITS.get(op.function, True)
+    for constant, other in (
+        [op.args[::-1]] if op.function is operator.sub else (op.args, op.args[::-1])
+    ):
+        if is_const(constant, unit) and isinstance(other.type, Scalar):
+            is_exact = op.derived and is_inexact(kind) and kind.dtype == other.type.dtype
+            return other if is_exact or other.type is kind else None
     return None
 
 

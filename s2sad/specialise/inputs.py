@@ -165,6 +165,8 @@ class Inputs:
         code, text = f"{parent.variable}[{key!r}]", f"{parent.text}[{key!r}]"
         if type(key) not in (int, str):
             code = f"{parent.variable}[{self.name(key)}]"
+        elif isinstance(parent.example, tuple) and hasattr(type(parent.example), "_fields"):
+            text = f"{parent.text}.{parent.example._fields[key]}"  # type: ignore[attr-defined]
         return self.read(
             example, code, text, parent.argument, (*parent.path, ("item", key)), parent.start
         )

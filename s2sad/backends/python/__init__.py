@@ -1,6 +1,6 @@
 """IR as Python: a function to call, or a module to read.
 
-unpacking.py    a dump unpacks a sequence where typed IR reads its items
+idioms.py       a dump unpacks a sequence where typed IR reads its items
 statements.py   operations become statements, and temporaries nest into expressions
 order.py        assignments wait until the old value of their variable is done with
 repetition.py   a dump writes what is trivial, such as `t - 1`, at each use

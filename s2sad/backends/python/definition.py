@@ -11,13 +11,13 @@ import numpy as np
 from s2sad.backends.python.constants import Constants, LocalNames, WrittenConstants
 from s2sad.backends.python.dataflow import DataFlow
 from s2sad.backends.python.emit import Emitter, passed_on, substituted
+from s2sad.backends.python.idioms import for_reading
 from s2sad.backends.python.naming import Descriptions
 from s2sad.backends.python.program import Assign, Comment, Expression, Scope, load, locate
 from s2sad.backends.python.signature import Signature
 from s2sad.backends.python.statements import Writer
 from s2sad.backends.python.syntax import Syntax
 from s2sad.backends.python.tidying import tidied
-from s2sad.backends.python.unpacking import with_unpackings
 from s2sad.backends.python.variables import Liveness, Namer
 from s2sad.ir.nodes import Call, Function, Region, Value, walk
 from s2sad.ir.subroutines import subroutine_calls
@@ -36,7 +36,7 @@ def define(
     """Return the syntax of a function. With `bare`, a lone result is not put in a tuple."""
     is_dump = isinstance(constants, WrittenConstants)
     local = LocalNames(constants, signature.names if signature else ())
-    function = with_unpackings(function) if is_dump else function
+    function = for_reading(function) if is_dump else function
     writer = Writer(function, Syntax(constants, guarded), local)
     forward = writer.scope(function.body, 1)
     if signature:

@@ -20,10 +20,11 @@ from s2sad.backends.python.constants import identifier
 from s2sad.backends.python.dataflow import FARTHEST, DataFlow
 from s2sad.backends.python.program import Form, Spelt
 from s2sad.ir.nodes import Call, Const, Pack, Value, is_const, variables
-from s2sad.ir.types import Array, Scalar, Shape, TapeType
+from s2sad.ir.subroutines import Subroutine
+from s2sad.ir.types import Array, Scalar, Shape, TapeType, is_inexact
 from s2sad.runtime import chain
 
-_LONGEST = 28  # characters in a name
+_LONGEST, _LONGEST_PART = 28, 16  # characters in a name, and in a phrase inside another
 
 
 class Descriptions:
@@ -71,7 +72,14 @@ class Descriptions:
             return f"{name}_copy" if is_kept else name
         if op and function in (np.shape, np.size):
             return words.modified(function, self._name(op.args[0])) or function.__name__
-        return self._phrase(value) or self._by_rule(value) or self._role(value)
+        phrase, word = self._phrase(value), self._by_rule(value)
+        if phrase and not (word and len(phrase) > _LONGEST_PART):
+            return phrase
+        if op and not word and (function in words.SUFFIXES or function is np.conjugate):
+            whole = self._flow.original(op.args[0])
+            if self._usage.counts[whole] > 1 and len(name := self._name(whole)) <= _LONGEST_PART:
+                return words.modified(function, name)
+        return word or self._role(value)
 
     def _phrase(self, value: Value, depth: int = 0) -> str:
         """Say what a value is, if a few words can."""
@@ -98,7 +106,8 @@ class Descriptions:
         """Return a phrase that can stand inside another. Two operators would be ambiguous."""
         phrase = self._phrase(value, depth)
         is_named = bool(self._flow.original(value).name)
-        return phrase if is_named or not words.is_compound(phrase) else ""
+        is_short = len(phrase) <= _LONGEST_PART and not words.is_compound(phrase)
+        return phrase if is_named or is_short else ""
 
     def _describe(self, value: Value, depth: int) -> str:
         word, subject = value.origin or ("", None)
@@ -110,11 +119,15 @@ class Descriptions:
             return words.applied(word, self._noun(subject, depth))
         return self._by_operation(value, depth)
 
+    def _copy_of(self, value: Value) -> Call | None:
+        op = self._usage.call_of(value)
+        return op if op and _key(op) in words.COPIES else None
+
     def _is_item(self, value: Value) -> bool:
         """Tell whether a value is only read out of an array, which says best what it is."""
-        op = self._usage.call_of(value)
-        if op and _key(op) in words.COPIES:
+        if op := self._copy_of(value):
             return self._is_item(op.args[0])
+        op = self._usage.call_of(value)
         return op is not None and op.function is operator.getitem
 
     def _by_rule(self, value: Value) -> str:
@@ -175,10 +188,15 @@ class Descriptions:
         fed = "result" if target in self._results and not target.name else ""
         fed = fed or (self._short(target) if target and target.name else "")
         fed = "" if fed in words.FLAGS else fed
+        uses = [_key(reader) for reader in flow.uses(value)]
         if target in flow.adjoints and value not in flow.adjoints:
-            fed = "slope"
-            if any(reader.function is chain for reader in flow.readers[value]):
+            fed = "slope" if is_inexact(value.type) else ""
+            if fed and chain in uses:
                 return fed
+        elif fed and value in flow.adjoints and uses and words.ROLES.get(uses[0]) == ("term",):
+            return f"{fed}_term"
+        if op and op.function is np.asarray and isinstance(op.args[0], Pack):
+            head = "array"
         if head in words.NOUNS:
             return "_".join(filter(None, [fed, words.NOUNS[head]]))
         if head and fed:
@@ -192,7 +210,9 @@ class Descriptions:
         )
         if op and op.function is chain and not role.endswith("_term"):
             seed = next((arg for arg in op.args if arg in flow.adjoints), None)
-            return f"{name}_scaled" if seed and (name := self._noun(seed)) else role
+            name = self._phrase(seed) if seed else ""
+            name = self._phrase(copy.args[0]) if seed and (copy := self._copy_of(seed)) else name
+            return f"{name}_scaled" if name else role
         return role
 
     def _head(self, value: Value) -> str:
@@ -211,6 +231,9 @@ class Descriptions:
         place = next((k for k, arg in enumerate(reader.args) if arg is value), None)
         if keyword := next((k for k, arg in reader.keywords.items() if arg is value), None):
             return keyword
+        if isinstance(function, Subroutine) and place is not None:
+            parameter = function.function.body.params[place].name or "arg"
+            return f"{words.for_function(function.__name__)}_{parameter}"
         if function in words.INDEXERS and value in variables(reader.args[1:2]):
             array = self._noun(reader.args[0])
             return f"{array}_index" if array else "index"

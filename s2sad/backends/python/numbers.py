@@ -92,11 +92,10 @@ def _short(number: float) -> str:
 
 def _candidates(x: float, written: list[str]) -> Iterator[str]:
     """Yield formulas that may give `x`. Those made of the user's own numbers come first."""
-    if x == np.finfo(float).eps:
-        yield "2.0 ** -52"
+    yield f"2.0 ** {math.frexp(x)[1] - 1}"
     if not 1e-30 < x < 1e30:
         return
-    yield from ("pi", "e")
+    yield from ("pi", "e", f"1 / {round(1 / x) or 1}")
     yield from (f"{a} * pi" for a in written)
     for a in written:
         for b in written:

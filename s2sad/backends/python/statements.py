@@ -11,8 +11,10 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from s2sad.analysis import effects
+from s2sad.analysis.aliases import Aliases
 from s2sad.backends.python.constants import LocalNames
 from s2sad.backends.python.order import delay_updates
 from s2sad.backends.python.program import (
@@ -53,11 +55,14 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.subroutines import Summarised
 from s2sad.ir.types import ANY, Array, Object, Scalar
+from s2sad.passes.overwrites import is_same_operand
+from s2sad.runtime import chain
 
 # The most that one expression may take, in columns. In a dump that is two lines or so. Elsewhere
 # it only bounds the depth of the syntax tree.
 _WIDEST_SHOWN, _WIDEST = 150, 300
 _NAME_WIDTH = 8  # of a temporary
+_WRITES = set(map(id, primitives.WRITES))
 
 
 def _is_ordered(op: Call, operands: list[Value]) -> bool:
@@ -68,28 +73,31 @@ def _is_ordered(op: Call, operands: list[Value]) -> bool:
     return not op.results or effects.has_effects(op)
 
 
-def _same(a: Value, b: Value) -> bool:
-    if isinstance(a, Pack) and isinstance(b, Pack):
-        alike = a.kind is b.kind and len(a.items) == len(b.items)
-        return alike and all(map(_same, a.items, b.items))
-    if isinstance(a, Const) and isinstance(b, Const):
-        return a.value is b.value or (type(a.value) in (int, slice, tuple) and repr(a) == repr(b))
-    return a is b
-
-
 class Writer:
     """What all the blocks of one function share."""
 
     def __init__(self, function: Function, syntax: Syntax, local: LocalNames) -> None:
         self.syntax, self.usage, self.local = syntax, Usage(function), local
         self.file = function.position.file if function.position else None
-        self.is_dump = syntax.is_dump
+        self.function, self.is_dump = function, syntax.is_dump
         self.mentions: list[tuple[ast.Name, Value]] = []  # to be filled in with the names
         self.aliases: dict[Value, Value] = {}  # a loop's result is the variable of its state
         self.repeated: dict[Value, Expression] = {}  # written out at each use
 
     def variable(self, value: Value) -> Value:
         return self.aliases.get(value, value)
+
+    @cached_property
+    def memory(self) -> Aliases:
+        return Aliases(self.function)
+
+    def is_spared(self, value: Expression, written: Value) -> bool:
+        """Tell whether a write to an array leaves alone all that an expression reads."""
+        if any(isinstance(read.type, Object) for read in value.reads):
+            return False
+        arrays = {read for read in value.reads if isinstance(read.type, Array)}
+        arrays |= {result for result, state in self.aliases.items() if state in arrays}
+        return not any(self.memory.may_alias(written, array) for array in arrays)
 
     def scope(self, region: Region, depth: int) -> Scope:
         block = BlockWriter(self, depth).write(region)
@@ -189,7 +197,22 @@ class BlockWriter:
         self.block.append(statement)
         if effect:
             self.stack.clear()
-            self._give_up(self.hurried)
+            spared = self._spared_by(op) if self.writer.is_dump and self.hurried else []
+            self._give_up([value for value in self.hurried if value not in spared])
+            self.hurried = spared
+
+    def _spared_by(self, op: Operation) -> list[Value]:
+        """Return the pending parts of an adjoint that can wait until after a write to another."""
+        if not (isinstance(op, Call) and op.derived and id(op.function) in _WRITES):
+            return []
+        return [
+            value
+            for value in self.hurried
+            if value in self.pending
+            and self.usage.producers[value].derived
+            and not self.pending[value].value.ordered
+            and self.writer.is_spared(self.pending[value].value, op.args[0])
+        ]
 
     def _give_up(self, values: list[Value]) -> None:
         """Leave these as assignments, if they are still pending."""
@@ -298,20 +321,26 @@ class BlockWriter:
         if op.function is not operator.setitem or not isinstance(args[-1], ast.BinOp):
             return None
         array, index, value = op.args
-        combine, old = self.usage.call_of(value), args[-1].left
-        if not (combine and id(combine.function) in BINARY and isinstance(array.type, Array)):
+        combine, new = self.usage.call_of(value), args[-1]
+        if not (combine and isinstance(array.type, Array)):
             return None
-        kind, read = value.type, self.usage.call_of(combine.args[0])
+        operand, old, change = combine.args[0], new.left, new.right
+        if combine.function is chain:  # whose last factor is the seed
+            operand = combine.args[1]
+            old, change = (old, change) if isinstance(new.op, ast.Div) else (change, old)
+        elif id(combine.function) not in BINARY or combine.function is operator.matmul:
+            return None
+        kind, read = value.type, self.usage.call_of(operand)
         if not isinstance(kind, Array | Scalar) or kind.dtype != array.type.dtype:
             return None
-        if kind != combine.args[0].type or combine.function is operator.matmul:
+        if kind != operand.type:
             return None
-        whole = combine.args[0] is array and is_const(index, ...)
+        whole = operand is array and is_const(index, ...)
         fresh = read and read.function is operator.getitem and isinstance(old, ast.Subscript)
-        if not (whole or (read and fresh and all(map(_same, read.args, (array, index))))):
+        if not (whole or (read and fresh and all(map(is_same_operand, read.args, (array, index))))):
             return None
         target = self.syntax.subscript(args[0], args[1], ast.Store())
-        return ast.AugAssign(target, args[-1].op, args[-1].right)
+        return ast.AugAssign(target, new.op, change)
 
     def _move(self, targets: Sequence[Value], sources: Sequence[Value]) -> Move:
         return Move(dict(zip(targets, map(self.writer.variable, sources))))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import keyword
 import math
 import operator
@@ -82,6 +83,16 @@ def _joined_text(parts: list[ast.expr]) -> ast.expr:
     if any(isinstance(getattr(node, "value", 0), str | bytes) for node in inner):
         return method(ast.Constant(""), "join", ast.List(parts, LOAD))
     return ast.JoinedStr(values)
+
+
+def _without_defaults(function: Any, keywords: list[ast.keyword]) -> list[ast.keyword]:
+    """Leave out the `n=None` that a rule passes on to NumPy, where that is the default."""
+    is_numpys = str(getattr(function, "__module__", "")).startswith("numpy")
+    plain = inspect.unwrap(function) if keywords and is_numpys else None
+    if not inspect.isfunction(plain):
+        return keywords
+    unset = [p.name for p in inspect.signature(plain).parameters.values() if p.default is None]
+    return [k for k in keywords if not (k.arg in unset and getattr(k.value, "value", 0) is None)]
 
 
 def evaluation_order(op: Call) -> list[Value]:
@@ -204,7 +215,7 @@ class Syntax:
             self.wrapping.add(node)
         node = node or self._method(op, function, args, keywords)
         if self.is_dump and not node:
-            args = list(map(self.index, args))
+            args, keywords = list(map(self.index, args)), _without_defaults(function, keywords)
         return node or ast.Call(self.constant(function), args, keywords)
 
     def _needs_its_line(self, op: Call) -> bool:
@@ -269,6 +280,9 @@ class Syntax:
         if function is chain_matmul and is_plain and not is_single(op.results[0].type):
             return ast.BinOp(left, ast.MatMult(), right)
         if (function is operator.add or function is operator.sub) and is_inexact(op.args[1].type):
+            if isinstance(op.args[1], Const) and isinstance(op.args[0].type, Array | Scalar):
+                if function is operator.add and (size := self._without_sign(right)):
+                    return ast.BinOp(left, ast.Sub(), size)
             return ast.BinOp(left, *self._signed(function is operator.add, right))
         if id(function) in BINARY:
             return ast.BinOp(left, BINARY[id(function)](), right)
@@ -297,6 +311,8 @@ class Syntax:
                 name = name or _FASTER.get(id(function))
             if name:
                 return ast.Call(ast.Attribute(args[0], name, ast.Load()), args[1:], keywords)
+        if function is str.format and args and isinstance(args[0], ast.Constant):
+            return ast.Call(ast.Attribute(args[0], "format", LOAD), args[1:], keywords)
         if isinstance(kind, Scalar) or kind is None or isinstance(op.args[0], Const):
             return None
         cls = kind.cls if isinstance(kind, Object) else np.ndarray

@@ -6,6 +6,7 @@ import ast
 from dataclasses import dataclass
 
 from s2sad.backends.python.dataflow import DataFlow
+from s2sad.backends.python.emit import store
 from s2sad.backends.python.jumps import JUMPS, Block, JumpThreading
 from s2sad.backends.python.program import Comment, load, negated
 from s2sad.ir.nodes import Value
@@ -25,9 +26,12 @@ def tidied(body: Block, names: dict[Value, str], flow: DataFlow) -> Block:
     tapes = {name for value, name in names.items() if isinstance(value.type, TapeType)}
     for loop in (node for node in nodes if isinstance(node, ast.For | ast.While)):
         _save_early(loop.body, tapes, flags)
+    unnamed = variables - tapes - {name for value, name in names.items() if value.name}
     for _ in range(_ROUNDS):
         body = JumpThreading(flags - shared).run(body)
-        body = _flattened(_Pruning(variables - shared - captured, flags).block(body, set())[0])
+        body = _flattened(
+            _Pruning(variables - shared - captured, flags, unnamed).block(body, set())[0]
+        )
     return _finished(body)
 
 
@@ -35,19 +39,20 @@ def _save_early(body: Block, tapes: set[str], flags: set[str]) -> None:
     """Move a loop's `saved.append` above its branches, so that no `break` needs a copy of it."""
     match body[-1]:
         case ast.If(body=[ast.Break()]):
-            pushes = [k for k, statement in enumerate(body) if _tape_of(statement) in tapes]
+            pushes = [k for k, statement in enumerate(body) if _list_of(statement) in tapes]
         case _:
             return
     for index in pushes:
         place, saved = index, _reads(body[index])
         for k in reversed(range(index)):
-            if saved & _writes(body[k]) or _tape_of(body[index]) in _reads(body[k]):
+            if saved & _writes(body[k]) or _list_of(body[index]) in _reads(body[k]):
                 break
             place = k if isinstance(body[k], ast.If) or flags & _writes(body[k]) else place
         body.insert(place, body.pop(index))
 
 
-def _tape_of(statement: ast.stmt) -> str:
+def _list_of(statement: ast.stmt) -> str:
+    """Return the name of the list that a statement appends to, if it does."""
     match statement:
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"))):
             return name
@@ -86,8 +91,8 @@ class _Targets:
 class _Pruning:
     """Drops copies and constants that nothing reads, and variables that only pass a value on."""
 
-    def __init__(self, variables: set[str], flags: set[str]) -> None:
-        self._variables, self._flags = variables, flags
+    def __init__(self, variables: set[str], flags: set[str], unnamed: set[str]) -> None:
+        self._variables, self._flags, self._unnamed = variables, flags, unnamed
         # What each loop may read before it assigns it, and what may reach a `break` unassigned.
         self._exposed: dict[ast.stmt, tuple[set[str], set[str]]] = {}
         self._all = frozenset(variables)
@@ -95,18 +100,14 @@ class _Pruning:
 
     def block(self, block: Block, live: set[str]) -> tuple[Block, set[str]]:
         """Return new statements, and what is live before them."""
-        made: Block = []
-        later = live  # what the statement that was kept last leaves for others to read
+        made: list[tuple[ast.stmt, set[str]]] = []  # each with what it leaves for others to read
         for statement in reversed(block):
-            live = live | self._targets.on_error
-            if made and (merged := self._merged(statement, made[-1], later)):
-                made[-1], live = merged, live - _writes(statement) | _reads(statement)
-                continue
-            new, before, passed = self._statement(statement, live)
+            new, live, passed = self._statement(statement, live | self._targets.on_error)
+            while new and made and (merged := self._merged(new, *made[-1])):
+                new, passed = merged, made.pop()[1]
             if new is not None:
-                made.append(new)
-                later, live = passed, before
-        return made[::-1], live
+                made.append((new, passed))
+        return [statement for statement, _ in reversed(made)], live
 
     def _statement(
         self, node: ast.stmt, live: set[str]
@@ -204,6 +205,23 @@ class _Pruning:
             case ast.Assign([ast.Name(name) as target]), ast.Assign([ast.Name()], ast.Name(read)):
                 if read == name and self._is_dead(target, live):
                     return ast.Assign(second.targets, first.value)
+            case ast.Assign([ast.Tuple() as row]), ast.Assign([ast.Name() as new], ast.Name(read)):
+                old = [part for part in row.elts if isinstance(part, ast.Name) and part.id == read]
+                is_free = _is_pattern(row) and new.id not in _writes(row) and _writes(new)
+                if len(old) == 1 and is_free and self._is_dead(old[0], live):
+                    parts = [new if part is old[0] else part for part in row.elts]
+                    return ast.Assign([ast.Tuple(parts, ast.Store())], first.value)
+            case ast.Assign([ast.Name(name) as target]), ast.Expr(
+                ast.Call(args=[ast.Name(read)]) as append
+            ):
+                if read == name and len(self._unnamed & {name, _list_of(second)}) == 2:
+                    if self._is_dead(target, live):
+                        return ast.Expr(ast.Call(append.func, [first.value], []))
+            case ast.Assign([ast.Name(name)], ast.List([])), ast.For(orelse=[]):
+                if name in self._unnamed and all(
+                    self._is_dead(load(n), live) for n in _writes(second.target)
+                ):
+                    return _comprehension(name, second)
             case ast.Assign([ast.Name("result") as target]), ast.Return(ast.Name("result")):
                 return ast.Return(first.value) if self._is_dead(target, live) else None
             case ast.Assign([ast.Name(name) as target]), ast.If() if name in self._flags:
@@ -220,6 +238,22 @@ class _Pruning:
                 if self._is_dead(last, live) and _writes(last) == {name} and _is_pattern(parts):
                     return ast.Assign([ast.Tuple([*others, parts], ast.Store())], first.value)
         return None
+
+
+def _comprehension(name: str, loop: ast.For) -> ast.stmt | None:
+    """Write a loop that only appends to a new list as a comprehension."""
+    body, tests = loop.body, []
+    if len(body) == 1 and isinstance(branch := body[0], ast.If) and not branch.orelse:
+        body, tests = branch.body, [branch.test]
+    match body:
+        case [ast.Expr(ast.Call(args=[item])) as only] if _list_of(only) == name:
+            inside = (node for part in (item, loop.iter, *tests) for node in ast.walk(part))
+            if not any(
+                isinstance(node, ast.Yield | ast.YieldFrom | ast.NamedExpr) for node in inside
+            ):
+                clause = ast.comprehension(loop.target, loop.iter, tests, 0)
+                return ast.Assign([store(name)], ast.ListComp(item, [clause]))
+    return None
 
 
 def _is_pattern(target: ast.expr) -> bool:
@@ -278,7 +312,9 @@ def _finished(block: Block, ends_iteration: bool = False) -> Block:
             )
         elif isinstance(node, ast.Try):
             node.body, node.handlers = _finished(node.body), _clauses(node.handlers[0])
-        if not (is_last and isinstance(node, ast.Continue)):
+        if isinstance(node, ast.FunctionDef) and not (made and isinstance(made[-1], Comment)):
+            made += [Comment(), node, Comment()] if made else [node]
+        elif not (is_last and isinstance(node, ast.Continue)):
             made.append(node)
     return made if not all(isinstance(node, Comment) for node in made) else [*made, ast.Pass()]
 
@@ -292,6 +328,12 @@ def _is_guard(node: ast.If) -> bool:
 
 def _bare_test(test: ast.expr) -> ast.expr:
     match test:
+        case ast.UnaryOp(
+            ast.Not(), ast.Compare(left, [ast.Eq()], [ast.Constant(int() | str())] as right)
+        ):
+            return ast.Compare(left, [ast.NotEq()], right)
+        case ast.UnaryOp(ast.Not(), ast.Compare(left, [ast.Is()], right)):
+            return ast.Compare(left, [ast.IsNot()], right)
         case ast.UnaryOp(ast.Not()):
             return negated(_bare_test(test.operand))
         case ast.Call(ast.Name("bool"), [operand], []):

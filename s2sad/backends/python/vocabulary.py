@@ -37,7 +37,7 @@ TRANSPARENT = {*COPIES, float, int, operator.index, np.asarray, np.astype, np.fl
 PREFIXES: dict[Any, str] = {
     **dict.fromkeys((operator.neg, np.negative), "minus"),
     **dict.fromkeys((operator.not_, operator.invert, np.logical_not), "not"),
-    operator.truth: "has",
+    **{operator.truth: "has", np.conjugate: "conj"},
 }
 SUFFIXES: dict[Any, str] = {
     **{np.shape: "shape", np.size: "size", np.real: "real", np.imag: "imag", np.ravel: "flat"},
@@ -75,7 +75,7 @@ _UNTELLING = {
     *("result", "value", "values", "out", "array", "item", "items", "other", "arg", "args"),
     *("first", "second", "left", "right", "part", "parts", "seed", "asarray", "asanyarray", "dot"),
     *("copy", "take", "astype", "reshape", "ravel", "flatten", "squeeze", "swapaxes", "transpose"),
-    *("real", "imag", "flat", "chosen", "run", "again", *operator.__all__),
+    *("real", "imag", "flat", "chosen", "moved", "run", "again", *operator.__all__),
 } - {"abs"}
 _SHORTER = {"conjugate": "conj", "absolute": "abs", "maximum": "max", "minimum": "min"}
 _NUMBERS = {0: "zero", 1: "one"}
@@ -101,7 +101,7 @@ def operands_named(function: Any) -> int:
 
 
 def for_function(name: str) -> str:
-    return _SHORTER.get(name, name if name.isidentifier() else "").lstrip("_")
+    return _SHORTER.get(name, name if name.isidentifier() else "").lstrip("_").removesuffix("_vjp")
 
 
 def for_constant(value: Any) -> str:

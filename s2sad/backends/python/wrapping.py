@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
-import textwrap
 import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 COLUMNS = 100
 _STEP = "    "
@@ -17,6 +17,7 @@ _DELIMITERS = (
     *({"|"}, {"^"}, {"&"}, {"+", "-"}, {"*", "/", "//", "%", "@"}),
 )
 _ASSIGNMENTS = {f" {sign}=" for sign in ("", "+", "-", "*", "/", "//", "%", "@", "**", *"&|^")}
+_NESTING = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 _BEFORE_A_VALUE = "return", "if", "elif", "while"
 
 
@@ -35,11 +36,20 @@ def wrapped(line: str) -> list[str]:
     text = line.lstrip()
     indent = line.removesuffix(text)
     if text.startswith("#"):
-        width, later = max(COLUMNS, len(indent) + _LEAST_ROOM), f"{indent}#     "
-        return textwrap.wrap(
-            text, width, initial_indent=indent, subsequent_indent=later, break_on_hyphens=False
-        )
+        return list(_comment(text, indent))
     return min(_layouts(_parse(text), indent), key=_badness)
+
+
+def _comment(text: str, indent: str) -> Iterator[str]:
+    """Break a quoted statement in the later half of the line, inside as few brackets as can be."""
+    room = max(COLUMNS - len(indent), _LEAST_ROOM)
+    while len(text) > room:
+        depths = list(accumulate(_NESTING.get(letter, 0) for letter in text[: room + 1]))
+        spaces = [k for k in range(room // 2, room + 1) if text[k] == " "]
+        cut = min(spaces, key=lambda k: (depths[k], text[k + 1] not in "+-", -k), default=room)
+        yield indent + text[:cut]
+        text = f"#     {text[cut:].lstrip()}"
+    yield indent + text
 
 
 def _badness(lines: list[str]) -> tuple[int, int]:
@@ -108,7 +118,7 @@ def _layouts(parts: list[_Part], indent: str) -> Iterator[list[str]]:
 
 
 def _opened(parts: list[_Part], indent: str, at: int | None = None) -> list[str]:
-    """Put on lines of its own what one pair of brackets holds: by default, the longest."""
+    """Put on lines of its own what one pair of brackets holds: by default, the last long pair."""
     if len(line := _line(parts, indent)) <= COLUMNS:
         return [line]
     if at is None:
@@ -116,7 +126,8 @@ def _opened(parts: list[_Part], indent: str, at: int | None = None) -> list[str]
         near = [k for k in pairs if len(_line(parts[:k], indent)) < COLUMNS - 1] or pairs[:1]
         if not near:
             return [line]
-        at = max(near, key=lambda k: len(parts[k].text))
+        longest = max(len(parts[k].text) for k in near)
+        at = max(k for k in near if 3 * len(parts[k].text) >= 2 * longest or k == len(parts) - 1)
     pair = parts[at]
     opening = pair.text[: len(pair.text) - len(pair.text.lstrip()) + 1]
     head, tail = [*parts[:at], _Part(opening)], [_Part(pair.text[-1]), *parts[at + 1 :]]

@@ -34,9 +34,11 @@ def opposite(norm: Option) -> Option:
     return "ortho" if norm == "ortho" else "backward" if norm == "forward" else "forward"
 
 
-def resized(d: Array, a: Array, axis: int) -> Array:
+def resized(d: Array, a: Array, axis: int, may_differ: bool = True) -> Array:
     """Transpose the padding or cutting of `a` to a transform's length, and keep a real one real."""
     d = d if np.iscomplexobj(a) else np.real(d)
+    if not may_differ:
+        return d
     n = min(np.shape(a)[axis], d.shape[axis])
     d_a = np.zeros(with_length(d.shape, axis, np.shape(a)[axis]), d.dtype)
     d_a[along(d, axis, slice(n))] = d[along(d, axis, slice(n))]
@@ -45,12 +47,12 @@ def resized(d: Array, a: Array, axis: int) -> Array:
 
 @linear(np.fft.fft, examples=LINES)
 def fft(d: Array, a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
-    return resized(np.fft.ifft(d, axis=axis, norm=opposite(norm)), a, axis)
+    return resized(np.fft.ifft(d, axis=axis, norm=opposite(norm)), a, axis, n is not None)
 
 
 @linear(np.fft.ifft, examples=LINES)
 def ifft(d: Array, a: Array, n: Option = None, axis: int = -1, norm: Option = None) -> Array:
-    return resized(np.fft.fft(d, axis=axis, norm=opposite(norm)), a, axis)
+    return resized(np.fft.fft(d, axis=axis, norm=opposite(norm)), a, axis, n is not None)
 
 
 @linear(np.fft.rfft, examples=LINES)

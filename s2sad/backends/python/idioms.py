@@ -1,4 +1,4 @@
-"""Finds, for a dump, the unpackings that typed IR has spelt out item by item."""
+"""Prepares IR for a dump: unpackings are put together again, and a rule's leftovers go."""
 
 from __future__ import annotations
 
@@ -6,16 +6,20 @@ import operator
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+
+from s2sad.analysis.effects import has_effects, may_fail
 from s2sad.ir import language
 from s2sad.ir.cloning import with_regions
 from s2sad.ir.nodes import Call, Const, Function, If, Operation, Region, Value, is_const, reads
-from s2sad.ir.types import Shape
+from s2sad.ir.types import ANY, Shape
 
 _COMPLAINT = "wrong number of values to unpack"
+_LEFTOVERS = set(map(id, (np.asarray, np.arange, np.sum)))
 
 
-def with_unpackings(function: Function) -> Function:
-    """Return a function that has `a, b = x` for a test of length, `a = x[0]` and `b = x[1]`."""
+def for_reading(function: Function) -> Function:
+    """Return a function that does the same, and shares its values and its calls with this one."""
     uses = Counter(v for region in function.regions for op in region.operations for v in reads(op))
     uses.update(value for region in function.regions for value in region.results)
     pullback = function.pullback and _region(function.pullback, uses)
@@ -23,7 +27,7 @@ def with_unpackings(function: Function) -> Function:
 
 
 def _region(region: Region, uses: Counter[Value]) -> Region:
-    old, made, k = region.operations, list[Operation](), 0
+    old, made, k = _without_leftovers(region.operations, uses), list[Operation](), 0
     while k < len(old):
         checked = _checked_length(old[k : k + 3], uses)
         whole, count = checked or _shape_read_by(old[k])
@@ -45,6 +49,21 @@ def _region(region: Region, uses: Counter[Value]) -> Region:
         op, k = old[k], k + 1
         made.append(with_regions(op, [_region(r, uses) for r in op.regions]) if op.regions else op)
     return Region(region.params, made, region.results)
+
+
+def _without_leftovers(operations: list[Operation], uses: Counter[Value]) -> list[Operation]:
+    """Drop unread calls that the optimiser keeps only because it cannot rule out an exception."""
+    kept, freed = [], set()
+    for op in reversed(operations):
+        if isinstance(op, Call) and op.results and not any(map(uses.get, op.results)):
+            is_typed = all(value.type != ANY for value in op.results)
+            is_freed = is_typed and op.results[0] in freed and not (may_fail(op) or has_effects(op))
+            if is_freed or (is_typed and id(op.function) in _LEFTOVERS):
+                uses.subtract(operands := list(reads(op)))
+                freed.update(operands)
+                continue
+        kept.append(op)
+    return kept[::-1]
 
 
 def _checked_length(ops: list[Operation], uses: Counter[Value]) -> tuple[Value, int] | None:
