@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from s2sad.autodiff import Request
+from s2sad.autodiff import Request, Reversed
 from s2sad.compile.piece import Adjoint, Piece
 from s2sad.compile.pipeline import Pipeline
+from s2sad.ir.cloning import clone_operation
 from s2sad.ir.nodes import Function, walk
 from s2sad.ir.verifier import verify
 from s2sad.passes.outline import outline
@@ -38,14 +39,24 @@ def with_calls(piece: Piece, adjoint: Adjoint, request: Request, example: Exampl
             typed = specialise(*example, unroll=piece.settings.unroll, sites=sites)[0]
             if isinstance(typed, Specialisation) and _is_alike(typed, piece):
                 with suppress(CannotCompile):
-                    with declining_on_failure(typed.function.position):
-                        outline(typed.function, sites.found)
-                        verify(typed.function)
-                    pipeline = Pipeline(typed, passes)
-                    made = pipeline.reverse(pipeline.primal, request)
+                    made = _reverse(typed, sites, piece, request)
                     if made.seeds == adjoint.seeds:
                         return Adjoint(made, lambda: adjoint.runner)
     return adjoint
+
+
+def _reverse(typed: Specialisation, sites: CallSites, piece: Piece, request: Request) -> Reversed:
+    """The new function begins with the same `assume` as the piece."""
+    body, model = typed.function.body, piece.function.body
+    stated = piece.assumptions.stated_in(piece.function).body.operations
+    params = dict(zip(model.params, body.params))
+    checks = stated[: len(stated) - len(model.operations)]
+    body.operations[:0] = [clone_operation(op, params) for op in checks]
+    with declining_on_failure(typed.function.position):
+        outline(typed.function, sites.found, request.inputs)
+        verify(typed.function)
+    pipeline = Pipeline(typed, piece.settings.passes)
+    return pipeline.reverse(pipeline.primal, request)
 
 
 def _is_alike(typed: Specialisation, piece: Piece) -> bool:

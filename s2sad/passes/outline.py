@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
+from s2sad.analysis.activity import varying_values
 from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.shapes.callees import CallerShapes, InlinedCall
 from s2sad.analysis.summaries import summarise
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
@@ -42,11 +45,43 @@ FEWEST_OPERATIONS = 3  # a shorter helper reads better as the formula that it is
 _LITERALS = int, float, complex, str, range, slice, tuple, np.generic, np.dtype
 
 
-def outline(function: Function, sites: Sequence[CallSite]) -> None:
-    """Change a function that has not been optimised yet, and take out the stand-ins."""
+def outline(function: Function, sites: Sequence[CallSite], varied: Sequence[int]) -> None:
+    """Change a function that has not been optimised yet, and take out the stand-ins.
+
+    `varied` are the places of the parameters that have a derivative.
+    """
+    inlined = _Inlined(function, sites, varied)
     outliner = _Outliner(function, sites)
     for site in sites:
         outliner.visit(site)
+    for (
+        callee,
+        calls,
+    ) in outliner.calls.items():  # an inner one first, so that its lengths are known
+        callee.function = inlined.with_assumptions(callee.function, calls)
+
+
+class _Inlined:
+    """A valid copy of a function as it was traced, in which lengths are followed everywhere."""
+
+    def __init__(
+        self, function: Function, sites: Sequence[CallSite], varied: Sequence[int]
+    ) -> None:
+        self._values: dict[Value, Value] = {}
+        copy = replace(function, body=clone_region(function.body, self._values))
+        self._operations = dict(zip(walk(function.body), walk(copy.body)))
+        meanings: dict[Value, Value] = {}
+        for site in reversed(sites):
+            for stand_in, value in site.stand_ins.items():
+                meanings[stand_in] = meanings.get(value) or self._values.get(value, value)
+        substitute(copy.body, meanings)
+        self._values |= meanings
+        self._shapes, self._varying = CallerShapes(copy), varying_values(copy, varied)
+
+    def with_assumptions(self, callee: Function, calls: Sequence[InlinedCall]) -> Function:
+        here = [(self._operations[op], [self._values[arg] for arg in args]) for op, args in calls]
+        varied = {k for _, args in here for k, arg in enumerate(args) if arg in self._varying}
+        return self._shapes.assumed_in(callee, sorted(varied), here)
 
 
 class _Outliner:
@@ -59,6 +94,7 @@ class _Outliner:
         self._uses = _uses(body.operations) + Counter(variables(body.results))
         self._defined = {value for op in self._homes for value in op.results}
         self._defined.update(*(region.params for region in regions), *(s.stand_ins for s in sites))
+        self.calls: dict[Subroutine, list[InlinedCall]] = {}
         self._made: dict[Hashable, Subroutine] = {}
 
     def visit(self, site: CallSite) -> None:
@@ -69,6 +105,7 @@ class _Outliner:
             first, last = (operations.index(self._heir(surviving[k])) for k in (0, -1))
             run = operations[first : last + 1]
             if call := self._call_for(site, run, surviving[-1]):
+                self.calls.setdefault(call.function, []).append((surviving[0], list(call.args)))
                 self._uses.subtract(_uses(run))
                 self._uses.update(variables(call.args))
                 self._heirs.update(dict.fromkeys(run, call))

@@ -8,6 +8,8 @@ indexing     that of an element or a slice
 inference    the walk through a function, and the questions that other stages ask
 betting      what to assume of the arguments, to spare the adjoint an `unbroadcast`
 assumptions  those bets as a guard, and as `assume` operations
+binding      a callee's lengths in terms of its caller's
+callees      what a helper may assume, because each of its calls proves it
 annotation   lengths written into types, for people to read
 """
 

@@ -57,6 +57,13 @@ class ShapeAssumptions:
         is_worthwhile = sizes and enabled("assume") and _handles_arrays(function)
         self._all = list(_tidied(choose_bets(function, varied, sizes))) if is_worthwhile else []
 
+    @classmethod
+    def of(cls, function: Function, bets: list[Condition]) -> ShapeAssumptions:
+        """Return the assumptions for bets that were chosen in some other way."""
+        made = cls(function)
+        made._all = list(_tidied(bets)) if enabled("assume") else []
+        return made
+
     def __bool__(self) -> bool:
         return bool(self._all)
 

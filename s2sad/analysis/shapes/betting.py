@@ -35,10 +35,10 @@ MOST_EFFORT = 200  # operators that are settled for the sake of one pair of leng
 
 def choose_bets(function: Function, varied: Sequence[int], sizes: Sizes) -> list[Condition]:
     """Return conditions that the example meets. `varied` are places among the parameters."""
-    return _Bettor(function, varied, sizes).bets
+    return Bettor(function, varied, sizes).bets
 
 
-class _Bettor(Shapes):
+class Bettor(Shapes):
     """A walk that makes a bet wherever it would otherwise have to ask at run time."""
 
     def __init__(self, function: Function, varied: Sequence[int], sizes: Sizes) -> None:

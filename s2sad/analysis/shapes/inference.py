@@ -7,8 +7,10 @@ import operator
 from collections import ChainMap
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
+from weakref import WeakKeyDictionary
 
 from s2sad.analysis.effects import written_by
+from s2sad.analysis.shapes.binding import LengthBinding
 from s2sad.analysis.shapes.facts import Facts
 from s2sad.analysis.shapes.indexing import selected
 from s2sad.analysis.shapes.lengths import (
@@ -32,10 +34,12 @@ from s2sad.analysis.shapes.table import (
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES, pop, push, rewind
+from s2sad.ir.subroutines import Subroutine
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.runtime import assume
 
 MOST_TERMS, MOST_FACTORS, LARGEST = 16, 8, 2**48  # of a polynomial that is still followed
+_CALLEES: MutableMapping[Subroutine, tuple[Function, LengthTable]] = WeakKeyDictionary()
 _OPPOSITES = {operator.eq: operator.ne, operator.lt: operator.ge, operator.gt: operator.le}
 _OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
 
@@ -171,6 +175,8 @@ class Shapes:
         function, results, table = op.function, op.results, self.table
         if function is pop:
             self._pop(op)
+        elif isinstance(function, Subroutine):
+            self._scan_subroutine(op, function)
         elif any(map(has_lengths, results)):
             try:
                 found = result_lengths(table, op)
@@ -195,6 +201,19 @@ class Shapes:
                 table.common([table.shape(arg) for arg in op.args])
         if len(results) == 1:
             self._makers[results[0]] = op
+
+    def _scan_subroutine(self, op: Call, callee: Subroutine) -> None:
+        """Take over the lengths of the results, and the equalities without which it would raise."""
+        body, inner = callee.function.body, _lengths_in(callee)
+        bound = LengthBinding(body.params, op.args, self.table, self.table.facts)
+        for param in filter(rank, body.params):
+            for length in inner[param]:
+                self.table.require_equal(bound(length), bound(inner.facts.reduce(length)))
+        for result, source in zip(op.results, body.results):
+            if has_lengths(result):
+                lengths = map(inner.facts.reduce, inner[source])
+                self._define(result, (*map(bound, lengths),) if _is_like(source, result) else None)
+        self._facts[op] = self.table.facts
 
     def _pop(self, op: Call) -> None:
         """A saved value has the lengths that are the same in every iteration."""
@@ -323,6 +342,14 @@ class Shapes:
                 low, high = (start, stop - 1) if step.value > 0 else (stop + 1, start)
                 counter.low, counter.high, counter.is_natural = low, high, low.is_plainly_natural
         self.table.lengths[op.item] = (Length.of(counter),)
+
+
+def _lengths_in(callee: Subroutine) -> LengthTable:
+    """Return the lengths of a subroutine's values, with what is known when it returns."""
+    function, known = callee.function, _CALLEES.get(callee)
+    if known is None or known[0] is not function:
+        known = _CALLEES[callee] = function, Shapes(Function(function.name, function.body)).table
+    return known[1]
 
 
 def _is_like(source: Value, result: Value) -> bool:
