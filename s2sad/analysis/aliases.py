@@ -14,8 +14,8 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from s2sad.analysis.effects import IN_PLACE, arrays_read, is_view, may_return_a_view, written_by
-from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, Value, variables
+from s2sad.analysis.effects import IN_PLACE, PlainCalls, arrays_read, is_view, may_return_a_view, written_by
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value, variables
 from s2sad.ir.primitives import is_push
 from s2sad.ir.subroutines import Summarised, retained_by
 from s2sad.ir.types import Array
@@ -70,7 +70,7 @@ class Aliases:
         self._entering: dict[int, set[Value]] = defaultdict(set)  # each iteration of a loop
         self._survivors: dict[int, set[Value]] = {}
         self._pushed: list[Value] = []
-        self._clock = 0
+        self._clock, self._is_plain = 0, PlainCalls()
         for region in function.regions:
             self._scan(region, Moment(0))
         self._sharing = self._find_sharing()
@@ -186,9 +186,13 @@ class Aliases:
 
     def _scan(self, region: Region, around: Moment) -> None:
         self._define(region.params)
+        _, loops, arms = around
         for op in region.operations:
             self._clock += 1
-            now = self.moments[op] = Moment(self._clock, around.loops, around.arms)
+            now = self.moments[op] = tuple.__new__(Moment, (self._clock, loops, arms))
+            if not loops and type(op) is Call and self._is_plain[op.function] and not op.keywords:
+                self._scan_plain(op, now)
+                continue
             if arrays := arrays_read(op):
                 self._read(arrays, now)
             if isinstance(op, Call):
@@ -209,6 +213,18 @@ class Aliases:
             self._define(op.results)
         self._clock += 1
         self._read(filter(_is_array, variables(region.results)), around._replace(time=self._clock))
+
+    def _scan_plain(self, op: Call, now: Moment) -> None:
+        """Take note of a plain call outside loops, as most calls of a long function are."""
+        for arg in op.args:
+            if type(arg.type) is Array and type(arg) is Value:
+                self._reads[self._roots.get(arg, arg)].append(now)
+            elif type(arg) is Pack:
+                self._read(filter(_is_array, variables(arg.items)), now)
+        self._clock += 1
+        for result in op.results:
+            if type(result.type) is Array:
+                self._born[result] = self._clock
 
     def _scan_call(self, op: Call, arrays: list[Value]) -> None:
         """`arrays` are those that it reads."""

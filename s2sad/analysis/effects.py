@@ -40,6 +40,7 @@ _TOTAL = {
 }
 _CONVERSIONS = (np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray)
 _WRITERS = frozenset((*primitives.WRITES, *IN_PLACE))
+_NOT_PLAIN = {*MEASURES, operator.getitem, np.reshape, np.transpose}
 _EFFECTFUL = _WRITERS.union(_ORDERED)
 
 
@@ -69,6 +70,18 @@ def is_observable(op: Operation) -> bool:
         return op.function.is_observable
     rule = find_rule(op.function) if isinstance(op, Call) else None
     return rule is not None and rule.effect
+
+
+class PlainCalls(dict[object, bool]):
+    """Tells, by function, whether a call only reads its operands and returns new values.
+
+    Most calls do, so a walk that asks this first can spare them its other questions.
+    """
+
+    def __missing__(self, function: object) -> bool:
+        rule, is_special = find_rule(function), function in _EFFECTFUL or function in _NOT_PLAIN
+        self[function] = rule is not None and not (is_special or rule.view or rule.effect)
+        return self[function]
 
 
 def may_fail(op: Operation) -> bool:

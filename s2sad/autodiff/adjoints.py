@@ -7,11 +7,8 @@ like terms collect, so a line's adjoint reads as a person would write it.
 from __future__ import annotations
 
 import operator
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -43,6 +40,9 @@ class Term:
     coefficient: float = 1
     factors: tuple[Value, ...] = ()
 
+    def with_coefficient(self, coefficient: float) -> Term:
+        return Term(self.seed, coefficient, self.factors)
+
 
 @frozen()
 class Sum:
@@ -51,6 +51,9 @@ class Sum:
     base: Value | None = None
     terms: tuple[Term, ...] = ()
     is_buffer: bool = False
+
+
+_NOTHING = Sum()
 
 
 def adjoint_type(primal: Value) -> Type:
@@ -65,11 +68,13 @@ def adjoint_name(primal: Value) -> str:
 
 def _collected(terms: tuple[Term, ...]) -> list[Term]:
     """Merge like terms, and put those that are added before those that are subtracted."""
+    if len(terms) == 1:
+        return list(terms)
     merged: dict[Any, Term] = {}
     for term in terms:
-        key = term.seed, frozenset(Counter(term.factors).items())
+        key = term.seed, *sorted(map(id, term.factors))
         total = term.coefficient + (merged[key].coefficient if key in merged else 0)
-        merged[key] = replace(merged.get(key, term), coefficient=total)
+        merged[key] = merged.get(key, term).with_coefficient(total)
     return sorted(merged.values(), key=lambda term: term.coefficient < 0)
 
 
@@ -87,18 +92,16 @@ class Adjoints:
 
     def add(self, primal: Value, term: Term) -> None:
         """Add a contribution that has the shape of `primal`."""
-        if not is_complex(primal.type) and any(
-            is_complex(v.type) for v in (term.seed, *term.factors)
-        ):
+        if _has_complex(term) and not is_complex(primal.type):
             term = Term(self.t.compute(np.real, self.value_of(term, primal)))
         view = self.aliases.views.get(primal)
         if view is None:
-            old = self.sums.get(primal, Sum())
-            self.sums[primal], self._waiting[primal] = replace(old, terms=(*old.terms, term)), None
+            old, self._waiting[primal] = self.sums.get(primal, _NOTHING), None
+            self.sums[primal] = Sum(old.base, (*old.terms, term), old.is_buffer)
         elif view.function is operator.getitem:
             self.add_at(view.args[0], view.args[1], term, primal)
         else:
-            seed = self.value_of(replace(term, coefficient=1), primal)
+            seed = self.value_of(term.with_coefficient(1), primal)
             transpose = rule_of(view, Linear).transpose
             seed = operand(self.t, apply_with_options(self.t, transpose, view, seed, view.args[0]))
             self.add(view.args[0], Term(seed, term.coefficient))
@@ -110,7 +113,7 @@ class Adjoints:
     def add_broadcast(self, primal: Value, term: Term, result: Value) -> None:
         """Add a contribution in the shape of `result`, to which `primal` was broadcast."""
         if not self.shapes.same(primal, result):
-            value = self.value_of(replace(term, coefficient=1), result)
+            value = self.value_of(term.with_coefficient(1), result)
             if isinstance(primal.type, Scalar):
                 value = value if isinstance(value.type, Scalar) else self.t.compute(np.sum, value)
             elif (summed := summed_to(self.t, self.shapes, value, primal, result)) is not None:
@@ -135,7 +138,7 @@ class Adjoints:
     def take(self, root: Value) -> Sum:
         """Remove a root's adjoint, now that the sweep has come to where it was made."""
         self._settle(root)
-        return self.sums.pop(root, Sum())
+        return self.sums.pop(root, _NOTHING)
 
     def drop(self, root: Value) -> None:
         self._waiting.pop(root, None)
@@ -143,7 +146,7 @@ class Adjoints:
 
     def take_term(self, root: Value, most_factors: int) -> Term | None:
         """As `take`, but leave a lone term of a nameless value symbolic."""
-        total = self.sums.get(root, Sum())
+        total = self.sums.get(root, _NOTHING)
         if total.base is None and len(total.terms) == 1 and not root.name:
             if len(total.terms[0].factors) <= most_factors:
                 self._waiting.pop(root, None)
@@ -172,7 +175,7 @@ class Adjoints:
                 self._update(base, WHOLE, term, root)
             else:
                 combine = operator.sub if term.coefficient < 0 else operator.add
-                size = replace(term, coefficient=abs(term.coefficient))
+                size = term.with_coefficient(abs(term.coefficient))
                 base = t.compute(combine, base, self.value_of(size, root))
         assert base is not None
         if not (total.is_buffer and base is total.base):
@@ -180,7 +183,7 @@ class Adjoints:
         self.sums[root] = Sum(self._named(base, root), (), total.is_buffer)
 
     def _update(self, buffer: Value, index: Value, term: Term, like: Value) -> None:
-        value = self.value_of(replace(term, coefficient=abs(term.coefficient)), like)
+        value = self.value_of(term.with_coefficient(abs(term.coefficient)), like)
         value = self._compact(value) or value
         self.t.emit_effect(
             subtract_item if term.coefficient < 0 else add_item, buffer, index, value
@@ -189,8 +192,10 @@ class Adjoints:
     def value_of(self, term: Term, like: Value) -> Value:
         """Write out a term that has the shape of `like`."""
         t, seed, coefficient = self.t, term.seed, term.coefficient
-        if any(self.shapes.same(factor, like) for factor in term.factors):
-            seed = self._compact(seed) or seed
+        if (compact := self._compact(seed)) and any(
+            self.shapes.same(f, like) for f in term.factors
+        ):
+            seed = compact
         parts = sorted(term.factors, key=lambda factor: isinstance(factor.type, Array))
         is_scalar_seed = isinstance(seed.type, Scalar) and isinstance(like.type, Array)
         # A mask cannot be negated, and NumPy's integers would wrap, unless they meet a float first.
@@ -202,7 +207,7 @@ class Adjoints:
             parts[0] = t.compute(
                 operator.mul if coefficient else chain, Const(coefficient), parts[0]
             )
-        product = reduce(partial(t.compute, chain), parts)
+        product = t.reduce(chain, parts[1:], parts[0])
         return self._products.written((term.seed, *term.factors), coefficient, product)
 
     def _compact(self, value: Value) -> Value | None:
@@ -250,6 +255,13 @@ class Adjoints:
         self.take(root)
         self.sums[root] = before
         self.add(root, Term(total))
+
+
+def _has_complex(term: Term) -> bool:
+    for value in term.factors:
+        if is_complex(value.type):
+            return True
+    return is_complex(term.seed.type)
 
 
 def _is_source(total: Sum, seeds: set[Value]) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -41,6 +40,7 @@ from s2sad.specialise.values import NONE, Abstract, Tuple, is_array, is_same
 from s2sad.support.identity import is_own
 
 _PRODUCTS = (operator.mul, np.multiply)
+_TAKEN_APART = (operator.neg, *_PRODUCTS)
 
 
 class Pullbacks:
@@ -60,7 +60,7 @@ class Pullbacks:
         if op.function in WRITES:
             is_due = op.args[0] in self.active and self.adjoints.has_any(op.args[0])
         else:
-            is_due = any(result in self.adjoints.sums for result in op.results)
+            is_due = not self.adjoints.sums.keys().isdisjoint(op.results)
         if is_due:
             _STEPS[kind_of(op)](self, op)
 
@@ -110,26 +110,28 @@ class Pullbacks:
 
     def _elementwise(self, op: Call) -> None:
         t, function, (result,) = self.t, function_of(op), op.results
-        receivers = len([arg for arg in op.args if arg in self.active])
-        most_factors = 0 if receivers > 1 else 2  # a product of arrays is not written out twice
+        receivers = [arg for arg in op.args if arg in self.active]
+        most_factors = 0 if len(receivers) > 1 else 2  # a product of arrays is not written out twice
         if isinstance(result.type, Scalar):
             most_factors = 1
         term = self.adjoints.take_term(result, most_factors)
         assert term is not None
         args = [self.snapshots.kept(arg, op) for arg in op.args]
-        varied = [kept for kept, arg in zip(args, op.args) if arg in self.active]
+        varied = [kept for kept, arg in zip(args, op.args) if arg in receivers]
         slopes = slopes_of(t, function, args, self.snapshots.kept(result, op), varied)
         # Both slopes of a quotient start with one factor, so that product is written out once.
-        firsts = dict.fromkeys(factors[0] for factors in slopes if len(factors) > 1)
-        started = {first: self._written(self._times(term, first), result) for first in firsts}
+        started: dict[Value, Term] = {}
+        for factors in slopes:
+            if len(factors) > 1 and factors[0] not in started:
+                started[factors[0]] = self._written(self._times(term, factors[0]), result)
         for arg, factors in zip(op.args, slopes):
-            if arg in self.active and factors:
+            if factors and arg in receivers:
                 part = started.get(factors[0]) or self._times(term, factors[0])
                 self.adjoints.add_broadcast(arg, reduce(self._times, factors[1:], part), result)
 
     def _written(self, term: Term, like: Value) -> Term:
         """Return an equal term that has no factors."""
-        return Term(self.adjoints.value_of(replace(term, coefficient=1), like), term.coefficient)
+        return Term(self.adjoints.value_of(term.with_coefficient(1), like), term.coefficient)
 
     def _times(self, term: Term, slope: Value) -> Term:
         """Multiply a term by a partial derivative, taking a short product apart."""
@@ -137,23 +139,25 @@ class Pullbacks:
             slope = self.t.compute(np.conj, slope)
         if isinstance(slope, Const) and not is_complex(slope.type) and abs(slope.value) < np.inf:
             number = slope.value if type(slope.value) is int else float(slope.value)
-            return replace(term, coefficient=term.coefficient * number)
-        op = self.t.definitions.get(slope)
-        # The operands of the forward pass may have been overwritten, unless they are numbers.
-        is_new = op and op.derived and op not in self.adjoints.aliases.moments
-        is_steady = is_new or (op and all(isinstance(a.type, Scalar) for a in op.args))
-        if op and is_steady and not slope.name:
+            return term.with_coefficient(term.coefficient * number)
+        op = None if slope.name else self.t.definitions.get(slope)
+        if op and op.function in _TAKEN_APART and self._is_steady(op):
             is_real = all(
                 getattr(a.type, "dtype", np.dtype(int)).kind == "f" or isinstance(a, Const)
                 for a in op.args
             )
             if op.function is operator.neg and is_real:
-                return self._times(replace(term, coefficient=-term.coefficient), op.args[0])
+                return self._times(term.with_coefficient(-term.coefficient), op.args[0])
             if op.function in _PRODUCTS and is_real and len(term.factors) < 2:
                 is_simple = not any(self._is_product(arg) for arg in op.args)
                 if is_simple:
                     return self._times(self._times(term, op.args[0]), op.args[1])
-        return replace(term, factors=(slope, *term.factors))
+        return Term(term.seed, term.coefficient, (slope, *term.factors))
+
+    def _is_steady(self, op: Call) -> bool:
+        """The operands of the forward pass may have been overwritten, unless they are numbers."""
+        is_new = op.derived and op not in self.adjoints.aliases.moments
+        return is_new or all(isinstance(arg.type, Scalar) for arg in op.args)
 
     def _is_product(self, value: Value) -> bool:
         op = self.t.definitions.get(value)

@@ -151,7 +151,7 @@ class _ReverseSweep:
     def _sweep(self, operations: Sequence[Operation]) -> None:
         for k, op in reversed(list(enumerate(operations))):
             old, new = self.t.position, op.position
-            if not isinstance(op, Call) or _statement(old) != _statement(new):
+            if not isinstance(op, Call) or (old is not new and _statement(old) != _statement(new)):
                 self.adjoints.settle()
             self.t.position = new
             if isinstance(op, Call) and isinstance(op.function, Subroutine):

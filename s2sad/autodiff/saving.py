@@ -64,9 +64,15 @@ def connect(
     _measure_forward(function)
     if enabled("cse"):
         substitute(function.pullback, share_forward(function))  # so that nothing is saved twice
-    planner = _Planner(function, mirrors, exposed, budget, t)
-    planner.plan(function.body, function.pullback, None)
-    planner.copy_parameters()
+    if any(map(_needs_a_plan, function.body.operations)):
+        planner = _Planner(function, mirrors, exposed, budget, t)
+        planner.plan(function.body, function.pullback, None)
+        planner.copy_parameters()
+
+
+def _needs_a_plan(op: Operation) -> bool:
+    """Tell whether the pullback cannot simply close over what an outermost operation makes."""
+    return not isinstance(op, Call) or op.function is range or bool(retained_by(op))
 
 
 def _call(
@@ -84,7 +90,10 @@ def _measure_forward(function: Function) -> None:
     No array is then kept, or copied, for its shape alone.
     """
     assert function.pullback is not None
-    shapes = Shapes(function)
+    calls = [op for op in walk(function.pullback) if isinstance(op, Call)]
+    if not (measures := [op for op in calls if op.function in MEASURES]):
+        return
+    shapes = Shapes(Function(function.name, function.body))
     models: dict[Value, tuple[Value, Region, Operation | None]] = {}
 
     def scan(
@@ -101,8 +110,8 @@ def _measure_forward(function: Function) -> None:
     scan(function.body, {})
     measured: dict[tuple[Any, Value], Value] = {}
     replacements = {}
-    for op in walk(function.pullback):
-        if isinstance(op, Call) and op.function in MEASURES and op.args[0] in models:
+    for op in measures:
+        if op.args[0] in models:
             model, region, maker = models[op.args[0]]
             op.args[0] = model
             if region is not function.body or (maker is not None and maker.derived):

@@ -44,6 +44,8 @@ def slopes_of(
 
 
 def _factors(t: Tracer, slope: Abstract) -> list[Value]:
+    if type(slope) is Value:
+        return [slope]
     if isinstance(slope, Closure):
         slope = t.call(slope, [], {})
     if is_same(slope, NONE):
@@ -70,7 +72,9 @@ def _pick_partials(a: Any, b: Any, pick: Any) -> tuple[Any, Any]:
 def fitted(t: Tracer, derivative: Value, primal: Value) -> Value:
     """Give an adjoint or a tangent the kind and dtype of its value."""
     have, want = derivative.type, primal.type
-    assert isinstance(have, Scalar | Array) and isinstance(want, Scalar | Array)
+    if have is want:
+        return derivative
+    assert isinstance(have, (Scalar, Array)) and isinstance(want, (Scalar, Array))
     if isinstance(want, Scalar):
         if have.ndim == 0 and isinstance(have, Array):
             derivative = t.compute(operator.getitem, derivative, abstract(t, Const(())))

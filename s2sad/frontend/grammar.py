@@ -27,6 +27,11 @@ def unknown_syntax(definition: ast.AST) -> tuple[str, int] | None:
     return None
 
 
+def is_known(kind: type[ast.AST]) -> bool:
+    """Tell whether gast has a kind of node, with all of its fields."""
+    return _unknown_fields(kind.__name__, kind._fields) == []
+
+
 def children(node: ast.AST) -> list[ast.AST]:
     """Return what `ast.iter_child_nodes` yields, in a third of the time."""
     found: list[ast.AST] = []

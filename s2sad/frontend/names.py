@@ -10,6 +10,7 @@ from functools import partial
 
 import gast
 
+from s2sad.frontend import grammar
 from s2sad.frontend.bytecode import parameter_names
 from s2sad.frontend.paths import FALSE, TRUE, Builder, bound
 from s2sad.frontend.source import Definition, Node
@@ -18,6 +19,7 @@ from s2sad.ir.nodes import Value
 from s2sad.support.errors import Position
 
 _DEFINITIONS = gast.FunctionDef, gast.AsyncFunctionDef, gast.ClassDef
+_LEAVES = {gast.Name, gast.Constant}
 _JUMPS = gast.Return, gast.Break, gast.Continue
 
 
@@ -26,9 +28,9 @@ def walk_scope(nodes: Iterable[Node]) -> Iterator[Node]:
     pending = list(nodes)[::-1]
     while pending:
         yield (node := pending.pop())
-        if type(node) in (gast.Name, gast.Constant):
+        if type(node) in _LEAVES or not node._fields:
             continue
-        children = list(gast.iter_child_nodes(node))
+        children: list[Node] = grammar.children(node)
         if isinstance(node, _DEFINITIONS):
             children = children[: 0 if isinstance(node, gast.ClassDef) else 1] + node.decorator_list
         elif isinstance(node, gast.Lambda):
@@ -56,6 +58,12 @@ def _bound_by(nodes: Iterable[Node]) -> list[str]:
         elif isinstance(node, gast.alias):
             names.append(node.asname or node.name.partition(".")[0])
     return [name for name in dict.fromkeys(names) if name]
+
+
+def _may_bind_or_jump(node: Node) -> bool:
+    if type(node) is gast.Name:
+        return type(node.ctx) is not gast.Load
+    return bool(node._fields) and not isinstance(node, gast.expr) or isinstance(node, _JUMPS)
 
 
 def _mentions(nodes: Iterable[Node]) -> Counter[str]:
@@ -99,7 +107,7 @@ class Names(Builder):
         self.parameters = [Value(name=name) for name in parameter_names(code)]
         self.comprehensions: list[dict[str, str]] = []
 
-        nodes = list(walk_scope(body))
+        nodes = [node for node in walk_scope(body) if _may_bind_or_jump(node)]
         declared = [name for node in nodes if isinstance(node, gast.Global) for name in node.names]
         foreign = {*map(self.mangle, declared), *code.co_freevars}
         names = [*parameter_names(code), *map(self.mangle, _bound_by(nodes))]

@@ -78,7 +78,7 @@ class Builder:
 
     def call(self, callee: Any, /, *args: Any) -> Value:
         """Emit a call. A callee or argument that is not a `Value` is a constant."""
-        first, *rest = (x if isinstance(x, Value) else constant(x) for x in (callee, *args))
+        first, *rest = [x if isinstance(x, Value) else constant(x) for x in (callee, *args)]
         return self.emit(Call(first, rest, results=[Value()]))[0]
 
     def emit(self, op: Operation) -> list[Value]:

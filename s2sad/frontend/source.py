@@ -19,10 +19,9 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-import gast
-
 from s2sad.frontend.bytecode import nested_code, same_code
-from s2sad.frontend.grammar import children, unknown_syntax
+from s2sad.frontend.conversion import to_gast
+from s2sad.frontend.grammar import children, is_known, unknown_syntax
 from s2sad.support.background import ignoring_warnings
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.frozen import frozen
@@ -120,13 +119,13 @@ def _search(code: CodeType, lines: list[str]) -> Definition | None:
             raise NoSource(f"{code.co_name} has too long an expression to parse", where) from None
         if unit is not None and (fresh := unit.find(code)) is not None:
             node, owner = unit.syntax[id(fresh)]
-            if unknown := unknown_syntax(node):
+            if unknown := not all(map(is_known, unit.kinds)) and unknown_syntax(node):
                 where = Position(code.co_filename, unknown[1], code.co_name)
                 reason = f"{code.co_name} uses syntax that is not supported ({unknown[0]})"
                 raise NoSource(reason, where)
             nested = dict(unit.pair_nested(fresh, code))
             deep_stack.widen(_FRAMES_PER_LEVEL * unit.depth)
-            return Definition(code, gast.ast_to_gast(node), lines, owner, nested)
+            return Definition(code, to_gast(node), lines, owner, nested)
     return None
 
 
@@ -165,6 +164,7 @@ class _Unit:
         self.scopes = defaultdict[tuple[str, int], list[tuple[Any, str]]](list)
         self.codes: list[CodeType] = []
         self.syntax: dict[int, tuple[Any, str]] = {}  # the node and its class, by id of the code
+        self.kinds: set[type[ast.AST]] = set()
         self.depth = 0
         self._index_syntax(tree)
         self._index_code(module)
@@ -173,8 +173,9 @@ class _Unit:
         pending: list[tuple[Any, str, int]] = [(tree, "", 0)]
         while pending:
             node, owner, depth = pending.pop()
-            if type(node) in (ast.Name, ast.Constant):
-                self.depth = max(self.depth, depth)
+            self.kinds.add(kind := type(node))
+            if kind is ast.Name or kind is ast.Constant or not node._fields:
+                self.depth = depth if depth > self.depth else self.depth
                 continue
             if isinstance(node, _NAMED):
                 line = min([node.lineno, *(each.lineno for each in node.decorator_list)])

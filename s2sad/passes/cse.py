@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import MEASURES, arrays_read, has_effects, is_view
+from s2sad.analysis.effects import MEASURES, PlainCalls, arrays_read, has_effects, is_view
 from s2sad.ir import primitives
 from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, replaced, substitute_operands
 from s2sad.ir.types import Array
@@ -34,7 +34,7 @@ def share_forward(function: Function) -> dict[Value, Value]:
 
 class _Sharing:
     def __init__(self, function: Function) -> None:
-        self.function = function
+        self.function, self.is_plain = function, PlainCalls()
         self.replacements: dict[Value, Value] = {}
         self.twins: dict[Value, Value] = {}  # whether replaced or left as written
         self.views: dict[Value, Hashable] = {}
@@ -60,13 +60,15 @@ class _Sharing:
 
     def _share(self, op: Call) -> bool:
         """Take note of a call, and tell whether an earlier one now stands for it."""
-        if is_view(op):
+        if not (is_plain := self.is_plain[op.function]) and is_view(op):
             self.views[op.results[0]] = self._call_key(op)
+            return False
+        if op.function in _LEFT_ALONE or (not is_plain and has_effects(op)):
             return False
         if not self._can_share(op):
             return False
         key, arrays = self._call_key(op), arrays_read(op)
-        if written := arrays and list(filter(self.aliases.is_written, arrays)):
+        if written := arrays and self.aliases.writes and [*filter(self.aliases.is_written, arrays)]:
             key = key, *(self._version(array, op) for array in written)
         earlier = self.known.setdefault(key, op.results)
         if earlier is op.results:
@@ -87,8 +89,6 @@ class _Sharing:
         return self.aliases.next_write(array, time), next(writing, None)
 
     def _can_share(self, op: Call) -> bool:
-        if op.function in _LEFT_ALONE or has_effects(op):
-            return False
         for result in op.results:
             if type(result.type) is Array and not self.aliases.is_only_read(result):
                 return False

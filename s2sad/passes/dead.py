@@ -26,7 +26,8 @@ def _mark(op: Operation, live: set[Item]) -> bool:
     """
     if not op.regions:
         if is_kept := not live.isdisjoint(op.results) or may_fail(op) or has_effects(op):
-            live.update(variables(op.operands))
+            operands = op.operands
+            live.update(variables(operands) if Pack in map(type, operands) else operands)
         return is_kept
     needs: dict[Item, list[Item]] = {}
     pending: list[Item] = []

@@ -22,7 +22,7 @@ from s2sad.analysis.effects import BINARY, COMPARISONS
 from s2sad.ir.cloning import clone_operation
 from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, replaced, variables, walk
 from s2sad.ir.primitives import WRITES
-from s2sad.ir.types import NUMBERS, Object, Scalar, is_inexact
+from s2sad.ir.types import NUMBERS, Array, Object, Scalar, is_inexact
 from s2sad.rules import registry
 from s2sad.runtime import real_power
 from s2sad.specialise.builder import Unreachable
@@ -65,6 +65,8 @@ class _Signature:
         if type(value) is Value:
             self.given[value] = len(self.given)
             kind = value.type
+            if type(kind) is Array and kind.dtype.kind == "f":
+                return kind.dtype.char, kind.ndim  # which is quicker to hash
             if is_inexact(kind):
                 return kind
             may_be_pinned = type(kind) is Scalar and value in self.t.inputs.leaves
@@ -144,14 +146,13 @@ class _Template:
         copies: Copies = dict(zip(self.params, given))
         for op in self.body.operations:
             if type(op) is Call and not op.keywords and len(op.results) == 1:  # nearly all
-                args = [
-                    replaced(arg, copies) if type(arg) is Pack else copies.get(arg, arg)
-                    for arg in op.args
-                ]
+                args = list(map(copies.get, op.args, op.args))
+                if Pack in map(type, args):
+                    args = [replaced(arg, copies) for arg in op.args]
                 (model,) = op.results
                 made = copies[model] = t.new_value(model.type, model.name)
-                call = t.definitions[made] = Call(op.callee, args, {}, op.unpacks, op.is_watched)
-                call.results, call.position, call.derived = [made], t.position, op.derived
+                call = Call(op.callee, args, {}, op.unpacks, op.is_watched, results=[made])
+                call.position, call.derived, t.definitions[made] = t.position, op.derived, call
                 t.region.operations.append(call)
             else:
                 t.take_in(clone_operation(op, copies))
@@ -191,15 +192,17 @@ class Templates:
                 )
             except _Unsuited:
                 break
+            if template := self._made.get(key):
+                return template.paste(t, signature.given)
             if key not in self._made:
                 if Value not in map(type, signature.given):  # it is likely to be folded
                     break
                 if len(self._made) > MOST_TEMPLATES:
                     self._made.clear()
                 self._made[key] = None  # so that a rule that calls itself is traced
-                self._made[key] = _new_template(signature, trace, callee, args, keywords)
-            if template := self._made[key]:
-                return template.paste(t, signature.given)
+                if template := _new_template(signature, trace, callee, args, keywords):
+                    self._made[key] = template
+                    return template.paste(t, signature.given)
         return trace(t, callee, args, keywords)
 
 

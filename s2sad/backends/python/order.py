@@ -19,8 +19,11 @@ def delay_updates(block: Block, same_line: bool) -> Block:
     for index in reversed(range(len(block))):
         statement = block[index]
         if isinstance(statement, Assign) and not (statement.value.ordered or statement.unpacks):
-            steps = _delay(statement, block[index + 1 : index + 1 + _REACH], same_line)
-            block[index : index + steps + 1] = [*block[index + 1 : index + steps + 1], statement]
+            if steps := _delay(statement, block[index + 1 : index + 1 + _REACH], same_line):
+                block[index : index + steps + 1] = [
+                    *block[index + 1 : index + steps + 1],
+                    statement,
+                ]
     return block
 
 
@@ -29,7 +32,7 @@ def _delay(assign: Assign, later: Block, same_line: bool) -> int:
     target, steps = assign.targets[0], 0
     for count, other in enumerate(later if target.name else (), 1):
         reads = _reads_if_passable(assign, other)
-        if reads is None or target in reads or (same_line and _line(other) != _line(assign)):
+        if reads is None or target in reads or (same_line and not _on_one_line(other, assign)):
             break
         if any(value.name == target.name for value in reads):
             steps = count
@@ -42,6 +45,10 @@ def _reads_if_passable(assign: Assign, other: Statement) -> tuple[Value, ...] | 
     if isinstance(other, Do) and (assign.can_wait or not other.has_effect):
         return other.reads
     return None
+
+
+def _on_one_line(a: Statement, b: Statement) -> bool:
+    return a.position is b.position or _line(a) == _line(b)
 
 
 def _line(statement: Statement) -> object:

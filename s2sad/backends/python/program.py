@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from s2sad.ir.nodes import Value
@@ -12,6 +13,7 @@ from s2sad.support.errors import Position
 
 Node = TypeVar("Node", bound=ast.AST)
 LOAD = ast.Load()
+_LINELESS = {int, str, type(None), ast.Load, ast.Store}
 
 
 class Comment(ast.stmt):
@@ -64,25 +66,32 @@ def locate(node: Node, position: Position | None, file: str | None) -> Node:
     while position is not None and position.file != file:
         position = position.caller
     if position is not None:
-        line = position.line
-        vars(node).update(lineno=line, end_lineno=line, col_offset=-1, end_col_offset=-1)
+        node.__dict__.update(_at_line(position.line))
     return node
+
+
+@lru_cache(maxsize=64)
+def _at_line(line: int) -> dict[str, int]:
+    return {"lineno": line, "end_lineno": line, "col_offset": -1, "end_col_offset": -1}
 
 
 def located_throughout(tree: Node) -> Node:
     """Give each node that has no line that of the node around it, and no columns."""
-    pending: list[tuple[Any, int]] = [([tree], 1)]
+    pending: list[tuple[Iterable[Any], dict[str, int]]] = [([tree], _at_line(1))]
     while pending:
         parts, outer = pending.pop()
         for part in parts:
-            if type(part) is list:
+            if (kind := type(part)) is ast.Name or kind is ast.Constant:
+                if "lineno" not in (fields := part.__dict__):
+                    fields |= outer
+            elif kind is list:
                 pending.append((part, outer))
-            elif isinstance(part, ast.AST) and (part._attributes or part._fields):
+            elif kind not in _LINELESS and isinstance(part, ast.AST):
                 fields = part.__dict__
-                pending.append(([*fields.values()], fields.get("lineno", outer)))
+                inner = (part.left, part.right) if kind is ast.BinOp else [*fields.values()]
+                pending.append((inner, _at_line(fields["lineno"]) if "lineno" in fields else outer))
                 if "lineno" not in fields:
-                    fields["lineno"] = fields["end_lineno"] = outer
-                    fields["col_offset"] = fields["end_col_offset"] = -1
+                    fields |= outer
     return tree
 
 

@@ -63,14 +63,15 @@ from s2sad.runtime import chain
 _WIDEST_SHOWN, _WIDEST = 150, 300
 _NAME_WIDTH = 8  # of a temporary
 _WRITES = set(map(id, primitives.WRITES))
+_TYPE = operator.attrgetter("type")
 
 
-def _is_ordered(op: Call, operands: list[Value]) -> bool:
+def _is_ordered(op: Call, operands: list[Value], is_plain: effects.PlainCalls) -> bool:
     """Tell whether a call must keep its place among others that must. Untyped calls all do."""
     for value in *op.results, *operands:
         if type(value.type) is Object and value.type == ANY:
             return True
-    return not op.results or effects.has_effects(op)
+    return not op.results or (not is_plain[op.function] and effects.has_effects(op))
 
 
 class Writer:
@@ -80,6 +81,7 @@ class Writer:
         self.syntax, self.usage, self.local = syntax, Usage(function), local
         self.file = function.position.file if function.position else None
         self.function, self.is_dump = function, syntax.is_dump
+        self.is_plain = effects.PlainCalls()
         self.mentions: list[tuple[ast.Name, Value]] = []  # to be filled in with the names
         self.aliases: dict[Value, Value] = {}  # a loop's result is the variable of its state
         self.repeated: dict[Value, Expression] = {}  # written out at each use
@@ -254,12 +256,14 @@ class BlockWriter:
             self._update(op)
             return
         width = _own_width(op) if writer.is_dump else 4
-        read = list(variables(evaluation_order(op)))
+        read = [*variables(evaluation_order(op))]
         # The backward loop reads what is pushed under the same names.
         taken = {} if function is primitives.push else self.take(read, width)
-        is_known = isinstance(op.callee, Const)
-        parts = [self.operand(value, taken) for value in op.operands[1 if is_known else 0 :]]
-        args = [part.test if function is operator.not_ else part.node for part in parts]
+        operands, parts, args = op.operands, [], []
+        is_known = isinstance(operands[0], Const)
+        for operand in operands[1:] if is_known else operands:
+            parts.append(part := self.operand(operand, taken))
+            args.append(part.test if function is operator.not_ else part.node)
         callee = None if is_known else args.pop(0)
         keywords = []
         if op.keywords:
@@ -274,9 +278,9 @@ class BlockWriter:
             return
         node = self.syntax.expression(op, callee, args, keywords)
         value = _combine(locate(node, op.position, writer.file), parts, width)
-        value.ordered = value.ordered or _is_ordered(op, read)
+        value.ordered = value.ordered or _is_ordered(op, read, writer.is_plain)
         if not value.volatile:
-            has_array = Array in [type(each.type) for each in read]
+            has_array = Array in map(type, map(_TYPE, read))
             value.volatile = value.ordered or (has_array and function not in effects.MEASURES)
         if function is operator.truth and not isinstance(op.args[0].type, Array):
             value.shorter = locate(parts[0].test, op.position, writer.file)

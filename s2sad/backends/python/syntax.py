@@ -47,6 +47,7 @@ _NEVER_RAISING = {
         if isinstance(ufunc := getattr(np, name, None), np.ufunc)
     },
 }
+_PRODUCTS = {ast.Mult, ast.Div, ast.MatMult}
 
 
 def _is_name(value: Value) -> bool:
@@ -187,14 +188,13 @@ class Syntax:
         return ast.Add() if adds == (positive is None) else ast.Sub(), positive or term
 
     def _without_sign(self, node: ast.expr) -> ast.expr | None:
-        match node:
-            case ast.UnaryOp(op=ast.USub()) if node not in self.wrapping:
-                return node.operand
-            case ast.BinOp(op=ast.Mult() | ast.Div() | ast.MatMult()) if node not in self.wrapping:
-                if left := self._without_sign(node.left):
-                    return ast.copy_location(ast.BinOp(left, node.op, node.right), node)
-                if right := self._without_sign(node.right):
-                    return ast.copy_location(ast.BinOp(node.left, node.op, right), node)
+        if type(node) is ast.UnaryOp and type(node.op) is ast.USub and node not in self.wrapping:
+            return node.operand
+        if type(node) is ast.BinOp and type(node.op) in _PRODUCTS and node not in self.wrapping:
+            if left := self._without_sign(node.left):
+                return ast.copy_location(ast.BinOp(left, node.op, node.right), node)
+            if right := self._without_sign(node.right):
+                return ast.copy_location(ast.BinOp(node.left, node.op, right), node)
         return None
 
     def expression(
@@ -229,6 +229,8 @@ class Syntax:
         return never_raising(op) if is_guarded else None
 
     def _operator(self, op: Call, function: Any, args: list[ast.expr]) -> ast.expr | None:
+        if len(args) == 2 and (function is chain or id(function) in BINARY):
+            return self._binary(op, function, args[0], args[1])
         if function is language.build_tuple:
             return ast.Tuple(args, ast.Load())
         if function is language.build_list or function is primitives.new_tape:

@@ -69,7 +69,7 @@ class Liveness:
         for statement in reversed(block):
             match statement:
                 case Assign():
-                    live = self._define(statement.targets, live) | self._reads(statement.value)
+                    live = self._define(statement.targets, live) | self._mask(statement.value.reads)
                 case Do():
                     live = 0 if isinstance(statement.node, ast.Raise) else live
                     live |= self._mask(statement.reads)
@@ -156,16 +156,20 @@ class Namer:
         carried = {target for target, _ in _copies(scope.block)}.union(scope.params)
         suffixes = defaultdict[str, Iterator[int]](lambda: count(_SUFFIXES_TRIED))
 
+        def fits(name: str, group: _Group) -> bool:
+            return holders[name].fits(group) if name in holders else name not in forbidden
+
         def candidates(group: _Group) -> Iterator[str]:
-            pushed = (self.saved.get(value) for value in group.members)
-            inherited = next((self.names[value] for value in pushed if value in self.names), "")
+            pushed = filter(self.names.__contains__, map(self.saved.get, group.members))
+            inherited = next(map(self.names.get, pushed), "")  # type: ignore[arg-type]
             suggested = next(filter(None, map(self.suggest, group.members)), [""])
             base = group.name or suggested[0]
             yield from filter(None, (inherited, group.name))
             if base and not group.name:
                 yield from (name for name in suggested if name == "_" or name not in wanted)
-            numbered = (f"{base}_{number}" for number in range(1, _SUFFIXES_TRIED) if base)
-            yield from (name for name in numbered if name not in wanted)
+            for number in range(1, _SUFFIXES_TRIED) if base else ():
+                if (name := f"{base}_{number}") not in wanted:
+                    yield name
             while True:
                 name = f"{base}_{next(suffixes[base])}" if base else f"t{next(self.temporaries)}"
                 if name not in wanted:
@@ -173,15 +177,14 @@ class Namer:
 
         # The state of a loop has the first claim to a name: `y`, and then `y_1`.
         for group in sorted(groups, key=lambda g: not g.name or carried.isdisjoint(g.members)):
-            name = group.name
+            name, members = group.name, group.members
             if not group.pinned:
-                name = next(
-                    name
-                    for name in candidates(group)
-                    if (holders[name].fits(group) if name in holders else name not in forbidden)
-                )
-                holders.setdefault(name, _Group([], 0, 0)).absorb(group)
-            self.names.update(dict.fromkeys(group.members, name))
+                if not (name and self.saved.keys().isdisjoint(group.members) and fits(name, group)):
+                    name = next(name for name in candidates(group) if fits(name, group))
+                if holders.setdefault(name, group) is not group:
+                    holders[name].absorb(group)
+            for value in members:
+                self.names[value] = name
 
     def _coalesce(self, scope: Scope, liveness: Liveness) -> list[_Group]:
         """Put the two sides of each copy in one group, unless they bear different names."""
