@@ -14,7 +14,14 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from s2sad.analysis.effects import IN_PLACE, PlainCalls, arrays_read, is_view, may_return_a_view, written_by
+from s2sad.analysis.effects import (
+    IN_PLACE,
+    PlainCalls,
+    arrays_read,
+    is_view,
+    may_return_a_view,
+    written_by,
+)
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value, variables
 from s2sad.ir.primitives import is_push
 from s2sad.ir.subroutines import Summarised, retained_by

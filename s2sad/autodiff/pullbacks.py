@@ -111,7 +111,9 @@ class Pullbacks:
     def _elementwise(self, op: Call) -> None:
         t, function, (result,) = self.t, function_of(op), op.results
         receivers = [arg for arg in op.args if arg in self.active]
-        most_factors = 0 if len(receivers) > 1 else 2  # a product of arrays is not written out twice
+        most_factors = (
+            0 if len(receivers) > 1 else 2
+        )  # a product of arrays is not written out twice
         if isinstance(result.type, Scalar):
             most_factors = 1
         term = self.adjoints.take_term(result, most_factors)

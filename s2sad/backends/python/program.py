@@ -88,7 +88,7 @@ def located_throughout(tree: Node) -> Node:
                 pending.append((part, outer))
             elif kind not in _LINELESS and isinstance(part, ast.AST):
                 fields = part.__dict__
-                inner = (part.left, part.right) if kind is ast.BinOp else [*fields.values()]
+                inner = (part.left, part.right) if type(part) is ast.BinOp else [*fields.values()]
                 pending.append((inner, _at_line(fields["lineno"]) if "lineno" in fields else outer))
                 if "lineno" not in fields:
                     fields |= outer
