@@ -25,7 +25,7 @@ Slot = tuple[Record, Any]
 MOST_PASSES = 16
 
 
-def _changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
+def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
     """Return the fields of older records that differ between two heaps."""
     slots: list[Slot] = []
     for record, fields in after.items():
@@ -41,11 +41,11 @@ def _changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
     return slots
 
 
-def _contents(t: Tracer, slots: list[Slot], heap: Heap) -> list[Abstract]:
+def contents(t: Tracer, slots: list[Slot], heap: Heap) -> list[Abstract]:
     return [field_of(t, record, key, heap) for record, key in slots]
 
 
-def _assign(t: Tracer, slots: list[Slot], values: list[Abstract]) -> None:
+def assign(t: Tracer, slots: list[Slot], values: list[Abstract]) -> None:
     for (record, key), value in zip(slots, values):
         t.heap[record] = {**t.heap.get(record, {}), key: value}
 
@@ -79,9 +79,9 @@ def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstr
     if not ends:
         t.append(op)
         raise Unreachable
-    slots = [s for _, heap in ends.values() for s in _changed(t, before, heap, start)]
+    slots = [s for _, heap in ends.values() for s in changed(t, before, heap, start)]
     slots = list(dict.fromkeys(slots))
-    flows = {k: values + _contents(t, slots, heap) for k, (values, heap) in ends.items()}
+    flows = {k: values + contents(t, slots, heap) for k, (values, heap) in ends.items()}
     if not any(region.operations for region in regions) and len(flows) == 2 and not slots:
         answers = [[getattr(value, "value", None) for value in flow] for flow in flows.values()]
         if (
@@ -102,7 +102,7 @@ def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstr
     op.results = merger.variables(layouts, [""] * count + _slot_names(slots))
     t.append(op)
     merged = merger.unpack_all(layouts, op.results)
-    _assign(t, slots, merged[count:])
+    assign(t, slots, merged[count:])
     return merged[:count]
 
 
@@ -136,16 +136,16 @@ def loop(
         op.body = Region([t.new_value(INT), *state])
         with t.inside(op.body), t.in_loop():
             entering = merger.unpack_all(layouts, state)
-            _assign(t, slots, entering[count:])
+            assign(t, slots, entering[count:])
             try:
                 condition, *leaving = body(op.item, entering[:count])
             except Unreachable:
                 condition, leaving, t.heap = Const(False), [Undefined()] * count, dict(before)
             t.position, after = position, t.heap
-            more = [slot for slot in _changed(t, before, after, start) if slot not in slots]
+            more = [slot for slot in changed(t, before, after, start) if slot not in slots]
             slots += more
-            leaving += _contents(t, slots, after)
-            known = layouts + [merger.layout(v, before) for v in _contents(t, more, before)]
+            leaving += contents(t, slots, after)
+            known = layouts + [merger.layout(v, before) for v in contents(t, more, before)]
             joined = [merger.join(a, merger.layout(v, after)) for a, v in zip(known, leaving)]
             if joined == layouts:
                 assert isinstance(condition, Value)
@@ -155,11 +155,11 @@ def loop(
     else:
         t.give_up("the types in this loop do not settle")
     t.loop_hints[site], t.heap, t.last_write = layouts[:count], dict(before), t.now()
-    op.initial = merger.pack_all(layouts, initial + _contents(t, slots, before), before)
+    op.initial = merger.pack_all(layouts, initial + contents(t, slots, before), before)
     op.results = merger.variables(layouts, names + _slot_names(slots))
     t.append(op)
     final = merger.unpack_all(layouts, op.results)
-    _assign(t, slots, final[count:])
+    assign(t, slots, final[count:])
     return final[:count]
 
 
