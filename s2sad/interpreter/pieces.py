@@ -41,6 +41,8 @@ def offer(
     piece, leaves = found
     if piece.outputs.stores and not may_store:
         return CannotCompile("it assigns to an object")
+    if run.notes and any(id(leaf) in run.notes for leaf in leaves):
+        return CannotCompile("it reads a sparse matrix or its factors, which hide a derivative")
     run.last_piece = callee, piece
     written = [leaves[index] for index in piece.written]
     if piece.is_aliased(leaves) or run.rule_views.connect(written, leaves):

@@ -9,6 +9,7 @@ from s2sad.rules.numpy import (  # noqa: F401
     einsum,
     elementary,
     factorisations,
+    index_tricks,
     joining,
     linalg,
     mapping,
@@ -57,6 +58,7 @@ load_with("scipy.special", "s2sad.rules.scipy.special")
 load_with("scipy.special", "s2sad.rules.scipy.physics")
 load_with("scipy.special", "s2sad.rules.scipy.relatives")
 load_with("scipy.stats", "s2sad.rules.scipy.stats")
+load_with("scipy.stats", "s2sad.rules.scipy.frozen")
 load_with("scipy.stats", "s2sad.rules.scipy.multivariate")
 load_with("scipy.stats", "s2sad.rules.scipy.summaries")
 announce_plugins()

@@ -15,6 +15,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Outlined, Value
 from s2sad.ir.types import NUMERIC, Array, Scalar, Type, type_of
+from s2sad.rules.definitions import definition_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.devices import is_on_device, numpy_twin
 from s2sad.runtime.foreign import hides_floats, is_foreign
@@ -42,7 +43,7 @@ from s2sad.support.versions import PLACEHOLDER
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
 MOST_DEPTH, MOST_READS = 64, 100_000  # of the parts of objects from outside
-_STEADY = ("abc", "enum", "typing")
+_STEADY = ("abc", "enum", "typing", "numpy", "scipy")  # nobody adds members to their classes
 _SINGLETONS = (
     *(type, ModuleType, Enum, np.ufunc, Outlined, property),
     *(type(None), type(...), type(NotImplemented), type(PLACEHOLDER)),
@@ -135,7 +136,7 @@ class Inputs:
         What a class lacks, such as `__iadd__`, decides what runs as much as what it has.
         """
         bases = (base for base in (*cls.__mro__, *type(cls).__mro__) if base.__flags__ & HEAP_TYPE)
-        self._classes.update((base, None) for base in bases if base.__module__ not in _STEADY)
+        self._classes.update((base, None) for base in bases if _package(base) not in _STEADY)
 
     def read(
         self,
@@ -188,7 +189,7 @@ class Inputs:
         if is_inlined and Closure(constant.__code__, constant.__globals__).is_ours:
             source = Source(constant, self.name(constant), constant.__name__)
             known = Closure(constant.__code__, constant.__globals__, source)
-        elif is_inlined or isinstance(constant, np.ndarray | list | dict | partial):
+        elif is_inlined or _has_parts(constant):
             return self.read(constant, self.name(constant), text)
         if callable(constant):
             return self._functions.setdefault(id(constant), known or lift(constant))
@@ -286,6 +287,8 @@ class Inputs:
             return self._instance(source)
         if cls in (list, dict, partial):
             return Record(cls, source)
+        if _is_defined(cls):
+            return self._instance(source)
         if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":
             return self._instance(source)
         return self.leaf(source)
@@ -372,11 +375,26 @@ class Inputs:
             source.example = None
 
 
+def _package(cls: type) -> str:
+    return str(cls.__module__).partition(".")[0]
+
+
+def _has_parts(constant: Any) -> bool:
+    """Tell whether an object's contents are read. Those of `np.r_` are, by its definition."""
+    return _is_defined(type(constant)) or isinstance(constant, np.ndarray | list | dict | partial)
+
+
+def _is_defined(cls: type) -> bool:
+    """Tell whether a definition says what a call or a subscript of a library's object does."""
+    methods = (getattr(cls, name, None) for name in ("__call__", "__getitem__"))
+    return _package(cls) in _STEADY and any(map(definition_of, methods))
+
+
 def _is_primitive(example: Any) -> bool:
     """Tell whether this is a function that is known by its identity, not by its parts."""
     if not callable(example):
         return False
-    if isinstance(example, FunctionType) and example in HANDLERS:
+    if isinstance(example, FunctionType) and (example in HANDLERS or definition_of(example)):
         return True
     if isinstance(example, BuiltinFunctionType):
         return isinstance(example.__self__, ModuleType | np.ufunc | type | None) or bool(

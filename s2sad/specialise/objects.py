@@ -14,6 +14,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar
+from s2sad.rules.definitions import definition_of
 from s2sad.runtime.structure import (
     HEAP_TYPE,
     is_frozen_dataclass,
@@ -257,7 +258,7 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
     t.inputs.watch(cls)
     if issubclass(cls, tuple):
         return Tuple(tuple(_generated_arguments(t, cls, args, keywords).values()), cls)
-    if is_unread(str(getattr(cls.__init__, "__module__", ""))):
+    if is_unread(str(getattr(cls.__init__, "__module__", ""))) and not definition_of(cls.__init__):
         t.give_up(f"{cls.__name__} has no rule")
     record = t.new_record(cls, {})
     if not (dataclasses.is_dataclass(cls) and _is_generated(cls.__init__)):

@@ -15,7 +15,7 @@ from s2sad.specialise import characters, indexing, series, tables
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import all_items, items_of
 from s2sad.specialise.numeric import as_number, call_by_rule, operand
-from s2sad.specialise.objects import has_method, special_method
+from s2sad.specialise.objects import has_method, is_unread, special_method
 from s2sad.specialise.records import (
     VARIES,
     constant_of,
@@ -73,7 +73,8 @@ def _binary(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
         owner, other = (b, a) if is_reflected else (a, b)
         if has_method(owner, name):
             assert isinstance(owner, Record | Tuple)
-            if is_reflected and is_number(a) and not (is_python and _defers(owner)):
+            is_asked = _outranks_arrays(owner) or (is_python and _defers(owner))
+            if is_reflected and is_number(a) and not is_asked:
                 t.give_up(f"an array meets {describe(b)}")
             result = t.call(special_method(t, owner, name), [other], {})
             if not is_same(result, Const(NotImplemented)):
@@ -109,6 +110,13 @@ def _require_no_heir(t: Tracer, a: Abstract, b: Abstract, reflection: str) -> No
 def _defers(owner: Record | Tuple) -> bool:
     """NumPy's scalars leave an operator to any object that does not look like an array."""
     return not any(hasattr(owner.cls, name) for name in ("__array__", "__len__", "__getitem__"))
+
+
+def _outranks_arrays(owner: Record | Tuple) -> bool:
+    """An array leaves an operator to a library's class of higher priority, as a sparse one is."""
+    if hasattr(owner.cls, "__array_ufunc__") or not is_unread(owner.cls.__module__):
+        return False
+    return bool(getattr(owner.cls, "__array_priority__", 0) > 0)
 
 
 def _fail(t: Tracer, *args: Abstract) -> Abstract:

@@ -13,7 +13,7 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import TEXT, Object
 from s2sad.runtime.structure import Path
 from s2sad.specialise.builder import Builder
-from s2sad.specialise.records import is_series, sequence_items
+from s2sad.specialise.records import is_partial, is_series, sequence_items
 from s2sad.specialise.series import as_list, stored_fields
 from s2sad.specialise.values import (
     MADE_HERE,
@@ -121,7 +121,9 @@ class Outputs:
                 return lambda *state: state[2].setdefault(
                     value, as_list(*(p(*state) for p in parts))
                 )
-            case Record(cls) if cls not in (CellType, super):
+            case Record(cls) if cls not in (CellType, super) and not is_partial(
+                self._builder, value
+            ):
                 if value not in self._records:
                     self._plan_record(value)
                 return self._records[value]

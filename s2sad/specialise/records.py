@@ -25,6 +25,12 @@ class _Varies:
 
 
 VARIES = _Varies()
+PARTIAL = "<partial>"  # the field that marks an object which a definition has made
+
+
+def is_partial(b: Builder, value: Abstract) -> bool:
+    """Tell whether a library's object lacks fields, and so cannot be turned into a real one."""
+    return isinstance(value, Record) and PARTIAL in b.heap.get(value, ())
 
 
 def has_field(b: Builder, record: Record, key: Any) -> bool:
@@ -32,6 +38,8 @@ def has_field(b: Builder, record: Record, key: Any) -> bool:
         b.give_up("a dict that changes its keys is searched for a key of another kind")
     if key in b.heap.get(record, ()) or key in record.loaded:
         return True
+    if is_partial(b, record) and not hasattr(record.cls, key):
+        b.give_up(f"it reads the attribute {key} of {describe(record)} that it has made")
     if (source := record.source) is None:
         return False
     if record.cls is dict:

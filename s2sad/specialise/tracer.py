@@ -25,8 +25,9 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.rules.comparisons import TESTS
+from s2sad.rules.definitions import definition_of
 from s2sad.rules.registry import Rule, missing_rules
-from s2sad.specialise import characters, control, iteration, numeric, objects, series
+from s2sad.specialise import characters, control, definitions, iteration, numeric, objects, series
 from s2sad.specialise.binding import bind
 from s2sad.specialise.builder import Builder, Environment
 from s2sad.specialise.call_sites import CallSites, is_helper
@@ -209,6 +210,8 @@ class Tracer(Builder):
     def _trace_primitive(self, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
         if function in HANDLERS:
             return HANDLERS[function](self, args, keywords)
+        if definition := definition_of(function):
+            return definitions.call(self, function, definition, args, keywords)
         if objects.is_constructible(function):
             return objects.construct(self, function, args, keywords)
         return note_call(self, function, args, numeric.call_by_rule(self, function, args, keywords))

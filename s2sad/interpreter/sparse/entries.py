@@ -131,6 +131,8 @@ def filled(run: Recording, result: Any, entries: Entries) -> Any:
     _set_numbers(run, result, numbers)
     if dropped is not None and run.slot_of(dropped.values):
         run.notes[id(result)] = result, merged(run, dropped), numbers.copy()
+        if result.format != "dok":  # so that no piece takes the stored entries for all of them
+            run.notes[id(result.data)] = (result.data,)
     return result
 
 

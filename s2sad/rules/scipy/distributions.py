@@ -121,6 +121,55 @@ class Logistic(Distribution):
         return special.logit(q)
 
 
+class HalfNormal(Positive):
+    def logpdf(self, x: Array) -> Array:
+        return -0.5 * x**2 + 0.5 * math.log(2 / math.pi)
+
+    def cdf(self, x: Array) -> Array:
+        return special.erf(x / math.sqrt(2))
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return 2 * special.ndtr(-x)
+
+    def logcdf(self, x: Array, *shapes: Array) -> Array:
+        return _log_of(self.cdf(x), self.sf(x))
+
+    def logsf(self, x: Array, *shapes: Array) -> Array:
+        return _log_of(self.sf(x), self.cdf(x))
+
+    def ppf(self, q: Array) -> Array:
+        return special.ndtri((1 + q) / 2)
+
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        return 0.0 - special.ndtri(q / 2)
+
+
+class HalfCauchy(HalfNormal):
+    def logpdf(self, x: Array) -> Array:
+        return math.log(2 / math.pi) - np.log1p(x**2)
+
+    def cdf(self, x: Array) -> Array:
+        return 2 / math.pi * np.arctan(x)
+
+    def sf(self, x: Array, *shapes: Array) -> Array:
+        return 2 / math.pi * np.arctan2(1, x)
+
+    def ppf(self, q: Array) -> Array:
+        return np.tan(math.pi / 2 * q)
+
+    def isf(self, q: Array, *shapes: Array) -> Array:
+        tangent = np.tan(math.pi / 2 * np.where(q > 0.5, 1 - q, q))  # of the smaller angle
+        return np.where(q > 0.5, tangent, 1 / np.where(q > 0.5, 1, tangent))
+
+
+def _log_of(p: Array, rest: Array) -> Array:
+    """Return the logarithm of a probability. Near one, it comes from `rest`, which is `1 - p`."""
+    small = np.log(np.where((p < 0.5) & (p > 0), p, 1))
+    return np.where(
+        p == 0, -np.inf, np.where(p < 0.5, small, np.log1p(-np.where(p < 0.5, 0, rest)))
+    )
+
+
 class Gamma(Positive):
     def logpdf(self, x: Array, a: Array) -> Array:
         return special.xlogy(a - 1.0, x) - x - special.gammaln(a)
@@ -314,6 +363,8 @@ BY_NAME: dict[str, Distribution] = {
     "laplace": Laplace(),
     "cauchy": Cauchy(),
     "logistic": Logistic(),
+    "halfnorm": HalfNormal(),
+    "halfcauchy": HalfCauchy(),
     "gamma": Gamma(),
     "chi2": ChiSquared(),
     "expon": Weibull(),

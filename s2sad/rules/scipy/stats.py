@@ -6,6 +6,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,12 @@ SHAPES: dict[str, tuple[Any, ...]] = {
 }
 
 
+def shape_names(distribution: Any) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", distribution.shapes or ""))
+
+
 _FORMS = {
-    type(getattr(stats, name)): (form, tuple(re.findall(r"\w+", getattr(stats, name).shapes or "")))
+    type(getattr(stats, name)): (form, shape_names(getattr(stats, name)))
     for name, form in BY_NAME.items()
 }
 
@@ -47,7 +52,7 @@ def _examples(kind: Any, at: Any, **keywords: Any) -> list[Example]:
     ]
 
 
-def _parsed(names: list[str], args: Any, keywords: dict[str, Any]) -> list[Any]:
+def parsed(names: Sequence[str], args: Any, keywords: dict[str, Any]) -> list[Any]:
     if len(args) > len(names) or any(name not in names[len(args) :] for name in keywords):
         raise TypeError("unexpected or repeated parameters of a distribution")
     given = {
@@ -66,9 +71,7 @@ def _parsed(names: list[str], args: Any, keywords: dict[str, Any]) -> list[Any]:
 def _parameters(self: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
     """Return the standard form, the shapes, the location, the scale, and where all are valid."""
     form, shapes = _FORMS[type(self)]
-    *values, loc, scale = [
-        as_operand(x) for x in _parsed([*shapes, "loc", "scale"], args, keywords)
-    ]
+    *values, loc, scale = [as_operand(x) for x in parsed([*shapes, "loc", "scale"], args, keywords)]
     return form, values, loc, scale, (scale > 0) & form.allows(*values)
 
 
@@ -84,7 +87,7 @@ class Readable:
     def _parse(self, args: Any, keywords: dict[str, Any], *last: str) -> tuple[Any, ...]:
         shapes = (self.shapes or "").replace(",", " ").split()
         n, is_scaled = len(shapes), isinstance(self._distribution, stats.rv_continuous)
-        given = _parsed([*shapes, "loc", *["scale"] * is_scaled, *last], args, keywords)
+        given = parsed([*shapes, "loc", *["scale"] * is_scaled, *last], args, keywords)
         return tuple(given[:n]), given[n], *[1] * (not is_scaled), *given[n + 1 :]
 
     def _parse_args(self, *args: Any, **keywords: Any) -> Any:

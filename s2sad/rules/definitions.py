@@ -1,0 +1,63 @@
+"""Definitions: plain Python that the compiler inlines in the place of a library's method.
+
+A spline, a sparse matrix or a frozen distribution is an instance like any other, so compiled code
+reads its arrays afresh on each call, under guards. A definition says what a method does with
+those arrays. Unlike a composite rule it need not cover every case: where it cannot be compiled,
+or calls `unsupported`, the interpreter makes the library's own call.
+
+An object that a definition makes is *partial*: it has only the fields that other definitions
+read. Compiled code therefore never lets one out.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from s2sad.rules.registry import F, find_rule, is_foreign
+from s2sad.support.switches import enabled
+
+T = TypeVar("T")
+_definitions: dict[Hashable, Callable[..., Any]] = {}
+
+
+def defines(*functions: Any) -> Callable[[F], F]:
+    """Register a definition. That of an `__init__` assigns the fields of a partial object."""
+
+    def decorate(definition: F) -> F:
+        _definitions.update(dict.fromkeys(functions, definition))
+        return definition
+
+    return decorate
+
+
+def definition_of(function: Any) -> Callable[..., Any] | None:
+    """Return a function's definition. A user's rule for it comes first."""
+    if type(function).__hash__ is None:
+        return None
+    find_rule(function)  # which loads the families of the libraries that have been imported
+    try:
+        definition = _definitions.get(function)
+    except TypeError:  # a method of something that cannot be hashed
+        return None
+    return (
+        definition if definition and enabled("definitions") and not is_foreign(function) else None
+    )
+
+
+# The specialiser evaluates these three itself.
+
+
+def pinned(value: T) -> T:
+    """Compile in an integer or a flag from outside, or the length of an array from outside."""
+    return value
+
+
+def new_partial(cls: type) -> Any:
+    """Return a partial object of a library's class, with no fields yet."""
+    return object.__new__(cls)
+
+
+def is_partial(value: Any) -> bool:
+    """Tell whether a definition has made an object, or the library has."""
+    return False

@@ -1,0 +1,54 @@
+"""Tracing the definitions of libraries' methods, which `s2sad.rules.definitions` explains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from s2sad.ir.nodes import Const, Value
+from s2sad.rules import definitions
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.records import PARTIAL, VARIES, constant_of, is_partial, set_field
+from s2sad.specialise.values import Abstract, Record
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Keywords, Tracer
+
+
+def call(
+    t: Tracer,
+    function: Any,
+    definition: Callable[..., Any],
+    args: list[Abstract],
+    keywords: Keywords,
+) -> Abstract:
+    """Trace a call of a library's function through its definition."""
+    if function.__name__ == "__init__":
+        if not (args and isinstance(instance := args[0], Record) and instance.source is None):
+            t.give_up(f"{function.__qualname__} is applied to an object that exists already")
+        set_field(t, instance, PARTIAL, Const(True))
+    return t.apply(definition, *args, **keywords)
+
+
+@handles(definitions.pinned)
+def _pinned(t: Tracer, value: Abstract) -> Abstract:
+    if not isinstance(value, Value):
+        return value
+    if (known := constant_of(t, value, pin=True)) is not VARIES:
+        return Const(known)
+    op = t.definitions.get(value)
+    source = t.inputs.leaves.get(op.args[0]) if op and op.function is len else None
+    if source is None or source.example is None:
+        return value
+    t.inputs.require(f"len({source.variable}) == {len(source.example)}")
+    return Const(len(source.example))
+
+
+@handles(definitions.new_partial)
+def _new_partial(t: Tracer, cls: Const) -> Abstract:
+    return t.new_record(cls.value, {PARTIAL: Const(True)})
+
+
+@handles(definitions.is_partial)
+def _is_partial(t: Tracer, value: Abstract) -> Abstract:
+    return Const(is_partial(t, value))
