@@ -1,153 +1,19 @@
-"""All that a value gives access to, and whose code a function is."""
+"""What the interpreter takes from `runtime.reach`."""
 
-from __future__ import annotations
-
-import dis
-import enum
-import gc
-import logging
-import os
-import sys
-import sysconfig
-import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
-from functools import cache, lru_cache
-from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
-from typing import Any
-
-import numpy as np
-
-from s2sad.runtime.jitted import python_twin, vectorised_twin
-from s2sad.runtime.structure import attributes
-from s2sad.support.identity import Transform, is_own, is_own_file
-from s2sad.support.versions import LazyImport, already_imported
-
-_STANDARD = sysconfig.get_path("stdlib") + os.sep
-_INERT = frozenset(
-    {type(None), bool, int, str, bytes, range, np.bool_, np.int64, np.ufunc, type(...)}
-    | {CodeType, FrameType, TracebackType}
+from s2sad.runtime.reach import (
+    library_of,
+    library_of_class,
+    library_of_module,
+    module_of,
+    names_in,
+    reachable,
 )
-# Of their objects, only the user's function matters, and not the compiler's own state.
-_STATEFUL = frozenset({"Recording", "Compiler", "Solver", "Slopes", "Gauge", "_Integration"})
-_ENDS = frozenset({float, complex, np.float64})
 
-
-@cache
-def library_of(file: str) -> str | None:
-    """Return the installed package that a source file belongs to, or None if it is the user's."""
-    if is_own_file(file):
-        return "s2sad"
-    parts = file.split(os.sep)
-    for folder in "site-packages", "dist-packages":
-        if folder in parts[:-1]:
-            return parts[parts.index(folder) + 1].removesuffix(".py")
-    return "python" if file.startswith((_STANDARD, "<frozen ")) else None
-
-
-def library_of_module(module: ModuleType | None) -> str | None:
-    if module is None or module.__name__ == "__main__":
-        return None
-    file = vars(module).get("__file__")
-    return library_of(file) if file else "python" if module.__spec__ else None
-
-
-def module_of(function: FunctionType) -> str:
-    """Return the name of the module that holds a function's code, whatever it claims to wrap."""
-    return str(function.__globals__.get("__name__"))
-
-
-def library_of_class(cls: type) -> str | None:
-    return library_of_module(sys.modules.get(cls.__module__))
-
-
-@lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """Return the globals that code and its nested functions read, and every name that they use."""
-    loads = "LOAD_GLOBAL", "LOAD_NAME"
-    read = {step.argval for step in dis.get_instructions(code) if step.opname in loads}
-    used = set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            read |= names_in(inner)[0]
-            used |= names_in(inner)[1]
-    return frozenset(read), frozenset(used)
-
-
-def _globals_read(function: FunctionType, followed: Collection[str | None]) -> list[Any]:
-    read, used = names_in(function.__code__)
-    namespace = function.__globals__
-    found = [namespace[name] for name in read if name in namespace]
-    found += filter(None, map(sys.modules.get, used - read))  # those that it imports itself
-    modules = set()
-    for value in found:  # grows as it goes, to take in `package.module.name`
-        if type(value) is LazyImport:
-            found += already_imported(value)
-        elif isinstance(value, ModuleType) and value not in modules:
-            modules.add(value)
-            if library_of_module(value) in followed:
-                found += (vars(value)[name] for name in used if name in vars(value))
-    return [value for value in found if not isinstance(value, ModuleType | LazyImport)]
-
-
-def reachable(
-    roots: Iterable[Any],
-    followed: Collection[str | None] = (None,),
-    on_globals: Callable[[list[Any]], object] | None = None,
-) -> Iterator[Any]:
-    """Yield the roots, what they hold, and the globals that their functions and methods name.
-
-    Globals and classes count only in the `followed` libraries, where None is the user's code.
-    With `on_globals`, globals are handed to it and not visited.
-    """
-    pending = list(roots)
-    seen: dict[int, Any] = {}
-    while pending:
-        value = pending.pop()
-        cls = type(value)
-        if cls in _ENDS:
-            yield value
-        elif cls not in _INERT and id(value) not in seen and not _is_dead(value):
-            seen[id(value)] = value
-            yield value
-            if cls is FunctionType and library_of(value.__code__.co_filename) in followed:
-                (on_globals or pending.extend)(_globals_read(value, followed))
-            pending += _held_by(value, followed)
-
-
-def _is_dead(value: Any) -> bool:
-    """A proxy whose object is gone raises at every question, even `isinstance`."""
-    try:
-        return type(value) in weakref.ProxyTypes and not value.__class__
-    except ReferenceError:
-        return True
-
-
-def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
-    cls = type(value)
-    if cls in (tuple, list):
-        return value  # type: ignore[no-any-return]
-    if issubclass(cls, np.ndarray):
-        elements = np.asarray(value).ravel().tolist() if value.dtype.hasobject else []
-        return elements if cls is np.ndarray else [*elements, *attributes(value).values()]
-    if cls is FunctionType:
-        return [value.__closure__, value.__defaults__, value.__kwdefaults__, *vars(value).values()]
-    if issubclass(cls, type):
-        is_followed = library_of_class(value) in followed
-        return [*vars(value).values(), *value.__bases__] if is_followed else ()
-    if issubclass(cls, ModuleType):
-        return vars(value).values() if library_of_module(value) in followed else ()
-    if cls is LazyImport:
-        return already_imported(value)
-    if cls is np.flatiter:
-        return [value.base]
-    if cls is weakref.ref:
-        return [value()]
-    if issubclass(cls, np.generic | np.dtype | enum.Enum | logging.Filterer):
-        return ()
-    if issubclass(cls, Transform):
-        return [value._function]
-    if any(base.__name__ in _STATEFUL and is_own(base) for base in cls.__mro__):
-        return [vars(value).get("_function")]
-    if (twin := python_twin(value) or vectorised_twin(value)) is not None:
-        return [twin]
-    return gc.get_referents(value)
+__all__ = [
+    "library_of",
+    "library_of_class",
+    "library_of_module",
+    "module_of",
+    "names_in",
+    "reachable",
+]
