@@ -12,7 +12,7 @@ import gast
 
 from s2sad.frontend import grammar
 from s2sad.frontend.bytecode import parameter_names
-from s2sad.frontend.paths import FALSE, TRUE, Builder, bound
+from s2sad.frontend.paths import FALSE, TRUE, PathBuilder, bound
 from s2sad.frontend.source import Definition, Node
 from s2sad.ir import language
 from s2sad.ir.nodes import Value
@@ -97,7 +97,7 @@ def _deleted(nodes: list[Node]) -> Iterator[str]:
             yield node.name.id
 
 
-class Names(Builder):
+class Names(PathBuilder):
     """Loads and stores names. A comprehension's variable has a key of its own, `name#depth`."""
 
     def __init__(self, definition: Definition, body: list[Node], position: Position) -> None:

@@ -70,7 +70,7 @@ class Path:
         return self.variables.get(key, FALSE if key.endswith("?") else None)
 
 
-class Builder:
+class PathBuilder:
     def __init__(self, position: Position) -> None:
         self.position = position
         self.path = Path(dict.fromkeys(FLAGS, TRUE))

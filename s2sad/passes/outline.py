@@ -39,13 +39,13 @@ from s2sad.ir.subroutines import Subroutine
 from s2sad.ir.types import Array, Scalar, Shape, Type
 from s2sad.passes import optimise
 from s2sad.rules.registry import General, find_rule
-from s2sad.specialise.call_sites import CallSite
+from s2sad.specialise.call_sites import HelperCall
 
 FEWEST_OPERATIONS = 3  # a shorter helper reads better as the formula that it is
 _LITERALS = int, float, complex, str, range, slice, tuple, np.generic, np.dtype
 
 
-def outline(function: Function, sites: Sequence[CallSite], varied: Sequence[int]) -> None:
+def outline(function: Function, sites: Sequence[HelperCall], varied: Sequence[int]) -> None:
     """Change a function that has not been optimised yet, and take out the stand-ins.
 
     `varied` are the places of the parameters that have a derivative.
@@ -54,10 +54,8 @@ def outline(function: Function, sites: Sequence[CallSite], varied: Sequence[int]
     outliner = _Outliner(function, sites)
     for site in sites:
         outliner.visit(site)
-    for (
-        callee,
-        calls,
-    ) in outliner.calls.items():  # an inner one first, so that its lengths are known
+    # An inner helper comes first, so that its lengths are known.
+    for callee, calls in outliner.calls.items():
         callee.function = inlined.with_assumptions(callee.function, calls)
 
 
@@ -65,7 +63,7 @@ class _Inlined:
     """A valid copy of a function as it was traced, in which lengths are followed everywhere."""
 
     def __init__(
-        self, function: Function, sites: Sequence[CallSite], varied: Sequence[int]
+        self, function: Function, sites: Sequence[HelperCall], varied: Sequence[int]
     ) -> None:
         self._values: dict[Value, Value] = {}
         copy = replace(function, body=clone_region(function.body, self._values))
@@ -85,7 +83,7 @@ class _Inlined:
 
 
 class _Outliner:
-    def __init__(self, function: Function, sites: Sequence[CallSite]) -> None:
+    def __init__(self, function: Function, sites: Sequence[HelperCall]) -> None:
         body = function.body
         self._aliases = Aliases(function)
         regions = [body, *(inner for op in walk(body) for inner in op.regions)]
@@ -97,7 +95,7 @@ class _Outliner:
         self.calls: dict[Subroutine, list[InlinedCall]] = {}
         self._made: dict[Hashable, Subroutine] = {}
 
-    def visit(self, site: CallSite) -> None:
+    def visit(self, site: HelperCall) -> None:
         """The calls that this one makes have been visited."""
         surviving = [op for op in site.operations if op in self._homes]
         if surviving:
@@ -124,7 +122,7 @@ class _Outliner:
             op = self._heirs[op]
         return op
 
-    def _call_for(self, site: CallSite, run: list[Operation], last: Operation) -> Call | None:
+    def _call_for(self, site: HelperCall, run: list[Operation], last: Operation) -> Call | None:
         """Return the call that can stand for a run, if any. `last` is the end of it as traced."""
         inside = list(walk(Region([], run)))
         if len(inside) < FEWEST_OPERATIONS or any(map(_reads_the_environment, inside)):
@@ -144,7 +142,7 @@ class _Outliner:
         unpacks = len(results) > 1
         return Call(Const(callee), args, {}, unpacks, results=results, position=site.position)
 
-    def _subroutine(self, site: CallSite, body: Region) -> Subroutine:
+    def _subroutine(self, site: HelperCall, body: Region) -> Subroutine:
         key = site.origin, tuple(site.fixed), _form(body, {})
         if key not in self._made:
             copies: dict[Value, Value] = {}

@@ -35,7 +35,7 @@ _MAKES_AN_OBJECT = "__init__", "__post_init__"
 
 
 @dataclass(eq=False)
-class CallSite:
+class HelperCall:
     """One call of a helper, whose operations stand among those of its caller."""
 
     name: str
@@ -54,7 +54,7 @@ class CallSites:
     """The helper calls of one specialisation. A call comes after those that it makes."""
 
     def __init__(self, varies_constants: bool) -> None:
-        self.found: list[CallSite] = []
+        self.found: list[HelperCall] = []
         self._classes = [(float, int), (float,), ()] if varies_constants else [()]
         self._attempts: dict[CodeType, int] = {}  # the first of those that has not failed
 
@@ -108,7 +108,7 @@ class CallSites:
         for path, part in parts:
             if type(part) is Value:
                 reached.setdefault(part, local.get(part) or path or part.name)
-        site = CallSite(
+        site = HelperCall(
             name=_name_of(code),
             origin=Position(code.co_filename, code.co_firstlineno, code.co_name),
             position=frame.caller,

@@ -103,9 +103,10 @@ def _candidates(x: float, written: list[str]) -> Iterator[str]:
             yield f"{a} * (1 / {b})"
     yield from (f"{_short(x / math.pi)} * pi", f"pi / {_short(math.pi / x)}")
     yield from (f"{_short(x * math.pi)} / pi", f"{_short(x / math.pi**2)} * pi ** 2")
-    yield f"1 / {_short(1 / x)}"
+    yield from (f"1 / {a}" for a in written)
     fraction = Fraction(x).limit_denominator(1000)
     yield f"{fraction.numerator} / {fraction.denominator}"
+    yield f"1 / {_short(1 / x)}"
     yield from (f"1 - {_short(1 - x)}", f"1 + {_short(x - 1)}", f"{_short(x + 1)} - 1")
     for a in written:
         yield from (f"{_short(x / float(a))} * {a}", f"{_short(x * float(a))} / {a}")
