@@ -6,7 +6,7 @@ with a rule leaves a step on the tape; and the rest of Python only moves referen
 the shadow table finds.
 """
 
-from s2sad.interpreter import gauges  # noqa: F401  (registers every handler)
+from s2sad.interpreter import gauges, solvers  # noqa: F401  (registers every handler)
 from s2sad.interpreter.entry import record
 from s2sad.interpreter.python import calls  # noqa: F401  (registers every handler)
 

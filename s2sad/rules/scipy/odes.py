@@ -1,246 +1,54 @@
 """Initial value problems.
 
-SciPy's solver gives the value. Its derivatives come from a fixed scheme, which calls the user's
-function again where the compiler can see it. That starts on the mesh which the solver chose, and
-splits steps if the derivative of the scheme's error estimate is too large.
+SciPy's solver gives the value, and makes the only calls of the user's function that have effects.
+First derivatives come from a compiled integrator (`trajectories`). Second derivatives, and those of
+a function that does not compile, come from interpreted steps (`stepping`).
 """
 
 from __future__ import annotations
 
-from functools import cache, partial
-from typing import Any, NamedTuple, NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 from scipy import integrate
 
-from s2sad.rules.common import (
-    Array,
-    as_array,
-    flattened,
-    held,
-    inexact,
-    refuse,
-    unsupported,
-)
+from s2sad.rules.common import Array, as_array, flattened, held, inexact, unsupported
 from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
+from s2sad.rules.scipy.courses import Course, call_odeint, call_solve_ivp
 from s2sad.rules.scipy.implicit import jacobian, on_solution
-from s2sad.rules.scipy.slopes import solved
-from s2sad.rules.sensitivity import Gauge, following, gauge_of, varies
+from s2sad.rules.scipy.stepping import Integration, moved, started
+from s2sad.rules.scipy.trajectories import slopes_at, solution
+from s2sad.rules.sensitivity import Model, compiled_variation, varies
 
 RATE = real(positive())
 
 
-MOST_SPLITS, MOST_ROUNDS = 20_000, 5
+def _changes(
+    f: Function, t0: Array, y0: Array, times: Array, course: Course, options: dict[str, Any]
+) -> Array:
+    """Return zeros, with the derivatives of the state at each of some fixed times."""
+    derive, point = partial(slopes_at, course, times), (course.times[0], course.states[0])
+    changes = compiled_variation(derive, f, point, started(f, t0, y0))
+    if changes is None:
+        states = Integration(f, t0, y0, times, options).states()
+        changes = variation(np.array([states[t] for t in times.tolist()]))
+    return changes
 
 
-class _Tableau(NamedTuple):
-    """An explicit scheme. The rows of `weights` give a step and an estimate of its error."""
-
-    nodes: Array
-    matrix: Array
-    weights: Array
-
-
-@cache
-def _tableau(scheme: Any) -> _Tableau:
-    if hasattr(scheme, "E5"):  # DOP853, whose estimate needs no further stage
-        return _Tableau(scheme.C, scheme.A, np.array([scheme.B, scheme.E5[:-1]]))
-    matrix = np.zeros((scheme.n_stages + 1,) * 2)
-    matrix[:-1, : scheme.A.shape[1]], matrix[-1, :-1] = scheme.A, scheme.B
-    return _Tableau(np.append(scheme.C, 1), matrix, np.array([matrix[-1], scheme.E]))
-
-
-def _explicit_step(f: Function, tableau: _Tableau, t: float, h: float, y: Array) -> Array:
-    """Return the change of the state, and an estimate of its error."""
-    nodes, matrix, weights = tableau
-    slopes = np.zeros((len(nodes), len(y)), y.dtype)
-    for i in range(len(nodes)):
-        slopes[i] = f(t + nodes[i] * h, y + h * (matrix[i, :i] @ slopes[:i]))
-    return (h * weights) @ slopes
-
-
-# The stages of Radau's method of order 5, and the weights that integrate from 0 to each.
-STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
-POWERS = np.vander(STAGES, increasing=True)
-WEIGHTS = POWERS * STAGES[:, None] / [1, 2, 3] @ np.linalg.inv(POWERS)
-FIRST_SLOPE = np.linalg.inv(POWERS * STAGES[:, None])[0]  # of the cubic through the stages
-
-
-def _implicit_step(f: Function, path: Function, t: float, h: float, y: Array) -> Array:
-    times = t + h * STAGES
-    states = held(path, times).T
-
-    def equations(flat: Array) -> Array:
-        stages = np.reshape(flat, states.shape)
-        slopes = np.array([f(times[i], stages[i]) for i in range(3)])
-        return flattened(stages - y - h * (WEIGHTS @ slopes))
-
-    flat = states.flatten()
-    slopes = held(jacobian, equations, flat)
-    changes = np.reshape(on_solution(equations, flat, slopes), states.shape) - y
-    error = variation(0.275 * (h * f(t, y) - FIRST_SLOPE @ changes))  # as in Radau's own estimate
-    for _ in range(2):  # the step damps stiff components, so they are no error
-        error = solved(np.concatenate((error, error, error)), slopes, False)[-len(y) :]
-    return np.array([changes[-1], error])
-
-
-def _moved(f: Function, t: Array, y: Array, lapse: Array) -> Array:
-    """Follow the solution over a lapse of time that is zero, but may vary."""
-    if not varies(lapse):
-        return y
-    return y + lapse * f(t + lapse / 2, y + lapse / 2 * f(t, y))
-
-
-def _started(f: Function, t0: Array, y0: Array) -> Array:
-    """Return the state at the fixed time that equals the start, which may vary."""
-    return _moved(f, t0, y0, -variation(t0))
-
-
-def _mesh(f: Function, t0: float, y0: Array, times: Array, options: dict[str, Any]) -> Any:
-    """Return the steps, the solution between them, and whether the solver needed a Jacobian.
-
-    A solution at rest lets the steps grow past what its derivatives allow, so those of a
-    neighbouring solution are taken where they are the finer.
-    """
-    span = t0, times[np.argmax(np.abs(times - t0))]
-    run = integrate.solve_ivp(f, span, y0, dense_output=True, **options)
-    if not run.success:
-        refuse(
-            "cannot differentiate an integration that failed",
-            run.message,
-            "Try another method, or a shorter span.",
-        )
-    with np.errstate(all="ignore"):
-        near = integrate.solve_ivp(f, span, y0 + 1e-3 * (np.abs(y0) + (y0 == 0)), **options)
-    steps = np.union1d(run.t, times)
-    if near.success and len(near.t) > 1.5 * len(run.t):
-        steps = np.union1d(steps, near.t)
-    return (steps if span[1] >= t0 else steps[::-1]).tolist(), run.sol, run.njev + near.njev > 0
-
-
-def _are_resolved(
-    gauge: Gauge, mark: int, states: Array, errors: Array, weights: Array, tolerance: float
-) -> tuple[bool, Array]:
-    """Tell whether each variable's errors are small beside its sizes, and return those per step.
-
-    The measures are random, so sizes are drawn again while some may be small by chance. Among
-    thousands of variables, a few always are.
-    """
-    wrong = np.hypot(*[gauge.sizes(errors, np.outer([0, 1], weights), mark, k) for k in range(2)])
-    sizes = np.zeros_like(wrong)
-    for draw in range(2, 14):
-        sizes = np.maximum(sizes, np.nan_to_num(gauge.sizes(states, weights, mark, draw), posinf=0))
-        sizes = np.maximum(sizes, 1e-12 / tolerance * np.max(sizes, initial=1))  # for rounding
-        is_over = np.isfinite(wrong) & (wrong > 2**0.5 * tolerance * sizes)
-        if not np.any(is_over) or (draw >= 5 and np.mean(is_over) > 0.01):
-            break
-    return not np.any(is_over), sizes / len(states) ** 0.5
-
-
-class _Integration:
-    """The derivatives of one solution, which SciPy's `path` gives."""
-
-    def __init__(
-        self, f: Function, t0: Array, y0: Array, times: Array, options: dict[str, Any]
-    ) -> None:
-        scheme = options.get("method", "RK45")
-        scheme = getattr(integrate, scheme) if isinstance(scheme, str) else scheme
-        self.mesh, self.path, is_stiff = held(
-            _mesh, f, float(stop_gradient(t0)), y0, times, options
-        )
-        if scheme is integrate.LSODA and not is_stiff:
-            scheme = integrate.DOP853
-        if hasattr(scheme, "n_stages"):
-            self.step = partial(_explicit_step, f, held(_tableau, scheme))
-        else:
-            self.step = partial(_implicit_step, f, self.path)
-        self.gauge = gauge_of(f, t0, y0)
-        self._function = partial(_started, f, t0, y0)  # all that the interpreter sees it reach
-        self.weights, self.tolerance = held(_norm_for, scheme, self.path, self.mesh, options)
-
-    def run(self, mesh: list[float], bound: float | None = None) -> tuple[dict[float, Array], Any]:
-        """Return the state at each time, and what each step gave.
-
-        With a `bound`, a step is split until the followed derivative of its error is within that.
-        """
-        t, ahead, steps = mesh[0], mesh[:0:-1], list[Array]()
-        states = {t: self._function()}
-        while ahead:
-            later = ahead[-1]
-            step = self.step(t, later - t, states[t])
-            if bound and (between := held(self.splits, t, later, step, bound)):
-                ahead += between
-                if len(steps) + len(ahead) > 10 * len(self.mesh) + MOST_SPLITS:
-                    _refuse_unresolved()
-            else:
-                y = states[t] + step[0]
-                states[later] = y + held(self.offset, later, y)
-                steps.append(step)
-                t = ahead.pop()
-        return states, steps
-
-    def offset(self, t: float, y: Array) -> Array:
-        return self.path(t) - y
-
-    def splits(self, t: float, later: float, step: Array, bound: float) -> list[float]:
-        """Return the times that are to divide a step, the last first."""
-        excess = self.gauge.followed_size(step, np.outer([0, 1], self.weights)) / bound
-        if not 1 < excess < np.inf or abs(later - t) < 1e-13 * max(abs(t), abs(later)):
-            return []
-        count = int(min(2 + 1.2 * excess**0.2, 12))
-        return np.linspace(later, t, count, endpoint=False)[1:].tolist()  # type: ignore[no-any-return]
-
-    def states(self) -> dict[float, Array]:
-        """Return the state at each time of a mesh that resolves its derivatives."""
-        gauge, mark = self.gauge, self.gauge.mark()
-        states, steps = self.run(self.mesh)
-        for k in range(MOST_ROUNDS):
-            if not steps:
-                return states
-            tables = np.array(list(states.values())), np.array(steps)
-            is_resolved, sizes = held(
-                _are_resolved, gauge, mark, *tables, self.weights, self.tolerance
-            )
-            if is_resolved:
-                return states
-            mark, bound = gauge.mark(), self.tolerance / 8 / 4**k
-            states, steps = following(gauge, sizes, partial(self.run, list(states), bound))
-        _refuse_unresolved()
-
-
-def _norm_for(scheme: Any, path: Any, mesh: Any, options: dict[str, Any]) -> tuple[Array, float]:
-    """Return the weights of the components, and the relative error that a derivative may have.
-
-    That is some thirty times the solver's own, or more where the estimate is of a far lower order.
-    """
-    rtol = float(np.clip(np.max(options.get("rtol", 1e-3)), 1e-13, 1))
-    sizes = np.max(np.abs(path(mesh)), axis=1) + np.asarray(options.get("atol", 1e-6)) / rtol
-    is_sharp = hasattr(scheme, "n_stages") and not hasattr(scheme, "E5")
-    tolerance = 30 * rtol if is_sharp else rtol ** (2 / 3)
-    return 1 / np.where(sizes > 0, sizes, 1), float(np.clip(tolerance, 1e-8, 1e-2))
-
-
-def _refuse_unresolved() -> NoReturn:
-    refuse(
-        "cannot differentiate an integration whose derivative does not converge",
-        "Its error stays large, however the steps are split.",
-        "Smooth the right side, or integrate in parts between the times at which it jumps.",
-    )
-
-
-def _variations(f: Function, states: dict[float, Array], times: Array) -> Array:
-    fixed = stop_gradient(times).tolist()
+def _at_varying_times(f: Function, times: Array, states: Array) -> Array:
+    """Return the states that were found at the values of some times, as those times vary."""
     if not varies(times):
-        return variation(np.array([states[t] for t in fixed]))
-    rows = [_moved(f, t, states[t], variation(times[k])) for k, t in enumerate(fixed)]
-    return variation(np.array(rows))
+        return states
+    fixed = stop_gradient(times).tolist()
+    return np.array([moved(f, t, states[k], variation(times[k])) for k, t in enumerate(fixed)])
 
 
 def _event_time(f: Function, event: Function, t: float, y: Array) -> Array:
     def equation(lapse: Array) -> Array:
-        return flattened(event(t + lapse[0], _moved(f, t, y, lapse[0])))
+        return flattened(event(t + lapse[0], moved(f, t, y, lapse[0])))
 
     return t + on_solution(equation, np.zeros(1), held(jacobian, equation, np.zeros(1)))[0]
 
@@ -248,10 +56,10 @@ def _event_time(f: Function, event: Function, t: float, y: Array) -> Array:
 class Trajectory:
     """Stands in for SciPy's dense output. On each step its derivatives follow a polynomial."""
 
-    def __init__(self, path: Any, times: Array, states: dict[float, Array]) -> None:
+    def __init__(self, path: Any, times: Array, changes: Array) -> None:
         self._path, self._ends = path, times[:, [0, -1]]
         self._fit = np.linalg.inv(np.vander(_extrema(times.shape[1]), increasing=True))
-        self._table = np.array([[states[t] for t in step] for step in times.tolist()])
+        self._table = np.reshape(held(path, times.ravel()).T + changes, (*times.shape, -1))
 
     def __call__(self, t: Array) -> Array:
         times, (starts, stops) = flattened(t), self._ends.T
@@ -287,7 +95,6 @@ def _halved(t: float, y: Array, rate: Array) -> Array:
     return y[0] - 0.9
 
 
-_MESH_OPTIONS = "rtol", "atol", "max_step", "jac", "jac_sparsity", "lband", "uband"
 TIGHT = {"rtol": 1e-11, "atol": 1e-12}
 
 
@@ -309,43 +116,68 @@ def solve_ivp(
     args: Any = None,
     **options: Any,
 ) -> Any:
-    given = method, t_eval, dense_output, events, vectorized, args
-    run = held(integrate.solve_ivp, fun, t_span, y0, *given, **options)
+    given = fun, t_span, y0, method, t_eval, dense_output, events, vectorized, args
+    run, course = held(call_solve_ivp, *given, **options)
     extra, (t0, end) = () if args is None else tuple(args), t_span
     events = [] if events is None else [events] if callable(events) else events
-
-    def f(t: Array, y: Array) -> Array:
-        return inexact(flattened(fun(t, y[:, None] if vectorized else y, *extra)))
-
-    if not run.success:
-        refuse(
-            "cannot differentiate an integration that failed", run.message, "Try another method."
-        )
-    settings = {name: options[name] for name in _MESH_OPTIONS if name in options}
+    f = _right_side(fun, extra, "t, columns" if vectorized else "t, y")
+    settings = {"method": method, **course.options}
     if callable(settings.get("jac")):
         settings["jac"] = _bound(settings["jac"], extra)
-    fixed = np.concatenate([[stop_gradient(t0)], run.t, *(run.t_events or [])])
-    mesh = np.asarray(run.sol.ts) if dense_output else fixed
-    integration = _Integration(f, t0, inexact(as_array(y0)), mesh, {"method": method, **settings})
-    states = integration.states()
+    start, fixed = inexact(as_array(y0)), np.concatenate([run.t, *(run.t_events or [])])
     if dense_output:
-        inner = _subdivided(np.array(list(states)), method)
-        finer = np.union1d(inner, fixed).tolist()
-        states = integration.run(finer if mesh[-1] >= mesh[0] else finer[::-1])[0]
-        run["sol"] = Trajectory(run.sol, inner, states)
+        inner, changes = _dense_changes(f, t0, start, fixed, run.sol, course, settings)
+        run["sol"] = Trajectory(run.sol, inner, changes[len(fixed) :])
+    elif len(fixed):
+        changes = _changes(f, t0, start, fixed, course, settings)
     times = np.array(run.t if t_eval is None else as_array(t_eval)[: len(run.t)], float)
     if t_eval is None:
         times[0], times[-1] = t0, end if run.status == 0 else times[-1]
+    count = len(times)
     for k, event in enumerate(events):
-        found = run.t_events[k].tolist()
-        if found:
-            at = np.array([_event_time(f, _bound(event, extra), t, states[t]) for t in found])
-            run.t_events[k], run.y_events[k] = at, run.y_events[k] + _variations(f, states, at)
+        if found := run.t_events[k].tolist():
+            states, count = (
+                run.y_events[k] + changes[count : count + len(found)],
+                count + len(found),
+            )
+            equation = _bound(event, extra)
+            at = np.array([_event_time(f, equation, t, states[j]) for j, t in enumerate(found)])
+            run.t_events[k], run.y_events[k] = at, _at_varying_times(f, at, states)
             if t_eval is None and run.status == 1 and found[-1] == run.t[-1]:
                 times[-1] = at[-1]
     if len(times):
-        run["t"], run["y"] = times, run.y + _variations(f, states, times).T
+        run["t"], run["y"] = times, _at_varying_times(f, times, run.y.T + changes[: len(times)]).T
     return run
+
+
+def _dense_changes(
+    f: Function, t0: Array, y0: Array, fixed: Array, path: Any, course: Course, options: Any
+) -> tuple[Array, Array]:
+    """Return times inside steps that resolve the derivatives, and `_changes` at all the times."""
+    inner: list[Array] = []
+    derive = partial(_dense_slopes, course, fixed, options["method"], inner)
+    changes = compiled_variation(derive, f, (course.times[0], course.states[0]), started(f, t0, y0))
+    if changes is not None:
+        return inner[0], changes
+    integration, mesh = Integration(f, t0, y0, np.asarray(path.ts), options), course.times
+    times = _subdivided(np.array(list(integration.states())), options["method"])
+    finer = np.union1d(times, fixed).tolist()
+    states = integration.run(finer if mesh[-1] >= mesh[0] else finer[::-1])[0]
+    return times, variation(np.array([states[t] for t in np.append(fixed, times).tolist()]))
+
+
+def _dense_slopes(course: Course, fixed: Array, method: Any, inner: Any, model: Model) -> Array:
+    inner.append(_subdivided(solution(course, course.times, model).mesh, method))
+    return slopes_at(course, np.append(fixed, inner[0]), model)
+
+
+def _right_side(fun: Function, args: tuple[Any, ...], order: str) -> Function:
+    """Return the user's function as one from a time and a vector to a vector."""
+    if order == "y, t":
+        return lambda t, y: inexact(flattened(fun(y, t, *args)))
+    if order == "t, columns":
+        return lambda t, y: inexact(flattened(fun(t, y[:, None], *args)))
+    return lambda t, y: inexact(flattened(fun(t, y, *args)))
 
 
 def _bound(event: Function, args: tuple[Any, ...]) -> Function:
@@ -359,15 +191,9 @@ def _bound(event: Function, args: tuple[Any, ...]) -> Function:
 def odeint(
     func: Function, y0: Array, t: Array, args: Any = (), *, tfirst: bool = False, **options: Any
 ) -> Array:
-    def f(t: Array, y: Array) -> Array:
-        return inexact(flattened(func(t, y, *args) if tfirst else func(y, t, *args)))
-
-    found = held(integrate.odeint, func, y0, t, args, tfirst=tfirst, **options)
-    times = np.asarray(t, float)
-    settings = {name: options.get(name) or 1.49012e-8 for name in ("rtol", "atol")}
-    settings.update(method="LSODA", max_step=options.get("hmax") or np.inf)
-    settings.update(lband=options.get("ml"), uband=options.get("mu"))
-    start = np.array(flattened(y0), float)
-    states = _Integration(f, times[0], start, stop_gradient(times), settings).states()
-    change = _variations(f, states, times)
-    return (found[0] + change, found[1]) if isinstance(found, tuple) else found + change
+    f = _right_side(func, args, "t, y" if tfirst else "y, t")
+    found, report, course = held(call_odeint, func, y0, t, args, tfirst, options)
+    times, start = np.asarray(t, float), np.array(flattened(y0), float)
+    changes = _changes(f, times[0], start, course.times, course, course.options)
+    states = _at_varying_times(f, times, found + changes)
+    return (states, report) if options.get("full_output") else states
