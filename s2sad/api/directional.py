@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from operator import methodcaller
 from typing import Any
 
 from s2sad.api import results
-from s2sad.api.route import route
+from s2sad.api.route import route, take
 from s2sad.api.transformed import Transformed
 from s2sad.compile.invocation import Invocation
 from s2sad.compile.whole import Mode
@@ -20,6 +21,9 @@ class Directional(Transformed):
 
     def _invoke(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
         return super()._invoke(args, {k: v for k, v in keywords.items() if k != "tangent"})
+
+    def _derive(self, call: Invocation, tangents: tuple[Any, ...]) -> Any:
+        return take(call, route(call, self._mode), methodcaller(self._mode.value, tangents))
 
     def _tangents(self, keywords: dict[str, Any]) -> tuple[Any, ...]:
         """Return the tangent of each differentiated argument."""
@@ -38,7 +42,7 @@ class Jvp(Directional):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, tangents = self._invoke(args, keywords), self._tangents(keywords)
-        value, derivative = refusing_marks(lambda: route(call, self._mode).jvp(tangents))
+        value, derivative = refusing_marks(lambda: self._derive(call, tangents))
         results.require_value(call, value)
         return (value[0], derivative, value[1]) if self._options.has_aux else (value, derivative)
 
@@ -48,6 +52,6 @@ class Hvp(Directional):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call, tangents = self._invoke(args, keywords), self._tangents(keywords)
-        value, products = refusing_marks(lambda: route(call, self._mode).hvp(tangents))
+        value, products = refusing_marks(lambda: self._derive(call, tangents))
         product = self._shaped(products)
         return (product, value[1]) if self._options.has_aux else product

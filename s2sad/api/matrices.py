@@ -20,7 +20,7 @@ from s2sad.runtime.structure import Path, is_sparse, leaves, rebuild
 from s2sad.runtime.tangent import Tangent
 from s2sad.runtime.trees import gradient_of, shell_of
 from s2sad.runtime.undefined import refusing_marks
-from s2sad.support.errors import refusal
+from s2sad.support.errors import Trap, refusal
 from s2sad.support.frozen import frozen
 from s2sad.support.sparsity import AT_ONCE, Pattern, Product, sparse_matrix
 
@@ -119,11 +119,16 @@ class Jacobian(Transformed):
     def _evaluate(self, call: Invocation) -> tuple[Any, Any]:
         options = self._options
         columns = self._columns([call[key] for key in call.wrt])
-        products = route.products(call, self._modes(columns.size))
+        products = route.products(call, modes := self._modes(columns.size))
         columns = Layout(tuple(products.inputs))
         width = min(AT_ONCE if options.sparse else WIDTH, _rounded_up(columns.size))
         units = [] if options.sparse else _units(columns.size, 0, width)
-        begun = products.begin(list(map(columns.of_vector, units)), width)
+        try:
+            begun, trap = products.begin(list(map(columns.of_vector, units)), width), None
+        except Trap as fired:
+            begun, trap = [], fired
+        if trap:
+            products = route.interpreted_products(call, modes, trap)
         rows = self._rows(call, products.value, columns)
         linear = _Linear(products, rows, columns, width)
         matrix = self._sparse(linear) if options.sparse else self._dense(linear, begun)

@@ -7,6 +7,7 @@
 3. Otherwise the interpreter runs it, and records a tape (`interpreter/`). It offers each
    function, loop and run of statements to the same compiler, and applies a rule itself only to
    what is declined. With `debug_nans` or `S2SAD_DISABLE=promote` it offers nothing.
+4. A piece that comes to a *trap* is undone, and step 3 makes its call (`compile/leaving.py`).
 
 Each piece then runs as Python or as native code, which `compile/tiering.py` decides.
 """
@@ -14,9 +15,9 @@ Each piece then runs as Python or as native code, which `compile/tiering.py` dec
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from s2sad.api import results
 from s2sad.api.products import CompiledProducts, InterpretedProducts
@@ -28,7 +29,9 @@ from s2sad.interpreter.linearised import Linearised, push_forward
 from s2sad.interpreter.nans import record_watched
 from s2sad.runtime.devices import cupy, is_on_device
 from s2sad.runtime.structure import leaves
-from s2sad.support.errors import CannotCompile, Position, refusal
+from s2sad.support.errors import CannotCompile, Position, Trap, refusal
+
+T = TypeVar("T")
 
 
 def route(call: Invocation, mode: Mode) -> Compiled | Interpreted:
@@ -37,7 +40,8 @@ def route(call: Invocation, mode: Mode) -> Compiled | Interpreted:
         return Interpreted(call)
     found = compile_whole(call, mode)
     if not isinstance(found, CannotCompile):
-        return Compiled(call, *found)
+        attempts = found[0].piece.attempts
+        return Interpreted(call) if attempts and attempts.skips() else Compiled(call, *found)
     if mode in (Mode.JVP, Mode.HVP):
         _require_no_adjoint_passes(call)
     if cupy() and any(is_on_device(leaf) for key in call.wrt for _, leaf in leaves(call[key])):
@@ -60,9 +64,24 @@ def products(call: Invocation, modes: Sequence[Mode]) -> CompiledProducts | Inte
         if isinstance(way, Compiled) and (mode is Mode.VJP or not way.whole.piece.has_effects):
             other = next((each for each in modes if each is not mode), None)
             return CompiledProducts(call, way.leaves, way.whole, other)
+    return interpreted_products(call, modes)
+
+
+def interpreted_products(
+    call: Invocation, modes: Sequence[Mode], trap: Trap | None = None
+) -> InterpretedProducts:
     _require_no_adjoint_passes(call)
     order = 2 if Mode.HVP in modes else 1
-    return InterpretedProducts(call, Interpreted(call).linearised(order), order)
+    return InterpretedProducts(call, Interpreted(call, trap).linearised(order), order)
+
+
+def take(call: Invocation, way: Compiled | Interpreted, derive: Callable[[Any], T]) -> T:
+    """Return `derive(way)`, or what the interpreter gives if that comes to a trap."""
+    try:
+        return derive(way)
+    except Trap as fired:
+        trap = fired  # the user's exceptions should not be chained to it
+    return derive(Interpreted(call, trap))
 
 
 def _require_no_adjoint_passes(call: Invocation) -> None:
@@ -101,9 +120,10 @@ class Compiled:
 
 
 class Interpreted:
-    """A call that the interpreter makes."""
+    """A call that the interpreter makes, perhaps after a piece has left it at a `trap`."""
 
-    def __init__(self, call: Invocation) -> None:
+    def __init__(self, call: Invocation, trap: Trap | None = None) -> None:
+        self._trap = trap
         self.call, self._parts = call, (call.callee, call.args, call.keywords, call.wrt)
 
     @property
@@ -119,11 +139,11 @@ class Interpreted:
         with self._minding_counts():
             if self.call.options.debug_nans:
                 return record_watched(*self._parts)
-            return record(self._compiler, *self._parts)
+            return record(self._compiler, *self._parts, trap=self._trap)
 
     def jvp(self, tangents: tuple[Any, ...]) -> tuple[Any, Any]:
         with self._minding_counts():
-            value, derivative = push_forward(self._compiler, *self._parts, tangents)
+            value, derivative = push_forward(self._compiler, *self._parts, tangents, self._trap)
         results.main(self.call, value)
         return value, derivative[0] if self.call.options.has_aux else derivative
 
@@ -133,7 +153,7 @@ class Interpreted:
 
     def linearised(self, order: int) -> Linearised:
         with self._minding_counts():
-            return Linearised(self._compiler, *self._parts, order)
+            return Linearised(self._compiler, *self._parts, order, self._trap)
 
     @contextmanager
     def _minding_counts(self) -> Iterator[None]:

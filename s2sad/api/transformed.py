@@ -9,7 +9,7 @@ from typing import Any
 
 from s2sad.api import results
 from s2sad.api.pickling import PickledDependencies
-from s2sad.api.route import Compiled, route
+from s2sad.api.route import Compiled, Interpreted, route, take
 from s2sad.compile.invocation import (
     Invocation,
     Options,
@@ -30,6 +30,7 @@ from s2sad.inspect.explanation import explain
 from s2sad.ir.nodes import Function
 from s2sad.rules.registry import version as rules_version
 from s2sad.runtime.trees import add_into
+from s2sad.support.errors import Trap
 from s2sad.support.identity import Transform
 
 
@@ -147,15 +148,19 @@ class ValueAndGrad(Transformed):
         self._version = rules_version[0]
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        trap = None
         if self._version == rules_version[0]:
-            result = self._shortcut(self._function, args, keywords)
-            if result is not None:
-                return result
+            try:
+                result = self._shortcut(self._function, args, keywords)
+                if result is not None:
+                    return result
+            except Trap as fired:
+                trap = fired
         call = self._invoke(args, keywords)
-        way = route(call, self._mode)
+        way = Interpreted(call, trap) if trap else route(call, self._mode)
         if isinstance(way, Compiled) and way.whole.is_fused:
             self._take_shortcut(way.whole, call)
-        value, gradients = way.grad()
+        value, gradients = take(call, way, operator.methodcaller("grad"))
         results.main(call, value)
         return self._returned(value, gradients)
 
@@ -185,7 +190,7 @@ class Grad(ValueAndGrad):
 class Vjp(Transformed):
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         call = self._invoke(args, keywords)
-        value, pull_back = route(call, self._mode).vjp()
+        value, pull_back = take(call, route(call, self._mode), operator.methodcaller("vjp"))
         results.require_value(call, value)
         has_aux = self._options.has_aux  # the pullback must not keep the arguments alive
 

@@ -19,6 +19,7 @@ from s2sad.specialise import Loader, Unroll, specialise
 from s2sad.support.errors import CannotCompile
 from s2sad.support.identity import Transform
 from s2sad.support.recursion import with_deep_stack
+from s2sad.support.switches import enabled
 from s2sad.support.versions import module_name
 
 MOST_VARIANTS = 32  # of one kind of call; past that, something other than types keeps changing
@@ -34,22 +35,31 @@ class Compiler:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._variants: dict[object, list[tuple[Loader, Piece | CannotCompile]]] = {}
+        self._sets_traps = enabled("traps") and not settings.passes.all
 
     def piece_for(
-        self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt = ()
+        self,
+        callee: Any,
+        args: Args,
+        keywords: dict[str, Any],
+        wrt: Wrt = (),
+        may_leave: bool = False,
     ) -> tuple[Piece, Sequence[Any]] | CannotCompile:
         """Return a call's piece and its leaves, or why it has none. A whole call has a `wrt`.
 
         Guards decide whether an earlier piece fits. They look at types, and at the identity of
         every function that was traced, but not at sizes or at the values of numbers. They do test
         the equalities between lengths that a piece assumes.
+
+        A caller that says `may_leave` gets pieces with exits too, and has to catch their traps.
         """
-        key = _kind_of(callee), wrt, *map(type, args), *keywords
+        may_leave &= self._sets_traps
+        key = _kind_of(callee), wrt, may_leave, *map(type, args), *keywords
         variants = self._variants.get(key, ())
         for load, outcome in variants:
             if (leaves := load(callee, args, keywords)) is not None:
                 return outcome if isinstance(outcome, CannotCompile) else (outcome, leaves)
-        load, outcome = self._new_variant(callee, args, keywords, wrt)
+        load, outcome = self._new_variant(callee, args, keywords, wrt, may_leave)
         if isinstance(outcome, Piece) and _may_bet(variants):
             load, outcome = _with_bets(load, outcome, load(callee, args, keywords) or (), wrt)
         if len(variants) == MOST_VARIANTS and not wrt:
@@ -68,9 +78,11 @@ class Compiler:
 
     @with_deep_stack
     def _new_variant(
-        self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt
+        self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt, may_leave: bool
     ) -> tuple[Loader, Piece | CannotCompile]:
-        typed, load = specialise(callee, args, keywords, wrt, not wrt, self.settings.unroll)
+        typed, load = specialise(
+            callee, args, keywords, wrt, not wrt, self.settings.unroll, None, may_leave
+        )
         if isinstance(typed, CannotCompile):
             return load, typed
         try:

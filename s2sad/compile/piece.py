@@ -17,13 +17,14 @@ from s2sad.autodiff import Pushed, Request, Reversed
 from s2sad.autodiff.segments import Budget
 from s2sad.backends import cuda
 from s2sad.compile.budgets import Budgeted
+from s2sad.compile.leaving import Attempts, Leaving, is_logged, with_log
 from s2sad.compile.pipeline import Pipeline
 from s2sad.compile.replay import Replay
 from s2sad.compile.tiering import Runnable, Runner
 from s2sad.compile.ties.watching import Counted, Examiner, History, Watched
 from s2sad.compile.user_passes import Passes
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Function, Region
+from s2sad.ir.nodes import Call, Function, Region, walk
 from s2sad.ir.types import TEXT, Array, Scalar, is_inexact
 from s2sad.passes import optimise
 from s2sad.passes.checks import unchecked
@@ -90,6 +91,8 @@ class Piece:
     Otherwise it runs under the interpreter: its runners update the derivatives of arrays in
     place, and return the suspected ties along with their results.
 
+    If it has `attempts`, its runners may raise a `Trap`, having undone their writes.
+
     A method that makes a derivative remembers it, and raises `CannotCompile` if there is none.
     """
 
@@ -116,6 +119,8 @@ class Piece:
         self.has_loop = has_loop(expand(self.function))
         self.has_effects = any(map(is_observable, usual))  # so it cannot be run a second time
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
+        self.is_observable = any(map(is_logged, walk(self.function.body)))  # on any path
+        self.attempts = Attempts(typed.exits) if typed.exits else None
         self.assumptions = ShapeAssumptions(self.function)
         self._made: dict[Hashable, Any] = {}
         self._histories: dict[Places, History] = defaultdict(History)
@@ -251,7 +256,14 @@ class Piece:
     def _load(self, function: Function, inputs: Places, **options: bool) -> Runnable:
         is_seen_later = self.outputs.stores or (not self.is_whole and not function.pullback)
         shown = len(self.function.body.results) if is_seen_later else 0
-        load = partial(Runner, backend=self.settings.backend, shown=shown, **options)  # type: ignore[arg-type]
+
+        def load(made: Function) -> Runnable:
+            logging = with_log(made) if self.attempts else made
+            runner = Runner(logging, self.settings.backend, shown=shown, **options)  # type: ignore[arg-type]
+            if self.attempts is None:
+                return runner
+            return Leaving(runner, self.attempts, self._written_by(made))
+
         is_flat = function.pullback is None or options.get("fused", False)
         counted = Counted(unchecked(function), inputs, load, is_flat)
         if not self.is_whole:
@@ -260,6 +272,13 @@ class Piece:
             return counted.runner
         count = len(self.function.body.params)
         return Watched(counted, self.examiner(inputs), self._histories[inputs], count)
+
+    def _written_by(self, derivative: Function) -> Places:
+        """Under the interpreter, forward mode also writes the tangents that it is given."""
+        if self.is_whole or derivative.pullback:
+            return self.written
+        aliases = Aliases(derivative)
+        return tuple(k for k, p in enumerate(derivative.body.params) if aliases.is_written(p))
 
     def _new_examiner(self, inputs: Places) -> Examiner:
         backend, keeps_results = self.settings.backend, not self.is_whole

@@ -33,6 +33,8 @@ def shortcut(
     lines = [f"if len(args) != {len(call.args)} or {keywords}: return None"]
     if whole.may_be_aliased:
         lines.append(f"if whole.is_aliased(({leaves})): return None")
+    if piece.attempts:
+        lines.append("if whole.piece.attempts.is_resting: return None")
     runner = watched = whole.adjoint.runner
     is_plain = sorted(whole.places, key=str) == sorted(((key, ()) for key in call.wrt), key=str)
     is_plain &= not inputs.on_device

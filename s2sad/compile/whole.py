@@ -45,12 +45,15 @@ class Mode(Enum):
 def compile_whole(
     call: Invocation, mode: Mode, backend: str | None = None, unroll: Unroll | None = None
 ) -> tuple[WholeCall, Leaves] | CannotCompile:
-    """Return what serves a call as one piece, and the call's leaves; or why there is none."""
+    """Return what serves a call as one piece, and the call's leaves; or why there is none.
+
+    Another `backend` than the call's is for code that is to be shown or exported. It has no traps.
+    """
     options = call.options
     if not (enabled("promote") or options.passes):
         return CannotCompile("S2SAD_DISABLE names promote")
     compiler = compiler_for(backend or options.backend, options.memory, options.passes, unroll)
-    found = compiler.piece_for(call.callee, call.args, call.keywords, call.wrt)
+    found = compiler.piece_for(call.callee, call.args, call.keywords, call.wrt, backend is None)
     if isinstance(found, CannotCompile):
         return found
     piece, leaves = found
@@ -146,7 +149,7 @@ class WholeCall:
     def run(self, derivative: Derivative, args: Leaves, call: Invocation | None = None) -> Any:
         """Run a derivative on the leaves and any tangents. `call` is given if they are its own."""
         try:
-            if self.piece.outputs.stores:
+            if self.piece.outputs.stores and not self.piece.attempts:
                 return self._run_undoably(derivative, args, call)
             return derivative.runner.call(*args)
         except MemoryError as error:

@@ -15,6 +15,7 @@ from typing import Any
 from s2sad.autodiff.metering import saved_by_line
 from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation, name_of
+from s2sad.compile.leaving import Attempts
 from s2sad.compile.tiering import Runner
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
 from s2sad.inspect.rehearsal import copied
@@ -22,12 +23,11 @@ from s2sad.interpreter import record
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe
 from s2sad.specialise import Unknown
-from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.errors import CannotCompile, Position, Trap
 
 # What to change, by words of the reason. The first that fits is given.
 _ADVICE = (
     (("recursive",), "Write the recursion as a loop, or move it out of this one."),
-    (("try or with",), "Put the try or with statement around the loop, not inside it."),
     (("has no rule",), "Compute it before the loop, or give it a rule with s2sad.rrule."),
     (("changes its length", "from outside, is changed"), "Allocate an array first, and fill it."),
     (("long list", "long tuple", "long dict"), "Convert it with np.asarray before the loop."),
@@ -46,9 +46,10 @@ def explain(call: Invocation, mode: Mode) -> str:
     if isinstance(found, CannotCompile):
         lines = _interpreted(call, found)
     else:
-        lines = chain(
-            _whole(found[0], backend), _savings(found[0].derivative.function, found[1], backend)
-        )
+        try:
+            lines = chain(_whole(found[0], backend), _exits(found[0]), _rehearsed(*found, backend))
+        except Trap as trap:
+            lines = _interpreted(call, trap)
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
 
 
@@ -77,6 +78,18 @@ def _whole(whole: WholeCall, backend: str) -> Iterator[str]:
     else:
         yield "is typed throughout, and is compiled as one kernel."
         yield from _native_loops(function, loops)
+
+
+def _exits(whole: WholeCall) -> Iterator[str]:
+    traps = whole.piece.attempts.exits.traps if whole.piece.attempts else []
+    for place, reason in {str(why.position): why.reason for why in traps}.items():
+        yield from (f"  {place}", f"    is left to the interpreter if it runs, because {reason}")
+
+
+def _rehearsed(whole: WholeCall, leaves: Sequence[Any], backend: str) -> list[str]:
+    """Raises the `Trap` that such a call comes to, if any."""
+    lines, attempts = _savings(whole.derivative.function, leaves, backend), whole.piece.attempts
+    return list(lines) if attempts is None else Attempts(attempts.exits).run(list, [lines], ())
 
 
 def _savings(function: Function, leaves: Sequence[Any], backend: str) -> Iterator[str]:

@@ -15,12 +15,13 @@ from s2sad.interpreter.depth import room
 from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Observer, Recording
+from s2sad.interpreter.resuming import lost_track
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.runtime.structure import leaf_values, leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 from s2sad.runtime.undefined import refusing_marks
 from s2sad.support import switches
-from s2sad.support.errors import Position, refusal
+from s2sad.support.errors import Position, Trap, refusal
 from s2sad.support.failures import is_raised_as_it_is
 from s2sad.support.identity import underlying
 
@@ -35,17 +36,20 @@ def record(
     wrt: tuple[int | str, ...],
     observer: Observer | None = None,
     begin: Callable[[Recording, list[Any], dict[int, AdjointSlot | None]], object] | None = None,
+    trap: Trap | None = None,
 ) -> tuple[Any, Recorded]:
     """Make a call, and return its value and the pullback to the arguments that `wrt` selects.
 
     `observer` is told the position of each loop that is met, and why it was not compiled.
     `begin` is given the recording, the inputs and their slots, just before the call.
+    `trap` is where a piece has left this call, if one has.
     """
     given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
     varied = list(dict.fromkeys(wrt))
     promoting = compiler if switches.enabled("promote") else None
     names = [_parameter_name(function, key) for key in varied]
     run = Recording(promoting, names, _position_of(function), observer)
+    run.resumed = trap if trap and trap.log else None
     others = [function, *(value for key, value in given.items() if key not in varied)]
     arguments = Arguments(run, others, [given[key] for key in varied])
     try:
@@ -58,6 +62,8 @@ def record(
             with room:
                 named = {name: given[name] for name in keywords}
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)
+            if run.resumed:
+                raise lost_track(run.resumed)
             output = skeleton(value)
             run.rule_views.check_unchanged(given)
             run.ties.returned(leaf_values(output))

@@ -15,6 +15,7 @@ from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.sweeps import EagerTape, ReplayableTape, sweep_backward, sweep_forward
 from s2sad.runtime.trees import gradient_of, seeded_leaves
+from s2sad.support.errors import Trap
 
 Wrt = tuple[int | str, ...]
 
@@ -42,14 +43,20 @@ def output_tangent(recorded: Recorded, table: AdjointTable) -> Any:
 
 
 def push_forward(
-    compiler: Compiler, function: Any, args: Args, keywords: Keywords, wrt: Wrt, tangents: Args
+    compiler: Compiler,
+    function: Any,
+    args: Args,
+    keywords: Keywords,
+    wrt: Wrt,
+    tangents: Args,
+    trap: Trap | None = None,
 ) -> tuple[Any, Any]:
     """Make a call, and return its value and its derivative along the tangents of `wrt`."""
 
     def begin(run: Recording, inputs: list[Any], slots: dict[int, AdjointSlot | None]) -> None:
         start(EagerTape(run).table, inputs, slots, tangents)
 
-    value, recorded = record(compiler, function, args, keywords, wrt, begin=begin)
+    value, recorded = record(compiler, function, args, keywords, wrt, begin=begin, trap=trap)
     assert isinstance(recorded.tape, EagerTape)
     return value, output_tangent(recorded, recorded.tape.table)
 
@@ -65,12 +72,15 @@ class Linearised:
         keywords: Keywords,
         wrt: Wrt,
         order: int,
+        trap: Trap | None = None,
     ) -> None:
         def begin(run: Recording, inputs: list[Any], slots: dict[int, AdjointSlot | None]) -> None:
             ReplayableTape(run)
             run.order = order
 
-        self.value, self.vjp = record(compiler, function, args, keywords, wrt, begin=begin)
+        self.value, self.vjp = record(
+            compiler, function, args, keywords, wrt, begin=begin, trap=trap
+        )
         self.inputs = self.vjp.inputs
         operations = [step[1] for step in self.vjp.tape if step[0] is through]
         self.has_jvp = all(operation.has_jvp for operation in operations)

@@ -14,13 +14,14 @@ from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_interprete
 from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.replayed import run_piece
+from s2sad.interpreter.resuming import resume
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.taint import holds_numerals
 from s2sad.interpreter.ties import call_unwatched, unwatched
 from s2sad.ir.nodes import Outlined
 from s2sad.runtime.arithmetic import SINGLE
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
-from s2sad.support.errors import CannotCompile
+from s2sad.support.errors import CannotCompile, Trap
 from s2sad.support.failures import is_interruption
 
 _SHORT = 2**14  # elements, over which a pass costs about as much as calling a piece
@@ -35,10 +36,14 @@ def offer(
     """Run a call as one compiled piece and return its value, or return why it cannot be one."""
     if run.compiler is None:
         return _NOT_PROMOTED
-    found = run.compiler.piece_for(callee, args, keywords)
+    found = run.compiler.piece_for(callee, args, keywords, may_leave=not run.versions)
     if isinstance(found, CannotCompile):
         return found
     piece, leaves = found
+    if piece.attempts and (why := piece.attempts.skips()):
+        return why
+    if run.resumed and piece.is_observable:
+        return CannotCompile("its effects have been had already")
     if piece.outputs.stores and not may_store:
         return CannotCompile("it assigns to an object")
     if run.notes and any(id(leaf) in run.notes for leaf in leaves):
@@ -75,7 +80,7 @@ def offer(
     is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
     is_needed = piece.outputs.stores or not (written or piece.has_loop)
     can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
-    before = Backup(written if can_undo else ())
+    before = Backup(written if can_undo and not piece.attempts else ())
     for index in adjoint.buffers:
         if index in piece.written and leaves[index].size:
             slots[index] = run.about_to_write(leaves[index])
@@ -84,8 +89,10 @@ def offer(
         given = [run.snapshots.of(leaf) if k in intact else leaf for k, leaf in enumerate(leaves)]
     try:
         (results, pullback), suspects = adjoint.runner.call(*given)
+    except Trap as trap:
+        return resume(run, trap)
     except Exception as error:
-        if can_undo and not is_interruption(error):
+        if can_undo and not piece.attempts and not is_interruption(error):
             before.restore()
             return CannotCompile(f"it raises {type(error).__name__}")
         run.refusals.lose_derivative(error)

@@ -18,6 +18,7 @@ from s2sad.interpreter.depth import Depth
 from s2sad.interpreter.handlers import Args, Keywords, handler_of
 from s2sad.interpreter.reach import reachable
 from s2sad.interpreter.refusals import HOLD_CONSTANT, Refusals, name_of
+from s2sad.interpreter.resuming import replaying
 from s2sad.interpreter.rule_views import RuleViews
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion, Shadow, boxed
 from s2sad.interpreter.taint import TextTaint
@@ -25,7 +26,7 @@ from s2sad.interpreter.ties import Ties
 from s2sad.rules.registry import missing_rules
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import MEMORY, SnapshotCache
-from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.errors import CannotCompile, Position, Trap
 from s2sad.support.switches import enabled
 
 Observer = Callable[[Position, CannotCompile | None], object]
@@ -58,6 +59,7 @@ class Recording:
         self.slot_of = self.shadow.slot_of
         self.followed: set[str | None] = {None}  # whose code always runs transformed
         self.catching = 0  # how many `try` blocks could catch an exception raised now
+        self.resumed: Trap | None = None  # one whose log is being replayed
         self.depth = Depth()
         self.rule_views = RuleViews(self)
         self.ties = Ties(self)
@@ -70,13 +72,13 @@ class Recording:
         return self.refusals.variables
 
     def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
-        return handler_of(callee)(self, callee, args, keywords)
+        return (replaying if self.resumed else handler_of(callee))(self, callee, args, keywords)
 
     def relay(self, callee: Any, args: Args, keywords: Keywords) -> Any:
         """As `call`, for a handler that only passes a call on. This way takes no C stack."""
         self.depth.relays += 1
         try:
-            return handler_of(callee)(self, callee, args, keywords)
+            return (replaying if self.resumed else handler_of(callee))(self, callee, args, keywords)
         finally:
             self.depth.relays -= 1
 
@@ -98,7 +100,7 @@ class Recording:
         self.shadow.clear()
         self.notes.clear()
         self.trace.steps, self.trace.inputs = None, []
-        self.compiler = self.observer = None
+        self.compiler = self.observer = self.resumed = None
         self.last_piece, self.has_passes = (None, None), False
         self.tape, self.aliased = [], AliasedData()
         self.text_taint.is_set = False

@@ -12,9 +12,10 @@ from s2sad.compile.replay import Replay
 from s2sad.interpreter.operands import outline
 from s2sad.interpreter.operations import Parts, RecordedOperation, snapshot, through
 from s2sad.interpreter.recording import Recording
+from s2sad.interpreter.resuming import resume
 from s2sad.interpreter.shadow import AdjointSlot, ArrayRegion
 from s2sad.runtime.structure import is_leaf, like
-from s2sad.support.errors import CannotCompile
+from s2sad.support.errors import CannotCompile, Trap
 from s2sad.support.failures import is_interruption
 
 
@@ -65,7 +66,9 @@ def run_piece(run: Recording, piece: Piece, leaves: Sequence[Any]) -> Any:
     is_pure = not (piece.written or piece.has_effects)
     if run.catching and not is_pure:
         return CannotCompile("an exception could be caught, and leave it half done")
-    if piece.has_effects and run.tangents is None and active:
+    if run.tangents is None and (
+        piece.is_observable if piece.attempts else piece.has_effects and active
+    ):
         return CannotCompile("this derivative runs it again, and it prints or draws")
     try:
         forward = piece.jvp(active, piece.float_results)
@@ -77,9 +80,11 @@ def run_piece(run: Recording, piece: Piece, leaves: Sequence[Any]) -> Any:
     slots = list(map(run.slot_of, leaves))
     try:
         if replay is not None:
-            results, suspects = _record(run, replay, leaves, changed, regions)
+            results, suspects = _record(run, piece, replay, leaves, changed, regions)
         else:
             results, suspects = _advance(run, forward, leaves)
+    except Trap as trap:
+        return resume(run, trap)
     except Exception as error:
         if is_pure and (run.catching or not piece.has_loop) and not is_interruption(error):
             return CannotCompile(f"it raises {type(error).__name__}")
@@ -107,10 +112,18 @@ def _advance(run: Recording, forward: Pushforward, leaves: Parts) -> tuple[list[
 
 
 def _record(
-    run: Recording, replay: Replay, leaves: Parts, changed: Parts, regions: list[ArrayRegion | None]
+    run: Recording,
+    piece: Piece,
+    replay: Replay,
+    leaves: Parts,
+    changed: Parts,
+    regions: list[ArrayRegion | None],
 ) -> tuple[list[Any], Any]:
     operation = _Replayed(run, replay, leaves) if replay.given or changed else None
-    flat, suspects = replay.run(*leaves)
+    if piece.attempts:
+        flat, suspects = piece.attempts.run(replay.run, leaves, piece.written)
+    else:
+        flat, suspects = replay.run(*leaves)
     slots = _activate(run, replay.given, results := list(flat))
     if operation is not None:
         outputs = [*(results[k] for k in replay.given), *changed]

@@ -18,6 +18,7 @@ from s2sad.specialise.outputs import Outputs
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.reserving import place_reservations
 from s2sad.specialise.tracer import Tracer
+from s2sad.specialise.traps import MOST_RETRACES, Exits
 from s2sad.specialise.unrolling import LoopPolicy, Merit, Unroll, best_trace
 from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
 from s2sad.support.errors import CannotCompile, Position
@@ -49,6 +50,7 @@ class Specialisation:
     sources: list[Source]  # where each parameter comes from
     outputs: Outputs
     environment: Environment
+    exits: Exits
 
 
 def _code_of(callee: Any) -> CodeType | None:
@@ -83,14 +85,18 @@ def specialise(
     is_piece: bool = False,
     unroll: Unroll = Unroll.IF_NEEDED,
     sites: CallSites | None = None,
+    may_leave: bool = False,
 ) -> tuple[Specialisation | CannotCompile, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds.
 
-    With `sites`, the function is not valid until `outline` has made calls of its helpers.
+    With `sites`, the function is not valid until `outline` has made calls of its helpers. With
+    `may_leave` it may have exits, at which the interpreter has to take over.
     """
+    known = Exits(may_leave)
 
     def attempt(loops: LoopPolicy) -> tuple[Merit, tuple[Specialisation | CannotCompile, Loader]]:
         t = Tracer(Inputs(wrt, loops.data), loops, sites)
+        t.exits = Exits(may_leave, known.cold, known.avoidable)
         found, load = _specialise(t, callee, args, keywords, wrt, is_piece)
         if isinstance(found, CannotCompile):
             return Merit.FAILED, (found, load)
@@ -98,7 +104,12 @@ def specialise(
         is_doubtful = dislikes_arrays and (loops.has_bet or loops.data)
         return Merit.DOUBTFUL if is_doubtful else Merit.TYPED, (found, load)
 
-    return best_trace(attempt, unroll)
+    for _ in range(MOST_RETRACES):
+        found, load = best_trace(attempt, unroll)
+        if not isinstance(found, CannotCompile) or (cold := known.colder(found)) == known.cold:
+            break
+        known.cold = cold
+    return found, load
 
 
 def _specialise(
@@ -120,6 +131,8 @@ def _specialise(
             body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
             place_reservations(t, Function(name, body))
             series.check_unwritten(t, Function(name, body))
+        if t.inputs.on_device and t.exits:  # the interpreter takes host memory only
+            raise t.exits.catches or t.exits.traps[0]
         if t.inputs.on_device and (stray := t.inputs.host_array):
             raise CannotCompile(f"it uses CuPy, while {stray} is on the host", position)
     except CannotCompile as reason:
@@ -135,7 +148,8 @@ def _specialise(
     if not t.needed_by_rules:
         t.inputs.forget_examples()
     flat = Function(name if name.isidentifier() else "function", body, position=position)
-    return Specialisation(flat, sources, outputs, t.environment()), t.inputs.loader(body.params)
+    typed = Specialisation(flat, sources, outputs, t.environment(), t.exits)
+    return typed, t.inputs.loader(body.params)
 
 
 def _trace_call(
@@ -150,6 +164,8 @@ def _trace_call(
     try:
         returned = t.call(function, given, named)
     except Unreachable:
+        if t.exits.traps:
+            raise t.exits.traps[-1] from None
         returned = NONE
     for record in t.heap:
         t.inputs.require_own_attributes(record)

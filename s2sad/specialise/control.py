@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from s2sad.ir.nodes import Const, If, Loop, Region, Undefined, Value
 from s2sad.ir.types import INT, Scalar
+from s2sad.specialise import traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
 from s2sad.specialise.records import field_of
@@ -67,6 +68,7 @@ def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstr
         return then() if known else otherwise()
     position, before, start = t.position, t.heap, t.now()
     regions, ends = (Region(), Region()), dict[int, tuple[list[Abstract], Heap]]()
+    trapped: CannotCompile | None = None
     for k, arm in enumerate((then, otherwise)):
         t.heap = dict(before)
         with t.inside(regions[k]), t.assuming(condition, k == 0):
@@ -74,11 +76,34 @@ def branch(t: Tracer, condition: Value, then: Arm, otherwise: Arm) -> list[Abstr
                 ends[k] = arm(), t.heap
             except Unreachable:
                 continue
+            except CannotCompile as why:
+                if not t.exits.is_cold(why):
+                    raise
+                traps.replace_arm(t, regions[k], trapped := why)
     t.position, t.heap = position, dict(before)
     op = If(condition, *regions)
     if not ends:
+        if trapped:  # it is this whole branch that cannot be compiled
+            raise trapped
         t.append(op)
         raise Unreachable
+    busy = [k for k, (_, heap) in ends.items() if regions[k].operations or heap != before]
+    try:
+        return _merge(t, op, ends, start)
+    except CannotCompile as why:  # what one arm leaves behind may be all that is at fault
+        if len(ends) == 1 or len(busy) != 1 or not t.exits.is_cold(why):
+            raise
+        traps.replace_arm(t, regions[busy[0]], why)
+        del ends[busy[0]]
+        t.heap = dict(before)
+        return _merge(t, op, ends, start)
+
+
+def _merge(
+    t: Tracer, op: If, ends: dict[int, tuple[list[Abstract], Heap]], start: int
+) -> list[Abstract]:
+    """Append a branch, given the values and the heap at the end of each arm that has an end."""
+    condition, regions, before = op.condition, op.regions, dict(t.heap)
     slots = [s for _, heap in ends.values() for s in changed(t, before, heap, start)]
     slots = list(dict.fromkeys(slots))
     flows = {k: values + contents(t, slots, heap) for k, (values, heap) in ends.items()}

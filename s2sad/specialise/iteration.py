@@ -15,7 +15,7 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const, walk
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Shape
 from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
-from s2sad.specialise import characters, control, series, tables
+from s2sad.specialise import characters, control, jumps, series, tables
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import (
     VARIES,
@@ -283,9 +283,14 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
     initial = [frame.get(value) for value in op.initial]
     condition = as_condition(t, frame.get(op.condition))
 
-    def step(item: Abstract, state: list[Abstract]) -> list[Abstract]:
+    def body(item: Abstract, state: list[Abstract]) -> list[Abstract]:
         goes_on, *state = t.run(frame, op.body, [item, *state])
         return [as_condition(t, goes_on), *state]
+
+    def step(item: Abstract, state: list[Abstract]) -> list[Abstract]:
+        if frame.target is None:
+            return body(item, state)
+        return jumps.iteration(t, frame.target, partial(body, item, state), state)
 
     def keep(span: Value | None, get: Any, *flags: bool) -> list[Abstract]:
         typed = Loop(span, condition, [], Region(), *flags)
@@ -298,7 +303,8 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
             yes, no = (partial(over, side) for side in (iterable.yes, iterable.no))
             return control.branch(t, iterable.flag, yes, no)
         if isinstance(iterable, Generator):
-            return _drive(t, iterable, op, initial, step)
+            with jumps.towards(t, None, frame):
+                return _drive(t, iterable, op, initial, step)
         items = items_of(t, iterable)
         as_loop = partial(_keep_counted, t, items, keep)
         if (count := _fixed_count(t, items)) is None:

@@ -57,7 +57,7 @@ def throw_new(t: Tracer, cls: type[Exception], argument: str | Value) -> Any:
     raise Unreachable
 
 
-@handles(language.throw, language.unbound, named=True)
-def throw(t: Tracer, function: Any, *args: Value) -> Abstract:
+@handles(language.unbound, named=True)
+def throw(t: Tracer, function: Any, *args: Abstract) -> Abstract:
     t.emit_effect(function, *(operand(t, arg) for arg in args))
     raise Unreachable

@@ -20,6 +20,7 @@ from s2sad.ir.nodes import (
     Operation,
     Outlined,
     Region,
+    Try,
     Undefined,
     Value,
     walk,
@@ -27,7 +28,17 @@ from s2sad.ir.nodes import (
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.definitions import definition_of
 from s2sad.rules.registry import Rule, missing_rules
-from s2sad.specialise import characters, control, definitions, iteration, numeric, objects, series
+from s2sad.specialise import (
+    characters,
+    control,
+    definitions,
+    exceptions,
+    iteration,
+    jumps,
+    numeric,
+    objects,
+    series,
+)
 from s2sad.specialise.binding import bind
 from s2sad.specialise.builder import Builder, Environment
 from s2sad.specialise.call_sites import CallSites, is_helper
@@ -38,6 +49,7 @@ from s2sad.specialise.merging import Layout
 from s2sad.specialise.origins import note_call, note_locals
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.templates import present_templates
+from s2sad.specialise.traps import Exits
 from s2sad.specialise.unrolling import LoopPolicy
 from s2sad.specialise.values import (
     NONE,
@@ -75,6 +87,7 @@ class Frame:
     caller: Position | None
     is_rule: bool
     on_yield: Callable[[Abstract], None] | None = None
+    target: jumps.Target | None = None  # of the jumps that skip the rest of this call
     values: dict[Value, Abstract] = field(default_factory=dict)
 
     def get(self, value: Value) -> Abstract:
@@ -113,6 +126,9 @@ class Tracer(Builder):
         self.reserves = False  # some list grows
         self.rules_in_use: list[Rule] = []  # those of users that are being traced for a type
         self.watches = False  # the user's call that is being traced is one whose ties matter
+        self.exits = Exits()
+        self.target: jumps.Target | None = None  # the innermost one
+        self._direct: tuple[Abstract, jumps.Target] | None = None  # a callee, and its target
         self._frames: list[Frame] = []
         self.templates = present_templates()
         self.steps = self._nesting = 0
@@ -231,7 +247,8 @@ class Tracer(Builder):
             )
         if self.call_sites and self._frames and is_helper(closure):
             return self.call_sites.trace(self, Frame(function, self.position, False), bound)
-        return self.inline(function, bound, closure.is_ours)[0]
+        target = self._direct[1] if self._direct and self._direct[0] is closure else None
+        return self.inline(function, bound, closure.is_ours, None, target)[0]
 
     def inline(
         self,
@@ -239,8 +256,9 @@ class Tracer(Builder):
         args: list[Abstract],
         is_rule: bool = False,
         on_yield: Callable[[Abstract], None] | None = None,
+        target: jumps.Target | None = None,
     ) -> list[Abstract]:
-        return self.enter(Frame(function, self.position, is_rule, on_yield), args)
+        return self.enter(Frame(function, self.position, is_rule, on_yield, target), args)
 
     def enter(self, frame: Frame, args: list[Abstract]) -> list[Abstract]:
         """Trace the body of a call, in the place of that call."""
@@ -258,18 +276,26 @@ class Tracer(Builder):
 
     def run(self, frame: Frame, region: Region, args: Sequence[Abstract]) -> list[Abstract]:
         frame.bind(region.params, args)
-        for op in region.operations:
-            self.steps += 1
-            if self.steps > MOST_STEPS:
-                self.give_up("it is too large to compile in one piece")
-            self.in_rule = frame.is_rule
-            if op.position is not None and not frame.is_rule:
-                self.position = op.position.called_from(frame.caller)
-            results = (self._control if op.regions else self._step)(frame, op)
-            frame.bind(op.results, results)
-            if frame.is_rule:
-                note_locals(op.results, results)
+        return self.run_from(frame, region, 0)
+
+    def run_from(self, frame: Frame, region: Region, start: int) -> list[Abstract]:
+        if frame.target is not None:
+            return jumps.run(self, frame, region, start)
+        for op in region.operations[start:]:
+            self.trace_operation(frame, op)
         return [frame.get(value) for value in region.results]
+
+    def trace_operation(self, frame: Frame, op: Operation) -> None:
+        self.steps += 1
+        if self.steps > MOST_STEPS:
+            self.give_up("it is too large to compile in one piece")
+        self.in_rule = frame.is_rule
+        if op.position is not None and not frame.is_rule:
+            self.position = op.position.called_from(frame.caller)
+        results = (self._control if op.regions else self._step)(frame, op)
+        frame.bind(op.results, results)
+        if frame.is_rule:
+            note_locals(op.results, results)
 
     def _control(self, frame: Frame, op: Operation) -> list[Abstract]:
         """Trace a branch or a loop, and again whenever a list proves to grow in it."""
@@ -295,8 +321,9 @@ class Tracer(Builder):
             return control.branch(self, iteration.as_condition(self, condition), then, otherwise)
         if isinstance(op, Loop):
             return iteration.trace_loop(self, frame, op)
-        if not isinstance(op, Call):
-            self.give_up("it has a try or with statement")
+        if isinstance(op, Try):
+            return exceptions.trace_try(self, frame, op)
+        assert isinstance(op, Call)
         args = list(map(frame.get, op.args))
         if op.function is language.yield_value and frame.on_yield:
             frame.on_yield(args[0])
@@ -306,7 +333,13 @@ class Tracer(Builder):
         )
         if not frame.is_rule:
             self.watches = op.is_watched
-        result = self.call(frame.get(op.callee), args, keywords)
+        callee = frame.get(op.callee)
+        if frame.target is not None:
+            self._direct = jumps.direct_callee(callee, args), frame.target
+        else:
+            self._direct = None
+        result = self.call(callee, args, keywords)
+        self._direct = None
         if not op.unpacks or isinstance(result, Undefined):
             return [result] * len(op.results)
         items = sequence_items(self, result)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import linecache
 import os
+from collections import deque
 from dataclasses import dataclass, replace
+from typing import Any
 
 _LONGEST_QUOTE = 200  # characters; a generated line can fill the screen
 
@@ -61,6 +63,19 @@ class CannotCompile(Exception):
     def __init__(self, reason: str, position: Position | None = None) -> None:
         super().__init__(reason)
         self.reason, self.position = reason, position
+
+
+class Trap(CannotCompile):
+    """A piece has come to code that was not compiled, so the interpreter has to make the call.
+
+    Compiled code gives its `number` among the piece's traps, which tells the position. `log` has
+    the observable calls that the piece made, which must not be made again.
+    """
+
+    def __init__(self, reason: str, position: Position | None = None, number: int = -1) -> None:
+        super().__init__(reason, position)
+        self.number = number
+        self.log: deque[Any] = deque()
 
 
 class OverBudget(MemoryError):

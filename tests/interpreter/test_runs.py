@@ -133,7 +133,9 @@ def test_a_budget_holds_for_a_compiled_loop_in_an_interpreted_function():
     assert peak < 2e6
 
 
-def test_an_interpreted_loop_says_that_it_goes_past_the_budget():
+def test_an_interpreted_loop_says_that_it_goes_past_the_budget(monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", "traps")
+
     def catching(x):
         for _ in range(200):
             try:

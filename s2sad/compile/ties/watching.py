@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.compile.storing import stored
-from s2sad.compile.tiering import Runner
+from s2sad.compile.tiering import Runnable, Runner
 from s2sad.compile.ties.counting import Counting, Examining, Site, counting, examining, has_tests
 from s2sad.ir.nodes import Function
 from s2sad.rules.comparisons import LARGER_NUDGE
@@ -186,7 +186,7 @@ class Counted:
         self,
         function: Function,
         inputs: Sequence[int],
-        make: Callable[[Function], Runner],
+        make: Callable[[Function], Runnable],
         flat: bool,
     ) -> None:
         made = Counting(function, ())

@@ -1,0 +1,157 @@
+"""Leaving a piece: what lets the interpreter make a call that compiled code has given up.
+
+The arrays that the piece has written are restored, and attributes are stored only at its end.
+Prints, draws and other observable calls cannot be taken back, so they are logged with their
+outcomes, and the interpreter replays them (see `interpreter/resuming.py`).
+"""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from s2sad.analysis.effects import is_observable
+from s2sad.compile.tiering import Runnable
+from s2sad.ir.cloning import clone_function
+from s2sad.ir.nodes import Call, Const, Function, Operation, walk
+from s2sad.rules.common import refuse, unsupported
+from s2sad.rules.registry import constant
+from s2sad.runtime.memory import Backup
+from s2sad.specialise.traps import Exits, note_fired
+from s2sad.support.errors import CannotCompile, DifferentiationError, Trap
+from s2sad.support.failures import is_interruption
+
+_LEVELS = "debug", "info", "warning", "error", "critical", "exception", "log"
+_LOOK_AT_THE_STACK = {warnings.warn, *(getattr(logging.Logger, level) for level in _LEVELS)}
+
+
+class Effect(NamedTuple):
+    """An observable call that has been made. `contents` is a copy of an array that it gave."""
+
+    function: Any
+    args: tuple[Any, ...]
+    outcome: Any
+    has_raised: bool = False
+    contents: Any = None
+
+    def replay(self) -> Any:
+        if self.has_raised:
+            raise self.outcome
+        if self.contents is not None and self.outcome.flags.writeable:
+            self.outcome[...] = self.contents  # the piece may have written it since
+        return self.outcome
+
+
+_log = ContextVar[deque[Effect]]("log")
+
+
+def logged(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Make an observable call, and add it to the log of the piece that is running."""
+    if function in _LOOK_AT_THE_STACK and not (function is warnings.warn and args[2:]):
+        keywords["stacklevel"] = keywords.get("stacklevel", 1) + 1
+    try:
+        outcome = function(*args, **keywords)
+    except Exception as error:
+        _log.get().append(Effect(function, args, error, has_raised=True))
+        raise
+    contents = outcome.copy("K") if type(outcome) is np.ndarray else None
+    _log.get().append(Effect(function, args, outcome, False, contents))
+    return outcome
+
+
+constant(logged, effect=True)
+
+
+def is_logged(op: Operation) -> bool:
+    return isinstance(op, Call) and is_observable(op) and op.function not in (refuse, unsupported)
+
+
+def with_log(function: Function) -> Function:
+    """Return a copy whose forward pass logs its observable calls."""
+    if not any(map(is_logged, walk(function.body))):
+        return function
+    copy = clone_function(function)
+    for op in filter(is_logged, walk(copy.body)):
+        assert isinstance(op, Call)
+        op.callee, op.args = Const(logged), [op.callee, *op.args]
+    return copy
+
+
+class Attempts:
+    """The runs of a piece that has exits.
+
+    After a trap the piece rests, for longer each time, so one that always fires costs little.
+    """
+
+    def __init__(self, exits: Exits) -> None:
+        self.exits = exits
+        self._penalty = self._calls_to_skip = 0
+        self._why: CannotCompile | None = None
+
+    @property
+    def is_resting(self) -> bool:
+        return self._calls_to_skip > 0
+
+    def skips(self) -> CannotCompile | None:
+        """Count a call that is about to be made, and return why it should not try the piece."""
+        if not self._calls_to_skip:
+            return None
+        self._calls_to_skip -= 1
+        return self._why
+
+    def run(self, call: Callable[..., Any], args: Sequence[Any], written: Sequence[int]) -> Any:
+        """Return `call(*args)`, or undo its writes and raise a `Trap` that has the log."""
+        before, log = Backup(args[k] for k in written), deque[Effect]()
+        token = _log.set(log)
+        try:
+            if self.exits.quiet:
+                with np.errstate(**self._modes()):
+                    results = call(*args)
+            else:
+                results = call(*args)
+        except Exception as error:
+            if isinstance(error, DifferentiationError | MemoryError) or is_interruption(error):
+                raise
+            before.restore()
+            trap = self._fired(error)
+        else:
+            self._penalty -= self._penalty > 0
+            return results
+        finally:
+            _log.reset(token)
+        trap.log = trap.log or log
+        raise trap
+
+    def _modes(self) -> dict[str, Any]:
+        """If the caller wants to hear of an error, the interpreter has to tell where it lies."""
+        modes = np.geterr().items()
+        silent = "ignore", "warn"
+        return {k: "ignore" if m in silent else "raise" for k, m in modes if k in self.exits.quiet}
+
+    def _fired(self, error: Exception) -> Trap:
+        if isinstance(error, Trap):
+            if error.number >= 0:
+                error.position = self.exits.traps[error.number].position
+            note_fired(trap := error)
+        else:
+            where = (self.exits.catches or self.exits.traps[0]).position
+            trap = Trap(f"it raises {type(error).__name__}", where)
+        self._why = CannotCompile(trap.reason, trap.position)
+        self._calls_to_skip = self._penalty = 4 * self._penalty + 1
+        return trap.with_traceback(None)
+
+
+class Leaving:
+    """A runner that can be left. `written` are the places of the arguments that it may write."""
+
+    def __init__(self, runner: Runnable, attempts: Attempts, written: Sequence[int]) -> None:
+        self._runner, self._attempts, self._written = runner, attempts, written
+
+    def call(self, *args: Any) -> Any:
+        return self._attempts.run(self._runner.call, args, self._written)

@@ -1,0 +1,112 @@
+"""`try`, `with` and `raise`.
+
+The body of a `try` is traced in place. An exception that the specialiser can see becomes a jump to
+the handler. Any other leaves the piece as a trap does, so it costs nothing until it is raised.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from s2sad.ir import language
+from s2sad.ir.nodes import Const, Region, Try, Value, walk
+from s2sad.ir.types import Object
+from s2sad.specialise import control, jumps, traps
+from s2sad.specialise.builder import Unreachable
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.records import require_constant
+from s2sad.specialise.text import throw
+from s2sad.specialise.values import Abstract
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Frame, Tracer
+
+_HAS_TRY = "it has a try or with statement"
+_ERROR_KINDS = "divide", "over", "under", "invalid"
+
+
+@contextmanager
+def protected(t: Tracer, frame: Frame | None) -> Iterator[jumps.Target]:
+    """Enclose the tracing of code whose exceptions are handled."""
+    target, start, position = jumps.Target(t, True), len(t.region.operations), t.position
+    try:
+        with jumps.towards(t, target, frame):
+            yield target
+    except jumps.Raised as raised:
+        target.jump(t, raised.error)
+    except Unreachable:
+        t.give_up("what it tries always raises")
+    t.position = position
+    if not all(op.derived for op in walk(Region([], t.region.operations[start:]))):
+        traps.expect_exceptions(t, _HAS_TRY)
+
+
+def trace_try(
+    t: Tracer, frame: Frame, op: Try, body: Callable[[], list[Abstract]] | None = None
+) -> list[Abstract]:
+    """`body` traces what is left of the statement's own, if that has been started."""
+    with protected(t, frame) as target:
+        results = body() if body else t.run(frame, op.body, ())
+    error = target.error(t)
+    return control.branch(
+        t, target.has_jumped(t), lambda: t.run(frame, op.handler, [error]), lambda: results
+    )
+
+
+def recovering(
+    t: Tracer, attempt: Callable[[], Abstract], cls: type, recover: Callable[[], Abstract]
+) -> Abstract:
+    """Trace `attempt`, or `recover` if that is sure to raise an exception of this class."""
+    with protected(t, None) as target:
+        result = attempt()
+    if not getattr(target.has_jumped(t), "value"):  # noqa: B009
+        return result
+    error = target.error(t)
+    is_caught = require_constant(t, t.apply(isinstance, error, Const(cls)), "an exception's class")
+    return recover() if is_caught else t.apply(language.throw, error)
+
+
+def fail(t: Tracer, cls: type[Exception], argument: Any, reason: str) -> NoReturn:
+    """Trace an operation that is sure to raise. Unless that is handled, it is not compiled."""
+    if not jumps.can_raise(t):
+        t.give_up(reason)
+    error = t.emit(cls, Object(cls), Const(argument))
+    t.region.operations[-1].derived = True  # it need not be made, if the handler ignores it
+    raise jumps.Raised(error)
+
+
+@handles(language.throw)
+def _throw(t: Tracer, exception: Abstract, *cause: Abstract) -> Abstract:
+    if jumps.can_raise(t) and all(isinstance(c, Const) and c.value is None for c in cause):
+        if isinstance(exception, Const) and isinstance(exception.value, type):
+            exception = t.call(exception, [], {})
+        kind = exception.type if isinstance(exception, Value) else None
+        if isinstance(kind, Object) and issubclass(kind.cls, BaseException):
+            raise jumps.Raised(exception)
+    return throw(t, language.throw, exception, *cause)
+
+
+class _Unchanged:
+    """A context manager that does nothing."""
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+
+@handles(np.errstate)
+def _errstate(t: Tracer, **modes: Abstract) -> Abstract:
+    """Kernels never warn, and the Python form of the piece ignores these errors throughout."""
+    chosen = {kind: require_constant(t, mode, "a mode") for kind, mode in modes.items()}
+    chosen = dict.fromkeys(_ERROR_KINDS, chosen.pop("all", None)) | chosen
+    if len(chosen) > len(_ERROR_KINDS) or not {*chosen.values()} <= {None, "ignore", "warn"}:
+        t.give_up("np.errstate has NumPy raise or report its errors")
+    traps.expect_exceptions(t, _HAS_TRY)
+    t.exits.quiet.update(kind for kind, mode in chosen.items() if mode == "ignore")
+    return t.new_record(_Unchanged, {})

@@ -1,0 +1,202 @@
+"""`try` and `with` compile. A `raise` that is caught is structure, and any other is exact."""
+
+import contextlib
+import warnings
+
+import numpy as np
+import pytest
+from tiers import X, assert_compiled, assert_right, assert_right_in_every_mode
+
+import s2sad
+
+
+class Rejected(RuntimeError):
+    pass
+
+
+def attempt(x, dt):
+    new = x - dt * x**3
+    if np.max(np.abs(new - x)) > 0.2:
+        raise Rejected("too far")
+    print("accepted", dt)
+    return new
+
+
+def never_raises(x):
+    for _ in range(3):
+        try:
+            x = x * np.cos(x[0])
+        except IndexError:
+            x = x * 2
+        else:
+            x = x + 0.1
+        finally:
+            x = x * 0.9
+    return x @ x
+
+
+def halves(x):
+    for _ in range(4):
+        dt = 0.4
+        while True:
+            try:
+                x = attempt(x, dt)
+                break
+            except Rejected:
+                dt /= 2
+    return x @ x
+
+
+def search(x):
+    for k in range(3):
+        for j in range(3):
+            x = np.sin(x) + 0.1 * j
+            if k + j == 3:
+                raise StopIteration
+            print(k, j)
+    return x
+
+
+def leaves_two_loops(x):
+    y = x * 2
+    try:
+        y = y + 1
+        y = search(y)
+        print("not reached")
+    except (KeyError, StopIteration):
+        y = y * y
+    return y @ x
+
+
+def passes_a_finally(x):
+    total = 0.0
+    for dt in (0.5, 0.01):
+        try:
+            try:
+                total += attempt(x, dt) @ x
+            except KeyError:
+                total -= 100.0
+            finally:
+                print("cleaned")
+                total *= x[0]
+        except RuntimeError:
+            total += x[1] ** 2
+    return total
+
+
+def returns_from_a_try(x):
+    try:
+        return attempt(x, 0.5) @ x
+    except Rejected:
+        return attempt(x, 0.01) @ x
+    finally:
+        print("done")
+
+
+def raises_another(x):
+    try:
+        try:
+            x = attempt(x, 0.5)
+        except Rejected:
+            raise ValueError("no") from None
+    except ValueError:
+        x = x * 3
+    return x @ x
+
+
+class Scaled:
+    def __init__(self, state):
+        self.state = state
+
+    def __enter__(self):
+        self.state.scale *= 2
+        return self.state
+
+    def __exit__(self, *exception):
+        self.state.scale /= 2
+
+
+class State:
+    def __init__(self, scale):
+        self.scale = scale
+
+
+def own_manager(x):
+    state = State(x[0])
+    for _ in range(3):
+        with Scaled(state), contextlib.nullcontext():
+            x = np.sin(state.scale * x)
+    return x @ x * state.scale
+
+
+def quiet(x):
+    for _ in range(2):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            x = np.where(x > 0, np.log(np.maximum(x, 0)) + 2, x)
+    return x @ x
+
+
+COMPILED = [
+    *(never_raises, halves, leaves_two_loops, passes_a_finally, returns_from_a_try),
+    *(raises_another, own_manager, quiet),
+]
+
+
+@pytest.mark.parametrize("f", COMPILED)
+def test_it_is_one_piece(f):
+    with warnings.catch_warnings(action="error"):
+        assert_compiled(f)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("f", COMPILED)
+def test_it_is_right_in_every_mode_and_as_native_code(f):
+    assert_right_in_every_mode(f)
+    assert_compiled(f, backend="auto")
+
+
+def divides(x):
+    total = 0.0
+    for k in range(4):
+        print(k)
+        try:
+            x[0] *= x[1]
+            total += float(x[2]) / (k - 2) + x[k]
+        except ZeroDivisionError:
+            total *= x[0]
+        except IndexError:
+            total += x[1] ** 2
+    return total
+
+
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+def test_an_exception_that_only_the_run_knows_is_handled(backend):
+    assert_right(divides, backend=backend)
+
+
+def cleans_up(x, state):
+    try:
+        x[0] = 5.0
+        print("before")
+        return x[7]
+    finally:
+        state.scale += 1
+        print("after")
+
+
+def test_an_exception_that_escapes_has_had_the_effects_of_a_plain_call(capsys):
+    x, state = X.copy(), State(1.0)
+    with pytest.raises(IndexError) as caught:
+        s2sad.grad(cleans_up)(x, state)
+    assert (x[0], state.scale, capsys.readouterr().out) == (5.0, 2.0, "before\nafter\n")
+    assert caught.value.__context__ is None
+
+
+def test_errstate_holds_where_the_caller_has_numpy_raise():
+    def outside(x):
+        return quiet(x) + np.log(x[1])
+
+    with np.errstate(all="raise"):
+        assert_right(quiet)
+        with pytest.raises(FloatingPointError):
+            s2sad.grad(outside)(X)
