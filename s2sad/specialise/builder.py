@@ -12,6 +12,7 @@ from s2sad.ir.nodes import Call, Const, Loop, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Type
 from s2sad.specialise.inputs import Inputs
+from s2sad.specialise.unrolling import LoopPolicy
 from s2sad.specialise.values import Fields, Heap, Record
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.frozen import frozen
@@ -34,6 +35,8 @@ class Builder:
 
     It appends operations and keeps the fields of records. It knows nothing of Python's calls.
     """
+
+    loops: LoopPolicy
 
     def __init__(self, inputs: Inputs | None = None) -> None:
         self.inputs = inputs or Inputs()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from s2sad.specialise.values import Abstract
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 H = TypeVar("H", bound=Callable[..., Abstract])
+E = TypeVar("E", bound=Callable[..., Abstract | None])
 Handler = Callable[["Tracer", list[Abstract], dict[str, Abstract]], Abstract]
 HANDLERS: dict[Any, Handler] = {}
 takes_choices: set[Any] = set()  # these only move their arguments, so need not tell them apart
@@ -26,6 +28,37 @@ def handles(*functions: Any, moves: bool = False, named: bool = False) -> Callab
         return handler
 
     return decorate
+
+
+def extends(*functions: Any, named: bool = False) -> Callable[[E], E]:
+    """Register a handler for some calls. Where it returns None, the earlier one takes the call."""
+
+    def decorate(handler: E) -> E:
+        for f in functions:
+            HANDLERS[f] = _before(handler, f, (f,) * named, HANDLERS.get(f))
+        return handler
+
+    return decorate
+
+
+def _before(handler: Any, function: Any, first: tuple[Any, ...], other: Handler | None) -> Handler:
+    @cache
+    def fits(count: int, *names: str) -> bool:
+        try:
+            inspect.signature(handler).bind(None, *first, *range(count), **dict.fromkeys(names))
+        except TypeError:
+            return False
+        return True
+
+    def call(t: Tracer, args: list[Abstract], keywords: dict[str, Abstract]) -> Abstract:
+        result = handler(t, *first, *args, **keywords) if fits(len(args), *keywords) else None
+        if result is not None:
+            return result  # type: ignore[no-any-return]
+        if other is None:
+            t.give_up(f"{function.__name__} has no rule for these arguments")
+        return other(t, args, keywords)
+
+    return call
 
 
 def _checked(handler: Callable[..., Abstract], function: Any, first: tuple[Any, ...]) -> Handler:

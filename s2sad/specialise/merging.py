@@ -16,10 +16,12 @@ from s2sad.ir.nodes import Const, If, Region, Undefined, Value
 from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.values import (
+    ELEMENT,
     Abstract,
     Character,
     Choice,
     Closure,
+    Fields,
     Heap,
     Partial,
     Record,
@@ -35,12 +37,18 @@ MOST_ALTERNATIVES = 6
 MOST_DEPTH = 12
 
 
-@frozen()
+@frozen(eq=False)
 class Fixed:
     """The same value on every path."""
 
     value: Abstract
-    heap: Heap = field(compare=False)
+    heap: Heap
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fixed) and is_same(self.value, other.value)
+
+    def __hash__(self) -> int:
+        return 0
 
 
 @frozen()
@@ -109,6 +117,7 @@ class Merger:
 
     def _expand(self, value: Abstract, heap: Heap, depth: int = 0) -> Layout:
         if depth > MOST_DEPTH:
+            self._want_tables(value, heap)
             self.builder.give_up("a structure here is cyclic, or grows without bound")
         if isinstance(value, Value):
             is_opaque = isinstance(value, Const) and not isinstance(value.type, Scalar)
@@ -122,6 +131,26 @@ class Merger:
             return Fixed(value, heap)
         form, parts, rebuild = opened
         return Parts(form, tuple(self.layout(part, heap, depth + 1) for part in parts), rebuild)
+
+    def _want_tables(self, value: Abstract, heap: Heap) -> None:
+        """Have the next trace keep the instances of a linked structure in tables."""
+        pending, seen = [value], set[Abstract]()
+        while pending:
+            if (part := pending.pop()) not in seen:
+                seen.add(part)
+                if isinstance(part, Record) and part in heap and part.source is None:
+                    pending += heap[part].values()
+                    if part.kind is part.cls:
+                        self.builder.loops.wanted.add(part.kind)
+                elif isinstance(part, Tuple | Choice):
+                    pending += part.items if isinstance(part, Tuple) else (part.yes, part.no)
+
+    def _form(self, layout: Layout) -> object:
+        """Return the form of a layout or, for a record, of what it would be if it were opened."""
+        if isinstance(layout, Fixed) and isinstance(record := layout.value, Record):
+            is_made_here = record.source is None and record in layout.heap
+            return is_made_here and _record_form(record, layout.heap[record])
+        return layout.form if isinstance(layout, Parts) else None
 
     def _open(self, value: Abstract, heap: Heap) -> Opened | None:
         """Return a value's form, its parts, and the way to build its like from other parts."""
@@ -141,15 +170,29 @@ class Merger:
                 parts = [defaults or lift(()), keyword_defaults or lift(None), *cells]
                 return (code,), parts, lambda p: Closure(code, names, None, (*p[2:],), p[0], p[1])
             case Record(cls, None):
-                keys, value.frozen = list(heap[value]), True
+                fields, value.frozen = heap[value], True
+                keys = [key for key in fields if key is not ELEMENT]
+                if ELEMENT in fields and not self._outlasts(getattr(fields[ELEMENT], "value", 0)):
+                    self.builder.give_up("the items of a list share what a branch or loop made")
 
                 def rebuild(parts: list[Abstract]) -> Record:
-                    record = self.builder.new_record(cls, dict(zip(keys, parts)))
-                    record.frozen = True
+                    record = self.builder.new_record(cls, fields | dict(zip(keys, parts)))
+                    record.frozen, record.site = True, value.site
                     return record
 
-                return (Record, cls, *keys), list(heap[value].values()), rebuild
+                return _record_form(value, fields), [fields[key] for key in keys], rebuild
         return None
+
+    def _outlasts(self, layout: object) -> bool:
+        """Tell whether all that is fixed in a layout was there before the region."""
+        match layout:
+            case Fixed(value):
+                return not self.start or isinstance(value, Const) or self._is_older(value)
+            case Parts(_, parts):
+                return all(map(self._outlasts, parts))
+            case Either(yes, no):
+                return self._outlasts(yes) and self._outlasts(no)
+        return True
 
     def join(self, a: Layout, b: Layout) -> Layout:
         if isinstance(b, Either):
@@ -171,6 +214,8 @@ class Merger:
             return (no := self._unify(a.no, b)) is not False and Either(a.yes, no)
         if isinstance(a, Fixed) and isinstance(b, Fixed) and is_same(a.value, b.value):
             return a
+        if self._form(a) != self._form(b) and any(map(_is_fixed_record, (a, b))):
+            return False  # and the record is spared from being frozen
         a, b = (self._expand(x.value, x.heap) if isinstance(x, Fixed) else x for x in (a, b))
         if isinstance(a, Leaf) and isinstance(b, Leaf):
             return Leaf(kind) if (kind := join_types(a.type, b.type)) else False
@@ -186,6 +231,8 @@ class Merger:
                 is_opaque = isinstance(value, Const) and not isinstance(value.type, Scalar)
                 fits = isinstance(value, Value) and join_types(kind, value.type) == kind
                 return fits and not is_opaque
+            case Parts() if isinstance(value, Record):
+                return self._form(Fixed(value, heap)) == layout.form
             case Parts():
                 return (opened := self._open(value, heap)) is not None and opened[0] == layout.form
             case Either(yes, no):
@@ -266,6 +313,15 @@ class Merger:
 
     def pack_all(self, layouts: list[Layout], values: list[Abstract], heap: Heap) -> list[Value]:
         return [leaf for pair in zip(layouts, values) for leaf in self.pack(*pair, heap)]
+
+
+def _record_form(record: Record, fields: Fields) -> tuple[Any, ...]:
+    """The form of a series includes the type of its items."""
+    return Record, record.cls, getattr(fields.get(ELEMENT), "value", None), *fields
+
+
+def _is_fixed_record(layout: Layout) -> bool:
+    return isinstance(layout, Fixed) and isinstance(layout.value, Record)
 
 
 def leaf_types(layout: Layout) -> list[Type]:

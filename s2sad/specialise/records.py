@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.specialise.builder import Builder
+from s2sad.specialise.unrolling import MOST_INNER_STEPS
 from s2sad.specialise.values import (
     CONTENTS,
     ELEMENT,
@@ -14,6 +16,7 @@ from s2sad.specialise.values import (
     Fields,
     Heap,
     Record,
+    Table,
     Tuple,
     assemble,
     describe,
@@ -33,9 +36,29 @@ def is_partial(b: Builder, value: Abstract) -> bool:
     return isinstance(value, Record) and PARTIAL in b.heap.get(value, ())
 
 
+def row_of(fields: Fields) -> tuple[Table, Value] | None:
+    """Return the table and the row, if these are the fields of a record that is in a table."""
+    for key, row in fields.items() if len(fields) == 1 else ():
+        if isinstance(key, Table) and isinstance(row, Value):
+            return key, row
+    return None
+
+
+def place_of(b: Builder, record: Record) -> tuple[Table, Value] | None:
+    return row_of(b.heap.get(record, record.loaded))
+
+
+def needs_identity(b: Builder, record: Record, reason: str) -> NoReturn:
+    """Give up on a record that stands for several. The next trace keeps its like in a table."""
+    b.loops.wanted.add(record.kind)
+    b.give_up(reason)
+
+
 def has_field(b: Builder, record: Record, key: Any) -> bool:
     if is_series(b, record):
         b.give_up("a dict that changes its keys is searched for a key of another kind")
+    if place := place_of(b, record):
+        return place[0].has(b, key)
     if key in b.heap.get(record, ()) or key in record.loaded:
         return True
     if is_partial(b, record) and not hasattr(record.cls, key):
@@ -56,6 +79,8 @@ def field_of(b: Builder, record: Record, key: Any, heap: Heap | None = None) -> 
     if key in fields:
         return fields[key]
     if key not in record.loaded:
+        if place := place_of(b, record):
+            return place[0].get(b, place[1], key)
         source = record.source
         try:
             if source is None:
@@ -74,8 +99,13 @@ def fields_of(b: Builder, record: Record) -> Fields:
     """Return all that a list or dict holds."""
     if is_series(b, record):
         b.give_up(f"{describe(record)} that changes its length is used as a whole")
+    if place := place_of(b, record):
+        return {key: field_of(b, record, key) for key in place[0].names(b)}
     if (source := record.source) is None:
         return b.heap[record]
+    if record.cls is list and len(source.example) > MOST_INNER_STEPS and b.loops.makes_arrays:
+        if b.inputs.is_constant(source):
+            b.loops.looped_over.add(id(source.example))
     b.inputs.require_length(source)
     keys = list(range(len(source.example)) if record.cls is list else source.example)
     if record.cls is dict:
@@ -88,8 +118,11 @@ def fields_of(b: Builder, record: Record) -> Fields:
 
 
 def set_fields(b: Builder, record: Record, fields: Fields) -> None:
+    if place_of(b, record):
+        b.give_up(f"{describe(record)} that is one of many is changed as a whole")
     if record.frozen:
-        b.give_up(f"{describe(record)} that a branch or loop picked is changed afterwards")
+        reason = f"{describe(record)} that a branch or loop picked is changed afterwards"
+        needs_identity(b, record, reason)
     if record.source is not None and record.cls in (list, dict):
         b.give_up(f"{record.source.text}, {describe(record)} from outside, is changed")
     b.heap[record] = fields
@@ -98,7 +131,9 @@ def set_fields(b: Builder, record: Record, fields: Fields) -> None:
 def set_field(b: Builder, record: Record, key: Any, value: Abstract) -> None:
     """Storing what is there already, as `self.u += du` does, changes nothing."""
     fields = b.heap.get(record, {})
-    if value is not fields.get(key, record.loaded.get(key)):
+    if place := place_of(b, record):
+        place[0].set(b, place[1], key, value)
+    elif value is not fields.get(key, record.loaded.get(key)):
         set_fields(b, record, {**fields, key: value})
 
 
@@ -111,7 +146,11 @@ def is_list(value: Abstract) -> bool:
 
 
 def is_series(b: Builder, value: Abstract) -> bool:
-    return isinstance(value, Record) and ELEMENT in b.heap.get(value, value.loaded)
+    """Tell whether this is a list, a deque or a dict whose length only the run knows."""
+    if not isinstance(value, Record):
+        return False
+    fields = b.heap.get(value, value.loaded)
+    return ELEMENT in fields or (value.cls in (list, tuple, deque) and row_of(fields) is not None)
 
 
 def sequence_items(b: Builder, value: Abstract) -> list[Abstract] | None:

@@ -7,20 +7,21 @@ loop fills is held in one. That is a bet: later code may need the items one by o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from operator import itemgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from s2sad.ir.nodes import Value
+from s2sad.support.switches import enabled
 
 FEW_STEPS = 8  # so many are never left to the interpreter
 MOST_INNER_STEPS = 16
 SMALL = 64  # operations, up to which unrolled code is as easy to read as a loop, and faster
 LARGE = 300  # operations, past which the interpreter takes a loop that has no type as a loop
-MOST_RETRACES = 4
+MOST_RETRACES = 8
 T = TypeVar("T")
 
 
@@ -39,9 +40,20 @@ class LoopPolicy:
     makes_arrays: bool = False  # of fixed sequences, and of lists and dicts that could be unrolled
     has_interpreter: bool = False
     data: frozenset[int] = frozenset()  # the ids of lists and strings to be read as arrays
+    tabled: frozenset[Hashable] = frozenset()  # the kinds of records that are kept in tables
     has_bet: bool = False  # it has made such an array
+    wanted: set[Hashable] = field(default_factory=set)  # candidates for `tabled`
+    tables: dict[Hashable, Any] = field(default_factory=dict)  # those that it has made, by kind
+    stores_positions: bool = False  # the integers that go into columns now are known to be small
+    positions: dict[Value, object] = field(default_factory=dict)  # in lists, and how each was found
     looped_over: set[int] = field(default_factory=set)  # candidates for `data`
     starts: dict[Value, Value] = field(default_factory=dict)  # of the counters that step by one
+
+    @property
+    def has_learned(self) -> bool:
+        """Tell whether another trace would go differently."""
+        wants_tables = enabled("tables") and not self.wanted <= self.tabled
+        return wants_tables or not self.looped_over <= self.data
 
     def may_roll(self, steps: int, loop_depth: int) -> bool:
         """Tell whether to try a loop. A short one inside another runs much faster unrolled."""
@@ -83,8 +95,9 @@ def best_trace(trace: Callable[[LoopPolicy], tuple[Merit, T]], unroll: Unroll) -
     has_interpreter = unroll is Unroll.IF_SMALL
     policy = first = LoopPolicy(True, has_interpreter)
     plain, with_data = trace(first), list[tuple[Merit, T]]()
-    while not policy.looped_over <= policy.data and len(with_data) < MOST_RETRACES:
-        policy = LoopPolicy(True, has_interpreter, policy.data | policy.looped_over)
+    while policy.has_learned and len(with_data) < MOST_RETRACES:
+        data, tabled = policy.data | policy.looped_over, policy.tabled | policy.wanted
+        policy = LoopPolicy(True, has_interpreter, data, tabled)
         with_data.insert(0, trace(policy))
     for merit, outcome in (*with_data, plain):
         if merit is Merit.TYPED:

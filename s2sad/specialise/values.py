@@ -6,7 +6,8 @@ closure) exists at compile time alone, as one of the classes here.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import CellType, CodeType
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from s2sad.support.frozen import frozen
 from s2sad.support.identity import is_own_module
 
 MADE_HERE = Const(0)
+_BUILT_IN = ("builtins", "collections")
 
 
 @frozen(eq=False)
@@ -66,6 +68,51 @@ class Record:
     loaded: dict[Any, Abstract] = field(default_factory=dict)
     frozen: bool = False
     name: str = ""  # the user's first name for it
+    site: Hashable = None  # where it was made
+
+    @property
+    def kind(self) -> Hashable:
+        """What the records of one table have in common: a class or, if that is built in, a site."""
+        return (self.cls, self.site) if self.cls.__module__ in _BUILT_IN else self.cls
+
+
+class Table(ABC):
+    """Like objects in any number. The only field of a record among them is `{table: row}`.
+
+    The rows of a table of lists have the fields "first" and "count", which bound their positions.
+    Each method takes the tracer first.
+    """
+
+    @abstractmethod
+    def has(self, t: Any, key: Any) -> bool:
+        """Tell whether some row may have a field. One that lacks it gives `EMPTY`."""
+
+    @abstractmethod
+    def names(self, t: Any) -> list[Any]:
+        """Return the keys of a row that is a dict."""
+
+    @abstractmethod
+    def get(self, t: Any, row: Value, key: Any) -> Abstract: ...
+
+    @abstractmethod
+    def set(self, t: Any, row: Value, key: Any, value: Abstract) -> None: ...
+
+    def item(self, t: Any, position: Value) -> Abstract:
+        raise NotImplementedError
+
+    def set_item(self, t: Any, position: Value, item: Abstract) -> None:
+        t.give_up("a list from outside is changed")
+
+    def append(self, t: Any, row: Value, item: Abstract) -> None:
+        t.give_up("a list from outside is changed")
+
+    def version(self, t: Any) -> object:
+        """Return what stays the same while no list in the table changes its length."""
+        return None
+
+    @abstractmethod
+    def identity(self, t: Any, row: Value) -> tuple[Hashable, Value]:
+        """Return a family and a number in it, which are equal only for one object."""
 
 
 @frozen(eq=False)
@@ -150,9 +197,7 @@ Heap = dict[Record, Fields]
 
 NONE = Const(None)
 EMPTY = Const(type("Empty", (), {})())  # what a cell holds before it is assigned
-ELEMENT = (
-    object()
-)  # the key under which a list or dict that is held in an array has its items' type
+ELEMENT = object()  # the key under which columns have the type or the layout of their items
 CONTENTS = "cell_contents"
 
 
