@@ -45,7 +45,7 @@ def definition_of(function: Any) -> Callable[..., Any] | None:
     )
 
 
-# The specialiser evaluates these three itself.
+# The specialiser evaluates these itself.
 
 
 def pinned(value: T) -> T:
@@ -53,9 +53,14 @@ def pinned(value: T) -> T:
     return value
 
 
-def new_partial(cls: type) -> Any:
-    """Return a partial object of a library's class, with no fields yet."""
-    return object.__new__(cls)
+def known(function: Callable[..., T], *args: Any) -> T:
+    """Call a pure function while compiling, on constants or on objects from outside."""
+    return function(*args)
+
+
+def new_partial(cls: type, **fields: Any) -> Any:
+    """Return a partial object of a library's class."""
+    raise TypeError("a partial object exists only in compiled code")
 
 
 def is_partial(value: Any) -> bool:

@@ -1,14 +1,23 @@
-"""Descriptions of the random arguments at which rules are tested. Only the tests draw them.
+"""Descriptions of the random arguments at which rules are tested. The tests draw them.
 
 A rule is also tested with complex numbers in their place, if its function takes those.
 """
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+
+# The objects besides numbers that rules take or give, and how to make one to find a type with.
+SCRATCH: dict[type, Callable[[], object]] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.Random: random.Random,
+    str: str,
+}
 
 
 class Sample(NamedTuple):

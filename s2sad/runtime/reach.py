@@ -28,7 +28,7 @@ _INERT = frozenset(
     | {CodeType, FrameType, TracebackType}
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
-_STATEFUL = frozenset({"Recording", "Compiler", "Solver", "Slopes", "Gauge", "_Integration"})
+_STATEFUL = frozenset({"Recording", "Compiler", "Factors", "Slopes", "Gauge", "_Integration"})
 _ENDS = frozenset({float, complex, np.float64})
 
 

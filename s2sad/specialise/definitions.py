@@ -9,7 +9,7 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.rules import definitions
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import PARTIAL, VARIES, constant_of, is_partial, set_field
-from s2sad.specialise.values import Abstract, Record
+from s2sad.specialise.values import Abstract, Closure, Record, describe, lift
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
@@ -44,9 +44,33 @@ def _pinned(t: Tracer, value: Abstract) -> Abstract:
     return Const(len(source.example))
 
 
+@handles(definitions.known)
+def _known(t: Tracer, function: Abstract, *args: Abstract) -> Abstract:
+    """If an argument comes from outside, the guards make the call again."""
+    (call, code), *parts = [_real(t, each) for each in (function, *args)]
+    result = call(*[part for part, _ in parts])
+    if not all(isinstance(arg, Const | Closure) for arg in args):
+        t.inputs.require(
+            f"{code}({', '.join(text for _, text in parts)}) == {t.inputs.name(result)}"
+        )
+    return lift(result)
+
+
+def _real(t: Tracer, value: Abstract) -> tuple[Any, str]:
+    """Return the object that a value stands for, and what the guards call it."""
+    if isinstance(value, Const):
+        return value.value, t.inputs.name(value.value)
+    source = t.inputs.leaves.get(value) if isinstance(value, Value) else None
+    if isinstance(value, Closure):
+        source = value.source
+    if source is None:
+        t.give_up(f"{describe(value)} is not known until the code runs")
+    return source.example, source.variable
+
+
 @handles(definitions.new_partial)
-def _new_partial(t: Tracer, cls: Const) -> Abstract:
-    return t.new_record(cls.value, {PARTIAL: Const(True)})
+def _new_partial(t: Tracer, cls: Const, **fields: Abstract) -> Abstract:
+    return t.new_record(cls.value, {PARTIAL: Const(True), **fields})
 
 
 @handles(definitions.is_partial)

@@ -6,7 +6,6 @@ NumPy then decides promotion and rank itself, so no table here can disagree with
 from __future__ import annotations
 
 import operator
-import random
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cache
 from itertools import product
@@ -16,6 +15,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Pack, Value, variables
 from s2sad.ir.types import RANGE, TEXT, Array, Object, Scalar, Shape, Type, type_of
+from s2sad.rules.samples import SCRATCH
 from s2sad.specialise.values import assemble
 from s2sad.support.background import ignoring_warnings
 from s2sad.support.errors import CannotCompile
@@ -25,12 +25,6 @@ Result = Type | tuple[type, tuple["Result", ...]] | None  # a type, a sequence o
 _ATTEMPTS = ((2, 1), (3, 2), (1, 0), (2, 0))  # the length of every axis, and the value of every int
 _LARGEST_SAMPLE = 64
 _SAMPLE_ERRORS = (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError)
-_SCRATCH: dict[type, Callable[[], object]] = {
-    np.random.Generator: np.random.default_rng,
-    np.random.RandomState: np.random.RandomState,
-    random.Random: random.Random,
-    str: str,
-}
 _known: dict[Hashable, Result] = {}
 
 
@@ -68,8 +62,8 @@ def _sample(value: Value, classes: Iterator[type], length: int, integer: int) ->
         return (length,) * (2 if kind.ndim is None else kind.ndim)
     if kind == RANGE:
         return range(length)
-    if isinstance(kind, Object) and kind.cls in _SCRATCH:
-        return _SCRATCH[kind.cls]()
+    if isinstance(kind, Object) and kind.cls in SCRATCH:
+        return SCRATCH[kind.cls]()
     raise Untyped(f"a value of type {kind} is handed to a library")
 
 
@@ -83,7 +77,7 @@ def _classify(result: Any) -> Result:
     if isinstance(result, tuple | list):
         return type(result), tuple(map(_classify, result))
     kind = type_of(result)
-    if isinstance(kind, Object) and result is not None and kind.cls not in _SCRATCH:
+    if isinstance(kind, Object) and result is not None and kind.cls not in SCRATCH:
         raise Untyped(f"a library returns a {kind}")
     return None if result is None else kind
 
@@ -156,8 +150,8 @@ def _shrunk(value: Value) -> Value:
 def _attempt(
     function: Any, operands: list[Value], names: list[str], classes: Sequence[type]
 ) -> Result:
-    if type(owner := getattr(function, "__self__", None)) in _SCRATCH and type_of(owner) != TEXT:
-        function = getattr(_SCRATCH[type(owner)](), function.__name__)  # spare the global state
+    if type(owner := getattr(function, "__self__", None)) in SCRATCH and type_of(owner) != TEXT:
+        function = getattr(SCRATCH[type(owner)](), function.__name__)  # spare the global state
     count = len(operands) - len(names)
     if function in (operator.pow, operator.lshift) or not _is_arithmetic(function):
         operands = list(map(_shrunk, operands))

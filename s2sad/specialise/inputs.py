@@ -43,7 +43,14 @@ from s2sad.support.versions import PLACEHOLDER
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
 MOST_DEPTH, MOST_READS = 64, 100_000  # of the parts of objects from outside
-_STEADY = ("abc", "enum", "typing", "numpy", "scipy")  # nobody adds members to their classes
+_STEADY = (
+    "abc",
+    "enum",
+    "typing",
+    "numpy",
+    "scipy",
+    "s2sad",
+)  # nobody adds members to their classes
 _SINGLETONS = (
     *(type, ModuleType, Enum, np.ufunc, Outlined, property),
     *(type(None), type(...), type(NotImplemented), type(PLACEHOLDER)),
@@ -271,6 +278,9 @@ class Inputs:
         if cls is MethodType:
             function = self.attribute(source, "__func__")
             return Partial(function, (self.attribute(source, "__self__"),))
+        if cls is BuiltinFunctionType and (method := _defined_method(example)):
+            self.require(f"{variable}.__name__ == {example.__name__!r}")
+            return Partial(Const(method), (self.attribute(source, "__self__"),))
         if cls in (slice, range):
             parts = (self.attribute(source, name) for name in ("start", "stop", "step"))
             return Tuple(tuple(parts), cls, self._number(source))
@@ -388,6 +398,12 @@ def _is_defined(cls: type) -> bool:
     """Tell whether a definition says what a call or a subscript of a library's object does."""
     methods = (getattr(cls, name, None) for name in ("__call__", "__getitem__"))
     return _package(cls) in _STEADY and any(map(definition_of, methods))
+
+
+def _defined_method(bound: Any) -> Any:
+    """Return the method of a compiled class that has been bound, if it has a definition."""
+    method = getattr(type(bound.__self__), bound.__name__, None)
+    return method if definition_of(method) else None
 
 
 def _is_primitive(example: Any) -> bool:

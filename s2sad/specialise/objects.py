@@ -21,7 +21,7 @@ from s2sad.runtime.structure import (
 )
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
-from s2sad.specialise.records import field_of, has_field, require_constant, set_field
+from s2sad.specialise.records import field_of, has_field, is_partial, require_constant, set_field
 from s2sad.specialise.text import sink
 from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
 from s2sad.support.versions import PLACEHOLDER, module_name
@@ -188,6 +188,8 @@ def _set_attribute(
     name = require_constant(t, attribute, "the name of an attribute")
     if not isinstance(owner, Record) or not is_plain_class(owner.cls):
         t.give_up(f"it assigns the attribute {name} of {describe(owner)}")
+    if is_partial(t, owner) and not t.in_rule:  # its definitions might not look there
+        t.give_up(f"it assigns the attribute {name} of {describe(owner)} that it has made")
     member = lookup(owner.cls, name)
     if how is setattr and has_method(owner, "__setattr__"):
         t.call(special_method(t, owner, "__setattr__"), [attribute, value], {})

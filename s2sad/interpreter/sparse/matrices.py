@@ -32,7 +32,6 @@ from s2sad.interpreter.sparse.entries import (
     shaped_like,
     summed,
 )
-from s2sad.interpreter.sparse.solver import Solver
 from s2sad.runtime.memory import same_bits
 
 # Given SciPy's result and the arguments: the result's entries, or all of a dense result.
@@ -318,9 +317,20 @@ def _mean(run: Recording, result: Any, a: Any, *args: Any, **options: Any) -> En
     return _mapped(run, _total(run, result, a, *args, **options), operator.truediv, count)
 
 
+class Factors(partial[Any]):
+    """SuperLU's `solve` as a rule is given it: a constant, since the entries go beside it."""
+
+    solve = partial.__call__
+
+
 def _solved(run: Recording, factors: Any, entries: Entries, b: Any, trans: str) -> Any:
     """Solve with the factors of a matrix. Its entries are needed only if they are active."""
-    return run.call(Solver(factors, entries.keys), entries.values, _dense(run, b), trans)
+    from s2sad.rules.scipy.sparse.solves import solve_sparse
+
+    rows, columns = np.divmod(entries.keys, factors.shape[0])
+    return run.call(
+        solve_sparse, entries.values, rows, columns, _dense(run, b), trans, Factors(factors.solve)
+    )
 
 
 def solve_factorised(run: Recording, factors: Any, b: Any, trans: str = "N") -> Any:

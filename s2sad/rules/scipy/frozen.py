@@ -26,9 +26,8 @@ def freeze(self: Any, *args: Array, **keywords: Array) -> Any:
     if type(self) not in PARAMETERS:
         unsupported("freezing a distribution that is not SciPy's own")
     parsed(PARAMETERS[type(self)], args, keywords)
-    frozen = new_partial(CONTINUOUS if isinstance(self, stats.rv_continuous) else DISCRETE)
-    frozen.dist, frozen.args, frozen.kwds = self, args, keywords
-    return frozen
+    cls = CONTINUOUS if isinstance(self, stats.rv_continuous) else DISCRETE
+    return new_partial(cls, dist=self, args=args, kwds=keywords)
 
 
 def _define(cls: type, name: str) -> None:

@@ -14,6 +14,7 @@ from s2sad.backends.llvm.lowering import (
     searching,
     shapes,
     solves,
+    sparse,
 )
 from s2sad.backends.llvm.lowering.site import LOWERINGS, CallSite
 from s2sad.backends.llvm.scalars import find_formula
@@ -30,6 +31,7 @@ __all__ = [
     "searching",
     "shapes",
     "solves",
+    "sparse",
 ]
 
 
