@@ -21,6 +21,7 @@ from s2sad.rules.common import (
     lying_along,
     unsupported,
 )
+from s2sad.rules.definitions import pinned
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import Sample, increasing, positive, real, signed
 
@@ -33,11 +34,19 @@ KNOTS, VALUES = np.arange(5.0), np.cos(np.arange(10.0)).reshape(5, 2)
 PIECES = PPoly(interpolate.CubicSpline(KNOTS, VALUES).c, KNOTS)
 
 
-def _interval(knots: Array, x: Array) -> Array:
+def interval(knots: Array, x: Array) -> Array:
     """Return the interval that holds each point, or else the nearest one."""
     if knots[-1] < knots[0]:
-        knots, x = -knots, -x
-    return np.clip(np.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
+        before = len(knots) - np.searchsorted(knots[::-1], x)
+    else:
+        before = np.searchsorted(knots, x, side="right")
+    return np.clip(before - 1, 0, len(knots) - 2)
+
+
+def with_points_at(axis: int, values: Array, ndim: int) -> Array:
+    """Move the first `ndim` axes, which are those of the points, to where the data had its own."""
+    axes = list(range(ndim))
+    return np.moveaxis(values, axes, [axis + k for k in axes]) if axis and ndim else values
 
 
 def _polynomial(c: Array, t: Array, nu: int) -> Array:
@@ -58,7 +67,7 @@ def _beyond(knots: Array, x: Array, ndim: int) -> Array:
 def evaluate(self: Any, x: Array, nu: int, extrapolate: bool, out: Array) -> None:
     if nu < 0:
         raise ValueError("Order of derivative cannot be negative")
-    i = _interval(self.x, x)
+    i = interval(self.x, x)
     values = np.reshape(_polynomial(self.c[:, i], x - self.x[i], nu), out.shape)
     out[...] = values if extrapolate else np.where(_beyond(self.x, x, 2), np.nan, values)
 
@@ -74,7 +83,7 @@ def integrate(self: Any, a: Array, b: Array, extrapolate: Option = None) -> Arra
     if extrapolate == "periodic":
         laps, ends = np.divmod(ends - knots[0], knots[-1] - knots[0])
         ends = ends + knots[0]
-    i, areas = _interval(knots, ends), _areas_before(self.c, knots)
+    i, areas = interval(knots, ends), _areas_before(self.c, knots)
     totals = areas[i] + _polynomial(self.c[:, i], ends - knots[i], -1)
     if not extrapolate:
         totals = np.where(_beyond(knots, ends, totals.ndim), np.nan, totals)
@@ -95,7 +104,7 @@ def antiderivative(self: Any, nu: int = 1) -> Any:
 
 def basis(t: Array, k: int, x: Array, nu: int) -> tuple[Array, list[Array]]:
     """Return the first of the B-splines that reach each point, and their derivatives there."""
-    i = _interval(t[k : len(t) - k], x) + k
+    i = interval(t[k : len(t) - k], x) + k
     weights = [np.ones(len(x)) * (nu <= k)]
     for n in range(1, k + 1):  # the recurrence of Cox and de Boor
         raised = [np.zeros(len(x))]
@@ -103,7 +112,8 @@ def basis(t: Array, k: int, x: Array, nu: int) -> tuple[Array, list[Array]]:
             left, right = t[i + j + 1 - n], t[i + j + 1]
             share = w / np.where(right == left, np.inf, right - left)
             falling, rising = (-n, n) if n > k - nu else (right - x, x - left)
-            raised[-1:] = raised[-1] + falling * share, rising * share
+            raised[-1] = raised[-1] + falling * share
+            raised.append(rising * share)
         weights = raised
     return i - k, weights
 
@@ -114,16 +124,17 @@ SPLINE = BSpline.construct_fast(SPLINE.t, SPLINE.c, SPLINE.k, axis=1)
 
 @composite(BSpline.__call__, examples=[(SPLINE, POINTS), (SPLINE, POINTS, 2, "periodic")])
 def spline_at(self: Any, x: Array, nu: int = 0, extrapolate: Option = None) -> Array:
-    extrapolate = self.extrapolate if extrapolate is None else extrapolate
-    t, c, k, points = self.t, self.c, self.k, cast(flattened(x), float)
+    extrapolate = pinned(self.extrapolate if extrapolate is None else extrapolate)
+    t, c, k, points = self.t, self.c, pinned(self.k), cast(flattened(x), float)
     if extrapolate == "periodic":
         points = t[k] + (points - t[k]) % (t[-k - 1] - t[k])
-    first, weights = basis(t, k, points, nu)
+    first, weights = basis(t, k, points, pinned(nu))
     values = sum([lying_along(w, 0, c.ndim) * c[first + j] for j, w in enumerate(weights)])
     if not extrapolate:
         values = np.where(_beyond(t[k : len(t) - k], points, c.ndim), np.nan, values)
-    values, axes = np.reshape(values, np.shape(x) + c.shape[1:]), range(np.ndim(x))
-    return np.moveaxis(values, list(axes), [self.axis + axis for axis in axes])
+    values = np.where(lying_along(np.isnan(points), 0, c.ndim), np.nan, values)
+    values = np.reshape(values, np.shape(x) + c.shape[1:])
+    return with_points_at(pinned(self.axis), values, np.ndim(x))
 
 
 @composite(
@@ -189,7 +200,7 @@ def grid_at(self: Any, xi: Any, method: Option = None) -> Array:
     points = np.reshape(as_array(xi), (-1, len(self.grid)))
     ndim, sides, outside = self.values.ndim - len(self.grid) + 1, [], False
     for knots, x in zip(self.grid, np.transpose(points)):
-        i = _interval(knots, x)
+        i = interval(knots, x)
         share = lying_along((x - knots[i]) / (knots[i + 1] - knots[i]), 0, ndim)
         share = share if method == "linear" else np.where(np.isnan(share), np.nan, share > 0.5)
         sides.append([(i, 1 - share), (i + 1, share)])
