@@ -202,6 +202,8 @@ def line_through(
         self._fill_value_below, self._fill_value_above = [np.array([fill]) for fill in fills]
         self.bounds_error = True if bounds_error is None else bounds_error
     if kind == "cubic":
+        if not (np.all(np.isfinite(x)) and np.all(np.isfinite(y))):
+            unsupported("a cubic through data with gaps")
         self._call, self._spline = _by_spline, interpolate.CubicSpline(x, self._y)
     elif y.ndim == 1 and y.dtype == float and x.dtype in (float, int) and not self._extrapolate:
         self._call, self.y = _by_numpy, y

@@ -44,7 +44,7 @@ def as_points(x: Any) -> Array:
     """Return doubles. A number stays one, which native code keeps in a register."""
     if np.iscomplexobj(x):
         unsupported("a spline at complex points")
-    return np.float64(x) if np.isscalar(x) else cast(as_array(x), float)[()]
+    return np.float64(x) if isinstance(x, (int, float)) else cast(as_array(x), float)[()]
 
 
 @defines(PPoly.__call__)
