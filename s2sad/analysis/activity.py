@@ -13,6 +13,7 @@ from s2sad.ir.primitives import pop, push
 from s2sad.ir.printer import describe
 from s2sad.ir.subroutines import Subroutine
 from s2sad.ir.types import TapeType, Type, is_inexact
+from s2sad.rules.call_backs import CallBack
 from s2sad.rules.registry import Constant, Linear, find_rule
 from s2sad.support.errors import CannotCompile
 
@@ -136,5 +137,7 @@ class Activity:
         if rule is not None and (rule.fixed or isinstance(rule, Linear)):
             options = op.operands[1 if rule.fixed else 2 :]
             if any(self._aliases.root(v) in self._varied for v in variables(options)):
+                if isinstance(op.function, CallBack):
+                    raise CannotCompile(op.function.why.reason, op.position)
                 reason = f"{describe(op.function)} has no derivative by one of its arguments"
                 raise CannotCompile(reason, op.position)

@@ -23,10 +23,12 @@ from s2sad.api import results
 from s2sad.api.products import CompiledProducts, InterpretedProducts
 from s2sad.compile.compiler import Compiler, compiler_for
 from s2sad.compile.invocation import Invocation, position_of
+from s2sad.compile.leaving import retrying
 from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, WholeCall, compile_whole
 from s2sad.interpreter import record
 from s2sad.interpreter.linearised import Linearised, push_forward
 from s2sad.interpreter.nans import record_watched
+from s2sad.rules.call_backs import Surprise
 from s2sad.runtime.devices import cupy, is_on_device
 from s2sad.runtime.structure import leaves
 from s2sad.support.errors import CannotCompile, Position, Trap, refusal
@@ -81,6 +83,15 @@ def take(call: Invocation, way: Compiled | Interpreted, derive: Callable[[Any], 
         return derive(way)
     except Trap as fired:
         trap = fired  # the user's exceptions should not be chained to it
+    while type(trap) is Surprise and isinstance(way, Compiled):  # it has taught the compiler a type
+        way = route(call, way.whole.mode)
+        if not isinstance(way, Compiled) or not way.whole.piece.attempts:
+            break
+        try:
+            with retrying(trap):
+                return derive(way)
+        except Trap as fired:
+            trap = fired
     return derive(Interpreted(call, trap))
 
 

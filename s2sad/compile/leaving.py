@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import logging
 import warnings
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from s2sad.analysis.effects import is_observable
 from s2sad.compile.tiering import Runnable
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function, Operation, walk
+from s2sad.rules.call_backs import Surprise, is_replayed
 from s2sad.rules.common import refuse, unsupported
 from s2sad.rules.registry import constant
 from s2sad.runtime.memory import Backup
@@ -48,20 +50,52 @@ class Effect(NamedTuple):
         return self.outcome
 
 
-_log = ContextVar[deque[Effect]]("log")
+class Log(deque[Effect]):
+    """The observable calls of one run. Those in `ahead` were made by an earlier attempt at it."""
+
+    ahead: deque[Effect] | None = None
+
+    def catch_up(self, function: Any) -> Any:
+        """Replay the next call of the earlier attempt, which has to be this one."""
+        assert self.ahead
+        if getattr(self.ahead[0].function, "site", self.ahead[0].function) is not getattr(
+            function, "site", function
+        ):
+            raise Trap(_DIVERGES)
+        self.append(effect := self.ahead.popleft()._replace(function=function))
+        return effect.replay()
+
+
+_DIVERGES = "a new trace of it makes other calls to Python"
+_log = ContextVar[Log]("log")
+_earlier = ContextVar[deque[Effect] | None]("earlier", default=None)
+
+
+@contextmanager
+def retrying(trap: Trap) -> Iterator[None]:
+    """Have the next piece that runs replay what came before a trap, and not repeat it."""
+    token = _earlier.set(trap.log)
+    try:
+        yield
+    finally:
+        _earlier.reset(token)
 
 
 def logged(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Make an observable call, and add it to the log of the piece that is running."""
+    if (log := _log.get()).ahead:
+        return log.catch_up(function)
     if function in _LOOK_AT_THE_STACK and not (function is warnings.warn and args[2:]):
         keywords["stacklevel"] = keywords.get("stacklevel", 1) + 1
     try:
         outcome = function(*args, **keywords)
     except Exception as error:
-        _log.get().append(Effect(function, args, error, has_raised=True))
+        if not isinstance(error, Surprise):
+            log.append(Effect(function, args, error, has_raised=True))
         raise
-    contents = outcome.copy("K") if type(outcome) is np.ndarray else None
-    _log.get().append(Effect(function, args, outcome, False, contents))
+    is_written = type(outcome) is np.ndarray and not is_replayed(function)
+    contents = outcome.copy("K") if is_written else None
+    log.append(tuple.__new__(Effect, (function, args, outcome, False, contents)))
     return outcome
 
 
@@ -105,9 +139,18 @@ class Attempts:
         self._calls_to_skip -= 1
         return self._why
 
-    def run(self, call: Callable[..., Any], args: Sequence[Any], written: Sequence[int]) -> Any:
+    def run(
+        self,
+        call: Callable[..., Any],
+        args: Sequence[Any],
+        written: Sequence[int],
+        log: Log | None = None,
+    ) -> Any:
         """Return `call(*args)`, or undo its writes and raise a `Trap` that has the log."""
-        before, log = Backup(args[k] for k in written), deque[Effect]()
+        before, log = Backup(args[k] for k in written), Log() if log is None else log
+        if earlier := _earlier.get():
+            log.ahead = earlier.copy()
+            _earlier.set(None)
         token = _log.set(log)
         try:
             if self.exits.quiet:
@@ -115,6 +158,8 @@ class Attempts:
                     results = call(*args)
             else:
                 results = call(*args)
+            if log.ahead:
+                raise Trap(_DIVERGES)
         except Exception as error:
             if isinstance(error, DifferentiationError | MemoryError) or is_interruption(error):
                 raise
@@ -125,6 +170,7 @@ class Attempts:
             return results
         finally:
             _log.reset(token)
+        log.extend(log.ahead or ())
         trap.log = trap.log or log
         raise trap
 
@@ -153,5 +199,39 @@ class Leaving:
     def __init__(self, runner: Runnable, attempts: Attempts, written: Sequence[int]) -> None:
         self._runner, self._attempts, self._written = runner, attempts, written
 
-    def call(self, *args: Any) -> Any:
-        return self._attempts.run(self._runner.call, args, self._written)
+    def call(self, *args: Any, log: Log | None = None) -> Any:
+        return self._attempts.run(self._runner.call, args, self._written, log)
+
+
+_outcomes = ContextVar[dict[Any, Iterator[Any]]]("outcomes")
+
+
+def recalled(site: Any) -> Any:
+    """Return what the next call at a site gave in the run that is being recalled."""
+    for outcome in _outcomes.get().get(site, ()):
+        return outcome
+    raise LookupError("it has not made this call before")
+
+
+constant(recalled, effect=True, view=True)
+
+
+def with_recall(function: Function) -> Function:
+    """Return a copy that makes no call-backs, and takes their results from a log."""
+    copy = clone_function(function)
+    for op in walk(copy.body):
+        if isinstance(op, Call) and op.results and is_replayed(op.function):
+            op.callee, op.args, op.keywords = Const(recalled), [op.callee], {}
+    return copy
+
+
+@contextmanager
+def recalling(log: Iterable[Effect]) -> Iterator[None]:
+    outcomes = defaultdict[Any, list[Any]](list)
+    for effect in log:
+        outcomes[effect.function].append(effect.outcome)
+    token = _outcomes.set({site: iter(found) for site, found in outcomes.items()})
+    try:
+        yield
+    finally:
+        _outcomes.reset(token)

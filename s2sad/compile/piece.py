@@ -25,6 +25,7 @@ from s2sad.compile.ties.watching import Counted, Examiner, History, Watched
 from s2sad.compile.user_passes import Passes
 from s2sad.ir import language
 from s2sad.ir.nodes import Call, Function, Region, walk
+from s2sad.ir.printer import describe
 from s2sad.ir.types import TEXT, Array, Scalar, is_inexact
 from s2sad.passes import optimise
 from s2sad.passes.checks import unchecked
@@ -34,6 +35,7 @@ from s2sad.passes.intact import copied_parameters, without_copies_of
 from s2sad.passes.stores import remove_unread_buffers
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
 from s2sad.specialise import Specialisation, Unroll
+from s2sad.specialise.opaque.checks import PythonPart, unrepeatable
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
 
@@ -120,6 +122,7 @@ class Piece:
         self.has_effects = any(map(is_observable, usual))  # so it cannot be run a second time
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.is_observable = any(map(is_logged, walk(self.function.body)))  # on any path
+        self.python = PythonPart(self.function)
         self.attempts = Attempts(typed.exits) if typed.exits else None
         self.assumptions = ShapeAssumptions(self.function)
         self._made: dict[Hashable, Any] = {}
@@ -208,6 +211,10 @@ class Piece:
 
     def _reverse(self, request: Request) -> Reversed:
         self._check(request.inputs)
+        if self.settings.memory is not None and self.has_loop:
+            for op in unrepeatable(self.function.body):
+                reason = f"memory= would repeat its call of {describe(op.function)}"
+                raise CannotCompile(reason, op.position)
         made = self.pipeline.reverse(self.assumptions.stated_in(self.function), request)
         if self.inputs.on_device:
             if self.settings.memory is not None or self.settings.backend == "native":

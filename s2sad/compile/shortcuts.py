@@ -45,7 +45,7 @@ def shortcut(
             name, cls = names[whole.places.index((key, ()))], type(call[key])
             gradients.append(name if cls is np.ndarray else f"{inputs.name(cls)}({name})")
         counts = ""
-        if isinstance(watched, Watched) and not piece.written:  # this spares two calls
+        if isinstance(watched, Watched) and not (piece.written or watched.counted.needs_log):
             runner = watched.counted.runner
             counts = "".join(f"n{k}, " for k in range(len(watched.counted.sites)))
         lines.append(f"try: value, {counts}{', '.join(names)} = runner.call({leaves})")

@@ -39,6 +39,13 @@ def _is_starred(node: Node) -> bool:
     return isinstance(node, gast.Starred)
 
 
+def _constant_set(node: Node) -> Value | None:
+    """A set of literals that is only searched is a constant, as Python's own compiler has it."""
+    if isinstance(node, gast.Set) and all(isinstance(item, gast.Constant) for item in node.elts):
+        return Const(frozenset(item.value for item in node.elts))
+    return None
+
+
 class Expressions(Names):
     def unsupported(self, what: str) -> NoSource:
         return NoSource(f"{self.definition.code.co_name} uses {what}", self.position)
@@ -159,8 +166,9 @@ class Expressions(Names):
         return self.choose(self.truth(first), *((go_on, stop) if is_and else (stop, go_on)))
 
     def _compare(self, left: Value, ops: list[Node], nodes: list[Node], as_bool: bool) -> Value:
-        right = self.value(nodes[0])
-        if isinstance(ops[0], gast.In | gast.NotIn):
+        is_search = isinstance(ops[0], gast.In | gast.NotIn)
+        right = (is_search and _constant_set(nodes[0])) or self.value(nodes[0])
+        if is_search:
             outcome = self.call(operator.contains, right, left)
             outcome = outcome if isinstance(ops[0], gast.In) else self.negate(outcome)
         else:

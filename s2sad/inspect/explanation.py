@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import io
 import textwrap
 from collections import Counter
@@ -22,6 +21,7 @@ from s2sad.inspect.rehearsal import copied
 from s2sad.interpreter import record
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe
+from s2sad.rules.call_backs import Surprise
 from s2sad.specialise import Unknown
 from s2sad.support.errors import CannotCompile, Position, Trap
 
@@ -48,6 +48,8 @@ def explain(call: Invocation, mode: Mode) -> str:
     else:
         try:
             lines = chain(_whole(found[0], backend), _exits(found[0]), _rehearsed(*found, backend))
+        except Surprise:  # it has taught the compiler a type
+            return explain(call, mode)
         except Trap as trap:
             lines = _interpreted(call, trap)
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
@@ -95,9 +97,14 @@ def _rehearsed(whole: WholeCall, leaves: Sequence[Any], backend: str) -> list[st
 def _savings(function: Function, leaves: Sequence[Any], backend: str) -> Iterator[str]:
     if function.pullback is None or any(leaf is Unknown for leaf in leaves):
         return
+    try:
+        leaves = copied(leaves)
+    except TypeError as error:
+        yield f"It was not run to measure its tapes, since an argument has no copy: {error}"
+        return
     counting, positions = saved_by_line(function)
     with contextlib.redirect_stdout(io.StringIO()):
-        (sizes,) = Runner(counting, backend, guarded=True).call(*copy.deepcopy(leaves))
+        (sizes,) = Runner(counting, backend, guarded=True).call(*leaves)
     by_line = Counter[str]()
     for position, size in zip(positions, sizes):
         by_line[str(position)] += int(size)

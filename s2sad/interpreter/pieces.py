@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from s2sad.compile.leaving import retrying
 from s2sad.compile.piece import Adjoint, Piece
 from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_interpreted
-from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.replayed import run_piece
 from s2sad.interpreter.resuming import resume
@@ -19,8 +19,10 @@ from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.taint import holds_numerals
 from s2sad.interpreter.ties import call_unwatched, unwatched
 from s2sad.ir.nodes import Outlined
+from s2sad.rules.call_backs import Surprise
 from s2sad.runtime.arithmetic import SINGLE
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
+from s2sad.runtime.reach import library_of, reachable
 from s2sad.support.errors import CannotCompile, Trap
 from s2sad.support.failures import is_interruption
 
@@ -34,6 +36,25 @@ def offer(
     run: Recording, callee: Any, args: Args, keywords: Keywords, may_store: bool = True
 ) -> Any:
     """Run a call as one compiled piece and return its value, or return why it cannot be one."""
+    outcome = _try_piece(run, callee, args, keywords, may_store)
+    while type(outcome) is Surprise:  # it has taught the compiler a type
+        trap, outcome = outcome, _try_piece(run, callee, args, keywords, may_store, outcome)
+        if outcome is trap or (
+            isinstance(outcome, CannotCompile) and not isinstance(outcome, Trap)
+        ):
+            return resume(run, trap)
+    return resume(run, outcome) if isinstance(outcome, Trap) else outcome
+
+
+def _try_piece(
+    run: Recording,
+    callee: Any,
+    args: Args,
+    keywords: Keywords,
+    may_store: bool,
+    earlier: Trap | None = None,
+) -> Any:
+    """Make one attempt, which takes up where an `earlier` one has left off."""
     if run.compiler is None:
         return _NOT_PROMOTED
     found = run.compiler.piece_for(callee, args, keywords, may_leave=not run.versions)
@@ -58,12 +79,16 @@ def offer(
         return CannotCompile("it may write data that the call reaches in two ways")
     if run.text_taint.is_set and holds_numerals(piece.inputs.texts):
         return CannotCompile("it may parse text that was made from a differentiated value")
+    if piece.python and (why := _reach_of_python(run, piece, leaves)):
+        return why
     if run.catching and (written or piece.has_effects) and not piece.has_loop:
         return CannotCompile(
             "undoing it after an exception would cost more than compiling it saves"
         )
     for array in written:
         run.rule_views.note_write(array)
+    if earlier is not None and not piece.attempts:
+        return earlier
     if run.is_replayable:
         return run_piece(run, piece, leaves)
     slots = [run.slot_of(leaf) for leaf in leaves]
@@ -88,9 +113,13 @@ def offer(
     if intact:
         given = [run.snapshots.of(leaf) if k in intact else leaf for k, leaf in enumerate(leaves)]
     try:
-        (results, pullback), suspects = adjoint.runner.call(*given)
+        if earlier is None:
+            (results, pullback), suspects = adjoint.runner.call(*given)
+        else:
+            with retrying(earlier):
+                (results, pullback), suspects = adjoint.runner.call(*given)
     except Trap as trap:
-        return resume(run, trap)
+        return trap
     except Exception as error:
         if can_undo and not piece.attempts and not is_interruption(error):
             before.restore()
@@ -101,6 +130,23 @@ def offer(
     _record(run, piece, adjoint, leaves, slots, results := list(results), pullback)
     run.ties.ran_piece(piece, active, leaves, slots, results, suspects)
     return piece.finish(leaves, results)
+
+
+def _reach_of_python(run: Recording, piece: Piece, leaves: Sequence[Any]) -> CannotCompile | None:
+    """Return why a piece's call-backs might lose a derivative, if they might."""
+    if run.reaches_active(*(handed := piece.python.handed(leaves))):
+        return CannotCompile("code that stays Python can reach a differentiated value")
+    if run.text_taint.is_set and piece.python.gives_reals:
+        if holds_numerals([*handed, *_contents(reachable(handed))]):
+            return CannotCompile("it may parse text that was made from a differentiated value")
+    return None
+
+
+def _contents(values: Iterable[Any]) -> list[Any]:
+    """Return the values, and the items of the dicts among them. A tuple may be code's own."""
+    return [
+        x for v in values if type(v) is not tuple for x in (v.values() if type(v) is dict else [v])
+    ]
 
 
 def _is_short_single(slot: Any) -> bool:

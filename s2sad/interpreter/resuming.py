@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from s2sad.compile.leaving import Effect
 from s2sad.frontend import NoSource
+from s2sad.interpreter import call_backs
 from s2sad.interpreter.handlers import Args, Keywords, handler_of
-from s2sad.interpreter.reach import library_of
 from s2sad.rules.registry import Composite, find_rule
+from s2sad.runtime.reach import library_of
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.support.errors import CannotCompile, DifferentiationError, Trap, refusal
 
@@ -31,14 +32,23 @@ def resume(run: Recording, trap: Trap) -> CannotCompile:
 
 def replaying(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     """Make or replay one call."""
+    from s2sad.interpreter.instrumenting import iterator_of
+
     trap = run.resumed
     assert trap is not None
+    if not call_backs.rewind_arrays(trap):
+        run.resumed = None
+        return handler_of(callee)(run, callee, args, keywords)
+    written = (iter, args[:1]) if callee is iterator_of else (callee, args)
+    if call_backs.is_the_same_call(run, trap.log[0], *written):
+        if trap.log[0].function.may_vary:
+            run.note_text(args, keywords)
+        outcome = _replay_next(run, trap)
+        return _Items(run, outcome) if callee is iterator_of else outcome
     for function, given in _spellings(callee, args):
         if _is_the_same_call(trap.log[0], function, given):
             run.note_text(given, keywords)
-            effect = trap.log.popleft()
-            run.resumed = trap if trap.log else None
-            return effect.replay()
+            return _replay_next(run, trap)
         rule = None if function in HANDLERS else find_rule(function)
         if rule and isinstance(rule := rule.for_call(len(given), keywords), Composite):
             if not run.reaches_active(given, keywords):  # else it is followed anyway
@@ -50,6 +60,30 @@ def replaying(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
         if not isinstance(found := instrumented(run, callee.__code__, False), NoSource):
             return found.for_call(run)(run.call, callee, bind(callee, args, keywords))
     return handler_of(callee)(run, callee, args, keywords)
+
+
+def _replay_next(run: Recording, trap: Trap) -> Any:
+    effect = trap.log.popleft()
+    run.resumed = trap if call_backs.rewind_arrays(trap) else None
+    return effect.replay()
+
+
+class _Items:
+    """The iterator of a loop, which gives again the items that a piece has taken from it."""
+
+    def __init__(self, run: Recording, iterator: Iterator[Any]) -> None:
+        self._run, self._iterator = run, iterator
+
+    def __iter__(self) -> _Items:
+        return self
+
+    def __next__(self) -> Any:
+        trap, given = self._run.resumed, (self._iterator, StopIteration)
+        if trap is None or not call_backs.is_the_same_call(self._run, trap.log[0], next, given):
+            return next(self._iterator)
+        if (item := _replay_next(self._run, trap)) is StopIteration:
+            raise StopIteration
+        return item
 
 
 def _spellings(callee: Any, args: Args) -> Iterator[tuple[Any, Args]]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import weakref
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sad.compile.leaving import Log
 from s2sad.compile.piece import Piece
 from s2sad.compile.ties.counting import Site
 from s2sad.compile.ties.watching import History, Nudge, Suspects, warn, warn_of_ties
@@ -63,15 +64,18 @@ class _Comparison(Joint):
 
 
 class _PieceStep(Joint):
-    def __init__(self, piece: Piece, active: tuple[int, ...], sites: dict[Site, Site]) -> None:
+    def __init__(
+        self, piece: Piece, active: tuple[int, ...], sites: dict[Site, Site], log: Log | None
+    ) -> None:
         """`sites` gives, for each of the call's, its place as the piece knows it."""
         self._piece, self._active, self._inside, self.sites = piece, active, sites, list(sites)
+        self._log = log
 
     def run(self, lanes: Lanes, nudge: Nudge, causes: set[Site]) -> Lanes:
         examiner = self._piece.examiner(self._active)
         constant = [k for k in examiner.written if lanes[0][k] is lanes[1][k]]
         lanes = [[x.copy() if k in constant else x for k, x in enumerate(lane)] for lane in lanes]
-        results, found = examiner.run(lanes, nudge.step, self._inside.values())
+        results, found = examiner.run(lanes, nudge.step, self._inside.values(), self._log)
         causes.update(site for site, inside in self._inside.items() if inside in found)
         return results
 
@@ -89,7 +93,7 @@ class Unseen(Joint):
 class Ties:
     def __init__(self, run: Recording) -> None:
         self._run, self.trace = run, Trace(run.shadow)
-        self._suspects: Suspects = Counter()  # type: ignore[assignment]
+        self._suspects: dict[Site, float] = defaultdict(float)
         self._trends: dict[Hashable, tuple[float, float]] = {}
         self._sites: dict[Hashable, Site] = {}  # as first reached
         self._unseen: list[Position | None] | None = None
@@ -141,7 +145,11 @@ class Ties:
             self._suspects[self._sites[inside]] += count
         if active:
             self.trace.add_flat(
-                _PieceStep(piece, active, sites), leaves, slots, results, piece.written
+                _PieceStep(piece, active, sites, suspects.log),
+                leaves,
+                slots,
+                results,
+                piece.written,
             )
 
     def stored_unseen(self, leaf: Any) -> Any:

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import field
 from functools import cache, partial
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack, cast
 
 import numpy as np
 
@@ -132,6 +132,12 @@ class Constant(Rule):
     """The result has no derivative, and no argument is written."""
 
 
+class HasRule:
+    """A callee that is made for one place in one piece, and so carries its rule with it."""
+
+    rule: Rule
+
+
 def receiver_of(rule: Rule) -> tuple[Function, int] | None:
     """Return the part of a rule that takes a call's arguments, and how many precede them."""
     match rule:
@@ -243,6 +249,8 @@ def find_rule(function: object) -> Rule | None:
         rule = _rules.get(function)
     except TypeError:  # not hashable
         return None
+    if rule is None and issubclass(type(function), HasRule):
+        return cast(HasRule, function).rule
     if rule is None and (not sys.modules.keys().isdisjoint([*_waiting.values()]) or _loading):
         _load_families()
         rule = _rules.get(function)

@@ -8,12 +8,15 @@ from typing import Any
 
 from s2sad.ir.nodes import Function, Outlined, Region, Undefined, Value, free_variables
 from s2sad.ir.types import Type
+from s2sad.runtime.reach import library_of
 from s2sad.runtime.structure import attributes
 from s2sad.specialise import intrinsics, operators, series, sums
 from s2sad.specialise.builder import Environment, Unreachable
 from s2sad.specialise.call_sites import CallSites
 from s2sad.specialise.inputs import Inputs, Loader, Unknown
 from s2sad.specialise.numeric import operand
+from s2sad.specialise.opaque import checks
+from s2sad.specialise.opaque.state import Escapes, Escaping, LeftToPython
 from s2sad.specialise.outputs import Outputs
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.reserving import place_reservations
@@ -25,6 +28,7 @@ from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.failures import declining_on_failure
 from s2sad.support.frozen import frozen
 from s2sad.support.identity import underlying
+from s2sad.support.switches import enabled
 
 __all__ = [
     "CallSites",
@@ -92,13 +96,15 @@ def specialise(
     With `sites`, the function is not valid until `outline` has made calls of its helpers. With
     `may_leave` it may have exits, at which the interpreter has to take over.
     """
-    known = Exits(may_leave)
+    known, escapes, wanted = Exits(may_leave), Escapes(), dict[CannotCompile, Escapes]()
 
     def attempt(loops: LoopPolicy) -> tuple[Merit, tuple[Specialisation | CannotCompile, Loader]]:
-        t = Tracer(Inputs(wrt, loops.data), loops, sites)
+        t = Tracer(Inputs(wrt, loops.data, escapes.objects), loops, sites)
         t.exits = Exits(may_leave, known.cold, known.avoidable)
+        t.python = LeftToPython(enabled("call_backs"), escapes, _libraries_of(callee))
         found, load = _specialise(t, callee, args, keywords, wrt, is_piece)
         if isinstance(found, CannotCompile):
+            wanted[found] = t.python.wanted
             return Merit.FAILED, (found, load)
         dislikes_arrays = found.outputs.has_series or t.inputs.on_device
         is_doubtful = dislikes_arrays and (loops.has_bet or loops.data)
@@ -106,10 +112,22 @@ def specialise(
 
     for _ in range(MOST_RETRACES):
         found, load = best_trace(attempt, unroll)
-        if not isinstance(found, CannotCompile) or (cold := known.colder(found)) == known.cold:
+        if not isinstance(found, CannotCompile):
             break
-        known.cold = cold
+        if (more := escapes | wanted[found]) != escapes:
+            escapes = more
+        elif (cold := known.colder(found)) != known.cold:
+            known.cold = cold
+        else:
+            break
     return found, load
+
+
+def _libraries_of(callee: Any) -> set[str | None]:
+    """Return whose code counts as the user's. None stands for all that is not installed."""
+    position = _origin(callee)[1]
+    library = library_of(position.file) if position else None
+    return {None} if library in ("s2sad", "python") else {None, library}
 
 
 def _specialise(
@@ -131,11 +149,14 @@ def _specialise(
             body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
             place_reservations(t, Function(name, body))
             series.check_unwritten(t, Function(name, body))
+            checks.settle(t, Function(name, body), outputs.stores)
         if t.inputs.on_device and t.exits:  # the interpreter takes host memory only
             raise t.exits.catches or t.exits.traps[0]
         if t.inputs.on_device and (stray := t.inputs.host_array):
             raise CannotCompile(f"it uses CuPy, while {stray} is on the host", position)
     except CannotCompile as reason:
+        if isinstance(reason, Escaping):
+            t.python.wanted = reason.wanted
         return CannotCompile(reason.reason, reason.position or t.position), t.inputs.loader([])
     body.params = []
     needed = set(t.inputs.leaves if t.needed_by_rules else free_variables(body))

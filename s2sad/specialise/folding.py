@@ -61,7 +61,7 @@ def _is_quick(function: Any, operands: list[Any]) -> bool:
     return not has_long_range and all(x <= _MOST_WORK for x in integers)
 
 
-def _is_pure(b: Builder, function: Any) -> bool:
+def is_pure(b: Builder, function: Any) -> bool:
     rule = find_rule(function)
     if (
         function in _PURE
@@ -86,7 +86,7 @@ def fold(
     b: Builder, function: Any, args: list[Abstract], keywords: dict[str, Abstract]
 ) -> Abstract | None:
     """Return the abstract result, or None if the call has to be traced."""
-    if Value in map(type, args) or not _is_pure(b, function):
+    if Value in map(type, args) or not is_pure(b, function):
         return None
     if function in (operator.getitem, operator.is_, operator.is_not, operator.add, operator.mul):
         operands = args if function is not operator.getitem else args[:1]

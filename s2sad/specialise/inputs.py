@@ -15,6 +15,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Outlined, Value
 from s2sad.ir.types import NUMERIC, Array, Scalar, Type, type_of
+from s2sad.rules.call_backs import OPAQUE, is_report
 from s2sad.rules.definitions import definition_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.devices import is_on_device, numpy_twin
@@ -87,13 +88,17 @@ class Inputs:
     """
 
     def __init__(
-        self, wrt: Sequence[int | str] = (), as_data: frozenset[int] = frozenset()
+        self,
+        wrt: Sequence[int | str] = (),
+        as_data: frozenset[int] = frozenset(),
+        as_opaque: frozenset[int] = frozenset(),
     ) -> None:
         """`wrt` is given for a whole call, in which nothing else can be differentiated.
 
-        `as_data` has the ids of short lists and of strings that are to be read as arrays.
+        `as_data` has the ids of short lists and of strings that are to be read as arrays, and
+        `as_opaque` those of objects that are left to Python.
         """
-        self._wrt, self._as_data = wrt, as_data
+        self._wrt, self._as_data, self._as_opaque = wrt, as_data, as_opaque
         self.leaves: dict[Value, Source] = {}
         self.pinned: dict[Value, Any] = {}  # the leaves whose values are compiled in
         self.tuples: list[Source] = []  # those from outside, which `Tuple.origin` numbers from 1
@@ -122,6 +127,20 @@ class Inputs:
     @property
     def has_guards(self) -> bool:
         return bool(self._lines or self._classes)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self._wrt)
+
+    @property
+    def sources(self) -> list[Source]:
+        return self._sources
+
+    @property
+    def names_read(self) -> set[str]:
+        """The globals, and the members of modules and classes, that have been read."""
+        codes = (code for code in self._read if code.startswith("k"))
+        return {word for code in codes for word in re.findall(r"\w+", code)}
 
     def guards(self) -> tuple[str, dict[str, Any], list[Source]]:
         """Return the text of the guards, the objects that it names, and all that was read."""
@@ -220,6 +239,8 @@ class Inputs:
     def _type_of(self, source: Source) -> Type:
         """Only a whole call can run on the device, since the interpreter's adjoints cannot."""
         example = source.example
+        if id(example) in self._as_opaque:
+            return OPAQUE
         if self._wrt and is_on_device(example):
             self.on_device = True
             return type_of(np.empty((0,) * example.ndim, example.dtype))
@@ -249,6 +270,8 @@ class Inputs:
             return Const(example)
         self.require(f"type({variable}) is {self.name(cls)}")
         kind = self._type_of(source)
+        if kind is OPAQUE or is_report(cls):
+            return self.leaf(source)
         if isinstance(kind, Array):
             dtype = self.name(kind.dtype)
             self.require(f"{variable}.ndim == {kind.ndim}")

@@ -24,6 +24,7 @@ from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import ONE, all_items, listed
 from s2sad.specialise.merging import join_types
 from s2sad.specialise.numeric import as_number
+from s2sad.specialise.opaque import stores
 from s2sad.specialise.records import (
     field_of,
     fields_of,
@@ -180,6 +181,8 @@ def _load_global(t: Tracer, function: Abstract, name: Const) -> Abstract:
     if not isinstance(function, Closure):
         t.give_up("it is part of a function that has a rule")
     names, key = function.globals, name.value
+    if t.python.modules and (assigned := stores.assigned_global(t, names, key)):
+        return assigned
     try:
         example = read_global(names, key) if key in names else vars(builtins).get(key, EMPTY)
     except ImportError as error:

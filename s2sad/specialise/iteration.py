@@ -17,6 +17,7 @@ from s2sad.ir.types import BOOL, INT, RANGE, Array, Shape
 from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
 from s2sad.specialise import characters, control, jumps, series, tables
 from s2sad.specialise.handlers import handles
+from s2sad.specialise.opaque import loops as opaque
 from s2sad.specialise.records import (
     VARIES,
     constant_of,
@@ -305,6 +306,8 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
         if isinstance(iterable, Generator):
             with jumps.towards(t, None, frame):
                 return _drive(t, iterable, op, initial, step)
+        if isinstance(iterable, Value) and opaque.is_iterated_by_python(t, iterable):
+            return opaque.trace_loop(t, op, iterable, initial, step)
         items = items_of(t, iterable)
         as_loop = partial(_keep_counted, t, items, keep)
         if (count := _fixed_count(t, items)) is None:

@@ -21,6 +21,7 @@ from s2sad.runtime.structure import (
 )
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
+from s2sad.specialise.opaque import stores
 from s2sad.specialise.records import field_of, has_field, is_partial, require_constant, set_field
 from s2sad.specialise.text import sink
 from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
@@ -135,6 +136,9 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
         if is_plain_class(constant) or not t.in_rule:
             if (found := _class_attribute(t, constant, name)) is not None:
                 return found
+    if isinstance(constant, ModuleType) and t.python.modules:
+        if assigned := stores.assigned_global(t, vars(constant), name):
+            return assigned
     if not hasattr(constant, name):
         t.give_up(f"{describe(Const(constant))} has no attribute {name}")
     member = getattr(constant, name)

@@ -16,6 +16,7 @@ from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import all_items, items_of
 from s2sad.specialise.numeric import as_number, call_by_rule, operand
 from s2sad.specialise.objects import has_method, is_unread, special_method
+from s2sad.specialise.opaque import stores
 from s2sad.specialise.records import (
     VARIES,
     constant_of,
@@ -292,7 +293,7 @@ def _set_item(t: Tracer, container: Abstract, index: Abstract, value: Abstract) 
     elif isinstance(container, Record) and tables.is_searched(t, container, index):
         series.set_item(t, container, index, value)
     elif isinstance(container, Record) and container.cls is dict:
-        set_field(t, container, require_constant(t, index, "a key"), value)
+        stores.set_item(t, container, require_constant(t, index, "a key"), value)
     elif isinstance(container, Record) and container.cls is list and is_integer(index):
         if is_series(t, container) or (key := constant_of(t, index, pin=True)) is VARIES:
             series.set_number(t, container, index, value)

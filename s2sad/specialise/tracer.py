@@ -46,6 +46,8 @@ from s2sad.specialise.folding import fold
 from s2sad.specialise.handlers import HANDLERS, takes_choices
 from s2sad.specialise.inputs import Inputs
 from s2sad.specialise.merging import Layout
+from s2sad.specialise.opaque import calls as opaque
+from s2sad.specialise.opaque.state import LeftToPython
 from s2sad.specialise.origins import note_call, note_locals
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.templates import present_templates
@@ -126,7 +128,7 @@ class Tracer(Builder):
         self.reserves = False  # some list grows
         self.rules_in_use: list[Rule] = []  # those of users that are being traced for a type
         self.watches = False  # the user's call that is being traced is one whose ties matter
-        self.exits = Exits()
+        self.exits, self.python = Exits(), LeftToPython()
         self.target: jumps.Target | None = None  # the innermost one
         self._direct: tuple[Abstract, jumps.Target] | None = None  # a callee, and its target
         self._frames: list[Frame] = []
@@ -212,6 +214,8 @@ class Tracer(Builder):
                             function, [*args[:k], each, *args[k + 1 :]], keywords
                         ),
                     )
+        if self.python.has_opaque:
+            opaque.deny_opaque(self, function, args, keywords)
         if (folded := fold(self, function, args, keywords)) is not None:
             return folded
         if function not in TESTS or self.in_rule or not self.watches:
@@ -338,7 +342,10 @@ class Tracer(Builder):
             self._direct = jumps.direct_callee(callee, args), frame.target
         else:
             self._direct = None
-        result = self.call(callee, args, keywords)
+        if frame.is_rule or not self.python.is_enabled:
+            result = self.call(callee, args, keywords)
+        else:
+            result = opaque.trace(self, op, callee, args, keywords)
         self._direct = None
         if not op.unpacks or isinstance(result, Undefined):
             return [result] * len(op.results)

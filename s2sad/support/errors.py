@@ -76,6 +76,7 @@ class Trap(CannotCompile):
         super().__init__(reason, position)
         self.number = number
         self.log: deque[Any] = deque()
+        self.latest: dict[int, tuple[Any, Any]] = {}  # arrays that its replay has set back
 
 
 class OverBudget(MemoryError):

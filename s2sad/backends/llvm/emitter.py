@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.analysis.effects import MEASURES, is_observable, may_return_a_view
+from s2sad.backends.llvm import opaque
 from s2sad.backends.llvm.arithmetic import convert, widen
 from s2sad.backends.llvm.assembly.code import LIMIT, Variable
 from s2sad.backends.llvm.assembly.registers import FALSE, HIGHEST, LOWEST, Int, Reg, integer
@@ -243,6 +244,8 @@ class KernelEmitter:
             checks().covers_arithmetic = False
         elif op.function in (new_tape, push, rewind, pop):
             self.bind(op.results, self._use_tape(op))
+        elif (item := opaque.lower(op, self.evaluate, self._entry)) is not None:
+            self.bind(op.results, [item])
         else:
             args = [*map(self.evaluate, op.args)]
             keywords = {name: self.evaluate(value) for name, value in op.keywords.items()}

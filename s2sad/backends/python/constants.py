@@ -206,6 +206,8 @@ class WrittenConstants(Constants):
         if kind is list or kind is tuple:
             display = ast.List if kind is list else ast.Tuple
             return display([self.node(item) for item in value], ast.Load())
+        if kind is frozenset and value:
+            return ast.Set([self.node(item) for item in sorted(value, key=repr)])
         if kind is range:
             return call(self.node(range), *map(self.node, (value.start, value.stop, value.step)))
         if value is NotImplemented or value is builtins.__build_class__:

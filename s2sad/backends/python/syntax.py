@@ -18,6 +18,7 @@ from s2sad.ir import language, operators, primitives
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.subroutines import ApplyPullback
 from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
+from s2sad.rules.call_backs import CallBack
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import chain, chain_matmul, real_power
 from s2sad.runtime.lines import on_behalf_of
@@ -202,6 +203,8 @@ class Syntax:
     ) -> ast.expr:
         if callee is not None:
             return ast.Call(callee, args, keywords)
+        if self.is_dump and isinstance(op.function, CallBack):
+            return self._as_written(op, args, keywords)
         if self._needs_its_line(op):
             known = map(self.constants.node, (op.position, op.function))
             return ast.Call(self.constants.node(on_behalf_of), [*known, *args], keywords)
@@ -216,6 +219,15 @@ class Syntax:
         node = node or self._method(op, function, args, keywords)
         if self.is_dump and not node:
             args, keywords = list(map(self.index, args)), _without_defaults(function, keywords)
+        return node or ast.Call(self.constant(function), args, keywords)
+
+    def _as_written(self, op: Call, args: list[ast.expr], keywords: list[ast.keyword]) -> ast.expr:
+        """Write a call-back as the user wrote it."""
+        function, name = op.function.function, op.function.method
+        if name or function is operator.call:
+            callee = ast.Attribute(args[0], name, LOAD) if name else args[0]
+            return ast.Call(callee, args[1:], keywords)
+        node = None if keywords else self._operator(op, function, args)
         return node or ast.Call(self.constant(function), args, keywords)
 
     def _needs_its_line(self, op: Call) -> bool:

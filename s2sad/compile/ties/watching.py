@@ -6,24 +6,32 @@ import copy
 import random
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from s2sad.compile.leaving import Leaving, Log, recalling, with_recall
 from s2sad.compile.storing import stored
 from s2sad.compile.tiering import Runnable, Runner
 from s2sad.compile.ties.counting import Counting, Examining, Site, counting, examining, has_tests
 from s2sad.ir.nodes import Function
 from s2sad.rules.comparisons import LARGER_NUDGE
 from s2sad.runtime.structure import float_fields
+from s2sad.specialise.opaque.checks import unrepeatable
 from s2sad.support.errors import CannotCompile, DifferentiationError, GradientWarning
 from s2sad.support.failures import declining_on_failure, pass_on_interruption, refusing_on_failure
 from s2sad.support.switches import enabled
 
-Suspects = dict[Site, float]  # how many there were at each site that had any
+
+class Suspects(dict[Site, float]):
+    """How many there were at each site that had any, and the `log` of the run, if it has one."""
+
+    log: Log | None = None
+
+
 # What a nudged run may raise: it can leave a domain, or give an array another length.
 NUDGE_ERRORS = (ArithmeticError, LookupError, ValueError, DifferentiationError, CannotCompile)
 _ALWAYS_EXAMINED = 4  # calls
@@ -95,7 +103,10 @@ class History:
         self._harmless: dict[Hashable, set[float]] = defaultdict(set)
 
     def causes(
-        self, suspects: Suspects, inputs: Sequence[Any], examine: Callable[[int], Collection[Site]]
+        self,
+        suspects: Mapping[Site, float],
+        inputs: Sequence[Any],
+        examine: Callable[[int], Collection[Site]],
     ) -> Collection[Site]:
         """Zero is the commonest special point, so what is known holds for so many zeros only."""
         zeros = tuple(int(np.size(x) - np.count_nonzero(x)).bit_length() for x in inputs)
@@ -141,11 +152,15 @@ class Examiner:
     @cached_property
     def _compiled(self) -> tuple[Examining, Runner]:
         with declining_on_failure(self._primal.position):
-            made = stored(examining, self._primal, self.inputs, self._keeps_results)
+            made = stored(examining, with_recall(self._primal), self.inputs, self._keeps_results)
         return made, Runner(made.function, self._backend, guarded=True)
 
     def run(
-        self, lanes: Sequence[Sequence[Any]], step: float, suspects: Collection[Site]
+        self,
+        lanes: Sequence[Sequence[Any]],
+        step: float,
+        suspects: Collection[Site],
+        log: Log | None,
     ) -> tuple[list[list[Any]], list[Site]]:
         """Take the leaves of each lane, and return the results of each and the sites of causes.
 
@@ -154,7 +169,7 @@ class Examiner:
         made, runner = self._compiled
         first = [copy.deepcopy(x) if isinstance(x, _GENERATORS) else x for x in lanes[0]]
         twins = [lane[k] for lane in lanes[1:] for k in made.taken]
-        with sparing_global_generators() if made.draws else nullcontext():
+        with sparing_global_generators() if made.draws else nullcontext(), recalling(log or ()):
             flat = list(runner.call(*first, *twins, step))
         count, width = len(flat) - 2 * len(made.sites), len(made.given)
         results = [flat[: count - 2 * width] for _ in lanes]
@@ -194,21 +209,28 @@ class Counted:
             with refusing_on_failure(function.position):
                 made = stored(counting, function, inputs)
         self.sites, self.runner, self._flat = made.sites, make(made.function), flat
+        self.needs_log = any(unrepeatable(function.body))  # to be examined
         self._start, self._end = len(function.body.results), len(made.function.body.results)
 
     def call(self, *args: Any) -> tuple[Any, Suspects]:
-        outcome = self.runner.call(*args)
+        suspects = Suspects()
+        if self.needs_log and isinstance(self.runner, Leaving):
+            suspects.log = Log()
+            outcome = self.runner.call(*args, log=suspects.log)
+        else:
+            outcome = self.runner.call(*args)
         if not self.sites:
-            return outcome, {}
+            return outcome, suspects
         results = outcome if self._flat else outcome[0]
         counts, rest = (
             results[self._start : self._end],
             results[: self._start] + results[self._end :],
         )
-        return rest if self._flat else (rest, outcome[1]), self.suspects(counts)
+        suspects.update(self.suspects(counts))
+        return rest if self._flat else (rest, outcome[1]), suspects
 
     def suspects(self, counts: Sequence[float]) -> Suspects:
-        return {site: count for site, count in zip(self.sites, counts) if count}
+        return Suspects({site: count for site, count in zip(self.sites, counts) if count})
 
 
 class Watched:
@@ -244,4 +266,4 @@ class Watched:
             else [leaf.copy("K") if k in examiner.written else leaf for _ in range(3)]
             for k, leaf in enumerate(leaves)
         ]
-        return examiner.run(list(zip(*columns)), nudge.step, suspects)[1]
+        return examiner.run(list(zip(*columns)), nudge.step, suspects, suspects.log)[1]

@@ -1,0 +1,215 @@
+"""What must hold of a finished trace that has call-backs."""
+
+from __future__ import annotations
+
+import logging
+import operator
+from collections.abc import Iterator, Sequence
+from enum import Enum
+from functools import cache, partial
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sad.analysis.activity import varying_values
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import arrays_read
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Loop,
+    Pack,
+    Region,
+    Value,
+    free_variables,
+    variables,
+    walk,
+)
+from s2sad.ir.types import BOOL, NUMBERS, TEXT, Array, Object, Scalar, is_inexact
+from s2sad.rules.call_backs import OPAQUE, CallBack, Expectation, is_report
+from s2sad.rules.registry import find_rule
+from s2sad.runtime.isolation import Isolation
+from s2sad.specialise import traps
+from s2sad.specialise.opaque import stores
+from s2sad.specialise.opaque.state import Escapes, Escaping
+from s2sad.specialise.values import Source
+from s2sad.support.errors import CannotCompile
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+_IMMUTABLE = {*NUMBERS, str, bytes, range, slice, tuple, type(None), type(...)}
+_CODE = type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, Enum, np.dtype, np.ufunc
+
+
+def settle(t: Tracer, function: Function, has_stores: bool) -> None:
+    """Add the guards that call-backs need, or raise why they cannot be made."""
+    stores.require_one_route(t)
+    calls = (
+        [op for op in walk(function.body) if isinstance(op, Call)] if t.python.has_opaque else []
+    )
+    if not (made := [op for op in calls if isinstance(op.function, CallBack)]):
+        return
+    t.position = made[0].position
+    if t.inputs.on_device:
+        raise made[0].function.why
+    _check_activity(t, function, made)
+    _check_arrays(function, calls)
+    _check_text(function, calls)
+    _check_checkpoints(function)
+    _require_isolation(t, function, made)
+    # An exception must lose no stores, and ties are examined with the help of the log.
+    has_ties = any(op.is_watched for op in calls) and any(unrepeatable(function.body))
+    if t.exits.is_allowed and (has_stores or has_ties or not t.inputs.is_whole):
+        traps.expect_exceptions(t, "a call to Python raises")
+
+
+def _check_activity(t: Tracer, function: Function, made: list[Call]) -> None:
+    """Only a whole call knows by now what varies. Each derivative of a piece checks its own."""
+    fixed = [op for op in made if not op.function.may_vary and _takes_reals(op)]
+    if fixed and t.inputs.is_whole:
+        sources = enumerate(t.inputs.leaves[param] for param in function.body.params)
+        varying = varying_values(function, [k for k, s in sources if not t.inputs.is_constant(s)])
+        for op in fixed:
+            if any(v in varying and is_inexact(v.type) for v in variables(op.operands)):
+                denied = frozenset([op.function.site])
+                raise Escaping(op.function.why, Escapes(denied=denied))
+
+
+def _takes_reals(op: Call) -> bool:
+    return any(is_inexact(value.type) for value in variables(op.operands))
+
+
+def _check_arrays(function: Function, calls: list[Call]) -> None:
+    """Arrays pass to and from Python as copies, so nothing may tell those from the originals."""
+    aliases = cache(partial(Aliases, function))
+    for op in calls:
+        if isinstance(op.function, Expectation) and isinstance(op.function.kind, Array):
+            if not aliases().is_only_read(op.results[0]):
+                raise CannotCompile("it writes or returns an array that Python has", op.position)
+        elif isinstance(op.function, CallBack) and op.results:
+            if any(aliases().is_written(array) for array in arrays_read(op)):
+                if not _is_read_as_a_number(function, op.results[0]):
+                    raise CannotCompile("it writes an array that Python may hold", op.position)
+
+
+def _is_read_as_a_number(function: Function, value: Value) -> bool:
+    """Tell whether an opaque value is used only in ways that a view of an array would not suit."""
+    regions = [function.body, *(region for op in walk(function.body) for region in op.regions)]
+    return not any(value in region.results for region in regions) and all(
+        isinstance(op, Call)
+        and getattr(op.function, "function", op.function) is not operator.getitem
+        and all(isinstance(result.type, Scalar) for result in op.results)
+        for op in walk(function.body)
+        if value in variables(op.operands)
+    )
+
+
+def _check_text(function: Function, calls: list[Call]) -> None:
+    """Text that was made from numbers may go to Python only if no real number comes back."""
+    formats = [op for op in calls if op.results and op.results[0].type == TEXT]
+    if not any(_takes_reals(op) and not isinstance(op.function, CallBack) for op in formats):
+        return
+    for op in calls:
+        if isinstance(op.function, CallBack) and not op.function.may_vary:
+            if any(value.type == TEXT for value in variables(op.operands)):
+                is_read = any(result.type != BOOL for result in op.results)
+                if is_read or takes_reals_from_python(function):
+                    reason = "it may parse text that was made from a differentiated value"
+                    raise CannotCompile(reason, op.position)
+
+
+def takes_reals_from_python(function: Function) -> bool:
+    """Tell whether a real number can come out of a call-back, into the piece or its results."""
+    calls = (op for op in walk(function.body) if isinstance(op, Call))
+    given = (v for op in calls if type(op.function) in (CallBack, Expectation) for v in op.results)
+    is_returned = any(value.type == OPAQUE for value in function.body.results)
+    return is_returned or any(is_inexact(value.type) for value in given)
+
+
+def unrepeatable(region: Region) -> Iterator[Call]:
+    """Yield the call-backs whose results are used, so that their code cannot be run again."""
+    for op in walk(region):
+        if isinstance(op, Call) and isinstance(op.function, CallBack) and op.results:
+            yield op
+
+
+def _check_checkpoints(function: Function) -> None:
+    for loop in walk(function.body):
+        if isinstance(loop, Loop) and loop.checkpointed:
+            for op in unrepeatable(loop.body):
+                raise op.function.why
+
+
+def _constants(operands: Sequence[Value]) -> Iterator[Any]:
+    for operand in operands:
+        if isinstance(operand, Pack):
+            yield from _constants(operand.items)
+        elif isinstance(operand, Const) and type(operand.value) not in _IMMUTABLE:
+            yield operand.value
+
+
+def constants_handed(function: Function) -> list[Any]:
+    """Return the functions, classes and the like that call-backs name."""
+    found: list[Any] = []
+    for op in walk(function.body):
+        if isinstance(op, Call) and isinstance(op.function, CallBack):
+            found += [op.function.function, *_constants(op.operands[1:])]
+    return list({id(each): each for each in found}.values())
+
+
+class PythonPart:
+    """What the interpreter has to know of a piece's call-backs, before it may run the piece."""
+
+    def __init__(self, function: Function) -> None:
+        self._constants = constants_handed(function)
+        params = enumerate(function.body.params if self._constants else ())
+        used = set(free_variables(Region([], function.body.operations)) if self._constants else ())
+        self._places = [k for k, v in params if isinstance(v.type, Object) and v in used]
+        self.gives_reals = bool(self._constants) and takes_reals_from_python(function)
+
+    def __bool__(self) -> bool:
+        return bool(self._constants)
+
+    def handed(self, leaves: Sequence[Any]) -> list[Any]:
+        """Return all that the call-backs start from. None of it may reach an active value."""
+        return [*self._constants, *(leaves[k] for k in self._places)]
+
+
+def _has_contents(source: Source) -> bool:
+    """Tell whether what the piece knows of an object could be changed under it."""
+    example = source.example
+    return not (type(example) in _IMMUTABLE or isinstance(example, _CODE) or find_rule(example))
+
+
+def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
+    inputs = t.inputs
+    used = free_variables(Region([], function.body.operations))
+    handed = [inputs.leaves[v] for v in used if v in inputs.leaves and isinstance(v.type, Object)]
+    opaque = {id(source.example) for source in handed}
+    unread = [s for v, s in inputs.leaves.items() if id(s.example) in opaque and v.type != TEXT]
+    unread = [s for s in unread if type(s.example) is not np.ndarray or s in handed]
+    held = [s for s in inputs.sources if _has_contents(s) and s not in unread]
+    varied = [s for s in handed if inputs.is_whole and not inputs.is_constant(s)]
+    constants = constants_handed(function)
+
+    stored = {name for module in t.python.modules.values() for name in t.heap.get(module, ())}
+    for op in made:
+        if op.function.function in (setattr, delattr):
+            if getattr(op.args[1], "value", None) in (None, *inputs.names_read):
+                raise op.function.why  # its object may be a class or a module
+    logs = any(is_report(op.function.function) for op in made)
+    logs = logs or any(isinstance(source.example, logging.Filterer) for source in handed)
+    namespaces = [*inputs.namespaces, *t.python.modules]
+    test = Isolation(t.python.followed, inputs.names_read, stored, namespaces, logs).conflict
+
+    groups = ["".join(f"{s.variable}, " for s in group) for group in (handed, held, varied)]
+    first = f"({groups[0]}*{inputs.name(constants)},)"
+    code = f"{inputs.name(test)}({first}, ({groups[1]}), ({groups[2]}))"
+    examples = ([s.example for s in group] for group in (handed, held, varied))
+    conflict = test([*next(examples), *constants], *examples)
+    inputs.require(code if conflict else f"not {code}")
+    if conflict:
+        raise CannotCompile(f"code that stays Python can reach {conflict}", made[0].position)

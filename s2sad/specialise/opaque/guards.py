@@ -1,0 +1,84 @@
+"""Guards that turn opaque values into numbers and arrays, of the types that they had before."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from functools import lru_cache, reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from s2sad.ir.nodes import Value
+from s2sad.ir.types import Array, Scalar, Type, scalar
+from s2sad.rules.call_backs import OPAQUE, Expectation, Observed
+from s2sad.specialise import traps
+from s2sad.specialise.merging import join_types
+from s2sad.specialise.opaque.state import is_opaque
+from s2sad.specialise.records import is_list, is_series, new_list
+from s2sad.specialise.values import Abstract, Record, Tuple
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+REAL = scalar(float, np.float64)
+_MOST_SITES = 10_000
+
+
+@lru_cache(maxsize=_MOST_SITES)
+def _observed_at(site: Hashable) -> Observed:
+    return Observed()
+
+
+def observed(t: Tracer, site: Hashable) -> Observed:
+    """Return what a use has met so far. The trace holds only until it meets something new."""
+    seen = _observed_at((site, t.position))
+    t.inputs.require(f"len({t.inputs.name(seen)}.types) == {len(seen.types)}")
+    return seen
+
+
+def expect(t: Tracer, value: Value, kind: Type | None, seen: Observed) -> Value:
+    """Trace a guard. With no `kind` it always fails, and so finds one."""
+    traps.expect_exceptions(t, f"only Python knows the type of {value.name or 'a value'}")
+    guard = Expectation(kind, seen, t.position)
+    if kind is None or kind is OPAQUE:
+        t.emit_effect(guard, value)
+        return value
+    typed = t.emit(guard, kind, value)
+    typed.name = value.name
+    return typed
+
+
+class Conversion:
+    """Gives types to the opaque operands of one operation, at the place `site`."""
+
+    def __init__(self, t: Tracer, site: Hashable) -> None:
+        self._t, self._site, self._count = t, site, 0
+        self.guessed: list[tuple[Value, Observed]] = []
+
+    def of(self, value: Abstract, guess: Type) -> Abstract:
+        t = self._t
+        if isinstance(value, Value) and is_opaque(value):
+            return self._typed(value, guess)
+        if isinstance(value, Tuple):
+            items = tuple(self.of(item, guess) for item in value.items)
+            return value if items == value.items else Tuple(items, value.cls)
+        if isinstance(value, Record) and is_list(value) and not is_series(t, value):
+            parts = list(t.heap.get(value, {}).values())
+            if any(map(is_opaque, parts)):
+                return new_list(t, [self.of(part, guess) for part in parts])
+        return value
+
+    def _typed(self, value: Value, guess: Type) -> Value:
+        t, self._count = self._t, self._count + 1
+        name = value.name or "a value"
+        # Once the interpreter has run the set-up, a loop reads it with no call-back.
+        if not t.loop_depth or value in t.python.set_up:
+            t.give_up(f"only Python knows the type of {name}")
+        seen = observed(t, (self._site, self._count))
+        if not seen.types:
+            self.guessed.append((value, seen))
+            return expect(t, value, guess, seen)
+        kind = reduce(lambda a, b: join_types(a, b) or OPAQUE, seen.types)
+        if not isinstance(kind, Scalar | Array):
+            t.give_up(f"{name} has been a {' and a '.join(map(str, seen.types))}")
+        return expect(t, value, kind, seen)

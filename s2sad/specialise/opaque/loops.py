@@ -1,0 +1,58 @@
+"""Loops over iterables that only Python can take apart, such as a progress bar or a set."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value
+from s2sad.ir.types import BOOL, INT
+from s2sad.rules.call_backs import OPAQUE
+from s2sad.specialise import control
+from s2sad.specialise.opaque import guards
+from s2sad.specialise.opaque.calls import is_python, is_users_code, new_call_back
+from s2sad.specialise.values import Abstract
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+END = Const(StopIteration)  # what `next` gives at the end
+
+
+def is_iterated_by_python(t: Tracer, iterable: Value) -> bool:
+    return is_python(iterable) and t.python.is_enabled and not t.in_rule and is_users_code(t)
+
+
+def trace_loop(
+    t: Tracer,
+    op: Loop,
+    iterable: Value,
+    initial: list[Abstract],
+    step: Callable[[Abstract, list[Abstract]], list[Abstract]],
+) -> list[Abstract]:
+    """Trace a `while` loop that fetches each item at the end of the iteration before it."""
+    position, start, advance = t.position, new_call_back(t, op, iter), new_call_back(t, op, next)
+    iterator = t.emit(start, OPAQUE, iterable)
+    iterator.name = "iterator"
+    seen = guards.observed(t, op) if iterable in t.python.counting and t.exits.is_allowed else None
+
+    def fetch() -> list[Abstract]:
+        t.position = position
+        item = t.emit(advance, OPAQUE, iterator, END)
+        return [t.emit(operator.is_not, BOOL, item, END), item]
+
+    def body(_: Value, state: list[Abstract]) -> list[Abstract]:
+        item, *state = state
+        assert isinstance(item, Value)
+        if seen is not None and not seen.types:
+            item = guards.expect(t, item, INT, seen)
+        goes_on, *state = step(item, state)
+        assert isinstance(goes_on, Value)
+        return [*control.branch(t, goes_on, fetch, lambda: [Const(False), Undefined()]), *state]
+
+    exists, first = fetch()
+    assert isinstance(exists, Value)
+    names = [op.item.name, *(value.name for value in op.state)]
+    typed = Loop(None, exists, [], Region())
+    return control.loop(t, typed, [first, *initial], names, body, (op, position, OPAQUE))[1:]
