@@ -66,8 +66,9 @@ def define(tmp_path, monkeypatch):
     return defined
 
 
-@pytest.fixture
-def set_limit():
+@pytest.fixture(params=["", "recursion"], ids=["compiled", "interpreted"])
+def set_limit(request, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", request.param)
     before = sys.getrecursionlimit()
     yield sys.setrecursionlimit
     sys.setrecursionlimit(before)

@@ -50,6 +50,7 @@ from s2sad.specialise.opaque import calls as opaque
 from s2sad.specialise.opaque.state import LeftToPython
 from s2sad.specialise.origins import note_call, note_locals
 from s2sad.specialise.records import field_of, fields_of, sequence_items
+from s2sad.specialise.recursion import Recursions
 from s2sad.specialise.templates import present_templates
 from s2sad.specialise.traps import Exits
 from s2sad.specialise.unrolling import LoopPolicy
@@ -68,6 +69,7 @@ from s2sad.specialise.values import (
     lift,
 )
 from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.switches import enabled
 from s2sad.support.versions import partial_arguments
 
 MOST_CALL_DEPTH = 40
@@ -132,6 +134,7 @@ class Tracer(Builder):
         self.target: jumps.Target | None = None  # the innermost one
         self._direct: tuple[Abstract, jumps.Target] | None = None  # a callee, and its target
         self._frames: list[Frame] = []
+        self._recursions = Recursions()
         self.templates = present_templates()
         self.steps = self._nesting = 0
 
@@ -252,6 +255,8 @@ class Tracer(Builder):
         if self.call_sites and self._frames and is_helper(closure):
             return self.call_sites.trace(self, Frame(function, self.position, False), bound)
         target = self._direct[1] if self._direct and self._direct[0] is closure else None
+        if self.exits.is_allowed and not closure.is_ours and enabled("recursion"):
+            return self._recursions.call(self, function, bound, target)
         return self.inline(function, bound, closure.is_ours, None, target)[0]
 
     def inline(

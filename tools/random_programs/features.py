@@ -86,6 +86,17 @@ _DEFINE = (
     "def part(x, y, s, t):\n    nonlocal z, u, a, total, i, j, e, m, q, w, r{function}"
     "\n    return {v}, {s}"
 )
+_RECURSIVE = (
+    "def descend(x, y, s, t, depth):\n    nonlocal z, u, a, total, m, q, w, r"
+    "\n    i, j, e = 1, 0, 0"
+    "\n    if depth == 0:\n        return {v}, {s}{function}\n%s{function}\n    return {v}, {s}"
+    "\n{V}, {S} = descend({W}, {v}, {s}, 0.5, n)"
+)
+_DESCENTS = (
+    "    {V}, {S} = descend({W}, {v}, {s}, {S}, depth - 1)",
+    "    s = s * descend(x, y, {s}, {s}, depth - 1)[1] + descend(x, y, t, s, depth // 2)[1]",
+    "    for j in range(depth):\n        total += t * descend(x, {v}, {s}, t, j)[1]\n        {do}",
+)
 FEATURES: dict[str, Templates] = {
     "branches": {
         "nest": "if {b}:{body}; if {b}:{body}\nelse:{body}; if {b}:{body}\nelif {b}:{body}",
@@ -256,6 +267,7 @@ FEATURES: dict[str, Templates] = {
         "do": "slots[{i}] = {s}; slots[{i}] *= np.cos({s})",
         "s": "slots[{i}]; sum(slots); WEIGHTS[{i}]; sum([PLACES[letter] for letter in WORD][1:])",
     },
+    "recursion": {"nest": ";".join(_RECURSIVE % descent for descent in _DESCENTS)},
     "subroutines": {
         "call": "{V}, {S} = part({W}, {v}, {s}, 0.5); total += part({W}, {W}, 2, {S})[1];"
         "{V} = part({v}, y={W}, t={S}, s={s})[0]; part({V}, {V}, {S}, {S})",
