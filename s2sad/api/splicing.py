@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from s2sad.ir.primitives import is_push
 from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
 from s2sad.passes import optimise
 from s2sad.passes.deferred import pasted
+from s2sad.rules.common import derivative_order
 from s2sad.specialise import Tracer
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import HANDLERS, handles
@@ -43,6 +45,7 @@ from s2sad.specialise.values import (
 )
 
 Keywords = dict[str, Abstract]
+_orders: WeakKeyDictionary[Tracer, int] = WeakKeyDictionary()
 _CLASSES: dict[Any, type[Transformed]] = {
     transforms.grad: Grad,
     transforms.value_and_grad: ValueAndGrad,
@@ -68,6 +71,12 @@ def _transform(
     return t.new_record(_CLASSES[transform], {"_function": f, "_options": Const(options)})
 
 
+@handles(derivative_order)
+def _derivative_order(t: Tracer) -> Abstract:
+    """A piece may be differentiated twice, and each inner derivative adds to that."""
+    return Const(_orders.get(t, 2))
+
+
 def _anything(*args: Any, **keywords: Any) -> None:
     """Stands for the function when only the options of a transform are to be checked."""
 
@@ -90,13 +99,17 @@ def _call(t: Tracer, args: list[Abstract], keywords: Keywords) -> Abstract:
     tangent = keywords.pop("tangent", None) if callee.cls in (Jvp, Hvp) else NONE
     if tangent is None:
         t.give_up("a derivative is not given its tangent")
-    inner = _Inner(t, function, args, keywords, options)
+    is_second, outer = callee.cls in (Hvp, Hessian), _orders.get(t, 2)
+    _orders[t] = outer + (2 if is_second else 1)
+    try:
+        inner = _Inner(t, function, args, keywords, options)
+    finally:
+        _orders[t] = outer
     if issubclass(callee.cls, ValueAndGrad):
         value, aux, slopes = inner.paste(inner.adjoint(), inner.variables)
         if callee.cls is ValueAndGrad:
             return Tuple((Tuple((value, *aux)) if aux else value, slopes))
         return Tuple((slopes, *aux)) if aux else slopes
-    is_second = callee.cls in (Hvp, Hessian)
     pushed = inner.second() if is_second else inner.first()
     model = inner.variables if is_second else inner.main
     if callee.cls in (Jvp, Hvp):

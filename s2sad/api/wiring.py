@@ -4,13 +4,14 @@ import sys
 
 from s2sad import ir
 from s2sad.api import nesting, pickling, splicing  # noqa: F401  (they teach both tiers to nest)
-from s2sad.api.transforms import grad, vjp
+from s2sad.api.transforms import grad, jacobian, jvp, vjp
 from s2sad.compile import user_passes
 from s2sad.inspect import editing
 from s2sad.interpreter.sparse.dense import by_field
 from s2sad.support import errors, hooks
 
 hooks.grad, hooks.vjp, hooks.by_field = grad, vjp, by_field
+hooks.jvp, hooks.jacobian = jvp, jacobian
 
 # Users find these in `s2sad.ir`. They infer types or compile, so they need later stages.
 vars(ir).update({name: getattr(editing, name) for name in editing.__all__})

@@ -12,6 +12,7 @@ import numpy as np
 
 from s2sad.analysis.shapes.assumptions import sizes_of
 from s2sad.compile.piece import Piece, Settings
+from s2sad.compile.solver_calls import calls_a_solver
 from s2sad.compile.user_passes import Passes
 from s2sad.ir.nodes import Outlined
 from s2sad.rules import registry
@@ -55,6 +56,8 @@ class Compiler:
         """
         may_leave &= self._sets_traps
         key = _kind_of(callee), wrt, may_leave, *map(type, args), *keywords
+        if args and type(args[0]) in (FunctionType, MethodType):  # as a solver is given
+            key += (_kind_of(args[0]),)
         variants = self._variants.get(key, ())
         for load, outcome in variants:
             if (leaves := load(callee, args, keywords)) is not None:
@@ -85,6 +88,9 @@ class Compiler:
         )
         if isinstance(typed, CannotCompile):
             return load, typed
+        if typed.exits.catches and (self.settings.backend == "numpy" or self.settings.memory):
+            if calls_a_solver(typed.function):  # which has kernels and tables of its own
+                return load, CannotCompile("it calls a solver", typed.exits.catches.position)
         try:
             return load, Piece(typed, self.settings, is_whole=bool(wrt))
         except CannotCompile as why:

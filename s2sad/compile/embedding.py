@@ -7,66 +7,54 @@ so the two become one kernel.
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import is_observable
-from s2sad.autodiff import Request
+from s2sad.autodiff import Request, forward
 from s2sad.autodiff.slopes import fitted
-from s2sad.compile.pipeline import Pipeline
 from s2sad.compile.tiering import Runner
 from s2sad.compile.ties.counting import counting
-from s2sad.compile.user_passes import Passes
-from s2sad.ir.cloning import clone_region
-from s2sad.ir.nodes import Call, Const, Function, Region, Value, reads, walk
-from s2sad.ir.types import Array, type_of
-from s2sad.passes import optimise, remove_dead
-from s2sad.passes.deferred import expand, pasted
-from s2sad.rules.registry import find_rule
-from s2sad.specialise import Loader, Specialisation, Tracer, Unroll, specialise
+from s2sad.ir.nodes import Const, Function, Region, Value
+from s2sad.ir.types import type_of
+from s2sad.passes import optimise
+from s2sad.passes.deferred import pasted
+from s2sad.rules.embedded import Model
+from s2sad.specialise import Environment, Tracer
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.records import sequence_items
 from s2sad.specialise.reserving import place_reservations
-from s2sad.specialise.values import Abstract, Tuple
+from s2sad.specialise.values import Abstract, Tuple, is_array
 from s2sad.support.errors import CannotCompile
-from s2sad.support.failures import declining_on_failure
+from s2sad.support.failures import declining_on_failure, pass_on_interruption
 from s2sad.support.recursion import with_deep_stack
 from s2sad.support.switches import enabled
 
 Places = tuple[int, ...]
-Point = tuple[Any, ...]
-MOST_VARIANTS = 16  # of one function; past that, something other than types keeps changing
+Shapes = tuple[tuple[int, ...], ...]
+Prepare = Callable[[Function, Sequence[int]], Function]
+MOST_DIRECTIONS = 1000
 
 
 class Embedded:
-    """A function of a *point*, of which only the result counts: it has no effects left.
+    """A function of a *point* and of *leaves*, which has one result and no effects.
 
-    The point is its arguments, and the last of them may vary. Its other parameters are the leaves
-    that it reads. The solver itself has called the plain function, with all its effects.
+    `point` gives, for the place of a parameter, its place in the point. The last part may vary.
+    `prepare` is applied to the function and the places of what varies, before forward mode.
     """
 
-    def __init__(self, typed: Specialisation) -> None:
-        params = typed.function.body.params
-        self.point = {
-            k: source.argument
-            for k, source in enumerate(typed.sources)
-            if isinstance(source.argument, int)
-        }
-        self.texts = typed.environment.inputs.texts
-        self.written = _keep_only_the_result(typed)
-        self._pipeline = Pipeline(typed, Passes(()))
-        self._function = function = expand(self._pipeline.primal)
-        if any(map(is_observable, walk(function.body))):
-            raise CannotCompile("its result depends on a draw, or on a call with effects")
-        used = {value for op in walk(function.body) for value in reads(op)}
-        used.update(function.body.results)
-        _require_no_memory(typed, used)
-        self.read = tuple(k for k, p in enumerate(params) if p in used and k not in self.point)
+    def __init__(
+        self, function: Function, environment: Environment, point: dict[int, int], prepare: Prepare
+    ) -> None:
+        self._function, self._environment, self._prepare = function, environment, prepare
+        self._point = point
+        self._leaves = [k for k in range(len(function.body.params)) if k not in point]
         self._kernels: dict[Any, Runner | CannotCompile] = {}
 
     def run(
@@ -76,15 +64,16 @@ class Embedded:
         tangents: dict[int, Any],
         args: Sequence[Any],
     ) -> Sequence[Any]:
-        """Call `algorithm(push, ties, *args)` as a kernel; see `rules.sensitivity.Model`.
+        """Call `algorithm(push, ties, *args)` as a kernel; see `rules.embedded.Model`.
 
         `tangents` has, for the place of each active leaf, its tangent in each direction.
         """
         key = algorithm, *tangents
-        given = *(leaves[k] for k in self.read), *tangents.values(), *args
+        given = *leaves, *tangents.values(), *args
         if key not in self._kernels:
             try:
-                self._kernels[key] = Runner(self._traced(algorithm, (*tangents,), given), "auto")
+                traced = self._traced(algorithm, (*tangents,), given)
+                self._kernels[key] = Runner(traced, "auto", guarded=True).hot()
             except CannotCompile as why:
                 self._kernels[key] = why.with_traceback(None)
         if isinstance(kernel := self._kernels[key], CannotCompile):
@@ -96,28 +85,31 @@ class Embedded:
         function, t = self._function, Tracer()
         t.position = function.position
         params = [t.new_value(type_of(value)) for value in given]
-        leaves, count = dict(zip(self.read, params)), len(self.read)
+        leaves, count = dict(zip(self._leaves, params)), len(self._leaves)
         tangents, args = params[count : count + len(active)], params[count + len(active) :]
 
         def bound(point: Sequence[Abstract]) -> list[Value]:
-            known = leaves | {k: operand(t, point[place]) for k, place in self.point.items()}
+            known = leaves | {k: operand(t, point[place]) for k, place in self._point.items()}
             return [known.get(k, param) for k, param in enumerate(function.body.params)]
 
         def varied(point: Sequence[Abstract]) -> list[int]:
-            return [*active, *(k for k, place in self.point.items() if place == len(point) - 1)]
+            last = (k for k, place in self._point.items() if place == len(point) - 1)
+            return [*(self._leaves[k] for k in active), *last]
 
         def push(_: Tracer, args: list[Abstract], keywords: Any) -> Abstract:
             *point, d_last, direction = args
             inputs, values = varied(point), bound(point)
             if (key := len(point)) not in pushed:
-                pushed[key] = self._pipeline.forward(function, Request(inputs, [0])).function
+                ready = self._prepare(function, inputs)
+                made = forward(ready, Request(inputs, [0]), self._environment)
+                pushed[key] = optimise(made.function)
             moves = [t.compute(operator.getitem, each, direction) for each in tangents]
             pairs = zip([*moves, operand(t, d_last)], inputs)
             values += [fitted(t, move, values[k]) for move, k in pairs]
             return Tuple(tuple(_paste(t, pushed[key], values)))
 
         def ties(_: Tracer, point: list[Abstract], keywords: Any) -> Abstract:
-            counted = counting(function, varied(point))
+            counted = counting(function, varied(point) if is_array(point[-1]) else varied(()))
             if not (counted.sites and enabled("ties")):
                 return Const(0.0)
             counts = _paste(t, counted.function, bound(point))[1:]
@@ -144,86 +136,73 @@ def _paste(t: Tracer, function: Function, args: list[Value]) -> list[Value]:
     return body.results
 
 
-def _keep_only_the_result(typed: Specialisation) -> Places:
-    """Drop what a function stores or prints, and let it write copies. Return what it wrote."""
-    function = typed.function
-    body, aliases = function.body, Aliases(function)
-    written = tuple(k for k, param in enumerate(body.params) if aliases.is_written(param))
-    del body.results[1:]
-    _drop_reports(body)
-    copies = {body.params[k]: Value(body.params[k].type) for k in written}
-    entry = [
-        Call(Const(np.ndarray.copy), [param], results=[copy], position=function.position)
-        for param, copy in copies.items()
-    ]
-    rest = clone_region(Region([], body.operations, body.results), copies)
-    body.operations, body.results = [*entry, *rest.operations], rest.results
-    remove_dead(function)
-    return written
+class Directions:
+    """The numbers in some inputs as one vector, and the tangents of the inputs along vectors."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        self.shapes, sizes = shapes, list(map(math.prod, shapes))
+        self.size, self._bounds = sum(sizes), list(pairwise(accumulate(sizes, initial=0)))
+
+    def split(self, flat: Any) -> list[Any]:
+        """Cut the last axis of an array into a part for each input."""
+        parts = zip(self._bounds, self.shapes)
+        return [flat[..., i:j].reshape(flat.shape[:-1] + shape)[()] for (i, j), shape in parts]
+
+    def tangents(self, vectors: Any) -> list[Any]:
+        """Return each input's tangents along these vectors, and then along zero."""
+        padded = np.concatenate((vectors, np.zeros((1, self.size))))
+        return list(map(np.ascontiguousarray, self.split(padded)))
 
 
-def _drop_reports(region: Region) -> None:
-    """Remove the calls that only tell the world something: they have effects, and no result."""
-    region.operations = [op for op in region.operations if not _is_report(op)]
-    for op in region.operations:
-        for inner in op.regions:
-            _drop_reports(inner)
+def flattened_all(parts: Sequence[Any]) -> Any:
+    return np.concatenate([np.ravel(part) for part in parts])
 
 
-def _is_report(op: Any) -> bool:
-    rule = find_rule(op.function) if isinstance(op, Call) and not op.results else None
-    return rule is not None and rule.effect and not rule.refuses
+def _along(
+    shapes: Shapes, active: Places, start_sizes: Places, vectors: Any = None
+) -> tuple[list[Any], Any]:
+    """Return the tangents of the leaves, and those of all the starts, of which some are active."""
+    directions = Directions(shapes)
+    if vectors is None and directions.size > MOST_DIRECTIONS:
+        raise CannotCompile(f"it varies with more than {MOST_DIRECTIONS} numbers")
+    tangents = directions.tangents(np.eye(directions.size) if vectors is None else vectors)
+    count, rows = len(shapes) - len(active), len(tangents[0])
+    blocks = [np.zeros((rows, size)) for size in start_sizes]
+    for k, tangent in zip(active, tangents[count:]):
+        blocks[k] = tangent.reshape(rows, -1)
+    return tangents[:count], np.concatenate(blocks, axis=1)[:-1]
 
 
-def _require_no_memory(typed: Specialisation, used: set[Value]) -> None:
-    """The result may not depend on what an earlier call has stored."""
-    for record, fields in typed.environment.heap.items():
-        for key in fields if record.source else ():
-            old = record.loaded.get(key)
-            if old is not None and (type(old) is not Value or old in used):
-                raise CannotCompile("its result depends on what it stored in an earlier call")
+_along_axes = lru_cache(maxsize=16)(_along)
 
 
-Prepared = tuple[Loader, Embedded | CannotCompile]
+class CompiledModel(Model):
+    """Its directions are the rows of `vectors` or, by default, the axes of what is active."""
 
+    def __init__(
+        self,
+        function: Embedded,
+        leaves: Sequence[Any],
+        starts: Sequence[Any],
+        active_leaves: Places,
+        active_starts: Places,
+        vectors: Any = None,
+    ) -> None:
+        inputs = [leaves[k] for k in active_leaves] + [starts[k] for k in active_starts]
+        shapes = tuple([getattr(value, "shape", ()) for value in inputs])
+        key = shapes, active_starts, tuple([getattr(start, "size", 1) for start in starts])
+        if vectors is None:
+            tangents, self.starts = _along_axes(*key)
+            self.sizes = np.abs(flattened_all(inputs) if any(shapes) else inputs)
+            self.sizes[self.sizes == 0] = 1.0
+        else:
+            (tangents, self.starts), self.sizes = _along(*key, vectors), np.ones(len(vectors))
+        self._given = leaves, dict(zip(active_leaves, tangents))
+        self._function = function
 
-class Embeddings:
-    """The functions that have been prepared for embedding, with the guards of each."""
-
-    def __init__(self) -> None:
-        self._variants: dict[object, list[Prepared]] = {}
-
-    def find(self, function: Any, point: Point) -> tuple[Embedded, Sequence[Any]]:
-        """Return a function that gives a number or an array, and its leaves at a point."""
-        cells = (cell.cell_contents for cell in function.__closure__ or ())
-        key = function.__code__, *(getattr(x, "__code__", type(x)) for x in cells if callable(x))
-        variants = self._variants.setdefault(key, [])
-        for load, outcome in _extended(variants, function, point):
-            if (leaves := load(function, point, {})) is not None:
-                if isinstance(outcome, CannotCompile):
-                    raise CannotCompile(outcome.reason, outcome.position)
-                return outcome, leaves
-        raise CannotCompile("it is called in too many different ways")
-
-
-def _extended(variants: list[Prepared], function: Any, point: Point) -> Iterator[Prepared]:
-    """Yield the variants, and then add and yield one for this call."""
-    yield from variants
-    if len(variants) < MOST_VARIANTS:
-        variants.append(_new_variant(function, point))
-        yield variants[-1]
-
-
-@with_deep_stack
-def _new_variant(function: Any, point: Point) -> Prepared:
-    typed, load = specialise(function, point, {}, (), True, Unroll.IF_NEEDED)
-    if isinstance(typed, CannotCompile):
-        return load, typed
-    results = typed.function.body.results
-    if not (results and isinstance(results[0].type, Array) and results[0].type.dtype == float):
-        return load, CannotCompile("it does not give real numbers in double precision")
-    try:
-        with declining_on_failure(typed.function.position):
-            return load, Embedded(typed)
-    except CannotCompile as why:
-        return load, why.with_traceback(None)
+    def run(self, algorithm: Callable[..., Any], *args: Any) -> Sequence[Any]:
+        try:
+            return self._function.run(algorithm, *self._given, args)
+        except (ArithmeticError, LookupError, RuntimeError, ValueError, AssertionError) as error:
+            pass_on_interruption(error)  # the algorithm tries points that the solver did not
+            raise CannotCompile(f"it raises {type(error).__name__}") from None

@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from s2sad.autodiff import Pushed, Request, Reversed, forward, reverse
+from s2sad.compile.solver_calls import linearised
 from s2sad.compile.storing import pickled, stored
 from s2sad.compile.user_passes import Passes
 from s2sad.compile.user_rules import rules_in_reach
@@ -31,7 +32,7 @@ class Pipeline:
 
     def __init__(self, typed: Specialisation, passes: Passes) -> None:
         self._environment, self._sources = typed.environment, typed.sources
-        self._passes = passes
+        self._passes, self._may_call_solvers = passes, typed.exits.catches is not None
         with declining_on_failure(typed.function.position):
             optimise(typed.function)
         self.primal = passes.apply(passes.on_primal, typed.function)
@@ -44,15 +45,18 @@ class Pipeline:
         return replace(made, function=self._passes.apply(self._passes.on_adjoint, made.function))
 
     def _reverse_and_optimise(self, function: Function, request: Request) -> Reversed:
-        made = reverse(function, request, self._environment)
+        made = reverse(self._ready(function, request), request, self._environment)
         adjoint = expand(optimise(made.function))
         verify(adjoint)
         return replace(made, function=adjoint)
+
+    def _ready(self, function: Function, request: Request) -> Function:
+        return linearised(function, request.inputs) if self._may_call_solvers else function
 
     @with_deep_stack
     def forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:
         with declining_on_failure(function.position):
             function = sharing_params(expand(function), self.primal)
-            made = forward(function, request, self._environment, directions)
+            made = forward(self._ready(function, request), request, self._environment, directions)
             verify(optimise(made.function))
         return made

@@ -76,6 +76,16 @@ class Runner:
             return self._timed_call(*leaves, is_first=True)
         return self.call(*leaves)
 
+    def hot(self) -> Runner:
+        """Have the first call compile for its own sizes, as suits code that a solver calls."""
+
+        def first_call(*leaves: Any) -> Any:
+            self._take_up(partial(self._load_native, llvm.expectations(leaves)))
+            return self.call(*leaves)
+
+        self.call = first_call
+        return self
+
     def _timed_call(self, *leaves: Any, is_first: bool = False) -> Any:
         run, start = self._python(), perf_counter()
         results = run(*leaves)

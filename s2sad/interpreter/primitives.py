@@ -34,6 +34,7 @@ from s2sad.interpreter.shadow import AdjointTable, boxed
 from s2sad.ir.types import NUMBERS
 from s2sad.rules import common
 from s2sad.rules.comparisons import TESTS
+from s2sad.rules.definitions import definition_of
 from s2sad.rules.directives import stop_gradient
 from s2sad.rules.out import is_widened, with_out_named
 from s2sad.rules.registry import (
@@ -139,6 +140,9 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
     if isinstance(rule, Composite):
         if rule.view and _can_try(args) and run.slot_of(view := callee(*args, **keywords)):
             return view
+        if args and callable(args[0]) and definition_of(callee):  # a solver, and its function
+            if not isinstance(outcome := offer(run, callee, args, keywords), CannotCompile):
+                return outcome
         return run.call(rule.definition, *args, **keywords)
     for arg in args:
         if isinstance(arg, np.ndarray) and arg.dtype.hasobject:

@@ -2,36 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from s2sad.compile.compiler import Compiler
-from s2sad.compile.embedding import Embedded, Embeddings
+from s2sad.compile.embedding import CompiledModel, Directions, flattened_all
+from s2sad.compile.purified import PurifiedFunctions
 from s2sad.interpreter.handlers import Args, Keywords, handles
 from s2sad.interpreter.operations import Parts, RecordedOperation, copied, through
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.taint import holds_numerals
 from s2sad.interpreter.trace import Joint, Lanes
-from s2sad.rules import sensitivity
-from s2sad.runtime.memory import overlap
+from s2sad.rules import embedded
 from s2sad.support.errors import CannotCompile
-from s2sad.support.failures import pass_on_interruption
 from s2sad.support.switches import enabled
-
-MOST_DIRECTIONS = 1000
 
 
 @lru_cache(maxsize=16)
-def _embeddings(compiler: Compiler) -> Embeddings:
+def _functions(compiler: Compiler) -> PurifiedFunctions:
     """There is a compiler for each state of the rules and the switches."""
-    return Embeddings()
-
-
-def _flat(parts: Sequence[Any]) -> Any:
-    return np.concatenate([np.ravel(part) for part in parts])
+    return PurifiedFunctions()
 
 
 class _Linearisation(RecordedOperation):
@@ -39,26 +31,19 @@ class _Linearisation(RecordedOperation):
 
     def __init__(self, run: Recording, inputs: Parts) -> None:
         super().__init__(run, inputs)
-        self.shapes = [np.shape(value) for value in inputs]
+        self._directions = Directions([np.shape(value) for value in inputs])
         self.slopes = np.zeros(0)
 
     def joined(self, tangents: Parts) -> Any:
-        return _flat([np.zeros(s) if d is None else d for d, s in zip(tangents, self.shapes)])
-
-    def split(self, flat: Any) -> list[Any]:
-        """Cut the last axis of an array into a part for each input."""
-        parts, start = [], 0
-        for shape in self.shapes:
-            size = int(np.prod(shape)) if shape else 1
-            parts.append(flat[..., start : start + size].reshape(flat.shape[:-1] + shape)[()])
-            start += size
-        return parts
+        pairs = zip(tangents, self._directions.shapes)
+        return flattened_all([np.zeros(shape) if d is None else d for d, shape in pairs])
 
     def jvp(self, tangents: Parts) -> Parts:
         return [np.tensordot(self.joined(tangents), self.slopes, 1)]
 
     def vjp(self, seeds: Parts) -> Parts:
-        return self.split(self.slopes.reshape(len(self.slopes), -1) @ np.ravel(seeds[0]))
+        rows = self.slopes.reshape(len(self.slopes), -1)
+        return self._directions.split(rows @ np.ravel(seeds[0]))
 
 
 class _Directional(_Linearisation):
@@ -73,28 +58,16 @@ class _Directional(_Linearisation):
 class _Nudged(Joint):
     """For the search for ties: the result moves by its slopes, as far as they are known."""
 
-    def __init__(self, slopes: Any, directions: Any) -> None:
-        self._slopes, self._directions = slopes, directions
+    def __init__(self, slopes: Any, vectors: Any) -> None:
+        self._slopes, self._vectors = slopes, vectors
 
     def run(self, lanes: Lanes, nudge: Any, causes: Any) -> Lanes:
-        moves = (self._directions @ (_flat(lane) - _flat(lanes[0])) for lane in lanes)
+        moves = [flattened_all(lane) - flattened_all(lanes[0]) for lane in lanes]
+        moves = moves if self._vectors is None else [self._vectors @ move for move in moves]
         return [[np.tensordot(move, self._slopes, 1)] for move in moves]
 
 
-class _Model(sensitivity.Model):
-    def __init__(self, function: Embedded, leaves: Parts, tangents: dict[int, Any]) -> None:
-        self._function, self._leaves, self._tangents = function, leaves, tangents
-
-    def run(self, algorithm: Callable[..., Any], *args: Any) -> Sequence[Any]:
-        try:
-            with np.errstate(all="ignore"):
-                return self._function.run(algorithm, self._leaves, self._tangents, args)
-        except (ArithmeticError, LookupError, RuntimeError, ValueError, AssertionError) as error:
-            pass_on_interruption(error)  # the algorithm tries points that the solver did not
-            raise CannotCompile(f"it raises {type(error).__name__}") from None
-
-
-@handles(sensitivity.compiled_variation)
+@handles(embedded.compiled_variation)
 def _compiled_variation(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
     try:
         return _variation(run, *args)
@@ -110,38 +83,29 @@ def _variation(run: Recording, derive: Any, function: Any, point: Args, start: A
         return None
     if run.order > 1 or run.has_passes:
         return None
-    embedded, leaves = _embeddings(compiler).find(function, point)
-    if any(overlap(leaves[k], x) for k in embedded.written for x in _other_arrays(leaves, k)):
-        raise CannotCompile("an array that it writes shares memory with another that it uses")
-    if run.text_taint.is_set and holds_numerals(embedded.texts):
+    found, leaves = _functions(compiler).find(function, point)
+    if run.text_taint.is_set and holds_numerals(found.texts):
         raise CannotCompile("it may parse text that was made from a differentiated value")
-    active = [k for k in embedded.read if run.slot_of(leaves[k]) is not None]
-    inputs = [leaves[k] for k in active] + ([start] if run.slot_of(start) else [])
-    if not inputs:
+    if not run.notes.keys().isdisjoint(map(id, leaves)):
+        raise CannotCompile("it reads a sparse matrix that varies")
+    active = tuple([k for k, leaf in enumerate(leaves) if run.slot_of(leaf) is not None])
+    starts = (0,) if run.slot_of(start) else ()
+    if not (inputs := [leaves[k] for k in active] + [start for _ in starts]):
         raise CannotCompile("its result does not depend on what is differentiated")
     if any(np.result_type(value) != np.float64 for value in inputs):
         raise CannotCompile("it varies with what is not a real number in double precision")
     operation: _Linearisation
     if run.tangents is None:
-        operation, sizes = _Linearisation(run, inputs), np.abs(_flat(inputs))
-        if len(sizes) > MOST_DIRECTIONS:
-            raise CannotCompile(f"it varies with more than {MOST_DIRECTIONS} numbers")
-        directions = np.eye(len(sizes) + 1, len(sizes))
+        operation, vectors = _Linearisation(run, inputs), None
     else:
-        operation, sizes = _Directional(run, inputs), np.ones(1)
+        operation = _Directional(run, inputs)
         direction = operation.joined(copied(run.tangents, operation.inputs))
         operation.length = float(np.max(np.abs(direction))) or 1.0
-        directions = np.array([direction / operation.length, np.zeros(len(direction))])
-    tangents = list(map(np.ascontiguousarray, operation.split(directions)))
-    model = _Model(embedded, leaves, dict(zip(active, tangents)))
-    model.sizes, model.memory = np.where(sizes > 0, sizes, 1.0), compiler.settings.memory
-    model.starts = tangents[-1][:-1] if run.slot_of(start) else np.zeros((len(sizes), len(start)))
+        vectors = direction[None] / operation.length
+    model = CompiledModel(found.embedded, leaves, [start], active, starts, vectors)
+    model.memory = compiler.settings.memory
     operation.slopes = derive(model)
     zeros = operation.activate(run, np.zeros(operation.slopes.shape[1:]))
     run.tape.append((through, operation))
-    run.trace.add(_Nudged(operation.slopes, directions[:-1]), inputs, [zeros])
+    run.trace.add(_Nudged(operation.slopes, vectors), inputs, [zeros])
     return zeros
-
-
-def _other_arrays(leaves: Parts, place: int) -> list[Any]:
-    return [x for k, x in enumerate(leaves) if k != place and isinstance(x, np.ndarray)]

@@ -5,8 +5,7 @@ The interpreter gives these functions their meaning. In a plain call nothing var
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -58,37 +57,4 @@ def varies(value: Any) -> bool:
     return False
 
 
-class Model(ABC):
-    """A user's function of a point, compiled along with its derivatives in some *directions*.
-
-    Reverse mode has a direction for each variable, and forward mode only its own. The variables are
-    the differentiated numbers that the function reads, and those in the solver's start.
-    """
-
-    starts: Array  # the tangent of the start, in each direction
-    sizes: Array  # of the variable that each direction moves, or 1
-    memory: int | None  # the budget in bytes
-
-    @abstractmethod
-    def run(self, algorithm: Callable[..., Any], *args: Any) -> Sequence[Any]:
-        """Call `algorithm(push, ties, *args)` as one kernel. It returns numbers and arrays.
-
-        `push(*point, d_last, k)` gives the function's value and its tangent, as the variables move
-        in direction `k` and the point's last part by `d_last`. With `k` one past the last
-        direction, the variables stay still. `ties(*point)` counts the comparisons that tie there.
-        """
-
-
-def compiled_variation(
-    derive: Callable[[Model], Array], function: Any, point: tuple[Any, ...], start: Array
-) -> Array:
-    """Return zeros that have the first derivatives of a solver's result; or None, if it cannot.
-
-    `derive` returns the result's tangent in each direction, or raises `CannotCompile`. `function`
-    gives a vector at points like `point`. It is not called, so it has no effects.
-    """
-    return None
-
-
-_MEASURES = not_static("a rule measures its own derivatives")
-constant(gauge_of, following, varies, compiled_variation, probe=_MEASURES)
+constant(gauge_of, following, varies, probe=not_static("a rule measures its own derivatives"))

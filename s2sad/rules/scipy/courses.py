@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from scipy import integrate
@@ -12,6 +12,7 @@ from s2sad.rules.common import Array, refuse
 from s2sad.rules.registry import Function
 
 _EXPLICIT, _IMPLICIT = ("RK23", "RK45", "DOP853"), ("Radau", "BDF")
+METHODS = *_EXPLICIT, *_IMPLICIT, "LSODA"
 _MESH_OPTIONS = "rtol", "atol", "max_step", "jac", "jac_sparsity", "lband", "uband"
 
 
@@ -23,20 +24,25 @@ class Course(NamedTuple):
     scheme: str  # "RK45" or another explicit one; or "auto" or "stiff" if `times` is not its mesh
     options: dict[str, Any]
     steps: int
+    jacobians: int
 
 
-def call_solve_ivp(*given: Any, **options: Any) -> tuple[Any, Course]:
+def _refuse(message: str) -> NoReturn:
+    refuse("cannot differentiate an integration that failed", message, "Try another method.")
+
+
+def call_solve_ivp(
+    given: tuple[Any, ...], options: dict[str, Any], fail: Function = _refuse
+) -> tuple[Any, Course]:
     """Call `solve_ivp`, and note the steps that it takes."""
     fun, t_span, y0, method, t_eval, dense_output, *more = given
-    scheme = getattr(integrate, method) if method in (*_EXPLICIT, *_IMPLICIT, "LSODA") else None
+    scheme = getattr(integrate, method) if method in METHODS else None
     steps: list[tuple[float, Array]] = []
     if scheme and t_eval is not None and not dense_output:
         method, options = _noting(scheme), {**options, "steps": steps}
     run = integrate.solve_ivp(fun, t_span, y0, method, t_eval, dense_output, *more, **options)
     if not run.success:
-        refuse(
-            "cannot differentiate an integration that failed", run.message, "Try another method."
-        )
+        fail(run.message)
     if steps:
         times, states = map(np.array, zip(*steps))
     elif t_eval is None:
@@ -50,7 +56,7 @@ def call_solve_ivp(*given: Any, **options: Any) -> tuple[Any, Course]:
     if run.njev or given[3] in _IMPLICIT:
         kind = "stiff"
     settings = {name: options[name] for name in _MESH_OPTIONS if name in options}
-    return run, Course(times, states, kind, settings, len(times))
+    return run, Course(times, states, kind, settings, len(times), int(run.njev))
 
 
 @cache
@@ -71,21 +77,23 @@ def _noting(scheme: Any) -> Any:
 
 
 def call_odeint(
-    func: Function, y0: Array, t: Array, args: Any, tfirst: bool, options: dict[str, Any]
+    func: Function,
+    y0: Array,
+    t: Array,
+    args: Any,
+    tfirst: bool,
+    options: dict[str, Any],
+    fail: Function = _refuse,
 ) -> tuple[Array, Any, Course]:
     """Call `odeint`, and note what it reports."""
     asked = {**options, "full_output": True}
     found, report = integrate.odeint(func, y0, t, args, tfirst=tfirst, **asked)
     if "success" not in report["message"] and "Nothing" not in report["message"]:
-        refuse(
-            "cannot differentiate an integration that failed",
-            report["message"],
-            "Allow more steps with mxstep, or use solve_ivp.",
-        )
+        fail(report["message"])
     given = {name: options.get(name) for name in ("rtol", "atol")}
     settings = {name: 1.49012e-8 if value is None else value for name, value in given.items()}
     settings.update(method="LSODA", max_step=options.get("hmax") or np.inf)
     settings.update(lband=options.get("ml"), uband=options.get("mu"))
-    steps, is_stiff = int(report["nst"].max(initial=0)), report["nje"].max(initial=0) > 0
-    kind = "stiff" if is_stiff else "auto"
-    return found, report, Course(np.array(t, float), found.copy(), kind, settings, steps)
+    steps, jacobians = (int(report[name][-1]) if len(found) > 1 else 0 for name in ("nst", "nje"))
+    kind = "stiff" if jacobians else "auto"
+    return found, report, Course(np.array(t, float), found.copy(), kind, settings, steps, jacobians)

@@ -21,12 +21,9 @@ from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, frule, rrule
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy.slopes import Slopes, solved
+from s2sad.rules.scipy.solver_functions import as_args
 from s2sad.runtime import chain
 from s2sad.support import hooks
-
-
-def as_args(args: Any) -> tuple[Any, ...]:
-    return args if isinstance(args, tuple) else (args,)
 
 
 def gradient(function: Function, x: Array) -> Array:

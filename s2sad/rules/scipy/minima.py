@@ -16,7 +16,6 @@ from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, constant, example
 from s2sad.rules.samples import real, signed
 from s2sad.rules.scipy.implicit import (
-    as_args,
     as_root,
     estimate,
     first_result,
@@ -26,6 +25,7 @@ from s2sad.rules.scipy.implicit import (
     with_estimates,
 )
 from s2sad.rules.scipy.roots import PARAMETERS, cubic
+from s2sad.rules.scipy.solver_functions import as_args
 
 UNBOUNDED = -np.inf, np.inf
 constant(optimize.linear_sum_assignment)

@@ -54,6 +54,7 @@ def _double_exponential() -> _Rule:
 
 
 _RULES = _fejer(), _under_a_cosine(_fejer()), _double_exponential()
+FEJER = np.abs(_RULES[SMOOTH].ends - _RULES[SMOOTH].distances), _RULES[SMOOTH].weights
 
 
 class Nodes(NamedTuple):

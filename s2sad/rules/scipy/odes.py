@@ -15,13 +15,15 @@ from scipy import integrate
 
 from s2sad.rules.common import Array, as_array, flattened, held, inexact, unsupported
 from s2sad.rules.directives import stop_gradient, variation
+from s2sad.rules.embedded import Model, compiled_variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
+from s2sad.rules.scipy import compiled_integrals  # noqa: F401  (registers definitions)
 from s2sad.rules.scipy.courses import Course, call_odeint, call_solve_ivp
 from s2sad.rules.scipy.implicit import jacobian, on_solution
 from s2sad.rules.scipy.stepping import Integration, moved, started
 from s2sad.rules.scipy.trajectories import slopes_at, solution
-from s2sad.rules.sensitivity import Model, compiled_variation, varies
+from s2sad.rules.sensitivity import varies
 
 RATE = real(positive())
 
@@ -117,7 +119,7 @@ def solve_ivp(
     **options: Any,
 ) -> Any:
     given = fun, t_span, y0, method, t_eval, dense_output, events, vectorized, args
-    run, course = held(call_solve_ivp, *given, **options)
+    run, course = held(call_solve_ivp, given, options)
     extra, (t0, end) = () if args is None else tuple(args), t_span
     events = [] if events is None else [events] if callable(events) else events
     f = _right_side(fun, extra, "t, columns" if vectorized else "t, y")

@@ -17,7 +17,7 @@ from s2sad.rules.common import Array, Option, as_array, held, refuse, unsupporte
 from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real, signed
-from s2sad.rules.scipy.implicit import as_args, estimate, with_estimates
+from s2sad.rules.scipy.implicit import estimate, with_estimates
 from s2sad.rules.scipy.nodes import (
     ROOTS,
     SINGULAR,
@@ -28,6 +28,7 @@ from s2sad.rules.scipy.nodes import (
     on_both_sides,
     touches,
 )
+from s2sad.rules.scipy.solver_functions import as_args
 from s2sad.rules.sensitivity import Gauge, gauge_of, varies
 
 RATE = real(positive())

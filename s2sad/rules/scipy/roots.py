@@ -14,14 +14,15 @@ from scipy import optimize
 from s2sad.rules.common import Array, as_array, held, unsupported
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
+from s2sad.rules.scipy import compiled_roots  # noqa: F401  (registers definitions)
 from s2sad.rules.scipy.implicit import (
-    as_args,
     as_root,
     diagonal_slopes,
     first_result,
     jacobian,
     with_estimates,
 )
+from s2sad.rules.scipy.solver_functions import as_args
 
 PARAMETER, PARAMETERS = real(positive()), real(positive(2))
 

@@ -1,6 +1,6 @@
 """Integrators of a state together with its tangents, which control the error of each tangent.
 
-They are compiled along with the user's function; `rules.sensitivity.Model` describes `push` and
+They are compiled along with the user's function; `rules.embedded.Model` describes `push` and
 `ties`. An array `z` has the state in its first row, and a tangent in each of the others.
 """
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from s2sad.rules.common import Array
+from s2sad.rules.embedded import Model
 from s2sad.rules.scipy import tangents
 from s2sad.rules.scipy.courses import Course
 from s2sad.rules.scipy.tangents import Outcome, Problem
-from s2sad.rules.sensitivity import Model
 from s2sad.support.errors import CannotCompile
 
 MOST_ROUNDS = 5

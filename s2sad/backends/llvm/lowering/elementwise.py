@@ -20,6 +20,7 @@ from s2sad.backends.llvm.scalars import (
 )
 from s2sad.backends.llvm.values import Number, Unsupported, element_type, literal
 from s2sad.ir.types import Scalar
+from s2sad.rules.directives import stop_gradient
 from s2sad.runtime import chain
 
 ANY_FORMULA = object()
@@ -75,6 +76,14 @@ def converted(site: CallSite, value: Any, order: Any = "K") -> Numeric:
 @lowers(np.ndarray.copy)
 def copy(site: CallSite, a: Any, /, order: Any = "C") -> Numeric:
     return converted(site, a, order)
+
+
+@lowers(stop_gradient)
+def constant_copy(site: CallSite, value: Any) -> Numeric:
+    """The copy of an array is read-only, which a kernel's own arrays cannot be."""
+    if not isinstance(value, Number):
+        raise Unsupported
+    return converted(site, value)
 
 
 @lowers(np.astype)

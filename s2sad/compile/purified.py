@@ -1,0 +1,146 @@
+"""A function from outside, compiled for its result alone.
+
+A solver has called the plain function, with all its effects. Its derivatives take more calls, which
+must have none: what the function stores, writes, prints or logs is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import is_observable
+from s2sad.compile.embedding import Embedded
+from s2sad.compile.solver_calls import linearised
+from s2sad.ir.cloning import clone_region
+from s2sad.ir.nodes import Call, Const, Operation, Region, Value, free_variables, walk
+from s2sad.ir.types import Array, Object
+from s2sad.passes import optimise, remove_dead
+from s2sad.passes.deferred import expand
+from s2sad.rules.registry import General, find_rule
+from s2sad.runtime.memory import overlap
+from s2sad.specialise import Loader, Specialisation, Unroll, specialise
+from s2sad.support.errors import CannotCompile
+from s2sad.support.failures import declining_on_failure
+from s2sad.support.recursion import with_deep_stack
+
+Point = tuple[Any, ...]
+MOST_VARIANTS = 16  # of one function; past that, something other than types keeps changing
+
+
+class Purified:
+    """`read` and `written` are places among all the leaves, those of the point included."""
+
+    def __init__(self, typed: Specialisation) -> None:
+        self.texts, params = typed.environment.inputs.texts, list(typed.function.body.params)
+        self.written = _keep_only_the_result(typed)
+        function = expand(optimise(typed.function))
+        body = function.body
+        if any(map(is_observable, walk(body))):
+            raise CannotCompile("its result depends on a draw, or on a call with effects")
+        used = set(free_variables(Region([], body.operations, body.results)))
+        _require_no_memory(typed, used)
+        rules = (find_rule(op.function) for op in walk(body) if isinstance(op, Call))
+        if any(isinstance(rule, General) and rule.is_users for rule in rules):
+            used.update(param for param in params if not isinstance(param.type, Object))
+        places = {k: s.argument for k, s in enumerate(typed.sources) if isinstance(s.argument, int)}
+        self.read = [k for k, param in enumerate(params) if param in used and k not in places]
+        body.params = [body.params[k] for k in (*places, *self.read)]
+        point = dict(enumerate(places.values()))
+        self.embedded = Embedded(function, typed.environment, point, linearised)
+
+    def leaves(self, loaded: Sequence[Any]) -> list[Any]:
+        """Return those that the embedded function takes."""
+        for k in self.written:
+            others = (x for j, x in enumerate(loaded) if j != k and isinstance(x, np.ndarray))
+            if any(overlap(loaded[k], other) for other in others):
+                raise CannotCompile("an array that it writes shares memory with another")
+        return [loaded[k] for k in self.read]
+
+
+def _keep_only_the_result(typed: Specialisation) -> list[int]:
+    """Drop what a function stores or prints, and let it write copies. Return what it wrote."""
+    function = typed.function
+    body, aliases = function.body, Aliases(function)
+    written = [k for k, param in enumerate(body.params) if aliases.is_written(param)]
+    del body.results[1:]
+    _drop_reports(body)
+    copies = {body.params[k]: Value(body.params[k].type) for k in written}
+    entry = [
+        Call(Const(np.ndarray.copy), [param], results=[copy], position=function.position)
+        for param, copy in copies.items()
+    ]
+    rest = clone_region(Region([], body.operations, body.results), copies)
+    body.operations, body.results = [*entry, *rest.operations], rest.results
+    remove_dead(function)
+    return written
+
+
+def _drop_reports(region: Region) -> None:
+    """Remove the calls that only tell the world something: they have effects, and no result."""
+    region.operations = [op for op in region.operations if not _is_report(op)]
+    for op in region.operations:
+        for inner in op.regions:
+            _drop_reports(inner)
+
+
+def _is_report(op: Operation) -> bool:
+    rule = find_rule(op.function) if isinstance(op, Call) and not op.results else None
+    return rule is not None and rule.effect and not rule.refuses
+
+
+def _require_no_memory(typed: Specialisation, used: set[Value]) -> None:
+    """The result may not depend on what an earlier call has stored."""
+    for record, fields in typed.environment.heap.items():
+        for key in fields if record.source else ():
+            old = record.loaded.get(key)
+            if old is not None and (type(old) is not Value or old in used):
+                raise CannotCompile("its result depends on what it stored in an earlier call")
+
+
+Prepared = tuple[Loader, Purified | CannotCompile]
+
+
+class PurifiedFunctions:
+    """The functions that have been purified, with the guards of each."""
+
+    def __init__(self) -> None:
+        self._variants: dict[object, list[Prepared]] = {}
+
+    def find(self, function: Any, point: Point) -> tuple[Purified, list[Any]]:
+        """Return a function that gives an array, and its leaves. It is a closure of a rule's."""
+        cells = (cell.cell_contents for cell in function.__closure__ or ())
+        key = function.__code__, *(getattr(x, "__code__", type(x)) for x in cells if callable(x))
+        for load, outcome in _extended(self._variants.setdefault(key, []), function, point):
+            if (leaves := load(function, point, {})) is not None:
+                if isinstance(outcome, CannotCompile):
+                    raise CannotCompile(outcome.reason, outcome.position)
+                return outcome, outcome.leaves(leaves)
+        raise CannotCompile("it is called in too many different ways")
+
+
+def _extended(variants: list[Prepared], function: Any, point: Point) -> Iterator[Prepared]:
+    """Yield the variants, and then add and yield one for this call."""
+    yield from variants
+    if len(variants) < MOST_VARIANTS:
+        variants.append(_new_variant(function, point))
+        yield variants[-1]
+
+
+@with_deep_stack
+def _new_variant(function: Any, point: Point) -> Prepared:
+    """It may have exits, since whatever it raises makes the interpreter take over."""
+    typed, load = specialise(function, point, {}, (), True, Unroll.IF_NEEDED, may_leave=True)
+    if isinstance(typed, CannotCompile):
+        return load, typed
+    results = typed.function.body.results
+    if not (results and isinstance(results[0].type, Array) and results[0].type.dtype == float):
+        return load, CannotCompile("it does not give real numbers in double precision")
+    try:
+        with declining_on_failure(typed.function.position):
+            return load, Purified(typed)
+    except CannotCompile as why:
+        return load, why.with_traceback(None)

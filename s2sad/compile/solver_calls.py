@@ -1,0 +1,275 @@
+"""A solver as one operation of typed IR, which calls SciPy back with the compiled function.
+
+The specialiser traces the user's function apart, and the values that it captures become the
+operands. Just before the piece is differentiated, when it is known which of those vary,
+`linearised` makes the operation give their slopes too, and follows it with the linear map.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from s2sad.analysis.activity import varying_values
+from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import MEASURES, is_basic, is_observable
+from s2sad.compile.embedding import CompiledModel, Embedded, flattened_all
+from s2sad.compile.tiering import Runner
+from s2sad.ir import language
+from s2sad.ir.cloning import clone_function
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Operation,
+    Pack,
+    Region,
+    Value,
+    free_variables,
+    substitute,
+    variables,
+    walk,
+)
+from s2sad.ir.types import Array, Object, Scalar, is_inexact, type_of
+from s2sad.passes import optimise
+from s2sad.passes.deferred import expand
+from s2sad.rules import embedded
+from s2sad.rules.directives import variation
+from s2sad.rules.embedded import Method
+from s2sad.rules.registry import General, constant, register
+from s2sad.specialise import Tracer, traps
+from s2sad.specialise.builder import Unreachable
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.numeric import operand
+from s2sad.specialise.values import NONE, Abstract, Closure, Tuple
+from s2sad.support.errors import CannotCompile, Trap
+from s2sad.support.switches import enabled
+
+Values = tuple[Any, ...]
+_LEAVES = "a solver needs the interpreter"
+
+
+class SolverCall:
+    """A method, and the user's functions. Each takes a point and then what it has captured.
+
+    The first is the one that is differentiated, and the others go by the `names` of options.
+    """
+
+    def __init__(
+        self, method: Method, functions: list[Function], names: list[str], model: Embedded | None
+    ) -> None:
+        self.method, self._functions, self._names, self.model = method, functions, names, model
+
+    @cached_property
+    def _runners(self) -> list[Runner]:
+        return [Runner(each, "auto", guarded=True).hot() for each in self._functions]
+
+    def solve(self, captured: Values, given: Values, options: dict[str, Any]) -> Any:
+        first, *others = map(_bound, self._runners, captured)
+        return self.method.solve(first, *given, **dict(zip(self._names, others)), **options)
+
+
+def _bound(runner: Runner, captured: Values) -> Callable[..., Any]:
+    return lambda *point: runner.call(*point, *captured)[0]
+
+
+def constant_solution(
+    call: SolverCall, captured: Values, starts: Values, constants: Values, /, **options: Any
+) -> Any:
+    return call.solve(captured, starts + constants, options)[0]
+
+
+def solution(call: SolverCall, /, *operands: Any, **options: Any) -> Any:
+    """The same, where the first result has derivatives. It has no rule until it is linearised."""
+    return constant_solution(call, *operands, **options)
+
+
+def solution_and_slopes(
+    active: tuple[tuple[int, ...], tuple[int, ...]],
+    call: SolverCall,
+    captured: Values,
+    starts: Values,
+    constants: Values,
+    /,
+    **options: Any,
+) -> Any:
+    """Return the results, and the first one's slopes by the active leaves and starts, in rows."""
+    results, notes = call.solve(captured, starts + constants, options)
+    assert call.model is not None and call.method.derive is not None
+    model = CompiledModel(call.model, captured[0], starts, *active)
+    try:
+        slopes = call.method.derive(notes, model)
+    except CannotCompile as why:
+        raise Trap(why.reason) from None
+    return *results, slopes.reshape(len(slopes), -1)
+
+
+constant(constant_solution, solution_and_slopes)
+register(General(function=solution))
+
+
+# Specialising
+
+
+@handles(embedded.leave)
+def _leave(t: Tracer, reason: Const) -> Abstract:
+    traps.expect_exceptions(t, _LEAVES)
+    t.emit_effect(language.throw, t.emit(Trap, Object(Trap), reason))
+    raise Unreachable
+
+
+@handles(embedded.require_pure)
+def _require_pure(t: Tracer, function: Abstract, *point: Abstract) -> Abstract:
+    _traced_apart(t, function, point)
+    return NONE
+
+
+@handles(embedded.solved_by)
+def _solved_by(
+    t: Tracer,
+    make: Closure,
+    function: Abstract,
+    point: Tuple,
+    starts: Tuple,
+    /,
+    *constants: Abstract,
+    **options: Abstract,
+) -> Abstract:
+    assert make.source is not None
+    method, count = make.source.example(), len(point.items)
+    helpers = {name: value for name, value in options.items() if isinstance(value, Closure)}
+    functions = [_closed(t, each, point.items) for each in (function, *helpers.values())]
+    if t.needed_by_rules:
+        t.give_up("a solver and a rule of yours are used together")
+    captured = Pack(tuple, [Pack(tuple, each.body.params[count:]) for each in functions])
+    functions = [expand(optimise(clone_function(each))) for each in functions]
+    model = None
+    if method.derive:
+        places = {k: k for k in range(count)}
+        model = Embedded(functions[0], t.environment(), places, linearised)
+    call = Const(SolverCall(method, functions, list(helpers), model))
+    args = call, captured, operand(t, starts), operand(t, Tuple(constants))
+    named = {name: operand(t, value) for name, value in options.items() if name not in helpers}
+    callee, kinds = solution if method.derive else constant_solution, map(type_of, method.like)
+    return Tuple(tuple(t.emit_call(callee, list(kinds), args, named, unpacks=True)))
+
+
+def _traced_apart(t: Tracer, function: Abstract, point: Sequence[Abstract]) -> Region:
+    """Trace a call into a region of its own. It must have no effects."""
+    if not enabled("solvers"):
+        t.give_up("S2SAD_DISABLE names solvers")
+    traps.expect_exceptions(t, _LEAVES)
+    before, body = dict(t.heap), Region([t.new_value(operand(t, x).type) for x in point])
+    with t.inside(body), t.loops.unrolling_freely(), t.inlining():
+        try:
+            body.results = [operand(t, t.call(function, list(body.params), {}))]
+        except Unreachable:
+            t.give_up("the function of a solver always raises")
+    if any(t.heap[r] is not before.get(r) for r in t.heap if r in before or r.source):
+        t.give_up("the function of a solver changes an object")
+    if any(map(is_observable, walk(body))):
+        t.give_up("the function of a solver has effects")
+    whole = Region([*body.params, *free_variables(body)], body.operations, body.results)
+    if any(map(Aliases(Function("apart", whole)).is_written, whole.params)):
+        t.give_up("the function of a solver writes an array that it did not make")
+    return body
+
+
+def _closed(t: Tracer, function: Abstract, point: Sequence[Abstract]) -> Function:
+    """Return a function of a point, and then of the values that it captures.
+
+    Elements that it picks whatever the point are picked here, so it captures those alone.
+    """
+    body = _traced_apart(t, function, point)
+    inner, operations, body.operations = set(body.params), body.operations, []
+    for op in operations:
+        if _is_a_pick(op) and inner.isdisjoint(variables(op.operands)):
+            t.region.operations.append(op)
+        else:
+            body.operations.append(op)
+            inner.update(op.results)
+    body.params += free_variables(body)
+    if not all(isinstance(param.type, Scalar | Array) for param in body.params):
+        t.give_up("the function of a solver reads more than numbers and arrays")
+    return Function("solved", body, position=t.position)
+
+
+def _is_a_pick(op: Operation) -> bool:
+    if not isinstance(op, Call) or len(op.results) != 1:
+        return False
+    kind = op.results[0].type
+    if op.function is operator.getitem:
+        return is_basic(op.args[1]) and isinstance(op.args[0].type, Array)
+    is_whole = isinstance(kind, Scalar) and not is_inexact(kind)
+    return is_whole and op.function in (operator.add, operator.sub, operator.mul, *MEASURES)
+
+
+# Differentiating
+
+
+def calls_a_solver(function: Function) -> bool:
+    return any(op.function in (solution, constant_solution) for op in _calls(function))
+
+
+def _calls(function: Function) -> list[Call]:
+    return [op for region in function.regions for op in walk(region) if isinstance(op, Call)]
+
+
+def linearised(function: Function, inputs: Sequence[int]) -> Function:
+    """Return a function with the same first derivatives by these parameters, which have rules."""
+    callees = {id(op.function): op for op in _calls(function)}
+    if op := callees.get(id(solution_and_slopes)):
+        raise CannotCompile("the interpreter takes the second derivatives of a solver", op.position)
+    if id(solution) not in callees:
+        return function
+    params, function = function.body.params, clone_function(function)
+    substitute(function.body, dict(zip(function.body.params, params)))
+    function.body.params = params
+    moved: dict[Value, Value] = {}
+    _linearise_in(function.body, varying_values(function, inputs), Tracer(), moved)
+    substitute(function.body, moved)
+    return optimise(function)
+
+
+def _linearise_in(
+    region: Region, varying: set[Value], t: Tracer, moved: dict[Value, Value]
+) -> None:
+    operations, region.operations = region.operations, []
+    for op in operations:
+        for inner in op.regions:
+            _linearise_in(inner, varying, t, moved)
+        if isinstance(op, Call) and op.function is solution and op.results[0] in varying:
+            t.position = op.position
+            with t.inside(region):
+                moved.update(zip(op.results, _linearised_call(t, op, varying)))
+        else:
+            region.operations.append(op)
+
+
+def _linearised_call(t: Tracer, op: Call, varying: set[Value]) -> list[Value]:
+    _, captured, starts, constants = op.args
+    assert isinstance(captured, Pack) and isinstance(starts, Pack)
+    if not varying.isdisjoint(variables([constants, *op.keywords.values()])):
+        t.give_up("the times or the options of a solver vary")
+    groups = getattr(captured.items[0], "items", ()), starts.items
+    active = tuple(tuple(k for k, v in enumerate(group) if v in varying) for group in groups)
+    inputs = [group[k] for group, places in zip(groups, active) for k in places]
+    if not inputs or any(getattr(value.type, "dtype", None) != np.float64 for value in inputs):
+        t.give_up("a solver varies with what is not a real number in double precision")
+    kinds = [*(result.type for result in op.results), Array(np.dtype(float), 2)]
+    args = Const(active), *op.args
+    value, *others, slopes = t.emit_call(solution_and_slopes, kinds, args, op.keywords, True)
+    move = _moved_array if isinstance(value.type, Array) else _moved_number
+    return [t.compute(move, value, slopes, t.apply(flattened_all, Tuple(tuple(inputs)))), *others]
+
+
+def _moved_array(value: Any, slopes: Any, inputs: Any) -> Any:
+    return value + np.reshape(variation(inputs) @ slopes, value.shape)
+
+
+def _moved_number(value: float, slopes: Any, inputs: Any) -> float:
+    return value + float(np.sum(variation(inputs) * slopes[:, 0]))

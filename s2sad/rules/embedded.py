@@ -1,0 +1,94 @@
+"""What the rule of a solver may ask of the user's function, once that is compiled.
+
+SciPy's solver finds the value. An algorithm of the rule's own finds its first derivatives, and is
+compiled into one kernel with the function (`compile/embedding.py`). The specialiser and the
+interpreter give the functions here their meaning.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from s2sad.rules.common import Array, not_static
+from s2sad.rules.registry import Function, constant
+from s2sad.support.errors import Trap
+
+
+class Model(ABC):
+    """A user's function of a point, compiled along with its derivatives in some *directions*.
+
+    The *variables* are the differentiated numbers that the function reads, and those in the
+    solver's *starts*, such as an initial state or the limits of an integral. There is a direction
+    for each variable or, in the interpreter's forward mode, only the one that it follows.
+    """
+
+    starts: Array  # the tangents of all the numbers in the starts, with a row for each direction
+    sizes: Array  # of the variable that each direction moves, or 1
+    memory: int | None = None  # the budget in bytes
+
+    @abstractmethod
+    def run(self, algorithm: Function, *args: Any) -> Sequence[Any]:
+        """Call `algorithm(push, ties, *args)` as one kernel. It returns numbers and arrays.
+
+        `push(*point, d_last, k)` gives the function's value and its tangent, as the variables move
+        in direction `k` and the point's last part by `d_last`. With `k` one past the last
+        direction, the variables stay still. `ties(*point)` counts the comparisons that tie there.
+        """
+
+
+def compiled_variation(
+    derive: Callable[[Model], Array], function: Function, point: tuple[Any, ...], start: Array
+) -> Array:
+    """In the interpreter, return zeros with the first derivatives of a solver's result, or None.
+
+    `derive` returns the result's tangent in each direction, or raises `CannotCompile`. `function`
+    gives a vector at points like `point`. It is not called, so it has no effects.
+    """
+    return None
+
+
+constant(compiled_variation, probe=not_static("a rule measures its own derivatives"))
+
+
+# The rest is for definitions (`rules/definitions.py`), which only the specialiser reads.
+
+
+class Method(NamedTuple):
+    """A way to solve a problem, in plain Python that a piece calls back.
+
+    `solve(function, *starts, *constants, **options)` returns a tuple of results, of the types of
+    those in `like`, and notes. `derive(notes, model)` returns the tangent of the first result in
+    each direction; if it is None, all the results are constants. Either may raise, and the
+    interpreter then makes the call.
+    """
+
+    solve: Function
+    derive: Function | None
+    like: tuple[Any, ...]
+
+
+def solved_by(
+    method: Callable[[], Method],
+    function: Function,
+    point: tuple[Any, ...],
+    starts: tuple[Any, ...],
+    /,
+    *constants: Any,
+    **options: Any,
+) -> Any:
+    """Return the results of a method, which is given `function` as compiled code.
+
+    So is any option that is a function. They take points like `point`, and must have no effects.
+    """
+    raise NotImplementedError
+
+
+def require_pure(function: Function, *point: Any) -> None:
+    """Decline to compile unless a function has no effects, so that it may be called at will."""
+
+
+def leave(reason: str) -> NoReturn:
+    """Have the interpreter make the call, from the start of the piece."""
+    raise Trap(reason)
