@@ -118,6 +118,7 @@ define("i0", lambda x: mp.besseli(0, x), grid([0.0, *signed(1e-200, 1e-9, 1.0, 4
 NEAR_POLES = [-1e-9, -1 + 2**-16, -3 - 2**-20, -0.5, -40.5, -1e9 - 0.25]
 GAMMAS = [1e-100, 1e-25, 1e-9, 0.5, 1.0, 2.0, 30.0, 170.0, 1e9, 1e25, *NEAR_POLES]
 define("lgamma gammaln", lambda x: mp.re(mp.loggamma(x)), grid(GAMMAS))
+REFERENCES[elementary.digamma] = Reference(mp.digamma, grid(GAMMAS[1:]))
 define("gamma", mp.gamma, grid([*GAMMAS, 1 + 1j, -2.5 + 0.5j, 0.5 - 30j]))
 BASES = grid([0.5, 1.0, 1e-200, 1e200, -2 + 0j], [0.5, 2.0, 1 + 2**-20, 1e200, 1j])
 REFERENCES[math.log] = REFERENCES[cmath.log] = Reference(mp.log, [*NUMBERS, *BASES])

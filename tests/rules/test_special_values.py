@@ -18,6 +18,7 @@ from exact_functions import REFERENCES
 from test_every_rule import RULES, name_of
 
 import s2sad
+from s2sad.rules.numpy.elementary import digamma
 from s2sad.rules.registry import Elementwise, missing_rules
 
 WEIGHT = 0.6 + 0.8j  # of a complex result
@@ -50,7 +51,9 @@ def is_scipys(rule):
 
 def takes_arrays(function):
     builtin = getattr(function, "__module__", None) in ("math", "cmath", "builtins")
-    return function in (abs, pow) or not (builtin or function is s2sad.runtime.real_power)
+    return function in (abs, pow) or not (
+        builtin or function in (s2sad.runtime.real_power, digamma)
+    )
 
 
 def typed(x, dtype):

@@ -17,6 +17,7 @@ from s2sad.backends.llvm.assembly import exported
 from s2sad.backends.llvm.assembly.code import call
 from s2sad.backends.llvm.assembly.registers import Reg, select
 from s2sad.backends.llvm.elementary import elementary
+from s2sad.rules.numpy.elementary import digamma
 from s2sad.rules.scipy.kernels import BERNOULLI, trigamma
 
 Real = Any
@@ -112,8 +113,8 @@ def _compiled(symbol: str, *operands: Real) -> Real:
 
 def find(function: Any) -> tuple[int, Callable[..., Real]] | None:
     """Return the number of a function's arguments and its native form, if it has one."""
-    if function is trigamma:
-        return 1, _trigamma
+    if function is digamma or function is trigamma:
+        return 1, _digamma if function is digamma else _trigamma
     name, library = getattr(function, "__name__", ""), sys.modules.get("scipy.special")
     if not isinstance(function, np.ufunc) or function != getattr(library, name, None):
         return None

@@ -97,9 +97,13 @@ def _without_defaults(function: Any, keywords: list[ast.keyword]) -> list[ast.ke
     return [k for k in keywords if not (k.arg in unset and getattr(k.value, "value", 0) is None)]
 
 
+def _sets_attribute(op: Call) -> bool:
+    return op.function is setattr and len(op.args) == 3 and _is_name(op.args[1])
+
+
 def evaluation_order(op: Call) -> list[Value]:
     """Return the operands in the order in which the syntax for the call evaluates them."""
-    if op.function is operator.setitem and len(op.args) == 3:
+    if (op.function is operator.setitem and len(op.args) == 3) or _sets_attribute(op):
         return [op.args[2], *op.args[:2]]
     if op.function is operator.contains and len(op.args) == 2:
         return op.args[::-1]
@@ -173,6 +177,8 @@ class Syntax:
             return cast(ast.stmt, function.write(args))
         if function is operator.setitem and len(args) == 3:
             return ast.Assign([self.subscript(args[0], args[1], ast.Store())], args[2])
+        if _sets_attribute(op) and isinstance(name := args[1], ast.Constant):
+            return ast.Assign([ast.Attribute(args[0], str(name.value), ast.Store())], args[2])
         if function is primitives.add_item or function is primitives.subtract_item:
             sign, term = self._signed(function is primitives.add_item, args[2])
             return ast.AugAssign(self.subscript(args[0], args[1], ast.Store()), sign, term)

@@ -281,7 +281,7 @@ def erfc(x: Array, *, result: Array) -> Array:
     return -2 / ROOT_PI * np.exp(-x * x)
 
 
-def _digamma(x: float) -> float:
+def digamma(x: float) -> float:
     """Reflect to the right half-line, climb to 16 or more, and use the asymptotic series."""
     x, total = float(x), 0.0
     if x < 0:
@@ -293,14 +293,27 @@ def _digamma(x: float) -> float:
     return total + math.log(x) - 0.5 / x - tail
 
 
+@elementwise(digamma, examples=[(0.3,), (-1.4,), (25.0,)])
+def digamma_slope(x: float, *, result: float) -> float:
+    """Differentiate each part of `digamma`."""
+    x, mirror, sign, total = float(x), 0.0, 1.0, 0.0
+    if x < 0:
+        x, mirror, sign = 1 - x, (math.pi / math.sin(math.pi * (x - round(x)))) ** 2, -1.0
+    while x < 16:
+        x, total = x + 1, total + 1 / (x * x)
+    t = 1 / (x * x)
+    tail = t * (1 / 6 - t * (1 / 30 - t * (1 / 42 - t * (1 / 30 - t * 5 / 66))))
+    return mirror + sign * (total + (1 + 0.5 / x + tail) / x)
+
+
 @elementwise(math.lgamma, examples=[(0.3,), (-1.4,), (25.0,)])
 def lgamma(x: float, *, result: float) -> float:
-    return _digamma(x)
+    return digamma(x)
 
 
 @elementwise(math.gamma, examples=[(2.3,), (-1.4,)])
 def gamma(x: float, *, result: float) -> float:
-    return result * _digamma(x)
+    return result * digamma(x)
 
 
 @special_function(np.sinc, examples=[(signed(4),), (0.0,), (0.01,)])

@@ -283,9 +283,9 @@ def _pad_side(a: Array, axis: int, width: int, mode: str, option: Any) -> Array:
 def pad(array: Array, pad_width: Option, mode: Option = "constant", **options: Any) -> Array:
     a = as_array(array)
     widths = _per_side(pad_width, a.ndim)
-    for low, high in widths:
-        if low < 0 or high < 0:
-            raise ValueError("index can't contain negative values")
+    is_one_width = isinstance(pad_width, int)
+    if (pad_width if is_one_width else min([0, *[min(pair) for pair in widths]])) < 0:
+        raise ValueError("index can't contain negative values")
     if mode in ("constant", "empty"):
         return _pad_constant(a, widths, **options)
     if mode not in _PAD_OPTIONS or any(name != _PAD_OPTIONS[mode] for name in options):

@@ -231,9 +231,12 @@ def array_split(ary: Array, indices_or_sections: Option, axis: int = 0) -> list[
 
 @composite(np.split, examples=[(BLOCK, 2), (BLOCK, [1, 2], -1)])
 def split(ary: Array, indices_or_sections: Option, axis: int = 0) -> list[Array]:
-    if np.ndim(indices_or_sections) == 0 and np.shape(ary)[axis] % indices_or_sections:
+    if np.ndim(indices_or_sections) > 0 or indices_or_sections < 0:
+        return np.array_split(ary, indices_or_sections, axis)
+    length, count = np.shape(ary)[axis], int(indices_or_sections)
+    if length % indices_or_sections:
         raise ValueError("array split does not result in an equal division")
-    return np.array_split(ary, indices_or_sections, axis)
+    return np.array_split(ary, [k * (length // count) for k in range(1, count)], axis)
 
 
 @composite(np.hsplit, examples=[(BLOCK, 3), (signed(4), 2)])
