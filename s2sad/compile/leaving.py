@@ -21,7 +21,7 @@ from s2sad.analysis.effects import is_observable
 from s2sad.compile.tiering import Runnable
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import Call, Const, Function, Operation, walk
-from s2sad.rules.call_backs import Surprise, is_replayed
+from s2sad.rules.call_backs import CallBack, Surprise, is_replayed, is_report
 from s2sad.rules.common import refuse, unsupported
 from s2sad.rules.registry import constant
 from s2sad.runtime.memory import Backup
@@ -113,8 +113,32 @@ def with_log(function: Function) -> Function:
     copy = clone_function(function)
     for op in filter(is_logged, walk(copy.body)):
         assert isinstance(op, Call)
-        op.callee, op.args = Const(logged), [op.callee, *op.args]
+        if type(op.function) is CallBack:
+            op.callee = Const(_logging(op.function, is_dropped=not op.results))
+        else:
+            op.callee, op.args = Const(logged), [op.callee, *op.args]
     return copy
+
+
+_LOGGING = """\
+if (log := get()).ahead:
+    return log.catch_up(made)
+try:
+    outcome = {call}
+except BaseError as error:
+    log.append(Effect(made, {args}, error, True))
+    raise
+log.append(ENTRY)
+return outcome"""
+
+
+def _logging(made: CallBack, is_dropped: bool) -> CallBack:
+    """Return a call-back that does as `logged` does. All the calls of a report share one entry."""
+    is_alike = made.may_vary and is_dropped and (made.method or is_report(made.function))
+    entry = "same" if is_alike else "new(Effect, (made, {args}, outcome, False, None))"
+    names = {"get": _log.get, "made": made, "Effect": Effect, "BaseError": Exception}
+    body = _LOGGING.replace("ENTRY", entry)
+    return made.within(body, **names, new=tuple.__new__, same=Effect(made, (), None))
 
 
 class Attempts:

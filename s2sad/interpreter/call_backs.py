@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from s2sad.compile.leaving import Effect
 from s2sad.interpreter.handlers import Args
 from s2sad.ir.types import NUMBERS
-from s2sad.rules.call_backs import CallBack, Expectation
+from s2sad.rules.call_backs import CallBack, Expectation, is_report
 from s2sad.support.errors import Trap
 
 if TYPE_CHECKING:
@@ -23,11 +24,23 @@ def is_the_same_call(run: Recording, effect: Effect, callee: Any, args: Args) ->
     """Tell whether a call is a logged call-back. Its function may well be used natively too."""
     if type(made := effect.function) is not CallBack:
         return False
-    function, given = made.unwrapped(effect.args)
+    function, given, name = made.function, effect.args, made.method
+    if name and not given:  # a report, whose entry has no arguments
+        owner = type(getattr(callee, "__self__", None))
+        return getattr(owner, name, None) is getattr(callee, "__func__", 0) and is_report(callee)
+    if name or function is operator.call:
+        function, given = getattr(given[0], name) if name else given[0], given[1:]
     is_bound = type(function) is type(callee) and hasattr(type(callee), "__self__")
     if not (function is callee or (is_bound and function == callee)):
         return False
-    return made.may_vary or (_is_alike(given, args) and not any(map(run.slot_of, args)))
+    is_constant = all(run.slot_of(arg) is None for arg in args)
+    return made.may_vary or (is_constant and _is_alike(given, args))
+
+
+def may_be_compiled(effect: Effect) -> bool:
+    """Tell whether another piece might do a logged call-back itself, and so pass it by."""
+    made = effect.function
+    return type(made) is CallBack and not (made.may_vary or made.function is next)
 
 
 def _is_alike(logged: Any, given: Any) -> bool:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import operator
+import textwrap
 from collections.abc import Callable, Sequence
-from functools import partial
-from types import FunctionType, MethodType
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from s2sad.ir.types import Array, Object, Scalar, Type, type_of
 from s2sad.rules.registry import Constant, HasRule
 from s2sad.runtime.reach import module_of
 from s2sad.support.errors import CannotCompile, Position, Trap
+from s2sad.support.frozen import frozen
 
 Place = tuple[Position, dict[str, Any]]  # a line, and the globals of its module
 _REPORTING = ("pprint.", "numpy.testing.", "logging.", "warnings.", "_warnings.", "tqdm.")
@@ -40,51 +43,87 @@ def is_report(callee: Any) -> bool:
     return callee is print or f"{home_of(callee)}.".startswith(_REPORTING)
 
 
-class CallBack(partial[Any], HasRule):
-    """One call in the user's code, made as it is written. Its result has no derivative.
+@frozen(eq=False)
+class Spelling:
+    """How a call-back is made. With a `method`, the first argument is the object that has it.
 
-    With a `method`, the first argument is the object that has it. Only a call that `may_vary`
-    takes differentiated values; for any other, `why` is the reason to decline those.
+    The call has a frame at each of `places`, which a warning or a log record then names.
     """
 
     function: Any
     method: str
+    places: Sequence[Place]
+    count: int  # of positional arguments
+    has_keywords: bool = False
+    has_arrays: bool = False
+
+    def compiled(self, body: str = "return {call}", **names: Any) -> Callable[..., Any]:
+        """Return a function whose `body` makes the `{call}`, and may use its `{args}`."""
+        args = [f"a{k}" for k in range(self.count)]
+        given = [*args, "**keywords"] if self.has_keywords else args
+        is_first_called = bool(self.method) or self.function is operator.call
+        callee = "a0.method" if self.method else "a0" if is_first_called else "function"
+        call = f"{callee}({', '.join(given[is_first_called:])})"
+        body = body.format(call=call, args=f"({''.join(arg + ', ' for arg in args)})")
+        *callers, place = self.places
+        parameters = [*args, "/", *given[len(args) :]] if args else given
+        run = _at_line(place, parameters, body, self.method, function=self.function, **names)
+        for caller in reversed(callers):
+            run = _at_line(caller, ["*a", "**k"], "return function(*a, **k)", "", function=run)
+        return _with_copies(run) if self.has_arrays else run
+
+
+def _at_line(place: Place, parameters: list[str], body: str, method: str, /, **names: Any) -> Any:
+    (position, namespace), indent = place, " " * 8
+    text = f"def make({', '.join(names)}):\n    def call({', '.join(parameters)}):\n"
+    tree = ast.parse(f"{text}{textwrap.indent(body, indent)}\n    return call")
+    for node in ast.walk(tree):
+        vars(node).update(lineno=position.line, end_lineno=position.line)
+        vars(node).update(col_offset=-1, end_col_offset=-1)
+        if isinstance(node, ast.Attribute) and node.attr == "method":
+            node.attr = method
+    (code,) = (c for c in compile(tree, position.file, "exec").co_consts if type(c) is CodeType)
+    made = FunctionType(code, namespace or {"__builtins__": builtins})(**names)
+    made.__code__ = made.__code__.replace(co_name=position.function)
+    return made
+
+
+class CallBack(partial[Any], HasRule):
+    """One call in the user's code, made as it is written. Its result has no derivative.
+
+    Only a call that `may_vary` takes differentiated values; for any other, `why` is the reason to
+    decline those. `site` is the same in every trace of the call.
+    """
+
+    spelling: Spelling
+    function: Any
+    method: str
+    site: object
     why: CannotCompile
     may_vary: bool
-    site: object  # the same in every trace of the call
 
     @staticmethod
-    def at(
-        places: Sequence[Place],
-        function: Any,
-        method: str,
-        why: CannotCompile,
-        may_vary: bool,
-        has_arrays: bool,
-    ) -> CallBack:
-        """The call has a frame at each of `places`, which a warning or a log record then names."""
-        run = function
-        for k, (position, namespace) in enumerate(reversed(places)):
-            run = _from_line(position, namespace, run, "" if k else method)
-        made = CallBack(_with_copies, run) if has_arrays else CallBack(run)
-        made.function, made.method, made.why, made.may_vary = function, method, why, may_vary
+    def of(spelling: Spelling, site: object, why: CannotCompile, may_vary: bool) -> CallBack:
+        made, function = CallBack(spelling.compiled()), spelling.function
+        made.spelling, made.function, made.site = spelling, function, site
+        made.method, made.why, made.may_vary = spelling.method, why, may_vary
         made.rule = Constant(function=made, effect=True, view=True, fixed=not may_vary)
         names = {name: getattr(function, name, None) for name in ("__qualname__", "__module__")}
         vars(made).update(names, __name__=getattr(function, "__name__", "call"))
+        if spelling.method:
+            vars(made).update(__qualname__=spelling.method, __module__=None)
         return made
 
-    def unwrapped(self, args: Sequence[Any], keywords: Any = None) -> tuple[Any, tuple[Any, ...]]:
-        """Return the callee and the arguments as the user's code has them."""
-        if self.method:
-            return getattr(args[0], self.method), (*args[1:],)
-        if self.function is operator.call:
-            return args[0], (*args[1:],)
-        return self.function, (*args,)
+    def within(self, body: str, **names: Any) -> CallBack:
+        """Return this call-back with other code around the call, at no cost of another frame."""
+        made = CallBack(self.spelling.compiled(body, **names))
+        vars(made).update(vars(self))
+        return made
 
 
-def _with_copies(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+def _with_copies(function: Callable[..., Any]) -> Callable[..., Any]:
     """The callee may keep an array, while compiled code is free to use its memory again."""
-    return function(*_copied(args), **_copied(keywords))
+    return lambda *args, **keywords: function(*_copied(args), **_copied(keywords))
 
 
 def _copied(value: Any) -> Any:
@@ -93,22 +132,6 @@ def _copied(value: Any) -> Any:
     if type(value) is dict:
         return {key: _copied(item) for key, item in value.items()}
     return value.copy("K") if type(value) is np.ndarray else value
-
-
-def _from_line(
-    position: Position, namespace: dict[str, Any], function: Any, method: str
-) -> Callable[..., Any]:
-    by_name = "lambda _: lambda owner, /, *args, **keywords: owner.method(*args, **keywords)"
-    direct = "lambda function: lambda *args, **keywords: function(*args, **keywords)"
-    tree = ast.parse(by_name if method else direct, mode="eval")
-    for node in ast.walk(tree):
-        vars(node).update(lineno=position.line, end_lineno=position.line)
-        vars(node).update(col_offset=-1, end_col_offset=-1)
-        if isinstance(node, ast.Attribute):
-            node.attr = method
-    made: Callable[..., Any] = eval(compile(tree, position.file, "eval"), namespace)(function)
-    made.__code__ = made.__code__.replace(co_name=position.function)
-    return made
 
 
 def is_replayed(function: Any) -> bool:
@@ -131,11 +154,14 @@ class Surprise(Trap):
     """An opaque value is not of the type that was expected. A new trace will know better."""
 
 
+_has_reports: Callable[[type], bool] = lru_cache(maxsize=64)(is_report)
+
+
 class Expectation(HasRule):
     """A guard, which gives an opaque value as a number or an array of one type.
 
     Python may change an array later, so that is copied, at its place among the call-backs.
-    With `OPAQUE` for a type, the value must be a report.
+    With `OPAQUE` for a type, it only tests that the methods of the value are reports.
     """
 
     __name__ = __qualname__ = "expect"
@@ -148,7 +174,7 @@ class Expectation(HasRule):
         kind = self.kind
         if type(kind) is Scalar and type(value) in kind.classes:
             return value
-        if kind is OPAQUE and is_report(value):
+        if kind is OPAQUE and _has_reports(type(value)):
             return None
         if type(kind) is Array and type_of(value) == kind:
             return np.ndarray.copy(value, "K")

@@ -6,6 +6,8 @@ import logging
 import warnings
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Value, variables
 from s2sad.ir.types import TEXT, Object, Type
@@ -20,7 +22,11 @@ if TYPE_CHECKING:
 _LEVELS = ("debug", "info", "warning", "error", "critical")
 _LOGGING = tuple(getattr(logging.Logger, level) for level in _LEVELS)
 _REPORTS = (print, warnings.warn, *_LOGGING)
-FORMATTERS = (format, repr, str, ascii, str.format, language.build_string)
+FORMATTERS = (
+    *(format, repr, str, ascii, str.format, language.build_string),
+    *(np.array2string, np.array_str, np.array_repr),
+    *(np.format_float_positional, np.format_float_scientific),
+)
 
 
 def sink(

@@ -201,8 +201,10 @@ def _box_number(number: Number) -> Reg:
     return result
 
 
-def invoke(function: Reg, items: Sequence[Any], *, lends_first: bool = False) -> Boxed:
-    """Call a Python function."""
+def invoke(
+    function: Reg, items: Sequence[Any], *, lends_first: bool = False, is_users: bool = False
+) -> Boxed:
+    """Call a Python function. The user's own code keeps NumPy's floating-point warnings."""
     args = []
     for k, item in enumerate(items):
         if isinstance(item, Boxed):
@@ -210,6 +212,9 @@ def invoke(function: Reg, items: Sequence[Any], *, lends_first: bool = False) ->
         else:
             args.append(box(item, lend=lends_first and k == 0))
             references().hold(args[-1])
-    result = library.call_quietly(function, spill(args), len(args))
+    if is_users:
+        result = call("ptr", "PyObject_Vectorcall", function, spill(args), integer(len(args)), NULL)
+    else:
+        result = library.call_quietly(function, spill(args), len(args))
     slot = references().hold(result, RAISED)
     return Boxed(result, slot)

@@ -55,6 +55,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind, turn
 from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
+from s2sad.rules.call_backs import CallBack
 from s2sad.support.background import give_way
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
@@ -274,7 +275,8 @@ class KernelEmitter:
         if observable:
             assert self.journal is not None
             items.append(Boxed(self.journal))
-        result = invoke(self._entry(op), items, lends_first=is_write)
+        is_python = isinstance(op.function, CallBack)
+        result = invoke(self._entry(op), items, lends_first=is_write, is_users=is_python)
         self.poller.spend(integer(1000))
         objects = items_of(result.owner, len(op.results)) if op.unpacks else [result.owner]
         is_new, is_users = not may_return_a_view(op), self.is_forward and not op.derived

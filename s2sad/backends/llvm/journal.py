@@ -28,34 +28,51 @@ class Journal:
     After `rewind`, the calls that follow get these in turn.
     """
 
-    __slots__ = ("_outcomes", "_position")
+    __slots__ = ("ahead", "outcomes")
 
     def __init__(self) -> None:
-        self._outcomes: list[Any] = []
-        self._position = 0
+        self.outcomes: list[Any] = []
+        self.ahead = 0  # how many of them are still to be replayed
 
     def rewind(self) -> None:
-        self._position = 0
+        self.ahead = len(self.outcomes)
+
+    def raised(self, error: Exception) -> None:
+        """Note an error. A refusal does nothing else, and is best raised from the user's line."""
+        if not isinstance(error, DifferentiationError):
+            self.outcomes.append(_Raised(error))
+
+    def replay(self) -> Any:
+        outcome, self.ahead = self.outcomes[-self.ahead], self.ahead - 1
+        if isinstance(outcome, _Raised):
+            raise outcome.error.with_traceback(None)
+        return outcome
 
     def call(
         self, function: Callable[..., Any], copies: bool, /, *args: Any, **keywords: Any
     ) -> Any:
         """Make or replay a call. With `copies`, the caller may write an array that it gets."""
-        self._position += 1
-        if self._position > len(self._outcomes):
-            try:
-                outcome = function(*args, **keywords)
-            except DifferentiationError:
-                raise  # a refusal does nothing else, and is best raised from the user's line
-            except Exception as error:
-                self._outcomes.append(_Raised(error))
-                raise
-            self._outcomes.append(_copied(outcome) if copies else outcome)
-            return outcome
-        outcome = self._outcomes[self._position - 1]
-        if isinstance(outcome, _Raised):
-            raise outcome.error.with_traceback(None)
-        return _copied(outcome) if copies else outcome
+        if self.ahead:
+            return _copied(self.replay()) if copies else self.replay()
+        try:
+            outcome = function(*args, **keywords)
+        except Exception as error:
+            self.raised(error)
+            raise
+        self.outcomes.append(_copied(outcome) if copies else outcome)
+        return outcome
+
+
+# What `Journal.call` does, as the body of a function, for calls that must cost next to nothing.
+INLINE = """\
+    if journal.ahead:
+        return journal.replay()
+    try:
+        journal.outcomes.append(outcome := {call})
+    except Exception as error:
+        journal.raised(error)
+        raise
+    return outcome"""
 
 
 def _copied(outcome: Any) -> Any:

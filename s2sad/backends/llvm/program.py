@@ -12,12 +12,13 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from types import CodeType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from s2sad.analysis.effects import is_observable
 from s2sad.backends.llvm.flows import Flows
+from s2sad.backends.llvm.journal import INLINE
 from s2sad.backends.python.program import locate
 from s2sad.ir.language import throw, unbound
 from s2sad.ir.nodes import (
@@ -36,6 +37,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.printer import describe
 from s2sad.ir.types import NUMBERS, Array, Shape, TapeType
+from s2sad.rules.call_backs import CallBack
 from s2sad.rules.common import refuse
 from s2sad.rules.registry import find_rule
 from s2sad.support.errors import CannotCompile, Position
@@ -125,7 +127,12 @@ class Program:
             operands = " ".join(map(self._operand, op.operands))
             if isinstance(op, Call):
                 rule = find_rule(op.function)
-                traits += [op.unpacks, rule and (rule.view, rule.effect), list(op.keywords)]
+                traits += [
+                    op.unpacks,
+                    type(op.function) is CallBack,
+                    rule and (rule.view, rule.effect),
+                    list(op.keywords),
+                ]
             yield f"{type(op).__name__} {traits} {operands}"
             for inner in op.regions:
                 yield from self._region(inner)
@@ -188,12 +195,13 @@ def _is_itself(function: Any) -> bool:
     return getattr(home, str(getattr(function, "__name__", "")), None) is function
 
 
-def _placed(source: str, position: Position | None) -> CodeType:
-    """Compile an expression so that what it raises or warns of points at the user's line."""
-    tree = ast.parse(source, mode="eval")
+def _placed(source: str, position: Position | None, mode: str = "eval") -> CodeType:
+    """Compile code so that what it raises or warns of points at the user's line."""
+    tree: Any = ast.parse(source, mode=mode)
     for node in ast.walk(tree):
         locate(node, position, position.file if position else None)
-    return compile(tree, position.file if position else "<s2sad call-back>", "eval")
+    code: CodeType = compile(tree, position.file if position else "<s2sad call-back>", mode)
+    return code
 
 
 def make_adapter(op: Call, *, journalled: bool, copies: bool) -> Callable[..., Any]:
@@ -212,6 +220,11 @@ def make_adapter(op: Call, *, journalled: bool, copies: bool) -> Callable[..., A
 
     arguments = [*map(text, op.args)]
     arguments += [f"**{{{text(Const(key))}: {text(value)}}}" for key, value in op.keywords.items()]
+    if isinstance(op.function, CallBack):
+        call = f"{text(Const(op.function.func))}({', '.join(arguments)})"
+        head = f"def adapter({', '.join([*names.values(), 'journal'])}):"
+        exec(_placed(f"{head}\n{INLINE.format(call=call)}", op.position, "exec"), constants)
+        return cast(Callable[..., Any], constants["adapter"])
     if journalled:
         call = f"journal.call({', '.join([text(op.callee), str(copies), *arguments])})"
     else:

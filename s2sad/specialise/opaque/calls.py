@@ -5,18 +5,20 @@ from __future__ import annotations
 import logging
 import operator
 import warnings
-from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sad.analysis.effects import is_observable
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Operation, Value, variables
+from s2sad.ir.nodes import Call, Const, Region, Value, variables, walk
 from s2sad.ir.printer import describe as name_of
 from s2sad.ir.types import BOOL, FLOAT, INT, RANGE, TEXT, Object, Type
-from s2sad.rules.call_backs import OPAQUE, CallBack, home_of, is_report
+from s2sad.rules.call_backs import OPAQUE, CallBack, Place, Spelling, home_of, is_report
 from s2sad.rules.registry import Constant, find_rule, is_foreign, missing_rules
 from s2sad.runtime.reach import library_of
 from s2sad.specialise import control
@@ -25,7 +27,7 @@ from s2sad.specialise.folding import is_pure
 from s2sad.specialise.handlers import HANDLERS, takes_choices
 from s2sad.specialise.inference import Untyped
 from s2sad.specialise.opaque import guards
-from s2sad.specialise.opaque.operands import Operands, is_repeated, may_vary
+from s2sad.specialise.opaque.operands import Operands, is_a_call, is_repeated, may_vary
 from s2sad.specialise.opaque.state import Escapes, Escaping, holds_opaque, is_opaque
 from s2sad.specialise.records import is_list
 from s2sad.specialise.values import (
@@ -59,11 +61,12 @@ _LEVELS = "debug", "info", "warning", "error", "critical", "exception", "log"
 _OWNERS = logging, logging.Logger, logging.LoggerAdapter
 # These name their caller's line, which a call-back has and a kernel has not.
 _LOCATING = {id(warnings.warn), *(id(getattr(x, level)) for x in _OWNERS for level in _LEVELS)}
-_SYNTAX = (language.unpack, language.apply, language.build_set, language.build_dict)
 # These look at the stack, or change how the code around them runs.
 _INTROSPECTIVE = (eval, exec, globals, locals, vars, dir, super, breakpoint, np.seterr, np.errstate)
 _INTROSPECTIVE_MODULES = ("sys", "inspect", "gc", "traceback", "contextvars", "_contextvars")
-_WRITING = (setattr, delattr, next)  # of the built-in functions
+_NEAR = 64  # operations that may work out the arguments of a method
+_BY_IDENTITY = (getattr, setattr, delattr, next, id)  # of the built-in functions
+_READING = (operator.contains, operator.getitem, operator.eq, operator.ne, operator.mod)
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ def trace(t: Tracer, op: Call, callee: Abstract, args: list[Abstract], named: Ke
         del region.operations[start:]
         return _instead(t, call, why)
     is_made_here = isinstance(result, Value | Record) and t.born(result) > began
-    if isinstance(result, Items | Generator) or (is_made_here and _is_a_call(call.function)):
+    if isinstance(result, Items | Generator) or is_made_here:
         python.makers.setdefault(result, op)
     return result
 
@@ -145,12 +148,6 @@ def is_users_code(t: Tracer) -> bool:
     """The interpreter runs a library's function as one call, and so must a piece."""
     places = t.position.stack() if t.position else []
     return bool(places) and all(library_of(place.file) in t.python.followed for place in places)
-
-
-def _is_a_call(function: Any) -> bool:
-    """Tell a call, which the interpreter can replay, from a part of the language."""
-    is_syntax = getattr(function, "__module__", None) == language.__name__ or function is slice
-    return not is_syntax or function in _SYNTAX
 
 
 def is_python(value: Abstract) -> bool:
@@ -201,7 +198,9 @@ def _needs_types(t: Tracer, call: UserCall) -> bool:
         return not (is_python(owner) or takes_any_key)
     if function in (range, np.zeros, np.ones, np.empty):
         return True
-    return function not in _RESULTS and any(is_array(x) or may_vary(t, x) for x in operands)
+    is_needed = call.op in t.python.escapes.denied
+    is_needed = is_needed or any(is_array(x) or may_vary(t, x) for x in operands)
+    return is_needed and function not in _RESULTS
 
 
 def _with_types(t: Tracer, call: UserCall) -> Abstract:
@@ -237,14 +236,33 @@ def _target(t: Tracer, call: UserCall, why: CannotCompile) -> tuple[Any, str, li
         case Closure(source=source) if source is not None and not source.example.__closure__:
             t.inputs.require(f"{source.variable} is {t.inputs.name(source.example)}")
             return source.example, "", []
+        case Value() if found := _method_just_read(t, call):
+            return found
         case Partial(Closure(), (Record(),)) | Closure() | Value() | Record():
             return operator.call, "", [call.callee]
     raise why
 
 
+def _method_just_read(t: Tracer, call: UserCall) -> tuple[Any, str, list[Abstract]] | None:
+    """Take back the read of `owner.name` in `owner.name(...)`, so that one call-back does both."""
+    assert isinstance(call.callee, Value)
+    read, operations = t.definitions.get(call.callee), t.region.operations
+    if read is None or call.op.callee.name or getattr(read.function, "function", 0) is not getattr:
+        return None
+    name = getattr(read.args[1], "value", "")
+    later = takewhile(lambda op: op is not read, reversed(operations))
+    is_own_read = call.op.callee in read.function.site.results and read in operations[-_NEAR:]
+    if not (is_own_read and len(read.args) == 2 and str.isidentifier(name)):
+        return None
+    if any(map(is_observable, walk(Region([], [*later])))):
+        return None
+    operations.remove(read)
+    return operator.call, name, [read.args[0]]
+
+
 def _is_allowed(function: Any) -> bool:
     if (module := home_of(function)) == language.__name__:
-        return function in _SYNTAX
+        return is_a_call(function)
     is_ours = is_own_module(module) or missing_rules(module) is not None
     is_introspective = module in _INTROSPECTIVE_MODULES or function in _INTROSPECTIVE
     return callable(function) and not (is_ours or is_introspective or function is slice)
@@ -254,7 +272,8 @@ def _copies_its_arguments(function: Any) -> bool:
     """The built-in functions and the methods of strings change no list or dict that they get."""
     owner = getattr(function, "__objclass__", None)
     is_built_in = owner is None and getattr(function, "__module__", None) == "builtins"
-    return owner in (str, set, frozenset) or (is_built_in and function not in _WRITING)
+    is_built_in = (is_built_in and function not in _BY_IDENTITY) or function in _READING
+    return is_built_in or owner in (str, set, frozenset)
 
 
 def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
@@ -272,57 +291,47 @@ def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
         if library_of(function.__code__.co_filename) in t.python.followed and not is_repeated(t):
             raise why  # the interpreter offers its parts
     is_dropped = not op.results or id(function) in _LOCATING
-    shows = is_dropped and (is_report(function) or _turns_out_a_report(t, call))
+    is_method = bool(method) and function is operator.call
+    shows = is_dropped and (is_report(function) or is_method and _is_a_reporter(t, call, first[0]))
     only_reads = shows or _is_marked(function)
     operands = Operands(t, why, only_reads, only_reads or _copies_its_arguments(function))
-    args = [operands.of(arg) for arg in given]
-    keywords = {name: operands.of(arg) for name, arg in call.keywords.items()}
+    args = [*map(operands.of, first), *map(operands.of, call.args, op.args)]
+    keywords = {name: operands.of(arg, op.keywords[name]) for name, arg in call.keywords.items()}
     kinds = [OPAQUE] * len(op.results) if op.unpacks else [_RESULTS.get(function, OPAQUE)]
     if is_dropped and not op.unpacks:
         kinds = []
-    callee = new_call_back(t, op, function, method, why, only_reads, operands.has_arrays, keywords)
+    stack = places(t, has_callers="stacklevel" in keywords)
+    spelling = Spelling(function, method, stack, len(args), bool(keywords), operands.has_arrays)
+    callee = CallBack.of(spelling, op, CannotCompile(why.reason, t.position), only_reads)
+    t.python.has_call_backs = True
     results = t.emit_call(callee, kinds, args, keywords, op.unpacks)
-    _note_origins(t, results, [*args, *keywords.values()])
+    _note_origins(t, function in _ACCESSES, results, [*args, *keywords.values()])
     return Tuple(tuple(results)) if op.unpacks else results[0] if results else NONE
 
 
-def _turns_out_a_report(t: Tracer, call: UserCall) -> bool:
+def _is_a_reporter(t: Tracer, call: UserCall, owner: Abstract) -> bool:
     """Bet that a method of an opaque object only shows the values that it must not keep."""
-    callee = call.callee
-    if not (isinstance(callee, Value) and is_opaque(callee) and t.exits.is_allowed):
+    if not (isinstance(owner, Value) and is_opaque(owner) and t.exits.is_allowed):
         return False
     if not any(isinstance(x, Record) or is_array(x) or may_vary(t, x) for x in call.operands):
         return False
     if (seen := guards.observed(t, call.op)).types:
         return False
-    guards.expect(t, callee, OPAQUE, seen)
+    guards.expect(t, owner, OPAQUE, seen)
     return True
 
 
-def new_call_back(
-    t: Tracer,
-    site: Operation,
-    function: Any,
-    method: str = "",
-    why: CannotCompile | None = None,
-    only_reads: bool = False,
-    has_arrays: bool = False,
-    keywords: Container[str] = (),
-) -> CallBack:
-    """Return the callee for a call-back at the present line."""
+def places(t: Tracer, has_callers: bool) -> list[Place]:
+    """Return the present line, perhaps after those that led to it, each with its globals."""
     assert t.position is not None
     modules = {names.get("__file__"): names for names in t.inputs.namespaces.values()}
-    stack = t.position.stack() if "stacklevel" in keywords else [t.position]
-    places = [(replace(place, caller=None), modules.get(place.file, {})) for place in stack]
-    why = CannotCompile(why.reason if why else "a value that varies stays Python", t.position)
-    made = CallBack.at(places, function, method, why, only_reads, has_arrays)
-    made.site, t.python.has_call_backs = site, True
-    return made
+    stack = t.position.stack() if has_callers else [t.position]
+    return [(place, modules.get(place.file, {})) for place in stack]
 
 
-def _note_origins(t: Tracer, results: Sequence[Value], operands: list[Value]) -> None:
-    read = list(variables(operands))
-    if not t.loop_depth or not t.python.set_up.isdisjoint(read):
+def _note_origins(t: Tracer, is_a_read: bool, results: Sequence[Value], given: list[Value]) -> None:
+    read = list(variables(given))
+    if not t.loop_depth or (is_a_read and given[0] in t.python.set_up):
         t.python.set_up.update(results)
     if read and (read[0].type == RANGE or read[0] in t.python.counting):
         t.python.counting.update(results)

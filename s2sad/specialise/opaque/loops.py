@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value
 from s2sad.ir.types import BOOL, INT
-from s2sad.rules.call_backs import OPAQUE
+from s2sad.rules.call_backs import OPAQUE, CallBack, Spelling
 from s2sad.specialise import control
 from s2sad.specialise.opaque import guards
-from s2sad.specialise.opaque.calls import is_python, is_users_code, new_call_back
+from s2sad.specialise.opaque.calls import is_python, is_users_code, places
 from s2sad.specialise.values import Abstract
+from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -24,6 +25,12 @@ def is_iterated_by_python(t: Tracer, iterable: Value) -> bool:
     return is_python(iterable) and t.python.is_enabled and not t.in_rule and is_users_code(t)
 
 
+def _call_back(t: Tracer, op: Loop, function: Any, count: int) -> CallBack:
+    spelling = Spelling(function, "", places(t, has_callers=False), count)
+    t.python.has_call_backs = True
+    return CallBack.of(spelling, op, CannotCompile("it iterates in Python", t.position), False)
+
+
 def trace_loop(
     t: Tracer,
     op: Loop,
@@ -32,7 +39,7 @@ def trace_loop(
     step: Callable[[Abstract, list[Abstract]], list[Abstract]],
 ) -> list[Abstract]:
     """Trace a `while` loop that fetches each item at the end of the iteration before it."""
-    position, start, advance = t.position, new_call_back(t, op, iter), new_call_back(t, op, next)
+    position, start, advance = t.position, _call_back(t, op, iter, 1), _call_back(t, op, next, 2)
     iterator = t.emit(start, OPAQUE, iterable)
     iterator.name = "iterator"
     seen = guards.observed(t, op) if iterable in t.python.counting and t.exits.is_allowed else None

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+import random
 from types import CellType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
+import numpy as np
+
+from s2sad.analysis.effects import BINARY, may_return_a_view
 from s2sad.ir import language
-from s2sad.ir.nodes import Const, Pack, Value, variables
-from s2sad.ir.types import RANGE, Array, Object, is_inexact
+from s2sad.ir.nodes import Call, Const, Operation, Pack, Value, variables
+from s2sad.ir.types import RANGE, TEXT, Array, Object, is_inexact
+from s2sad.rules.call_backs import OPAQUE
 from s2sad.rules.registry import Constant, find_rule
 from s2sad.specialise.opaque.state import Escapes, Escaping
 from s2sad.specialise.records import fields_of, is_series
-from s2sad.specialise.values import Abstract, Closure, Partial, Record, Source, Tuple
+from s2sad.specialise.values import Abstract, Closure, Partial, Record, Source, Tuple, is_array
 from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
+
+
+_CALLED = language.unpack, language.apply, language.build_set, language.build_dict
+_GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 
 
 def may_vary(t: Tracer, value: Abstract, arrays_only: bool = False) -> bool:
@@ -39,6 +48,8 @@ def may_vary(t: Tracer, value: Abstract, arrays_only: bool = False) -> bool:
                     return True
             elif (op := t.definitions.get(each)) is None:
                 return True  # it comes out of a branch or a loop
+            elif type(each.type) is Array and t.last_write > t.born(each):
+                return True
             elif not isinstance(find_rule(op.function), Constant):
                 pending += variables(op.operands)
     return False
@@ -54,9 +65,15 @@ class Operands:
         self._t, self._why, self._only_reads, self._copies = t, why, only_reads, copies
         self.has_arrays = False
 
-    def of(self, value: Abstract) -> Value:
+    def of(self, value: Abstract, written: Value | None = None) -> Value:
+        """Return the operand for a value. `written` is the untyped operand, if it is one."""
         t = self._t
+        if written is not None and not self._only_reads and self._is_temporary(value, written):
+            self.has_arrays |= is_array(value)
+            return self._copy(value) if isinstance(value, Record) else cast(Value, value)
         match value:
+            case Value(type=Object(cls)) if not (self._only_reads or self._is_plain(value, cls)):
+                raise self._why
             case Value(type=Array()) if not self._only_reads:
                 self._escape(value)
             case Value():
@@ -78,6 +95,23 @@ class Operands:
                 self._escape(owner)
         self._escape(value)
 
+    def _is_temporary(self, value: Abstract, written: Value) -> bool:
+        """Tell whether a list, a dict or an array is made for this call, which may then have it."""
+        t, maker = self._t, self._t.python.makers.get(value)
+        if written.name or maker is None or written not in maker.results:
+            return False
+        if isinstance(value, Record):
+            return value.cls in (list, dict) and is_display(maker)
+        op = t.definitions.get(value) if isinstance(value, Value) else None
+        is_operation = getattr(maker, "function", None) in BINARY or _is_a_copy(op)
+        return is_array(value) and op is not None and is_operation and not may_return_a_view(op)
+
+    def _is_plain(self, value: Value, cls: type) -> bool:
+        """What a typed call has made, such as an exception, may hold the piece's numbers."""
+        if value in self._t.definitions:
+            return value.type in (OPAQUE, TEXT, RANGE) or cls in _GENERATORS
+        return not issubclass(cls, BaseException)
+
     def _leaf(self, source: Source) -> Value:
         leaves = self._t.inputs.leaves
         return next((v for v in leaves if leaves[v] is source), None) or self._t.inputs.leaf(source)
@@ -89,11 +123,18 @@ class Operands:
         record.frozen |= not self._only_reads  # an iterator over it would see a change
         fields = fields_of(t, record)
         parts = (part for pair in fields.items() for part in (Const(pair[0]), pair[1]))
-        if not self._only_reads and any(type(part) is Record for part in fields.values()):
-            raise self._why  # the result may hold the very items
         if record.cls is list:
-            return Pack(list, map(self.of, fields.values()))
-        return t.emit(language.build_dict, Object(dict), *map(self.of, parts))
+            return Pack(list, map(self._item, fields.values()))
+        operands = [*map(self._item, parts)]
+        kinds = (value.type for value in variables(operands))
+        if not self._only_reads and any(is_inexact(kind) or kind == TEXT for kind in kinds):
+            raise self._why  # no later check would see them
+        return t.emit(language.build_dict, Object(dict), *operands)
+
+    def _item(self, value: Abstract) -> Value:
+        if type(value) is Record and value.source is None and not self._only_reads:
+            raise self._why  # the result may hold that very object
+        return self.of(value)
 
     def _escape(self, value: Abstract) -> NoReturn:
         """Ask for a trace in which Python has this value, if that may help."""
@@ -107,12 +148,27 @@ class Operands:
             if is_fit and (t.inputs.is_constant(source) or not t.inputs.is_whole):
                 raise Escaping(self._why, Escapes(objects=frozenset([id(source.example)])))
         elif (maker := t.python.makers.get(value)) and not self._is_surely_needed(value):
-            raise Escaping(self._why, Escapes(calls=frozenset([maker])))
+            if is_a_call(getattr(maker, "function", None)):
+                raise Escaping(self._why, Escapes(calls=frozenset([maker])))
         raise self._why
 
     def _is_surely_needed(self, value: Abstract) -> bool:
         """What a loop's own line makes, as in `tqdm(x[1:])`, is worth a try in any case."""
         return bool(self._t.loop_depth) and may_vary(self._t, value, arrays_only=True)
+
+
+def _is_a_copy(op: Call | None) -> bool:
+    return op is not None and op.function in (np.copy, np.ndarray.copy)
+
+
+def is_display(op: Operation) -> bool:
+    return getattr(op, "function", None) in (language.build_list, language.build_dict)
+
+
+def is_a_call(function: Any) -> bool:
+    """Tell a call, which the interpreter can replay, from a part of the language."""
+    is_syntax = getattr(function, "__module__", None) == language.__name__ or function is slice
+    return not is_syntax or function in _CALLED
 
 
 def is_repeated(t: Tracer) -> bool:
