@@ -83,6 +83,8 @@ class Compiler:
     def _new_variant(
         self, callee: Any, args: Args, keywords: dict[str, Any], wrt: Wrt, may_leave: bool
     ) -> tuple[Loader, Piece | CannotCompile]:
+        if not enabled("pieces"):
+            return _takes_any_call, CannotCompile("S2SAD_DISABLE names pieces")
         typed, load = specialise(
             callee, args, keywords, wrt, not wrt, self.settings.unroll, None, may_leave
         )

@@ -95,8 +95,7 @@ def _through_numbers(
     args: Args,
     slots: Any,
 ) -> None:
-    numbers = adjoints.numbers
-    d = numbers.pop(own, None)
+    d = adjoints.numbers.pop(own, None)
     if d is None:
         return
     slopes = partials(*map(for_partials, args), result=for_partials(result))
@@ -106,7 +105,7 @@ def _through_numbers(
         if slot and slope is not None:
             term = times(slope, d) if type(slope) is list else slope * d
             if type(term) in _REAL and term == term and type(slot) is int:
-                numbers[slot] = numbers[slot] + term if slot in numbers else term
+                adjoints.add(slot, term)
             else:
                 accumulate(adjoints, slot, times(conjugate(slope), d), holds_complex(arg))
 

@@ -12,6 +12,7 @@ import numpy as np
 from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.arguments import Arguments
 from s2sad.interpreter.depth import room
+from s2sad.interpreter.fast.paths import fast_paths
 from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Observer, Recording
@@ -48,7 +49,7 @@ def record(
     varied = list(dict.fromkeys(wrt))
     promoting = compiler if switches.enabled("promote") else None
     names = [_parameter_name(function, key) for key in varied]
-    run = Recording(promoting, names, _position_of(function), observer)
+    run = Recording(promoting, names, _position_of(function), observer, fast_paths(promoting))
     run.resumed = trap if trap and trap.log else None
     others = [function, *(value for key, value in given.items() if key not in varied)]
     arguments = Arguments(run, others, [given[key] for key in varied])
@@ -56,9 +57,10 @@ def record(
         try:
             given |= {key: arguments.enter(k, given[key]) for k, key in enumerate(varied)}
             inputs = [skeleton(given[key]) for key in wrt]
-            run.trace.add_given((), leaf_values(inputs))
             if begin is not None:
                 begin(run, inputs, arguments.slots)
+            run.trace.add_given((), leaf_values(inputs))
+            run.review()
             with room:
                 named = {name: given[name] for name in keywords}
                 value = run.call(function, *[given[k] for k in range(len(args))], **named)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from types import CodeType, FrameType
+from typing import Any
 
 from s2sad.interpreter.reach import library_of
 from s2sad.support.errors import Position
@@ -12,6 +13,7 @@ from s2sad.support.identity import is_own_file
 
 # By identity, the code whose operations all go through the interpreter.
 INSTRUMENTED: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
+TOOLS = 3  # what code with fast paths is given before its function: `perform`, `begin` and `call`
 _CALLS_SHOWN = 12
 
 
@@ -35,6 +37,14 @@ def followed_frames() -> list[FrameType]:
             found.append(frame)
         frame = frame.f_back
     return found[::-1]
+
+
+def function_of(frame: FrameType) -> Any:
+    """Return the function that a frame runs in instrumented form."""
+    names = frame.f_code.co_varnames
+    if frame.f_code.co_argcount > 1:
+        return frame.f_locals[names[1]]
+    return frame.f_locals[names[0]][TOOLS]
 
 
 def call_chain(steps: list[tuple[FrameType, int]]) -> Position | None:

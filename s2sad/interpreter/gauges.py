@@ -99,7 +99,7 @@ class _Gauge(sensitivity.Gauge):
             self._length = max([0, *(_norm(run.tangents, slot, 1) for slot in found)]) or 1.0
 
     def mark(self) -> int:
-        return 0 if self._is_upstream else len(self._run.tape)
+        return 0 if self._is_upstream else self._run.mark()
 
     @np.errstate(all="ignore")
     def upstream(self) -> sensitivity.Gauge:

@@ -36,5 +36,9 @@ def handles_instances(*classes: type) -> Callable[[H], H]:
     return decorate
 
 
+def has_own_handler(callee: Any) -> bool:
+    return id(callee) in _by_identity
+
+
 def handler_of(callee: Any) -> Handler:
     return _by_identity.get(id(callee)) or _by_class.get(type(callee)) or _by_class[object]

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from s2sad.interpreter.fast import recipes
+from s2sad.interpreter.handlers import handles
 from s2sad.interpreter.profile import Site
 from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS, is_direct
 from s2sad.interpreter.runs import LastUses, Run
@@ -52,6 +54,13 @@ def ran_interpreted(loop: Outlined, reason: CannotCompile) -> None:
     """Report that a loop, which the compiler declined, has ended."""
 
 
+def _directly(callee: Any, *args: Any) -> Any:
+    """Stand for a call that only moves references, and that no fast path has taken."""
+
+
+handles(_directly)(lambda run, _, args, keywords: args[0](*args[1:]))
+
+
 class Plan:
     """Which parts of a function are offered, and which of its operations report their visits.
 
@@ -59,8 +68,8 @@ class Plan:
     the function is instrumented again.
     """
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, is_fast: bool = False) -> None:
+        self.function, self.is_fast = function, is_fast
         self._loops: dict[Operation, Outlined] = {}
 
     def loop(self, run: Run) -> Any:
@@ -73,8 +82,8 @@ class Plan:
         """Return the runs of a region, each with the callee that offers it. Loops have `taken`."""
         return []
 
-    def is_out_of_date(self, run: Any) -> bool:
-        """Count a call of the function, and tell whether to instrument it anew for that."""
+    def is_out_of_date(self, run: Any, calls: int) -> bool:
+        """Count calls of the function, and tell whether to instrument it anew for that."""
         return False
 
     def observer(self, op: Operation) -> Site | None:
@@ -86,11 +95,17 @@ class Plan:
 def instrument(plan: Plan) -> Function:
     """Return IR that takes the interpreter, the live function, and a tuple of the arguments.
 
-    The arguments come as a tuple because `f(*args)` would take C stack.
+    The arguments come as a tuple because `f(*args)` would take C stack. Code with fast paths takes
+    one tuple of all these, which begins with the tools of its `FastPaths`.
     """
-    function, rewriter = plan.function, _Rewriter(plan)
+    function, rewriter = plan.function, (_FastRewriter if plan.is_fast else _Rewriter)(plan)
     body = rewriter.region(function.body, {})
     live, *params = body.params
+    if isinstance(rewriter, _FastRewriter):
+        parts = [rewriter.perform, rewriter.begin, rewriter.dispatcher, live, *params]
+        body.params = [packet := Value(name="tools_and_arguments")]
+        body.operations.insert(0, _unpacking(packet, parts, function.position))
+        return replace(function, body=body)
     body.params = [rewriter.dispatcher, live, arguments := Value(name="arguments")]
     if params:
         body.operations.insert(0, _unpacking(arguments, params, function.position))
@@ -98,8 +113,7 @@ def instrument(plan: Plan) -> Function:
 
 
 def _unpacking(source: Value, parts: list[Value], position: Position | None) -> Call:
-    count = Const(len(parts))
-    return Call(Const(language.unpack), [source, count], {}, True, results=parts, position=position)
+    return Call(Const(tuple), [source], {}, True, results=parts, position=position)
 
 
 class _Rewriter:
@@ -176,8 +190,9 @@ class _Rewriter:
         site = self.plan.observer(op)
         if site and site.makes_the_call:
             assert isinstance(copy, Call)
-            copy.callee, copy.args = self.dispatcher, [Const(site), copy.callee, *copy.args]
-            return [copy]
+            return self.call(copy, op, site)
+        if isinstance(copy, Call) and not language.yields([copy]):
+            return self.call(copy, op, None)
         rewritten = self.dispatched(copy, outcome)
         if site:
             values = [replaced(value, copies) for value in (*site.operands, *op.results)]
@@ -196,10 +211,58 @@ class _Rewriter:
         if isinstance(op, Call) and op.function is language.yield_from:
             source, op.args = op.args[0], [iterator]
             return [self.dispatch(position, iterator_of, source, to=[iterator]), op]
-        if isinstance(op, Call) and not is_direct(op):
-            marks = [] if op.is_watched else [Const(unwatched)]
+        return [op]
+
+    def call(self, op: Call, original: Operation, site: Site | None) -> list[Operation]:
+        if site or not is_direct(op):
+            marks = [Const(site)] if site else [] if op.is_watched else [Const(unwatched)]
             op.callee, op.args = self.dispatcher, [*marks, op.callee, *op.args]
         return [op]
+
+
+class _FastRewriter(_Rewriter):
+    """Hands operations to the fast paths, each with the list that `InSite` describes."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self.perform, self.begin = Value(name="perform"), Value(name="begin")
+
+    def dispatch(self, position: Position | None, callee: Any, *args: Value, to: Any = ()) -> Call:
+        if isinstance(callee, Site) and args:  # the first value is in the place of a callee
+            operands = [Const(callee.observing([recipes.IGNORED, None, None, None])), *args]
+        elif cases := _RECIPES.get(type(callee)) or _RECIPES.get(callee):
+            operands = [Const([cases, None, None, None]), Const(callee), *args]
+        else:
+            return super().dispatch(position, callee, *args, to=to)
+        return Call(self.perform, operands, results=list(to), position=position)
+
+    def call(self, op: Call, original: Operation, site: Site | None) -> list[Operation]:
+        cases = _recipe_of(op)
+        if op.keywords or (cases is recipes.ALWAYS and site is None):
+            return super().call(op, original, site)
+        mark = _directly if is_direct(op) else None if op.is_watched else unwatched
+        described = [cases or recipes.NONE, None, mark, original]
+        args = [Const(site.observing(described) if site else described), op.callee, *op.args]
+        if cases:
+            op.callee, op.args = self.perform, args
+            return [op]
+        op.callee, op.args = Value(), []
+        return [Call(self.begin, args, results=[op.callee], position=op.position), op]
+
+
+_RECIPES: dict[Any, bytes] = {
+    Outlined: recipes.OFFER,
+    iterator_of: recipes.ITERATION,
+    ran_interpreted: recipes.IGNORED,  # there are no fast paths under the options that it minds
+}
+
+
+def _recipe_of(op: Call) -> bytes | None:
+    """Return the recipe of a call whose callee is part of the syntax."""
+    if op.function is getattr and len(op.args) == 2 and isinstance(op.args[1], Const):
+        return recipes.of_attribute(op.args[1].value)
+    cases = recipes.of_syntax(op.function) if callable(op.function) else None
+    return cases or (recipes.ALWAYS if is_direct(op) else None)
 
 
 def _loops(region: Region) -> list[Run]:

@@ -255,7 +255,14 @@ def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) 
     is_declined = isinstance(outcome, CannotCompile)
     if run.observer and library != "s2sad":
         run.observer(position, outcome if is_declined else None)
-    return _Declined(outcome, run) if is_declined else outcome
+    if not is_declined:
+        if run.fast:
+            run.fast.drop_shortcut(loop)
+        return outcome
+    declined = _Declined(outcome, run)
+    if run.fast:
+        run.fast.add_shortcut(loop, declined)
+    return declined
 
 
 class _Declined(CannotCompile):

@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any
 
 from s2sad.backends.python import load
+from s2sad.compile.piece import Piece
 from s2sad.frontend import NoSource, lower
 from s2sad.interpreter.frames import INSTRUMENTED
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
@@ -23,13 +24,14 @@ from s2sad.interpreter.reads import MISSING
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.runs import Cutter, Run, statements
 from s2sad.ir.nodes import Function, If, Operation, Region, walk
+from s2sad.ir.types import Array, Scalar
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import declining_on_failure
 from s2sad.support.switches import enabled
 
 HOT = 64  # calls of a function within one differentiated call, after which it is cut
 WORTH_A_PIECE = 12  # what a piece costs, where a constant operation under the interpreter costs 1
-_ACTIVE_NUMBER, _ACTIVE_ARRAY = 4, 8
+_ACTIVE_NUMBER, _ACTIVE_ARRAY, _BY_A_FAST_PATH = 4, 8, 0.05
 _NOT_YET = CannotCompile("this call has spent its time for compiling")
 _NOT_READ = CannotCompile("a read in it is not a plain one")
 
@@ -65,6 +67,22 @@ def _offer_run(run: Recording, offered: RunOffer, args: Args, keywords: Keywords
     return outcome
 
 
+def is_slight(piece: Piece) -> bool:
+    """Tell whether a piece is so little work on real numbers that calling it costs more."""
+
+    def judge() -> bool:
+        operations = list(walk(piece.function.body))
+        kinds = [value.type for op in operations for value in op.results]
+        return (
+            enabled("patience")
+            and not (piece.has_loop or any(isinstance(kind, Array) for kind in kinds))
+            and all(kind.dtype.char not in "efFD" for kind in kinds if isinstance(kind, Scalar))
+            and len(operations) * _BY_A_FAST_PATH < WORTH_A_PIECE
+        )
+
+    return piece.remembered("is slight", judge)
+
+
 class StatementPlan(Plan):
     """Offers each statement from the first call on, so that users' passes always see the same."""
 
@@ -76,17 +94,17 @@ class StatementPlan(Plan):
 class ProfiledPlan(Plan):
     """Offers the runs that the profile shows to be numerical, and worth it."""
 
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
+    def __init__(self, function: Function, is_fast: bool = False) -> None:
+        super().__init__(function, is_fast)
         self._profile = Profile(function)
         self._cutter = Cutter(self._profile)
         self._offers: dict[tuple[Operation, ...], RunOffer] = {}
         self._calls, self._next_review = 0, 0
         self._first_run: weakref.ref[Recording] | None = None
 
-    def is_out_of_date(self, run: Recording) -> bool:
+    def is_out_of_date(self, run: Recording, calls: int) -> bool:
         """Reviews come at doubling intervals, so they cost a bounded share of the time."""
-        self._calls += 1
+        self._calls += calls
         self._first_run = self._first_run or weakref.ref(run)
         is_early = self._first_run() is run and self._calls < HOT
         if is_early or self._calls < self._next_review or not run.allowance.is_left():
@@ -110,18 +128,20 @@ class ProfiledPlan(Plan):
         self._cutter.excluded |= taken
         found = []
         for run in self._cutter.runs(region):
-            if self._cost(run) >= (WORTH_A_PIECE if enabled("patience") else 1):
+            if self._cost(run) >= WORTH_A_PIECE or not enabled("patience"):
                 if (key := tuple(run.operations)) not in self._offers:
                     self._offers[key] = RunOffer(run, self.function.name)
                 found.append((run, self._offers[key]))
         return found
 
-    def _cost(self, run: Run) -> int:
+    def _cost(self, run: Run) -> float:
         """Estimate the cost of a run's operations, if the interpreter takes them one by one."""
-        cost = 0
+        cost = 0.0
         for site in map(self._profile.sites.__getitem__, walk(Region([], run.body))):
             if site.role is Role.HELPER:
                 cost += WORTH_A_PIECE - 1
+            elif self.is_fast and not (site.is_active and site.makes_arrays):
+                cost += _BY_A_FAST_PATH
             elif site.is_active:
                 cost += _ACTIVE_ARRAY if site.has_arrays else _ACTIVE_NUMBER
             elif site.visits:
@@ -144,12 +164,18 @@ class Instrumented:
     def __init__(self, plan: Plan) -> None:
         self.plan, self._code = plan, _load(plan)
 
-    def for_call(self, run: Recording) -> Callable[..., Any]:
-        if self.plan.is_out_of_date(run):
+    def for_call(self, run: Recording, calls: int = 1) -> Callable[..., Any]:
+        """Return the code for a call. `calls` have been made since the last, this one included."""
+        if self.plan.is_out_of_date(run, calls):
             start = perf_counter()
             self._code = _load(self.plan)
             run.allowance.spend(perf_counter() - start)
         return self._code
+
+    def call(self, run: Recording, function: Any, parameters: Args) -> Any:
+        if run.fast:
+            return self.for_call(run)((*run.fast.tools, function, *parameters))
+        return self.for_call(run)(run.call, function, parameters)
 
 
 def _load(plan: Plan) -> Callable[..., Any]:
@@ -158,16 +184,16 @@ def _load(plan: Plan) -> Callable[..., Any]:
     return loaded
 
 
-_known: dict[tuple[int, type[Plan]], Instrumented | NoSource] = {}
+_known: dict[tuple[int, type[Plan], bool], Instrumented | NoSource] = {}
 
 
 def instrumented(run: Recording, code: CodeType, is_followed: bool) -> Instrumented | NoSource:
     """Return the form in which a function runs in this call. A library's is never cut."""
     kind = _kind_of_plan(run) if is_followed else Plan
-    if (found := _known.get(key := (id(code), kind))) is None:
+    if (found := _known.get(key := (id(code), kind, is_fast := run.fast is not None))) is None:
         try:
             with declining_on_failure(None):
-                found = Instrumented(kind(lower(code)))
+                found = Instrumented(kind(lower(code), is_fast))
         except CannotCompile as error:
             found = NoSource(error.reason, error.position)
         _known[key] = found

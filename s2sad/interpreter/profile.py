@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from enum import Enum, auto
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.fast.layout import InSite
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.reads import INDEX_ARITHMETIC, MISSING, READS, is_direct
 from s2sad.interpreter.recording import Recording
@@ -53,6 +55,16 @@ def is_of_a_library(value: Any) -> bool:
     return isinstance(value, _SETTINGS) or find_rule(value) is not None
 
 
+def _is_one_access(op: Operation, values: Sequence[Any]) -> bool:
+    """Tell whether an operation on an array only measures it, or takes an element or a view."""
+    if not isinstance(op, Call):
+        return True  # the operations inside it count
+    if values[0] is operator.setitem:
+        return not any(isinstance(value, np.ndarray | slice) for value in values[2:])
+    is_read = values[0] is operator.getitem and not isinstance(values[2], np.ndarray | list)
+    return is_read or values[0] is getattr or values[0] is len
+
+
 class Site:
     """One operation of untyped IR. Instrumented code reports each visit with its values.
 
@@ -68,6 +80,14 @@ class Site:
         self.role: Role | None = None
         self.visits = 0
         self.is_active = self.has_arrays = False
+        self.makes_arrays = False  # or otherwise works on whole arrays
+        self._observed: list[list[Any]] = []
+
+    def observing(self, described: list[Any]) -> list[Any]:
+        """Have the fast paths report an operation here, until it has had enough visits."""
+        described[InSite.OBSERVER] = self
+        self._observed.append(described)
+        return described
 
     @property
     def wants_visits(self) -> bool:
@@ -83,6 +103,7 @@ class Site:
             elif run.slot_of(value) is not None:
                 self.is_active = True
             self.has_arrays |= type(value) is np.ndarray
+        self.makes_arrays |= self.has_arrays and not _is_one_access(self.op, values)
         role = self._role_in(run, values[: len(self.operands)])
         if {role, self.role} == {Role.INDEX, Role.NUMERIC}:
             role = Role.NUMERIC
@@ -90,6 +111,8 @@ class Site:
             role = Role.OTHER
         profile.has_news |= role is not self.role or self.visits == ENOUGH_VISITS
         self.role = role
+        while self._observed and not self.wants_visits:
+            self._observed.pop()[InSite.OBSERVER] = None
 
     def _role_in(self, run: Recording, operands: Sequence[Any]) -> Role:
         if not isinstance(op := self.op, Call):

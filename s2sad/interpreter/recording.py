@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +29,9 @@ from s2sad.runtime.memory import MEMORY, SnapshotCache
 from s2sad.support.errors import CannotCompile, Position, Trap
 from s2sad.support.switches import enabled
 
+if TYPE_CHECKING:
+    from s2sad.interpreter.fast.paths import FastPaths
+
 Observer = Callable[[Position, CannotCompile | None], object]
 Versions = Callable[["Recording", FunctionType], Callable[..., Any] | None]
 
@@ -42,6 +45,7 @@ class Recording:
         variables: Sequence[str],
         position: Position | None,
         observer: Observer | None,
+        fast: FastPaths | None = None,
     ) -> None:
         self.compiler, self.observer = compiler, observer
         self.has_passes = compiler is not None and bool(compiler.settings.passes.all)
@@ -51,20 +55,53 @@ class Recording:
         self.last_piece: tuple[Any, Piece | None] = None, None  # with the callee that it stood for
         self.refusals = Refusals(variables, position)
         self.text_taint, self.aliased = TextTaint(self.refusals), AliasedData()
-        self.tape: list[tuple[Any, ...]] = []
+        self.fast = fast
+        self._tape: list[tuple[Any, ...]] = []
         self.is_replayable = False  # whether the steps must also be able to run forward
         self.tangents: AdjointTable | None = None  # if they do so at once, and are not kept
         self.order = 1  # of the derivatives that will be taken of what runs now
-        self.shadow, self.snapshots = Shadow(), SnapshotCache()
+        self.shadow, self.snapshots = fast.shadow if fast else Shadow(), SnapshotCache()
         self.slot_of = self.shadow.slot_of
         self.followed: set[str | None] = {None}  # whose code always runs transformed
         self.catching = 0  # how many `try` blocks could catch an exception raised now
-        self.resumed: Trap | None = None  # one whose log is being replayed
+        self._resumed: Trap | None = None
         self.depth = Depth()
         self.rule_views = RuleViews(self)
         self.ties = Ties(self)
         self.trace = self.ties.trace
         self.notes: dict[int, Any] = {}  # what handlers know about an object beyond its fields
+        if fast:
+            fast.attach(self)
+
+    def review(self) -> None:
+        """Tell the fast paths that something has changed on which they depend."""
+        if self.fast:
+            self.fast.review()
+
+    @property
+    def tape(self) -> list[tuple[Any, ...]]:
+        return self._tape
+
+    @tape.setter
+    def tape(self, tape: list[tuple[Any, ...]]) -> None:
+        self._tape = tape
+        self.review()
+
+    @property
+    def resumed(self) -> Trap | None:
+        """The trap whose log is being replayed, if any is."""
+        return self._resumed
+
+    @resumed.setter
+    def resumed(self, trap: Trap | None) -> None:
+        if trap is not self._resumed:
+            self._resumed = trap
+            self.review()
+
+    def mark(self) -> int:
+        """Return the place on the tape at which all later steps will lie."""
+        self.review()
+        return len(self._tape)
 
     @property
     def variables(self) -> str:
@@ -72,13 +109,19 @@ class Recording:
         return self.refusals.variables
 
     def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
-        return (replaying if self.resumed else handler_of(callee))(self, callee, args, keywords)
+        return (replaying if self._resumed else handler_of(callee))(self, callee, args, keywords)
+
+    def operation(self, function: Any) -> Callable[..., Any]:
+        """Return what does one of Python's operators, by a fast path if there is one."""
+        return self.fast.operation(function) if self.fast else partial(self.call, function)
 
     def relay(self, callee: Any, args: Args, keywords: Keywords) -> Any:
         """As `call`, for a handler that only passes a call on. This way takes no C stack."""
         self.depth.relays += 1
         try:
-            return (replaying if self.resumed else handler_of(callee))(self, callee, args, keywords)
+            return (replaying if self._resumed else handler_of(callee))(
+                self, callee, args, keywords
+            )
         finally:
             self.depth.relays -= 1
 
@@ -97,6 +140,8 @@ class Recording:
 
     def close(self) -> None:
         """From now on, a generator or a callback that outlives the call runs as plain code."""
+        if self.fast:
+            self.fast.close()
         self.shadow.clear()
         self.notes.clear()
         self.trace.steps, self.trace.inputs = None, []
@@ -174,3 +219,9 @@ class Recording:
             if self.reaches_active(value):
                 return f"Its {label} depends on {self.variables}"
         return f"It can read a value that depends on {self.variables}"
+
+
+def dispatch(packet: tuple[Recording, Any, Args]) -> Any:
+    """Make a call for which the fast paths have no case, as `Recording.call` does."""
+    run, callee, args = packet
+    return (replaying if run._resumed else handler_of(callee))(run, callee, args, {})

@@ -11,7 +11,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from s2sad.interpreter.frames import call_chain, followed_frames, innermost_users_line, is_followed
+from s2sad.interpreter.frames import (
+    call_chain,
+    followed_frames,
+    function_of,
+    innermost_users_line,
+    is_followed,
+)
 from s2sad.interpreter.reach import library_of
 from s2sad.support.errors import CannotCompile, DifferentiationError, Position, refusal
 from s2sad.support.recursion import limit
@@ -50,7 +56,7 @@ class Refusals:
         frames = followed_frames()
         inside = list(takewhile(lambda f: library_of(f.f_code.co_filename), reversed(frames)))
         if inside:  # users know the library's function that they called, and not its insides
-            entered = inside[-1].f_locals[inside[-1].f_code.co_varnames[1]]
+            entered = function_of(inside[-1])
             what, cause = (
                 name_of(entered),
                 f"It has no rule, and its source leads to {what}. {cause}",

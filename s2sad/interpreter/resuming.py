@@ -58,7 +58,7 @@ def replaying(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
         from s2sad.interpreter.python.binding import bind
 
         if not isinstance(found := instrumented(run, callee.__code__, False), NoSource):
-            return found.for_call(run)(run.call, callee, bind(callee, args, keywords))
+            return found.call(run, callee, bind(callee, args, keywords))
     return handler_of(callee)(run, callee, args, keywords)
 
 

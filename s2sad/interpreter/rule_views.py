@@ -33,6 +33,8 @@ class RuleViews:
         for result, returned in results:
             for array, copy in given if _is_array(result) else ():
                 if np.may_share_memory(copy, returned):
+                    if self._run.fast:  # they would not notice that an array is out of date
+                        self._run.fast.stop()
                     source = self._run.about_to_write(array).allocation
                     group = self._groups.setdefault(source, {})
                     name = getattr(callee, "__name__", "a function")

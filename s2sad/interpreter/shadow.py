@@ -76,7 +76,8 @@ class Shadow:
         self.bytes_tracked = 0  # of all the arrays that have been active
         self._sweep_at = 4096
         self._starts: list[int] = []
-        self._allocations: dict[int, tuple[Allocation, Any]] = {}  # with what watches its owner
+        # Each with its start, its end, and what watches its owner.
+        self._allocations: dict[int, tuple[Allocation, int, int, Any]] = {}
         self._owners: dict[
             int, ArrayRegion
         ] = {}  # a shortcut, by id, for arrays that are not views
@@ -89,11 +90,15 @@ class Shadow:
             return entry[0]
         return self.region_of(value) if isinstance(value, MEMORY) else None
 
-    def region_of(self, array: Any) -> ArrayRegion | None:
+    def _forget_freed(self) -> None:
         while self._freed:
             start, key = self._freed.pop()
             self._owners.pop(key, None)
             del self._allocations[start], self._starts[bisect_right(self._starts, start) - 1]
+
+    def region_of(self, array: Any) -> ArrayRegion | None:
+        if self._freed:
+            self._forget_freed()
         region = self._owners.get(id(array))
         if region is not None and region.shape == array.shape and not region.allocation.on_use:
             return region
@@ -115,11 +120,13 @@ class Shadow:
         """Box a number anew, and return the box and its slot: a new one, unless one is given."""
         if slot is None:
             slot = self._slots = self._slots + 1
+        self._enter_number(number := boxed(number), slot)
+        return number, slot
+
+    def _enter_number(self, number: Any, slot: int) -> None:
         if len(self._numbers) >= self._sweep_at:
             self._forget_unreachable_numbers()
-        number = boxed(number)
         self._numbers[id(number)] = slot, number
-        return number, slot
 
     def _forget_unreachable_numbers(self) -> None:
         entries = self._numbers.items()
@@ -141,7 +148,7 @@ class Shadow:
         watch = weakref.ref(root, lambda _: freed.append(entry)) if dies_with_root else root
         allocation = Allocation(start, end)
         self.bytes_tracked += allocation.size
-        self._allocations[start] = allocation, watch
+        self._allocations[start] = allocation, start, end, watch
         insort(self._starts, start)
         region = _region_in(allocation, address(array), array)
         if root is array:
@@ -160,36 +167,48 @@ def _region_in(allocation: Allocation, first: int, array: Any) -> ArrayRegion:
 
 
 class AdjointTable:
-    """The adjoints of one run of a pullback. One that nothing has added to is None."""
+    """The adjoints of one run of a pullback. One that nothing has added to is None.
+
+    The results of the flat tape have negative slots. Once that is swept, theirs are in `flat`.
+    """
 
     def __init__(self, blocks: MutableMapping[Allocation, Any] | None = None) -> None:
         self.numbers: dict[int, Any] = {}
-        self._blocks = {} if blocks is None else blocks
+        self.blocks = {} if blocks is None else blocks
+        self.flat: Any = None
+
+    def add_flat(self, length: int) -> None:
+        self.flat = np.zeros(length).data
+        for slot in [slot for slot in self.numbers if slot < 0]:
+            self.flat[~slot] = self.numbers.pop(slot)
 
     def view(self, region: ArrayRegion) -> Any:
         allocation, offset, shape, strides, dtype, is_whole = region
-        block = self._blocks.get(allocation)
+        block = self.blocks.get(allocation)
         if block is None:
-            block = self._blocks[allocation] = np.zeros(allocation.size, np.uint8)
+            block = self.blocks[allocation] = np.zeros(allocation.size, np.uint8)
         elif is_whole and block.shape == shape and block.dtype is dtype:
             return block
         return np.ndarray(shape, dtype, block, offset, strides)
 
     def peek(self, slot: AdjointSlot) -> Any:
         if isinstance(slot, int):
-            return self.numbers.get(slot)
-        return self.view(slot) if slot.allocation in self._blocks else None
+            return self.flat[~slot] if slot < 0 and self.flat else self.numbers.get(slot)
+        return self.view(slot) if slot.allocation in self.blocks else None
 
     def add(self, slot: AdjointSlot, adjoint: Any) -> None:
         """Add an adjoint of the value's shape. For a real value, it must be real."""
         if isinstance(slot, int):
+            if slot < 0 and self.flat:
+                self.flat[~slot] += float(adjoint)
+                return
             known: Any = self.numbers.get(slot)
             if type(known) in SINGLE:  # a long sum would drift in single precision
                 known = np.float64(1) * known
             self.numbers[slot] = adjoint if known is None else known + adjoint
             return
-        if slot.is_whole and slot.allocation not in self._blocks and slot.dtype.names is None:
-            self._blocks[slot.allocation] = np.array(adjoint, slot.dtype, order="C")
+        if slot.is_whole and slot.allocation not in self.blocks and slot.dtype.names is None:
+            self.blocks[slot.allocation] = np.array(adjoint, slot.dtype, order="C")
             return
         view = self.view(slot)
         if 0 in slot.strides and slot.dtype.names is None:  # it is broadcast
@@ -241,4 +260,4 @@ class AdjointTable:
         return adjoint
 
     def free(self, allocation: Allocation) -> None:
-        self._blocks.pop(allocation, None)
+        self.blocks.pop(allocation, None)

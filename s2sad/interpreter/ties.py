@@ -26,6 +26,8 @@ from s2sad.support.identity import is_own_file
 if TYPE_CHECKING:
     from s2sad.interpreter.recording import Recording
 
+Trend = tuple[float, float]
+_NO_TREND = 0.0, 0.0
 _RULES = os.path.dirname(comparisons.__file__) + os.sep
 _histories: weakref.WeakKeyDictionary[CodeType, dict[Hashable, History]] = (
     weakref.WeakKeyDictionary()
@@ -52,7 +54,7 @@ def _watched_frame() -> FrameType | None:
 
 
 class _Comparison(Joint):
-    def __init__(self, site: Site, ties: Any, leaning: int, trend: tuple[float, float]) -> None:
+    def __init__(self, site: Site, ties: Any, leaning: int, trend: Trend) -> None:
         self.sites, self._ties, self._trend = [site], np.array(ties)[()], trend
         self._leaning = leaning
 
@@ -94,12 +96,14 @@ class Ties:
     def __init__(self, run: Recording) -> None:
         self._run, self.trace = run, Trace(run.shadow)
         self._suspects: dict[Site, float] = defaultdict(float)
-        self._trends: dict[Hashable, tuple[float, float]] = {}
+        self._trends: dict[Hashable, Trend] = {}
         self._sites: dict[Hashable, Site] = {}  # as first reached
         self._unseen: list[Position | None] | None = None
 
-    def compared(self, test: Test, args: Sequence[Any], result: Any) -> None:
-        """Take note of a comparison that has just been made."""
+    def compared(
+        self, test: Test, args: Sequence[Any], result: Any, trend: Trend | None = None
+    ) -> None:
+        """Take note of a comparison that has just been made. A fast path keeps its own trend."""
         a, b = (*args[: test.sides], 0.0)[:2] if len(args) >= test.sides else (0.0, 0.0)
         slot, leaning = self._run.slot_of, test.leaning
         if type(a) in (list, tuple) or type(b) in (list, tuple):
@@ -113,11 +117,11 @@ class Ties:
         if a is b or not (_is_numeric(a) and _is_numeric(b)) or not (frame := _watched_frame()):
             return
         x, y = (side if type(side) in NUMBERS else np.asarray(side) for side in (a, b))
-        key, trend = (id(frame.f_code), frame.f_lasti), (0.0, 0.0)
+        key = id(frame.f_code), frame.f_lasti
         count = comparisons.how_many(ties := test.ties(result, x, y))
-        if test.is_operator and not (np.iscomplexobj(x) or np.iscomplexobj(y)):
-            trend = self._trends[key] = comparisons.trend(*self._trends.get(key, trend), x, y)
-            count += comparisons.is_closing_in(*trend)
+        if trend is None and test.is_operator and not (np.iscomplexobj(x) or np.iscomplexobj(y)):
+            trend = self._trends[key] = comparisons.trend(*self._trends.get(key, _NO_TREND), x, y)
+        count += comparisons.is_closing_in(*(trend := trend or _NO_TREND))
         if count:
             if key not in self._sites:
                 self._sites[key] = self._run.refusals.present_position()

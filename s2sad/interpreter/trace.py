@@ -6,6 +6,7 @@ nudged arguments. It holds the slots of active values, and constants by referenc
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -56,11 +57,25 @@ class Step(NamedTuple):
     written: Sequence[int] = ()  # the places of operands
 
 
+class Stretch(ABC):
+    """Many steps that are kept in a form of their own, until some are needed."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    def steps_backward(self, needed: set[Any]) -> Iterator[Step]:
+        """Yield, last first, the steps that change something in `needed`, which grows meanwhile."""
+
+
+def encoded_number(slot: int) -> int:
+    return _Slot(slot)
+
+
 class Trace:
     def __init__(self, shadow: Shadow) -> None:
         self._home = shadow.slot_of
-        self.steps: list[Step] | None = []  # None once it has outgrown its room
-        self.room = float("inf")  # in bytes
+        self.steps: list[Step | Stretch] | None = []  # None once it has outgrown its room
+        self.room = math.inf  # in bytes
         self.inputs: list[Any] = []
 
     def add(
@@ -107,8 +122,8 @@ class Trace:
             self.steps.append(step)
 
     def _located(self, slot: AdjointSlot | None) -> Any:
-        if isinstance(slot, ArrayRegion):
-            return ArrayRegion(slot.allocation.twin(), *slot[1:])
+        if isinstance(slot, ArrayRegion):  # forward mode frees a tangent along with its allocation
+            return slot if self.room == math.inf else ArrayRegion(slot.allocation.twin(), *slot[1:])
         return slot and _Slot(slot)
 
     def _encoded(self, value: Any) -> Any:
@@ -132,12 +147,19 @@ class Trace:
     ) -> list[tuple[Step, set[Hashable]]]:
         """Return the steps that are wanted or needed, each with what it is the last to read."""
         found = []
-        for step in reversed(self.steps or ()):
+        for step in self._steps_backward(needed):
             changed = _keys([*step.results, *(step.operands[k] for k in step.written)])
             if is_wanted(step) or not needed.isdisjoint(changed):
                 found.append((step, last := set(_keys(step.operands)) - needed))
                 needed |= last
         return found[::-1]
+
+    def _steps_backward(self, needed: set[Hashable]) -> Iterator[Step]:
+        for step in reversed(self.steps or ()):
+            if isinstance(step, Stretch):
+                yield from step.steps_backward(needed)
+            else:
+                yield step
 
     def causes(self, sign: int) -> set[Site]:
         """Run again what the suspects depend on. Raises `LookupError` if a part is missing."""

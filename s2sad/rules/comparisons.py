@@ -21,6 +21,7 @@ from s2sad.support.frozen import frozen
 
 MARGIN = 1e-3  # the widest tolerance that still counts as a test for one special point
 LARGER_NUDGE = 32  # times the smaller one
+FAST_MEMORY, SLOW_MEMORY = 0.5, 0.9  # what the two running sums of a trend keep at each step
 _HUGE = 1e30  # what infinity counts as, since subtracting two of them would warn
 
 
@@ -114,7 +115,7 @@ def trend(fast: float, slow: float, a: Array, b: Array) -> tuple[float, float]:
     else:
         gap = abs(float(a) - float(b))
     gap += 1e-300  # keeps the sums from decaying into subnormal numbers, which are slow
-    return gap + 0.5 * fast, gap + 0.9 * slow
+    return gap + FAST_MEMORY * fast, gap + SLOW_MEMORY * slow
 
 
 def _bounded(x: Array) -> Array:

@@ -6,10 +6,15 @@ import pytest
 import s2sad
 
 
-@pytest.fixture(params=["promoted", "dispatched"])
+@pytest.fixture(params=["promoted", "dispatched", "fast"])
 def route(request, monkeypatch):
-    """Run a test with compiled pieces, and again with every operation dispatched."""
-    monkeypatch.setenv("S2SAD_DISABLE", "promote" if request.param == "dispatched" else "")
+    """Run a test with compiled pieces, with every operation dispatched, and on the fast paths.
+
+    Return the back end for that.
+    """
+    disabled = {"promoted": "", "dispatched": "promote", "fast": "pieces"}[request.param]
+    monkeypatch.setenv("S2SAD_DISABLE", disabled)
+    return "auto" if request.param == "fast" else "numpy"
 
 
 @pytest.fixture
@@ -29,7 +34,7 @@ def matches_differences(route, x):
             warnings.simplefilter("ignore")
             written, plain_written = x.copy(), x.copy()
             plain = function(plain_written)
-            value, pullback = s2sad.vjp(function, backend="numpy")(written)
+            value, pullback = s2sad.vjp(function, backend=route)(written)
             steps = 1e-6 * np.eye(len(x))
             expected = [(total(x + step) - total(x - step)) / 2e-6 for step in steps]
         assert np.shape(value) == np.shape(plain)

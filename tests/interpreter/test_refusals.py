@@ -116,9 +116,9 @@ ESCAPES = [
 
 
 @pytest.mark.parametrize("function", ESCAPES, ids=lambda f: f"line{f.__code__.co_firstlineno}")
-def test_value_that_leaves_our_sight_is_refused(function, x):
+def test_value_that_leaves_our_sight_is_refused(function, x, route):
     with pytest.raises(s2sad.DifferentiationError, match=r"test_refusals\.py:\d+"):
-        s2sad.grad(function, backend="numpy")(x)
+        s2sad.grad(function, backend=route)(x)
 
 
 def checksum(u):

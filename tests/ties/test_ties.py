@@ -241,12 +241,13 @@ def under_try(function):
 
 
 @pytest.fixture(
-    params=["numpy", pytest.param("auto", marks=pytest.mark.slow), "pieces", "dispatched"]
+    params=["numpy", pytest.param("auto", marks=pytest.mark.slow), "pieces", "dispatched", "fast"]
 )
 def transform(request, monkeypatch):
     """Return what applies a transform of s2sad, on one of its routes."""
-    monkeypatch.setenv("S2SAD_DISABLE", "promote" if request.param == "dispatched" else "")
-    backend = "auto" if request.param == "auto" else "numpy"
+    disabled = {"dispatched": "promote", "fast": "pieces"}.get(request.param, "")
+    monkeypatch.setenv("S2SAD_DISABLE", disabled)
+    backend = "auto" if request.param in ("auto", "fast") else "numpy"
     wrap = under_try if request.param == "pieces" else lambda function: function
     return lambda how, function, **options: how(wrap(function), backend=backend, **options)
 

@@ -92,12 +92,13 @@ def routes_for(seed: int, native: bool, count: int = 5) -> list[Route]:
     draws = random.Random(seed)
     choose, reverse = draws.choice, ["vjp", "value_and_grad"]
     one_pass_off = Route(choose(reverse), disabled=choose(PASSES))
+    fast_paths = Route(choose(["jvp", "hvp"]), "auto", "pieces")
     routes = [
         Route(choose(reverse), disabled=choose(["", "patience"])),  # which compiles every run
         Route(choose(reverse), memory=choose(BUDGETS)),
-        Route("vjp", disabled="promote"),
+        choose([Route("vjp", disabled="promote"), Route(choose(reverse), "auto", "pieces")]),
         Route("jvp", disabled=choose(["", "", "patience", "promote"])),
-        choose([one_pass_off, one_pass_off, Route("hvp"), Route("dump")]),
+        choose([one_pass_off, one_pass_off, Route("hvp"), Route("dump"), fast_paths]),
     ]
     budget = choose([None, None, None, choose(BUDGETS)])
     compiled = choose(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import operator
 import weakref
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from s2sad.frontend import NoSource
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.pieces import offer
-from s2sad.interpreter.plans import instrumented
+from s2sad.interpreter.plans import instrumented, is_slight
 from s2sad.interpreter.primitives import call_rule
 from s2sad.interpreter.python.binding import bind, parameter_names
 from s2sad.interpreter.python.lookup import BUILT_IN, call_method, lookup, written_method
@@ -33,40 +33,66 @@ _COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
 
 @handles_instances(FunctionType)
 def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
-    library = library_of(function.__code__.co_filename)
-    is_followed = library in run.followed
-    rule = find_rule(function)
-    if rule and (
-        not is_followed or isinstance(rule, Constant) or run.reaches_active(args, keywords)
-    ):
-        return call_rule(run, rule, function, args, keywords)
-    if not rule and (lack := missing_rules(module_of(function))):
-        return run.opaque(function, args, keywords, lack)
-    if run.versions and (version := run.versions(run, function)):
-        return version(*args, **keywords)
-    if is_followed:
-        outcome = offer(run, function, args, keywords)
-        if not isinstance(outcome, CannotCompile):
-            return outcome
-    # A context manager that begins with constants may well end with active values.
-    elif module_of(function) != "contextlib":
-        if not run.reaches_active(function, args, keywords):
-            return run.plain(function, args, keywords)
-        if handler := _library_handler(run, function, args):
-            return handler(run, function, args, keywords)
-        if library not in ("python", "numpy", "scipy", "s2sad"):
-            run.followed.add(library)  # its globals may now come to hold active values
-    found = instrumented(run, function.__code__, library in run.followed)
-    if isinstance(found, NoSource):
-        return _without_source(run, function, args, keywords, found.reason)
-    transformed, depth = found.for_call(run), run.depth
+    code, fast, depth = function.__code__, run.fast, run.depth
+    transformed = fast.take_shortcut(code) if fast else None
+    if transformed is None:
+        library = library_of(code.co_filename)
+        is_followed = library in run.followed
+        rule = find_rule(function)
+        if rule and (
+            not is_followed or isinstance(rule, Constant) or run.reaches_active(args, keywords)
+        ):
+            return call_rule(run, rule, function, args, keywords)
+        if not rule and (lack := missing_rules(module_of(function))):
+            return run.opaque(function, args, keywords, lack)
+        if run.versions and (version := run.versions(run, function)):
+            return version(*args, **keywords)
+        if is_followed:
+            if not isinstance(outcome := offer(run, function, args, keywords), CannotCompile):
+                _after_a_piece(run, function)
+                return outcome
+        # A context manager that begins with constants may well end with active values.
+        elif module_of(function) != "contextlib":
+            if not run.reaches_active(function, args, keywords):
+                return run.plain(function, args, keywords)
+            if handler := _library_handler(run, function, args):
+                return handler(run, function, args, keywords)
+            if library not in ("python", "numpy", "scipy", "s2sad"):
+                run.followed.add(library)  # its globals may now come to hold active values
+        is_always = not rule and (library in run.followed or module_of(function) == "contextlib")
+        if isinstance(transformed := _transformed(run, code, library, is_always), NoSource):
+            return _without_source(run, function, args, keywords, transformed.reason)
     if depth.is_exhausted():
         raise run.refusals.too_deep(run.refusals.present_position())
     depth.calls += 1
     try:
+        if fast:
+            return transformed((*fast.tools, function, *bind(function, args, keywords)))
         return transformed(run.call, function, bind(function, args, keywords))
     finally:
         depth.calls -= 1
+
+
+def _transformed(run: Recording, code: CodeType, library: str | None, is_always: bool) -> Any:
+    """Return instrumented code. If it `is_always` what runs, later calls may go straight to it."""
+    found = instrumented(run, code, library in run.followed)
+    if isinstance(found, NoSource):
+        return found
+    transformed = found.for_call(run, run.fast and run.fast.pause_of(code) or 1)
+    if run.fast and is_always:
+        count = code.co_argcount if len(parameter_names(code)) == code.co_argcount else -1
+        run.fast.add_shortcut(code, transformed, count)
+    return transformed
+
+
+def _after_a_piece(run: Recording, function: FunctionType) -> None:
+    """Go on offering a function, unless the fast paths do its work for less than a piece costs."""
+    if run.fast:
+        code, (taken, piece) = function.__code__, run.last_piece
+        if taken is function and piece and not run.is_replayable and is_slight(piece):
+            _transformed(run, code, library_of(code.co_filename), True)
+        else:
+            run.fast.drop_shortcut(code)
 
 
 def _library_handler(run: Recording, function: Any, args: Args) -> Any:

@@ -221,21 +221,19 @@ def _total(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     items = iterate(run, iterable)
     if callee is sum and type(total) in _PYTHONS_NUMBERS:
         total, items = _sum_of_leading_numbers(run, total, iter(items))
-    for item in items:
-        total = run.call(combine, total, item)
-    return total
+    return functools.reduce(run.operation(combine), items, total)
 
 
 def _sum_of_leading_numbers(
     run: Recording, start: Any, items: Iterator[Any]
 ) -> tuple[Any, Iterator[Any]]:
     """Add up the part for whose rounding Python may compensate. Return the other items too."""
-    total, terms = start, []
+    total, terms, add = start, [], run.operation(operator.add)
     for item in items:
         if type(item) not in _PYTHONS_NUMBERS:
             items = itertools.chain([item], items)
             break
-        total = run.call(operator.add, total, item)
+        total = add(total, item)
         terms.append(item)
     return same_number(run, sum(terms, start), total) if terms else start, items
 

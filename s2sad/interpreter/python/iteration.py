@@ -69,7 +69,9 @@ def _start(run: Recording, iterable: Any) -> Any:
 def elements(run: Recording, array: Any) -> Iterator[Any]:
     """Iterate over an array. Even a constant one may turn active while the loop runs."""
     if array.ndim and (array.ndim == 1 and has_floats(array.dtype) or has_hooks(type(array))):
-        return map(partial(read, run, array), range(len(array)))
+        is_plain = run.fast and type(array) is np.ndarray
+        element = run.operation(operator.getitem) if is_plain else partial(read, run)
+        return map(element, itertools.repeat(array), range(len(array)))
     return np.ndarray.__iter__(array)
 
 

@@ -1,0 +1,132 @@
+"""The data that the fast paths share with Python."""
+
+from __future__ import annotations
+
+from enum import IntEnum, IntFlag, auto
+
+import numpy as np
+
+
+class Operand(IntFlag):
+    """The kinds of operand. But for `OTHER`, each stands for exact built-in classes."""
+
+    ABSENT = auto()  # the call has fewer operands
+    INTEGER = auto()  # int or np.int64
+    FLAG = auto()  # bool or np.bool_
+    REAL = auto()  # a constant float or np.float64
+    ACTIVE_REAL = auto()
+    NONE = auto()
+    TEXT = auto()
+    SEQUENCE = auto()  # a list or a tuple
+    DICT = auto()
+    ITERABLE = auto()  # another whose items are references, such as a range or a zip
+    SLICE = auto()  # of integers and None
+    ARRAY = auto()  # a constant array of numbers
+    ACTIVE_ARRAY = auto()
+    CLASS = auto()  # whose metaclass is `type`
+    OTHER = auto()
+    SURPLUS = auto()  # added to the kind of the last operand that is tested, if more follow
+
+
+KIND_BITS, TESTED_OPERANDS = 16, 4
+
+
+class Action(IntEnum):
+    """What a fast path does. One may still find that it has to leave the work to the handlers."""
+
+    END = 0  # of a list of cases
+    CALL = auto()
+    CALL_FOR_CONSTANT = auto()  # and make sure that the result is not active
+    RECORD = auto()  # call an elementwise function, and add an entry to the flat tape
+    COMPARE = auto()
+    GET_ATTRIBUTE = auto()
+    SET_ATTRIBUTE = auto()
+    GET_ELEMENT = auto()
+    SET_ELEMENT = auto()
+    LOAD_GLOBAL = auto()
+    LOAD_CELL = auto()
+    UNPACK = auto()
+    FIRST = auto()  # give the first operand
+    NOTHING = auto()  # give None
+    DECLINE_AGAIN = auto()  # answer an offer as it was answered before
+
+
+class Permit(IntFlag):
+    """What the state of a recording has to allow for a fast path to be taken."""
+
+    RUN = auto()
+    RECORD = auto()  # the tape serves one backward pass only
+    WRITE = auto()  # no data is reached in two ways
+
+
+# A case of a recipe. `kinds` has a set of `Operand` for each operand.
+CASE = np.dtype([("action", "i8"), ("kinds", "u8"), ("permits", "i8"), ("code", "i8")])
+
+
+class InSite(IntEnum):
+    """The items of the list that stands for one operation in instrumented code."""
+
+    CASES = 0
+    OBSERVER = auto()  # what the operation is reported to, or None
+    MARK = auto()  # what the handlers are to call in the callee's place, with it; or None
+    KEY = auto()  # under which the trend of a comparison is kept
+
+
+class InShortcut(IntEnum):
+    """The items of the list that lets a function be entered, or a loop begun, with no offer."""
+
+    USES = 0  # that are left
+    TARGET = auto()  # the instrumented function, or why the loop was declined
+    COUNT = auto()  # of the parameters, or -1 if arguments need binding
+
+
+class InState(IntEnum):
+    """The items of the list that the native functions of a recording are bound to."""
+
+    REGISTERS = 0  # an array, with the items of `Register`
+    NUMBERS = auto()  # the hash table of active numbers, as bytes
+    STARTS = auto()  # these four are the shadow table's, for arrays
+    ALLOCATIONS = auto()
+    FREED = auto()
+    FORGET_FREED = auto()
+    REGION_OF = auto()
+    RUN = auto()
+    DISPATCH = auto()
+    TOOLS = auto()  # what an instrumented function is given before its arguments
+    IDENTITY = auto()
+    RULES = auto()  # the list that holds the version of the rules
+    KNOWN_RULES = auto()  # the version for which the recipes hold
+    SHORTCUTS = auto()
+    RECIPES = auto()
+    LEARN = auto()
+    TRENDS = auto()
+    SUSPECT = auto()
+    TAPE = auto()
+    TRACE = auto()
+    CHUNK = auto()
+    TOUCHED = auto()  # the allocations that entries name
+    OPEN_SEGMENT = auto()
+
+
+class Register(IntEnum):
+    PERMITS = 0
+    USED = auto()  # entries of the present chunk
+    BASE = auto()  # entries before it
+    TAPE_LENGTH = auto()  # when the present segment was opened
+    TRACE_LENGTH = auto()
+
+
+# An entry of the flat tape. The result of entry k has the slot ~k, and a constant has the slot 0.
+# For an element, `first` is the place of its allocation in `TOUCHED` and `offset` its place there.
+ENTRY = np.dtype(
+    {
+        "names": ["code", "classes", "first", "second", "a", "offset", "b", "result"],
+        "formats": ["i4", "i4", "i8", "i8", "f8", "i8", "f8", "f8"],
+        "offsets": [0, 4, 8, 16, 24, 24, 32, 40],
+    }
+)
+READ, WRITE, FIRST_FUNCTION = range(3)  # codes; a write takes `second`, whose value is `b`
+CLASSES = float, np.float64, int  # `classes` is the place of a's here, plus 4 times that of b's
+FACTORS = 2  # of a partial derivative, which multiply an adjoint in turn
+
+SMALLEST_TABLE = 1024  # rows of an object and its slot; the first row has their count and a mask

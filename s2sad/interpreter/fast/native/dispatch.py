@@ -1,0 +1,246 @@
+"""The two functions that instrumented code calls, which choose a fast path or the handlers.
+
+`perform(site, callee, *args)` does an operation whose callee is known. `begin(site, callee, *args)`
+returns what gives the result of any other call, so that Python can call Python with no C stack.
+"""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+
+import numpy as np
+
+from s2sad.backends.llvm import library
+from s2sad.backends.llvm.assembly.code import (
+    Variable,
+    call,
+    leave,
+    load,
+    loop,
+    offset,
+    repeat,
+    spill,
+    when,
+)
+from s2sad.backends.llvm.assembly.registers import NULL, TRUE, ZERO, Int, Reg, integer, select
+from s2sad.interpreter.fast.layout import (
+    CASE,
+    KIND_BITS,
+    TESTED_OPERANDS,
+    Action,
+    InSite,
+    InState,
+    Operand,
+    Permit,
+    Register,
+)
+from s2sad.interpreter.fast.native import arithmetic, numbers, objects, references
+from s2sad.interpreter.fast.native.objects import (
+    after,
+    at,
+    checked,
+    declined,
+    helper,
+    in_list,
+    is_a,
+    known,
+    new_reference,
+)
+
+_DTYPE_NUMBER, _LAST_NUMERIC_DTYPE = 28, np.dtype(np.clongdouble).num
+_BY_CLASS = {
+    Operand.INTEGER: (int, np.int64),
+    Operand.FLAG: (bool, np.bool_),
+    Operand.SEQUENCE: (list, tuple),
+    Operand.NONE: (type(None),),
+    Operand.TEXT: (str,),
+    Operand.DICT: (dict,),
+    Operand.CLASS: (type,),
+    Operand.ITERABLE: objects.ITERABLES,
+}
+_CONSTANT = Operand.INTEGER | Operand.FLAG | Operand.REAL | Operand.ARRAY
+
+
+def _either(is_active: Reg, active: Operand, constant: Operand) -> Int:
+    kind: Int = select(is_active, integer(active), int(constant))
+    return kind
+
+
+@helper("i64", "ptr", "ptr")
+def _kind_of(state: Reg, item: Reg) -> Reg:
+    """Return the `Operand` that an object is, or 0 after an exception."""
+    with when(is_a(item, float, np.float64), likely=True):
+        is_active = numbers.slot_of_number(state, item).ne(0)
+        leave(_either(is_active, Operand.ACTIVE_REAL, Operand.REAL))
+    for kind, classes in _BY_CLASS.items():
+        with when(is_a(item, *classes)):
+            leave(integer(kind))
+    with when(is_a(item, np.ndarray)):
+        dtype = load("i32", load("ptr", item, library.DESCR), _DTYPE_NUMBER)
+        with when((dtype >= 0) & (dtype <= _LAST_NUMERIC_DTYPE)):
+            with when((allocation := numbers.allocation_of(state, item)).eq(NULL)):
+                leave(ZERO)
+            leave(_either(allocation.ne(known("None")), Operand.ACTIVE_ARRAY, Operand.ARRAY))
+    return _either(arithmetic.is_plain_slice(item), Operand.SLICE, Operand.OTHER)
+
+
+@helper("i64", "ptr", "ptr", "ptr", "i64", traits="alwaysinline")
+def _kinds_of(state: Reg, receiver: Reg, args: Reg, count: Int) -> Reg:
+    """Return the kinds of a call's operands side by side, or 0 after an exception."""
+    skipped = receiver.ne(NULL).cast("zext", "i64")
+    absent = sum(Operand.ABSENT << KIND_BITS * k for k in range(TESTED_OPERANDS))
+    kinds = Variable(integer(absent))
+    total = count + skipped
+    for k in loop(select(total > TESTED_OPERANDS, TESTED_OPERANDS, total)):
+        item = Variable(receiver)
+        with when(k >= skipped):
+            item.set(at(args, k - skipped))
+        with when((kind := _kind_of(state, item.get())).eq(0), likely=False):
+            leave(ZERO)
+        kinds.set(kinds.get() ^ ((kind | int(Operand.ABSENT)) << KIND_BITS * k))
+    surplus = int(Operand.SURPLUS) << KIND_BITS * (TESTED_OPERANDS - 1)
+    result: Int = kinds.get() | select(total > TESTED_OPERANDS, integer(surplus), 0)
+    return result
+
+
+def _in_case(case: Reg, name: str) -> Int:
+    assert CASE.fields is not None
+    number: Int = load("i64", case, CASE.fields[name][1])
+    return number
+
+
+@helper("ptr", "ptr", "ptr", "ptr", "i64")
+def _call_for_constant(state: Reg, callee: Reg, args: Reg, count: Int) -> Reg:
+    result = checked(objects.call_with(callee, args, count))
+    with when(((kind := _kind_of(state, result)) & int(_CONSTANT)).eq(0)):
+        library.decref(result)
+        leave(select(kind.eq(0), NULL, declined()))
+    return result
+
+
+@helper("ptr", "ptr", "ptr")
+def _decline_again(state: Reg, callee: Reg) -> Reg:
+    with when((answer := references.use_shortcut(state, callee, 0)).eq(NULL)):
+        leave(declined())
+    return new_reference(answer)
+
+
+@helper("ptr", "ptr", "ptr", "ptr", "ptr", "ptr", "i64")
+def _follow(state: Reg, site: Reg, cases: Reg, receiver: Reg, operands: Reg, count: Int) -> Reg:
+    """Do what the first case that fits says. `operands` are the callee and `count` arguments."""
+    callee, args = at(operands, 0), after(operands, 1)
+    with when((kinds := _kinds_of(state, receiver, args, count)).eq(0), likely=False):
+        leave(NULL)
+    permits = objects.register(state, Register.PERMITS)
+    place = Variable(offset(cases, objects.BYTES_DATA))
+    with repeat(lambda: TRUE):
+        case = place.get()
+        with when((action := _in_case(case, "action")).eq(int(Action.END))):
+            leave(declined())
+        misfits = (kinds & ~_in_case(case, "kinds")) | (_in_case(case, "permits") & ~permits)
+        actions: dict[Action, Callable[[], Reg]] = {
+            Action.CALL: lambda: objects.call_with(callee, args, count),
+            Action.CALL_FOR_CONSTANT: lambda: _call_for_constant(state, callee, args, count),
+            Action.RECORD: lambda: arithmetic.record(
+                state, callee, args, count, _in_case(case, "code")
+            ),
+            Action.COMPARE: lambda: arithmetic.compare(state, site, callee, args),
+            Action.GET_ATTRIBUTE: lambda: references.get_attribute(state, args),
+            Action.SET_ATTRIBUTE: lambda: references.set_attribute(args),
+            Action.GET_ELEMENT: lambda: arithmetic.get_element(state, args),
+            Action.SET_ELEMENT: lambda: arithmetic.set_element(state, args),
+            Action.LOAD_GLOBAL: lambda: references.load_global(args),
+            Action.LOAD_CELL: lambda: references.load_cell(args),
+            Action.UNPACK: lambda: references.unpack(args),
+            Action.FIRST: lambda: new_reference(at(args, 0)),
+            Action.NOTHING: lambda: new_reference(known("None")),
+            Action.DECLINE_AGAIN: lambda: _decline_again(state, callee),
+        }
+        with when(misfits.eq(0)):
+            for which, act in actions.items():
+                with when(action.eq(int(which))):
+                    leave(act())
+        place.set(offset(case, CASE.itemsize))
+    return NULL
+
+
+def _is_fast(state: Reg, site: Reg) -> Reg:
+    rules = in_list(in_list(state, InState.RULES), 0)
+    result: Reg = (
+        in_list(site, InSite.OBSERVER).eq(known("None"))
+        & rules.eq(in_list(state, InState.KNOWN_RULES))
+        & (objects.register(state, Register.PERMITS) & int(Permit.RUN)).ne(0)
+    )
+    return result
+
+
+@helper("ptr", "ptr", "ptr", "ptr", "i64", traits="noinline")
+def _for_the_handlers(state: Reg, site: Reg, operands: Reg, count: Int) -> Reg:
+    """Return the recording, a callee and its arguments. An observer is given the callee too."""
+    observer = in_list(site, InSite.OBSERVER)
+    mark = select(observer.ne(known("None")), observer, in_list(site, InSite.MARK))
+    is_marked = mark.ne(known("None"))
+    library.incref(callee := select(is_marked, mark, at(operands, 0)))
+    skipped = (~is_marked).cast("zext", "i64")
+    args = references.as_tuple(after(operands, skipped), count + 1 - skipped)
+    packet = Variable(NULL)
+    with when(args.ne(NULL)):
+        packet.set(references.as_tuple(spill([in_list(state, InState.RUN), callee, args]), 3))
+    library.decref(args)
+    library.decref(callee)
+    made: Reg = packet.get()
+    return made
+
+
+def _perform(state: Reg, args: Reg, count: Int) -> Reg:
+    site, operands = at(args, 0), after(args, 1)
+    with when(_is_fast(state, site), likely=True):
+        result = _follow(state, site, in_list(site, InSite.CASES), NULL, operands, count - 2)
+        with when(result.ne(declined()), likely=True):
+            leave(result)
+    packet = checked(_for_the_handlers(state, site, operands, count - 2))
+    result = objects.invoke(in_list(state, InState.DISPATCH), packet)
+    library.decref(packet)
+    return result
+
+
+@helper("ptr", "ptr", "ptr", "ptr", "i64")
+def _call_built_in(state: Reg, site: Reg, operands: Reg, count: Int) -> Reg:
+    """Follow the recipe of a callee. A built-in method goes by its definition, as it is new."""
+    callee = at(operands, 0)
+    key, receiver = Variable(callee), Variable(NULL)
+    with when(is_a(callee, types.BuiltinFunctionType)):
+        key.set(at(offset(callee, objects.FIELDS), 0))
+        with when((owner := at(offset(callee, objects.FIELDS), 1)).ne(NULL)):
+            receiver.set(select(is_a(owner, types.ModuleType), NULL, owner))
+    cases = Variable(objects.by_identity(in_list(state, InState.RECIPES), key.get()))
+    with when(cases.get().eq(NULL), likely=False):
+        number = checked(call("ptr", "PyLong_FromVoidPtr", key.get()))
+        cases.set(objects.invoke(in_list(state, InState.LEARN), number, callee))
+        library.decref(number)
+        library.decref(checked(cases.get()))  # the table of recipes keeps them
+    result: Reg = _follow(state, site, cases.get(), receiver.get(), operands, count)
+    return result
+
+
+def _begin(state: Reg, args: Reg, count: Int) -> Reg:
+    site, operands = at(args, 0), after(args, 1)
+    with when(_is_fast(state, site), likely=True):
+        callee = at(operands, 0)
+        entered = references.enter(state, callee, after(operands, 1), count - 2)
+        with when(entered.ne(declined())):
+            leave(entered)
+        with when(is_a(callee, *objects.BUILT_IN_CALLEES)):
+            result = checked(_call_built_in(state, site, operands, count - 2))
+            with when(result.ne(declined())):
+                leave(references.bound(in_list(state, InState.IDENTITY), result))
+    packet = checked(_for_the_handlers(state, site, operands, count - 2))
+    return references.bound(in_list(state, InState.DISPATCH), packet)
+
+
+def _identity(state: Reg, args: Reg, count: Int) -> Reg:
+    return new_reference(at(args, 0))
+
+
+FUNCTIONS = {"perform": _perform, "begin": _begin, "identity": _identity}

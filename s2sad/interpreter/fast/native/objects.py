@@ -1,0 +1,186 @@
+"""Python's objects as native code sees them, and the state of a recording."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from s2sad.backends.llvm import library
+from s2sad.backends.llvm.assembly import jit
+from s2sad.backends.llvm.assembly.code import (
+    call,
+    leave,
+    load,
+    offset,
+    procedure,
+    spill,
+    store,
+    symbol,
+    when,
+)
+from s2sad.backends.llvm.assembly.registers import NULL, Int, Reg
+from s2sad.interpreter.fast.layout import InState, Register
+from s2sad.support.versions import LazyImport
+
+# Offsets in CPython's structs.
+TUPLE_ITEMS, BYTES_DATA, TYPE_FLAGS = tuple.__basicsize__, bytes.__basicsize__ - 1, 168
+FIELDS = 16  # the first of any object of fixed size
+
+ITERABLES = (
+    *(range, zip, enumerate, collections.deque, set, frozenset),
+    *map(type, ({0: 0}.keys(), {0: 0}.values(), {0: 0}.items(), reversed([0]))),
+)
+FIELD_OF_A_TUPLE = type(vars(collections.namedtuple("Named", "field"))["field"])
+NUMPY_FUNCTION = type(np.sum)
+BUILT_IN_CALLEES = (
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, NUMPY_FUNCTION, type),
+)
+_CLASSES = (
+    *(float, np.float64, int, np.int64, bool, np.bool_, type(None), type(...), str, slice),
+    *(list, tuple, dict, type, np.ndarray, np.void, np.ufunc, *ITERABLES, NUMPY_FUNCTION),
+    *(types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType),
+    *(types.MethodDescriptorType, types.MemberDescriptorType, FIELD_OF_A_TUPLE, LazyImport),
+    *(property, staticmethod, classmethod),
+)
+_NAMED = {"None": None, "declined": object(), "__builtins__": "__builtins__"}
+
+
+def provide_classes() -> None:
+    for k, cls in enumerate(_CLASSES):
+        jit.provide(f"s2sad_fast_class_{k}", id(cls))
+    for name, item in _NAMED.items():
+        jit.provide(f"s2sad_fast_object_{name}", id(item))
+
+
+def class_object(cls: Any) -> Reg:
+    return symbol(f"s2sad_fast_class_{_CLASSES.index(cls)}")
+
+
+def known(name: str) -> Reg:
+    return symbol(f"s2sad_fast_object_{name}")
+
+
+def declined() -> Reg:
+    """Return what a fast path gives if it leaves the work to the handlers. It is no reference."""
+    return known("declined")
+
+
+def class_of(item: Reg) -> Reg:
+    cls: Reg = load("ptr", item, library.TYPE)
+    return cls
+
+
+def is_a(item: Reg, *classes: Any) -> Reg:
+    """Test whether an object's class is exactly one of these."""
+    cls = class_of(item)
+    return functools.reduce(operator.or_, (cls.eq(class_object(each)) for each in classes))
+
+
+def helper(result: str, *parameters: str, traits: str = "") -> Callable[..., Callable[..., Any]]:
+    """Make a function the body of a procedure of the module, and its name a call of that."""
+
+    def decorate(body: Callable[..., Any]) -> Callable[..., Any]:
+        name = "fast_" + body.__name__.lstrip("_")
+        return lambda *args: call(result, procedure(name, result, parameters, body, traits), *args)
+
+    return decorate
+
+
+def define_builtin(name: str, body: Callable[..., Reg]) -> None:
+    """Define a function that CPython calls with a state, the arguments and their count."""
+    procedure(name, "ptr", ("ptr", "ptr", "i64"), body, exported=True)
+
+
+def new_reference(item: Reg) -> Reg:
+    library.incref(item)
+    return item
+
+
+def is_unshared(item: Reg) -> Reg:
+    result: Reg = load("i32", item).eq(1)
+    return result
+
+
+def length(container: Reg) -> Int:
+    size: Int = load("i64", container, library.LENGTH)
+    return size
+
+
+def at(items: Reg, index: Int | int) -> Reg:
+    """Return an item of a C array of objects."""
+    item: Reg = load("ptr", items, index * 8)
+    return item
+
+
+def after(items: Reg, count: Int | int) -> Reg:
+    return offset(items, count * 8)
+
+
+def list_items(items: Reg) -> Reg:
+    found: Reg = load("ptr", items, library.LIST_ITEMS)
+    return found
+
+
+def in_list(items: Reg, index: Int | int) -> Reg:
+    return at(list_items(items), index if isinstance(index, Int) else int(index))
+
+
+def tuple_items(items: Reg) -> Reg:
+    return offset(items, TUPLE_ITEMS)
+
+
+def data(array: Reg) -> Reg:
+    found: Reg = load("ptr", array, library.DATA)
+    return found
+
+
+def to_int(item: Reg) -> Int:
+    number: Int = call("i64", "PyLong_AsLongLong", item)
+    return number
+
+
+def from_int(number: Int) -> Reg:
+    return checked(call("ptr", "PyLong_FromLongLong", number))
+
+
+def checked(result: Reg) -> Reg:
+    """Pass an exception on, from a procedure that returns an object."""
+    with when(result.eq(NULL), likely=False):
+        leave(NULL)
+    return result
+
+
+def call_with(function: Reg, args: Reg, count: Int | int) -> Reg:
+    result: Reg = call("ptr", "PyObject_Vectorcall", function, args, count, NULL)
+    return result
+
+
+def invoke(function: Reg, *args: Reg) -> Reg:
+    return call_with(function, spill(args) if args else NULL, len(args))
+
+
+@helper("ptr", "ptr", "ptr")
+def by_identity(table: Reg, item: Reg) -> Reg:
+    """Return what a dict holds under the id of an object, or null."""
+    key = call("ptr", "PyLong_FromVoidPtr", item)
+    with when(key.eq(NULL), likely=False):
+        call("void", "PyErr_Clear")
+        leave(NULL)
+    found: Reg = call("ptr", "PyDict_GetItem", table, key)
+    library.decref(key)
+    return found
+
+
+def register(state: Reg, which: Register) -> Int:
+    number: Int = load("i64", data(in_list(state, InState.REGISTERS)), 8 * which)
+    return number
+
+
+def set_register(state: Reg, which: Register, number: Int) -> None:
+    store(number, data(in_list(state, InState.REGISTERS)), 8 * which)

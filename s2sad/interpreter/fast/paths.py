@@ -1,0 +1,186 @@
+"""The native functions of one recording, and the calls that they make with no offer."""
+
+from __future__ import annotations
+
+import struct
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from s2sad.compile.compiler import Compiler
+from s2sad.interpreter.fast import recipes
+from s2sad.interpreter.fast.flat_tape import FlatTape, through_segment
+from s2sad.interpreter.fast.layout import SMALLEST_TABLE, InShortcut, InState, Permit, Register
+from s2sad.interpreter.recording import Recording, dispatch
+from s2sad.interpreter.shadow import Shadow
+from s2sad.rules import registry
+from s2sad.rules.comparisons import TESTS
+from s2sad.support.errors import CannotCompile
+from s2sad.support.failures import declining_on_failure
+from s2sad.support.switches import enabled
+
+LONGEST_PAUSE = 128  # uses of a shortcut, after which the call is offered to the compiler again
+_SHALLOW = 400  # frames. Deeper calls take no shortcut, so that `Depth` counts them.
+_NO_SEGMENT = -1
+_USES, _TARGET = int(InShortcut.USES), int(InShortcut.TARGET)
+_PAUSE = len(InShortcut)  # a shortcut goes on with the length of its pause, and its key
+_CHUNK, _TAPE, _TRACE = int(InState.CHUNK), int(InState.TAPE), int(InState.TRACE)
+_TAPE_LENGTH, _TRACE_LENGTH = int(Register.TAPE_LENGTH), int(Register.TRACE_LENGTH)
+
+
+def fast_paths(compiler: Compiler | None) -> FastPaths | None:
+    """Return new fast paths, unless an option or a rule of the user's asks to see every step."""
+    if compiler is None or not enabled("fast"):
+        return None
+    settings = compiler.settings
+    if settings.backend != "auto" or settings.memory is not None or settings.passes.all:
+        return None
+    if any(map(registry.is_foreign, recipes.OPERATORS)):
+        return None
+    try:
+        with declining_on_failure(None):
+            from s2sad.interpreter.fast import native
+
+            return FastPaths(native.load())
+    except CannotCompile:  # native code cannot run here
+        return None
+
+
+class NativeShadow(Shadow):
+    """A shadow table that keeps its numbers where native code finds them."""
+
+    def __init__(self, state: list[Any], functions: dict[str, Any]) -> None:
+        super().__init__()
+        self._state = state
+        state[InState.NUMBERS] = struct.pack("qq", 0, SMALLEST_TABLE - 1) + bytes(
+            16 * SMALLEST_TABLE
+        )
+        state[InState.STARTS], state[InState.ALLOCATIONS] = self._starts, self._allocations
+        state[InState.FREED], state[InState.FORGET_FREED] = self._freed, self._forget_freed
+        state[InState.REGION_OF] = self.region_of
+        self.slot_of = functions["slot_of"](state)  # type: ignore[method-assign]
+        self._enter_number = functions["add_number"](state)  # type: ignore[method-assign]
+        self._forget_numbers = functions["forget_numbers"](state)
+
+    def slots(self) -> set[int]:
+        return set(np.frombuffer(self._state[InState.NUMBERS], np.int64)[3::2].tolist())
+
+    def clear(self) -> None:
+        super().clear()
+        self._forget_numbers()
+
+
+class FastPaths:
+    """`perform` and `begin` are what instrumented code calls. `tools` are all that it is given."""
+
+    def __init__(self, functions: dict[str, Any]) -> None:
+        state: list[Any] = [None] * len(InState)
+        self._state, self.shadow = state, NativeShadow(state, functions)
+        state[InState.REGISTERS] = registers = np.zeros(len(Register), np.int64)
+        self._registers = registers.data
+        self.perform, self.begin = functions["perform"](state), functions["begin"](state)
+        self.flat = FlatTape(registers, functions["sweep"](None))
+        self._shortcuts: dict[int, list[Any]] = {}
+        self._learnt: list[Any] = []  # keeps the identities of callees valid
+        self._is_stopped = False
+        state[InState.IDENTITY], state[InState.DISPATCH] = functions["identity"](None), dispatch
+        state[InState.RULES], state[InState.KNOWN_RULES] = registry.version, registry.version[0]
+        state[InState.SHORTCUTS], state[InState.TRENDS] = self._shortcuts, {}
+        state[InState.RECIPES], state[InState.LEARN] = {}, self._learn
+        state[InState.CHUNK], state[InState.TOUCHED] = self.flat.chunk, self.flat.touched
+        state[InState.OPEN_SEGMENT], state[InState.SUSPECT] = self._open_segment, self._suspect
+
+    def attach(self, run: Recording) -> None:
+        self._run = self._state[InState.RUN] = run
+        self.tools = self._state[InState.TOOLS] = self.perform, self.begin, run.call
+        self.review()
+
+    def review(self) -> None:
+        """Allow what the present state of the recording allows, and end the open segment."""
+        run, permits = self._run, Permit(0)
+        if not (self._is_stopped or run.resumed):
+            permits = Permit.RUN
+            if type(run.tape) is list and run.trace.steps is not None:
+                permits |= Permit.RECORD
+            if not (run.aliased.nodes or run.aliased.arrays):
+                permits |= Permit.WRITE
+        self._registers[Register.PERMITS] = permits
+        self._state[_TAPE], self._state[_TRACE] = run.tape, run.trace.steps
+        self._registers[_TAPE_LENGTH] = _NO_SEGMENT
+
+    def stop(self) -> None:
+        """Leave every operation to the handlers from now on."""
+        self._is_stopped = True
+        self._shortcuts.clear()
+        self.review()
+
+    def close(self) -> None:
+        self.stop()
+        self.flat.close()
+        self._state[InState.RECIPES], self._learnt = {}, []
+
+    def _open_segment(self) -> None:
+        state, segment = self._state, self.flat.open_segment()
+        state[_CHUNK] = segment.chunk
+        (tape := state[_TAPE]).append((through_segment, segment))
+        (trace := state[_TRACE]).append(segment)
+        self._registers[_TAPE_LENGTH], self._registers[_TRACE_LENGTH] = len(tape), len(trace)
+
+    def _suspect(self, op: Any, a: Any, b: Any, result: Any, trend: bytes) -> None:
+        self._run.ties.compared(TESTS[op], (a, b), result, struct.unpack("dd", trend))
+
+    def _learn(self, key: int, callee: Any) -> bytes:
+        is_method = hasattr(callee, "__self__") and key != id(callee)
+        self._learnt += [] if is_method else [callee]
+        made = self._state[InState.RECIPES][key] = recipes.of_built_in(callee)
+        return made
+
+    def operation(self, function: Any) -> Callable[..., Any]:
+        """Return what does one of Python's operators as instrumented code does it."""
+        return partial(self.perform, [recipes.of_syntax(function), None, None, None], function)
+
+    # Shortcuts
+
+    def take_shortcut(self, key: object) -> Any:
+        """Return the target of the shortcut for some code or a loop, if it has a use left."""
+        shortcut = self._shortcuts.get(id(key))
+        if shortcut is None or not shortcut[_USES] or not self._has_known_rules():
+            return None
+        shortcut[_USES] -= 1
+        return shortcut[_TARGET]
+
+    def pause_of(self, key: object) -> int:
+        """Return how many uses the last shortcut for some code had."""
+        shortcut = self._shortcuts.get(id(key))
+        return 0 if shortcut is None else int(shortcut[_PAUSE])
+
+    def add_shortcut(self, key: object, target: Any, count: int = 0) -> None:
+        """Note that an offer was not worth making. Each time, the next is put off for longer."""
+        if self._is_stopped or _is_deep() or (type(key) is CodeType and _has_a_rule(key)):
+            return
+        pause = min(2 * self.pause_of(key) or 1, LONGEST_PAUSE)
+        self._shortcuts[id(key)] = [pause - 1, target, count, pause, key]
+
+    def drop_shortcut(self, key: object) -> None:
+        self._shortcuts.pop(id(key), None)
+
+    def _has_known_rules(self) -> bool:
+        return registry.version[0] is self._state[InState.KNOWN_RULES]
+
+
+def _is_deep() -> bool:
+    try:
+        sys._getframe(_SHALLOW)
+    except ValueError:  # there are not so many frames
+        return False
+    return True
+
+
+def _has_a_rule(code: CodeType) -> bool:
+    """Tell whether any of the closures that share this code has a rule."""
+    functions = (getattr(function, "__func__", function) for function, _ in registry.claims())
+    return any(getattr(function, "__code__", None) is code for function in functions)
