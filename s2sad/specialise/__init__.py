@@ -10,7 +10,7 @@ from s2sad.ir.nodes import Function, Outlined, Region, Undefined, Value, free_va
 from s2sad.ir.types import Type
 from s2sad.runtime.reach import library_of
 from s2sad.runtime.structure import attributes
-from s2sad.specialise import intrinsics, operators, series, sums
+from s2sad.specialise import intrinsics, lookups, mappings, operators, pulling, series, sums
 from s2sad.specialise.builder import Environment, Unreachable
 from s2sad.specialise.call_sites import CallSites
 from s2sad.specialise.inputs import Inputs, Loader, Unknown
@@ -23,7 +23,7 @@ from s2sad.specialise.reserving import place_reservations
 from s2sad.specialise.tracer import Tracer
 from s2sad.specialise.traps import MOST_RETRACES, Exits
 from s2sad.specialise.unrolling import LoopPolicy, Merit, Unroll, best_trace
-from s2sad.specialise.values import NONE, Abstract, Record, Source, Tuple
+from s2sad.specialise.values import ITEMS, NONE, Abstract, Record, Source, Tuple
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.failures import declining_on_failure
 from s2sad.support.frozen import frozen
@@ -42,7 +42,7 @@ __all__ = [
     "inline_typed",
     "specialise",
 ]
-_REGISTER_HANDLERS = intrinsics, operators, sums
+_REGISTER_HANDLERS = lookups, mappings, pulling, intrinsics, operators, sums
 MOST_RECORDS = 200
 
 
@@ -207,6 +207,7 @@ def _read_instances(t: Tracer, value: Abstract, seen: set[Record]) -> None:
             if hasattr(example, "__dict__"):
                 t.inputs.require(f"len({variable}.__dict__) == {len(vars(example))}")
             parts = [field_of(t, value, name) for name in attributes(example)]
+            parts += [value.loaded[ITEMS]] if ITEMS in value.loaded else []
     for part in parts:
         _read_instances(t, part, seen)
 

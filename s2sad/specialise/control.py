@@ -12,7 +12,7 @@ from s2sad.ir.types import INT, Scalar
 from s2sad.specialise import traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
-from s2sad.specialise.records import field_of
+from s2sad.specialise.records import field_of, held_by, is_instance
 from s2sad.specialise.series import Grows
 from s2sad.specialise.values import ELEMENT, Abstract, Choice, Heap, Record
 from s2sad.support.errors import CannotCompile
@@ -32,7 +32,7 @@ def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
     for record, fields in after.items():
         old = before.get(record, {})
         if fields is not old and t.born(record) < start:
-            if record.source is None and list(fields) != list(old):
+            if record.source is None and list(fields) != list(old) and not is_instance(record):
                 if record.cls is list or ELEMENT in fields:
                     raise Grows(t, record, fields)
                 raise CannotCompile(
@@ -43,7 +43,11 @@ def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
 
 
 def contents(t: Tracer, slots: list[Slot], heap: Heap) -> list[Abstract]:
-    return [field_of(t, record, key, heap) for record, key in slots]
+    """An attribute that is not set yet is `EMPTY`."""
+    return [
+        (held_by if is_instance(record) and type(key) is str else field_of)(t, record, key, heap)
+        for record, key in slots
+    ]
 
 
 def assign(t: Tracer, slots: list[Slot], values: list[Abstract]) -> None:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from s2sad.analysis.effects import is_observable
 from s2sad.ir import language
-from s2sad.ir.nodes import Const, Region, Try, Value, walk
+from s2sad.ir.nodes import Call, Const, Operation, Region, Try, Value, walk
 from s2sad.ir.types import Object
 from s2sad.specialise import control, jumps, traps
 from s2sad.specialise.builder import Unreachable
@@ -25,12 +26,14 @@ from s2sad.specialise.values import Abstract
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
 
-_HAS_TRY = "it has a try or with statement"
+HAS_TRY = "it has a try or with statement"
 _ERROR_KINDS = "divide", "over", "under", "invalid"
 
 
 @contextmanager
-def protected(t: Tracer, frame: Frame | None) -> Iterator[jumps.Target]:
+def protected(
+    t: Tracer, frame: Frame | None, may_raise: Callable[[Operation], bool]
+) -> Iterator[jumps.Target]:
     """Enclose the tracing of code whose exceptions are handled."""
     target, start, position = jumps.Target(t, True), len(t.region.operations), t.position
     try:
@@ -41,40 +44,41 @@ def protected(t: Tracer, frame: Frame | None) -> Iterator[jumps.Target]:
     except Unreachable:
         t.give_up("what it tries always raises")
     t.position = position
-    if not all(op.derived for op in walk(Region([], t.region.operations[start:]))):
-        traps.expect_exceptions(t, _HAS_TRY)
+    if any(map(may_raise, walk(Region([], t.region.operations[start:])))):
+        traps.expect_exceptions(t, HAS_TRY)
 
 
-def trace_try(
-    t: Tracer, frame: Frame, op: Try, body: Callable[[], list[Abstract]] | None = None
-) -> list[Abstract]:
-    """`body` traces what is left of the statement's own, if that has been started."""
-    with protected(t, frame) as target:
-        results = body() if body else t.run(frame, op.body, ())
+def trace_try(t: Tracer, frame: Frame, op: Try) -> list[Abstract]:
+    with protected(t, frame, lambda each: not each.derived) as target:
+        results = t.run(frame, op.body, ())
     error = target.error(t)
     return control.branch(
         t, target.has_jumped(t), lambda: t.run(frame, op.handler, [error]), lambda: results
     )
 
 
-def recovering(
-    t: Tracer, attempt: Callable[[], Abstract], cls: type, recover: Callable[[], Abstract]
+def unless_missing(
+    t: Tracer, attempt: Callable[[], Abstract], recover: Callable[[], Abstract]
 ) -> Abstract:
-    """Trace `attempt`, or `recover` if that is sure to raise an exception of this class."""
-    with protected(t, None) as target:
+    """Trace `attempt`, and `recover` if that is sure to raise an `AttributeError`."""
+    with protected(t, None, _runs_python) as target:
         result = attempt()
     if not getattr(target.has_jumped(t), "value"):  # noqa: B009
         return result
     error = target.error(t)
-    is_caught = require_constant(t, t.apply(isinstance, error, Const(cls)), "an exception's class")
+    is_caught = require_constant(t, t.apply(isinstance, error, Const(AttributeError)), "a class")
     return recover() if is_caught else t.apply(language.throw, error)
 
 
-def fail(t: Tracer, cls: type[Exception], argument: Any, reason: str) -> NoReturn:
+def _runs_python(op: Operation) -> bool:
+    return is_observable(op) or (isinstance(op, Call) and op.function is language.throw)
+
+
+def fail(t: Tracer, cls: type[Exception], args: tuple[Any, ...], reason: str) -> NoReturn:
     """Trace an operation that is sure to raise. Unless that is handled, it is not compiled."""
     if not jumps.can_raise(t):
         t.give_up(reason)
-    error = t.emit(cls, Object(cls), Const(argument))
+    error = t.emit(cls, Object(cls), *map(Const, args))
     t.region.operations[-1].derived = True  # it need not be made, if the handler ignores it
     raise jumps.Raised(error)
 
@@ -107,6 +111,6 @@ def _errstate(t: Tracer, **modes: Abstract) -> Abstract:
     chosen = dict.fromkeys(_ERROR_KINDS, chosen.pop("all", None)) | chosen
     if len(chosen) > len(_ERROR_KINDS) or not {*chosen.values()} <= {None, "ignore", "warn"}:
         t.give_up("np.errstate has NumPy raise or report its errors")
-    traps.expect_exceptions(t, _HAS_TRY)
+    traps.expect_exceptions(t, HAS_TRY)
     t.exits.quiet.update(kind for kind, mode in chosen.items() if mode == "ignore")
     return t.new_record(_Unchanged, {})

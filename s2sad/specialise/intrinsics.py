@@ -15,13 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.analysis.effects import has_effects, may_fail
 from s2sad.ir import language
-from s2sad.ir.nodes import Const, Region, Value, walk
+from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Object, Scalar, Shape
 from s2sad.specialise import control, series, tables
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import ONE, all_items, listed
+from s2sad.specialise.iteration import ONE, all_items, iterator_of, listed
 from s2sad.specialise.merging import join_types
 from s2sad.specialise.numeric import as_number
 from s2sad.specialise.opaque import stores
@@ -31,6 +30,7 @@ from s2sad.specialise.records import (
     has_field,
     is_series,
     new_list,
+    plain_dict,
     require_constant,
     set_field,
     set_fields,
@@ -85,7 +85,7 @@ def _slice(t: Tracer, *bounds: Abstract) -> Abstract:
 def _collect(t: Tracer, cls: type, iterable: Abstract = NOTHING) -> Abstract:
     if cls is tuple and isinstance(iterable, Value) and isinstance(iterable.type, Shape):
         return iterable
-    if cls is list and isinstance(iterable, Generator):
+    if isinstance(iterable := iterator_of(t, iterable), Generator) and cls is list:
         return t.apply(_collected, iterable)
     items = all_items(t, iterable)
     return Tuple(tuple(items)) if cls is tuple else new_list(t, items)
@@ -94,6 +94,10 @@ def _collect(t: Tracer, cls: type, iterable: Abstract = NOTHING) -> Abstract:
 def _mapping(t: Tracer, value: Abstract) -> dict[Any, Abstract]:
     if isinstance(value, Record) and value.cls is dict:
         return fields_of(t, value)
+    if isinstance(value, Record) and hasattr(value.cls, "keys"):
+        if getattr(value.cls, "__iter__", None) is not dict.__iter__:
+            t.give_up(f"{describe(value)} is taken as a dict")
+        return fields_of(t, plain_dict(t, value))
     pairs = [all_items(t, pair) for pair in all_items(t, value)]
     if any(len(pair) != 2 for pair in pairs):
         t.give_up("a dict is not made from pairs")
@@ -370,14 +374,8 @@ def _reduce(t: Tracer, function: Abstract, iterable: Abstract, *start: Abstract)
 
 @handles(any, all, named=True)
 def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
-    """Trace `any` or `all`. A generator is run to its end, if stopping early would hide nothing."""
-    if isinstance(iterable, Generator) and not t.in_rule:
-        start, heap = len(t.region.operations), dict(t.heap)
+    if not isinstance(iterable := iterator_of(t, iterable), Generator):
         iterable = t.apply(list, iterable)
-        added = walk(Region([], t.region.operations[start:]))
-        stores = (r for r in t.heap if t.heap[r] is not heap.get(r) and (r in heap or r.source))
-        if any(may_fail(op) or has_effects(op) for op in added) or any(stores):
-            t.give_up(f"{which.__name__} may stop a generator before it raises or changes anything")
     return t.apply(_search, iterable, Const(which is any))
 
 
@@ -409,7 +407,7 @@ def _fold(function: Any, iterable: Any) -> Any:
 
 
 def _search(iterable: Any, wanted: bool) -> bool:
-    for item in list(iterable):
+    for item in iterable:
         if bool(item) == wanted:
             return wanted
     return not wanted

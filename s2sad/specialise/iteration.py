@@ -6,7 +6,6 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from types import CellType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +14,10 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const, walk
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Shape
 from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
-from s2sad.specialise import characters, control, jumps, series, tables
+from s2sad.specialise import characters, control, generators, jumps, series, tables, traps
 from s2sad.specialise.handlers import handles
+from s2sad.specialise.inputs import is_plain_namedtuple
+from s2sad.specialise.objects import has_method, special_method
 from s2sad.specialise.opaque import loops as opaque
 from s2sad.specialise.records import (
     VARIES,
@@ -26,11 +27,9 @@ from s2sad.specialise.records import (
     is_series,
     new_list,
     require_constant,
-    set_field,
 )
 from s2sad.specialise.text import throw_new
 from s2sad.specialise.values import (
-    CONTENTS,
     NONE,
     Abstract,
     Choice,
@@ -42,6 +41,8 @@ from s2sad.specialise.values import (
     Text,
     Tuple,
     describe,
+    is_array,
+    is_dict_subclass,
     is_integer,
     lift,
 )
@@ -95,7 +96,7 @@ def items_of(t: Tracer, value: Abstract) -> Items:
     """Start to iterate over a value. An iterator can be started once only."""
     match value:
         case Items():
-            _consume(t, value)
+            generators.consume(t, value)
             return value
         case Tuple(items, cls) if cls is range:
             start, stop, step = (item for item in items if isinstance(item, Value))
@@ -122,25 +123,28 @@ def items_of(t: Tracer, value: Abstract) -> Items:
             if len(known) <= MOST_UNROLLED:
                 return listed(t, [lift(item) for item in known])
         case Generator():
-            collected: list[Abstract] = []
-            region = t.region
-            _consume(t, value)
-
-            def collect(item: Abstract) -> None:
-                if t.region is not region:
-                    t.give_up("the number of items that a generator yields is not known")
-                collected.append(item)
-
-            value.run(collect)
-            return listed(t, collected)
+            return listed(t, generators.collected(t, value))
+        case Record() if (iterator := iterator_of(t, value)) is not value:
+            return items_of(t, iterator)
     t.give_up(f"it iterates over {describe(value)}")
 
 
-def _consume(t: Tracer, iterator: Items | Generator) -> None:
-    if iterator.depth is not None:
-        if iterator.depth != t.loop_depth or iterator in t.consumed:
-            t.give_up("an iterator is used in more than one place")
-        t.consumed += (iterator,)
+def iterator_of(t: Tracer, value: Abstract) -> Abstract:
+    """Call the `__iter__` of the user's class, if there is one. Other values stay as they are."""
+    if not isinstance(value, Record):
+        return value
+    if has_method(value, "__iter__") or is_dict_subclass(value.cls):
+        value = t.call(special_method(t, value, "__iter__"), [], {})
+    return t.apply(_advancing, value) if has_method(value, "__next__") else value
+
+
+def _advancing(iterator: Any) -> Any:
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            break
+        yield item
 
 
 def _record_items(t: Tracer, record: Record) -> Items:
@@ -185,7 +189,7 @@ def _range(t: Tracer, *args: Abstract) -> Abstract:
 
 @handles(iter)
 def _iter(t: Tracer, value: Abstract) -> Abstract:
-    if isinstance(value, Generator):
+    if isinstance(value := iterator_of(t, value), Generator):
         return value
     items = items_of(t, value)
     return replace(items, depth=t.loop_depth)
@@ -200,6 +204,11 @@ def _checkpoint(t: Tracer, target: Abstract) -> Abstract:
 
 @handles(reversed)
 def _reversed(t: Tracer, value: Abstract) -> Abstract:
+    if has_method(value, "__reversed__"):
+        assert isinstance(value, Record | Tuple)
+        return t.call(special_method(t, value, "__reversed__"), [], {})
+    if has_method(value, "__iter__"):
+        t.give_up(f"it reverses {describe(value)}")
     items = items_of(t, value)
 
     def get(k: Value) -> Abstract:
@@ -213,7 +222,7 @@ def _reversed(t: Tracer, value: Abstract) -> Abstract:
 def _enumerate(t: Tracer, iterable: Abstract, start: Abstract = ZERO) -> Abstract:
     if not (isinstance(start, Value) and start.type == INT):
         t.give_up("enumerate does not start at an int")
-    if isinstance(iterable, Generator):
+    if isinstance(iterable := iterator_of(t, iterable), Generator):
         return t.apply(_numbered, iterable, start)
     items = items_of(t, iterable)
     return Items(
@@ -233,9 +242,12 @@ def _numbered(iterable: Any, count: int) -> Any:
 
 @handles(zip)
 def _zip(t: Tracer, first: Abstract, *others: Abstract, strict: Abstract = ZERO) -> Abstract:
-    if any(isinstance(each, Generator) for each in (first, *others)):
-        t.give_up("zip is given a generator")
-    columns = [items_of(t, each) for each in (first, *others)]
+    given = [iterator_of(t, each) for each in (first, *others)]
+    if any(isinstance(each, Generator) for each in given):
+        if require_constant(t, strict, "strict"):
+            t.give_up("a strict zip is given a generator")
+        return generators.zipped(t, given)
+    columns = [items_of(t, each) for each in given]
     lengths = [column.length() for column in columns]
     if require_constant(t, strict, "strict") and not all(
         isinstance(n, Const) and is_const(lengths[0], n.value) for n in lengths
@@ -279,6 +291,21 @@ def _unpack(t: Tracer, value: Abstract, count: Const, star: Const = NONE) -> Abs
     return Tuple(tuple(new_list(t, part) if isinstance(part, list) else part for part in parts))
 
 
+@handles(tuple.__new__)
+def _new_tuple(t: Tracer, cls: Const, iterable: Abstract) -> Abstract:
+    """A row of an array is taken to have a value for each field of a namedtuple."""
+    if not (isinstance(cls, Const) and is_plain_namedtuple(cls.value)):
+        t.give_up("it makes a special kind of tuple")
+    t.inputs.watch(cls.value)
+    if not is_array(iterable):
+        return Tuple(tuple(all_items(t, iterable)), cls.value)
+    count = len(cls.value._fields)
+    fits = t.compute(operator.eq, t.apply(len, iterable), Const(count))
+    traps.require(t, fits, f"an array does not have the length of a {cls.value.__name__}")
+    parts = (t.apply(operator.getitem, iterable, Const(k)) for k in range(count))
+    return Tuple(tuple(parts), cls.value)
+
+
 def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
     """Trace a loop of untyped IR, and return its final state."""
     initial = [frame.get(value) for value in op.initial]
@@ -303,9 +330,9 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
         if isinstance(iterable, Choice):
             yes, no = (partial(over, side) for side in (iterable.yes, iterable.no))
             return control.branch(t, iterable.flag, yes, no)
-        if isinstance(iterable, Generator):
-            with jumps.towards(t, None, frame):
-                return _drive(t, iterable, op, initial, step)
+        if isinstance(iterable := iterator_of(t, iterable), Generator):
+            drive = partial(generators.drive, t, frame, iterable, initial, step)
+            return control.branch(t, condition, drive, lambda: initial)
         if isinstance(iterable, Value) and opaque.is_iterated_by_python(t, iterable):
             return opaque.trace_loop(t, op, iterable, initial, step)
         items = items_of(t, iterable)
@@ -434,26 +461,6 @@ def _unroll(
     return state
 
 
-def _drive(
-    t: Tracer, source: Generator, op: Loop, initial: list[Abstract], step: Step
-) -> list[Abstract]:
-    """Inline a generator with the loop's body in place of each yield. The state sits in cells."""
-    if not op.is_counted:
-        t.give_up("a loop over a generator ends early")
-    _consume(t, source)
-    cells = [t.new_record(CellType, {CONTENTS: value}) for value in initial]
-    position = t.position
-
-    def on_yield(item: Abstract) -> None:
-        resumed, t.position = t.position, position
-        for cell, value in zip(cells, step(item, [field_of(t, c, CONTENTS) for c in cells])[1:]):
-            set_field(t, cell, CONTENTS, value)
-        t.position = resumed
-
-    source.run(on_yield)
-    return [field_of(t, cell, CONTENTS) for cell in cells]
-
-
 @handles(np.ndindex)
 def _ndindex(t: Tracer, *lengths: Abstract) -> Abstract:
     if len(lengths) == 1 and not is_integer(lengths[0]):
@@ -466,5 +473,4 @@ def _indices(lengths: tuple[int, ...], prefix: tuple[int, ...]) -> Any:
         yield prefix
     else:
         for k in range(lengths[0]):
-            for index in _indices(lengths[1:], (*prefix, k)):  # noqa: UP028
-                yield index
+            yield from _indices(lengths[1:], (*prefix, k))

@@ -46,6 +46,9 @@ class Target:
         fields = t.heap[self._state] | {"jumped": _YES}
         t.heap[self._state] = fields if error is None else fields | {"error": error}
 
+    def jump_if(self, t: Tracer, condition: Value) -> None:
+        t.heap[self._state] = t.heap[self._state] | {"jumped": condition}
+
     def go_on(self, t: Tracer) -> None:
         """Note that no jump is under way on this path."""
         if self.has_jumped(t) is not _NO:
@@ -71,6 +74,28 @@ def direct_callee(callee: Abstract, args: Sequence[Abstract]) -> Abstract:
     while isinstance(callee, Partial):
         callee = callee.function
     return callee
+
+
+def direct_target(t: Tracer, function: object) -> Target | None:
+    """Return where exceptions jump to, if the handler that has just begun is a direct call."""
+    callee, target = t.direct or (None, None)
+    is_direct = isinstance(callee, Const) and callee.value is function
+    return target if is_direct and target and target.takes_exceptions else None
+
+
+def landing(t: Tracer, target: Target | None, trace: Callable[[], Abstract]) -> Abstract:
+    """Trace the end of a direct handler, in a branch that it has made. It may raise."""
+    if target is None:
+        return trace()
+    outer, target.region = target.region, t.region
+    try:
+        with towards(t, target):
+            return trace()
+    except Raised as raised:
+        target.jump(t, raised.error)
+        return Undefined()
+    finally:
+        target.region = outer
 
 
 @contextmanager

@@ -16,6 +16,8 @@ from s2sad.specialise.builder import Builder
 from s2sad.specialise.records import is_partial, is_series, sequence_items
 from s2sad.specialise.series import as_list, stored_fields
 from s2sad.specialise.values import (
+    EMPTY,
+    ITEMS,
     MADE_HERE,
     Abstract,
     Choice,
@@ -156,8 +158,7 @@ class Outputs:
     def _plan_record(self, record: Record) -> None:
         def build(objects: Sequence[Any], results: Sequence[Any], built: dict[Record, Any]) -> Any:
             if record not in built:
-                is_builtin = record.cls in (list, dict)
-                built[record] = record.cls() if is_builtin else object.__new__(record.cls)
+                built[record] = _new(record.cls)
                 for key, part in parts.items():
                     _assign(built[record], key, part(objects, results, built))
             return built[record]
@@ -184,7 +185,9 @@ class Outputs:
         elif isinstance(value, Record) and value.source is None and value not in above:
             how: Any = "item" if value.cls in (list, dict) else "attr"
             for key, field in self._builder.heap[value].items():
-                self._locate(field, (*path, (how, key)), flags, (*above, value))
+                self._locate(
+                    field, path if key is ITEMS else (*path, (how, key)), flags, (*above, value)
+                )
         elif type(value) is Value:
             self.paths.append((path, self._result(value), flags))
 
@@ -209,6 +212,8 @@ class Outputs:
                 _, values, count, *table = map(write, stored_fields(self._builder.heap[value]))
                 return f"({values}, {table[0]}[:{count}])" if table else f"list({values}[:{count}])"
             fields = {key: write(field) for key, field in self._builder.heap[value].items()}
+            if ITEMS in fields:
+                return fields[ITEMS]
             if value.cls is list:
                 return f"[{', '.join(fields.values())}]"
             return "{" + ", ".join(f"{key!r}: {text}" for key, text in fields.items()) + "}"
@@ -216,10 +221,17 @@ class Outputs:
         return write(self._returned)
 
 
+def _new(cls: Any) -> Any:
+    """Make an object without running any code of its class."""
+    return next(base for base in (list, dict, object) if issubclass(cls, base)).__new__(cls)
+
+
 def _assign(owner: Any, key: Any, value: Any) -> None:
     if type(owner) is list:
         owner.append(value)
     elif type(owner) is dict:
         owner[key] = value
-    else:
+    elif key is ITEMS:
+        dict.update(owner, value)
+    elif value is not EMPTY.value:
         object.__setattr__(owner, key, value)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable
+from types import CellType, MemberDescriptorType
 from typing import Any, NoReturn
 
 from s2sad.ir.nodes import Const, Value
@@ -12,6 +13,8 @@ from s2sad.specialise.unrolling import MOST_INNER_STEPS
 from s2sad.specialise.values import (
     CONTENTS,
     ELEMENT,
+    EMPTY,
+    ITEMS,
     Abstract,
     Fields,
     Heap,
@@ -20,6 +23,7 @@ from s2sad.specialise.values import (
     Tuple,
     assemble,
     describe,
+    is_dict_subclass,
 )
 
 
@@ -28,6 +32,7 @@ class _Varies:
 
 
 VARIES = _Varies()
+_CONTAINERS = {list, tuple, set, dict, deque, defaultdict, OrderedDict, CellType, super}
 PARTIAL = "<partial>"  # the field that marks an object which a definition has made
 
 
@@ -93,6 +98,47 @@ def field_of(b: Builder, record: Record, key: Any, heap: Heap | None = None) -> 
         except (LookupError, AttributeError, ValueError):
             b.give_up(f"{describe(record)} has no {key!r}")
     return record.loaded[key]
+
+
+def is_instance(record: Record) -> bool:
+    """Tell whether the fields of a record are its attributes."""
+    return record.cls not in _CONTAINERS
+
+
+def held_by(b: Builder, record: Record, name: str, heap: Heap | None = None) -> Abstract:
+    """Return what an instance has in a slot or in its `__dict__`, or else `EMPTY`."""
+    fields, source = (b.heap if heap is None else heap).get(record, {}), record.source
+    if name in fields or name in record.loaded:
+        return field_of(b, record, name, heap)
+    if source and isinstance(slot := getattr(record.cls, name, None), MemberDescriptorType):
+        is_set = _is_set(slot, source.example)
+        test = f"{b.inputs.name(_is_set)}({b.inputs.name(slot)}, {source.variable})"
+        if not is_set or hasattr(record.cls, "__getattr__"):  # else the read is the guard
+            b.inputs.require(f"{test} is {is_set}")
+        return field_of(b, record, name, heap) if is_set else EMPTY
+    present, b.heap = b.heap, b.heap if heap is None else heap
+    try:
+        return field_of(b, record, name) if has_field(b, record, name) else EMPTY
+    finally:
+        b.heap = present
+
+
+def _is_set(slot: Any, instance: Any) -> bool:
+    try:
+        slot.__get__(instance)
+    except AttributeError:
+        return False
+    return True
+
+
+def plain_dict(b: Builder, value: Abstract) -> Record:
+    """Return a dict itself, or the one that has the items of an instance of a subclass."""
+    if isinstance(value, Record) and value.cls is dict:
+        return value
+    if isinstance(value, Record) and is_dict_subclass(value.cls):
+        if ITEMS in value.loaded or (value.source is None and has_field(b, value, ITEMS)):
+            return plain_dict(b, field_of(b, value, ITEMS))
+    b.give_up(f"{describe(value)} is taken as a dict")
 
 
 def fields_of(b: Builder, record: Record) -> Fields:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,8 +52,10 @@ def _report(t: Tracer, function: Any, /, *args: Abstract, **keywords: Abstract) 
 
 @handles(*FORMATTERS, named=True)
 def _format(t: Tracer, function: Any, /, *args: Abstract, **keywords: Abstract) -> Abstract:
-    if function is language.build_string and all(isinstance(arg, Const) for arg in args):
-        return Const("".join(getattr(arg, "value", "") for arg in args))
+    known = [arg.value for arg in args if isinstance(arg, Const) and type(arg.value) in (str, int)]
+    if len(known) == len(args) and not keywords:  # it may be the name of an attribute, or a key
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            return Const(function(*known))
     return sink(t, function, TEXT, list(args), keywords)
 
 

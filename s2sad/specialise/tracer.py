@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from types import CellType
 from typing import Any
 
 from s2sad import frontend
@@ -33,6 +34,7 @@ from s2sad.specialise import (
     control,
     definitions,
     exceptions,
+    generators,
     iteration,
     jumps,
     numeric,
@@ -56,6 +58,7 @@ from s2sad.specialise.traps import Exits
 from s2sad.specialise.unrolling import LoopPolicy
 from s2sad.specialise.values import (
     NONE,
+    PAUSE,
     Abstract,
     Character,
     Choice,
@@ -132,7 +135,7 @@ class Tracer(Builder):
         self.watches = False  # the user's call that is being traced is one whose ties matter
         self.exits, self.python = Exits(), LeftToPython()
         self.target: jumps.Target | None = None  # the innermost one
-        self._direct: tuple[Abstract, jumps.Target] | None = None  # a callee, and its target
+        self.direct: tuple[Abstract, jumps.Target] | None = None  # a callee, and its target
         self._frames: list[Frame] = []
         self._recursions = Recursions()
         self.templates = present_templates()
@@ -249,12 +252,11 @@ class Tracer(Builder):
             raise CannotCompile(error.reason, self.position) from None
         bound = [closure, *bind(self, closure, args, keywords)]
         if closure.code.co_flags & inspect.CO_GENERATOR:
-            return Generator(
-                partial(self.inline, function, bound, closure.is_ours), self.loop_depth
-            )
+            state = self.new_record(CellType, {PAUSE: NONE})
+            return Generator(function, bound, closure.is_ours, state, self.loop_depth)
         if self.call_sites and self._frames and is_helper(closure):
             return self.call_sites.trace(self, Frame(function, self.position, False), bound)
-        target = self._direct[1] if self._direct and self._direct[0] is closure else None
+        target = self.direct[1] if self.direct and self.direct[0] is closure else None
         if self.exits.is_allowed and not closure.is_ours and enabled("recursion"):
             return self._recursions.call(self, function, bound, target)
         return self.inline(function, bound, closure.is_ours, None, target)[0]
@@ -337,6 +339,9 @@ class Tracer(Builder):
         if op.function is language.yield_value and frame.on_yield:
             frame.on_yield(args[0])
             return [NONE] * len(op.results)
+        if op.function is language.yield_from and frame.on_yield and not op.results:
+            generators.delegate(self, frame, args[0])
+            return []
         keywords = (
             dict(zip(op.keywords, map(frame.get, op.keywords.values()))) if op.keywords else {}
         )
@@ -344,14 +349,14 @@ class Tracer(Builder):
             self.watches = op.is_watched
         callee = frame.get(op.callee)
         if frame.target is not None:
-            self._direct = jumps.direct_callee(callee, args), frame.target
+            self.direct = jumps.direct_callee(callee, args), frame.target
         else:
-            self._direct = None
+            self.direct = None
         if frame.is_rule or not self.python.is_enabled:
             result = self.call(callee, args, keywords)
         else:
             result = opaque.trace(self, op, callee, args, keywords)
-        self._direct = None
+        self.direct = None
         if not op.unpacks or isinstance(result, Undefined):
             return [result] * len(op.results)
         items = sequence_items(self, result)

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType
 from typing import Any, TypeAlias
 
-from s2sad.ir.nodes import Const, Value
+from s2sad.ir.nodes import Const, Function, Value
 from s2sad.ir.types import Array, Scalar
-from s2sad.runtime.structure import Step
+from s2sad.runtime.structure import HEAP_TYPE, Step
 from s2sad.support.frozen import frozen
 from s2sad.support.identity import is_own_module
 
@@ -169,9 +169,12 @@ class Items:
 
 @dataclass(eq=False)
 class Generator:
-    """A generator that has not started. `run` inlines it, handing on each item that it yields."""
+    """A call of a generator function. `state` has, under `PAUSE`, how far `next` has taken it."""
 
-    run: Callable[[Callable[[Abstract], None]], object]
+    function: Function
+    args: list[Abstract]
+    is_rule: bool
+    state: Record
     depth: int | None
 
 
@@ -196,9 +199,11 @@ Fields = dict[Any, Abstract]
 Heap = dict[Record, Fields]
 
 NONE = Const(None)
-EMPTY = Const(type("Empty", (), {})())  # what a cell holds before it is assigned
+EMPTY = Const(type("Empty", (), {})())  # what a cell or attribute holds before it is set
 ELEMENT = object()  # the key under which columns have the type or the layout of their items
 CONTENTS = "cell_contents"
+PAUSE = "pause"
+ITEMS = "<items>"  # the field of a subclass of dict that is a plain dict of its items
 
 
 def lift(constant: Any) -> Abstract:
@@ -215,6 +220,17 @@ def assemble(cls: type, items: list[Any]) -> Any:
     if cls is slice:
         return slice(*items)
     return items if cls is list else tuple.__new__(cls, items)
+
+
+def is_dict_subclass(cls: type) -> bool:
+    """Tell whether a class is written in Python on top of dict, and makes instances as usual."""
+    if cls is dict or cls.__mro__[-2:] != (dict, object):
+        return False
+    hooks = {"__new__", "__getattribute__", "__del__"}
+    return all(
+        base.__flags__ & HEAP_TYPE and "__module__" in vars(base) and hooks.isdisjoint(vars(base))
+        for base in cls.__mro__[:-2]
+    )
 
 
 def is_number(value: Abstract) -> bool:

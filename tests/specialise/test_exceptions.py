@@ -124,8 +124,8 @@ class State:
 def own_manager(x):
     state = State(x[0])
     for _ in range(3):
-        with Scaled(state), contextlib.nullcontext():
-            x = np.sin(state.scale * x)
+        with Scaled(state) as inner, contextlib.nullcontext():
+            x = np.sin(inner.scale * x)
     return x @ x * state.scale
 
 

@@ -1,0 +1,216 @@
+"""Attributes that may be missing: `hasattr`, defaults, `__getattr__`, and those set on first use.
+
+A field that a branch or a loop adds holds `EMPTY` on the other paths, as an unassigned cell does.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import MemberDescriptorType, ModuleType, TracebackType
+from typing import TYPE_CHECKING, Any
+
+from s2sad.ir.nodes import Const, Value
+from s2sad.ir.types import Object
+from s2sad.specialise import control, exceptions, jumps
+from s2sad.specialise.handlers import extends, handles
+from s2sad.specialise.intrinsics import classes_of
+from s2sad.specialise.objects import _MISSING as MISSING
+from s2sad.specialise.objects import lookup, special_method
+from s2sad.specialise.records import (
+    PARTIAL,
+    held_by,
+    is_instance,
+    require_constant,
+    set_field,
+)
+from s2sad.specialise.values import (
+    EMPTY,
+    NONE,
+    Abstract,
+    Choice,
+    Closure,
+    Record,
+    describe,
+)
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+Use = Callable[[Abstract], Abstract]
+
+
+def _may_be_empty(value: Abstract) -> bool:
+    if isinstance(value, Choice):
+        return _may_be_empty(value.yes) or _may_be_empty(value.no)
+    return value is EMPTY
+
+
+def _each_case(t: Tracer, held: Abstract, use: Use) -> Abstract:
+    """Trace a use of a field once where it is empty, and once where it is not."""
+    if isinstance(held, Choice) and _may_be_empty(held):
+        return control.split(t, held, lambda side: _each_case(t, side, use))
+    return use(held)
+
+
+def _own(t: Tracer, record: Record, name: str) -> Abstract:
+    """Return what an instance holds under a name, or `EMPTY` if its class has to be asked."""
+    member = lookup(record.cls, name)
+    is_slot = isinstance(member, MemberDescriptorType)
+    has_dict = record.source is None or record.cls.__dictoffset__
+    if is_slot or (has_dict and not inspect.isdatadescriptor(member)):
+        return held_by(t, record, name)
+    return EMPTY
+
+
+def _found(t: Tracer, record: Record, name: str, held: Abstract) -> Abstract:
+    """Go on with the look-up of an attribute, given what the instance holds."""
+    if held is not EMPTY:
+        return held
+    t.inputs.watch(cls := record.cls)
+
+    def missing() -> Abstract:
+        if lookup(cls, "__getattr__") is not MISSING:
+            return t.call(special_method(t, record, "__getattr__"), [Const(name)], {})
+        message = f"{cls.__name__!r} object has no attribute {name!r}"
+        exceptions.fail(t, AttributeError, (message,), f"{cls.__name__} has no attribute {name}")
+
+    if (member := lookup(cls, name)) is MISSING or isinstance(member, MemberDescriptorType):
+        return missing()
+    if lookup(cls, "__getattr__") is MISSING:
+        return special_method(t, record, name)
+    return exceptions.unless_missing(t, partial(special_method, t, record, name), missing)
+
+
+@extends(getattr)
+def _get(t: Tracer, owner: Abstract, attribute: Abstract, *default: Abstract) -> Abstract | None:
+    if len(default) == 1:
+        return _probe(t, owner, attribute, lambda value: value, default[0])
+    if default or not (isinstance(attribute, Const) and isinstance(name := attribute.value, str)):
+        return None
+    if isinstance(owner, Record) and is_instance(owner) and name != "__class__":
+        if name == "__dict__" and owner.cls.__dictoffset__:
+            return t.new_record(_Namespace, {"owner": owner, PARTIAL: Const(True)})
+        target, find = jumps.direct_target(t, getattr), partial(_found, t, owner, name)
+        return _each_case(
+            t, _own(t, owner, name), lambda held: jumps.landing(t, target, partial(find, held))
+        )
+    if isinstance(owner, Closure) and owner.source and name in ("__name__", "__qualname__"):
+        return t.inputs.attribute(owner.source, name)
+    if name == "__traceback__" and isinstance(owner, Value) and isinstance(owner.type, Object):
+        return t.new_record(TracebackType, {PARTIAL: Const(True)})  # it can only be passed on
+    return None
+
+
+@handles(hasattr)
+def _has(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
+    return _probe(t, owner, attribute, None, Const(False))
+
+
+def _probe(
+    t: Tracer, owner: Abstract, attribute: Abstract, use: Use | None, default: Abstract
+) -> Abstract:
+    """Trace `use` of an attribute, or give a default. With no `use`, its presence gives True."""
+    name = require_constant(t, attribute, "the name of an attribute")
+    if isinstance(owner, Record) and is_instance(owner):
+
+        def attempt(held: Abstract) -> Abstract:
+            value = _found(t, owner, name, held)
+            return use(value) if use else Const(True)
+
+        def case(held: Abstract) -> Abstract:
+            return exceptions.unless_missing(t, partial(attempt, held), lambda: default)
+
+        return _each_case(t, _own(t, owner, name), case)
+    if not _is_present(t, owner, name):
+        return default
+    return use(t.apply(getattr, owner, attribute)) if use else Const(True)
+
+
+def _is_present(t: Tracer, owner: Abstract, name: str) -> bool:
+    """Tell this of an attribute of a module, or of a value whose class is built in."""
+    if isinstance(owner, Const) and type(owner.value) is ModuleType:
+        if name in vars(owner.value) or "__getattr__" not in vars(owner.value):
+            is_there = hasattr(owner.value, name)
+            t.inputs.require(f"hasattr({t.inputs.name(owner.value)}, {name!r}) is {is_there}")
+            return is_there
+    elif not (isinstance(owner, Value) and isinstance(owner.type, Object)) or owner is NONE:
+        classes = classes_of(t, owner)
+        answers = {lookup(cls, name) is not MISSING for cls in classes}
+        is_closed = not any(cls.__dictoffset__ or hasattr(cls, "__getattr__") for cls in classes)
+        may_raise = name == "mT" or any(type(lookup(cls, name)) is property for cls in classes)
+        if is_closed and len(answers) == 1 and not may_raise:
+            for cls in classes:
+                t.inputs.watch(cls)
+            return answers.pop()
+    t.give_up(f"it asks whether {describe(owner)} has the attribute {name}")
+
+
+@handles(functools.update_wrapper)
+def _update_wrapper(t: Tracer, wrapper: Abstract, wrapped: Abstract, **which: Abstract) -> Abstract:
+    """No attribute of a function that is made here can be read, so none need be copied."""
+    if not isinstance(wrapper, Closure) or wrapper.source is not None:
+        t.give_up(f"it copies the attributes of {describe(wrapped)} to {describe(wrapper)}")
+    return wrapper
+
+
+@handles(vars)
+def _vars(t: Tracer, owner: Abstract) -> Abstract:
+    if not (isinstance(owner, Record) and is_instance(owner)):
+        t.give_up(f"it asks for the variables of {describe(owner)}")
+    return t.apply(getattr, owner, Const("__dict__"))
+
+
+def _held(owner: Any, name: str) -> Any:
+    """Stand for what the `__dict__` of an instance has under a name, or else `EMPTY`."""
+
+
+def _hold(owner: Any, name: str, value: Any) -> None:
+    """Stand for storing in that `__dict__`."""
+
+
+def _field_name(t: Tracer, owner: Record, key: Abstract) -> str:
+    name = require_constant(t, key, "the name of an attribute")
+    if type(name) is not str or inspect.isdatadescriptor(lookup(owner.cls, name)):
+        t.give_up(f"the __dict__ of {describe(owner)} is used for {name!r}")
+    return name
+
+
+@handles(_held)
+def _trace_held(t: Tracer, owner: Record, key: Abstract) -> Abstract:
+    return held_by(t, owner, _field_name(t, owner, key))
+
+
+@handles(_hold, moves=True)
+def _trace_hold(t: Tracer, owner: Record, key: Abstract, value: Abstract) -> Abstract:
+    set_field(t, owner, _field_name(t, owner, key), value)
+    return NONE
+
+
+_NOTHING = EMPTY.value
+
+
+class _Namespace(dict[str, Any]):
+    """The `__dict__` of an instance. This is traced, not run, and has no items of its own."""
+
+    owner: Any
+
+    def __contains__(self, name: Any) -> bool:
+        return _held(self.owner, name) is not _NOTHING
+
+    def __getitem__(self, name: str) -> Any:
+        if (value := _held(self.owner, name)) is _NOTHING:
+            raise KeyError(name)
+        return value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        _hold(self.owner, name, value)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return default if (value := _held(self.owner, name)) is _NOTHING else value
+
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        for name, value in dict(other, **more).items():
+            _hold(self.owner, name, value)

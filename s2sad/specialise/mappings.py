@@ -1,0 +1,86 @@
+"""Subclasses of dict. An instance of one is a record with a plain dict in its field `ITEMS`."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+from s2sad.specialise import exceptions, intrinsics, operators  # noqa: F401  # they are extended
+from s2sad.specialise.handlers import HANDLERS, extends, handles
+from s2sad.specialise.objects import _MISSING as MISSING
+from s2sad.specialise.objects import has_method, lookup, special_method
+from s2sad.specialise.records import VARIES, constant_of, has_field, is_series, plain_dict
+from s2sad.specialise.values import Abstract, Record, describe, is_dict_subclass
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+# Each operation, and the method of dict that it calls.
+_SLOTS: dict[Any, Any] = {
+    operator.getitem: dict.__getitem__,
+    operator.setitem: dict.__setitem__,
+    operator.contains: dict.__contains__,
+    len: dict.__len__,
+    iter: dict.__iter__,
+}
+_OPERATIONS = {slot: operation for operation, slot in _SLOTS.items()}
+_METHODS = [
+    f for f in HANDLERS if getattr(f, "__objclass__", None) is dict and f not in _OPERATIONS
+]
+
+
+def _is_heir(value: Abstract) -> bool:
+    return type(value) is Record and is_dict_subclass(value.cls)
+
+
+@extends(*_SLOTS, named=True)
+def _operation(t: Tracer, function: Any, owner: Abstract, *args: Abstract) -> Abstract | None:
+    if type(owner) is not Record:
+        return None
+    name = _SLOTS[function].__name__
+    is_inherited = _is_heir(owner) and not has_method(owner, name)  # others go the usual way
+    if is_inherited or (function is operator.contains and has_method(owner, name)):
+        result = t.call(special_method(t, owner, name), list(args), {})
+        return t.apply(bool, result) if function is operator.contains else result
+    if function is len and has_method(owner, "__iter__") and not has_method(owner, name):
+        t.give_up(f"it asks for the length of {describe(owner)}")
+    if function is operator.getitem and owner.cls is dict and t.target and len(args) == 1:
+        if (key := _missing_key(t, owner, args[0])) is not VARIES:
+            exceptions.fail(t, KeyError, (key,), f"a dict has no {key!r}")
+    return None
+
+
+def _missing_key(t: Tracer, mapping: Record, key: Abstract) -> Any:
+    """Return a key if a dict is known to lack it, else `VARIES`."""
+    known = VARIES if is_series(t, mapping) else constant_of(t, key)
+    is_plain = isinstance(known, str | int)
+    return known if is_plain and not has_field(t, mapping, known) else VARIES
+
+
+@handles(*_OPERATIONS, named=True)
+def _slot(t: Tracer, slot: Any, owner: Abstract, *args: Abstract) -> Abstract:
+    items = plain_dict(t, owner)
+    assert isinstance(owner, Record)
+    if slot is dict.__getitem__ and lookup(owner.cls, "__missing__") is not MISSING:
+        return t.apply(_or_missing, owner, items, *args)
+    return t.apply(_OPERATIONS[slot], items, *args)
+
+
+def _or_missing(owner: Any, items: dict[Any, Any], key: Any) -> Any:
+    return items[key] if key in items else type(owner).__missing__(owner, key)
+
+
+@extends(*_METHODS, named=True)
+def _method(
+    t: Tracer, method: Any, owner: Abstract, /, *args: Abstract, **keywords: Abstract
+) -> Abstract | None:
+    if not _is_heir(owner):
+        return None
+    if method is dict.copy:
+        return t.apply(dict, owner)
+    return t.apply(method, plain_dict(t, owner), *args, **keywords)
+
+
+@handles(dict.__init__)
+def _initialise(t: Tracer, owner: Abstract, /, *args: Abstract, **items: Abstract) -> Abstract:
+    return t.apply(dict.update, plain_dict(t, owner), *args, **items)
