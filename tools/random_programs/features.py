@@ -15,6 +15,7 @@ import math
 import numpy as np
 
 from random_programs.helpers import *
+from random_programs.python_helpers import *
 from s2sad import checkpoint
 
 
@@ -47,6 +48,10 @@ START = {
     "states": "{-1: x * 0.5}",
     "pair": "Pair((a, 0.5))",
     "stack": "Stack([0.5, a])",
+    "feed": "changing_types()",
+    "ledger": "Counter()",
+    "seen": "set()",
+    "tally": "TALLY.update(turns=0) or TALLY",
     "gain": "Gain(1.5, a)",
     "damped": "np.sin(x).view(Damped)",
 }
@@ -266,6 +271,17 @@ FEATURES: dict[str, Templates] = {
         "{V} = chain[-1]",
         "do": "slots[{i}] = {s}; slots[{i}] *= np.cos({s})",
         "s": "slots[{i}]; sum(slots); WEIGHTS[{i}]; sum([PLACES[letter] for letter in WORD][1:])",
+    },
+    "python": {
+        "s": "(next(feed) * {S}); side({s}); (side({v}) * {S}); ledger[i]; len(seen);"
+        "(tally['turns'] % 3); (ramp(size)[{i}] * {S}); len(str(i).zfill(n))",
+        "v": "(ramp(size) * {v}); (next(feed) + {v})",
+        "i": "side({S}); ledger['turns'] % 4",
+        "b": "i in seen; next(feed) > 0.6; LOG.isEnabledFor(10)",
+        "do": "LOG.warning('%d %d', i, j); LOG.debug('%s %s', {s}, {v}); ledger[i] += 1;"
+        "ledger['turns'] += n; seen.add(i + j); tally['turns'] += 1; side({W})",
+        "nest": "for i in announced(range(n)):{loop}; for k in announced([0.5, 2, 0.25]):"
+        "\n    {S} = {s} * k{loop}; for j, i in enumerate(announced(range(3))):{loop}",
     },
     "recursion": {"nest": ";".join(_RECURSIVE % descent for descent in _DESCENTS)},
     "subroutines": {
