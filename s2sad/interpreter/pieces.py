@@ -10,6 +10,7 @@ import numpy as np
 
 from s2sad.compile.leaving import retrying
 from s2sad.compile.piece import Adjoint, Piece
+from s2sad.interpreter.call_backs import may_be_compiled
 from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_interpreted
 from s2sad.interpreter.recording import Recording
@@ -63,7 +64,7 @@ def _try_piece(
     piece, leaves = found
     if piece.attempts and (why := piece.attempts.skips()):
         return why
-    if run.resumed and piece.is_observable:
+    if run.resumed and (piece.is_observable or may_be_compiled(run.resumed.log[0])):
         return CannotCompile("its effects have been had already")
     if piece.outputs.stores and not may_store:
         return CannotCompile("it assigns to an object")

@@ -7,7 +7,7 @@ import builtins
 import operator
 import textwrap
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -154,14 +154,29 @@ class Surprise(Trap):
     """An opaque value is not of the type that was expected. A new trace will know better."""
 
 
-_has_reports: Callable[[type], bool] = lru_cache(maxsize=64)(is_report)
+class ReportGuard(HasRule):
+    """A guard that a method of an opaque value only shows its arguments."""
+
+    __name__ = __qualname__ = "expect_report"
+
+    def __init__(self, method: str, observed: Observed, position: Position | None) -> None:
+        self._method, self._observed, self._position = method, observed, position
+        self._passed: type | None = None
+        self.rule = Constant(function=self)
+
+    def __call__(self, owner: Any) -> None:
+        if type(owner) is not self._passed:
+            if not is_report(getattr(type(owner), self._method, None)):
+                self._observed.note(type_of(owner))
+                raise Surprise(f"{self._method} may keep what it is given", self._position)
+            self._passed = type(owner)
 
 
 class Expectation(HasRule):
     """A guard, which gives an opaque value as a number or an array of one type.
 
     Python may change an array later, so that is copied, at its place among the call-backs.
-    With `OPAQUE` for a type, it only tests that the methods of the value are reports.
+    With no type, it always fails.
     """
 
     __name__ = __qualname__ = "expect"
@@ -174,9 +189,7 @@ class Expectation(HasRule):
         kind = self.kind
         if type(kind) is Scalar and type(value) in kind.classes:
             return value
-        if kind is OPAQUE and _has_reports(type(value)):
-            return None
         if type(kind) is Array and type_of(value) == kind:
             return np.ndarray.copy(value, "K")
         self.site.note(type_of(value))
-        raise Surprise(f"Python gives it a {type(value).__name__} here", self._position)
+        raise Surprise(f"Python gives it a new type here, {type(value).__name__}", self._position)

@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from logging import Logger
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -59,7 +60,7 @@ def _run_dump(function: Any, *args: Any) -> Any:
     if "Tape" in module:  # it would import the program's globals, and a program is not importable
         return s2sad.vjp(function, WRT, backend="numpy")(*args)
     parameters, names = inspect.signature(module["f_vjp"]).parameters, function.__globals__
-    arrays = {k: names[k] for k in parameters if isinstance(names.get(k), np.ndarray)}
+    arrays = {k: names[k] for k in parameters if isinstance(names.get(k), np.ndarray | Logger)}
     value, pullback = module["f_vjp"](*args, **arrays)
     return value, lambda seed: pullback(_in_types_of(value, seed))
 

@@ -62,8 +62,28 @@ _OWNERS = logging, logging.Logger, logging.LoggerAdapter
 # These name their caller's line, which a call-back has and a kernel has not.
 _LOCATING = {id(warnings.warn), *(id(getattr(x, level)) for x in _OWNERS for level in _LEVELS)}
 # These look at the stack, or change how the code around them runs.
-_INTROSPECTIVE = (eval, exec, globals, locals, vars, dir, super, breakpoint, np.seterr, np.errstate)
-_INTROSPECTIVE_MODULES = ("sys", "inspect", "gc", "traceback", "contextvars", "_contextvars")
+_INTROSPECTIVE = (
+    eval,
+    exec,
+    globals,
+    locals,
+    vars,
+    dir,
+    super,
+    breakpoint,
+    __import__,
+    np.seterr,
+    np.errstate,
+)
+_INTROSPECTIVE_MODULES = (
+    "sys",
+    "inspect",
+    "gc",
+    "traceback",
+    "importlib",
+    "contextvars",
+    "_contextvars",
+)
 _NEAR = 64  # operations that may work out the arguments of a method
 _BY_IDENTITY = (getattr, setattr, delattr, next, id)  # of the built-in functions
 _READING = (operator.contains, operator.getitem, operator.eq, operator.ne, operator.mod)
@@ -291,8 +311,10 @@ def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
         if library_of(function.__code__.co_filename) in t.python.followed and not is_repeated(t):
             raise why  # the interpreter offers its parts
     is_dropped = not op.results or id(function) in _LOCATING
-    is_method = bool(method) and function is operator.call
-    shows = is_dropped and (is_report(function) or is_method and _is_a_reporter(t, call, first[0]))
+    shows = is_dropped and is_report(function)
+    if is_dropped and method and function is operator.call and isinstance(given[0], Value):
+        if any(isinstance(x, Record) or is_array(x) or may_vary(t, x) for x in call.operands):
+            shows = guards.is_a_report(t, op, given[0], method)
     only_reads = shows or _is_marked(function)
     operands = Operands(t, why, only_reads, only_reads or _copies_its_arguments(function))
     args = [*map(operands.of, first), *map(operands.of, call.args, op.args)]
@@ -307,18 +329,6 @@ def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     results = t.emit_call(callee, kinds, args, keywords, op.unpacks)
     _note_origins(t, function in _ACCESSES, results, [*args, *keywords.values()])
     return Tuple(tuple(results)) if op.unpacks else results[0] if results else NONE
-
-
-def _is_a_reporter(t: Tracer, call: UserCall, owner: Abstract) -> bool:
-    """Bet that a method of an opaque object only shows the values that it must not keep."""
-    if not (isinstance(owner, Value) and is_opaque(owner) and t.exits.is_allowed):
-        return False
-    if not any(isinstance(x, Record) or is_array(x) or may_vary(t, x) for x in call.operands):
-        return False
-    if (seen := guards.observed(t, call.op)).types:
-        return False
-    guards.expect(t, owner, OPAQUE, seen)
-    return True
 
 
 def places(t: Tracer, has_callers: bool) -> list[Place]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import Array, Scalar, Type, scalar
-from s2sad.rules.call_backs import OPAQUE, Expectation, Observed
+from s2sad.rules.call_backs import OPAQUE, Expectation, Observed, ReportGuard
 from s2sad.specialise import traps
 from s2sad.specialise.merging import join_types
 from s2sad.specialise.opaque.state import is_opaque
@@ -40,12 +40,21 @@ def expect(t: Tracer, value: Value, kind: Type | None, seen: Observed) -> Value:
     """Trace a guard. With no `kind` it always fails, and so finds one."""
     traps.expect_exceptions(t, f"only Python knows the type of {value.name or 'a value'}")
     guard = Expectation(kind, seen, t.position)
-    if kind is None or kind is OPAQUE:
+    if kind is None:
         t.emit_effect(guard, value)
         return value
     typed = t.emit(guard, kind, value)
     typed.name = value.name
     return typed
+
+
+def is_a_report(t: Tracer, site: Hashable, owner: Value, method: str) -> bool:
+    """Bet that a method of an opaque object only shows its arguments, unless that has failed."""
+    if not t.exits.is_allowed or (seen := observed(t, site)).types:
+        return False
+    traps.expect_exceptions(t, f"only Python knows what {method} is")
+    t.emit_effect(ReportGuard(method, seen, t.position), owner)
+    return True
 
 
 class Conversion:
