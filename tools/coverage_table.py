@@ -1,12 +1,17 @@
 """Write docs/coverage.md from the registry of rules: python tools/coverage_table.py"""
 
 import importlib
+import tempfile
 import textwrap
 from pathlib import Path
 
 import numpy as np
+from rule_examples import draw, tree_map, written_out
 
-from s2sad.rules.registry import Composite, Constant, all_rules, find_rule
+from s2sad.compile.invocation import invoke
+from s2sad.compile.whole import Mode, compile_whole
+from s2sad.rules.registry import Composite, Constant, Example, all_rules, find_rule
+from s2sad.support.errors import CannotCompile
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 WALKED = [
@@ -138,6 +143,25 @@ def status(path, name):
     if isinstance(rule, Constant):
         return FIXED if rule.fixed else CONSTANT
     return DEFINED if isinstance(rule, Composite) else RULE
+
+
+def causes(rule):
+    """Return, for each example of a rule, why a call with it is interpreted, or None."""
+    found = []
+    for written in rule.examples:
+        spec, rng = (
+            written if isinstance(written, Example) else Example(written),
+            np.random.default_rng(1),
+        )
+        args, keywords = tree_map(
+            lambda x, rng=rng: draw(x, rng, False), (spec.args, spec.keywords)
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            call, inputs = written_out(rule.function, spec, args, keywords, Path(folder, "call.py"))
+            if inputs:
+                outcome = compile_whole(invoke(call, inputs, {}, range(len(inputs))), Mode.VJP)
+                found.append(outcome.reason if isinstance(outcome, CannotCompile) else None)
+    return found
 
 
 def section(path, level):

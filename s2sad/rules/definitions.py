@@ -5,6 +5,8 @@ reads its arrays afresh on each call, under guards. A definition says what a met
 those arrays. Unlike a composite rule it need not cover every case: where it cannot be compiled,
 or calls `unsupported`, the interpreter makes the library's own call.
 
+A library's own source can serve as a definition, where it is plain enough: see `follow`.
+
 An object that a definition makes is *partial*: it has only the fields that other definitions
 read. Compiled code therefore never lets one out.
 """
@@ -12,13 +14,18 @@ read. Compiled code therefore never lets one out.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any, TypeVar
+
+import numpy as np
 
 from s2sad.rules.registry import F, find_rule, is_foreign
 from s2sad.support.switches import enabled
 
 T = TypeVar("T")
 _definitions: dict[Hashable, Callable[..., Any]] = {}
+_followed: set[str] = set()
+_DISPATCHER: Any = type(np.sum)  # the class that wraps the source of most of NumPy's functions
 
 
 def defines(*functions: Any) -> Callable[[F], F]:
@@ -31,15 +38,27 @@ def defines(*functions: Any) -> Callable[[F], F]:
     return decorate
 
 
+def follow(*sources: Any) -> None:
+    """Let functions be their own definitions. A module's name stands for all that has no rule."""
+    _followed.update(source for source in sources if isinstance(source, str))
+    _definitions.update((source, source) for source in sources if callable(source))
+
+
+def is_followed(module: str) -> bool:
+    return module in _followed
+
+
 def definition_of(function: Any) -> Callable[..., Any] | None:
     """Return a function's definition. A user's rule for it comes first."""
-    if type(function).__hash__ is None:
-        return None
-    find_rule(function)  # which loads the families of the libraries that have been imported
+    rule = find_rule(function)  # which loads the families of the libraries that have been imported
     try:
         definition = _definitions.get(function)
-    except TypeError:  # a method of something that cannot be hashed
+    except TypeError:  # it cannot be hashed
         return None
+    if definition is None and rule is None:
+        source = function._implementation if type(function) is _DISPATCHER else function
+        if type(source) is FunctionType and is_followed(source.__globals__.get("__name__", "")):
+            definition = source
     return (
         definition if definition and enabled("definitions") and not is_foreign(function) else None
     )
@@ -56,6 +75,11 @@ def pinned(value: T) -> T:
 def known(function: Callable[..., T], *args: Any) -> T:
     """Call a pure function while compiling, on constants or on objects from outside."""
     return function(*args)
+
+
+def stored(owner: Any, name: str) -> Any:
+    """Read a property of an object from outside as if it were a field: the guards evaluate it."""
+    return getattr(owner, name)
 
 
 def new_partial(cls: type, **fields: Any) -> Any:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import CellType
 from typing import TYPE_CHECKING, Any
 
+from s2sad import frontend
 from s2sad.ir.nodes import Const, Value
 from s2sad.rules import definitions
+from s2sad.specialise.binding import bind
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.records import PARTIAL, VARIES, constant_of, is_partial, set_field
-from s2sad.specialise.values import Abstract, Closure, Record, describe, lift
+from s2sad.specialise.records import PARTIAL, VARIES, constant_of, field_of, is_partial, set_field
+from s2sad.specialise.values import CONTENTS, Abstract, Closure, Record, Tuple, describe, lift
+from s2sad.support.identity import is_own
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
@@ -23,11 +27,30 @@ def call(
     keywords: Keywords,
 ) -> Abstract:
     """Trace a call of a library's function through its definition."""
+    if not is_own(definition):
+        return _call_source(t, definition, args, keywords)
     if function.__name__ == "__init__":
         if not (args and isinstance(instance := args[0], Record) and instance.source is None):
             t.give_up(f"{function.__qualname__} is applied to an object that exists already")
         set_field(t, instance, PARTIAL, Const(True))
     return t.apply(definition, *args, **keywords)
+
+
+def _call_source(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
+    """Trace a library's function as the user's code is traced, so that its ties are watched.
+
+    Only its defaults differ: they are constants, since they often choose the form of the result.
+    """
+    fixed = t.inputs.fixed
+    cells = [
+        t.new_record(CellType, {CONTENTS: fixed(c.cell_contents)})
+        for c in function.__closure__ or ()
+    ]
+    defaults = Tuple(tuple(map(fixed, function.__defaults__ or ())))
+    named = t.new_record(dict, {k: fixed(v) for k, v in (function.__kwdefaults__ or {}).items()})
+    closure = Closure(function.__code__, function.__globals__, None, tuple(cells), defaults, named)
+    bound = [closure, *bind(t, closure, args, keywords)]
+    return t.inline(frontend.lower(closure.code), bound)[0]
 
 
 @handles(definitions.pinned)
@@ -61,11 +84,18 @@ def _real(t: Tracer, value: Abstract) -> tuple[Any, str]:
     if isinstance(value, Const):
         return value.value, t.inputs.name(value.value)
     source = t.inputs.leaves.get(value) if isinstance(value, Value) else None
-    if isinstance(value, Closure):
+    if isinstance(value, Closure | Record) and not t.heap.get(value):  # type: ignore[arg-type]
         source = value.source
     if source is None:
         t.give_up(f"{describe(value)} is not known until the code runs")
     return source.example, source.variable
+
+
+@handles(definitions.stored)
+def _stored(t: Tracer, owner: Abstract, name: Const) -> Abstract:
+    if not isinstance(owner, Record) or owner.source is None or t.heap.get(owner):
+        t.give_up(f"it reads the attribute {name.value} of {describe(owner)} that it has changed")
+    return field_of(t, owner, name.value)
 
 
 @handles(definitions.new_partial)

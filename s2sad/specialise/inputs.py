@@ -431,7 +431,7 @@ def _defined_method(bound: Any) -> Any:
 
 def _is_primitive(example: Any) -> bool:
     """Tell whether this is a function that is known by its identity, not by its parts."""
-    if not callable(example):
+    if not callable(example) or _is_defined(type(example)):
         return False
     if isinstance(example, FunctionType) and (example in HANDLERS or definition_of(example)):
         return True

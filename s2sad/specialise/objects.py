@@ -14,7 +14,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar
-from s2sad.rules.definitions import definition_of
+from s2sad.rules.definitions import definition_of, is_followed
 from s2sad.runtime.structure import (
     HEAP_TYPE,
     is_frozen_dataclass,
@@ -36,7 +36,7 @@ _STEADY_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "functools"
 
 def is_unread(module: str) -> bool:
     """Tell whether a module's functions are known here by their rules, and never by source."""
-    return module.partition(".")[0] in ("numpy", "scipy")
+    return module.partition(".")[0] in ("numpy", "scipy") and not is_followed(module)
 
 
 def lookup(cls: type, name: str, after: type | None = None) -> Any:

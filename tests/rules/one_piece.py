@@ -4,6 +4,7 @@ import ast
 
 import numpy as np
 from numpy.testing import assert_allclose
+from tiers import interpreted_calls
 
 import s2sad
 from s2sad.compile.invocation import invoke
@@ -43,14 +44,16 @@ def assert_right(f, x, backend="numpy"):
 
 
 def assert_one_piece(f, x, backend="numpy"):
-    assert not (why := why_interpreted(f, x)), why
-    assert_right(f, x, backend)
+    with interpreted_calls() as counter:
+        assert_right(f, x, backend)
+    assert not counter.called, why_interpreted(f, x)
 
 
 def assert_every_mode(f, x):
     """For a function with one real value: native code, forward mode, second order and the dump."""
     direction, gradient = np.random.default_rng(1).normal(size=np.shape(x)), s2sad.grad(f)
-    assert [why_interpreted(f, x, mode=mode) for mode in Mode] == [None] * len(Mode)
+    for mode in Mode:
+        assert not (why := why_interpreted(f, x, mode=mode)), (mode, why)
     assert_right(f, x, "native")
     slope = s2sad.jvp(f)(x, tangent=direction)[1]
     assert_allclose(slope, differences(f, x, direction), rtol=1e-5, atol=1e-7)

@@ -9,7 +9,6 @@ import copy
 import inspect
 import os
 import random
-import runpy
 import warnings
 from functools import partial, reduce
 from itertools import islice
@@ -17,6 +16,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from rule_examples import draw, leaves, tree_map, written_out
 
 import s2sad
 from s2sad.rules import registry
@@ -42,32 +42,6 @@ def is_float(x):
     if isinstance(x, np.ndarray | np.generic):
         return x.dtype.kind in "fc"
     return isinstance(x, float | complex)
-
-
-def tree_map(function, tree, *others):
-    if isinstance(tree, dict):
-        return {key: tree_map(function, tree[key], *(o[key] for o in others)) for key in tree}
-    if isinstance(tree, list | tuple) and not isinstance(tree, Sample):
-        others = [[None] * len(tree) if other is None else other for other in others]
-        items = [tree_map(function, *items) for items in zip(tree, *others, strict=True)]
-        return items if isinstance(tree, list) else tuple(items)
-    return function(tree, *others)
-
-
-def leaves(tree):
-    found = []
-    tree_map(found.append, tree)
-    return found
-
-
-def draw(sample, rng, imaginary):
-    if not isinstance(sample, Sample):
-        return copy.deepcopy(sample) if isinstance(sample, np.ndarray) else sample
-    x = rng.uniform(sample.low, sample.high, sample.shape)
-    if imaginary and sample.may_be_complex:
-        x = x + 1j * rng.uniform(0.1, 0.4, sample.shape)
-    x = sample.finish(x) if sample.finish else x
-    return x.item() if np.shape(x) == () and isinstance(x, np.ndarray | np.generic) else x
 
 
 def random_like(x, rng):
@@ -277,40 +251,6 @@ def test_rule_agrees_with_its_function(rule):
             check_definition(rule.function, chosen.complex_definition, args, keywords)
         else:
             check_slopes(chosen, args, keywords, rng)
-
-
-def written_out(function, spec, args, keywords, path):
-    """Write the call as a user would, with the samples as parameters and the options as literals.
-
-    Return the function and its arguments.
-    """
-    inputs, names = [], {"np": np, "inf": np.inf, "function": function}
-    has_samples = any(isinstance(x, Sample) for x in leaves((spec.args, spec.keywords)))
-
-    def text(written, value):
-        if isinstance(written, Sample) or (type(written) is float and not has_samples):
-            inputs.append(value)
-            return f"x{len(inputs)}"
-        if type(written) in (list, tuple):
-            items = "".join(f"{text(*pair)}, " for pair in zip(written, value))
-            return f"[{items}]" if type(written) is list else f"({items})"
-        if type(written) in (bool, int, float, str, type(None)):
-            return repr(written)
-        names[name := f"k{len(names)}"] = value
-        return name
-
-    items = [text(*pair) for pair in zip(spec.args, args)]
-    items += [f"{name}={text(spec.keywords[name], keywords[name])}" for name in keywords]
-    if not callable(function):
-        call = f"np.asarray({items[0]}.{function.__name__})"
-    elif function.__name__ == "__set__":
-        call = f"setattr({items[0]}, {function.__self__.__name__!r}, {items[1]})"
-    else:
-        call = f"function({', '.join(items)})"
-    parameters = "".join(f"x{k + 1}, " for k in range(len(inputs)))
-    returned = f"({parameters}) if result is None else result"
-    path.write_text(f"def call({parameters}):\n    result = {call}\n    return {returned}\n")
-    return runpy.run_path(str(path), names)["call"], tuple(inputs)
 
 
 def repeatable(function):

@@ -10,6 +10,8 @@ import numpy as np
 from s2sad.rules.common import Array, as_array, cast, lying_along, unsupported
 from s2sad.rules.definitions import defines, pinned
 from s2sad.rules.numpy.shapes import with_rank
+from s2sad.rules.registry import composite
+from s2sad.rules.samples import signed
 
 
 def _bounds(span: slice) -> tuple[Any, Any, Any]:
@@ -42,12 +44,21 @@ def _part(item: Any, ndmin: int, place: int) -> Any:
 
 
 @defines(type(np.r_).__getitem__)
+@composite(
+    type(np.r_).__getitem__,
+    examples=[
+        (np.r_, (signed(), signed(3), 0, slice(0, 1, 3j))),
+        (np.c_, (signed(3), signed(3, 2))),
+        (np.r_, ("0,2", signed(3), [1, 2, 3])),
+    ],
+)
 def concatenated(self: Any, key: Any) -> Array:
-    if isinstance(key, str) or pinned(self.matrix):
-        unsupported("np.r_ that makes a matrix")
     items = key if isinstance(key, tuple) else (key,)
+    is_directed = isinstance(items[0], str)
+    if pinned(self.matrix) or (is_directed and (items[0] in ("r", "c") or len(items) == 1)):
+        unsupported("np.r_ or np.c_ making an np.matrix")
     options = [pinned(self.axis), pinned(self.ndmin), pinned(self.trans1d)]
-    if isinstance(items[0], str):
+    if is_directed:
         given = [int(word) for word in items[0].split(",")]
         options, items = given + options[len(given) :], items[1:]
     axis, ndmin, place = options

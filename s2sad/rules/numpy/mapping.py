@@ -1,4 +1,4 @@
-"""NumPy's helper objects: `np.vectorize`, and the index tricks `np.r_` and `np.c_`."""
+"""`np.vectorize`: a rule for every form of it, and a definition that makes the usual one a loop."""
 
 from __future__ import annotations
 
@@ -7,47 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.rules.common import Array, as_operand, cast, unsupported
-from s2sad.rules.numpy.shapes import with_rank
+from s2sad.rules.common import Array, as_array, cast, flattened, unsupported
+from s2sad.rules.definitions import defines, is_partial, known
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import real, signed
-
-
-def _range_of(item: slice) -> Array:
-    start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
-    if isinstance(step, complex):
-        return np.linspace(start, item.stop, int(abs(step)))
-    return np.arange(start, item.stop, step)
-
-
-@composite(
-    type(np.r_).__getitem__,
-    examples=[
-        (np.r_, (signed(), signed(3), 0, slice(0, 1, 3j))),
-        (np.c_, (signed(3), signed(3, 2))),
-        (np.r_, ("0,2", signed(3), [1, 2, 3])),
-    ],
-)
-def joined(self: Any, key: Any) -> Array:
-    items = key if isinstance(key, tuple) else (key,)
-    axis, ndim, place = (-1, 2, 0) if isinstance(self, type(np.c_)) else (0, 1, -1)
-    if not isinstance(self, (type(np.r_), type(np.c_))):
-        unsupported("this kind of concatenation")
-    if isinstance(items[0], str):
-        if items[0] in ("r", "c") or len(items) == 1:
-            unsupported("np.r_ or np.c_ making an np.matrix")
-        given = [int(number) for number in items[0].split(",")]
-        axis, ndim, place = given + [axis, ndim, place][len(given) :]
-        items = items[1:]
-    values = [_range_of(item) if isinstance(item, slice) else as_operand(item) for item in items]
-    dtype, parts = np.result_type(*values), []
-    for value in values:
-        part, n = with_rank(np.asarray(value, dtype), ndim), np.ndim(value)
-        if place != -1 and 0 < n < ndim:
-            first = place if place >= 0 else place + ndim - n + 1
-            part = np.moveaxis(part, tuple(range(-n, 0)), tuple(range(first, first + n)))
-        parts.append(part)
-    return np.concatenate(parts, axis)
 
 
 def _core_ranks(signature: str | None, count: int) -> list[int]:
@@ -90,3 +53,36 @@ def vectorized(self: Any, /, *args: Any, **keywords: Any) -> Any:
     columns = [cast(np.array([row[k] for row in rows]), dtypes[k]) for k in range(len(first))]
     results = tuple([np.reshape(column, shape + column.shape[1:]) for column in columns])
     return results[0] if len(results) == 1 else results
+
+
+@defines(np.vectorize.__init__)
+def initialise(self: Any, pyfunc: Any, otypes: Any = None) -> None:
+    if otypes is not None and len(otypes) != 1:
+        unsupported("np.vectorize with several results")
+    self.pyfunc, self.result_dtype = pyfunc, None if otypes is None else np.dtype(otypes[0])
+
+
+def _options(mapping: Any) -> tuple[bool, Any]:
+    """Tell whether it maps numbers to numbers, and return the dtype that it has been given."""
+    is_special = (
+        mapping.signature or mapping.excluded or mapping.cache or not callable(mapping.pyfunc)
+    )
+    otypes = mapping.otypes or [None]
+    return not is_special and len(otypes) == 1, otypes[0] and np.dtype(otypes[0]).char
+
+
+@defines(np.vectorize.__call__)
+def mapped(self: Any, *args: Any) -> Array:
+    is_usual, dtype = (True, self.result_dtype) if is_partial(self) else known(_options, self)
+    if not (is_usual and args):
+        unsupported("np.vectorize with these options")
+    arrays = np.broadcast_arrays(*[as_array(arg) for arg in args])
+    lines = [flattened(array) for array in arrays]
+    if dtype is None:
+        if len(lines[0]) == 0:
+            raise ValueError("cannot call `vectorize` on size 0 inputs unless `otypes` is set")
+        dtype = np.asarray(self.pyfunc(*[line[0] for line in lines])).dtype
+    result = np.empty(len(lines[0]), dtype)
+    for k in range(len(result)):
+        result[k] = self.pyfunc(*[line[k].item() for line in lines])
+    return np.reshape(result, arrays[0].shape)

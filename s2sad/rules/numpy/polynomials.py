@@ -12,6 +12,7 @@ from s2sad.rules.common import (
     Array,
     Instance,
     Option,
+    as_array,
     cast,
     derivative_order,
     held,
@@ -19,10 +20,15 @@ from s2sad.rules.common import (
     source_of,
     unsupported,
 )
+from s2sad.rules.definitions import defines, follow, is_partial, known, stored
 from s2sad.rules.directives import variation
 from s2sad.rules.numpy.eigenvectors import matching
 from s2sad.rules.registry import Function, composite
 from s2sad.rules.samples import positive, real, signed
+
+follow("numpy.lib._polynomial_impl", "numpy.polynomial._polybase", "numpy.polynomial.polyutils")
+for _basis in "polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e":
+    follow(f"numpy.polynomial.{_basis}")
 
 LARGEST = 32  # the order up to which a characteristic polynomial is tried by a recurrence
 
@@ -128,6 +134,27 @@ def coefficients(self: Instance) -> Array:
         return np.concatenate((zeros, kept))
     np.trim_zeros(zeros)  # other code goes without them, so its tests tie as in NumPy's source
     return kept
+
+
+def _has_dropped_zeros(p: Any) -> bool:
+    return id(vars(p)["coeffs"]) in _dropped
+
+
+@defines(np.poly1d.__init__)
+def kept_whole(self: Instance, c_or_r: Instance) -> None:
+    """Only a call reads it, and there a leading zero changes no finite value."""
+    if np.ndim(c_or_r) != 1:
+        unsupported("np.poly1d of anything but a vector")
+    self.whole = as_array(c_or_r)
+
+
+@defines(np.poly1d.__call__)
+def value_at(self: Instance, val: Array) -> Array:
+    if is_partial(self):
+        return np.polyval(self.whole, val)
+    if known(_has_dropped_zeros, self):
+        unsupported("a polynomial whose leading zeros are differentiated")
+    return np.polyval(stored(self, "coeffs"), val)
 
 
 def _register_whole(method: Function, *args: Any) -> None:

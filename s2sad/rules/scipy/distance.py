@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import distance
 
 from s2sad.rules.common import Array, Option, as_array, cast, held, modulus_power, unsupported
+from s2sad.rules.definitions import follow
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import positive, positive_definite, real, signed
 
@@ -125,3 +126,6 @@ def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
     upper = np.zeros((n, n), x.dtype)
     upper[np.triu_indices(n, 1)] = x
     return upper + np.transpose(upper)
+
+
+follow("scipy.spatial.distance")

@@ -11,10 +11,11 @@ from s2sad.rules.common import (
     Array,
     as_array,
     cast,
-    held,
+    returning,
     unsupported,
 )
-from s2sad.rules.registry import composite
+from s2sad.rules.definitions import defines, follow, new_partial, stored
+from s2sad.rules.registry import composite, constant
 from s2sad.rules.samples import Sample, positive, positive_definite, real, signed
 from s2sad.rules.scipy.distributions import LOG_ROOT_2_PI
 from s2sad.rules.scipy.stats import SHAPE
@@ -80,13 +81,38 @@ def normal_pdf(self: Any, x: Array, *args: Any, **keywords: Any) -> Array:
     return frozen_normal(self, *args, **keywords).pdf(x)
 
 
+FROZEN_NORMAL = type(stats.multivariate_normal())
+
+
+@defines(FROZEN_NORMAL.logpdf)
+def frozen_logpdf(self: Any, x: Array) -> Array:
+    """A single point gives a number, so it is left to SciPy if it comes in a matrix."""
+    x, cov = cast(as_array(x), float), self.cov_object
+    if type(cov).__name__ != "CovViaPSD" or x.ndim not in (1, 2):
+        unsupported("a multivariate normal with a factored covariance")
+    if cov._rank < self.dim or x.shape[-1] != self.dim or (x.ndim == 2 and len(x) == 1):
+        unsupported("a multivariate normal that is singular, or squeezes its result")
+    distances = np.sum(((x - self.mean) @ cov._LP) ** 2, axis=-1)
+    return -0.5 * (2 * self.dim * LOG_ROOT_2_PI + cov._log_pdet + distances)
+
+
+@defines(FROZEN_NORMAL.pdf)
+def frozen_pdf(self: Any, x: Array) -> Array:
+    return np.exp(frozen_logpdf(self, x))
+
+
+def _require_simplex(x: Array, alpha: Array) -> None:
+    stats.dirichlet.logpdf(x, alpha)
+
+
+constant(_require_simplex, probe=returning(None))
 SIMPLEX = [(stats.dirichlet, Sample((2,), 0.1, 0.4, may_be_complex=False), real(positive(3)))]
 
 
 @composite(type(stats.dirichlet).logpdf, examples=SIMPLEX)
 def dirichlet_logpdf(self: Any, x: Array, alpha: Array) -> Array:
-    held(self.logpdf, x, alpha)  # raises off the simplex
     x, alpha = as_array(x), as_array(alpha)
+    _require_simplex(x, alpha)
     if len(x) < len(alpha):
         x = np.concatenate((x, 1 - np.sum(x, axis=0, keepdims=True)))
     scale = np.sum(special.gammaln(alpha)) - special.gammaln(np.sum(alpha))
@@ -99,6 +125,23 @@ def dirichlet_pdf(self: Any, x: Array, alpha: Array) -> Array:
     return np.exp(dirichlet_logpdf(self, x, alpha))
 
 
+FROZEN_DIRICHLET = type(stats.dirichlet([1.0, 1.0]))
+follow(FROZEN_DIRICHLET.logpdf, FROZEN_DIRICHLET.pdf)
+
+
+@defines(type(stats.dirichlet).__call__)
+def frozen_dirichlet(self: Any, alpha: Array) -> Any:
+    alpha = as_array(alpha)
+    if alpha.ndim != 1 or np.min(alpha) <= 0:
+        raise ValueError("All parameters must be greater than 0, in one dimension")
+    return new_partial(FROZEN_DIRICHLET, alpha=alpha, _dist=self)
+
+
+@defines(stats.gaussian_kde.weights.fget)
+def kde_weights(self: Any) -> Array:
+    return stored(self, "weights")
+
+
 KERNELS = [(stats.gaussian_kde([0.0, 1.0, 1.5]), real(signed(4)))]
 
 
@@ -106,7 +149,8 @@ KERNELS = [(stats.gaussian_kde([0.0, 1.0, 1.5]), real(signed(4)))]
 def kde_logpdf(self: Any, x: Array) -> Array:
     points, low = np.atleast_2d(x), self.cho_cov
     if len(points) != self.d:
-        held(self.logpdf, x)  # raises unless it is one point
+        if points.shape != (1, self.d):
+            raise ValueError(f"points have dimension {len(points)}, dataset has dimension {self.d}")
         points = np.transpose(points)
     here, there = [linalg.solve_triangular(low, p, lower=True) for p in (points, self.dataset)]
     exponents = -0.5 * np.sum((here[:, :, None] - there[:, None]) ** 2, axis=0)

@@ -39,10 +39,19 @@ def shape_names(distribution: Any) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", distribution.shapes or ""))
 
 
+def parameter_names(distribution: Any) -> tuple[str, ...]:
+    is_scaled = isinstance(distribution, stats.rv_continuous)
+    return *shape_names(distribution), *(("loc", "scale") if is_scaled else ("loc",))
+
+
 _FORMS = {
     type(getattr(stats, name)): (form, shape_names(getattr(stats, name)))
     for name, form in BY_NAME.items()
 }
+
+
+def has_form(distribution: Any) -> bool:
+    return type(distribution) in _FORMS
 
 
 def _examples(kind: Any, at: Any, **keywords: Any) -> list[Example]:
@@ -122,7 +131,7 @@ def _checked(value: Array, valid: Array) -> Array:
 
 
 # What each function gives below the support, and above it.
-_OUTSIDE = {
+OUTSIDE = {
     "pdf": (0.0, 0.0),
     "logpdf": (-math.inf, -math.inf),
     "cdf": (0.0, 1.0),
@@ -151,7 +160,7 @@ def _register_function(name: str, below: float, above: float) -> None:
         examples=_examples(stats.rv_continuous, real(signed(6)), loc=-0.3, scale=SHAPE),
     )
     def continuous(self: Any, x: Array, *args: Array, **keywords: Array) -> Array:
-        if type(self) not in _FORMS:
+        if not has_form(self):
             return sources[0](Readable(self), x, *args, **keywords)
         form, shapes, loc, scale, valid = _parameters(self, args, keywords)
         value = evaluate(form, cast((as_operand(x) - loc) / scale, float), shapes)
@@ -164,7 +173,7 @@ def _register_function(name: str, below: float, above: float) -> None:
         examples=_examples(stats.rv_discrete, np.arange(-1, 5)),
     )
     def discrete(self: Any, k: Array, *args: Array, **keywords: Array) -> Array:
-        if type(self) not in _FORMS:
+        if not has_form(self):
             return sources[1](Readable(self), k, *args, **keywords)
         form, shapes, loc, _, valid = _parameters(self, args, keywords)
         z = cast(as_operand(k) - loc, float)
@@ -182,7 +191,7 @@ def _register_quantile(name: str) -> None:
         examples=_examples(stats.rv_continuous, real(fraction(3)), loc=-0.3, scale=SHAPE),
     )
     def quantile(self: Any, q: Array, *args: Array, **keywords: Array) -> Array:
-        if type(self) not in _FORMS:
+        if not has_form(self):
             return source(Readable(self), q, *args, **keywords)
         form, shapes, loc, scale, valid = _parameters(self, args, keywords)
         q = cast(as_array(q), float)
@@ -192,7 +201,7 @@ def _register_quantile(name: str) -> None:
         return _checked(loc + scale * z, valid & (q >= 0) & (q <= 1))
 
 
-for function, limits in _OUTSIDE.items():
+for function, limits in OUTSIDE.items():
     _register_function(function, *limits)
 _register_quantile("ppf")
 _register_quantile("isf")

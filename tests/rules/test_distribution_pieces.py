@@ -1,4 +1,4 @@
-"""Frozen distributions stay in the piece, whether they are made inside the call or outside."""
+"""Distributions stay in the piece, whether they are frozen inside the call or outside."""
 
 import numpy as np
 import pytest
@@ -44,6 +44,51 @@ def test_values_at_special_points_are_scipys(name, method):
     for scale in 2.0, 0.0, -1.0:
         value = s2sad.vjp(f, backend="numpy")(POINTS, scale)[0]
         assert_allclose(value, f(POINTS, scale), rtol=1e-12)
+
+
+class Parabolic(stats.rv_continuous):
+    def _pdf(self, x, k):
+        return (k + 1) * x**k
+
+
+OWN = Parabolic(a=0, b=1, name="parabolic")
+NORMAL = stats.multivariate_normal([0.0, 1.0, 0.5], np.eye(3) + 0.2)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: OWN.logpdf(x, 1 + x[0]),
+        lambda x: stats.invgamma(x[1], scale=x[0]).logpdf(x),
+        lambda x: stats.pareto.logsf(2 * x, x),
+        lambda x: stats.truncnorm(-1, 3, x[0]).pdf(x[1]),
+        lambda x: stats.betabinom.pmf([-1, 0, 2, 2.5, 9], 4, x[0], x[1]),
+        lambda x: stats.gamma(x[:2], x[2], 2).mean() * stats.lognorm(x[0]).std() * PRIOR.median(),
+        lambda x: NORMAL.logpdf(x) + NORMAL.pdf(np.outer(x, x)),
+        lambda x: stats.dirichlet(np.exp(x)).logpdf([0.2, 0.3, 0.5]),
+    ],
+)
+def test_a_distribution_with_no_standard_form(f):
+    assert_one_piece(f, X)
+
+
+@pytest.mark.parametrize("method", METHODS[:6])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::s2sad.GradientWarning")
+def test_special_points_of_one_with_no_standard_form(method):
+    function = getattr(stats.powerlaw, method)
+
+    def f(x, a):
+        return function(x, a, 0.0, np.array([[1.0], [9.0], [-1.0]]))
+
+    for a in 0.5, 2.0, -1.0:
+        assert_allclose(s2sad.vjp(f, backend="numpy")(POINTS, a)[0], f(POINTS, a), rtol=1e-12)
+
+
+def test_draws_are_those_of_a_plain_call():
+    def f(x):
+        return x * PRIOR.rvs(3, random_state=1) + stats.norm(x).rvs(random_state=2)
+
+    assert_right(f, X)
 
 
 def test_a_change_between_calls_is_noticed():
