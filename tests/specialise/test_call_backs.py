@@ -125,7 +125,7 @@ def with_a_set(x):
 
 
 def with_an_iterator(x):
-    for step in itertools.takewhile(bool, itertools.count(-40)):
+    for step in itertools.dropwhile(callable, itertools.count(-40)):
         x = np.sin(x) + 0.01 * x * step
         if step == -5:
             break
