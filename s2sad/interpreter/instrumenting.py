@@ -229,7 +229,8 @@ class _FastRewriter(_Rewriter):
 
     def dispatch(self, position: Position | None, callee: Any, *args: Value, to: Any = ()) -> Call:
         if isinstance(callee, Site) and args:  # the first value is in the place of a callee
-            operands = [Const(callee.observing([recipes.IGNORED, None, None, None])), *args]
+            described = [recipes.IGNORED, None, language.build_tuple, None]  # which does nothing
+            operands = [Const(callee.observing(described)), *args]
         elif cases := _RECIPES.get(type(callee)) or _RECIPES.get(callee):
             operands = [Const([cases, None, None, None]), Const(callee), *args]
         else:
