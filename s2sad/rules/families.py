@@ -24,7 +24,7 @@ from s2sad.rules.numpy import (  # noqa: F401
     writers,
 )
 from s2sad.rules.plugins import announce_plugins
-from s2sad.rules.python import arithmetic  # noqa: F401
+from s2sad.rules.python import arithmetic, iterators  # noqa: F401
 from s2sad.rules.registry import load_with
 
 load_with("logging", "s2sad.rules.python.logs")

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
 
 HAS_TRY = "it has a try or with statement"
+_INTERRUPTIONS = {"KeyboardInterrupt", "TimeoutError"}
+# A jump raises nothing, so Python knows of no exception and has chained none.
+_ASK_FOR_THE_EXCEPTION = {"exception", "exc_info", "__cause__", "__context__"}
 _ERROR_KINDS = "divide", "over", "under", "invalid"
 
 
@@ -49,12 +52,26 @@ def protected(
 
 
 def trace_try(t: Tracer, frame: Frame, op: Try) -> list[Abstract]:
+    if not _words(op.handler).isdisjoint(_INTERRUPTIONS):
+        t.give_up("it handles an interruption, which compiled code passes on")
     with protected(t, frame, lambda each: not each.derived) as target:
         results = t.run(frame, op.body, ())
     error = target.error(t)
-    return control.branch(
-        t, target.has_jumped(t), lambda: t.run(frame, op.handler, [error]), lambda: results
-    )
+
+    def handle() -> list[Abstract]:
+        if not _words(op.handler).isdisjoint(_ASK_FOR_THE_EXCEPTION):
+            t.give_up("it asks Python for the exception that is being handled")
+        return t.run(frame, op.handler, [error])
+
+    return control.branch(t, target.has_jumped(t), handle, lambda: results)
+
+
+def _words(region: Region) -> set[str]:
+    """Return the globals, attributes and keywords that untyped IR names."""
+    calls = [op for op in walk(region) if isinstance(op, Call)]
+    lookups = (op.args[1] for op in calls if op.function in (getattr, language.load_global))
+    names = {name.value for name in lookups if isinstance(name, Const)}
+    return names.union(*(op.keywords for op in calls))
 
 
 def unless_missing(
@@ -85,7 +102,7 @@ def fail(t: Tracer, cls: type[Exception], args: tuple[Any, ...], reason: str) ->
 
 @handles(language.throw)
 def _throw(t: Tracer, exception: Abstract, *cause: Abstract) -> Abstract:
-    if jumps.can_raise(t) and all(isinstance(c, Const) and c.value is None for c in cause):
+    if jumps.can_raise(t):
         if isinstance(exception, Const) and isinstance(exception.value, type):
             exception = t.call(exception, [], {})
         kind = exception.type if isinstance(exception, Value) else None

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from s2sad import frontend
 from s2sad.ir.nodes import Const, Value
-from s2sad.rules.python import iterators  # noqa: F401
 from s2sad.specialise import jumps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import field_of, set_field

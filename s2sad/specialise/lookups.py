@@ -9,20 +9,20 @@ import functools
 import inspect
 from collections.abc import Callable
 from functools import partial
-from types import MemberDescriptorType, ModuleType, TracebackType
-from typing import TYPE_CHECKING, Any
+from types import GeneratorType, MemberDescriptorType, ModuleType, NoneType, TracebackType
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from s2sad.ir.nodes import Const, Value
-from s2sad.ir.types import Object
+from s2sad.ir.types import Object, Scalar
 from s2sad.specialise import control, exceptions, jumps
 from s2sad.specialise.handlers import extends, handles
 from s2sad.specialise.intrinsics import classes_of
-from s2sad.specialise.objects import _MISSING as MISSING
-from s2sad.specialise.objects import lookup, special_method
+from s2sad.specialise.objects import MISSING, lookup, special_method
 from s2sad.specialise.records import (
     PARTIAL,
     held_by,
     is_instance,
+    place_of,
     require_constant,
     set_field,
 )
@@ -32,8 +32,11 @@ from s2sad.specialise.values import (
     Abstract,
     Choice,
     Closure,
+    Generator,
+    Partial,
     Record,
     describe,
+    is_same,
 )
 
 if TYPE_CHECKING:
@@ -65,6 +68,23 @@ def _own(t: Tracer, record: Record, name: str) -> Abstract:
     return EMPTY
 
 
+def class_of_scalar(value: Abstract) -> type | None:
+    """Return the class of None or of a number, if it has only one."""
+    if isinstance(value, Value) and isinstance(value.type, Scalar) and len(value.type.classes) == 1:
+        return next(iter(value.type.classes))
+    return NoneType if is_same(value, NONE) else None
+
+
+def python_name(cls: type) -> str:
+    """Return what Python's messages call a class."""
+    return f"numpy.{cls.__name__}" if cls.__module__ == "numpy" else cls.__name__
+
+
+def _lacks(t: Tracer, cls: type, name: str) -> NoReturn:
+    message = f"{python_name(cls)!r} object has no attribute {name!r}"
+    exceptions.fail(t, AttributeError, (message,), f"{cls.__name__} has no attribute {name}")
+
+
 def _found(t: Tracer, record: Record, name: str, held: Abstract) -> Abstract:
     """Go on with the look-up of an attribute, given what the instance holds."""
     if held is not EMPTY:
@@ -74,8 +94,7 @@ def _found(t: Tracer, record: Record, name: str, held: Abstract) -> Abstract:
     def missing() -> Abstract:
         if lookup(cls, "__getattr__") is not MISSING:
             return t.call(special_method(t, record, "__getattr__"), [Const(name)], {})
-        message = f"{cls.__name__!r} object has no attribute {name!r}"
-        exceptions.fail(t, AttributeError, (message,), f"{cls.__name__} has no attribute {name}")
+        _lacks(t, cls, name)
 
     if (member := lookup(cls, name)) is MISSING or isinstance(member, MemberDescriptorType):
         return missing()
@@ -97,6 +116,10 @@ def _get(t: Tracer, owner: Abstract, attribute: Abstract, *default: Abstract) ->
         return _each_case(
             t, _own(t, owner, name), lambda held: jumps.landing(t, target, partial(find, held))
         )
+    if t.target and (cls := class_of_scalar(owner)) and not hasattr(cls, name):
+        _lacks(t, cls, name)
+    if isinstance(owner, Generator) and name == "send":
+        return Partial(Const(GeneratorType.send), (owner,))
     if isinstance(owner, Closure) and owner.source and name in ("__name__", "__qualname__"):
         return t.inputs.attribute(owner.source, name)
     if name == "__traceback__" and isinstance(owner, Value) and isinstance(owner.type, Object):
@@ -136,7 +159,7 @@ def _is_present(t: Tracer, owner: Abstract, name: str) -> bool:
             is_there = hasattr(owner.value, name)
             t.inputs.require(f"hasattr({t.inputs.name(owner.value)}, {name!r}) is {is_there}")
             return is_there
-    elif not (isinstance(owner, Value) and isinstance(owner.type, Object)) or owner is NONE:
+    elif not (isinstance(owner, Value) and isinstance(owner.type, Object)) or is_same(owner, NONE):
         classes = classes_of(t, owner)
         answers = {lookup(cls, name) is not MISSING for cls in classes}
         is_closed = not any(cls.__dictoffset__ or hasattr(cls, "__getattr__") for cls in classes)
@@ -146,6 +169,20 @@ def _is_present(t: Tracer, owner: Abstract, name: str) -> bool:
                 t.inputs.watch(cls)
             return answers.pop()
     t.give_up(f"it asks whether {describe(owner)} has the attribute {name}")
+
+
+@handles(delattr)
+def _delete(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
+    name = require_constant(t, attribute, "the name of an attribute")
+    is_made_here = isinstance(owner, Record) and owner.source is None and is_instance(owner)
+    if not is_made_here or not isinstance(owner, Record) or place_of(t, owner):
+        t.give_up(f"it deletes the attribute {name} of {describe(owner)}")
+    t.inputs.watch(owner.cls)
+    is_usual = lookup(owner.cls, "__delattr__") is object.__delattr__
+    if not is_usual or _may_be_empty(_own(t, owner, name)):
+        t.give_up(f"it deletes the attribute {name}, which {describe(owner)} may not have")
+    set_field(t, owner, name, EMPTY)
+    return NONE
 
 
 @handles(functools.update_wrapper)

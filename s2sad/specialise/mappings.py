@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from s2sad.specialise import exceptions, intrinsics, operators  # noqa: F401  # they are extended
 from s2sad.specialise.handlers import HANDLERS, extends, handles
-from s2sad.specialise.objects import _MISSING as MISSING
-from s2sad.specialise.objects import has_method, lookup, special_method
+from s2sad.specialise.lookups import class_of_scalar, python_name
+from s2sad.specialise.objects import MISSING, has_method, lookup, special_method
 from s2sad.specialise.records import VARIES, constant_of, has_field, is_series, plain_dict
 from s2sad.specialise.values import Abstract, Record, describe, is_dict_subclass
 
@@ -23,6 +23,7 @@ _SLOTS: dict[Any, Any] = {
     len: dict.__len__,
     iter: dict.__iter__,
 }
+_COMPLAINTS = {len: "object of type {!r} has no len()", iter: "{!r} object is not iterable"}
 _OPERATIONS = {slot: operation for operation, slot in _SLOTS.items()}
 _METHODS = [
     f for f in HANDLERS if getattr(f, "__objclass__", None) is dict and f not in _OPERATIONS
@@ -35,6 +36,9 @@ def _is_heir(value: Abstract) -> bool:
 
 @extends(*_SLOTS, named=True)
 def _operation(t: Tracer, function: Any, owner: Abstract, *args: Abstract) -> Abstract | None:
+    if t.target and function in _COMPLAINTS and (cls := class_of_scalar(owner)):
+        message = _COMPLAINTS[function].format(python_name(cls))
+        exceptions.fail(t, TypeError, (message,), message)
     if type(owner) is not Record:
         return None
     name = _SLOTS[function].__name__

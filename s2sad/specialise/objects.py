@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import operator
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -22,15 +22,25 @@ from s2sad.runtime.structure import (
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import is_plain_class, is_plain_namedtuple
 from s2sad.specialise.opaque import stores
-from s2sad.specialise.records import field_of, has_field, is_partial, require_constant, set_field
+from s2sad.specialise.records import field_of, is_partial, require_constant, set_field
 from s2sad.specialise.text import sink
-from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, describe
+from s2sad.specialise.values import (
+    ITEMS,
+    NONE,
+    Abstract,
+    Partial,
+    Record,
+    Tuple,
+    describe,
+    is_dict_subclass,
+)
+from s2sad.support.identity import is_own_module
 from s2sad.support.versions import PLACEHOLDER, module_name
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
 
-_MISSING = object()
+MISSING = object()
 _STEADY_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "functools", "itertools")
 
 
@@ -42,7 +52,12 @@ def is_unread(module: str) -> bool:
 def lookup(cls: type, name: str, after: type | None = None) -> Any:
     """Find a name in a class or its bases, running no descriptor."""
     bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
-    return next((vars(base)[name] for base in bases if name in vars(base)), _MISSING)
+    return next((vars(base)[name] for base in bases if name in vars(base)), MISSING)
+
+
+def _member_code(t: Tracer, cls: type, name: str, after: Any = None) -> str:
+    """Return how a guard finds a member of a class."""
+    return f"{t.inputs.name(lookup)}({t.inputs.name(cls)}, {name!r}, {t.inputs.name(after)})"
 
 
 def _class_member(
@@ -50,13 +65,12 @@ def _class_member(
 ) -> Abstract:
     """Return a class's attribute as `owner` sees it; with no owner, as the class does."""
     member = lookup(cls, name, after)
-    if member is _MISSING:
+    if member is MISSING:
         t.give_up(f"{cls.__name__} has no attribute {name}")
-    if isinstance(member, FunctionType) and module_name(cls).startswith("s2sad.rules.") and owner:
+    if isinstance(member, FunctionType) and is_own_module(module_name(cls)) and owner:
         return Partial(t.inputs.fixed(member), (owner,))  # nobody rebinds it, so it needs no guard
     t.inputs.watch(cls)
-    arguments = f"{t.inputs.name(cls)}, {name!r}, {t.inputs.name(after)}"
-    code, text = f"{t.inputs.name(lookup)}({arguments})", f"{cls.__name__}_{name}"
+    code, text = _member_code(t, cls, name, after), f"{cls.__name__}_{name}"
     if isinstance(member, staticmethod | classmethod):
         function = t.inputs.read(member.__func__, f"{code}.__func__", text)
         return function if isinstance(member, staticmethod) else Partial(function, (Const(cls),))
@@ -66,9 +80,20 @@ def _class_member(
         is_built_in = not isinstance(member, FunctionType) and cls.__module__ == "builtins"
         function = Const(member) if is_built_in else t.inputs.read(member, code, text)
         return function if owner is None else Partial(function, (owner,))
+    if type(member) is cached_property and isinstance(owner, Record) and cls.__dictoffset__:
+        value = t.call(t.inputs.read(member.func, f"{code}.func", text), [owner], {})
+        set_field(t, owner, member.attrname, value)
+        return value
+    if _is_written_in_python(member, "__get__") and type(member) is not cached_property:
+        descriptor = t.inputs.read(member, code, text)
+        return t.apply(type(member).__get__, descriptor, owner or NONE, Const(cls))
     if hasattr(type(member), "__get__") and not (owner is None and type(member) is property):
         t.give_up(f"{cls.__name__}.{name} is a descriptor")
     return t.inputs.read(member, code, text)
+
+
+def _is_written_in_python(member: Any, method: str) -> bool:
+    return isinstance(lookup(type(member), method), FunctionType) and is_plain_class(type(member))
 
 
 def special_method(t: Tracer, owner: Record | Tuple, name: str) -> Abstract:
@@ -100,8 +125,8 @@ def get_attribute(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
             return Const(cls)
         case Record(cls) if cls in (list, dict) and hasattr(cls, name):
             return Partial(Const(getattr(cls, name)), (owner,))
-        case Record():
-            return _instance_attribute(t, owner, name)
+        case Record():  # `lookups` takes those that are instances
+            return _class_member(t, owner.cls, name, owner)
         case Tuple(items, cls):
             names = (
                 ("start", "stop", "step") if cls in (slice, range) else getattr(cls, "_fields", ())
@@ -151,7 +176,7 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
     elif isinstance(constant, str | Enum) and callable(member):
         return _class_member(t, type(constant), name, Const(constant))
     elif isinstance(constant, Enum) and name not in ("name", "value"):
-        if lookup(type(constant), name) is not _MISSING:
+        if lookup(type(constant), name) is not MISSING:
             return _class_member(t, type(constant), name, Const(constant))
         return t.inputs.read(member, f"{t.inputs.name(constant)}.{name}", name)
     elif not isinstance(constant, np.dtype | np.ufunc | np.finfo | np.iinfo | type | Enum):
@@ -170,19 +195,9 @@ def _class_attribute(t: Tracer, cls: type, name: str) -> Abstract | None:
     t.inputs.watch(cls)
     if inspect.isdatadescriptor(of_meta) and of_meta is lookup(type, name):
         return None  # such as `__name__`
-    if inspect.isdatadescriptor(of_meta) or (own is _MISSING and of_meta is not _MISSING):
+    if inspect.isdatadescriptor(of_meta) or (own is MISSING and of_meta is not MISSING):
         return _class_member(t, meta, name, Const(cls))
     return _class_member(t, cls, name, None)
-
-
-def _instance_attribute(t: Tracer, record: Record, name: str) -> Abstract:
-    member = lookup(record.cls, name)
-    if isinstance(member, MemberDescriptorType):
-        return field_of(t, record, name)
-    has_dict = record.source is None or hasattr(record.source.example, "__dict__")
-    if not inspect.isdatadescriptor(member) and has_dict and has_field(t, record, name):
-        return field_of(t, record, name)
-    return _class_member(t, record.cls, name, record)
 
 
 @handles(setattr, object.__setattr__, named=True, moves=True)
@@ -190,16 +205,21 @@ def _set_attribute(
     t: Tracer, how: Any, owner: Abstract, attribute: Abstract, value: Abstract
 ) -> Abstract:
     name = require_constant(t, attribute, "the name of an attribute")
-    if not isinstance(owner, Record) or not is_plain_class(owner.cls):
+    if not isinstance(owner, Record) or not (
+        is_plain_class(owner.cls) or is_dict_subclass(owner.cls)
+    ):
         t.give_up(f"it assigns the attribute {name} of {describe(owner)}")
     if is_partial(t, owner) and not t.in_rule:  # its definitions might not look there
         t.give_up(f"it assigns the attribute {name} of {describe(owner)} that it has made")
     member = lookup(owner.cls, name)
-    if how is setattr and has_method(owner, "__setattr__"):
+    if how is setattr and lookup(owner.cls, "__setattr__") is not object.__setattr__:
         t.call(special_method(t, owner, "__setattr__"), [attribute, value], {})
     elif type(member) is property and member.fset:
         code = f"{t.inputs.name(owner.cls)}.{name}.fset"
         t.call(t.inputs.read(member.fset, code, name), [owner, value], {})
+    elif _is_written_in_python(member, "__set__"):
+        descriptor = t.inputs.read(member, _member_code(t, owner.cls, name), name)
+        t.apply(type(member).__set__, descriptor, owner, value)
     elif isinstance(member, MemberDescriptorType) or (
         not inspect.isdatadescriptor(member) and owner.cls.__dictoffset__
     ):
@@ -238,7 +258,7 @@ def _replace(t: Tracer, original: Abstract, /, **changes: Abstract) -> Abstract:
         fields = dict(zip(original.cls._fields, original.items))
     elif isinstance(original, Record) and dataclasses.is_dataclass(original.cls):
         names = [f.name for f in dataclasses.fields(original.cls) if f.init]
-        fields = {name: get_attribute(t, original, Const(name)) for name in names}
+        fields = {name: t.apply(getattr, original, Const(name)) for name in names}
     else:
         t.give_up(f"it replaces fields of {describe(original)}")
     return construct(t, original.cls, [], fields | changes)
@@ -249,6 +269,8 @@ def is_constructible(cls: Any) -> bool:
         return False
     if issubclass(cls, BaseException):
         return True
+    if is_dict_subclass(cls):
+        return not inspect.isabstract(cls)
     if issubclass(cls, tuple):
         return is_plain_namedtuple(cls) and _is_generated(cls.__new__)
     return is_plain_class(cls) and not inspect.isabstract(cls) and not hasattr(cls, "__del__")
@@ -266,7 +288,7 @@ def construct(t: Tracer, cls: type, args: list[Abstract], keywords: Keywords) ->
         return Tuple(tuple(_generated_arguments(t, cls, args, keywords).values()), cls)
     if is_unread(str(getattr(cls.__init__, "__module__", ""))) and not definition_of(cls.__init__):
         t.give_up(f"{cls.__name__} has no rule")
-    record = t.new_record(cls, {})
+    record = t.new_record(cls, {ITEMS: t.new_record(dict, {})} if is_dict_subclass(cls) else {})
     if not (dataclasses.is_dataclass(cls) and _is_generated(cls.__init__)):
         t.call(special_method(t, record, "__init__"), args, keywords)
         return record

@@ -101,8 +101,10 @@ def _live_at(place: Place) -> Iterator[Any]:
 class _Advance:
     """One advance of a generator. Each of its ways gives the item, or what `on_end` does."""
 
-    def __init__(self, t: Tracer, source: Generator, on_end: Callable[[], Abstract]) -> None:
-        self.t, self.source, self.on_end = t, source, on_end
+    def __init__(
+        self, t: Tracer, source: Generator, on_end: Callable[[], Abstract], sent: Abstract
+    ) -> None:
+        self.t, self.source, self.on_end, self.sent = t, source, on_end, sent
 
     def start(self, frame: Frame, state: Abstract, error: Abstract | None) -> list[Abstract]:
         """`error` is thrown into the generator where it stands."""
@@ -113,13 +115,15 @@ class _Advance:
         frame = replace(frame, values={})
         if isinstance(state, Record):
             (op, _), *values = t.heap[state].items()
-            frame.values.update([*values, *((result, NONE) for result in op.results)])
+            frame.values.update([*values, *((result, self.sent) for result in op.results)])
             place = _place_of(op, body)
             return self._raise(frame, place, error) if error else self._go(frame, _next_to(place))
         if error:
             return self._raise(frame, (), error)
         if state is _FINISHED:
             return [self.on_end()]
+        if not is_same(self.sent, NONE):
+            traps.leave(t, "a value is sent to a generator that has not started")
         frame.bind(body.params, self.source.args)
         return self._go(frame, (_Level(None, body, 0),))
 
@@ -224,6 +228,7 @@ def _advance(
     source: Generator,
     on_end: Callable[[], Abstract],
     error: Abstract | None = None,
+    sent: Abstract = NONE,
 ) -> Abstract:
     """Return the next item, or what `on_end` traces if there is none."""
     from s2sad.specialise.tracer import Frame
@@ -233,7 +238,7 @@ def _advance(
     position, in_rule = t.position, t.in_rule
     frame = Frame(source.function, position, source.is_rule)
     try:
-        return _Advance(t, source, on_end).start(frame, t.heap[source.state][PAUSE], error)[0]
+        return _Advance(t, source, on_end, sent).start(frame, t.heap[source.state][PAUSE], error)[0]
     finally:
         t.position, t.in_rule = position, in_rule
 
@@ -242,7 +247,9 @@ def _advance(
 def _next(t: Tracer, source: Abstract, *default: Abstract) -> Abstract:
     if not isinstance(source, Generator) or default[1:]:
         t.give_up(f"it asks for the next item of {describe(source)}")
-    if source.function.name == "<genexpr>" and source.depth == t.loop_depth:  # it is a search
+    is_built_on_others = source.is_rule and any(type(arg) is Generator for arg in source.args)
+    is_a_search = source.function.name == "<genexpr>" or is_built_on_others
+    if is_a_search and source.depth == t.loop_depth:
         return t.apply(_first, source, *default)
     if default:
         return _advance(t, source, lambda: default[0])
@@ -252,12 +259,29 @@ def _next(t: Tracer, source: Abstract, *default: Abstract) -> Abstract:
     return _advance(t, source, partial(jumps.landing, t, target, stop))
 
 
+@handles(GeneratorType.send, moves=True)
+def _send(t: Tracer, source: Abstract, value: Abstract) -> Abstract:
+    if not isinstance(source, Generator):
+        t.give_up(f"it sends a value to {describe(source)}")
+    on_end = partial(traps.leave, t, "a generator has no more items")
+    return _advance(t, source, on_end, sent=value)
+
+
 def _first(items: Any, *default: Any) -> Any:
     for item in items:
         return item
     if default:
         return default[0]
-    raise StopIteration
+    return _exhausted()
+
+
+def _exhausted() -> Any:
+    """Stand for raising `StopIteration`, which a generator around it would turn into another."""
+
+
+@handles(_exhausted)
+def _trace_exhausted(t: Tracer) -> Abstract:
+    traps.leave(t, "a generator has no more items")
 
 
 class _Managed:
