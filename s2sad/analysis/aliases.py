@@ -154,7 +154,8 @@ class Aliases:
             return False
         start = next((loop for loop in moment.loops if loop > self._born[root]), moment.time)
         later = takewhile(lambda read: read.time > start, reversed(self._reads.get(root, ())))
-        return any(start < moment.time or not moment.excludes(read) for read in later)
+        steady = moment._replace(arms=tuple(arm for arm in moment.arms if arm[0] < start))
+        return any(not steady.excludes(read) for read in later)
 
     def is_taped(self, array: Value) -> bool:
         """Tell whether a tape may hold the memory, and so read it after the array's last use."""

@@ -34,7 +34,7 @@ from s2sad.passes.deferred import expand
 from s2sad.passes.intact import copied_parameters, without_copies_of
 from s2sad.passes.stores import remove_unread_buffers
 from s2sad.runtime.memory import Backup, overlap, overlaps_itself
-from s2sad.specialise import Specialisation, Unroll
+from s2sad.specialise import Specialisation, Unpacker, Unroll
 from s2sad.specialise.opaque.checks import PythonPart, unrepeatable
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
@@ -107,6 +107,11 @@ class Piece:
             typed.sources,
             typed.outputs,
         )
+
+        # Each gathered column among the leaves, and the leaf that lists what it holds.
+        packed, given = self.outputs.packed, typed.function.body.params
+        first = len(given) - len(self.outputs.objects)
+        self.packed = [(k, first + packed[leaf]) for k, leaf in enumerate(given) if leaf in packed]
 
         aliases, params = Aliases(self.function), self.function.body.params
         self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
@@ -241,8 +246,6 @@ class Piece:
     def _check(self, inputs: Sequence[int]) -> None:
         if not all(is_inexact(self.function.body.params[k].type) for k in inputs):
             raise CannotCompile("it handles an array of a special kind")
-        if self.outputs.has_series and not self.is_whole:
-            raise CannotCompile("it hands on a list that changes its length")
 
     # Runners
 
@@ -303,14 +306,17 @@ class Piece:
         """Return what can undo its writes to these leaves."""
         return Backup(leaves[k] for k in self.written)
 
-    def finish(self, leaves: Sequence[Any], results: Sequence[Any]) -> Any:
+    def finish(
+        self, leaves: Sequence[Any], results: Sequence[Any], unpacker: Unpacker | None = None
+    ) -> Any:
         """Build what the call returns, and store what it assigned to objects outside it."""
         if self._passed_on:  # native code would give an equal number, and `is` could tell
             results = [
                 leaves[self._passed_on[k]] if k in self._passed_on else result
                 for k, result in enumerate(results)
             ]
-        return self.outputs.finish(leaves[len(leaves) - len(self.outputs.objects) :], results)
+        objects = leaves[len(leaves) - len(self.outputs.objects) :]
+        return self.outputs.finish(objects, results, unpacker)
 
 
 def any_overlap(leaves: Sequence[Any], pairs: Sequence[tuple[int, int]]) -> bool:

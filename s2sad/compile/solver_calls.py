@@ -169,7 +169,7 @@ def _traced_apart(t: Tracer, function: Abstract, point: Sequence[Abstract]) -> R
             body.results = [operand(t, t.call(function, list(body.params), {}))]
         except Unreachable:
             t.give_up("the function of a solver always raises")
-    if any(t.heap[r] is not before.get(r) for r in t.heap if r in before or r.source):
+    if any(t.heap[r] is not before.get(r) for r in t.heap if r in before or not t.born(r)):
         t.give_up("the function of a solver changes an object")
     if any(map(is_observable, walk(body))):
         t.give_up("the function of a solver has effects")

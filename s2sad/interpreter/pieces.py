@@ -13,6 +13,7 @@ from s2sad.compile.piece import Adjoint, Piece
 from s2sad.interpreter.call_backs import may_be_compiled
 from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_interpreted
+from s2sad.interpreter.packing import ActiveUnpacker, pack
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.replayed import run_piece
 from s2sad.interpreter.resuming import resume
@@ -90,6 +91,8 @@ def _try_piece(
         run.rule_views.note_write(array)
     if earlier is not None and not piece.attempts:
         return earlier
+    if piece.packed:
+        pack(run, piece, leaves)
     if run.is_replayable:
         return run_piece(run, piece, leaves)
     slots = [run.slot_of(leaf) for leaf in leaves]
@@ -130,7 +133,7 @@ def _try_piece(
     run.text_taint.is_set |= piece.makes_text and bool(active)
     _record(run, piece, adjoint, leaves, slots, results := list(results), pullback)
     run.ties.ran_piece(piece, active, leaves, slots, results, suspects)
-    return piece.finish(leaves, results)
+    return piece.finish(leaves, results, ActiveUnpacker(run))
 
 
 def _reach_of_python(run: Recording, piece: Piece, leaves: Sequence[Any]) -> CannotCompile | None:

@@ -11,6 +11,7 @@ from s2sad.compile.piece import Piece, Pushforward
 from s2sad.compile.replay import Replay
 from s2sad.interpreter.operands import outline
 from s2sad.interpreter.operations import Parts, RecordedOperation, snapshot, through
+from s2sad.interpreter.packing import ActiveUnpacker
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.resuming import resume
 from s2sad.interpreter.shadow import AdjointSlot, ArrayRegion
@@ -92,7 +93,7 @@ def run_piece(run: Recording, piece: Piece, leaves: Sequence[Any]) -> Any:
         raise
     run.text_taint.is_set |= piece.makes_text and bool(active)
     run.ties.ran_piece(piece, active, leaves, slots, results, suspects)
-    return piece.finish(leaves, results)
+    return piece.finish(leaves, results, ActiveUnpacker(run))
 
 
 def _advance(run: Recording, forward: Pushforward, leaves: Parts) -> tuple[list[Any], Any]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -10,9 +12,21 @@ from s2sad.ir.nodes import Function, Outlined, Region, Undefined, Value, free_va
 from s2sad.ir.types import Type
 from s2sad.runtime.reach import library_of
 from s2sad.runtime.structure import attributes
-from s2sad.specialise import intrinsics, lookups, mappings, operators, pulling, series, sums
+from s2sad.specialise import (
+    hashing,
+    intrinsics,
+    lengths,
+    lookups,
+    mappings,
+    operators,
+    pulling,
+    sums,
+)
 from s2sad.specialise.builder import Environment, Unreachable
 from s2sad.specialise.call_sites import CallSites
+from s2sad.specialise.exclusion import check_gathered
+from s2sad.specialise.gathering import read_list
+from s2sad.specialise.handover import Unpacker
 from s2sad.specialise.inputs import Inputs, Loader, Unknown
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.opaque import checks
@@ -20,6 +34,7 @@ from s2sad.specialise.opaque.state import Escapes, Escaping, LeftToPython
 from s2sad.specialise.outputs import Outputs
 from s2sad.specialise.records import field_of, fields_of, sequence_items
 from s2sad.specialise.reserving import place_reservations
+from s2sad.specialise.sharing import check_sharing
 from s2sad.specialise.tracer import Tracer
 from s2sad.specialise.traps import MOST_RETRACES, Exits
 from s2sad.specialise.unrolling import LoopPolicy, Merit, Unroll, best_trace
@@ -37,12 +52,13 @@ __all__ = [
     "Specialisation",
     "Tracer",
     "Unknown",
+    "Unpacker",
     "Unroll",
     "argument_names",
     "inline_typed",
     "specialise",
 ]
-_REGISTER_HANDLERS = lookups, mappings, pulling, intrinsics, operators, sums
+_REGISTER_HANDLERS = hashing, lengths, lookups, mappings, pulling, intrinsics, operators, sums
 MOST_RECORDS = 200
 
 
@@ -102,9 +118,11 @@ def specialise(
         t = Tracer(Inputs(wrt, loops.data, escapes.objects), loops, sites)
         t.exits = Exits(may_leave, known.cold, known.avoidable)
         t.python = LeftToPython(enabled("call_backs"), escapes, _libraries_of(callee))
+        t.inputs.read_list = partial(read_list, t)
         found, load = _specialise(t, callee, args, keywords, wrt, is_piece)
         if isinstance(found, CannotCompile):
             wanted[found] = t.python.wanted
+            loops.looped_over.update(t.inputs.long_lists() if loops.makes_arrays else ())
             return Merit.FAILED, (found, load)
         dislikes_arrays = found.outputs.has_series or t.inputs.on_device
         is_doubtful = dislikes_arrays and (loops.has_bet or loops.data)
@@ -118,6 +136,8 @@ def specialise(
             escapes = more
         elif (cold := known.colder(found)) != known.cold:
             known.cold = cold
+        elif (more := reduce(operator.or_, wanted.values(), escapes)) != escapes:
+            escapes = more  # what the traces with fewer tables have asked for
         else:
             break
     return found, load
@@ -148,7 +168,8 @@ def _specialise(
                 )
             body = Region(list(t.inputs.leaves), list(t.region.operations), list(outputs.results))
             place_reservations(t, Function(name, body))
-            series.check_unwritten(t, Function(name, body))
+            check_sharing(t, Function(name, body), is_piece or outputs.stores)
+            check_gathered(t, Function(name, body))
             checks.settle(t, Function(name, body), outputs.stores)
         if t.inputs.on_device and t.exits:  # the interpreter takes host memory only
             raise t.exits.catches or t.exits.traps[0]

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
 from s2sad.ir.nodes import Const, If, Loop, Region, Undefined, Value
 from s2sad.ir.types import INT, Scalar
-from s2sad.specialise import traps
+from s2sad.specialise import growth, traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
 from s2sad.specialise.records import field_of, held_by, is_instance
-from s2sad.specialise.series import Grows
-from s2sad.specialise.values import ELEMENT, Abstract, Choice, Heap, Record
+from s2sad.specialise.values import Abstract, Choice, Fields, Heap, Record
 from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
@@ -28,18 +27,22 @@ MOST_PASSES = 16
 
 def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
     """Return the fields of older records that differ between two heaps."""
+    growth.require_same_forms(t, before, after, start)
     slots: list[Slot] = []
     for record, fields in after.items():
-        old = before.get(record, {})
+        old = _fields(record, before)
         if fields is not old and t.born(record) < start:
             if record.source is None and list(fields) != list(old) and not is_instance(record):
-                if record.cls is list or ELEMENT in fields:
-                    raise Grows(t, record, fields)
                 raise CannotCompile(
                     f"a {record.cls.__name__} changes its keys as it runs", t.position
                 )
             slots += [(record, key) for key in fields if fields[key] is not old.get(key)]
     return slots
+
+
+def _fields(record: Record, heap: Heap) -> Fields:
+    """The records of a table have fields before the trace reaches them."""
+    return heap.get(record, {} if record.source else record.loaded)
 
 
 def contents(t: Tracer, slots: list[Slot], heap: Heap) -> list[Abstract]:
@@ -52,7 +55,14 @@ def contents(t: Tracer, slots: list[Slot], heap: Heap) -> list[Abstract]:
 
 def assign(t: Tracer, slots: list[Slot], values: list[Abstract]) -> None:
     for (record, key), value in zip(slots, values):
-        t.heap[record] = {**t.heap.get(record, {}), key: value}
+        t.heap[record] = {**_fields(record, t.heap), key: value}
+
+
+def _note_models(t: Tracer, merged: Sequence[Abstract], given: Sequence[Abstract]) -> None:
+    """Note something that each merged value may be, from which `lengths` can guess."""
+    for value, model in zip(merged, given):
+        if type(value) is Value and type(model) in (Value, Const) and value is not model:
+            t.loops.models[value] = model  # type: ignore[assignment]
 
 
 def _slot_names(slots: list[Slot]) -> list[str]:
@@ -130,6 +140,8 @@ def _merge(
     count = len(layouts) - len(slots)
     op.results = merger.variables(layouts, [""] * count + _slot_names(slots))
     t.append(op)
+    for region in regions:
+        _note_models(t, op.results, region.results)
     merged = merger.unpack_all(layouts, op.results)
     assign(t, slots, merged[count:])
     return merged[:count]
@@ -137,7 +149,8 @@ def _merge(
 
 def split(t: Tracer, choice: Choice, use: Callable[[Abstract], Abstract]) -> Abstract:
     """Trace a use of a choice once for each alternative."""
-    return branch(t, choice.flag, lambda: [use(choice.yes)], lambda: [use(choice.no)])[0]
+    arms = (lambda: [use(choice.yes)]), (lambda: [use(choice.no)])
+    return growth.while_growing(t, lambda: branch(t, choice.flag, *arms))[0]
 
 
 def loop(
@@ -165,6 +178,7 @@ def loop(
         op.body = Region([t.new_value(INT), *state])
         with t.inside(op.body), t.in_loop():
             entering = merger.unpack_all(layouts, state)
+            _note_models(t, entering, initial + contents(t, slots, before))
             assign(t, slots, entering[count:])
             try:
                 condition, *leaving = body(op.item, entering[:count])
@@ -187,6 +201,7 @@ def loop(
     op.initial = merger.pack_all(layouts, initial + contents(t, slots, before), before)
     op.results = merger.variables(layouts, names + _slot_names(slots))
     t.append(op)
+    _note_models(t, op.results, op.next_state)
     final = merger.unpack_all(layouts, op.results)
     assign(t, slots, final[count:])
     return final[:count]

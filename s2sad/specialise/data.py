@@ -58,36 +58,13 @@ def numbers(inputs: Inputs, source: Source, is_looped_over: bool) -> Record | No
         ELEMENT: Const(scalar(cls)),
         "values": _leaf(inputs, source, array, code, "", "np.array({})"),
         "count": _leaf(inputs, source, len(array), f"len({source.variable})", "_length", "len({})"),
+        "first": Const(0),
     }
     return Record(list, source, fields)
 
 
-def row_classes(rows: list[Any]) -> tuple[type, ...]:
-    """Return the class of each column, if these are tuples of numbers that are all alike."""
-    if not rows or type(rows[0]) is not tuple:
-        return ()
-    classes = tuple(map(type, rows[0]))
-    is_table = all(as_column(rows, classes, k) is not None for k in range(len(classes)))
-    return classes if is_table else ()
-
-
-def as_column(rows: list[Any], classes: tuple[type, ...], k: int) -> Any:
-    """Return one number of each row as an array. The first column vouches for the rows' lengths."""
-    if k == 0 and not all(type(row) is tuple and len(row) == len(classes) for row in rows):
-        return None
-    return as_numbers([row[k] for row in rows], classes[k])
-
-
-def columns(inputs: Inputs, source: Source) -> list[tuple[Value, type]] | None:
-    """Read a list of tuples of numbers as an array for each column, with its class."""
-    found, classes = [], row_classes(source.example)
-    names = "".join(f"{inputs.name(cls)}, " for cls in classes)
-    for k, cls in enumerate(classes):
-        array = as_column(source.example, classes, k)
-        code = f"{inputs.name(as_column)}({source.variable}, ({names}), {k})"
-        conversion = f"np.array([row[{k}] for row in {{}}])"
-        found.append((_leaf(inputs, source, array, code, f"_column_{k}", conversion), cls))
-    return found or None
+def identity(inputs: Inputs, source: Source) -> Value:
+    return _leaf(inputs, source, id(source.example), f"id({source.variable})", "_id", "id({})")
 
 
 def text(inputs: Inputs, source: Source) -> Text:
@@ -124,6 +101,6 @@ def lists_holding(inputs: Inputs, item: Source) -> Iterator[int]:
     for source in inputs.compiled_in:
         has_start = (source.argument, source.start) == (item.argument, item.start)
         if has_start and type(source.example) is list and inputs.is_constant(source):
-            is_row = source.path == item.path[:-2] and row_classes(source.example)
+            is_row = source.path == item.path[:-2] and type(source.example[0]) is tuple
             if is_row or source.path == item.path[:-1]:
                 yield id(source.example)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 from itertools import takewhile
@@ -28,6 +30,7 @@ from s2sad.runtime.structure import (
 )
 from s2sad.specialise import data
 from s2sad.specialise.handlers import HANDLERS
+from s2sad.specialise.unrolling import FEW_STEPS
 from s2sad.specialise.values import (
     Abstract,
     Closure,
@@ -95,7 +98,7 @@ class Inputs:
     ) -> None:
         """`wrt` is given for a whole call, in which nothing else can be differentiated.
 
-        `as_data` has the ids of short lists and of strings that are to be read as arrays, and
+        `as_data` has the ids of strings that are to be read as arrays, and
         `as_opaque` those of objects that are left to Python.
         """
         self._wrt, self._as_data, self._as_opaque = wrt, as_data, as_opaque
@@ -105,11 +108,13 @@ class Inputs:
         self.namespaces: dict[int, dict[str, Any]] = {}  # of the modules that it reads
         self.texts: list[str] = []  # the strings that are compiled in
         self.compiled_in: list[Source] = []  # those, what is pinned, and lists and dicts read whole
+        self.read_list: Callable[[Source], Record | None] = lambda source: None  # as a series
         self.shares_instances = False
         self.on_device = False  # it reads CuPy's arrays or functions, and takes them for NumPy's
         self.host_array = ""  # the name of a NumPy array that it reads
         self._is_closed = False
         self._lines: list[str] = []
+        self._postponed: list[str] = []
         self._sources: list[Source] = []
         self._required: set[str] = set()
         self._names: dict[str, Any] = {}
@@ -186,6 +191,34 @@ class Inputs:
             )
             self._read[code] = self._abstract(source)
         return self._read[code]
+
+    def derive(self, parent: Source, example: Any, code: str, text: str) -> Source:
+        """Have the loader compute something from an object, only for later lines to read."""
+        if self._is_closed:
+            raise CannotCompile(f"a rule reads {text} only in its backward pass")
+        source = replace(parent, example=example, variable=f"v{len(self._lines)}", text=text)
+        self._lines.append(f"{source.variable} = {code}")
+        self._sources.append(source)
+        return source
+
+    def postponed(self, parent: Source, example: Any, code: str, suffix: str) -> Value:
+        """Return a leaf that the loader computes once all is read, when it has to `catch_up`."""
+        variable, text = f"w{len(self._postponed)}", parent.text + suffix
+        self._postponed.append(f"{variable} = {code}")
+        self._sources.append(replace(parent, example=example, variable=variable, text=text))
+        return self.leaf(self._sources[-1])
+
+    def catch_up(self) -> None:
+        self._lines += self._postponed
+
+    @property
+    def instances(self) -> list[Record]:
+        return list(self._instances.values())
+
+    def long_lists(self) -> list[int]:
+        """Return the ids of the lists that have been read whole, and have more than a few items."""
+        read = (source.example for source in self.compiled_in)
+        return [id(each) for each in read if type(each) in (list, tuple) and len(each) > FEW_STEPS]
 
     def item(self, parent: Source, key: Any) -> Abstract:
         example = parent.example[key]
@@ -307,14 +340,13 @@ class Inputs:
         if cls in (slice, range):
             parts = (self.attribute(source, name) for name in ("start", "stop", "step"))
             return Tuple(tuple(parts), cls, self._number(source))
+        if cls in (list, tuple, deque) and (series := self.read_list(source)):
+            return series
         if cls is tuple or is_plain_namedtuple(cls):
             self.watch(cls)
             self.require_length(source)
             items = tuple(self.item(source, k) for k in range(len(example)))
             return Tuple(items, cls, self._number(source))
-        if cls is list and self.is_constant(source):
-            if numbers := data.numbers(self, source, id(example) in self._as_data):
-                return numbers
         is_held = source.argument in self._wrt and is_inside_instance(source.path)
         if cls in (list, dict) and is_held:
             return self._instance(source)
@@ -372,6 +404,7 @@ class Inputs:
     def require_length(self, source: Source) -> None:
         if len(source.example) > MOST_ITEMS:
             self.require(f"len({source.variable}) > {MOST_ITEMS}")
+            self.compiled_in.append(source)
             raise CannotCompile(f"{source.text} is a long {type(source.example).__name__}")
         self.require(f"len({source.variable}) == {len(source.example)}")
         if not isinstance(source.example, tuple):

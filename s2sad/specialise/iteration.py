@@ -14,7 +14,7 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const, walk
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Shape
 from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
-from s2sad.specialise import characters, control, generators, jumps, series, tables, traps
+from s2sad.specialise import characters, control, generators, growth, jumps, series, tables, traps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import is_plain_namedtuple
 from s2sad.specialise.objects import has_method, special_method
@@ -44,6 +44,7 @@ from s2sad.specialise.values import (
     is_array,
     is_dict_subclass,
     is_integer,
+    is_same,
     lift,
 )
 from s2sad.support.errors import CannotCompile
@@ -107,8 +108,6 @@ def items_of(t: Tracer, value: Abstract) -> Items:
         case Record() if is_series(t, value):
             return series.items(t, value)
         case Record(cls) if cls in (list, dict):
-            if (rows := tables.rows_of(t, value)) is not None:
-                return rows
             return _record_items(t, value)
         case Value(type=Shape(ndim=int(ndim))):
             return Items(lambda: Const(ndim), partial(t.apply, operator.getitem, value), ndim)
@@ -126,6 +125,8 @@ def items_of(t: Tracer, value: Abstract) -> Items:
             return listed(t, generators.collected(t, value))
         case Record() if (iterator := iterator_of(t, value)) is not value:
             return items_of(t, iterator)
+    if is_same(value, NONE) and t.facts:  # a reference that may be None
+        throw_new(t, TypeError, "'NoneType' object is not iterable")
     t.give_up(f"it iterates over {describe(value)}")
 
 
@@ -378,8 +379,9 @@ def _loop_or_unroll(
             state = as_loop()
         except CannotCompile as why:  # it may index a tuple by its counter, or fill a list
             restore()
-            if may_roll and isinstance(why, series.Grows) and series.element_type(t, why):
-                if is_range and (state := unrolled(small)) is not None:
+            if isinstance(why, growth.Grows) and t.loops.makes_arrays:
+                most = growth.most_unrolled(t, why, count, small if is_range else 0)
+                if most != 0 and (state := unrolled(most)) is not None:
                     return state
                 t.loops.has_bet = True
                 raise

@@ -15,6 +15,7 @@ import numpy as np
 from s2sad.ir.nodes import Const, If, Region, Undefined, Value
 from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.specialise.builder import Builder
+from s2sad.specialise.records import needs_identity
 from s2sad.specialise.values import (
     ELEMENT,
     Abstract,
@@ -35,6 +36,7 @@ from s2sad.support.frozen import frozen
 
 MOST_ALTERNATIVES = 6
 MOST_DEPTH = 12
+MOST_NESTED = 3  # records of one kind inside each other
 
 
 @frozen(eq=False)
@@ -100,6 +102,7 @@ class Merger:
 
     def __init__(self, builder: Builder, start: int) -> None:
         self.builder, self.start = builder, start
+        self._above: tuple[object, ...] = ()  # the kinds of the records that are being opened
 
     def layout(self, value: Abstract, heap: Heap, depth: int = 0) -> Layout:
         if isinstance(value, Undefined):
@@ -117,7 +120,6 @@ class Merger:
 
     def _expand(self, value: Abstract, heap: Heap, depth: int = 0) -> Layout:
         if depth > MOST_DEPTH:
-            self._want_tables(value, heap)
             self.builder.give_up("a structure here is cyclic, or grows without bound")
         if isinstance(value, Value):
             is_opaque = isinstance(value, Const) and not isinstance(value.type, Scalar)
@@ -130,20 +132,15 @@ class Merger:
                 self.builder.give_up(f"{describe(value)} leaves a branch or loop")
             return Fixed(value, heap)
         form, parts, rebuild = opened
-        return Parts(form, tuple(self.layout(part, heap, depth + 1) for part in parts), rebuild)
-
-    def _want_tables(self, value: Abstract, heap: Heap) -> None:
-        """Have the next trace keep the instances of a linked structure in tables."""
-        pending, seen = [value], set[Abstract]()
-        while pending:
-            if (part := pending.pop()) not in seen:
-                seen.add(part)
-                if isinstance(part, Record) and part in heap and part.source is None:
-                    pending += heap[part].values()
-                    if part.kind is part.cls:
-                        self.builder.loops.wanted.add(part.kind)
-                elif isinstance(part, Tuple | Choice):
-                    pending += part.items if isinstance(part, Tuple) else (part.yes, part.no)
+        above = self._above
+        if isinstance(value, Record):
+            if above.count(value.kind) == MOST_NESTED:
+                needs_identity(self.builder, value, "a structure here is linked to its own kind")
+            self._above = (*above, value.kind) if value.site or value.kind is value.cls else above
+        try:
+            return Parts(form, tuple(self.layout(part, heap, depth + 1) for part in parts), rebuild)
+        finally:
+            self._above = above
 
     def _form(self, layout: Layout) -> object:
         """Return the form of a layout or, for a record, of what it would be if it were opened."""
@@ -165,7 +162,9 @@ class Merger:
                 kind: Any = type(value)
                 return (kind,), [part], lambda parts: kind(*parts)
             case Partial(function, args, keywords) if not keywords:
-                return (Partial, len(args)), [function, *args], lambda p: Partial(p[0], (*p[1:],))
+                owner = args[0].cls if args and isinstance(args[0], Record) else None
+                form = Partial, len(args), owner  # so that a method stays with its own class
+                return form, [function, *args], lambda p: Partial(p[0], (*p[1:],))
             case Closure(code, names, None, cells, defaults, keyword_defaults):
                 parts = [defaults or lift(()), keyword_defaults or lift(None), *cells]
                 return (code,), parts, lambda p: Closure(code, names, None, (*p[2:],), p[0], p[1])

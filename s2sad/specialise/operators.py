@@ -296,7 +296,7 @@ def _set_item(t: Tracer, container: Abstract, index: Abstract, value: Abstract) 
         stores.set_item(t, container, require_constant(t, index, "a key"), value)
     elif isinstance(container, Record) and container.cls is list and is_integer(index):
         if is_series(t, container) or (key := constant_of(t, index, pin=True)) is VARIES:
-            series.set_number(t, container, index, value)
+            series.set_at(t, container, index, value)
             return NONE
         length = len(fields_of(t, container))
         if not -length <= key < length:

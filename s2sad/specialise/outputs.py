@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Number
 from types import CellType
 from typing import Any
@@ -12,16 +12,17 @@ import numpy as np
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import TEXT, Object
 from s2sad.runtime.structure import Path
-from s2sad.specialise.builder import Builder
-from s2sad.specialise.records import is_partial, is_series, sequence_items
-from s2sad.specialise.series import as_list, stored_fields
+from s2sad.specialise.columns import column_fields
+from s2sad.specialise.handover import Handover, Recipe, Unpacker, assign, blank
+from s2sad.specialise.records import is_partial, is_series, place_of, sequence_items
+from s2sad.specialise.tracer import Tracer
 from s2sad.specialise.values import (
-    EMPTY,
     ITEMS,
     MADE_HERE,
     Abstract,
     Choice,
     Closure,
+    Fields,
     Record,
     Source,
     Tuple,
@@ -29,12 +30,9 @@ from s2sad.specialise.values import (
     describe,
 )
 
-# From the outside objects, the results and the records that are built so far, to a real value.
-Recipe = Callable[[Sequence[Any], Sequence[Any], dict[Record, Any]], Any]
-
 
 class Outputs:
-    def __init__(self, builder: Builder, returned: Abstract, is_piece: bool) -> None:
+    def __init__(self, builder: Tracer, returned: Abstract, is_piece: bool) -> None:
         """More of the program follows a piece, and may ask whether a tuple is the one it gave."""
         self.results: list[Value] = []
         self.objects: list[Value] = []  # leaves that are handed back, or stored into
@@ -48,10 +46,12 @@ class Outputs:
         self._builder, self._returned = builder, returned
         self._records: dict[Record, Recipe] = {}
         self._keeps_identity = is_piece
+        self._handover = Handover(builder, self._plan, self._outside)
+        self._handover.is_strict = is_piece
         self._recipe = self._plan(returned)
         if not is_piece:
             self._locate(returned, (), (), ())
-        self._keeps_identity = True
+        self._keeps_identity = self._handover.is_strict = True
         self._stores: list[tuple[Recipe, Any, Recipe]] = []
         self.plain_stores: list[tuple[int, str, int]] = []  # object, attribute and result
         self.constant_stores: list[tuple[int, str, Any]] = []  # likewise, with the value itself
@@ -63,10 +63,15 @@ class Outputs:
                 self.plain_stores += [(k, key, self._result(value)) for key, value in plain]
                 known = ((key, v) for key, v in fields.items() if isinstance(v, Const))
                 self.constant_stores += [(k, key, value.value) for key, value in known]
+        self._write_backs = self._handover.write_backs()
+        self.packed: dict[Value, int] = {}  # gathered leaves, and the objects that they hold
+        for leaf, source in builder.loops.packed.items() if is_piece else ():
+            self._outside(source)
+            self.packed[leaf] = len(self.objects) - 1
 
     @property
     def stores(self) -> bool:
-        return bool(self._stores)
+        return bool(self._stores or self._write_backs)
 
     @property
     def is_pair(self) -> bool:
@@ -83,10 +88,14 @@ class Outputs:
 
         return holds(self._returned)
 
-    def finish(self, objects: Sequence[Any], results: Sequence[Any]) -> Any:
-        built: dict[Record, Any] = {}
+    def finish(
+        self, objects: Sequence[Any], results: Sequence[Any], unpacker: Unpacker | None = None
+    ) -> Any:
+        built: dict[Any, Any] = {Unpacker: unpacker or Unpacker()}
+        for write_back in self._write_backs:
+            write_back(objects, results, built)
         for owner, key, value in self._stores:
-            _assign(owner(objects, results, built), key, value(objects, results, built))
+            assign(owner(objects, results, built), key, value(objects, results, built))
         return self._recipe(objects, results, built)
 
     def _result(self, value: Value) -> int:
@@ -110,6 +119,8 @@ class Outputs:
             case Record(source=Source() as source) | Closure(source=Source() as source):
                 self.has_outside_parts = True
                 return self._outside(source)
+            case Record() if place := place_of(self._builder, value):
+                return self._handover.row(*place)
             case Tuple():
                 return self._plan_tuple(value)
             case Choice():
@@ -119,10 +130,7 @@ class Outputs:
                 if value.cls is dict:
                     self._builder.give_up("it hands on a dict that changes its keys")
                 self.has_series = True
-                parts = [self._plan(field) for field in stored_fields(self._builder.heap[value])]
-                return lambda *state: state[2].setdefault(
-                    value, as_list(*(p(*state) for p in parts))
-                )
+                return self._handover.series(value)
             case Record(cls) if cls not in (CellType, super) and not is_partial(
                 self._builder, value
             ):
@@ -158,9 +166,9 @@ class Outputs:
     def _plan_record(self, record: Record) -> None:
         def build(objects: Sequence[Any], results: Sequence[Any], built: dict[Record, Any]) -> Any:
             if record not in built:
-                built[record] = _new(record.cls)
+                built[record] = blank(record.cls)
                 for key, part in parts.items():
-                    _assign(built[record], key, part(objects, results, built))
+                    assign(built[record], key, part(objects, results, built))
             return built[record]
 
         self._records[record] = build
@@ -180,7 +188,9 @@ class Outputs:
         elif isinstance(value, Tuple):
             for k, item in enumerate(value.items):
                 self._locate(item, (*path, ("item", k)), flags, above)
-        elif is_series(self._builder, value):
+        elif isinstance(value, Record) and (
+            is_series(self._builder, value) or place_of(self._builder, value)
+        ):
             self.growing.append(path)
         elif isinstance(value, Record) and value.source is None and value not in above:
             how: Any = "item" if value.cls in (list, dict) else "attr"
@@ -208,9 +218,10 @@ class Outputs:
                 case Tuple(items):
                     return f"({''.join(write(item) + ', ' for item in items)})"
             assert isinstance(value, Record)
+            if place_of(self._builder, value):
+                return "None"
             if is_series(self._builder, value):
-                _, values, count, *table = map(write, stored_fields(self._builder.heap[value]))
-                return f"({values}, {table[0]}[:{count}])" if table else f"list({values}[:{count}])"
+                return write_series(self._builder.heap[value])
             fields = {key: write(field) for key, field in self._builder.heap[value].items()}
             if ITEMS in fields:
                 return fields[ITEMS]
@@ -218,20 +229,14 @@ class Outputs:
                 return f"[{', '.join(fields.values())}]"
             return "{" + ", ".join(f"{key!r}: {text}" for key, text in fields.items()) + "}"
 
+        def write_series(fields: Fields) -> str:
+            """One of records is written as its columns."""
+            first, count = write(fields["first"]), write(fields["count"])
+            part = f"[{'' if first == '0' else first}:{count}]"
+            texts = [
+                f"({values}, {table[0]}{part})" if table else f"list({values}{part})"
+                for values, *table in ([*map(write, parts)] for parts in column_fields(fields))
+            ]
+            return texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
+
         return write(self._returned)
-
-
-def _new(cls: Any) -> Any:
-    """Make an object without running any code of its class."""
-    return next(base for base in (list, dict, object) if issubclass(cls, base)).__new__(cls)
-
-
-def _assign(owner: Any, key: Any, value: Any) -> None:
-    if type(owner) is list:
-        owner.append(value)
-    elif type(owner) is dict:
-        owner[key] = value
-    elif key is ITEMS:
-        dict.update(owner, value)
-    elif value is not EMPTY.value:
-        object.__setattr__(owner, key, value)

@@ -116,9 +116,11 @@ def held_by(b: Builder, record: Record, name: str, heap: Heap | None = None) -> 
         if not is_set or hasattr(record.cls, "__getattr__"):  # else the read is the guard
             b.inputs.require(f"{test} is {is_set}")
         return field_of(b, record, name, heap) if is_set else EMPTY
-    present, b.heap = b.heap, b.heap if heap is None else heap
-    try:
+    if heap is None:
         return field_of(b, record, name) if has_field(b, record, name) else EMPTY
+    present, b.heap = b.heap, heap
+    try:
+        return held_by(b, record, name)
     finally:
         b.heap = present
 

@@ -10,9 +10,9 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from s2sad.ir.nodes import Function, Region, Value
-from s2sad.specialise import series
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.control import MOST_PASSES, Slot, assign, changed, contents
+from s2sad.specialise.growth import while_growing
 from s2sad.specialise.jumps import Target
 from s2sad.specialise.merging import Layout, Merger, leaf_types
 from s2sad.specialise.stack_machine import run_on_stack
@@ -64,18 +64,15 @@ class Recursions:
 
     def _call_recursive(self, t: Tracer, function: Function, args: list[Abstract]) -> Abstract:
         """Trace the outermost call, and again whenever a list proves to grow in it."""
-        while True:
-            restore, start = t.checkpoint(), t.now()
+
+        def trace() -> Abstract:
             self._open[function] = _Recursion(t, function, args)
             try:
                 return self._open[function].trace()
-            except series.Grows as why:
-                if t.born(why.record) > start:
-                    raise
-                restore()
-                series.start(t, why)
             finally:
                 del self._open[function]
+
+        return while_growing(t, trace)
 
 
 class _Recursion:

@@ -20,7 +20,7 @@ from s2sad.ir.nodes import (
     substitute,
 )
 from s2sad.ir.types import INT, Array
-from s2sad.specialise.series import reserve
+from s2sad.specialise.columns import reserve
 from s2sad.specialise.storage import rewrite_calls, settle
 
 if TYPE_CHECKING:

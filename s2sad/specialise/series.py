@@ -1,26 +1,33 @@
-"""Series: local lists that a loop fills, each held in an array that doubles when it is full.
+"""Series: lists and deques whose length only the run knows, with their items in `columns`.
 
-Arrays of any sizes lie end to end in one flat array, beside a table of their starts and shapes.
-The items are copies, which is right as long as neither they nor their originals are written.
-A dict whose keys are consecutive integers is held likewise.
+The items are those from the position `first` up to `count`, so that the oldest can be dropped at
+no cost. A dict whose keys are consecutive integers is held likewise.
 """
 
 from __future__ import annotations
 
 import operator
-from functools import partial, reduce
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.analysis.aliases import Aliases
-from s2sad.ir.nodes import Call, Const, Function, Value
-from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Scalar, is_inexact
-from s2sad.rules.common import refuse, size_of
+from s2sad.ir.nodes import Const, Value, is_const
+from s2sad.ir.types import INT, Array, Scalar, is_inexact
+from s2sad.rules.common import refuse
+from s2sad.specialise import columns, rows
+from s2sad.specialise.columns import ZERO, count_of, layout_of, state_of
 from s2sad.specialise.counters import Counters
-from s2sad.specialise.handlers import handles
-from s2sad.specialise.merging import join_types
-from s2sad.specialise.records import fields_of, is_series, new_list, set_fields
+from s2sad.specialise.merging import Layout, Leaf, join_types
+from s2sad.specialise.records import (
+    field_of,
+    fields_of,
+    is_series,
+    new_list,
+    place_of,
+    set_field,
+    set_fields,
+)
 from s2sad.specialise.values import (
     ELEMENT,
     NONE,
@@ -31,173 +38,193 @@ from s2sad.specialise.values import (
     Tuple,
     describe,
     is_integer,
+    lift,
 )
-from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
-# The fields of a series. One of numbers has the first two; one of arrays may also have its "last".
-_STATE = ("values", "count", "layout", "used")
-_FIRST_KEY = object()  # a dict has this field
+FIRST_KEY = object()  # a dict has this field, which is `HASHED` if its keys are not consecutive
+HASHED = Const(type("Hashed", (), {})())
+INDEX = object()  # the field with the hash table of such a dict
 
 
-class Grows(CannotCompile):
-    """The news that a branch or a loop changes the length of a list or dict.
-
-    `fields` are the record's afterwards. For a dict, `first_key` is the key of its first item.
-    """
-
-    def __init__(self, t: Tracer, record: Record, fields: Fields, first_key: int = 0) -> None:
-        what = "a list changes its length" if record.cls is list else "a dict changes its keys"
-        super().__init__(f"{what} as it runs", t.position)
-        self.record, self.fields = record, fields
-        self.first_key = fields.get(_FIRST_KEY, Const(first_key))
+class HashTable:
+    """The `keys` of a dict in order, and the `slots` that find them; see `hashing`."""
 
 
-def reserve(array: Any, used: int, more: int) -> Any:
-    """Stand for `with_room` until `place_reservations` has found the best place for it."""
+def enter_key(index: HashTable, key: Any) -> None:
+    """Stand for adding a key to a hash table."""
 
 
-def store(item: Any, values: Any, count: int, *table: Any) -> Any:
-    """Stand for the work of appending, until it is known whether the items are read."""
-
-
-def read(index: int, first_key: int | None, last: Any, values: Any, count: int, layout: Any) -> Any:
-    """Stand for reading an array, until it is known whether that is always the last one."""
-
-
-def follows(position: int, count: int) -> None:
+def follows(position: int, count: int, site: object) -> None:
     """Stand for the claim that a new key of a dict follows the others, until that is proved."""
 
 
-@handles(reserve)
-def _reserve(t: Tracer, array: Value, used: Value, more: Value) -> Value:
-    t.reserves = True
-    return t.emit(reserve, array.type, array, used, more)
+def plain_type(fields: Fields) -> Scalar | Array | None:
+    """Return the type of the items of a series, if they are just numbers or just arrays."""
+    layout = layout_of(fields)
+    kind = layout.type if isinstance(layout, Leaf) else None
+    return kind if isinstance(kind, Scalar | Array) else None
 
 
-def _element(fields: Fields) -> Scalar | Array:
-    kind: Scalar | Array = getattr(fields[ELEMENT], "value")  # noqa: B009
-    return kind
-
-
-def _fields(t: Tracer, record: Record) -> dict[Any, Any]:
-    return t.heap.get(record, record.loaded)
-
-
-def _state(t: Tracer, record: Record) -> list[Value]:
-    return [field for name, field in _fields(t, record).items() if name in _STATE]
-
-
-def stored_fields(fields: Fields) -> list[Abstract]:
-    """Return the arguments of `as_list`."""
-    return [field for name, field in fields.items() if name is ELEMENT or name in _STATE]
-
-
-def fits_int64(t: Tracer, item: Any) -> bool:
-    """Tell whether a Python int is known to fit in an array."""
-    if isinstance(item, Const):
-        return bool(abs(item.value) < 2**62)
-    if item in t.loops.starts:
-        return isinstance(first := t.loops.starts[item], Const) and fits_int64(t, first)
-    op = t.definitions.get(item)
-    return op is not None and op.function is int and _is_numpy_int(op.args[0].type)
-
-
-def _is_numpy_int(kind: Any) -> bool:
-    return isinstance(kind, Scalar) and not kind.may_be_python and kind.dtype.kind == "i"
-
-
-def element_type(t: Tracer, why: Grows) -> Scalar | Array | None:
-    """Return the type of the items of a growing list or dict, if a series can hold them."""
-    if ELEMENT in t.heap.get(why.record, ()) or why.record.frozen:
-        return None
-    if ELEMENT in why.fields:
-        return _element(why.fields)
-    kinds: list[Any] = [getattr(item, "type", None) for item in why.fields.values()]
+def is_plain(t: Tracer, fields: Fields) -> bool:
+    """Tell whether a list or dict holds just numbers or just arrays, and a column suits them."""
+    if ELEMENT in fields:
+        return plain_type(fields) is not None
+    kinds: list[Any] = [getattr(item, "type", None) for item in fields.values()]
     kind = reduce(lambda a, b: a and b and join_types(a, b), kinds) if kinds else None
-    if not isinstance(kind, Scalar | Array) or (isinstance(kind, Array) and not kind.ndim):
-        return None
+    if kind is None or not columns.can_hold(kind):
+        return False
     if kind == INT:
-        is_held = all(fits_int64(t, item) for item in why.fields.values())
+        is_held = all(columns.fits_int64(t, item) for item in fields.values())
     else:
-        is_held = len(set(kinds)) == 1 and _is_numpy_int(kind)
-    return kind if is_inexact(kind) or (is_held and t.loops.makes_arrays) else None
+        is_held = len(set(kinds)) == 1 and columns.is_numpy_int(kind)
+    return is_inexact(kind) or (is_held and t.loops.makes_arrays)
 
 
-def start(t: Tracer, why: Grows) -> None:
-    """Move the items so far into an array."""
-    if (kind := element_type(t, why)) is None:
-        raise why
-    record, items = why.record, list(t.heap[why.record].values())
-    t.loops.has_bet |= record.cls is dict or not is_inexact(kind)
-    dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-    state = [t.compute(np.empty, Const(0), **dtype), Const(0)]
-    if len(items) > 1 and not kind.ndim and all(_can_hold(t, kind, item) for item in items):
-        state, items = [t.compute(np.array, new_list(t, items), **dtype), Const(len(items))], []
-    if kind.ndim:
-        shape = Tuple((Const(0), Const(1 + kind.ndim)))
-        state += [t.compute(np.zeros, shape, dtype=Const(np.intp)), Const(0)]
-    fields: Fields = {ELEMENT: Const(kind), **dict(zip(_STATE, state))}
-    if kind.ndim and t.loops.makes_arrays:
+def start(
+    t: Tracer, record: Record, layout: Layout = None, first_key: Abstract | None = None
+) -> None:
+    """Move the items of a list or dict into columns, which also fit `layout`."""
+    keys, items = list(fields_of(t, record)), list(fields_of(t, record).values())
+    for item in items:
+        rows.enter(t, item)
+        layout = columns.joined(t, layout, columns.item_layout(t, item))
+    fields = columns.empty(t, layout)
+    kind = plain_type(fields)
+    t.loops.has_bet |= record.cls is dict or kind is None or not is_inexact(kind)
+    count, is_numbers = ZERO, isinstance(kind, Scalar) and len(items) > 1
+    if kind and is_numbers and (is_inexact(kind) or is_plain(t, t.heap[record])):
+        dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
+        fields["values"] = t.compute(np.array, new_list(t, items), **dtype)
+        count, items = Const(len(items)), []
+    ahead = {key: fields.pop(key) for key in (ELEMENT, "values") if key in fields}
+    fields = {**ahead, "count": count, **fields, "first": ZERO, "is_packed": Const(True)}
+    if isinstance(kind, Array) and t.loops.makes_arrays:
         fields["last"] = NONE
-    if record.cls is dict:
-        fields[_FIRST_KEY] = why.first_key
-    t.heap[record], t.reserves = fields, True
+    if first_key is not None:
+        fields[FIRST_KEY] = first_key
+    if first_key is HASHED:
+        start(t, listed := new_list(t, ()))
+        slots = t.compute(np.zeros, Const(9), dtype=Const(np.intp))
+        fields[INDEX] = t.new_record(HashTable, {"keys": listed, "slots": slots})
+        for key in keys:
+            t.apply(enter_key, fields[INDEX], lift(key))
+    set_fields(t, record, fields)
     for item in items:
         append(t, record, item)
 
 
-def append(t: Tracer, record: Record, item: Abstract) -> Abstract:
-    fields = dict(_fields(t, record))
-    kind, (values, count, *table) = _element(fields), _state(t, record)
-    if not (isinstance(item, Value) and _can_hold(t, kind, item)):
-        t.give_up(f"a list of {kind} that changes its length is given {describe(item)}")
-    kinds = [part.type for part in (values, *table)]
-    values, *table = t.emit_call(store, kinds, [item, values, count, *table], {})
-    fields |= dict(zip(_STATE, (values, t.compute(operator.add, count, Const(1)), *table)))
+def require(t: Tracer, record: Record, reason: str) -> None:
+    """Make a series of a list, unless it is one. Give up for `reason` if it cannot be one."""
+    if not is_series(t, record):
+        if record.source is not None or not t.loops.makes_arrays:
+            t.give_up(reason)
+        t.loops.has_bet = True
+        start(t, record)
+
+
+def of_numbers(t: Tracer, values: Value, kind: Scalar) -> Record:
+    """Return a list of the numbers in a vector, which nothing else may refer to."""
+    fields: Fields = {ELEMENT: Const(kind), "values": values, "count": t.apply(len, values)}
+    return t.new_record(list, fields | {"first": ZERO, "is_packed": Const(True)})
+
+
+def plain_items(t: Tracer, record: Record) -> Scalar | Array | None:
+    """Return the type of the items of a series with columns of its own, if that is plain."""
+    fields = state_of(t, record)
+    return plain_type(fields) if ELEMENT in fields else None
+
+
+def is_in_table(t: Tracer, record: Record) -> bool:
+    return place_of(t, record) is not None
+
+
+def set_bounds(t: Tracer, record: Record, **bounds: Abstract) -> None:
+    """Drop items from either end, by a new "first" or "count"."""
+    if place_of(t, record):
+        for name, bound in bounds.items():
+            set_field(t, record, name, bound)
+        return
+    fields = state_of(t, record)
     if "last" in fields:
+        bounds["last"] = NONE
+    if isinstance(plain_type(fields), Array):
+        bounds["is_packed"] = Const(False)  # they no longer lie in order with no gaps
+    set_fields(t, record, fields | bounds)
+
+
+def first_of(t: Tracer, record: Record) -> Value:
+    first = field_of(t, record, "first")
+    assert isinstance(first, Value)
+    return first
+
+
+def length(t: Tracer, record: Record) -> Value:
+    count, first = count_of(t, record), first_of(t, record)
+    return count if is_const(first, 0) else t.compute(operator.sub, count, first)
+
+
+def append(t: Tracer, record: Record, item: Abstract) -> Abstract:
+    rows.enter(t, item)
+    if place := place_of(t, record):
+        place[0].append(t, place[1], item)
+        return NONE
+    columns.put(t, record, None, count := count_of(t, record), item)
+    fields = state_of(t, record) | {"count": t.compute(operator.add, count, Const(1))}
+    if "last" in fields and plain_type(fields):
         fields["last"] = item
     set_fields(t, record, fields)
-    t.reserves = True
     return NONE
 
 
-def _can_hold(t: Tracer, kind: Scalar | Array, item: Abstract) -> bool:
-    if not isinstance(item, Value):
+def set_at(t: Tracer, record: Record, index: Abstract, item: Abstract) -> None:
+    """Trace `record[index] = item` on a list, where only the run may know the index."""
+    require(t, record, "an index into a list is not known until the code runs")
+    rows.enter(t, item)
+    if place := place_of(t, record):
+        place[0].set_item(t, _position(t, record, index, item), item)
+        return
+    columns.widen(t, record, columns.item_layout(t, item), count_of(t, record))
+    if isinstance(kind := plain_items(t, record), Scalar) and is_inexact(kind):
+        set_fields(t, record, state_of(t, record))  # which checks that the list may be changed
+        t.apply(operator.setitem, _filled_part(t, record), index, item)
+    else:
+        set_value_at(t, record, _position(t, record, index, item), item)
+
+
+def set_value_at(t: Tracer, record: Record, position: Value, item: Abstract) -> None:
+    rows.enter(t, item)
+    columns.put(t, record, position, count_of(t, record), item)
+    set_bounds(t, record)
+
+
+def _position(t: Tracer, record: Record, index: Abstract, item: Abstract = NONE) -> Value:
+    """Return where an index points, or raise. For an `item` just read there, as it was found."""
+    first, count = first_of(t, record), count_of(t, record)
+    load = t.definitions.get(item) if isinstance(item, Value) else None
+    if load and load.function is columns.read:
+        if t.loops.positions.get(load.args[0]) == (index, first, count):
+            return load.args[0]
+    position = t.compute(_checked, index, first, count)
+    t.loops.positions[position] = index, first, count
+    return position
+
+
+def value_at(t: Tracer, record: Record, position: Value) -> Abstract:
+    if place := place_of(t, record):
+        return place[0].item(t, position)
+    return columns.take(t, record, position, count_of(t, record))
+
+
+def may_follow(t: Tracer, record: Record, key: Abstract) -> bool:
+    """Tell whether the keys of a dict, with a new one, may be consecutive integers."""
+    if not (isinstance(key, Value) and key.type == INT):
         return False
-    if not is_inexact(kind):
-        return item.type == kind and (kind != INT or fits_int64(t, item))
-    joined = join_types(kind, item.type)
-    parts = joined.classes if isinstance(joined, Scalar) else [getattr(joined, "dtype", object)]
-    return bool(np.result_type(*parts) == kind.dtype)  # among float32s, a float would be rounded
-
-
-def expand_store(t: Tracer, op: Call) -> list[Value]:
-    """Trace what a call of `store` stands for, and return its results."""
-    item = op.args[0]
-    is_array = isinstance(item.type, Array)
-    state: Any = t.apply(_append_array if is_array else _append_number, *op.args)
-    if is_array:
-        t.listed.append((item, t.region.operations[-1]))
-    return list(state.items)
-
-
-def set_number(t: Tracer, record: Record, index: Abstract, item: Abstract) -> None:
-    """Trace `record[index] = item` on a list of numbers, where only the run may know the index."""
-    if not is_series(t, record):
-        if record.source is None and t.loops.makes_arrays:
-            why = Grows(t, record, {**fields_of(t, record), index: item})
-            if isinstance(element_type(t, why), Scalar):
-                t.loops.has_bet = True
-                raise why
-        t.give_up("an index into a list is not known until the code runs")
-    kind = _element(fields := _fields(t, record))
-    if not (isinstance(kind, Scalar) and _can_hold(t, kind, item) and t.loops.makes_arrays):
-        t.give_up(f"an item of a list of {kind} that changes its length is set to {describe(item)}")
-    set_fields(t, record, fields)  # which checks that the list may be changed
-    t.apply(operator.setitem, _filled_part(t, record), index, item)
+    keys = list(fields_of(t, record))
+    first: Any = keys[0] if keys else _first_value(t, key)
+    return {type(first), *map(type, keys)} == {int} and keys == [*range(first, first + len(keys))]
 
 
 def set_item(t: Tracer, record: Record, key: Abstract, item: Abstract) -> None:
@@ -205,16 +232,12 @@ def set_item(t: Tracer, record: Record, key: Abstract, item: Abstract) -> None:
     if not (isinstance(key, Value) and key.type == INT) or record.source is not None:
         t.give_up("a key is not known until the code runs")
     if not is_series(t, record):
-        fields = fields_of(t, record)
-        first = next(iter(fields)) if fields else _first_value(t, key)
-        keys = list(fields)
-        if type(first) is not int or any(type(known) is not int for known in keys):
+        if not may_follow(t, record, key):
             t.give_up("a key is not known until the code runs")
-        if keys != list(range(first, first + len(keys))):
-            t.give_up("a dict changes its keys as it runs")
-        raise Grows(t, record, {**fields, key: item}, first)
-    position = t.compute(operator.sub, key, _fields(t, record)[_FIRST_KEY])
-    t.emit_effect(follows, position, length(t, record))
+        first = next(iter(fields_of(t, record)), _first_value(t, key))
+        start(t, record, columns.item_layout(t, item), Const(first))
+    position = t.compute(operator.sub, key, state_of(t, record)[FIRST_KEY])
+    t.emit_effect(follows, position, length(t, record), Const(record.site))
     append(t, record, item)
 
 
@@ -223,153 +246,118 @@ def _first_value(t: Tracer, key: Value) -> int | None:
     counters = Counters(t.definitions, t.naturals)
     for counter, first in t.loops.starts.items():
         counters.assume(counter, first)
-    return counters.difference(key, Const(0))
+    return counters.difference(key, ZERO)
 
 
 def has_key(t: Tracer, record: Record, key: Abstract) -> Value:
     if not is_integer(key):
         t.give_up(f"a dict that changes its keys is searched for {describe(key)}")
-    return t.compute(_has_key, key, _fields(t, record)[_FIRST_KEY], length(t, record))
-
-
-def length(t: Tracer, record: Record) -> Value:
-    count: Value = _fields(t, record)["count"]
-    return count
+    return t.compute(columns.has_key, key, state_of(t, record)[FIRST_KEY], length(t, record))
 
 
 def get(t: Tracer, record: Record, index: Abstract) -> Abstract:
     """Trace `record[index]`."""
-    fields = _fields(t, record)
-    kind, (values, count, *table) = _element(fields), _state(t, record)
-    first_key = fields.get(_FIRST_KEY, NONE)
-    is_slice = isinstance(index, Tuple) and index.cls is slice
-    if isinstance(kind, Scalar) and is_slice and record.cls is list:
-        part = t.compute(_copied, _filled_part(t, record), index)
-        return t.new_record(list, fields | {"values": part, "count": t.apply(len, part)})
+    fields, kind = state_of(t, record), plain_items(t, record)
+    if isinstance(index, Tuple) and index.cls is slice and record.cls is list:
+        if isinstance(kind, Scalar):
+            return of_numbers(t, t.compute(_copied, _filled_part(t, record), index), kind)
+        return t.apply(_sliced, record, index)
     if not (isinstance(index, Value) and is_integer(index)):
         t.give_up(f"{describe(record)} of varying length is indexed by {describe(index)}")
-    if isinstance(kind, Scalar):
-        position = t.compute(_position, index, first_key, count)
-        return _number(t, kind, _filled_part(t, record), position)
-    last = fields.get("last")
-    if type(last) is Value and t.loops.makes_arrays:
+    first_key = fields.get(FIRST_KEY, NONE)
+    if kind and type(last := fields.get("last")) is Value and is_const(fields["first"], 0):
         t.loops.has_bet = True
-        return t.emit(read, kind, index, first_key, last, values, count, table[0])
-    return _read_array(t, kind, index, first_key, values, count, table[0])
-
-
-def expand_read(t: Tracer, op: Call) -> list[Value]:
-    """Trace what a call of `read` stands for, in general."""
-    index, first_key, _, *state = op.args
-    return [_read_array(t, op.results[0].type, index, first_key, *state)]
-
-
-def _read_array(t: Tracer, kind: Any, index: Value, first_key: Value, *state: Value) -> Value:
-    position = t.compute(_position, index, first_key, state[1])
-    array = t.compute(_array_at, position, Const(kind.ndim), *state)
-    t.listed.append((array, t.region.operations[-1]))
-    return array
+        state = fields["values"], fields["count"], fields["layout"]
+        return t.emit(columns.read, kind, index, first_key, last, *state)
+    if record.cls is dict:
+        index = t.compute(columns.position_of_key, index, first_key, fields["count"])
+    if isinstance(kind, Scalar):
+        return columns.number_at(t, kind, _filled_part(t, record), index)
+    return value_at(t, record, _position(t, record, index))
 
 
 def _filled_part(t: Tracer, record: Record) -> Value:
-    values, count = _state(t, record)
+    fields: Any = state_of(t, record)
+    values, first, count = fields["values"], fields["first"], fields["count"]
+    if not is_const(first, 0):
+        return t.compute(operator.getitem, values, t.apply(slice, first, count))
     measure = t.definitions.get(count)
     is_full = record.source or (measure and measure.function is len and measure.args[0] is values)
     if (made := t.definitions.get(values)) and made.function is np.array:  # and not appended to
-        is_full = True
+        is_full = is_const(count, len(getattr(made.args[0], "items", ())))
     return values if is_full else t.compute(operator.getitem, values, t.apply(slice, count))
-
-
-def _number(t: Tracer, kind: Scalar, values: Value, position: Value) -> Abstract:
-    number = t.apply(operator.getitem, values, position)
-    python_class = type(kind.dtype.type(0).item())
-    return number if kind.classes & NUMPY_NUMBERS else t.apply(python_class, number)
 
 
 def items(t: Tracer, record: Record) -> Items:
     """Return the items of a list, or the keys of a dict."""
-    count, kind = length(t, record), _element(_fields(t, record))
+    count, first = count_of(t, record), first_of(t, record)
+    size = count if is_const(first, 0) else t.compute(operator.sub, count, first)
+    place = place_of(t, record)
+    version = place and place[0].version(t)
+
+    def check() -> None:
+        if place:
+            is_steady = place[0].version(t) == version
+        else:
+            is_steady = count_of(t, record) is count and first_of(t, record) is first
+        if not is_steady:
+            t.give_up(f"{describe(record)} changes its length while it is iterated")
 
     def item(k: Value) -> Abstract:
-        if length(t, record) is not count:
-            t.give_up(f"{describe(record)} changes its length while it is iterated")
+        check()
+        if isinstance(index := state_of(t, record).get(INDEX), Record):
+            return t.apply(operator.getitem, field_of(t, index, "keys"), k)
         if record.cls is dict:
-            return t.apply(operator.add, k, _fields(t, record)[_FIRST_KEY])
-        if isinstance(kind, Scalar):
-            return _number(t, kind, _state(t, record)[0], k)
-        return get(t, record, k)
+            return t.apply(operator.add, k, state_of(t, record)[FIRST_KEY])
+        return value_at(t, record, k if is_const(first, 0) else t.compute(operator.add, first, k))
 
-    return Items(partial(length, t, record), item)
+    def length() -> Value:
+        check()
+        return size
+
+    return Items(length, item)
 
 
 def as_array(t: Tracer, record: Record, joined: bool = False) -> Value:
     """Return `np.array(items)`; if `joined`, `np.concatenate(items)`."""
-    kind, (values, count, *table) = _element(_fields(t, record)), _state(t, record)
+    fields = state_of(t, record)
     if record.cls is dict:
         t.give_up("a dict is handed to a library")
-    if isinstance(kind, Scalar):
+    if isinstance(kind := plain_items(t, record), Scalar):
         if joined:
             t.give_up("numbers are concatenated")
         return t.compute(np.ndarray.copy, _filled_part(t, record))
-    return t.compute(_joined if joined else _stacked, Const(kind.ndim), values, count, *table)
-
-
-def as_list(
-    kind: Scalar | Array, values: Any, count: int, layout: Any = None, *_: Any
-) -> list[Any]:
-    """Return the real list, once the function has run."""
-    if isinstance(kind, Array):
-        return [_array_at(k, kind.ndim or 0, values, count, layout) for k in range(count)]
-    return list(values[:count] if kind.classes & NUMPY_NUMBERS else values[:count].tolist())
-
-
-def check_unwritten(t: Tracer, function: Function) -> None:
-    aliases = Aliases(function) if t.listed else None
-    for array, op in t.listed:
-        if aliases and op in aliases.moments and aliases.is_written_after(array, op):
-            raise CannotCompile(
-                "an array is written while a list that changes its length holds it", op.position
-            )
+    if kind is None or not is_const(fields["is_packed"], True):
+        if ELEMENT in fields and layout_of(fields) is None:
+            return t.compute(np.empty, ZERO)
+        arrays = t.apply(_as_arrays, record)
+        if not (isinstance(arrays, Record) and plain_items(t, arrays)):
+            t.give_up("an array is made from a list whose items differ in type")
+        return as_array(t, arrays, joined)
+    state = fields["values"], fields["count"], fields["layout"], fields["used"]
+    return t.compute(_joined if joined else _stacked, Const(kind.ndim), *state)
 
 
 # What follows is traced, not run.
 
 
-def _append_number(item: Any, values: Any, count: int) -> tuple[Any]:
-    values = reserve(values, count, 1)
-    values[count] = item
-    return (values,)
-
-
-def _append_array(item: Any, values: Any, count: int, layout: Any, used: int) -> tuple[Any, ...]:
-    size = item.size
-    values, layout, end = reserve(values, used, size), reserve(layout, count, 1), used + size
-    for k, number in enumerate((used, *item.shape)):
-        layout[count, k] = number
-    values[used:end] = item if item.ndim == 1 else np.ravel(item)
-    return values, layout, end
+def _checked(index: int, first: int, count: int) -> int:
+    position = int(index) + (count if index < 0 else first)
+    if position < first or position >= count:
+        raise IndexError("list index out of range")
+    return position
 
 
 def _copied(values: Any, index: slice) -> Any:
     return values[index].copy()
 
 
-def _has_key(key: int, first_key: int, count: int) -> bool:
-    return bool(first_key <= key < first_key + count)
+def _sliced(items: list[Any], index: slice) -> list[Any]:
+    return [items[k] for k in np.arange(len(items))[index]]
 
 
-def _position(index: int, first_key: int | None, count: int) -> int:
-    if first_key is None:
-        return index
-    if not _has_key(index, first_key, count):
-        raise KeyError(index)
-    return int(index) - first_key
-
-
-def _array_at(index: int, ndim: int, values: Any, count: int, layout: Any) -> Any:
-    start, *shape = [int(layout[:count][index, k]) for k in range(1 + ndim)]
-    flat = values[start : start + size_of(shape)].copy()
-    return flat if ndim == 1 else np.reshape(flat, tuple(shape))
+def _as_arrays(items: list[Any]) -> list[Any]:
+    return [item if np.isscalar(item) else np.asarray(item) for item in items]
 
 
 def _common_shape(first: int, ndim: int, count: int, layout: Any) -> tuple[int, ...]:

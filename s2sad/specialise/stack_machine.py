@@ -38,8 +38,8 @@ from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.rules.common import size_of
 from s2sad.specialise import traps
 from s2sad.specialise.blocks import Block, Fork, Jump, Path, cut_into_blocks
+from s2sad.specialise.columns import reserve
 from s2sad.specialise.merging import Leaf, Merger
-from s2sad.specialise.series import reserve
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer

@@ -7,9 +7,12 @@ is stored, and the list has become a variable that its loop carries.
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from s2sad.ir.nodes import (
     Call,
@@ -24,12 +27,15 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
-from s2sad.specialise import series
+from s2sad.specialise import columns, series
 from s2sad.specialise.counters import Counters
 from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
+
+_STORES = columns.store, columns.overwrite
+_READS = columns.read, operator.getitem, np.ndarray.copy, bool, int, float, complex
 
 
 def settle(t: Tracer, body: Region) -> None:
@@ -39,22 +45,25 @@ def settle(t: Tracer, body: Region) -> None:
 
     def resolve(op: Call) -> list[Value] | None:
         if op.function is series.follows:
-            if counters.difference(*op.args) != 0:
+            if counters.difference(*op.args[:2]) != 0:
+                t.loops.wanted.add((series.INDEX, getattr(op.args[2], "value", None)))
                 raise CannotCompile("a dict changes its keys as it runs", op.position)
             return []
-        if op.function is series.read:
+        if op.function is columns.read:
             index, first, last, _, count, _ = op.args
             is_list = isinstance(first, Const) and first.value is None
             offset = 0 if is_list else getattr(first, "value", 0)
             from_end = is_list and counters.difference(index, Const(0)) == -1
-            if from_end or counters.difference(index, count) == offset - 1:
+            is_last = from_end or counters.difference(index, count) == offset - 1
+            if is_last and not isinstance(last, Const):
                 return [last]
-            return series.expand_read(t, op)
+            return columns.expand_read(t, op)
         return None
 
     def expand(op: Call) -> list[Value] | None:
-        return series.expand_store(t, op) if op.function is series.store else None
+        return columns.expand_store(t, op) if op.function in _STORES else None
 
+    _drop_unread(body)
     rewrite_calls(t, body, resolve)
     _drop_unread(body)
     rewrite_calls(t, body, expand)
@@ -85,12 +94,15 @@ def rewrite_calls(t: Tracer, body: Region, rewrite: Callable[[Call], list[Value]
     substitute(body, replacements)
 
 
-def _is_store(op: Operation) -> bool:
-    return isinstance(op, Call) and op.function is series.store
+def _is_optional(op: Operation) -> bool:
+    """Tell whether this is a store, or a read that cannot fail."""
+    if not isinstance(op, Call):
+        return False
+    return op.function in _STORES or (op.derived and op.function in _READS)
 
 
 def _needed_values(body: Region) -> set[Value]:
-    """Return what some call reads, other than a store whose own results are not needed."""
+    """Return what some call reads, other than an optional one whose own results are not needed."""
     sources: dict[Value, list[Value]] = defaultdict(list)
     pending = list(body.results)
     for op in walk(body):
@@ -102,8 +114,8 @@ def _needed_values(body: Region) -> set[Value]:
             pending.append(op.condition)
             for result, *given in zip(op.results, op.then.results, op.otherwise.results):
                 sources[result] = given
-        elif _is_store(op):
-            sources.update((result, op.operands) for result in op.results)
+        elif _is_optional(op):
+            sources.update((result, [*variables(op.operands)]) for result in op.results)
         else:
             pending += variables(op.operands)
     needed: set[Value] = set()
@@ -123,7 +135,9 @@ def _drop_unread(body: Region) -> None:
 
     for region in [body, *(inner for op in walk(body) for inner in op.regions)]:
         region.operations = [
-            op for op in region.operations if not (_is_store(op) and needed.isdisjoint(op.results))
+            op
+            for op in region.operations
+            if not (_is_optional(op) and needed.isdisjoint(op.results))
         ]
     for op in walk(body):
         if isinstance(op, Loop):

@@ -7,8 +7,7 @@ a chain of branches. A dict is searched for its key in an array of its keys.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,14 +16,13 @@ import numpy as np
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import INT, NUMPY_NUMBERS, TEXT, Scalar
 from s2sad.specialise import control, data, series
-from s2sad.specialise.inputs import MOST_ITEMS
+from s2sad.specialise.columns import droppable, fits_int64
 from s2sad.specialise.records import VARIES, constant_of, fields_of, is_series, new_list
 from s2sad.specialise.text import throw_new
 from s2sad.specialise.values import (
     MADE_HERE,
     Abstract,
     Character,
-    Items,
     Record,
     Tuple,
     describe,
@@ -53,7 +51,7 @@ def item_of_loop(t: Tracer, items: Sequence[Abstract], counter: Value) -> Abstra
     if isinstance(counter, Const):
         return items[int(counter.value)]
     if _is_column(t, items):
-        with _droppable(t):
+        with droppable(t):
             return _from_column(t, items, counter)
     if len(items) <= FEW_ITEMS and all(isinstance(_type_of(item), Scalar) for item in items):
         return _by_branches(t, items, counter)
@@ -65,40 +63,10 @@ def item_of_loop(t: Tracer, items: Sequence[Abstract], counter: Value) -> Abstra
     origins = [row.origin for row in rows]
     if all(origin is MADE_HERE for origin in origins):
         return Tuple(parts, rows[0].cls)
-    with _droppable(t):
+    with droppable(t):
         origin = item_of_loop(t, origins, counter)
     assert isinstance(origin, Value)
     return Tuple(parts, rows[0].cls, origin)
-
-
-@contextmanager
-def _droppable(t: Tracer) -> Iterator[None]:
-    """Trace reads that cannot fail, so that they are dropped if nothing needs them."""
-    start = len(t.region.operations)
-    yield
-    for op in t.region.operations[start:]:
-        op.derived = True
-
-
-def rows_of(t: Tracer, record: Record) -> Items | None:
-    """Return the items of a list of like tuples from outside, if it is to be read as columns."""
-    source = record.source
-    if source is None or record.cls is not list or not t.inputs.is_constant(source):
-        return None
-    if id(source.example) not in t.loops.data:
-        if len(source.example) > MOST_ITEMS and t.loops.makes_arrays:
-            if data.row_classes(source.example):
-                t.loops.looped_over.add(id(source.example))
-        return None
-    if not t.loops.makes_arrays or (columns := data.columns(t.inputs, source)) is None:
-        return None
-    length = t.compute(len, columns[0][0])
-
-    def row(k: Value) -> Abstract:
-        with _droppable(t):
-            return Tuple(tuple(_element(t, array, k, cls) for array, cls in columns))
-
-    return Items(lambda: length, row)
 
 
 def _type_of(item: Abstract) -> Any:
@@ -123,7 +91,7 @@ def _fits_int64(t: Tracer, item: Any) -> bool:
     if (source := t.inputs.leaves.get(item)) is not None and source.example in _INT64:
         t.inputs.require(f"-2**63 <= {source.variable} < 2**63")
         return True
-    return series.fits_int64(t, item)
+    return fits_int64(t, item)
 
 
 def _from_column(t: Tracer, items: Sequence[Any], index: Value) -> Abstract:

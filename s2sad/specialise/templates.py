@@ -27,6 +27,7 @@ from s2sad.rules import registry
 from s2sad.runtime import real_power
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import HANDLERS
+from s2sad.specialise.records import place_of
 from s2sad.specialise.values import EMPTY, MADE_HERE, Abstract, Closure, Heap, Record, Tuple
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
@@ -79,7 +80,7 @@ class _Signature:
             return "tuple", value.cls, *map(self.of, value.items)
         if type(value) is Closure and value.is_ours:
             return self._closure(value)
-        if type(value) is Record and _is_plain(value):
+        if type(value) is Record and _is_plain(value) and not place_of(self.t, value):
             self.given[value] = len(self.given)
             fields = self.t.heap[value]
             return "record", value.cls, tuple(fields), *map(self.of, fields.values())

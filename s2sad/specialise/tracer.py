@@ -35,11 +35,12 @@ from s2sad.specialise import (
     definitions,
     exceptions,
     generators,
+    growth,
     iteration,
     jumps,
     numeric,
     objects,
-    series,
+    rows,
 )
 from s2sad.specialise.binding import bind
 from s2sad.specialise.builder import Builder, Environment
@@ -212,7 +213,7 @@ class Tracer(Builder):
                 if type(arg) in (Text, Character) and not any(type(a) is Choice for a in args):
                     if (answer := characters.call(self, function, args)) is not None:
                         return answer
-                if isinstance(arg, Choice):
+                if isinstance(arg, Choice) and not rows.is_instance_class(function):
                     return control.split(
                         self,
                         arg,
@@ -312,18 +313,11 @@ class Tracer(Builder):
         """Trace a branch or a loop, and again whenever a list proves to grow in it."""
         if self._nesting == MOST_NESTING:
             self.give_up("its branches are nested too deeply to compile in one piece")
-        while True:
-            restore, start = self.checkpoint(), self.now()
-            self._nesting += 1
-            try:
-                return self._step(frame, op)
-            except series.Grows as why:
-                if self.born(why.record) > start:
-                    raise
-                restore()
-                series.start(self, why)
-            finally:
-                self._nesting -= 1
+        self._nesting += 1
+        try:
+            return growth.while_growing(self, partial(self._step, frame, op))
+        finally:
+            self._nesting -= 1
 
     def _step(self, frame: Frame, op: Operation) -> list[Abstract]:
         if isinstance(op, If):
@@ -357,6 +351,8 @@ class Tracer(Builder):
         else:
             result = opaque.trace(self, op, callee, args, keywords)
         self.direct = None
+        if type(result) is Record and result.source is None and not frame.is_rule:
+            rows.note_result(self, op, result)
         if not op.unpacks or isinstance(result, Undefined):
             return [result] * len(op.results)
         items = sequence_items(self, result)

@@ -45,7 +45,10 @@ class LoopPolicy:
     wanted: set[Hashable] = field(default_factory=set)  # candidates for `tabled`
     tables: dict[Hashable, Any] = field(default_factory=dict)  # those that it has made, by kind
     stores_positions: bool = False  # the integers that go into columns now are known to be small
-    positions: dict[Value, object] = field(default_factory=dict)  # in lists, and how each was found
+    populations: list[Any] = field(default_factory=list)  # of objects from outside
+    packed: dict[Value, Any] = field(default_factory=dict)  # gathered leaves, and from what
+    models: dict[Value, Value] = field(default_factory=dict)  # what a merged value may well be
+    positions: dict[Any, object] = field(default_factory=dict)  # in lists, and how each was found
     looped_over: set[int] = field(default_factory=set)  # candidates for `data`
     starts: dict[Value, Value] = field(default_factory=dict)  # of the counters that step by one
 
@@ -103,4 +106,6 @@ def best_trace(trace: Callable[[LoopPolicy], tuple[Merit, T]], unroll: Unroll) -
         if merit is Merit.TYPED:
             return outcome
     unrolled = [trace(LoopPolicy(False, has_interpreter))] if first.has_bet else []
+    if max(merit for merit, _ in (*unrolled, plain, *with_data)) is Merit.FAILED and with_data:
+        return with_data[0][1]  # it has got furthest
     return max((*unrolled, plain, *with_data), key=itemgetter(0))[1]

@@ -206,10 +206,12 @@ def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
     test = Isolation(t.python.followed, inputs.names_read, stored, namespaces, logs).conflict
 
     groups = ["".join(f"{s.variable}, " for s in group) for group in (handed, held, varied)]
+    members = [each.source for each in t.loops.populations if each.cls]  # of long lists
+    groups[1] += "".join(f"*{s.variable}, " for s in members)
     first = f"({groups[0]}*{inputs.name(constants)},)"
     code = f"{inputs.name(test)}({first}, ({groups[1]}), ({groups[2]}))"
-    examples = ([s.example for s in group] for group in (handed, held, varied))
-    conflict = test([*next(examples), *constants], *examples)
+    given, kept, varying = ([s.example for s in group] for group in (handed, held, varied))
+    conflict = test([*given, *constants], kept + [x for s in members for x in s.example], varying)
     inputs.require(code if conflict else f"not {code}")
     if conflict:
         raise CannotCompile(f"code that stays Python can reach {conflict}", made[0].position)

@@ -1,0 +1,122 @@
+"""`f(*array)` and `tuple(array)`, which need a length that is no part of any type.
+
+The length that the array has in the present call is found by computing it from the examples, as
+far as that is possible. The piece takes that length for granted, and is left if it is wrong.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from s2sad.analysis.effects import MEASURES, has_effects
+from s2sad.ir import language
+from s2sad.ir.nodes import Call, Const, Pack, Value
+from s2sad.ir.types import Array, Scalar
+from s2sad.rules.registry import find_rule, is_foreign
+from s2sad.specialise import columns, containers, traps
+from s2sad.specialise.handlers import extends
+from s2sad.specialise.inputs import MOST_ITEMS
+from s2sad.specialise.records import new_list
+from s2sad.specialise.values import NONE, Abstract, Tuple, assemble, describe, is_array
+from s2sad.support.background import ignoring_warnings
+from s2sad.support.failures import pass_on_interruption
+
+if TYPE_CHECKING:
+    from s2sad.specialise.tracer import Tracer
+
+_PLAIN = {*MEASURES, operator.getitem, operator.truth, min, max, int, float, range}
+
+
+class _Examples:
+    """What values are in the first iteration of each loop. Writes to arrays are not seen."""
+
+    def __init__(self, t: Tracer) -> None:
+        self._t, self._known = t, dict[Value, Any]()
+
+    def of(self, value: Value) -> Any:
+        if value not in self._known:
+            self._known[value] = self._compute(value)
+        return self._known[value]
+
+    def _compute(self, value: Value) -> Any:
+        t = self._t
+        if isinstance(value, Const):
+            return value.value
+        if isinstance(value, Pack):
+            return assemble(value.kind, list(map(self.of, value.items)))
+        if value in t.inputs.leaves:
+            return t.inputs.leaves[value].example
+        if (model := t.loops.models.get(value) or t.loops.starts.get(value)) is not None:
+            return self.of(model)
+        if (op := t.definitions.get(value)) is None:
+            return self._any(value)
+        if op.function in (operator.getitem, columns.read):
+            if (item := self._stored(op.args[3 if op.function is columns.read else 0])) is not None:
+                return self.of(item)
+        if op.function is columns.read:
+            index, _, _, *state = map(self.of, op.args)
+            return columns.array_at(index, getattr(value.type, "ndim", 0), *state)
+        return self._call(op)[op.results.index(value)] if self._is_safe(op) else self._any(value)
+
+    def _stored(self, column: Value) -> Value | None:
+        """Return one of the items of a column."""
+        while column in self._t.loops.models:
+            column = self._t.loops.models[column]
+        op = self._t.definitions.get(column)
+        return op.args[0] if op and op.function in (columns.store, columns.overwrite) else None
+
+    def _is_safe(self, op: Call) -> bool:
+        is_library = find_rule(op.function) is not None and not is_foreign(op.function)
+        return op.function in _PLAIN or (is_library and not has_effects(op))
+
+    def _call(self, op: Call) -> Any:
+        named = {name: self.of(arg) for name, arg in op.keywords.items()}
+        result = op.function(*map(self.of, op.args), **named)
+        return result if op.unpacks else [result]
+
+    def _any(self, value: Value) -> Any:
+        if not isinstance(value.type, Scalar):
+            raise LookupError(value)
+        return value.type.dtype.type(value.type.dtype.kind in "fc").item()
+
+
+def _likely(t: Tracer, length: Value) -> int | None:
+    try:
+        with np.errstate(all="ignore"), ignoring_warnings():
+            return operator.index(_Examples(t).of(length))
+    except Exception as error:  # the examples stand in for values that are not known
+        pass_on_interruption(error)
+        return None
+
+
+def _items(t: Tracer, value: Abstract) -> list[Abstract] | None:
+    """Return the items of an array or a series, as many as there are now."""
+    kind = value.type if isinstance(value, Value) else None
+    if not ((isinstance(kind, Array) and kind.ndim) or containers.is_sequence(t, value)):
+        return None
+    length = t.compute(len, value)
+    if (count := _likely(t, length)) is None or count > MOST_ITEMS:
+        return None
+    source = t.inputs.leaves.get(value if is_array(value) else length)  # type: ignore[arg-type]
+    if source is not None and (source.conversion == "{}" or not is_array(value)):
+        measure = f"len({source.variable})" if is_array(value) else source.variable
+        t.inputs.require(f"{measure} == {count}")
+    else:
+        reason = f"{describe(value)} is taken apart, and its length is not a small constant"
+        traps.require(t, t.compute(operator.eq, length, Const(count)), reason)
+    return [t.apply(operator.getitem, value, Const(k)) for k in range(count)]
+
+
+@extends(tuple)
+def _tuple(t: Tracer, iterable: Abstract) -> Abstract | None:
+    items = _items(t, iterable)
+    return None if items is None else Tuple(tuple(items))
+
+
+@extends(language.unpack)
+def _unpack(t: Tracer, value: Abstract, count: Const, star: Const = NONE) -> Abstract | None:
+    items = None if star.value is None else _items(t, value)
+    return None if items is None else t.apply(language.unpack, new_list(t, items), count, star)
