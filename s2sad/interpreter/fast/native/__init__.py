@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from s2sad.backends.llvm import library
+from s2sad.backends.llvm import library, threads  # noqa: F401  (adds its routines)
 from s2sad.backends.llvm.assembly import jit
 from s2sad.backends.llvm.assembly.module import LlvmModule, building
 from s2sad.interpreter.fast.native import objects
