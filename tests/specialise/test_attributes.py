@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from tiers import X, assert_compiled, assert_right, assert_right_in_every_mode, interpreted_calls
+from tiers import X, assert_compiled, assert_right, assert_right_in_every_mode
 
 import s2sad
 

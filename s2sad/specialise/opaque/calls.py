@@ -15,20 +15,19 @@ import numpy as np
 
 from s2sad.analysis.effects import is_observable
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Region, Value, variables, walk
+from s2sad.ir.nodes import Call, Const, Operation, Region, Value, variables, walk
 from s2sad.ir.printer import describe as name_of
 from s2sad.ir.types import BOOL, FLOAT, INT, RANGE, TEXT, Object, Type
 from s2sad.rules.call_backs import OPAQUE, CallBack, Place, Spelling, home_of, is_report
 from s2sad.rules.registry import Constant, find_rule, is_foreign, missing_rules
 from s2sad.runtime.reach import library_of
 from s2sad.specialise import control
-from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.folding import is_pure
 from s2sad.specialise.handlers import HANDLERS, takes_choices
 from s2sad.specialise.inference import Untyped
 from s2sad.specialise.opaque import guards
 from s2sad.specialise.opaque.operands import Operands, is_a_call, is_repeated, may_vary
-from s2sad.specialise.opaque.state import Escapes, Escaping, holds_opaque, is_opaque
+from s2sad.specialise.opaque.state import Cause, Escapes, Escaping, holds_opaque, is_opaque
 from s2sad.specialise.records import is_list
 from s2sad.specialise.values import (
     NONE,
@@ -85,6 +84,7 @@ _INTROSPECTIVE_MODULES = (
     "_contextvars",
 )
 _NEAR = 64  # operations that may work out the arguments of a method
+_COUNTING = (range, slice, np.zeros, np.ones, np.empty)  # these take integers
 _BY_IDENTITY = (getattr, setattr, delattr, next, id)  # of the built-in functions
 _READING = (operator.contains, operator.getitem, operator.eq, operator.ne, operator.mod)
 
@@ -128,12 +128,12 @@ def trace(t: Tracer, op: Call, callee: Abstract, args: list[Abstract], named: Ke
             if type(operand) is Choice and holds_opaque(operand):
                 return _split(t, op, [callee, *args], k, named)
     call = UserCall(op, callee, args, named)
-    region, start, began = t.region, len(t.region.operations), t.now()
-    if op in python.escapes.calls or id(call.function) in _LOCATING:
+    region, start, began, steps = t.region, len(t.region.operations), t.now(), t.steps
+    if op in python.left or id(call.function) in _LOCATING:
         try:
             return _call_back(t, call, _no_rule(t, call))
         except CannotCompile as why:
-            if op in python.escapes.calls and isinstance(why, Escaping):
+            if op in python.left and isinstance(why, Escaping):
                 raise
             del region.operations[start:]
     try:
@@ -142,11 +142,45 @@ def trace(t: Tracer, op: Call, callee: Abstract, args: list[Abstract], named: Ke
         if type(why) not in (CannotCompile, Untyped) or not is_users_code(t):
             raise
         del region.operations[start:]
-        return _instead(t, call, why)
+        try:
+            return _instead(t, call, why, has_run_code=t.steps > steps)
+        except CannotCompile as last:
+            is_opaque_at_fault = t.steps == steps and any(map(is_opaque, (callee, *call.operands)))
+            raise (
+                _blamed(t, call, why)
+                if is_opaque_at_fault and type(last) is CannotCompile
+                else last
+            ) from None
     is_made_here = isinstance(result, Value | Record) and t.born(result) > began
     if isinstance(result, Items | Generator) or is_made_here:
         python.makers.setdefault(result, op)
     return result
+
+
+def cause_of(t: Tracer, site: Operation, given: Sequence[Abstract], why: CannotCompile) -> Cause:
+    """Return the first failure from which a call-back follows. It is `why`, if none came before."""
+    python = t.python
+    for value in given:
+        if isinstance(value, Value) and is_opaque(value):
+            source = t.inputs.leaves.get(value)
+            known = python.left.get(id(source.example)) if source else python.causes.get(value)
+            # What a branch or a loop has merged most likely comes from the latest one.
+            if known := known or next(
+                reversed([*python.left.values(), *python.causes.values()]), None
+            ):
+                return known
+    return python.left.get(site) or Cause(
+        site, why.reason, why.position or t.position, bool(t.facts)
+    )
+
+
+def _blamed(t: Tracer, call: UserCall, why: CannotCompile) -> CannotCompile:
+    """Return, for a failure on opaque values, the one that made them opaque."""
+    cause = cause_of(t, call.op, [call.callee, *call.operands], why)
+    first = CannotCompile(cause.reason, cause.position)
+    if cause.is_conditional and cause.site not in t.python.escapes.denied:
+        return Escaping(first, Escapes(denied=frozenset([cause.site])))
+    return first
 
 
 def _split(t: Tracer, op: Call, parts: list[Abstract], k: int, named: Keywords) -> Abstract:
@@ -176,9 +210,12 @@ def is_python(value: Abstract) -> bool:
     return holds_opaque(value) or (is_object and getattr(value, "type", None) not in (TEXT, RANGE))
 
 
-def _instead(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
+def _instead(t: Tracer, call: UserCall, why: CannotCompile, has_run_code: bool) -> Abstract:
     """Trace a call that has failed."""
     function, operands = call.function, call.operands
+    if isinstance(call.callee, Value) and call.callee in t.inputs.leaves:
+        name = t.inputs.leaves[call.callee].text
+        why = CannotCompile(f"only Python can call {name}", t.position)
     if function in (operator.is_, operator.is_not, language.build_string):
         if all(is_opaque(x) or type(x) is Const or getattr(x, "type", 0) == TEXT for x in operands):
             kind = TEXT if function is language.build_string else BOOL
@@ -189,13 +226,13 @@ def _instead(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     is_unknown = function is not None and not (function in HANDLERS or find_rule(function))
     is_unknown = is_unknown and not is_pure(t, function) and not isinstance(function, type)
     is_final = any(map(is_python, (call.callee, *operands))) or is_unknown or _is_marked(function)
-    if is_final and (function is not None or isinstance(call.callee, Value)):
+    if is_final and not has_run_code:
         return _call_back(t, call, why)
     # An unrolled loop may yet give it constants, and a failed trace has left guards behind.
     restore = t.checkpoint()
     _call_back(t, call, why)
     restore()
-    raise Escaping(why, Escapes(calls=frozenset([call.op])))
+    raise Escaping.of(call.op, Cause(call.op, why.reason, why.position, bool(t.facts)))
 
 
 def _is_marked(function: Any) -> bool:
@@ -216,7 +253,7 @@ def _needs_types(t: Tracer, call: UserCall) -> bool:
         owner = operands[0]
         takes_any_key = isinstance(owner, Const | Record) and not is_list(owner)
         return not (is_python(owner) or takes_any_key)
-    if function in (range, np.zeros, np.ones, np.empty):
+    if function in _COUNTING:
         return True
     is_needed = call.op in t.python.escapes.denied
     is_needed = is_needed or any(is_array(x) or may_vary(t, x) for x in operands)
@@ -226,7 +263,7 @@ def _needs_types(t: Tracer, call: UserCall) -> bool:
 def _with_types(t: Tracer, call: UserCall) -> Abstract:
     conversion, function = guards.Conversion(t, call.op), call.function
     region, start = t.region, len(t.region.operations)
-    is_count = function in (range, np.zeros, np.ones, np.empty)
+    is_count = function in _COUNTING
     args = [
         conversion.of(arg, INT if is_count or (k == 1 and function in _ACCESSES) else guards.REAL)
         for k, arg in enumerate(call.args)
@@ -238,9 +275,7 @@ def _with_types(t: Tracer, call: UserCall) -> Abstract:
         if type(why) not in (CannotCompile, Untyped) or not conversion.guessed:
             raise
     del region.operations[start:]
-    guards.expect(t, conversion.guessed[0][0], None, conversion.guessed[0][1])
-    t.emit_effect(language.throw, t.emit(AssertionError, Object(AssertionError)))
-    raise Unreachable
+    guards.learn(t, *conversion.guessed[0])
 
 
 def _target(t: Tracer, call: UserCall, why: CannotCompile) -> tuple[Any, str, list[Abstract]]:
@@ -316,7 +351,11 @@ def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
         if any(isinstance(x, Record) or is_array(x) or may_vary(t, x) for x in call.operands):
             shows = guards.is_a_report(t, op, given[0], method)
     only_reads = shows or _is_marked(function)
-    operands = Operands(t, why, only_reads, only_reads or _copies_its_arguments(function))
+    cause = cause_of(t, op, [*given, *call.keywords.values()], why)
+    own = Cause(op, why.reason, why.position or t.position, bool(t.facts))
+    operands = Operands(
+        t, t.python.left.get(op, own), only_reads, only_reads or _copies_its_arguments(function)
+    )
     args = [*map(operands.of, first), *map(operands.of, call.args, op.args)]
     keywords = {name: operands.of(arg, op.keywords[name]) for name, arg in call.keywords.items()}
     kinds = [OPAQUE] * len(op.results) if op.unpacks else [_RESULTS.get(function, OPAQUE)]
@@ -324,9 +363,10 @@ def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
         kinds = []
     stack = places(t, has_callers="stacklevel" in keywords)
     spelling = Spelling(function, method, stack, len(args), bool(keywords), operands.has_arrays)
-    callee = CallBack.of(spelling, op, CannotCompile(why.reason, t.position), only_reads)
-    t.python.has_call_backs = True
+    callee = CallBack.of(spelling, op, CannotCompile(cause.reason, cause.position), only_reads)
+    t.python.has_opaque = True
     results = t.emit_call(callee, kinds, args, keywords, op.unpacks)
+    t.python.causes.update(dict.fromkeys(results, cause))
     _note_origins(t, function in _ACCESSES, results, [*args, *keywords.values()])
     return Tuple(tuple(results)) if op.unpacks else results[0] if results else NONE
 

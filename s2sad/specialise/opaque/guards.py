@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import lru_cache, reduce
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 
-from s2sad.ir.nodes import Value
-from s2sad.ir.types import Array, Scalar, Type, scalar
+from s2sad.ir import language
+from s2sad.ir.nodes import Loop, Value, walk
+from s2sad.ir.types import Array, Object, Scalar, Type, scalar
 from s2sad.rules.call_backs import OPAQUE, Expectation, Observed, ReportGuard
 from s2sad.specialise import traps
+from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import join_types
 from s2sad.specialise.opaque.state import is_opaque
 from s2sad.specialise.records import is_list, is_series, new_list
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 REAL = scalar(float, np.float64)
+_MOST_IN_SET_UP = 6  # guards before the loops, each of which costs a trace
 _MOST_SITES = 10_000
 
 
@@ -57,6 +60,25 @@ def is_a_report(t: Tracer, site: Hashable, owner: Value, method: str) -> bool:
     return True
 
 
+def learn(t: Tracer, value: Value, seen: Observed) -> NoReturn:
+    """Trace a guard that always fails, so that the next trace knows the type."""
+    expect(t, value, None, seen)
+    t.emit_effect(language.throw, t.emit(AssertionError, Object(AssertionError)))
+    raise Unreachable
+
+
+def _is_worth_a_guard(t: Tracer, value: Value) -> bool:
+    """Otherwise the interpreter runs the set-up and the reporting, and the loops are pieces.
+
+    A loop then reads its settings with no call-back, and is not compiled again for each type.
+    """
+    if t.loop_depth:
+        return value not in t.python.set_up
+    calls = [getattr(op, "function", None) for op in t.region.operations]
+    is_early = sum(type(function) is Expectation for function in calls) < _MOST_IN_SET_UP
+    return is_early and not (t.facts or any(type(op) is Loop for op in walk(t.region)))
+
+
 class Conversion:
     """Gives types to the opaque operands of one operation, at the place `site`."""
 
@@ -80,10 +102,11 @@ class Conversion:
     def _typed(self, value: Value, guess: Type) -> Value:
         t, self._count = self._t, self._count + 1
         name = value.name or "a value"
-        # Once the interpreter has run the set-up, a loop reads it with no call-back.
-        if not t.loop_depth or value in t.python.set_up:
+        if not _is_worth_a_guard(t, value):
             t.give_up(f"only Python knows the type of {name}")
         seen = observed(t, (self._site, self._count))
+        if not (seen.types or t.loop_depth):
+            learn(t, value, seen)  # before the code that follows is compiled in vain
         if not seen.types:
             self.guessed.append((value, seen))
             return expect(t, value, guess, seen)

@@ -11,8 +11,8 @@ from s2sad.ir.types import BOOL, INT
 from s2sad.rules.call_backs import OPAQUE, CallBack, Spelling
 from s2sad.specialise import control
 from s2sad.specialise.opaque import guards
-from s2sad.specialise.opaque.calls import is_python, is_users_code, places
-from s2sad.specialise.values import Abstract
+from s2sad.specialise.opaque.calls import cause_of, is_python, is_users_code, places
+from s2sad.specialise.values import Abstract, describe
 from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def is_iterated_by_python(t: Tracer, iterable: Value) -> bool:
 
 def _call_back(t: Tracer, op: Loop, function: Any, count: int) -> CallBack:
     spelling = Spelling(function, "", places(t, has_callers=False), count)
-    t.python.has_call_backs = True
+    t.python.has_opaque = True
     return CallBack.of(spelling, op, CannotCompile("it iterates in Python", t.position), False)
 
 
@@ -39,8 +39,10 @@ def trace_loop(
     step: Callable[[Abstract, list[Abstract]], list[Abstract]],
 ) -> list[Abstract]:
     """Trace a `while` loop that fetches each item at the end of the iteration before it."""
+    cause = cause_of(t, op, [iterable], CannotCompile(f"it iterates over {describe(iterable)}"))
     position, start, advance = t.position, _call_back(t, op, iter, 1), _call_back(t, op, next, 2)
     iterator = t.emit(start, OPAQUE, iterable)
+    t.python.causes[iterator] = cause
     iterator.name = "iterator"
     seen = guards.observed(t, op) if iterable in t.python.counting and t.exits.is_allowed else None
 
@@ -52,6 +54,7 @@ def trace_loop(
     def body(_: Value, state: list[Abstract]) -> list[Abstract]:
         item, *state = state
         assert isinstance(item, Value)
+        t.python.causes[item] = cause
         if seen is not None and not seen.types:
             item = guards.expect(t, item, INT, seen)
         goes_on, *state = step(item, state)

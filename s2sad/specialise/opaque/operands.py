@@ -14,7 +14,7 @@ from s2sad.ir.nodes import Call, Const, Operation, Pack, Value, variables
 from s2sad.ir.types import RANGE, TEXT, Array, Object, is_inexact
 from s2sad.rules.call_backs import OPAQUE
 from s2sad.rules.registry import Constant, find_rule
-from s2sad.specialise.opaque.state import Escapes, Escaping
+from s2sad.specialise.opaque.state import Cause, Escaping
 from s2sad.specialise.records import fields_of, is_series
 from s2sad.specialise.values import Abstract, Closure, Partial, Record, Source, Tuple, is_array
 from s2sad.support.errors import CannotCompile
@@ -56,13 +56,14 @@ def may_vary(t: Tracer, value: Abstract, arrays_only: bool = False) -> bool:
 
 
 class Operands:
-    """The operands of one call-back, which takes the place of the failure `why`.
+    """The operands of one call-back, which has the given `cause`.
 
     A callee that `only_reads` may be given the piece's arrays, and one that `copies` its lists.
     """
 
-    def __init__(self, t: Tracer, why: CannotCompile, only_reads: bool, copies: bool) -> None:
-        self._t, self._why, self._only_reads, self._copies = t, why, only_reads, copies
+    def __init__(self, t: Tracer, cause: Cause, only_reads: bool, copies: bool) -> None:
+        self._t, self._cause, self._only_reads, self._copies = t, cause, only_reads, copies
+        self._why = CannotCompile(cause.reason, cause.position)
         self.has_arrays = False
 
     def of(self, value: Abstract, written: Value | None = None) -> Value:
@@ -146,10 +147,10 @@ class Operands:
         if source is not None:
             is_fit = source.conversion == "{}" and type(source.example) is not CellType
             if is_fit and (t.inputs.is_constant(source) or not t.inputs.is_whole):
-                raise Escaping(self._why, Escapes(objects=frozenset([id(source.example)])))
+                raise Escaping.of(id(source.example), self._cause)
         elif (maker := t.python.makers.get(value)) and not self._is_surely_needed(value):
             if is_a_call(getattr(maker, "function", None)):
-                raise Escaping(self._why, Escapes(calls=frozenset([maker])))
+                raise Escaping.of(maker, self._cause)
         raise self._why
 
     def _is_surely_needed(self, value: Abstract) -> bool:

@@ -12,25 +12,43 @@ from dataclasses import dataclass, field
 from s2sad.ir.nodes import Operation, Value
 from s2sad.rules.call_backs import OPAQUE
 from s2sad.specialise.values import Abstract, Choice, Record, Tuple
-from s2sad.support.errors import CannotCompile
+from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.frozen import frozen
 
 
 @frozen()
-class Escapes:
-    """The `calls` that are not to be traced, and the ids of `objects` that are not to be read.
+class Cause:
+    """The failure, at the call `site`, for which something was left to Python.
 
-    Calls that are `denied` have proved to take differentiated values.
+    It `is_conditional` if it lies under a branch, where a trap could serve instead.
     """
 
-    calls: frozenset[Operation] = frozenset()
-    objects: frozenset[int] = frozenset()
+    site: Operation
+    reason: str
+    position: Position | None
+    is_conditional: bool
+
+
+@frozen()
+class Escapes:
+    """What is `left` to Python: calls that are not to be traced, and ids of objects not to be read.
+
+    Calls that are `denied` have proved to need more than Python may have, and leave it nothing.
+    """
+
+    left: frozenset[tuple[Operation | int, Cause]] = frozenset()
     denied: frozenset[Operation] = frozenset()
 
     def __or__(self, other: Escapes) -> Escapes:
-        return Escapes(
-            self.calls | other.calls, self.objects | other.objects, self.denied | other.denied
-        )
+        return Escapes(self.left | other.left, self.denied | other.denied)
+
+    @property
+    def causes(self) -> dict[Operation | int, Cause]:
+        return {key: cause for key, cause in self.left if cause.site not in self.denied}
+
+    @property
+    def objects(self) -> frozenset[int]:
+        return frozenset(key for key in self.causes if isinstance(key, int))
 
 
 class Escaping(CannotCompile):
@@ -39,6 +57,11 @@ class Escaping(CannotCompile):
     def __init__(self, why: CannotCompile, wanted: Escapes) -> None:
         super().__init__(why.reason, why.position)
         self.wanted = wanted
+
+    @staticmethod
+    def of(thing: Operation | int, cause: Cause) -> Escaping:
+        why = CannotCompile(cause.reason, cause.position)
+        return Escaping(why, Escapes(left=frozenset([(thing, cause)])))
 
 
 @dataclass
@@ -49,15 +72,17 @@ class LeftToPython:
     escapes: Escapes = field(default_factory=Escapes)
     followed: set[str | None] = field(default_factory=lambda: {None})  # the user's libraries
     wanted: Escapes = field(default_factory=Escapes)  # for the next trace, if this one has failed
-    has_call_backs: bool = False
     makers: dict[Abstract, Operation] = field(default_factory=dict)  # of mutable things
     set_up: set[Value] = field(default_factory=set)  # read from what was made before the loops
     counting: set[Value] = field(default_factory=set)  # iterables that were made from a range
     modules: dict[int, Record] = field(default_factory=dict)  # whose globals are assigned
 
-    @property
-    def has_opaque(self) -> bool:
-        return self.has_call_backs or bool(self.escapes.objects)
+    classes: dict[type, Record] = field(default_factory=dict)  # likewise, their members
+    causes: dict[Value, Cause] = field(default_factory=dict)  # of the results of call-backs
+
+    def __post_init__(self) -> None:
+        self.left = self.escapes.causes
+        self.has_opaque = bool(self.left)
 
 
 def is_opaque(value: Abstract) -> bool:

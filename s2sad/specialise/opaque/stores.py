@@ -1,4 +1,4 @@
-"""Assignments to globals, and to the keys that a dict from outside has already.
+"""Assignments to globals, to members of classes, and to keys that a dict from outside has already.
 
 Like attributes, these are variables inside a piece, and are stored when it ends. A dump could not
 say which dict it stores into, so only a piece that is going to run may do this.
@@ -6,13 +6,18 @@ say which dict it stores into, so only a piece that is going to run may do this.
 
 from __future__ import annotations
 
+from abc import ABCMeta
+from collections.abc import Iterable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from s2sad.ir import language
 from s2sad.ir.nodes import Const
+from s2sad.ir.types import NUMBERS
+from s2sad.runtime.reach import library_of_class, library_of_module
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import field_of, has_field, set_field
-from s2sad.specialise.values import NONE, Abstract, Closure, Record
+from s2sad.specialise.values import NONE, Abstract, Closure, Record, Source, is_number
 from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
@@ -38,14 +43,45 @@ def _may_store(t: Tracer, mapping: Record) -> bool:
 
 @handles(language.store_global, moves=True)
 def _store_global(t: Tracer, function: Abstract, name: Const, value: Abstract) -> Abstract:
-    if isinstance(function, Closure):
-        names = function.globals
-        module = t.inputs.read(names, t.inputs.name(names), "globals")
-        if isinstance(module, Record) and _may_store(t, module):
-            t.python.modules[id(names)] = module
-            t.heap[module] = {**t.heap.get(module, {}), name.value: value}
-            return NONE
-    t.give_up(f"it assigns the global {name.value}")
+    if not (isinstance(function, Closure) and _set_global(t, function.globals, name.value, value)):
+        t.give_up(f"it assigns the global {name.value}")
+    return NONE
+
+
+def _set_global(t: Tracer, names: dict[str, Any], name: str, value: Abstract) -> bool:
+    module = t.inputs.read(names, t.inputs.name(names), "globals")
+    if not (isinstance(module, Record) and _may_store(t, module)):
+        return False
+    t.python.modules[id(names)] = module
+    t.heap[module] = {**t.heap.get(module, {}), name: value}
+    return True
+
+
+def set_member(t: Tracer, owner: Any, name: str, value: Abstract) -> bool:
+    """Trace `owner.name = value` for a user's module or class that has such a number, if it can."""
+    if not (isinstance(owner, type) or type(owner) is ModuleType) or not is_number(value):
+        return False
+    if type(vars(owner).get(name)) not in NUMBERS:
+        return False
+    if not isinstance(owner, type):
+        is_users = library_of_module(owner) in t.python.followed
+        return is_users and _set_global(t, vars(owner), name, value)
+    record = t.python.classes.get(owner) or Record(
+        type(owner), Source(owner, t.inputs.name(owner), owner.__name__)
+    )
+    is_plain = type(owner) in (type, ABCMeta) and library_of_class(owner) in t.python.followed
+    if not (is_plain and _may_store(t, record)):
+        return False
+    t.inputs.watch(owner)
+    t.python.classes[owner] = record
+    t.heap[record] = {**t.heap.get(record, {}), name: value}
+    return True
+
+
+def assigned_member(t: Tracer, bases: Iterable[type], name: str) -> Abstract | None:
+    """Return what the piece has assigned to the first of these classes' members of that name."""
+    record = t.python.classes.get(next((base for base in bases if name in vars(base)), object))
+    return t.heap.get(record, {}).get(name) if record else None
 
 
 def assigned_global(t: Tracer, names: dict[str, Any], name: str) -> Abstract | None:
