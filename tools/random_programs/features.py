@@ -14,6 +14,7 @@ import math
 
 import numpy as np
 
+from random_programs.control_helpers import *
 from random_programs.helpers import *
 from random_programs.python_helpers import *
 from s2sad import checkpoint
@@ -46,6 +47,8 @@ START = {
     "turns": "0",
     "slots": "[0.5, a, x[0], 0.25]",
     "states": "{-1: x * 0.5}",
+    "memory": "Memory(a)",
+    "named": "Named(k=a, v=x * 0.5)",
     "pair": "Pair((a, 0.5))",
     "stack": "Stack([0.5, a])",
     "feed": "changing_types()",
@@ -229,6 +232,36 @@ FEATURES: dict[str, Templates] = {
         "nest": "try:{body}\n    {S} = checked({s}){body}\nexcept ValueError:{body};"
         "try:{body}\n    {S} = {W}[size - 4 + i + j]\nexcept IndexError:{body}\nfinally:{body};"
         "try:{body}\n    total += mean_square({v})\nexcept KeyError:\n    pass",
+    },
+    "traps": {
+        "do": "if {b}:\n    {S} = untyped({s}); if {b} and {b}:\n    {V} = untyped({v}); print(i);"
+        "total += rng.normal({S}, 0.5); assert untyped(n) < 9 if {b} else True",
+        "nest": "try:{body}\n    {S} = 1 / (i - j){body}\nexcept ZeroDivisionError:{body};"
+        "try:{body}\n    if {b}:\n        raise KeyError(i){body}\nexcept LookupError:{body}"
+        "\nelse:{body}; try:{body}\nfinally:\n    print(j){body};"
+        "try:\n    for _ in range(n):\n        {do}\n        {S} = checked({s})\n        {do}"
+        "\nexcept ValueError:{body}; with np.errstate(all='ignore'):{body};"
+        "with contextlib.suppress(ValueError):{body}\n    {S} = checked({s}){body}",
+    },
+    "generators": {
+        "nest": "for i, {V} in zip(range(n), evolving({v}, {s})):{loop};"
+        "for {V}, {S} in zip(evolving({v}, 0.5), {W}[:3]):{loop};"
+        "for {S} in decaying({W}, n):{loop};"
+        "for {V} in islice(evolving({v}, {s}), 1, n + 1):{loop};"
+        "for j, {S} in zip(count(), decaying({W}, 4)):{loop}\nelse:{body};"
+        "stream = evolving({v}, {s})\nfor _ in range(n):\n    {V} = next(stream){loop}",
+        "s": "next(decaying({W}, n), {s});"
+        "sum(a * b[0] for a, b in zip(pairs({v}), evolving({v}, 1)))",
+        "b": "any(k > 0.137 for k in decaying({W}, n))",
+    },
+    "late attributes": {
+        "S": "memory.k",
+        "s": "memory.change({s}); memory.first; getattr(memory, 'last', {s}); named.k;"
+        "getattr(named, 'other', 0.5)",
+        "v": "memory.mean({v}); (named.v * 1)",
+        "b": "hasattr(memory, 'total')",
+        "do": "named = Named(k={s}, v={v}); named['k'] = {s}; memory = Memory({s})",
+        "nest": "with memory.shifted({s}) as u:{body}",
     },
     "dtypes": {
         "s": "np.float64(low[{i}]); int(3 * np.sin({s}) + 0.137); (i // 2); ({b}) * {S};"
