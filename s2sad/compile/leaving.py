@@ -210,7 +210,7 @@ class Attempts:
                 error.position = self.exits.traps[error.number].position
             note_fired(trap := error)
         else:
-            where = (self.exits.catches or self.exits.traps[0]).position
+            where = self.exits.catches.position if self.exits.catches else None
             trap = Trap(f"it raises {type(error).__name__}", where)
         self._why = CannotCompile(trap.reason, trap.position)
         self._calls_to_skip = self._penalty = 4 * self._penalty + 1

@@ -128,7 +128,11 @@ class Piece:
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.is_observable = any(map(is_logged, walk(self.function.body)))  # on any path
         self.python = PythonPart(self.function)
-        self.attempts = Attempts(typed.exits) if typed.exits else None
+        self._exits = typed.exits
+        # After an exception its stores are made by running it again, which would repeat a report.
+        reports_errors = self.is_observable and not self.has_effects and self.outputs.stores
+        can_be_left = typed.exits or (typed.exits.is_allowed and reports_errors)
+        self.attempts = Attempts(typed.exits) if can_be_left else None
         self.assumptions = ShapeAssumptions(self.function)
         self._made: dict[Hashable, Any] = {}
         self._histories: dict[Places, History] = defaultdict(History)
@@ -142,6 +146,18 @@ class Piece:
         piece = copy.copy(self)
         piece.assumptions, piece._made = ShapeAssumptions(self.function, varied, examples), {}
         return piece if piece.assumptions or self.assumptions else self
+
+    def catching(self) -> Piece:
+        """Return this piece for a caller that may go on after an exception from it."""
+        if self.attempts or not (self.is_observable and self._exits.is_allowed):
+            return self
+
+        def make() -> Piece:
+            piece = copy.copy(self)
+            piece.attempts, piece._made = Attempts(self._exits), {}
+            return piece
+
+        return self.remembered("catching", make)
 
     def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
         """Call `make` once for each key, and from then on return or raise what it did."""

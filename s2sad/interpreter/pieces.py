@@ -63,6 +63,7 @@ def _try_piece(
     if isinstance(found, CannotCompile):
         return found
     piece, leaves = found
+    piece = piece.catching() if run.catching else piece
     if piece.attempts and (why := piece.attempts.skips()):
         return why
     if run.resumed and (piece.is_observable or may_be_compiled(run.resumed.log[0])):
@@ -108,7 +109,7 @@ def _try_piece(
     # After an exception, stores are lost and so is the pullback. The interpreter loses neither.
     is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
     is_needed = piece.outputs.stores or not (written or piece.has_loop)
-    can_undo = not piece.has_effects and (run.catching or (is_needed and is_cheap))
+    can_undo = not piece.is_observable and (run.catching or (is_needed and is_cheap))
     before = Backup(written if can_undo and not piece.attempts else ())
     for index in adjoint.buffers:
         if index in piece.written and leaves[index].size:

@@ -32,6 +32,7 @@ from s2sad.specialise import data
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.unrolling import FEW_STEPS
 from s2sad.specialise.values import (
+    ITEMS,
     Abstract,
     Closure,
     Global,
@@ -39,6 +40,7 @@ from s2sad.specialise.values import (
     Record,
     Source,
     Tuple,
+    is_dict_subclass,
     lift,
 )
 from s2sad.support.errors import CannotCompile
@@ -354,6 +356,12 @@ class Inputs:
             return Record(cls, source)
         if _is_defined(cls):
             return self._instance(source)
+        if is_dict_subclass(cls) and _reads_as_a_dict(example):
+            record = self._instance(source)
+            if cls.__dictoffset__:
+                self.require(f"{variable}.__dict__ is not {variable}")
+            record.loaded.setdefault(ITEMS, Record(dict, source, frozen=True))
+            return record
         if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":
             return self._instance(source)
         return self.leaf(source)
@@ -460,6 +468,14 @@ def _defined_method(bound: Any) -> Any:
     """Return the method of a compiled class that has been bound, if it has a definition."""
     method = getattr(type(bound.__self__), bound.__name__, None)
     return method if definition_of(method) else None
+
+
+def _reads_as_a_dict(example: Any) -> bool:
+    """Tell whether guards can read the items of a subclass of dict without running its code."""
+    cls, names = type(example), ("__getitem__", "__contains__", "__iter__", "__len__")
+    is_usual = all(getattr(cls, name) is getattr(dict, name) for name in names)
+    is_own_namespace = cls.__dictoffset__ and vars(example) is example
+    return is_usual and not hasattr(cls, "__missing__") and not is_own_namespace
 
 
 def _is_primitive(example: Any) -> bool:

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from tiers import X, assert_compiled, assert_right, assert_right_in_every_mode
+from tiers import X, assert_compiled, assert_right, assert_right_in_every_mode, interpreted_calls
 
 import s2sad
 
@@ -214,6 +214,18 @@ def test_a_missing_attribute_raises_as_it_does_in_python():
     assert_allclose(s2sad.grad(f)(X * 2), [2, 0, 0])
     with pytest.raises(AttributeError, match="'Solver' object has no attribute 'gain'"):
         s2sad.grad(f)(X)
+
+
+def test_a_subclass_of_dict_is_differentiated_and_returned_as_one():
+    def f(state):
+        return state.plus(state.k, state)
+
+    with interpreted_calls() as counter:
+        value, pullback = s2sad.vjp(f)(Fields(h=X, k=2.0))
+        gradient = pullback(Fields(h=np.ones(3), k=0.0))
+    assert not counter.called and type(value) is type(gradient) is Fields
+    assert_allclose(value.h, 3 * X)
+    assert_allclose([*gradient.h, gradient.k], [3, 3, 3, X.sum()])
 
 
 class SelfNamed(dict):

@@ -197,3 +197,41 @@ def test_traps_can_be_switched_off(monkeypatch):
     with interpreted_calls() as counter:
         assert_right(clipping)
     assert counter.called
+
+
+def failing(x, rng):
+    for k in range(5):
+        x = np.sin(x) + rng.normal()
+        if k == 2:
+            print("failed")
+            raise ValueError("too large")
+    return x
+
+
+def test_the_interpreter_can_catch_the_exception_of_a_loop_that_draws():
+    def f(x):
+        rng = np.random.default_rng(0)
+        x = untyped(x)
+        try:
+            x = failing(x, rng)
+        except ValueError:
+            x = x * rng.normal()
+        return x @ x
+
+    assert_right(f)
+
+
+def test_a_report_before_an_exception_is_made_once(capsys):
+    class Model:
+        pass
+
+    def f(x, model):
+        model.last = 2.0
+        if x[0] > 0:
+            print("failed")
+            raise ValueError("too large")
+        return x @ x
+
+    with pytest.raises(ValueError, match="too large"):
+        s2sad.grad(f)(X, model := Model())
+    assert (capsys.readouterr().out, model.last) == ("failed\n", 2.0)
