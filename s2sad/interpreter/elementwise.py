@@ -63,7 +63,7 @@ def record_elementwise(
         for source, arg, slope in zip(slots, args, slopes)
         if source and slope is not None
     ]
-    run.tape.append((_through_slopes, slot, terms))
+    run.tape.append((_through_kept, slot, terms))
     return result
 
 
@@ -110,12 +110,16 @@ def _through_numbers(
                 accumulate(adjoints, slot, times(conjugate(slope), d), holds_complex(arg))
 
 
-def _through_slopes(
+def _through_kept(
     adjoints: AdjointTable, slot: AdjointSlot, terms: list[tuple[AdjointSlot, Any, bool]]
 ) -> None:
-    d = adjoints.release(slot)
-    if d is None:
-        return
+    if (d := adjoints.release(slot)) is not None:
+        spread_by_slopes(adjoints, d, terms)
+
+
+def spread_by_slopes(
+    adjoints: AdjointTable, d: Any, terms: list[tuple[AdjointSlot, Any, bool]]
+) -> None:
     for source, slope, is_complex in terms:
         accumulate(adjoints, source, times(conjugate(slope), d), is_complex)
 

@@ -51,7 +51,7 @@ from s2sad.rules.registry import (
 from s2sad.runtime.structure import is_leaf, leaf_values, leaves, rebuild
 from s2sad.support.errors import CannotCompile, DifferentiationError
 
-_LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
+LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
 _CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
 _MOVING = *_CONVERSIONS, np.reshape, np.ravel, np.transpose, np.flip, np.roll
 _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
@@ -124,7 +124,7 @@ def _is_everyday(rule: Elementwise, args: Args) -> bool:
     """Tell whether the rule applies as it stands: to just its operands, all plain and small."""
     for arg in args:
         if type(arg) not in NUMBERS and (
-            type(arg) is not np.ndarray or arg.size > _LARGE or arg.dtype.kind not in "fcbiu"
+            type(arg) is not np.ndarray or arg.size > LARGE or arg.dtype.kind not in "fcbiu"
         ):
             return False
     return len(args) == rule.partials.__code__.co_argcount
@@ -156,7 +156,7 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         if result is not args[0]:
             run.trace.add(partial(callee, **keywords) if keywords else callee, args, [result])
         return result
-    if any(np.size(arg) > _LARGE for arg in args if type(arg) is np.ndarray):
+    if any(np.size(arg) > LARGE for arg in args if type(arg) is np.ndarray):
         outcome = (
             CannotCompile("") if all(map(run.slot_of, args)) else offer(run, callee, args, keywords)
         )

@@ -52,7 +52,7 @@ def is_of_a_library(value: Any) -> bool:
     """Tell whether a value is a library's function, class or module, and so has no parts."""
     if isinstance(value, BuiltinFunctionType):
         return isinstance(value.__self__, ModuleType | np.ufunc | None)
-    return isinstance(value, _SETTINGS) or find_rule(value) is not None
+    return isinstance(value, _SETTINGS) or (callable(value) and find_rule(value) is not None)
 
 
 def _is_one_access(op: Operation, values: Sequence[Any]) -> bool:

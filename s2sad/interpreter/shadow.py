@@ -81,7 +81,9 @@ class Shadow:
         self._owners: dict[
             int, ArrayRegion
         ] = {}  # a shortcut, by id, for arrays that are not views
-        self._freed: list[tuple[int, int]] = []  # the start and the id of each owner that has died
+        self._watched: dict[int, tuple[int, int]] = {}  # by each weak reference: start and owner
+        self._freed: list[Any] = []  # the weak references of the owners that have died
+        self._address: Callable[[Any], int] = address
 
     def slot_of(self, value: Any) -> AdjointSlot | None:
         """Return the slot of an active number or array, and None for anything else."""
@@ -92,7 +94,7 @@ class Shadow:
 
     def _forget_freed(self) -> None:
         while self._freed:
-            start, key = self._freed.pop()
+            start, key = self._watched.pop(id(self._freed.pop()))
             self._owners.pop(key, None)
             del self._allocations[start], self._starts[bisect_right(self._starts, start) - 1]
 
@@ -139,24 +141,33 @@ class Shadow:
 
     def add_array(self, array: Any) -> ArrayRegion:
         """Make active the whole allocation of a non-empty array for which `region_of` gave None."""
-        array = np.asarray(array)
-        root = array if array.base is None else owner(array)
-        start, end = bounds(root)
-        freed, entry = self._freed, (start, id(root))
+        if self._freed:
+            self._forget_freed()
+        if type(array) is np.ndarray and array.base is None and array.flags.c_contiguous:
+            root, start = array, self._address(array)
+            end = start + array.nbytes
+            allocation = Allocation(start, end)
+            parts = allocation, 0, array.shape, array.strides, array.dtype, True
+            region = tuple.__new__(ArrayRegion, parts)
+        else:
+            root = owner(array := np.asarray(array))
+            start, end = bounds(root)
+            region = _region_in(allocation := Allocation(start, end), address(array), array)
         # Memory that another object lends can outlive the array, so that array is kept.
-        dies_with_root = root.base is None or type(root.base).__name__ == "PyCapsule"
-        watch = weakref.ref(root, lambda _: freed.append(entry)) if dies_with_root else root
-        allocation = Allocation(start, end)
-        self.bytes_tracked += allocation.size
+        watch: Any = root
+        if root.base is None or type(root.base).__name__ == "PyCapsule":
+            watch = weakref.ref(root, self._freed.append)
+            self._watched[id(watch)] = start, id(root)
+        self.bytes_tracked += end - start
         self._allocations[start] = allocation, start, end, watch
         insort(self._starts, start)
-        region = _region_in(allocation, address(array), array)
         if root is array:
             self._owners[id(array)] = region
         return region
 
     def clear(self) -> None:
-        for table in self._numbers, self._starts, self._allocations, self._owners, self._freed:
+        tables = self._numbers, self._starts, self._allocations, self._owners, self._watched
+        for table in *tables, self._freed:
             table.clear()
 
 
@@ -186,6 +197,9 @@ class AdjointTable:
         allocation, offset, shape, strides, dtype, is_whole = region
         block = self.blocks.get(allocation)
         if block is None:
+            if is_whole:
+                block = self.blocks[allocation] = np.zeros(shape, dtype)
+                return block
             block = self.blocks[allocation] = np.zeros(allocation.size, np.uint8)
         elif is_whole and block.shape == shape and block.dtype is dtype:
             return block

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import compress
+from operator import not_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +69,32 @@ class Stretch(ABC):
         """Yield, last first, the steps that change something in `needed`, which grows meanwhile."""
 
 
+class Deferred(Stretch):
+    """One step, whose operands and results have these slots. It keeps only constant operands."""
+
+    __slots__ = ("_constants", "_function", "_made", "_slots", "_written")
+
+    def __init__(
+        self,
+        function: Any,
+        operands: Sequence[Any],
+        slots: Sequence[AdjointSlot | None],
+        made: Sequence[AdjointSlot | None],
+        written: Sequence[int] = (),
+    ) -> None:
+        self._function, self._slots, self._made, self._written = function, slots, made, written
+        self._constants = [*compress(operands, map(not_, slots))]
+
+    def steps_backward(self, needed: set[Any]) -> Iterator[Step]:
+        constants = iter(self._constants)
+        operands = [_encoded(slot) if slot else next(constants) for slot in self._slots]
+        yield Step(self._function, operands, [*map(_encoded, self._made)], self._written)
+
+
+def _encoded(slot: AdjointSlot | None) -> Any:
+    return _Slot(slot) if isinstance(slot, int) else slot
+
+
 def encoded_number(slot: int) -> int:
     return _Slot(slot)
 
@@ -97,9 +125,18 @@ class Trace:
         written: Sequence[int] = (),
     ) -> None:
         """As `add`, for numbers and arrays that had these slots before the call."""
+        if self.room == math.inf:
+            return self.defer(
+                Deferred(function, operands, [*slots], [*map(self._home, results)], written)
+            )
         encoded = [self._located(h) if h else self._kept(x) for x, h in zip(operands, slots)]
         made = [self._located(self._home(result)) for result in results]
         self._append(Step(function, encoded, made, written))
+
+    def defer(self, step: Stretch) -> None:
+        """Add steps of a call whose trace has no bound."""
+        if self.steps is not None:
+            self.steps.append(step)
 
     def add_given(self, operands: Sequence[Any], results: Sequence[Any]) -> None:
         """Add results that only the real call can compute or, with no operands, the inputs."""

@@ -39,6 +39,10 @@ def code_of(rule: Elementwise) -> int:
     return FIRST_FUNCTION + next(k for k, known in enumerate(_rules) if known is rule)
 
 
+def rule_of(code: int) -> Elementwise:
+    return _rules[code - FIRST_FUNCTION]
+
+
 def slopes_of(entries: Any) -> Any:
     """Return the factors of the partial derivative by each of the two operands of each entry."""
     slopes, codes = np.ones((len(entries), 2, FACTORS)), np.ascontiguousarray(entries["code"])
@@ -126,7 +130,7 @@ class FlatSegment(Stretch):
         for slot, entry in enumerate(entries, -self.base - end):
             code, classes, first, second, a, offset, b, _ = entry
             if code >= FIRST_FUNCTION and slot in needed:
-                rule = _rules[code - FIRST_FUNCTION]
+                rule = rule_of(code)
                 operands = [
                     encoded_number(first) if first else CLASSES[classes % 4](a),
                     encoded_number(second) if second else CLASSES[classes // 4](b),

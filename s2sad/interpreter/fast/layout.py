@@ -38,6 +38,7 @@ class Action(IntEnum):
     CALL = auto()
     CALL_FOR_CONSTANT = auto()  # and make sure that the result is not active
     RECORD = auto()  # call an elementwise function, and add an entry to the flat tape
+    RECORD_ARRAYS = auto()  # likewise, by way of `doubles.py`
     COMPARE = auto()
     GET_ATTRIBUTE = auto()
     SET_ATTRIBUTE = auto()
@@ -101,6 +102,7 @@ class InState(IntEnum):
     LEARN = auto()
     TRENDS = auto()
     SUSPECT = auto()
+    RECORD_ARRAYS = auto()
     TAPE = auto()
     TRACE = auto()
     CHUNK = auto()
@@ -129,4 +131,5 @@ READ, WRITE, FIRST_FUNCTION = range(3)  # codes; a write takes `second`, whose v
 CLASSES = float, np.float64, int  # `classes` is the place of a's here, plus 4 times that of b's
 FACTORS = 2  # of a partial derivative, which multiply an adjoint in turn
 
+MOST_AXES = 4  # of the arrays on which native code applies the chain rule
 SMALLEST_TABLE = 1024  # rows of an object and its slot; the first row has their count and a mask

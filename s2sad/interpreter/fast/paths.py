@@ -13,6 +13,7 @@ import numpy as np
 
 from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.fast import recipes
+from s2sad.interpreter.fast.doubles import record_doubles
 from s2sad.interpreter.fast.flat_tape import FlatTape, through_segment
 from s2sad.interpreter.fast.layout import SMALLEST_TABLE, InShortcut, InState, Permit, Register
 from s2sad.interpreter.recording import Recording, dispatch
@@ -63,6 +64,8 @@ class NativeShadow(Shadow):
         state[InState.FREED], state[InState.FORGET_FREED] = self._freed, self._forget_freed
         state[InState.REGION_OF] = self.region_of
         self.slot_of = functions["slot_of"](state)  # type: ignore[method-assign]
+        self.region_of = self.slot_of  # type: ignore[method-assign]
+        self._address = functions["address"](None)
         self._enter_number = functions["add_number"](state)  # type: ignore[method-assign]
         self._forget_numbers = functions["forget_numbers"](state)
 
@@ -84,6 +87,7 @@ class FastPaths:
         self._registers = registers.data
         self.perform, self.begin = functions["perform"](state), functions["begin"](state)
         self.flat = FlatTape(registers, functions["sweep"](None))
+        self._add_product = functions["add_product"](None)
         self._shortcuts: dict[int, list[Any]] = {}
         self._learnt: list[Any] = []  # keeps the identities of callees valid
         self._is_stopped = False
@@ -96,6 +100,7 @@ class FastPaths:
 
     def attach(self, run: Recording) -> None:
         self._run = self._state[InState.RUN] = run
+        self._state[InState.RECORD_ARRAYS] = partial(record_doubles, run, self._add_product)
         self.tools = self._state[InState.TOOLS] = self.perform, self.begin, run.call
         self.review()
 

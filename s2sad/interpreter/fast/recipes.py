@@ -36,6 +36,7 @@ _GIVEN = _ANY & ~Operand.ABSENT
 _WHOLE = Operand.INTEGER | Operand.FLAG
 _CONSTANT_NUMBER = _WHOLE | Operand.REAL
 _NUMBER = _CONSTANT_NUMBER | Operand.ACTIVE_REAL
+_REAL = Operand.INTEGER | Operand.REAL | Operand.ACTIVE_REAL
 _CONSTANT = _CONSTANT_NUMBER | Operand.ARRAY
 _ARRAY = Operand.ARRAY | Operand.ACTIVE_ARRAY
 _ATOM = _CONSTANT_NUMBER | Operand.TEXT | Operand.NONE
@@ -94,6 +95,9 @@ def _by_rule(callee: Any, function: Any = None) -> list[Case]:
     if isinstance(rule, Elementwise) and (count := flat_tape.operands_of(rule)):
         code = flat_tape.code_of(rule)
         cases.append(Case(Action.RECORD, [_NUMBER] * count, Permit.RECORD, code=code))
+        if callee in BINARY or callee in _UNARY or callee is abs or type(callee) is np.ufunc:
+            operands = [_REAL | _ARRAY] * count
+            cases.append(Case(Action.RECORD_ARRAYS, operands, Permit.RECORD, code=code))
     if isinstance(rule, Constant) and not (rule.fixed or function in TESTS):
         cases.append(Case(Action.CALL_FOR_CONSTANT, [_NUMBER | _ARRAY]))
         if function in BINARY:

@@ -84,7 +84,8 @@ def complex_number(*parts: Array, result: Array) -> Any:
 )
 def power(x: Array, y: Array, *, result: Array) -> Pair:
     base = x + 0j if np.iscomplexobj(result) and not np.iscomplexobj(x) else inexact(x)
-    return chain(y, np.power(base, y - 1.0)), chain(result, np.log(base))  # 0 for x**0 and 0**y
+    # They are 0 for x**0 and 0**y.
+    return lambda: chain(y, np.power(base, y - 1.0)), lambda: chain(result, np.log(base))
 
 
 @elementwise(math.fmod, math.remainder, examples=[(5.3, -1.7), (-5.3, 2.1)])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from s2sad.backends.llvm import library, threads  # noqa: F401  (adds its routines)
+from s2sad.backends.llvm import library, threads
 from s2sad.backends.llvm.assembly import jit
 from s2sad.backends.llvm.assembly.module import LlvmModule, building
 from s2sad.interpreter.fast.native import objects
@@ -22,6 +22,7 @@ _PREFIX = "s2sad_fast_"
 @with_deep_stack
 def load() -> dict[str, Callable[[Any], Callable[..., Any]]]:
     """Return, by name, what binds each function to a state. Raises `CannotCompile`."""
+    threads.configure()
     library.install()
     objects.provide_classes()
     names = jit.load(jit.make_key("interpreter"), _build)["functions"]
@@ -40,9 +41,9 @@ def load() -> dict[str, Callable[[Any], Callable[..., Any]]]:
 
 
 def _build() -> tuple[LlvmModule, jit.Notes]:
-    from s2sad.interpreter.fast.native import dispatch, numbers, sweep
+    from s2sad.interpreter.fast.native import arrays, dispatch, numbers, sweep
 
-    functions = {**dispatch.FUNCTIONS, **numbers.FUNCTIONS, **sweep.FUNCTIONS}
+    functions = arrays.FUNCTIONS | dispatch.FUNCTIONS | numbers.FUNCTIONS | sweep.FUNCTIONS
     with building() as made:
         for name, body in functions.items():
             objects.define_builtin(_PREFIX + name, body)

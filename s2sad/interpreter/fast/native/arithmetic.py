@@ -27,7 +27,6 @@ from s2sad.backends.llvm.assembly.registers import (
     ZERO,
     Int,
     Reg,
-    constant,
     integer,
     select,
 )
@@ -38,24 +37,11 @@ from s2sad.rules import comparisons
 
 _DOUBLE = np.dtype(float)
 _CONTIGUOUS = 0x3  # in either order
-_DIMS_AND_STRIDES = library.DIMS, library.STRIDES
 
 
 def field(name: str) -> int:
     assert ENTRY.fields is not None
     return ENTRY.fields[name][1]
-
-
-@helper("double", "ptr", traits="alwaysinline")
-def _value(number: Reg) -> Reg:
-    """Return a real number as a double. An integer that is too large gives NaN."""
-    with when(is_a(number, float, np.float64), likely=True):
-        leave(load("double", number, library.NUMBER))
-    value: Reg = call("double", "PyFloat_AsDouble", number)
-    with when(value.eq(-1.0)), when(call("ptr", "PyErr_Occurred").ne(NULL)):
-        call("void", "PyErr_Clear")
-        leave(constant("double", np.nan))
-    return value
 
 
 def _class_code(number: Reg) -> Int:
@@ -104,9 +90,9 @@ def _activated(state: Reg, result: Reg) -> Reg:
 def _boxed_anew(number: Reg) -> Reg:
     made = Variable(NULL)
     with when(is_a(number, float)):
-        made.set(call("ptr", "PyFloat_FromDouble", _value(number)))
+        made.set(call("ptr", "PyFloat_FromDouble", objects.real_value(number)))
     with when(is_a(number, np.float64)):
-        place = spill([_value(number)])
+        place = spill([objects.real_value(number)])
         made.set(call("ptr", "PyArray_Scalar", place, library.descriptor(_DOUBLE), NULL))
     library.decref(number)
     box: Reg = made.get()
@@ -131,8 +117,8 @@ def record(state: Reg, callee: Reg, args: Reg, count: Int, code: Int) -> Reg:
         classes=_class_code(a) + 4 * _class_code(b),
         first=numbers.slot_of_number(state, a),
         second=select(count.eq(2), numbers.slot_of_number(state, b), 0),
-        a=_value(a),
-        b=_value(b),
+        a=objects.real_value(a),
+        b=objects.real_value(b),
         result=load("double", result, library.NUMBER),
     )
     return _activated(state, result)
@@ -160,7 +146,7 @@ def compare(state: Reg, site: Reg, callee: Reg, args: Reg) -> Reg:
     with when(in_list(site, InSite.MARK).ne(objects.known("None"))):  # it is not watched
         leave(objects.call_with(callee, args, 2))
     left, right = at(args, 0), at(args, 1)
-    a, b = _value(left), _value(right)
+    a, b = objects.real_value(left), objects.real_value(right)
     with when(~(a.eq(a) & b.eq(b)), likely=False):
         leave(objects.declined())
     trend = checked(_trend_of(state, site))
@@ -230,9 +216,7 @@ def _address_of_element(args: Reg) -> Reg:
         with when(~is_a(part := at(items, k), int, np.int64)):
             leave(ZERO)
         index = call("i64", "PyNumber_AsSsize_t", part, NULL)  # clipped, if it is huge
-        size, stride = (
-            load("i64", load("ptr", array, place), 8 * k) for place in _DIMS_AND_STRIDES
-        )
+        size, stride = objects.axis_of(array, k)
         index = select(index < 0, index + size, index)
         with when(~index.is_below(size)):
             leave(ZERO)
@@ -293,7 +277,7 @@ def set_element(state: Reg, args: Reg) -> Reg:
     is_number = is_a(value, float, np.float64, int)
     with when(~(is_number & _may_record(state) & library.has_flag(array, library.WRITEABLE))):
         leave(objects.declined())
-    address, number = _address_of_element(args), _value(value)
+    address, number = _address_of_element(args), objects.real_value(value)
     with when(address.eq(0) | ~number.eq(number) | ~_has_distinct_elements(array)):
         leave(objects.declined())
     fields = _element_fields(state, allocation, address)
@@ -309,10 +293,7 @@ def _has_distinct_elements(array: Reg) -> Reg:
         leave(TRUE)
     rank, covered = load("i32", array, library.NDIM).cast("sext", "i64"), Variable(integer(8))
     for k in loop(rank):
-        size, stride = (
-            load("i64", load("ptr", array, place), 8 * (rank - 1 - k))
-            for place in _DIMS_AND_STRIDES
-        )
+        size, stride = objects.axis_of(array, rank - 1 - k)
         stride = select(stride < 0, -stride, stride)
         with when((size > 1) & (stride < covered.get())):
             leave(FALSE)

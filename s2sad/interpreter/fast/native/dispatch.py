@@ -119,6 +119,14 @@ def _call_for_constant(state: Reg, callee: Reg, args: Reg, count: Int) -> Reg:
     return result
 
 
+@helper("ptr", "ptr", "ptr", "ptr", "i64", "i64")
+def _record_arrays(state: Reg, callee: Reg, args: Reg, count: Int, code: Int) -> Reg:
+    given = spill([number := objects.from_int(code), callee, at(args, 0), at(args, count - 1)])
+    result = objects.call_with(in_list(state, InState.RECORD_ARRAYS), given, 2 + count)
+    library.decref(number)
+    return result
+
+
 @helper("ptr", "ptr", "ptr")
 def _decline_again(state: Reg, callee: Reg) -> Reg:
     with when((answer := references.use_shortcut(state, callee, 0)).eq(NULL)):
@@ -143,6 +151,9 @@ def _follow(state: Reg, site: Reg, cases: Reg, receiver: Reg, operands: Reg, cou
             Action.CALL: lambda: objects.call_with(callee, args, count),
             Action.CALL_FOR_CONSTANT: lambda: _call_for_constant(state, callee, args, count),
             Action.RECORD: lambda: arithmetic.record(
+                state, callee, args, count, _in_case(case, "code")
+            ),
+            Action.RECORD_ARRAYS: lambda: _record_arrays(
                 state, callee, args, count, _in_case(case, "code")
             ),
             Action.COMPARE: lambda: arithmetic.compare(state, site, callee, args),

@@ -6,8 +6,6 @@ address is not reused. When that is half full, those that nothing else refers to
 
 from __future__ import annotations
 
-import numpy as np
-
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly.code import (
     Variable,
@@ -32,7 +30,7 @@ from s2sad.backends.llvm.assembly.registers import (
 )
 from s2sad.interpreter.fast.layout import SMALLEST_TABLE, InState
 from s2sad.interpreter.fast.native import objects
-from s2sad.interpreter.fast.native.objects import at, helper, in_list, is_a
+from s2sad.interpreter.fast.native.objects import at, helper, in_list
 
 _ROW, _SLOT, _COUNT, _MASK = 16, 8, 0, 8
 _SCRAMBLER = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
@@ -143,19 +141,6 @@ def allocation_of(state: Reg, array: Reg) -> Reg:
     return objects.known("None")
 
 
-def _slot_of(state: Reg, args: Reg, count: Int) -> Reg:
-    """`slot_of(value)`, as the shadow table has it."""
-    item = at(args, 0)
-    with when((slot := slot_of_number(state, item)).ne(0)):
-        leave(objects.from_int(slot))
-    with when(~is_a(item, float, np.float64, int)):
-        for cls in np.ndarray, np.void:
-            pair = objects.class_of(item), objects.class_object(cls)
-            with when(call("i32", "PyType_IsSubtype", *pair).ne(0)):
-                leave(objects.invoke(in_list(state, InState.REGION_OF), item))
-    return objects.new_reference(objects.known("None"))
-
-
 def _add_number(state: Reg, args: Reg, count: Int) -> Reg:
     """`add_number(number, slot)`, for a number that is a new object."""
     with when(~activate(state, at(args, 0), objects.to_int(at(args, 1)))):
@@ -169,4 +154,4 @@ def _forget_numbers(state: Reg, args: Reg, count: Int) -> Reg:
     return objects.new_reference(objects.known("None"))
 
 
-FUNCTIONS = {"slot_of": _slot_of, "add_number": _add_number, "forget_numbers": _forget_numbers}
+FUNCTIONS = {"add_number": _add_number, "forget_numbers": _forget_numbers}

@@ -14,9 +14,11 @@ import numpy as np
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly import jit
 from s2sad.backends.llvm.assembly.code import (
+    Variable,
     call,
     leave,
     load,
+    loop,
     offset,
     procedure,
     spill,
@@ -24,12 +26,14 @@ from s2sad.backends.llvm.assembly.code import (
     symbol,
     when,
 )
-from s2sad.backends.llvm.assembly.registers import NULL, Int, Reg
+from s2sad.backends.llvm.assembly.registers import NULL, Int, Reg, constant
 from s2sad.interpreter.fast.layout import InState, Register
+from s2sad.interpreter.shadow import ArrayRegion
 from s2sad.support.versions import LazyImport
 
 # Offsets in CPython's structs.
 TUPLE_ITEMS, BYTES_DATA, TYPE_FLAGS = tuple.__basicsize__, bytes.__basicsize__ - 1, 168
+_ITEM_SIZE = 40  # in a dtype
 FIELDS = 16  # the first of any object of fixed size
 
 ITERABLES = (
@@ -46,9 +50,10 @@ _CLASSES = (
     *(list, tuple, dict, type, np.ndarray, np.void, np.ufunc, *ITERABLES, NUMPY_FUNCTION),
     *(types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType),
     *(types.MethodDescriptorType, types.MemberDescriptorType, FIELD_OF_A_TUPLE, LazyImport),
-    *(property, staticmethod, classmethod),
+    *(property, staticmethod, classmethod, ArrayRegion),
 )
-_NAMED = {"None": None, "declined": object(), "__builtins__": "__builtins__"}
+_ATTRIBUTES = "__builtins__", "shape", "strides"
+_NAMED = {"None": None, "declined": object(), **{name: name for name in _ATTRIBUTES}}
 
 
 def provide_classes() -> None:
@@ -175,6 +180,33 @@ def by_identity(table: Reg, item: Reg) -> Reg:
     found: Reg = call("ptr", "PyDict_GetItem", table, key)
     library.decref(key)
     return found
+
+
+@helper("double", "ptr", traits="alwaysinline")
+def real_value(number: Reg) -> Reg:
+    """Return a real number as a double. An integer that is too large gives NaN."""
+    with when(is_a(number, float, np.float64), likely=True):
+        leave(load("double", number, library.NUMBER))
+    value: Reg = call("double", "PyFloat_AsDouble", number)
+    with when(value.eq(-1.0)), when(call("ptr", "PyErr_Occurred").ne(NULL)):
+        call("void", "PyErr_Clear")
+        leave(constant("double", np.nan))
+    return value
+
+
+@helper("i64", "ptr")
+def bytes_in(array: Reg) -> Reg:
+    size = Variable(load("i64", load("ptr", array, library.DESCR), _ITEM_SIZE))
+    for k in loop(load("i32", array, library.NDIM).cast("sext", "i64")):
+        size.set(size.get() * load("i64", load("ptr", array, library.DIMS), 8 * k))
+    total: Int = size.get()
+    return total
+
+
+def axis_of(array: Reg, axis: Int) -> tuple[Int, Int]:
+    """Return the length and the stride of an axis."""
+    lengths, strides = (load("ptr", array, place) for place in (library.DIMS, library.STRIDES))
+    return load("i64", lengths, 8 * axis), load("i64", strides, 8 * axis)
 
 
 def register(state: Reg, which: Register) -> Int:

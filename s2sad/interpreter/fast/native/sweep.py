@@ -8,14 +8,8 @@ from s2sad.backends.llvm.assembly.registers import NULL, Int, Reg, constant, sel
 from s2sad.interpreter.fast.layout import ENTRY, FACTORS, FIRST_FUNCTION, READ, WRITE
 from s2sad.interpreter.fast.native import objects
 from s2sad.interpreter.fast.native.arithmetic import field
+from s2sad.interpreter.fast.native.arrays import chain
 from s2sad.interpreter.fast.native.objects import at, checked, helper
-
-_ITEM_SIZE = 40  # in a dtype
-
-
-def _chain(slope: Reg, adjoint: Reg) -> Reg:
-    product: Reg = select(slope.eq(0.0) | adjoint.eq(0.0), 0.0, slope * adjoint)
-    return product
 
 
 @helper("ptr", "ptr", "i64", "double", traits="noinline")
@@ -33,15 +27,6 @@ def _add_in_dict(numbers: Reg, slot: Int, term: Reg) -> Reg:
     library.decref(key)
     result: Reg = select(call("ptr", "PyErr_Occurred").eq(NULL), numbers, NULL)
     return result
-
-
-@helper("i64", "ptr")
-def _bytes_in(array: Reg) -> Reg:
-    size = Variable(load("i64", load("ptr", array, library.DESCR), _ITEM_SIZE))
-    for k in loop(load("i32", array, library.NDIM).cast("sext", "i64")):
-        size.set(size.get() * load("i64", load("ptr", array, library.DIMS), 8 * k))
-    total: Int = size.get()
-    return total
 
 
 def _sweep(state: Reg, args: Reg, count: Int) -> Reg:
@@ -72,14 +57,14 @@ def _sweep(state: Reg, args: Reg, count: Int) -> Reg:
                 term = adjoint
                 for factor in range(FACTORS):
                     place = 8 * (FACTORS * (2 * k + side) + factor)
-                    term = _chain(load("double", slopes, place), term)
+                    term = chain(load("double", slopes, place), term)
                 add(slot, term)
         with when(code.eq(WRITE) | (code.eq(READ) & adjoint.ne(0.0))):
             allocation, place = objects.in_list(touched, first), load("i64", entry, field("offset"))
             block = Variable(call("ptr", "PyDict_GetItem", blocks, allocation))
             is_missing = Variable(code.eq(READ))
             with when(block.get().ne(NULL)):
-                is_missing.set(_bytes_in(block.get()) < place + 8)
+                is_missing.set(objects.bytes_in(block.get()) < place + 8)
             with when(is_missing.get(), likely=False):
                 number = objects.from_int(place)
                 block.set(objects.invoke(block_for, allocation, number))
