@@ -21,10 +21,10 @@ from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import require_constant
 from s2sad.specialise.text import throw
-from s2sad.specialise.values import Abstract
+from s2sad.specialise.values import Abstract, Closure
 
 if TYPE_CHECKING:
-    from s2sad.specialise.tracer import Frame, Tracer
+    from s2sad.specialise.tracer import Frame, Keywords, Tracer
 
 HAS_TRY = "it has a try or with statement"
 _INTERRUPTIONS = {"KeyboardInterrupt", "TimeoutError"}
@@ -131,3 +131,20 @@ def _errstate(t: Tracer, **modes: Abstract) -> Abstract:
     traps.expect_exceptions(t, HAS_TRY)
     t.exits.quiet.update(kind for kind, mode in chosen.items() if mode == "ignore")
     return t.new_record(_Unchanged, {})
+
+
+UNDER_ERRSTATE = np.errstate()(len).__code__  # of the wrapper that it gives as a decorator
+
+
+def call_under_errstate(
+    t: Tracer, wrapper: Closure, args: list[Abstract], keywords: Keywords
+) -> Abstract:
+    """Trace a call of a function that `np.errstate` decorates. Its wrapper tells the modes."""
+    assert wrapper.source is not None
+    real, cell = wrapper.source.example, wrapper.code.co_freevars.index("self")
+    t.inputs.require(f"{wrapper.source.variable} is {t.inputs.name(real)}")
+    with np.errstate(all="warn"):
+        modes = real.__closure__[cell].cell_contents(np.geterr)()
+    _errstate(t, **{kind: Const(mode) for kind, mode in modes.items()})
+    held = t.apply(language.closure_cell, wrapper, Const("func"))
+    return t.call(t.apply(language.load_cell, held, Const("func")), args, keywords)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,16 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.specialise import jumps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import field_of, set_field
-from s2sad.specialise.values import CONTENTS, NONE, PAUSE, Abstract, Generator, Items, Tuple
+from s2sad.specialise.values import (
+    CONTENTS,
+    NONE,
+    PAUSE,
+    Abstract,
+    Generator,
+    Items,
+    Tuple,
+    is_same,
+)
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
@@ -30,6 +40,20 @@ def consume(t: Tracer, iterator: Items | Generator) -> None:
         if iterator.depth != t.loop_depth or iterator in t.consumed or is_advanced:
             t.give_up("an iterator is used in more than one place")
         t.consumed += (iterator,)
+
+
+def remaining(t: Tracer, items: Items) -> Items:
+    """Start on the items of an iterator that `next` has not taken."""
+    consume(t, items)
+    taken = field_of(t, items.state, PAUSE) if items.state else Const(0)
+    if is_same(taken, Const(0)):
+        return replace(items, state=None)
+    return Items(
+        lambda: t.compute(operator.sub, items.length(), taken),
+        lambda k: items.get(t.compute(operator.add, k, taken)),
+        None if items.bound is None else items.bound - getattr(taken, "value", 0),
+        depth=items.depth,
+    )
 
 
 def collected(t: Tracer, source: Generator) -> list[Abstract]:

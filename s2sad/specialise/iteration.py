@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
+from types import CellType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from s2sad.specialise.records import (
 from s2sad.specialise.text import throw_new
 from s2sad.specialise.values import (
     NONE,
+    PAUSE,
     Abstract,
     Choice,
     Closure,
@@ -97,8 +99,7 @@ def items_of(t: Tracer, value: Abstract) -> Items:
     """Start to iterate over a value. An iterator can be started once only."""
     match value:
         case Items():
-            generators.consume(t, value)
-            return value
+            return generators.remaining(t, value)
         case Tuple(items, cls) if cls is range:
             start, stop, step = (item for item in items if isinstance(item, Value))
             known = constant_of(t, step, pin=True)
@@ -173,6 +174,9 @@ def all_items(t: Tracer, value: Abstract) -> list[Abstract]:
     """Return the items of an iterable whose length is known."""
     items = items_of(t, value)
     length = items.length()
+    if not isinstance(length, Const) and items.bound is not None and t.exits.is_allowed:
+        is_whole = t.compute(operator.eq, length, length := Const(items.bound))
+        traps.require(t, is_whole, "zip is given an array that is shorter than its sequence")
     if not isinstance(length, Const) or (items.bound is None and length.value > MOST_UNROLLED):
         t.give_up(f"{describe(value)} is taken apart, and its length is not a small constant")
     return [items.get(Const(k)) for k in range(length.value)]
@@ -192,8 +196,10 @@ def _range(t: Tracer, *args: Abstract) -> Abstract:
 def _iter(t: Tracer, value: Abstract) -> Abstract:
     if isinstance(value := iterator_of(t, value), Generator):
         return value
-    items = items_of(t, value)
-    return replace(items, depth=t.loop_depth)
+    if isinstance(value, Items) and value.state:
+        return value
+    state = t.new_record(CellType, {PAUSE: ZERO})
+    return replace(items_of(t, value), depth=t.loop_depth, state=state)
 
 
 @handles(checkpoint)

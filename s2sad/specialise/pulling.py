@@ -32,6 +32,7 @@ from s2sad.ir.nodes import (
 from s2sad.specialise import control, exceptions, jumps, traps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import ONE, ZERO, as_condition, items_of
+from s2sad.specialise.objects import has_method, special_method
 from s2sad.specialise.values import (
     NONE,
     PAUSE,
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
 
 _FINISHED = Const(StopIteration)
+_NO_MORE = "an iterator has no more items"
 
 
 class _Level(NamedTuple):
@@ -244,26 +246,43 @@ def _advance(
 
 
 @handles(next)
-def _next(t: Tracer, source: Abstract, *default: Abstract) -> Abstract:
-    if not isinstance(source, Generator) or default[1:]:
+def _next(t: Tracer, source: Abstract, default: Abstract | None = None, /) -> Abstract:
+    target = jumps.direct_target(t, next)
+
+    def on_end() -> Abstract:
+        if default or target is None:
+            return default or traps.leave(t, _NO_MORE)
+        return jumps.landing(t, target, partial(exceptions.fail, t, StopIteration, (), _NO_MORE))
+
+    if isinstance(source, Items) and source.state and source not in t.consumed:
+        return _take(t, source, source.state, on_end)
+    if isinstance(source, Record) and has_method(source, "__next__") and not (default or target):
+        return t.call(special_method(t, source, "__next__"), [], {})
+    if not isinstance(source, Generator):
         t.give_up(f"it asks for the next item of {describe(source)}")
     is_built_on_others = source.is_rule and any(type(arg) is Generator for arg in source.args)
     is_a_search = source.function.name == "<genexpr>" or is_built_on_others
     if is_a_search and source.depth == t.loop_depth:
-        return t.apply(_first, source, *default)
-    if default:
-        return _advance(t, source, lambda: default[0])
-    if (target := jumps.direct_target(t, next)) is None:
-        return _advance(t, source, partial(traps.leave, t, "a generator has no more items"))
-    stop = partial(exceptions.fail, t, StopIteration, (), "a generator has no more items")
-    return _advance(t, source, partial(jumps.landing, t, target, stop))
+        return t.apply(_first, source, *filter(None, [default]))
+    return _advance(t, source, on_end)
+
+
+def _take(t: Tracer, items: Items, state: Record, on_end: Callable[[], Abstract]) -> Abstract:
+    k = t.heap[state][PAUSE]
+    assert isinstance(k, Value)
+
+    def take() -> list[Abstract]:
+        t.heap[state] = {PAUSE: t.compute(add, k, ONE)}
+        return [items.get(k)]
+
+    return control.branch(t, t.compute(lt, k, items.length()), take, lambda: [on_end()])[0]
 
 
 @handles(GeneratorType.send, moves=True)
 def _send(t: Tracer, source: Abstract, value: Abstract) -> Abstract:
     if not isinstance(source, Generator):
         t.give_up(f"it sends a value to {describe(source)}")
-    on_end = partial(traps.leave, t, "a generator has no more items")
+    on_end = partial(traps.leave, t, _NO_MORE)
     return _advance(t, source, on_end, sent=value)
 
 
@@ -281,7 +300,7 @@ def _exhausted() -> Any:
 
 @handles(_exhausted)
 def _trace_exhausted(t: Tracer) -> Abstract:
-    traps.leave(t, "a generator has no more items")
+    traps.leave(t, _NO_MORE)
 
 
 class _Managed:

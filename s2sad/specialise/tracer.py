@@ -246,6 +246,8 @@ class Tracer(Builder):
     def _call_closure(self, closure: Closure, args: list[Abstract], keywords: Keywords) -> Abstract:
         module = str(closure.globals.get("__name__"))
         if objects.is_unread(module) or missing_rules(module):
+            if closure.code is exceptions.UNDER_ERRSTATE:
+                return exceptions.call_under_errstate(self, closure, args, keywords)
             self.give_up(f"{closure.code.co_qualname} of {module.partition('.')[0]} has no rule")
         try:
             function = frontend.lower(closure.code)

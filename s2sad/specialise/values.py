@@ -156,6 +156,7 @@ class Items:
 
     With `bound`, there are at most so many, and they may be unrolled. With `span`, they are
     those of `range(*span)`. An iterator has the `depth` of the loops in which it was made.
+    One that `iter` has made has a `state`, with the number of its next item under `PAUSE`.
     """
 
     length: Callable[[], Value]
@@ -165,6 +166,7 @@ class Items:
     reverse: bool = False
     depth: int | None = None
     checkpointed: bool = False
+    state: Record | None = None
 
 
 @dataclass(eq=False)

@@ -1,6 +1,7 @@
 """`try` and `with` compile. A `raise` that is caught is structure, and any other is exact."""
 
 import contextlib
+import logging
 import warnings
 
 import numpy as np
@@ -136,9 +137,36 @@ def quiet(x):
     return x @ x
 
 
+@np.errstate(all="ignore")
+def logarithm(x):
+    return np.where(x > 0, np.log(x), x)
+
+
+def quiet_helper(x):
+    return logarithm(x) @ x
+
+
+def size_of(value):
+    try:
+        return len(value)
+    except TypeError:
+        return 1
+
+
+def probes_and_chains(x):
+    try:
+        try:
+            x = attempt(x, 0.5)
+        except Rejected as error:
+            raise KeyError(1) from error
+    except KeyError:
+        x = x * size_of(x[0]) * size_of(x)
+    return x @ x
+
+
 COMPILED = [
     *(never_raises, halves, leaves_two_loops, passes_a_finally, returns_from_a_try),
-    *(raises_another, own_manager, quiet),
+    *(raises_another, own_manager, quiet, quiet_helper, probes_and_chains),
 ]
 
 
@@ -172,6 +200,30 @@ def divides(x):
 @pytest.mark.parametrize("backend", ["numpy", "auto"])
 def test_an_exception_that_only_the_run_knows_is_handled(backend):
     assert_right(divides, backend=backend)
+
+
+def test_a_handler_that_logs_the_exception_has_one_to_log(caplog):
+    def f(x):
+        try:
+            x = attempt(x, 0.5)
+        except Rejected:
+            logging.getLogger("steps").exception("rejected")
+        return x @ x
+
+    s2sad.grad(f)(X)
+    assert [record.exc_info[0] for record in caplog.records] == [Rejected]
+
+
+def test_what_an_exception_carries_keeps_its_derivative():
+    def f(x):
+        try:
+            if x[0] > 0:
+                raise ValueError(x[0] * 2)
+        except ValueError as error:
+            return error.args[0] * x[1]
+        return x[0]
+
+    assert_right(f)
 
 
 def cleans_up(x, state):

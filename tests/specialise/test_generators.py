@@ -104,6 +104,28 @@ def searched(x):
     return next(v * v for v in x if v > 1) + next((v for v in x if v > 9), 2.0) * x[0]
 
 
+def primed(x):
+    times, factors = iter(np.linspace(0, 1, 5) * x[0]), iter([1.0, 2.0, 3.0])
+    last = next(times)
+    for time in times:
+        x, last = x + np.sin(x) * (time - last) * next(factors, 0.5), time
+    return x @ x
+
+
+def smoothing():
+    mean = yield
+    while True:
+        mean = 0.5 * (mean + (yield mean))
+
+
+def sent(x):
+    smoother = smoothing()
+    next(smoother)
+    for _ in range(len(x)):
+        x = np.sin(smoother.send(x))
+    return x @ next(itertools.islice(evolve(x), 3, None)) * dict(zip("ab", x))["b"]
+
+
 def lazy_tools(x):
     total = 0.0
     for k in itertools.count(1):
@@ -196,7 +218,7 @@ def exceptions_reach_the_manager(x):
 COMPILED = [
     *(data_first, generator_first, no_data, ends_before_the_data, two_generators, sliced, breaks),
     *(returns_from_the_loop, delegates, pulled, pulled_to_the_end, searched, lazy_tools),
-    *(own_iterables, rows_as_named_tuples, managed, exceptions_reach_the_manager),
+    *(own_iterables, rows_as_named_tuples, managed, exceptions_reach_the_manager, primed, sent),
 ]
 
 
