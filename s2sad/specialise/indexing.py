@@ -15,7 +15,7 @@ from s2sad.rules.common import refuse_overrun
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.numeric import WHOLE, as_number, infer_type, operand, require_cast
 from s2sad.specialise.overlaps import may_overrun
-from s2sad.specialise.records import sequence_items
+from s2sad.specialise.records import is_list, sequence_items
 from s2sad.specialise.values import NONE, Abstract, Tuple, describe, is_array, is_integer, is_same
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def _index_part(t: Tracer, part: Abstract) -> Value:
     if isinstance(part, Tuple) and part.cls is slice:
         if all(is_integer(bound) or is_same(bound, NONE) for bound in part.items):
             return operand(t, part)
-    elif sequence_items(t, part) is not None:
+    elif is_list(part) or sequence_items(t, part) is not None:
         return _index_part(t, t.apply(np.array, part))
     elif isinstance(part, Value):
         is_selector = isinstance(part.type, Array) and part.type.dtype.kind in "biu"

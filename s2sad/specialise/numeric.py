@@ -187,6 +187,8 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
             return series.as_array(t, first, joined=function is np.concatenate)
         if function not in (np.stack, np.concatenate):
             args = [series.as_array(t, first), *args[1:]]
+    if not isinstance(rule, Composite):
+        args = [*args[:1], *(series.as_data(t, arg) for arg in args[1:])]
     args, keywords = _normalise(t, rule, args, keywords)
     if isinstance(rule, Composite):
         return t.apply(rule.definition, *args, **keywords)

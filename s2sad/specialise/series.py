@@ -318,6 +318,14 @@ def items(t: Tracer, record: Record) -> Items:
     return Items(length, item)
 
 
+def as_data(t: Tracer, value: Abstract) -> Abstract:
+    """Return a series of floats as an array, and any other value as it is. Ints may be a shape."""
+    if isinstance(value, Record) and is_series(t, value):
+        if is_inexact((array := as_array(t, value)).type):
+            return array
+    return value
+
+
 def as_array(t: Tracer, record: Record, joined: bool = False) -> Value:
     """Return `np.array(items)`; if `joined`, `np.concatenate(items)`."""
     fields = state_of(t, record)

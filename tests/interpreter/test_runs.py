@@ -38,7 +38,7 @@ def steps_of_the_third_call(function, *args):
 
 @pytest.mark.parametrize(("disabled", "steps"), [("patience", 2), ("runs", 19)])
 def test_a_run_is_one_step_on_the_tape(disabled, steps, monkeypatch):
-    monkeypatch.setenv("S2SAD_DISABLE", f"{disabled},call_backs,traps")
+    monkeypatch.setenv("S2SAD_DISABLE", f"{disabled},call_backs,traps,tables")
     masses = {"a": 2.0, "b": 3.0}
     count, gradient = steps_of_the_third_call(kinetic, X, masses)
     assert_allclose(gradient, kinetic_gradient(X, masses))
