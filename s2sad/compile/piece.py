@@ -128,6 +128,7 @@ class Piece:
         self.makes_text = any(value.type == TEXT for op in usual for value in op.results)
         self.is_observable = any(map(is_logged, walk(self.function.body)))  # on any path
         self.python = PythonPart(self.function)
+        self.makes_text |= self.python.writes_numbers
         self._exits = typed.exits
         # After an exception its stores are made by running it again, which would repeat a report.
         reports_errors = self.is_observable and not self.has_effects and self.outputs.stores

@@ -26,8 +26,8 @@ def is_the_same_call(run: Recording, effect: Effect, callee: Any, args: Args) ->
         return False
     function, given, name = made.function, effect.args, made.method
     if name and not given:  # a report, whose entry has no arguments
-        owner = type(getattr(callee, "__self__", None))
-        return getattr(owner, name, None) is getattr(callee, "__func__", 0) and is_report(callee)
+        owner = getattr(callee, "__self__", None)
+        return is_report(getattr(type(owner), name, None)) and getattr(owner, name) == callee
     if name or function is operator.call:
         function, given = getattr(given[0], name) if name else given[0], given[1:]
     is_bound = type(function) is type(callee) and hasattr(type(callee), "__self__")

@@ -20,7 +20,9 @@ from s2sad.support.errors import CannotCompile, Position, Trap
 from s2sad.support.frozen import frozen
 
 Place = tuple[Position, dict[str, Any]]  # a line, and the globals of its module
-_REPORTING = ("pprint.", "numpy.testing.", "logging.", "warnings.", "_warnings.", "tqdm.")
+_REPORTING = ("pprint.", "numpy.testing.", "logging.", "warnings.", "_warnings.", "_csv.", "tqdm.")
+# A progress bar keeps the other numbers that it is given, and a program may read those again.
+_OF_A_BAR = ("set_postfix", "set_description", "write")
 
 
 class Opaque:
@@ -35,12 +37,19 @@ def home_of(callee: Any) -> str:
     function = callee.__func__ if type(callee) is MethodType else callee
     if type(function) is FunctionType:
         return module_of(function)
-    return str(getattr(function, "__module__", ""))
+    return str(getattr(getattr(function, "__objclass__", function), "__module__", ""))
+
+
+def is_reporter(thing: Any) -> bool:
+    """Tell whether a function or a class belongs to a library that tells the world things."""
+    return f"{home_of(thing)}.".startswith(_REPORTING)
 
 
 def is_report(callee: Any) -> bool:
     """Tell whether a library's function only shows its arguments, and changes none of them."""
-    return callee is print or f"{home_of(callee)}.".startswith(_REPORTING)
+    if home_of(callee).partition(".")[0] == "tqdm":
+        return str(getattr(callee, "__name__", "")).startswith(_OF_A_BAR)
+    return callee is print or is_reporter(callee)
 
 
 @frozen(eq=False)

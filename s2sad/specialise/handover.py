@@ -65,6 +65,8 @@ def assign(owner: Any, key: Any, value: Any) -> None:
         owner[key] = value
     elif key is ITEMS:
         dict.update(owner, value)
+    elif isinstance(owner, type):
+        setattr(owner, key, value)
     else:
         object.__setattr__(owner, key, value)
 

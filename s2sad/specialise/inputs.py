@@ -17,7 +17,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Outlined, Value
 from s2sad.ir.types import NUMERIC, Array, Scalar, Type, type_of
-from s2sad.rules.call_backs import OPAQUE, is_report
+from s2sad.rules.call_backs import OPAQUE, is_reporter
 from s2sad.rules.definitions import definition_of
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.devices import is_on_device, numpy_twin
@@ -305,7 +305,7 @@ class Inputs:
             return Const(example)
         self.require(f"type({variable}) is {self.name(cls)}")
         kind = self._type_of(source)
-        if kind is OPAQUE or is_report(cls):
+        if kind is OPAQUE or is_reporter(cls):
             return self.leaf(source)
         if isinstance(kind, Array):
             dtype = self.name(kind.dtype)

@@ -70,6 +70,8 @@ def _class_member(
     if isinstance(member, FunctionType) and is_own_module(module_name(cls)) and owner:
         return Partial(t.inputs.fixed(member), (owner,))  # nobody rebinds it, so it needs no guard
     t.inputs.watch(cls)
+    if t.python.classes and (assigned := stores.assigned_member(t, cls, name, after)):
+        return assigned
     code, text = _member_code(t, cls, name, after), f"{cls.__name__}_{name}"
     if isinstance(member, staticmethod | classmethod):
         function = t.inputs.read(member.__func__, f"{code}.__func__", text)
@@ -205,6 +207,8 @@ def _set_attribute(
     t: Tracer, how: Any, owner: Abstract, attribute: Abstract, value: Abstract
 ) -> Abstract:
     name = require_constant(t, attribute, "the name of an attribute")
+    if how is setattr and type(owner) is Const and stores.set_member(t, owner.value, name, value):
+        return NONE
     if not isinstance(owner, Record) or not (
         is_plain_class(owner.cls) or is_dict_subclass(owner.cls)
     ):

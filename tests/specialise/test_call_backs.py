@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import csv
 import datetime
 import enum
 import functools
@@ -137,6 +138,7 @@ def with_a_file(x):
     for step in range(40):
         x = np.sin(x)
         out.write(f"{step} {x[0]:.3f}\n")
+        csv.writer(out).writerow([step, x.max()])
     return x @ x
 
 
@@ -237,6 +239,27 @@ def test_counters_end_as_after_one_call():
             s2sad.grad(counting, backend=backend)(X)
     assert (STEPS, COUNTS["steps"], TALLY[1]) == (before[0] + 80, before[1] + 160, before[2] + 40)
     assert not counter.called
+
+
+class Counted:
+    calls = 0
+
+    def step(self, x):
+        Counted.calls += 1
+        return np.sin(x) * (1 + self.calls / 40)
+
+
+def test_a_member_of_a_class_is_read_as_it_is_now():
+    def f(x):
+        Counted.calls, counted = 0, Counted()
+        for _ in range(40):
+            x = counted.step(x)
+        return x @ x
+
+    assert_compiled(f)
+    Counted.calls = 7
+    s2sad.grad(f, backend="numpy")(X)
+    assert Counted.calls == 40
 
 
 def test_a_dict_that_is_reached_in_two_ways_shows_its_changes():
@@ -446,12 +469,28 @@ def test_an_unknown_function_of_a_differentiated_value_is_still_refused():
         s2sad.grad(f)(X)
 
 
-def test_text_is_still_not_parsed():
-    def f(x):
-        for _ in range(40):
-            x = x * float(re.sub("e", "E", f"{x[0]}"))
-        return x @ x
+def through_a_pattern(x):
+    for _ in range(40):
+        x = x * float(re.sub("e", "E", f"{x[0]}"))
+    return x @ x
 
+
+def through_a_print(x):
+    for _ in range(40):
+        print(x[0], file=(out := io.StringIO()))
+        x = x * float(out.getvalue())
+    return x @ x
+
+
+def through_a_table(x):
+    writer = csv.writer(out := io.StringIO())
+    for _ in range(40):
+        writer.writerow([float((x := np.sin(x))[0])])
+    return x @ x * float(out.getvalue().split()[-1])
+
+
+@pytest.mark.parametrize("f", [through_a_pattern, through_a_print, through_a_table])
+def test_text_is_still_not_parsed(f):
     with pytest.raises(s2sad.DifferentiationError, match="text"):
         s2sad.grad(f)(X)
 

@@ -20,6 +20,7 @@ from s2sad.ir.nodes import (
     Const,
     Function,
     Loop,
+    Operation,
     Pack,
     Region,
     Value,
@@ -28,7 +29,7 @@ from s2sad.ir.nodes import (
     walk,
 )
 from s2sad.ir.types import BOOL, NUMBERS, TEXT, Array, Object, Scalar, is_inexact
-from s2sad.rules.call_backs import OPAQUE, CallBack, Expectation, is_report
+from s2sad.rules.call_backs import OPAQUE, CallBack, Expectation, is_reporter
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.isolation import Isolation
 from s2sad.specialise import traps
@@ -109,6 +110,10 @@ def _is_read_as_a_number(function: Function, value: Value) -> bool:
 
 def _check_text(function: Function, calls: list[Call]) -> None:
     """Text that was made from numbers may go to Python only if no real number comes back."""
+    reason = "it may parse text that was made from a differentiated value"
+    for op in filter(_writes_numbers, calls):
+        if takes_reals_from_python(function):
+            raise CannotCompile(reason, op.position)
     formats = [op for op in calls if op.results and op.results[0].type == TEXT]
     if not any(_takes_reals(op) and not isinstance(op.function, CallBack) for op in formats):
         return
@@ -117,8 +122,15 @@ def _check_text(function: Function, calls: list[Call]) -> None:
             if any(value.type == TEXT for value in variables(op.operands)):
                 is_read = any(result.type != BOOL for result in op.results)
                 if is_read or takes_reals_from_python(function):
-                    reason = "it may parse text that was made from a differentiated value"
                     raise CannotCompile(reason, op.position)
+
+
+def _writes_numbers(op: Operation) -> bool:
+    """Tell whether a report puts the piece's numbers in a file, which might be read again."""
+    if not (isinstance(op, Call) and isinstance(op.function, CallBack) and op.function.may_vary):
+        return False
+    has_a_file = not {"file", "stream"}.isdisjoint(op.keywords) or "writerow" in op.function.method
+    return has_a_file and _takes_reals(op)
 
 
 def takes_reals_from_python(function: Function) -> bool:
@@ -169,6 +181,9 @@ class PythonPart:
         used = set(free_variables(Region([], function.body.operations)) if self._constants else ())
         self._places = [k for k, v in params if isinstance(v.type, Object) and v in used]
         self.gives_reals = bool(self._constants) and takes_reals_from_python(function)
+        self.writes_numbers = bool(self._constants) and any(
+            map(_writes_numbers, walk(function.body))
+        )
 
     def __bool__(self) -> bool:
         return bool(self._constants)
@@ -195,15 +210,18 @@ def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
     varied = [s for s in handed if inputs.is_whole and not inputs.is_constant(s)]
     constants = constants_handed(function)
 
-    stored = {name for module in t.python.modules.values() for name in t.heap.get(module, ())}
+    owners = *t.python.modules.values(), *t.python.classes.values()
+    stored = {name for owner in owners for name in t.heap.get(owner, ())}
     for op in made:
         if op.function.function in (setattr, delattr):
-            if getattr(op.args[1], "value", None) in (None, *inputs.names_read):
+            if getattr(op.args[1], "value", None) in (None, *inputs.names_read, *stored):
                 raise op.function.why  # its object may be a class or a module
-    logs = any(is_report(op.function.function) for op in made)
+    logs = any(op.function.may_vary or is_reporter(op.function.function) for op in made)
     logs = logs or any(isinstance(source.example, logging.Filterer) for source in handed)
     namespaces = [*inputs.namespaces, *t.python.modules]
-    test = Isolation(t.python.followed, inputs.names_read, stored, namespaces, logs).conflict
+    test = Isolation(
+        t.python.followed, inputs.names_read | stored, stored, namespaces, logs
+    ).conflict
 
     groups = ["".join(f"{s.variable}, " for s in group) for group in (handed, held, varied)]
     members = [each.source for each in t.loops.populations if each.cls]  # of long lists

@@ -7,7 +7,6 @@ say which dict it stores into, so only a piece that is going to run may do this.
 from __future__ import annotations
 
 from abc import ABCMeta
-from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -78,8 +77,9 @@ def set_member(t: Tracer, owner: Any, name: str, value: Abstract) -> bool:
     return True
 
 
-def assigned_member(t: Tracer, bases: Iterable[type], name: str) -> Abstract | None:
-    """Return what the piece has assigned to the first of these classes' members of that name."""
+def assigned_member(t: Tracer, cls: type, name: str, after: type | None) -> Abstract | None:
+    """Return what the piece has assigned to a member of a class or of its bases, if anything."""
+    bases = cls.__mro__[cls.__mro__.index(after) + 1 :] if after else cls.__mro__
     record = t.python.classes.get(next((base for base in bases if name in vars(base)), object))
     return t.heap.get(record, {}).get(name) if record else None
 
