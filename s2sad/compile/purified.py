@@ -16,10 +16,11 @@ from s2sad.analysis.effects import is_observable
 from s2sad.compile.embedding import Embedded
 from s2sad.compile.solver_calls import linearised
 from s2sad.ir.cloning import clone_region
-from s2sad.ir.nodes import Call, Const, Operation, Region, Value, free_variables, walk
+from s2sad.ir.nodes import Call, Const, Function, Operation, Region, Value, free_variables, reads, walk
 from s2sad.ir.types import Array, Object
 from s2sad.passes import optimise, remove_dead
 from s2sad.passes.deferred import expand
+from s2sad.rules.call_backs import Expectation
 from s2sad.rules.registry import General, find_rule
 from s2sad.runtime.memory import overlap
 from s2sad.specialise import Loader, Specialisation, Unroll, specialise
@@ -67,7 +68,7 @@ def _keep_only_the_result(typed: Specialisation) -> list[int]:
     body, aliases = function.body, Aliases(function)
     written = [k for k, param in enumerate(body.params) if aliases.is_written(param)]
     del body.results[1:]
-    _drop_reports(body)
+    _drop_effects(function)
     copies = {body.params[k]: Value(body.params[k].type) for k in written}
     entry = [
         Call(Const(np.ndarray.copy), [param], results=[copy], position=function.position)
@@ -75,20 +76,30 @@ def _keep_only_the_result(typed: Specialisation) -> list[int]:
     ]
     rest = clone_region(Region([], body.operations, body.results), copies)
     body.operations, body.results = [*entry, *rest.operations], rest.results
-    remove_dead(function)
     return written
 
 
-def _drop_reports(region: Region) -> None:
-    """Remove the calls that only tell the world something: they have effects, and no result."""
-    region.operations = [op for op in region.operations if not _is_report(op)]
-    for op in region.operations:
-        for inner in op.regions:
-            _drop_reports(inner)
+def _drop_effects(function: Function) -> None:
+    """Remove the prints, draws and call-backs whose results nothing reads.
+
+    They cannot change the result: a call-back is isolated from all that compiled code reads.
+    """
+    while True:
+        remove_dead(function)
+        regions = [function.body, *(inner for op in walk(function.body) for inner in op.regions)]
+        read = {value for op in function.body.operations for value in reads(op)}
+        read.update(function.body.results)
+        unread = {op for op in walk(function.body) if _is_effect(op) and read.isdisjoint(op.results)}
+        if not unread:
+            return
+        for region in regions:
+            region.operations = [op for op in region.operations if op not in unread]
 
 
-def _is_report(op: Operation) -> bool:
-    rule = find_rule(op.function) if isinstance(op, Call) and not op.results else None
+def _is_effect(op: Operation) -> bool:
+    if not isinstance(op, Call) or isinstance(op.function, Expectation):
+        return isinstance(op, Call)
+    rule = find_rule(op.function)
     return rule is not None and rule.effect and not rule.refuses
 
 
