@@ -22,6 +22,7 @@ from s2sad.autodiff import Request, forward
 from s2sad.autodiff.inner import InnerGradient, gradient
 from s2sad.autodiff.slopes import fitted
 from s2sad.compile.invocation import Options
+from s2sad.compile.solver_calls import differentiated
 from s2sad.ir.cloning import sharing_params
 from s2sad.ir.nodes import Const, Function, Region, Value, free_variables, walk
 from s2sad.ir.primitives import is_push
@@ -261,7 +262,7 @@ class _Inner:
             sharing_params(function, self.function),
             Request(range(self._count), outputs),
         )
-        return optimise(forward(function, request, self._environment).function)
+        return optimise(differentiated(forward, function, request, self._environment).function)
 
     def paste(
         self, derived: Function, model: Abstract, tangent: Abstract | None = None

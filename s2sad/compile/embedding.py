@@ -7,177 +7,218 @@ so the two become one kernel.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from itertools import accumulate, pairwise
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from s2sad.autodiff import Request, forward
+from s2sad.analysis.activity import varying_values
+from s2sad.analysis.effects import MEASURES
+from s2sad.autodiff import Request, forward, reverse
 from s2sad.autodiff.slopes import fitted
 from s2sad.compile.tiering import Runner
 from s2sad.compile.ties.counting import counting
-from s2sad.ir.nodes import Const, Function, Region, Value
+from s2sad.ir.nodes import Call, Const, Function, Region, Value, variables, walk
 from s2sad.ir.types import type_of
 from s2sad.passes import optimise
-from s2sad.passes.deferred import pasted
-from s2sad.rules.embedded import Model
+from s2sad.passes.closures import joined
+from s2sad.passes.deferred import expand, pasted
+from s2sad.rules.directives import stop_gradient
+from s2sad.rules.embedded import Calls, Model
+from s2sad.rules.registry import Constant, find_rule
 from s2sad.specialise import Environment, Tracer
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.records import sequence_items
 from s2sad.specialise.reserving import place_reservations
-from s2sad.specialise.values import Abstract, Tuple, is_array
+from s2sad.specialise.values import NONE, Abstract, Tuple, is_array, is_same
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import declining_on_failure, pass_on_interruption
 from s2sad.support.recursion import with_deep_stack
 from s2sad.support.switches import enabled
 
 Places = tuple[int, ...]
-Shapes = tuple[tuple[int, ...], ...]
-Prepare = Callable[[Function, Sequence[int]], Function]
-MOST_DIRECTIONS = 1000
+Differentiate = Callable[[Any, Function, Request, Environment], Any]
+MOST_AXES = 1000  # along which a tangent is pushed, one at a time
+_REMAINDERS = operator.mod, operator.floordiv, np.remainder, np.fmod, np.copysign
 
 
 class Embedded:
     """A function of a *point* and of *leaves*, which has one result and no effects.
 
     `point` gives, for the place of a parameter, its place in the point. The last part may vary.
-    `prepare` is applied to the function and the places of what varies, before forward mode.
+    `differentiate` applies forward or reverse mode to it.
     """
 
     def __init__(
-        self, function: Function, environment: Environment, point: dict[int, int], prepare: Prepare
+        self,
+        function: Function,
+        environment: Environment,
+        point: dict[int, int],
+        differentiate: Differentiate,
     ) -> None:
-        self._function, self._environment, self._prepare = function, environment, prepare
-        self._point = point
-        self._leaves = [k for k in range(len(function.body.params)) if k not in point]
+        self.function, self.point = function, point
+        self.leaves = [k for k in range(len(function.body.params)) if k not in point]
+        self._environment, self._differentiate = environment, differentiate
         self._kernels: dict[Any, Runner | CannotCompile] = {}
 
-    def run(
-        self,
-        algorithm: Callable[..., Any],
-        leaves: Sequence[Any],
-        tangents: dict[int, Any],
-        args: Sequence[Any],
-    ) -> Sequence[Any]:
-        """Call `algorithm(push, ties, *args)` as a kernel; see `rules.embedded.Model`.
+    def derivative(self, transform: Any, inputs: Sequence[int]) -> Function:
+        request = Request(inputs, [0], exposed=False)
+        made = self._differentiate(transform, self.function, request, self._environment)
+        return expand(optimise(made.function))
 
-        `tangents` has, for the place of each active leaf, its tangent in each direction.
-        """
-        key = algorithm, *tangents
-        given = *leaves, *tangents.values(), *args
+    def run(
+        self, algorithm: Any, leaves: Sequence[Any], active: Places, args: Sequence[Any]
+    ) -> Sequence[Any]:
+        """Call `algorithm(calls, *args)` as a kernel. `active` are places among the leaves."""
+        key = algorithm, active
         if key not in self._kernels:
             try:
-                traced = self._traced(algorithm, (*tangents,), given)
+                traced = self._traced(algorithm, active, (*leaves, *args))
                 self._kernels[key] = Runner(traced, "auto", guarded=True).hot()
             except CannotCompile as why:
                 self._kernels[key] = why.with_traceback(None)
         if isinstance(kernel := self._kernels[key], CannotCompile):
             raise CannotCompile(kernel.reason, kernel.position)
-        return kernel.call(*given)  # type: ignore[no-any-return]
+        return kernel.call(*leaves, *args)  # type: ignore[no-any-return]
 
     @with_deep_stack
     def _traced(self, algorithm: Any, active: Places, given: Sequence[Any]) -> Function:
-        function, t = self._function, Tracer()
-        t.position = function.position
+        t, count, position = Tracer(), len(self.leaves), self.function.position
+        t.position = position
         params = [t.new_value(type_of(value)) for value in given]
-        leaves, count = dict(zip(self._leaves, params)), len(self._leaves)
-        tangents, args = params[count : count + len(active)], params[count + len(active) :]
-
-        def bound(point: Sequence[Abstract]) -> list[Value]:
-            known = leaves | {k: operand(t, point[place]) for k, place in self._point.items()}
-            return [known.get(k, param) for k, param in enumerate(function.body.params)]
-
-        def varied(point: Sequence[Abstract]) -> list[int]:
-            last = (k for k, place in self._point.items() if place == len(point) - 1)
-            return [*(self._leaves[k] for k in active), *last]
-
-        def push(_: Tracer, args: list[Abstract], keywords: Any) -> Abstract:
-            *point, d_last, direction = args
-            inputs, values = varied(point), bound(point)
-            if (key := len(point)) not in pushed:
-                ready = self._prepare(function, inputs)
-                made = forward(ready, Request(inputs, [0]), self._environment)
-                pushed[key] = optimise(made.function)
-            moves = [t.compute(operator.getitem, each, direction) for each in tangents]
-            pairs = zip([*moves, operand(t, d_last)], inputs)
-            values += [fitted(t, move, values[k]) for move, k in pairs]
-            return Tuple(tuple(_paste(t, pushed[key], values)))
-
-        def ties(_: Tracer, point: list[Abstract], keywords: Any) -> Abstract:
-            counted = counting(function, varied(point) if is_array(point[-1]) else varied(()))
-            if not (counted.sites and enabled("ties")):
-                return Const(0.0)
-            counts = _paste(t, counted.function, bound(point))[1:]
-            return t.reduce(operator.add, counts, Const(0.0))
-
-        pushed: dict[int, Function] = {}
-        HANDLERS.update({push: push, ties: ties})
+        pasting = _Pasting(self, t, params[:count], [self.leaves[k] for k in active])
+        handlers = [partial(_handle, getattr(pasting, name)) for name in Calls._fields]
+        HANDLERS.update(zip(handlers, handlers))
         try:
-            with declining_on_failure(function.position):
-                returned = sequence_items(t, t.apply(algorithm, Const(push), Const(ties), *args))
-                results = [operand(t, item) for item in returned or ()]
-                body = Region(params, t.region.operations, results)
-                kernel = Function(algorithm.__name__, body, None, function.position)
+            with declining_on_failure(position):
+                calls = Tuple(tuple(map(Const, handlers)), Calls)
+                returned = sequence_items(t, t.apply(algorithm, calls, *params[count:]))
+                body = Region(params, t.region.operations, [operand(t, x) for x in returned or ()])
+                kernel = Function(algorithm.__name__, body, None, position)
                 place_reservations(t, kernel)
                 return optimise(kernel)
         finally:
-            del HANDLERS[push], HANDLERS[ties]
+            for handler in handlers:
+                del HANDLERS[handler]
 
 
-def _paste(t: Tracer, function: Function, args: list[Value]) -> list[Value]:
-    body = pasted(function, args)
-    t.region.operations += body.operations
-    t.last_write = t.now()
-    return body.results
+def _handle(method: Callable[..., Abstract], t: Tracer, args: Any, keywords: Any) -> Abstract:
+    return method(*args)
 
 
-class Directions:
-    """The numbers in some inputs as one vector, and the tangents of the inputs along vectors."""
+class _Pasting:
+    """Traces the members of `Calls`. `active` are places among the function's parameters."""
 
-    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
-        self.shapes, sizes = shapes, list(map(math.prod, shapes))
-        self.size, self._bounds = sum(sizes), list(pairwise(accumulate(sizes, initial=0)))
+    def __init__(self, embedded: Embedded, t: Tracer, leaves: list[Value], active: list[int]) -> None:
+        self._embedded, self._t, self._active = embedded, t, active
+        self._leaves = dict(zip(embedded.leaves, leaves))
+        self._variables = Tuple(tuple(self._leaves[k] for k in active))
+        self._derivative = cache(embedded.derivative)
 
-    def split(self, flat: Any) -> list[Any]:
-        """Cut the last axis of an array into a part for each input."""
-        parts = zip(self._bounds, self.shapes)
-        return [flat[..., i:j].reshape(flat.shape[:-1] + shape)[()] for (i, j), shape in parts]
+    def _inputs(self, point: Tuple, only_states: bool = False) -> Places:
+        """Return the places of the active leaves, and that of the point's last part if it is read."""
+        last = [k for k, place in self._embedded.point.items() if place == len(point.items) - 1]
+        return *self._active, *(last if is_array(point.items[-1]) or not only_states else ())
 
-    def tangents(self, vectors: Any) -> list[Any]:
-        """Return each input's tangents along these vectors, and then along zero."""
-        padded = np.concatenate((vectors, np.zeros((1, self.size))))
-        return list(map(np.ascontiguousarray, self.split(padded)))
+    def _arguments(self, point: Tuple, move: Abstract = NONE) -> list[Value]:
+        t, given = self._t, dict(self._leaves)
+        given |= {k: operand(t, point.items[place]) for k, place in self._embedded.point.items()}
+        if not is_same(move, NONE):
+            for k, part in zip(self._active, self._parts(move)):
+                given[k] = fitted(t, t.compute(operator.add, given[k], part), given[k])
+        return [given[k] for k in range(len(given))]
+
+    def _parts(self, vector: Abstract) -> list[Value]:
+        parts = sequence_items(self._t, self._t.apply(parts_of, vector, self._variables))
+        return [operand(self._t, part) for part in parts or ()]
+
+    def _paste(self, function: Function, args: list[Value]) -> list[Value]:
+        body = pasted(function, args)
+        self._t.region.operations += body.operations
+        self._t.last_write = self._t.now()
+        return body.results
+
+    def value(self, point: Tuple, move: Abstract) -> Abstract:
+        return self._paste(self._embedded.function, self._arguments(point, move))[0]
+
+    def push(self, point: Tuple, d_last: Value, vector: Abstract) -> Abstract:
+        inputs, args = self._inputs(point), self._arguments(point)
+        pairs = zip([*self._parts(vector), d_last], inputs)
+        tangents = [fitted(self._t, tangent, args[k]) for tangent, k in pairs]
+        return Tuple(tuple(self._paste(self._derivative(forward, inputs), args + tangents)))
+
+    def pull(self, point: Tuple, seed: Value) -> Abstract:
+        t, inputs, count = self._t, self._inputs(point), len(self._active)
+        function = joined(self._derivative(reverse, inputs))
+        args = [*self._arguments(point), seed][: len(function.body.params)]
+        value, *gradients = self._paste(function, args)
+        by_last = gradients[count] if len(inputs) > count else t.apply(np.zeros_like, point.items[-1])
+        return Tuple((value, by_last, t.apply(as_vector, Tuple(tuple(gradients[:count])))))
+
+    def ties(self, point: Tuple, move: Abstract) -> Abstract:
+        counted = counting(self._embedded.function, self._inputs(point, only_states=True))
+        if not (counted.sites and enabled("ties")):
+            return Const(0.0)
+        counts = self._paste(counted.function, self._arguments(point, move))[1:]
+        return self._t.reduce(operator.add, counts, Const(0.0))
+
+    def may_jump(self, point: Tuple) -> Abstract:
+        function = self._embedded.function
+        varying = varying_values(function, self._inputs(point, only_states=True))
+        steps = (op for op in walk(function.body) if isinstance(op, Call) and _is_stepped(op))
+        return Const(any(not varying.isdisjoint(variables(op.operands)) for op in steps))
 
 
-def flattened_all(parts: Sequence[Any]) -> Any:
-    return np.concatenate([np.ravel(part) for part in parts])
+def _is_stepped(op: Call) -> bool:
+    """Tell whether a call's result may jump as its operands move, as a comparison's does."""
+    if op.function in (*MEASURES, stop_gradient, np.zeros_like, np.empty_like, np.ones_like):
+        return False
+    return op.function in _REMAINDERS or isinstance(find_rule(op.function), Constant)
 
 
-def _along(
-    shapes: Shapes, active: Places, start_sizes: Places, vectors: Any = None
-) -> tuple[list[Any], Any]:
-    """Return the tangents of the leaves, and those of all the starts, of which some are active."""
-    directions = Directions(shapes)
-    if vectors is None and directions.size > MOST_DIRECTIONS:
-        raise CannotCompile(f"it varies with more than {MOST_DIRECTIONS} numbers")
-    tangents = directions.tangents(np.eye(directions.size) if vectors is None else vectors)
-    count, rows = len(shapes) - len(active), len(tangents[0])
-    blocks = [np.zeros((rows, size)) for size in start_sizes]
-    for k, tangent in zip(active, tangents[count:]):
-        blocks[k] = tangent.reshape(rows, -1)
-    return tangents[:count], np.concatenate(blocks, axis=1)[:-1]
+# These two are traced, and called as they stand too. A complex number counts as two real ones.
 
 
-_along_axes = lru_cache(maxsize=16)(_along)
+def as_vector(parts: Sequence[Any]) -> Any:
+    """Return the numbers in some arrays, in order."""
+    flat = [np.zeros(0)]
+    for part in parts:
+        numbers = np.ravel(part)
+        flat += [numbers.real, numbers.imag] if np.iscomplexobj(part) else [numbers]
+    return np.concatenate(flat)
+
+
+def parts_of(vector: Any, likes: Sequence[Any]) -> list[Any]:
+    """Undo `as_vector`, for parts that are like these. The vector may go on after them."""
+    parts, start = [], 0
+    for like in likes:
+        size = np.size(like)
+        part = vector[start : start + size] if np.ndim(like) else vector[start]
+        if np.iscomplexobj(like):
+            start += size
+            part = part + 1j * (vector[start : start + size] if np.ndim(like) else vector[start])
+        parts.append(np.reshape(part, np.shape(like)) if np.ndim(like) > 1 else part)
+        start += size
+    return parts
+
+
+@lru_cache(maxsize=16)
+def _axes(count: int) -> Any:
+    return np.eye(count + 1, count)
+
+
+@lru_cache(maxsize=16)
+def _scattered(count: int) -> Any:
+    """Return numbers of modulus about one, with no pattern."""
+    rng = np.random.default_rng(0)
+    return rng.choice([-1.0, 1.0], count) * rng.uniform(0.5, 1, count)
 
 
 class CompiledModel(Model):
-    """Its directions are the rows of `vectors` or, by default, the axes of what is active."""
+    """Its directions are the axes of what is active, or else the one `direction` that is given."""
 
     def __init__(
         self,
@@ -186,23 +227,37 @@ class CompiledModel(Model):
         starts: Sequence[Any],
         active_leaves: Places,
         active_starts: Places,
-        vectors: Any = None,
+        direction: Any = None,
     ) -> None:
+        self._function, self._leaves, self._active = function, leaves, active_leaves
         inputs = [leaves[k] for k in active_leaves] + [starts[k] for k in active_starts]
-        shapes = tuple([getattr(value, "shape", ()) for value in inputs])
-        key = shapes, active_starts, tuple([getattr(start, "size", 1) for start in starts])
-        if vectors is None:
-            tangents, self.starts = _along_axes(*key)
-            self.sizes = np.abs(flattened_all(inputs) if any(shapes) else inputs)
-            self.sizes[self.sizes == 0] = 1.0
-        else:
-            (tangents, self.starts), self.sizes = _along(*key, vectors), np.ones(len(vectors))
-        self._given = leaves, dict(zip(active_leaves, tangents))
-        self._function = function
+        are_floats = all(isinstance(value, float) for value in inputs)
+        numbers = np.array(inputs) if are_floats else as_vector(inputs)
+        self.has_axes, self._direction = direction is None, direction
+        self.sizes = np.abs(numbers) + (numbers == 0) if self.has_axes else np.ones(1)
+        self.mixture = _scattered(len(self.sizes)) * self.sizes
+        self.move = self.mixture if self.has_axes else self.mixture[0] * direction
+        sizes = [getattr(start, "size", 1) for start in starts]
+        self.starts, end = np.zeros((len(self.sizes), sum(sizes))), len(numbers)
+        for k in reversed(active_starts):
+            first, end = sum(sizes[:k]), end - sizes[k]
+            block = self.starts[:, first : first + sizes[k]]
+            if self.has_axes:
+                np.fill_diagonal(block[end : end + sizes[k]], 1.0)
+            else:
+                block[0] = direction[end : end + sizes[k]]
+
+    @cached_property
+    def vectors(self) -> Any:
+        if not self.has_axes:
+            return np.array([self._direction, np.zeros(len(self._direction))])
+        if len(self.sizes) > MOST_AXES:
+            raise CannotCompile(f"it varies with more than {MOST_AXES} numbers")
+        return _axes(len(self.sizes))
 
     def run(self, algorithm: Callable[..., Any], *args: Any) -> Sequence[Any]:
         try:
-            return self._function.run(algorithm, *self._given, args)
+            return self._function.run(algorithm, self._leaves, self._active, args)
         except (ArithmeticError, LookupError, RuntimeError, ValueError, AssertionError) as error:
             pass_on_interruption(error)  # the algorithm tries points that the solver did not
             raise CannotCompile(f"it raises {type(error).__name__}") from None

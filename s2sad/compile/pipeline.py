@@ -6,10 +6,12 @@ source -> untyped IR -> typed IR -> the IR of a derivative -> Python or native c
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from s2sad.autodiff import Pushed, Request, Reversed, forward, reverse
-from s2sad.compile.solver_calls import linearised
+from s2sad.compile.solver_calls import D, differentiated
 from s2sad.compile.storing import pickled, stored
 from s2sad.compile.user_passes import Passes
 from s2sad.compile.user_rules import rules_in_reach
@@ -45,18 +47,21 @@ class Pipeline:
         return replace(made, function=self._passes.apply(self._passes.on_adjoint, made.function))
 
     def _reverse_and_optimise(self, function: Function, request: Request) -> Reversed:
-        made = reverse(self._ready(function, request), request, self._environment)
+        made = self._differentiated(reverse, function, request)
         adjoint = expand(optimise(made.function))
         verify(adjoint)
         return replace(made, function=adjoint)
 
-    def _ready(self, function: Function, request: Request) -> Function:
-        return linearised(function, request.inputs) if self._may_call_solvers else function
+    def _differentiated(
+        self, transform: Callable[..., D], function: Function, request: Request
+    ) -> D:
+        run = partial(differentiated, transform) if self._may_call_solvers else transform
+        return run(function, request, self._environment)
 
     @with_deep_stack
     def forward(self, function: Function, request: Request, directions: int = 1) -> Pushed:
         with declining_on_failure(function.position):
             function = sharing_params(expand(function), self.primal)
-            made = forward(self._ready(function, request), request, self._environment, directions)
+            made = self._differentiated(partial(forward, directions=directions), function, request)
             verify(optimise(made.function))
         return made

@@ -7,6 +7,7 @@ must have none: what the function stores, writes, prints or logs is dropped.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import is_observable
 from s2sad.compile.embedding import Embedded
-from s2sad.compile.solver_calls import linearised
+from s2sad.compile.solver_calls import differentiated
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import Call, Const, Function, Operation, Region, Value, free_variables, reads, walk
 from s2sad.ir.types import Array, Object
@@ -26,6 +27,7 @@ from s2sad.runtime.memory import overlap
 from s2sad.specialise import Loader, Specialisation, Unroll, specialise
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import declining_on_failure
+from s2sad.support.identity import is_own_module
 from s2sad.support.recursion import with_deep_stack
 
 Point = tuple[Any, ...]
@@ -51,7 +53,7 @@ class Purified:
         self.read = [k for k, param in enumerate(params) if param in used and k not in places]
         body.params = [body.params[k] for k in (*places, *self.read)]
         point = dict(enumerate(places.values()))
-        self.embedded = Embedded(function, typed.environment, point, linearised)
+        self.embedded = Embedded(function, typed.environment, point, differentiated)
 
     def leaves(self, loaded: Sequence[Any]) -> list[Any]:
         """Return those that the embedded function takes."""
@@ -123,14 +125,21 @@ class PurifiedFunctions:
 
     def find(self, function: Any, point: Point) -> tuple[Purified, list[Any]]:
         """Return a function that gives an array, and its leaves. It is a closure of a rule's."""
-        cells = (cell.cell_contents for cell in function.__closure__ or ())
-        key = function.__code__, *(getattr(x, "__code__", type(x)) for x in cells if callable(x))
+        key = _code_of(function)
         for load, outcome in _extended(self._variants.setdefault(key, []), function, point):
             if (leaves := load(function, point, {})) is not None:
                 if isinstance(outcome, CannotCompile):
                     raise CannotCompile(outcome.reason, outcome.position)
                 return outcome, outcome.leaves(leaves)
         raise CannotCompile("it is called in too many different ways")
+
+
+def _code_of(function: Any) -> object:
+    """Tell functions apart by their code and, if they are a rule's, by that of what they wrap."""
+    if type(function) is not FunctionType or not is_own_module(function.__module__):
+        return getattr(function, "__code__", type(function))
+    cells = (cell.cell_contents for cell in function.__closure__ or ())
+    return function.__code__, *map(_code_of, filter(callable, cells))
 
 
 def _extended(variants: list[Prepared], function: Any, point: Point) -> Iterator[Prepared]:

@@ -2,22 +2,23 @@
 
 The specialiser traces the user's function apart, and the values that it captures become the
 operands. Just before the piece is differentiated, when it is known which of those vary,
-`linearised` makes the operation give their slopes too, and follows it with the linear map.
+`differentiated` makes the operation give their slopes too, and follows it with the linear map.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from s2sad.analysis.activity import varying_values
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import MEASURES, is_basic, is_observable
-from s2sad.compile.embedding import CompiledModel, Embedded, flattened_all
+from s2sad.autodiff import Pushed, Request, Reversed
+from s2sad.compile.embedding import CompiledModel, Embedded, as_vector
 from s2sad.compile.tiering import Runner
 from s2sad.ir import language
 from s2sad.ir.cloning import clone_function
@@ -40,8 +41,8 @@ from s2sad.passes.deferred import expand
 from s2sad.rules import embedded
 from s2sad.rules.directives import variation
 from s2sad.rules.embedded import Method
-from s2sad.rules.registry import General, constant, register
-from s2sad.specialise import Tracer, traps
+from s2sad.rules.registry import General, HasRule, constant
+from s2sad.specialise import Environment, Tracer, traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.numeric import operand
@@ -50,6 +51,7 @@ from s2sad.support.errors import CannotCompile, Trap
 from s2sad.support.switches import enabled
 
 Values = tuple[Any, ...]
+D = TypeVar("D", Pushed, Reversed)
 _LEAVES = "a solver needs the interpreter"
 
 
@@ -83,11 +85,6 @@ def constant_solution(
     return call.solve(captured, starts + constants, options)[0]
 
 
-def solution(call: SolverCall, /, *operands: Any, **options: Any) -> Any:
-    """The same, where the first result has derivatives. It has no rule until it is linearised."""
-    return constant_solution(call, *operands, **options)
-
-
 def solution_and_slopes(
     active: tuple[tuple[int, ...], tuple[int, ...]],
     call: SolverCall,
@@ -105,11 +102,24 @@ def solution_and_slopes(
         slopes = call.method.derive(notes, model)
     except CannotCompile as why:
         raise Trap(why.reason) from None
+    if model.has_moving_jump or not np.isfinite(slopes).all():
+        raise Trap("the derivative of a solver's result is doubtful")
     return *results, slopes.reshape(len(slopes), -1)
 
 
 constant(constant_solution, solution_and_slopes)
-register(General(function=solution))
+
+
+class _Varying(partial[Any], HasRule):
+    """A callee whose results vary with its operands, and which cannot be differentiated."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__name__, self.rule = "a solver", General(function=self)
+
+
+# A solver's call is `solution` until it is linearised, and `linear_solution` once that has been
+# differentiated. So the interpreter, which controls their error too, takes second derivatives.
+solution, linear_solution = _Varying(constant_solution), _Varying(solution_and_slopes)
 
 
 # Specialising
@@ -150,7 +160,7 @@ def _solved_by(
     model = None
     if method.derive:
         places = {k: k for k in range(count)}
-        model = Embedded(functions[0], t.environment(), places, linearised)
+        model = Embedded(functions[0], t.environment(), places, differentiated)
     call = Const(SolverCall(method, functions, list(helpers), model))
     args = call, captured, operand(t, starts), operand(t, Tuple(constants))
     named = {name: operand(t, value) for name, value in options.items() if name not in helpers}
@@ -219,13 +229,24 @@ def _calls(function: Function) -> list[Call]:
     return [op for region in function.regions for op in walk(region) if isinstance(op, Call)]
 
 
-def linearised(function: Function, inputs: Sequence[int]) -> Function:
+def differentiated(
+    transform: Callable[[Function, Request, Environment], D],
+    function: Function,
+    request: Request,
+    environment: Environment,
+) -> D:
+    """Apply forward or reverse mode to a function that may call solvers."""
+    if not any(op.function is solution for op in _calls(function)):
+        return transform(function, request, environment)
+    made = transform(_linearised(function, request.inputs), request, environment)
+    for op in _calls(made.function):
+        if op.function is solution_and_slopes:
+            op.callee = Const(linear_solution)
+    return made
+
+
+def _linearised(function: Function, inputs: Sequence[int]) -> Function:
     """Return a function with the same first derivatives by these parameters, which have rules."""
-    callees = {id(op.function): op for op in _calls(function)}
-    if op := callees.get(id(solution_and_slopes)):
-        raise CannotCompile("the interpreter takes the second derivatives of a solver", op.position)
-    if id(solution) not in callees:
-        return function
     params, function = function.body.params, clone_function(function)
     substitute(function.body, dict(zip(function.body.params, params)))
     function.body.params = params
@@ -264,7 +285,7 @@ def _linearised_call(t: Tracer, op: Call, varying: set[Value]) -> list[Value]:
     args = Const(active), *op.args
     value, *others, slopes = t.emit_call(solution_and_slopes, kinds, args, op.keywords, True)
     move = _moved_array if isinstance(value.type, Array) else _moved_number
-    return [t.compute(move, value, slopes, t.apply(flattened_all, Tuple(tuple(inputs)))), *others]
+    return [t.compute(move, value, slopes, t.apply(as_vector, Tuple(tuple(inputs)))), *others]
 
 
 def _moved_array(value: Any, slopes: Any, inputs: Any) -> Any:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from s2sad.compile.compiler import Compiler
-from s2sad.compile.embedding import CompiledModel, Directions, flattened_all
+from s2sad.compile.embedding import CompiledModel, as_vector, parts_of
 from s2sad.compile.purified import PurifiedFunctions
+from s2sad.compile.ties.watching import warn
 from s2sad.interpreter.handlers import Args, Keywords, handles
+from s2sad.interpreter.operands import outline
 from s2sad.interpreter.operations import Parts, RecordedOperation, copied, through
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.taint import holds_numerals
@@ -18,6 +20,13 @@ from s2sad.interpreter.trace import Joint, Lanes
 from s2sad.rules import embedded
 from s2sad.support.errors import CannotCompile
 from s2sad.support.switches import enabled
+
+
+_MOVING_JUMP = (
+    "the function of this solver jumps at a place that moves",
+    "The gradient holds that place still, as it does the outcome of any comparison.",
+    "Integrate in parts, up to that time or to an event of solve_ivp, or smooth the jump.",
+)
 
 
 @lru_cache(maxsize=16)
@@ -31,19 +40,19 @@ class _Linearisation(RecordedOperation):
 
     def __init__(self, run: Recording, inputs: Parts) -> None:
         super().__init__(run, inputs)
-        self._directions = Directions([np.shape(value) for value in inputs])
+        self._likes = list(map(outline, inputs))
         self.slopes = np.zeros(0)
 
     def joined(self, tangents: Parts) -> Any:
-        pairs = zip(tangents, self._directions.shapes)
-        return flattened_all([np.zeros(shape) if d is None else d for d, shape in pairs])
+        pairs = zip(tangents, self._likes)
+        return as_vector([np.zeros_like(like) + (0 if d is None else d) for d, like in pairs])
 
     def jvp(self, tangents: Parts) -> Parts:
         return [np.tensordot(self.joined(tangents), self.slopes, 1)]
 
     def vjp(self, seeds: Parts) -> Parts:
         rows = self.slopes.reshape(len(self.slopes), -1)
-        return self._directions.split(rows @ np.ravel(seeds[0]))
+        return parts_of(rows @ np.ravel(seeds[0]), self._likes)
 
 
 class _Directional(_Linearisation):
@@ -58,12 +67,12 @@ class _Directional(_Linearisation):
 class _Nudged(Joint):
     """For the search for ties: the result moves by its slopes, as far as they are known."""
 
-    def __init__(self, slopes: Any, vectors: Any) -> None:
-        self._slopes, self._vectors = slopes, vectors
+    def __init__(self, slopes: Any, direction: Any) -> None:
+        self._slopes, self._direction = slopes, direction
 
     def run(self, lanes: Lanes, nudge: Any, causes: Any) -> Lanes:
-        moves = [flattened_all(lane) - flattened_all(lanes[0]) for lane in lanes]
-        moves = moves if self._vectors is None else [self._vectors @ move for move in moves]
+        moves = [as_vector(lane) - as_vector(lanes[0]) for lane in lanes]
+        moves = moves if self._direction is None else [[self._direction @ move] for move in moves]
         return [[np.tensordot(move, self._slopes, 1)] for move in moves]
 
 
@@ -92,20 +101,22 @@ def _variation(run: Recording, derive: Any, function: Any, point: Args, start: A
     starts = (0,) if run.slot_of(start) else ()
     if not (inputs := [leaves[k] for k in active] + [start for _ in starts]):
         raise CannotCompile("its result does not depend on what is differentiated")
-    if any(np.result_type(value) != np.float64 for value in inputs):
-        raise CannotCompile("it varies with what is not a real number in double precision")
+    if any(np.result_type(value).char not in "dD" for value in inputs):
+        raise CannotCompile("it varies with what is not in double precision")
     operation: _Linearisation
     if run.tangents is None:
-        operation, vectors = _Linearisation(run, inputs), None
+        operation, direction = _Linearisation(run, inputs), None
     else:
         operation = _Directional(run, inputs)
         direction = operation.joined(copied(run.tangents, operation.inputs))
         operation.length = float(np.max(np.abs(direction))) or 1.0
-        vectors = direction[None] / operation.length
-    model = CompiledModel(found.embedded, leaves, [start], active, starts, vectors)
+        direction = direction / operation.length
+    model = CompiledModel(found.embedded, leaves, [start], active, starts, direction)
     model.memory = compiler.settings.memory
     operation.slopes = derive(model)
+    if model.has_moving_jump:
+        warn(run.refusals.present_position(), *_MOVING_JUMP)
     zeros = operation.activate(run, np.zeros(operation.slopes.shape[1:]))
     run.tape.append((through, operation))
-    run.trace.add(_Nudged(operation.slopes, vectors), inputs, [zeros])
+    run.trace.add(_Nudged(operation.slopes, direction), inputs, [zeros])
     return zeros

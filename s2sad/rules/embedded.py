@@ -16,26 +16,44 @@ from s2sad.rules.registry import Function, constant
 from s2sad.support.errors import Trap
 
 
-class Model(ABC):
-    """A user's function of a point, compiled along with its derivatives in some *directions*.
+class Calls(NamedTuple):
+    """How a compiled algorithm calls the user's function. A *point* is a tuple of its arguments.
 
-    The *variables* are the differentiated numbers that the function reads, and those in the
-    solver's *starts*, such as an initial state or the limits of an integral. There is a direction
-    for each variable or, in the interpreter's forward mode, only the one that it follows.
+    The *variables* are the differentiated numbers that the function reads, and then those in the
+    solver's *starts*, such as an initial state or the limits of an integral. A `vector` or a `move`
+    has a number for each. A move is added to them first, unless it is None.
     """
 
+    value: Function  # (point, move)
+    push: Function  # (point, tangent of its last part, vector) -> the value, and its tangent
+    pull: Function  # (point, seed) -> the value; gradients by the last part and by what it reads
+    ties: Function  # (point, move) -> the number of comparisons that tie
+    may_jump: Function  # (point) -> False if it is continuous in the variables and in a state
+
+
+class Model(ABC):
+    """A user's function, compiled along with its derivatives in some *directions*.
+
+    Those are the axes of the variables or, in the interpreter's forward mode, the one direction
+    that it follows.
+    """
+
+    has_axes: bool
     starts: Array  # the tangents of all the numbers in the starts, with a row for each direction
     sizes: Array  # of the variable that each direction moves, or 1
+    mixture: Array  # an arbitrary weight for each direction, about as large as its size
+    move: Array  # the vector to which that adds up
     memory: int | None = None  # the budget in bytes
+    has_moving_jump = False  # set by whoever finds that the derivative lacks the term of one
+
+    @property
+    @abstractmethod
+    def vectors(self) -> Array:
+        """The directions, and then zero."""
 
     @abstractmethod
     def run(self, algorithm: Function, *args: Any) -> Sequence[Any]:
-        """Call `algorithm(push, ties, *args)` as one kernel. It returns numbers and arrays.
-
-        `push(*point, d_last, k)` gives the function's value and its tangent, as the variables move
-        in direction `k` and the point's last part by `d_last`. With `k` one past the last
-        direction, the variables stay still. `ties(*point)` counts the comparisons that tie there.
-        """
+        """Call `algorithm(calls, *args)` as one kernel. It returns numbers and arrays."""
 
 
 def compiled_variation(

@@ -15,9 +15,10 @@ from scipy import integrate
 
 from s2sad.rules.common import Array, as_array, unsupported
 from s2sad.rules.definitions import defines, new_partial, pinned
-from s2sad.rules.embedded import Method, Model, leave, solved_by
+from s2sad.rules.embedded import Calls, Method, Model, leave, solved_by
 from s2sad.rules.registry import Function
 from s2sad.rules.scipy.courses import METHODS, Course, call_odeint, call_solve_ivp
+from s2sad.rules.scipy.doubts import has_moving_jump, has_tie
 from s2sad.rules.scipy.nodes import FEJER
 from s2sad.rules.scipy.solver_functions import (
     MATRIX,
@@ -49,18 +50,20 @@ def _call_quad(f: Function, a: float, b: float, **options: Any) -> Any:
 
 
 def _quad_slopes(notes: Any, model: Model) -> Array:
-    is_resolved, slopes = model.run(_adaptive, *FEJER, model.starts, model.sizes, *notes)
+    given = model.starts, model.sizes, model.vectors, model.move
+    is_resolved, model.has_moving_jump, slopes = model.run(_adaptive, *FEJER, *given, *notes)
     if not is_resolved:
         raise CannotCompile("the derivative of an integral does not converge by bisection")
     return slopes
 
 
-def _adaptive(push: Function, ties: Function, *given: Any) -> tuple[bool, Array]:
+def _adaptive(f: Calls, *given: Any) -> tuple[bool, bool, Array]:
     """Integrate the function and its tangents, and halve SciPy's spans until all are resolved.
 
     For each span, `parts` has the integrals, errors and sizes of the tangents and of the function.
     """
-    nodes, weights, moves, sizes, a, b, value, doubt, tolerance, starts, stops = given
+    nodes, weights, moves, sizes, vectors, move = given[:6]
+    a, b, value, doubt, tolerance, starts, stops = given[6:]
     low, high, count, sign = min(a, b), max(a, b), len(moves), 1.0 if a <= b else -1.0
     spans, known = np.empty((2 * (len(starts) + MOST_SPLITS), 2)), 0
     for j in range(len(starts)):  # as in `nodes.on_both_sides`
@@ -70,18 +73,22 @@ def _adaptive(push: Function, ties: Function, *given: Any) -> tuple[bool, Array]
             spans[known, 0], spans[known, 1], known = -stops[j], -starts[j], known + 1
     origin = low if math.isfinite(low) else high if math.isfinite(high) else 0.0
     parts, totals = np.empty((len(spans), 3, count + 1)), np.zeros((3, count + 1))
-    done, roughest, tied = 0, -1, 0.0
+    done, roughest, is_tied, jumps = 0, -1, False, False
     while done < known:
         start, length = spans[done, 0], spans[done, 1] - spans[done, 0]
-        parts[done] = 0.0
+        parts[done], first = 0.0, 0.0
         for i in range(len(nodes)):
             t = u = start + length * nodes[i]
             scale = length
             if math.isinf(high - low):
                 t, scale = origin - (1 - abs(u)) / u, length / (u * u)
-            tied += ties(float(t))
+            if f.may_jump((0.0,)):
+                is_tied |= has_tie(f, t, None, None, move)
+                first = t if i == 0 else first
+                if i == len(nodes) - 1 and known > 1:
+                    jumps |= has_moving_jump(f, (first, None), (t, None), None, move, 1.0)
             for k in range(count + 1):
-                pair = push(float(t), 0.0, k)
+                pair = f.push((float(t),), 0.0, vectors[k])
                 term = scale * (pair[1] if k < count else pair[0])
                 parts[done, 0, k] += weights[0, i] * term
                 parts[done, 1, k] += weights[1, i] * term
@@ -100,10 +107,10 @@ def _adaptive(push: Function, ties: Function, *given: Any) -> tuple[bool, Array]
         if math.isfinite(limit) and np.any(moves[:, j] != 0):
             inward = min(1e-14 * abs(limit) + 1e-300, abs(other - limit))
             t = float(limit + inward if other > limit else limit - inward)
-            slopes += (2 * j - 1) * push(t, 0.0, count)[0] * moves[:, j]
+            slopes += (2 * j - 1) * f.value((t,), None) * moves[:, j]
     agrees = abs(sign * totals[0, count] - value) <= doubt + 10 * tolerance * totals[2, count]
     is_finite = bool(np.all(np.isfinite(slopes)))
-    return bool(roughest < 0 and tied == 0 and agrees and is_finite), slopes
+    return bool(roughest < 0 and agrees and is_finite and not is_tied), jumps, slopes
 
 
 def _roughest(parts: Array, totals: Array, sizes: Array, tolerance: float) -> int:
@@ -138,10 +145,7 @@ def _of_a_float(f: Any) -> Any:
 
 
 def _trajectory_slopes(notes: tuple[Course, Array], model: Model) -> Array:
-    slopes = slopes_at(*notes, model)
-    if not np.all(np.isfinite(slopes)):
-        raise CannotCompile("the derivative of a solution is not finite")
-    return slopes
+    return slopes_at(*notes, model)
 
 
 def _require_stable_rounding(course: Course) -> None:

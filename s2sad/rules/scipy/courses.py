@@ -27,6 +27,11 @@ class Course(NamedTuple):
     jacobians: int
 
 
+def real_parts(z: Array) -> Array:
+    """Return the real parts of a state, and then the imaginary ones."""
+    return np.concatenate((np.real(z), np.imag(z)), axis=-1)
+
+
 def _refuse(message: str) -> NoReturn:
     refuse("cannot differentiate an integration that failed", message, "Try another method.")
 
@@ -56,6 +61,10 @@ def call_solve_ivp(
     if run.njev or given[3] in _IMPLICIT:
         kind = "stiff"
     settings = {name: options[name] for name in _MESH_OPTIONS if name in options}
+    if np.iscomplexobj(states):
+        states = real_parts(states)
+        if np.ndim(settings.get("atol", 0)):
+            settings["atol"] = np.tile(settings["atol"], 2)
     return run, Course(times, states, kind, settings, len(times), int(run.njev))
 
 

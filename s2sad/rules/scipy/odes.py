@@ -19,7 +19,7 @@ from s2sad.rules.embedded import Model, compiled_variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy import compiled_integrals  # noqa: F401  (registers definitions)
-from s2sad.rules.scipy.courses import Course, call_odeint, call_solve_ivp
+from s2sad.rules.scipy.courses import Course, call_odeint, call_solve_ivp, real_parts
 from s2sad.rules.scipy.implicit import jacobian, on_solution
 from s2sad.rules.scipy.stepping import Integration, moved, started
 from s2sad.rules.scipy.trajectories import slopes_at, solution
@@ -32,12 +32,24 @@ def _changes(
     f: Function, t0: Array, y0: Array, times: Array, course: Course, options: dict[str, Any]
 ) -> Array:
     """Return zeros, with the derivatives of the state at each of some fixed times."""
-    derive, point = partial(slopes_at, course, times), (course.times[0], course.states[0])
-    changes = compiled_variation(derive, f, point, started(f, t0, y0))
+    changes = _compiled_changes(partial(slopes_at, course, times), f, started(f, t0, y0), course)
     if changes is None:
         states = Integration(f, t0, y0, times, options).states()
         changes = variation(np.array([states[t] for t in times.tolist()]))
     return changes
+
+
+def _compiled_changes(derive: Function, f: Function, start: Array, course: Course) -> Array:
+    """Return those changes from a compiled integrator, or None. That takes real numbers only."""
+    point, n = (course.times[0], course.states[0]), len(start)
+    if len(point[1]) == n:
+        return compiled_variation(derive, f, point, start)
+
+    def in_reals(t: Array, parts: Array) -> Array:
+        return real_parts(f(t, parts[:n] + 1j * parts[n:]))
+
+    changes = compiled_variation(derive, in_reals, point, real_parts(start))
+    return None if changes is None else changes[:, :n] + 1j * changes[:, n:]
 
 
 def _at_varying_times(f: Function, times: Array, states: Array) -> Array:
@@ -123,7 +135,7 @@ def solve_ivp(
     extra, (t0, end) = () if args is None else tuple(args), t_span
     events = [] if events is None else [events] if callable(events) else events
     f = _right_side(fun, extra, "t, columns" if vectorized else "t, y")
-    settings = {"method": method, **course.options}
+    settings = {"method": method, **{k: options[k] for k in course.options}}
     if callable(settings.get("jac")):
         settings["jac"] = _bound(settings["jac"], extra)
     start, fixed = inexact(as_array(y0)), np.concatenate([run.t, *(run.t_events or [])])
@@ -158,7 +170,7 @@ def _dense_changes(
     """Return times inside steps that resolve the derivatives, and `_changes` at all the times."""
     inner: list[Array] = []
     derive = partial(_dense_slopes, course, fixed, options["method"], inner)
-    changes = compiled_variation(derive, f, (course.times[0], course.states[0]), started(f, t0, y0))
+    changes = _compiled_changes(derive, f, started(f, t0, y0), course)
     if changes is not None:
         return inner[0], changes
     integration, mesh = Integration(f, t0, y0, np.asarray(path.ts), options), course.times

@@ -1,7 +1,7 @@
 """Integrators of a state together with its tangents, which control the error of each tangent.
 
-They are compiled along with the user's function; `rules.embedded.Model` describes `push` and
-`ties`. An array `z` has the state in its first row, and a tangent in each of the others.
+They are compiled along with the user's function; see `rules/embedded.py`. An array `z` has the
+state in its first row, and a tangent in each of the others.
 """
 
 from __future__ import annotations
@@ -12,7 +12,9 @@ import numpy as np
 from scipy import integrate
 
 from s2sad.rules.common import Array
+from s2sad.rules.embedded import Calls
 from s2sad.rules.registry import Function
+from s2sad.rules.scipy.doubts import has_moving_jump, has_tie
 
 # The stages of Radau's method of order 5, and the weights that integrate from 0 to each.
 STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
@@ -34,6 +36,9 @@ class Problem(NamedTuple):
     tolerance: float
     longest: float  # step
     most_steps: int
+    vectors: Array  # the model's or, for passes of reverse mode, the seeds
+    mixture: Array
+    move: Array
 
 
 class _Progress:
@@ -47,7 +52,7 @@ class _Progress:
         self.mesh = [self.t]
         self.peaks, self.worst = np.zeros(len(self.z)), np.zeros(len(self.z))
         self.sizes, self.errors = np.zeros(len(self.z)), np.zeros(len(self.z))
-        self.gap = self.ties = 0.0
+        self.gap, self.has_tie, self.has_moving_jump = 0.0, False, False
 
     def is_running(self) -> bool:
         """Take care of the times and the stops that have been reached."""
@@ -89,8 +94,13 @@ class _Progress:
             excess = max(excess, wrong / max(size, self.peaks[k], problem.floors[k]))
         return excess / problem.tolerance if abs(total) < np.inf else np.inf
 
-    def accept(self, ties: Function, t: Any, new: Array) -> None:
+    def accept(self, f: Calls, t: Any, new: Array) -> None:
         """Take the step that `excess` has just measured."""
+        problem = self.problem
+        if f.may_jump((t, new[0])):
+            drift, ends = problem.mixture @ new[1:], ((self.t, self.z[0]), (t, new[0]))
+            self.has_tie |= has_tie(f, t, new[0], drift, problem.move)
+            self.has_moving_jump |= has_moving_jump(f, *ends, drift, problem.move, problem.weights)
         for k in range(len(new)):
             self.peaks[k] = max(self.peaks[k], self.sizes[k])
             self.worst[k] = max(self.worst[k], self.errors[k])
@@ -98,13 +108,13 @@ class _Progress:
                 self.z[k, i] = new[k, i]
         self.t = t
         self.mesh.append(t)
-        self.ties += ties(t, self.z[0])
 
     def outcome(self) -> tuple[Any, ...]:
         """Return the fields of an `Outcome`."""
         is_complete = self.written == len(self.problem.times)
         mesh = np.array(self.mesh)
-        return is_complete, self.table, mesh, self.peaks, self.worst, self.gap, self.ties
+        doubts = self.has_tie, self.has_moving_jump
+        return is_complete, self.table, mesh, self.peaks, self.worst, self.gap, *doubts
 
 
 class Outcome(NamedTuple):
@@ -114,14 +124,28 @@ class Outcome(NamedTuple):
     peaks: Array  # for each tangent, its largest norm
     worst: Array  # and its largest error in a step
     gap: float  # the largest distance of the state from an anchor
-    ties: float
+    has_tie: bool
+    has_moving_jump: bool
 
 
-def _set_slopes(slopes: Array, push: Function, t: Any, z: Array) -> None:
+def _by_tangents(slopes: Array, f: Calls, t: Any, z: Array, vectors: Array) -> None:
+    """Set the slopes of `z`, in one pass of forward mode for each tangent."""
     for k in range(1, len(z)):
-        slope, tangent = push(t, z[0], z[k], k - 1)
+        slope, tangent = f.push((t, z[0]), z[k], vectors[k - 1])
         for i in range(z.shape[1]):
             slopes[0, i], slopes[k, i] = slope[i], tangent[i]
+
+
+def _by_equations(slopes: Array, f: Calls, t: Any, z: Array, unit: Array) -> None:
+    """Likewise, in one pass of reverse mode for each equation. The tangents are along the axes."""
+    for i in range(z.shape[1]):
+        slope, by_state, by_variables = f.pull((t, z[0]), unit[i])
+        slopes[0, i] = slope[i]
+        for k in range(1, len(z)):
+            total = by_variables[k - 1] if k <= len(by_variables) else 0.0
+            for j in range(z.shape[1]):
+                total += by_state[j] * z[k, j]
+            slopes[k, i] = total
 
 
 def _set_sum(total: Array, start: Array, weights: Array, h: Any, terms: Array, count: int) -> None:
@@ -142,7 +166,7 @@ def _dormand_prince() -> tuple[Array, ...]:
 DORMAND_PRINCE = _dormand_prince()
 
 
-def explicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
+def _explicit(set_slopes: Function, f: Calls, given: Any) -> tuple[Any, ...]:
     """Dormand and Prince's pair of orders 5 and 4. `given` is `DORMAND_PRINCE` and a problem."""
     nodes, matrix, estimate, dense = given[:4]
     problem = Problem(*given[4:])
@@ -160,7 +184,7 @@ def explicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
         for stage in range(first, 7):
             _set_sum(new, now, matrix[stage], h, slopes, stage)
             t = run.t + nodes[stage] * h
-            _set_slopes(slopes[stage].reshape(shape), push, t, new.reshape(shape))
+            set_slopes(slopes[stage].reshape(shape), f, t, new.reshape(shape), problem.vectors)
         _set_sum(error, zeros, estimate, h, slopes, 7)
         excess, first = run.excess(error.reshape(shape), new.reshape(shape)), 1
         wanted = abs(h) * min(max(0.9 * (excess + 1e-9) ** -0.2, 0.2), 10.0)
@@ -174,7 +198,7 @@ def explicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
                 run.written += 1
             if len(problem.anchors) and later == problem.stops[run.stop]:
                 wanted, first = max(wanted, 10 * abs(h)), 0
-            run.accept(ties, later, new.reshape(shape))
+            run.accept(f, later, new.reshape(shape))
             for i in range(size):
                 slopes[0, i] = slopes[6, i]
     return run.outcome()
@@ -192,7 +216,7 @@ def _radau() -> tuple[Any, ...]:
 RADAU = _radau()
 
 
-def implicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
+def _implicit(set_slopes: Function, f: Calls, given: Any) -> tuple[Any, ...]:
     """Radau's method of order 5. `given` is `RADAU` and a problem, with a stop at every time.
 
     The state and its tangents obey equations with the same Jacobian, so one Newton matrix serves
@@ -204,7 +228,7 @@ def implicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
     n, now, zeros = shape[1], run.z.reshape(size), np.zeros(size)
     changes, slopes, last = np.zeros((3, size)), np.zeros((4, size)), np.zeros((3, size))
     new, error, residual = np.zeros(size), np.zeros(size), np.zeros(size)
-    turned = np.zeros(size, np.complex128)
+    turned, still = np.zeros(size, np.complex128), np.zeros(len(problem.move))
     jacobian, unit = np.zeros((n, n)), np.eye(n)  # it is transposed, since `z` has rows
     by_real, by_pair = np.zeros((n, n)), np.zeros((n, n), np.complex128)
     wanted, last_h, inverted_h = 1e-4 * abs(problem.stops[-1] - run.t), np.inf, np.inf
@@ -216,7 +240,7 @@ def implicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
             break
         if is_stale:
             for i in range(n):
-                jacobian[i] = push(run.t, run.z[0], unit[i], shape[0] - 1)[1]
+                jacobian[i] = f.push((run.t, run.z[0]), unit[i], still)[1]
         if is_stale or abs(h / inverted_h - 1) > 0.02:
             by_real = np.linalg.inv(real / h * unit - jacobian)
             by_pair, inverted_h = np.linalg.inv(pair / h * unit - jacobian), h
@@ -231,11 +255,11 @@ def implicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
                 for i in range(size):
                     new[i] = now[i] + changes[j, i] if j < 3 else now[i]
                 t = run.t + nodes[j] * h if j < 3 else run.t
-                _set_slopes(slopes[j].reshape(shape), push, t, new.reshape(shape))
+                set_slopes(slopes[j].reshape(shape), f, t, new.reshape(shape), problem.vectors)
             for i in range(size):
-                f, w = _combined(inverse, slopes, i), _combined(inverse, changes, i)
-                residual[i] = f[0] - real / h * w[0]
-                turned[i] = f[1] + 1j * f[2] - pair / h * (w[1] + 1j * w[2])
+                v, w = _combined(inverse, slopes, i), _combined(inverse, changes, i)
+                residual[i] = v[0] - real / h * w[0]
+                turned[i] = v[1] + 1j * v[2] - pair / h * (w[1] + 1j * w[2])
             first = (residual.reshape(shape) @ by_real).reshape(size)
             others = (turned.reshape(shape) @ by_pair).reshape(size)
             for i in range(size):
@@ -264,7 +288,7 @@ def implicit(push: Function, ties: Function, *given: Any) -> tuple[Any, ...]:
             for j in range(3):
                 _set_sum(last[j], zeros, cubic[j], 1.0, changes, 3)
             last_h = h
-            run.accept(ties, later, new.reshape(shape))
+            run.accept(f, later, new.reshape(shape))
     return run.outcome()
 
 
@@ -272,3 +296,18 @@ def _combined(matrix: Array, rows: Array, i: int) -> tuple[Any, ...]:
     """Return a matrix of order 3 times a column."""
     a, b, c = rows[0, i], rows[1, i], rows[2, i]
     return tuple([matrix[j, 0] * a + matrix[j, 1] * b + matrix[j, 2] * c for j in (0, 1, 2)])
+
+
+def _algorithm(scheme: Function, set_slopes: Function) -> Function:
+    def integrator(f: Calls, *given: Any) -> Any:
+        return scheme(set_slopes, f, given)
+
+    return integrator
+
+
+# By whether the problem is stiff, and whether the passes are of reverse mode.
+INTEGRATORS = {
+    (is_stiff, is_reverse): _algorithm(scheme, set_slopes)
+    for is_stiff, scheme in ((False, _explicit), (True, _implicit))
+    for is_reverse, set_slopes in ((False, _by_tangents), (True, _by_equations))
+}

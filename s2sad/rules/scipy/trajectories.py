@@ -18,7 +18,7 @@ from s2sad.rules.scipy.tangents import Outcome, Problem
 from s2sad.support.errors import CannotCompile
 
 MOST_ROUNDS = 5
-MOST_WIDTH = 40_000  # numbers in the state and its tangents
+MOST_WIDTH = 100_000  # numbers in the state and its tangents
 MOST_STIFF = 400  # equations, since the Newton matrix is dense
 MOST_BYTES = 1 << 28
 
@@ -52,6 +52,7 @@ def solution(course: Course, times: Array, model: Model) -> Outcome:
         min(max(30 * rtol if course.scheme == "RK45" else rtol, 1e-10), 1e-2),
         float(options.get("max_step", np.inf)),
         20_000 + 20 * (course.steps + len(times)),
+        *(np.eye(n) if _suits_reverse_mode(model) else model.vectors, model.mixture, model.move),
     )
     limit, is_stiff = min(max(rtol**0.5, 1e-5), 0.03), course.scheme == "stiff"
     if not is_on_mesh:
@@ -65,6 +66,11 @@ def solution(course: Course, times: Array, model: Model) -> Outcome:
     if not found.gap <= 10 * limit:
         raise CannotCompile("a second integrator finds another solution")
     return found
+
+
+def _suits_reverse_mode(model: Model) -> bool:
+    count, n = model.starts.shape
+    return model.has_axes and count > 3 * n + 8
 
 
 def _merged(known: Array, others: Array) -> Array:
@@ -85,7 +91,7 @@ def _resolved(problem: Problem, is_stiff: bool, model: Model) -> Outcome:
     rounding = 1e-14 * np.minimum(1.0, np.append(1.0, 1 / model.sizes))
     for _ in range(MOST_ROUNDS):
         found, tolerance = _integrated(problem, is_stiff, model)
-        if found.ties:
+        if found.has_tie:
             raise CannotCompile("a comparison in it ties")
         if not found.is_complete:
             if is_stiff:
@@ -94,6 +100,7 @@ def _resolved(problem: Problem, is_stiff: bool, model: Model) -> Outcome:
             continue
         is_rough = found.worst > 2 * tolerance * found.peaks + rounding
         if not is_rough.any():
+            model.has_moving_jump = found.has_moving_jump
             return found
         lower = np.maximum(found.peaks / 4, rounding / tolerance)
         problem = problem._replace(floors=np.where(is_rough, lower, problem.floors))
@@ -101,8 +108,9 @@ def _resolved(problem: Problem, is_stiff: bool, model: Model) -> Outcome:
 
 
 def _integrated(problem: Problem, is_stiff: bool, model: Model) -> tuple[Outcome, float]:
+    integrator = tangents.INTEGRATORS[is_stiff, _suits_reverse_mode(model)]
     if not is_stiff:
-        fields = model.run(tangents.explicit, *tangents.DORMAND_PRINCE, *problem)
+        fields = model.run(integrator, *tangents.DORMAND_PRINCE, *problem)
         return Outcome(*fields), problem.tolerance
     if problem.start.shape[1] > MOST_STIFF:
         raise CannotCompile("it is stiff, and has too many equations")
@@ -112,4 +120,4 @@ def _integrated(problem: Problem, is_stiff: bool, model: Model) -> tuple[Outcome
         anchors[_places(problem.stops, stops)] = problem.anchors
     tolerance = max(0.1 * problem.tolerance ** (2 / 3), 1e-8)  # the estimate is of order 3
     problem = problem._replace(stops=stops, anchors=anchors, tolerance=tolerance)
-    return Outcome(*model.run(tangents.implicit, *tangents.RADAU, *problem)), tolerance
+    return Outcome(*model.run(integrator, *tangents.RADAU, *problem)), tolerance
