@@ -112,14 +112,16 @@ def _handle(method: Callable[..., Abstract], t: Tracer, args: Any, keywords: Any
 class _Pasting:
     """Traces the members of `Calls`. `active` are places among the function's parameters."""
 
-    def __init__(self, embedded: Embedded, t: Tracer, leaves: list[Value], active: list[int]) -> None:
+    def __init__(
+        self, embedded: Embedded, t: Tracer, leaves: list[Value], active: list[int]
+    ) -> None:
         self._embedded, self._t, self._active = embedded, t, active
         self._leaves = dict(zip(embedded.leaves, leaves))
         self._variables = Tuple(tuple(self._leaves[k] for k in active))
         self._derivative = cache(embedded.derivative)
 
     def _inputs(self, point: Tuple, only_states: bool = False) -> Places:
-        """Return the places of the active leaves, and that of the point's last part if it is read."""
+        """Return the places of the active leaves, and of the point's last part if it is read."""
         last = [k for k, place in self._embedded.point.items() if place == len(point.items) - 1]
         return *self._active, *(last if is_array(point.items[-1]) or not only_states else ())
 
@@ -155,7 +157,9 @@ class _Pasting:
         function = joined(self._derivative(reverse, inputs))
         args = [*self._arguments(point), seed][: len(function.body.params)]
         value, *gradients = self._paste(function, args)
-        by_last = gradients[count] if len(inputs) > count else t.apply(np.zeros_like, point.items[-1])
+        by_last = (
+            gradients[count] if len(inputs) > count else t.apply(np.zeros_like, point.items[-1])
+        )
         return Tuple((value, by_last, t.apply(as_vector, Tuple(tuple(gradients[:count])))))
 
     def ties(self, point: Tuple, move: Abstract) -> Abstract:

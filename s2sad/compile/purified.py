@@ -17,8 +17,18 @@ from s2sad.analysis.effects import is_observable
 from s2sad.compile.embedding import Embedded
 from s2sad.compile.solver_calls import differentiated
 from s2sad.ir.cloning import clone_region
-from s2sad.ir.nodes import Call, Const, Function, Operation, Region, Value, free_variables, reads, walk
-from s2sad.ir.types import Array, Object
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Operation,
+    Region,
+    Value,
+    free_variables,
+    reads,
+    walk,
+)
+from s2sad.ir.types import Object
 from s2sad.passes import optimise, remove_dead
 from s2sad.passes.deferred import expand
 from s2sad.rules.call_backs import Expectation
@@ -91,7 +101,9 @@ def _drop_effects(function: Function) -> None:
         regions = [function.body, *(inner for op in walk(function.body) for inner in op.regions)]
         read = {value for op in function.body.operations for value in reads(op)}
         read.update(function.body.results)
-        unread = {op for op in walk(function.body) if _is_effect(op) and read.isdisjoint(op.results)}
+        unread = {
+            op for op in walk(function.body) if _is_effect(op) and read.isdisjoint(op.results)
+        }
         if not unread:
             return
         for region in regions:
@@ -124,7 +136,7 @@ class PurifiedFunctions:
         self._variants: dict[object, list[Prepared]] = {}
 
     def find(self, function: Any, point: Point) -> tuple[Purified, list[Any]]:
-        """Return a function that gives an array, and its leaves. It is a closure of a rule's."""
+        """Return a function that gives real numbers, and its leaves at a point."""
         key = _code_of(function)
         for load, outcome in _extended(self._variants.setdefault(key, []), function, point):
             if (leaves := load(function, point, {})) is not None:
@@ -157,7 +169,7 @@ def _new_variant(function: Any, point: Point) -> Prepared:
     if isinstance(typed, CannotCompile):
         return load, typed
     results = typed.function.body.results
-    if not (results and isinstance(results[0].type, Array) and results[0].type.dtype == float):
+    if not (results and getattr(results[0].type, "dtype", None) == np.float64):
         return load, CannotCompile("it does not give real numbers in double precision")
     try:
         with declining_on_failure(typed.function.position):

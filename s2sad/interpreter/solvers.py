@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.compile.compiler import Compiler
-from s2sad.compile.embedding import CompiledModel, as_vector, parts_of
+from s2sad.compile.embedding import CompiledModel, Embedded, as_vector, parts_of
 from s2sad.compile.purified import PurifiedFunctions
 from s2sad.compile.ties.watching import warn
 from s2sad.interpreter.handlers import Args, Keywords, handles
@@ -20,7 +20,6 @@ from s2sad.interpreter.trace import Joint, Lanes
 from s2sad.rules import embedded
 from s2sad.support.errors import CannotCompile
 from s2sad.support.switches import enabled
-
 
 _MOVING_JUMP = (
     "the function of this solver jumps at a place that moves",
@@ -76,30 +75,34 @@ class _Nudged(Joint):
         return [[np.tensordot(move, self._slopes, 1)] for move in moves]
 
 
-@handles(embedded.compiled_variation)
-def _compiled_variation(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
+@handles(embedded.compiled_variation, embedded.compiled_constant)
+def _compiled(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    compiler, (use, function, *rest) = run.compiler, args
+    if not (compiler and enabled("solvers")) or compiler.settings.backend == "numpy":
+        return None
+    if run.order > 1 or run.has_passes:
+        return None
+    is_constant = callee is embedded.compiled_constant
     try:
-        return _variation(run, *args)
+        found, leaves = _functions(compiler).find(function, tuple(rest) if is_constant else rest[0])
+        if run.text_taint.is_set and holds_numerals(found.texts):
+            raise CannotCompile("it may parse text that was made from a differentiated value")
+        if not run.notes.keys().isdisjoint(map(id, leaves)):
+            raise CannotCompile("it reads a sparse matrix that varies")
+        if is_constant:
+            return use(CompiledModel(found.embedded, leaves, (), (), ()))
+        return _variation(run, use, found.embedded, leaves, rest[1:])
     except CannotCompile as why:
         if run.observer and (position := run.refusals.present_position()):
             run.observer(position, why)
         return None
 
 
-def _variation(run: Recording, derive: Any, function: Any, point: Args, start: Any) -> Any:
-    compiler = run.compiler
-    if not (compiler and enabled("solvers")) or compiler.settings.backend == "numpy":
-        return None
-    if run.order > 1 or run.has_passes:
-        return None
-    found, leaves = _functions(compiler).find(function, point)
-    if run.text_taint.is_set and holds_numerals(found.texts):
-        raise CannotCompile("it may parse text that was made from a differentiated value")
-    if not run.notes.keys().isdisjoint(map(id, leaves)):
-        raise CannotCompile("it reads a sparse matrix that varies")
-    active = tuple([k for k, leaf in enumerate(leaves) if run.slot_of(leaf) is not None])
-    starts = (0,) if run.slot_of(start) else ()
-    if not (inputs := [leaves[k] for k in active] + [start for _ in starts]):
+def _variation(
+    run: Recording, derive: Any, function: Embedded, leaves: Parts, starts: Parts
+) -> Any:
+    active = [tuple(k for k, x in enumerate(xs) if run.slot_of(x)) for xs in (leaves, starts)]
+    if not (inputs := [leaves[k] for k in active[0]] + [starts[k] for k in active[1]]):
         raise CannotCompile("its result does not depend on what is differentiated")
     if any(np.result_type(value).char not in "dD" for value in inputs):
         raise CannotCompile("it varies with what is not in double precision")
@@ -111,8 +114,8 @@ def _variation(run: Recording, derive: Any, function: Any, point: Args, start: A
         direction = operation.joined(copied(run.tangents, operation.inputs))
         operation.length = float(np.max(np.abs(direction))) or 1.0
         direction = direction / operation.length
-    model = CompiledModel(found.embedded, leaves, [start], active, starts, direction)
-    model.memory = compiler.settings.memory
+    model = CompiledModel(function, leaves, starts, active[0], active[1], direction)
+    model.memory = run.compiler.settings.memory if run.compiler else None
     operation.slopes = derive(model)
     if model.has_moving_jump:
         warn(run.refusals.present_position(), *_MOVING_JUMP)

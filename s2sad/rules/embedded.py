@@ -57,17 +57,27 @@ class Model(ABC):
 
 
 def compiled_variation(
-    derive: Callable[[Model], Array], function: Function, point: tuple[Any, ...], start: Array
+    derive: Callable[[Model], Array], function: Function, point: tuple[Any, ...], *starts: Array
 ) -> Array:
     """In the interpreter, return zeros with the first derivatives of a solver's result, or None.
 
     `derive` returns the result's tangent in each direction, or raises `CannotCompile`. `function`
-    gives a vector at points like `point`. It is not called, so it has no effects.
+    gives real numbers at points like `point`. It is not called, so it has no effects.
     """
     return None
 
 
-constant(compiled_variation, probe=not_static("a rule measures its own derivatives"))
+def compiled_constant(compute: Callable[[Model], Array], function: Function, *point: Any) -> Array:
+    """Likewise return what `compute` does, with no variables, as a constant; or None.
+
+    It is None wherever second derivatives may be taken, since a constant would spoil them.
+    """
+    return None
+
+
+constant(
+    compiled_variation, compiled_constant, probe=not_static("a rule measures its own derivatives")
+)
 
 
 # The rest is for definitions (`rules/definitions.py`), which only the specialiser reads.

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def compiled(monkeypatch):
     """Fail if the interpreter follows a solver's function, as the general rules have it do."""
     call = Recording.call
-    general = stepping.Integration, quadrature._variation, implicit.as_root
+    general = stepping.Integration, stepping.moved, quadrature._variation, implicit.on_solution
 
     def watched(run, callee, /, *args, **keywords):
         assert not any(callee is each for each in general), "the general rule was needed"
@@ -276,7 +276,11 @@ def test_linear_system_by_its_matrix_and_its_start(method, sign, compiled):
 @slow
 def test_stiff_value_has_the_rounding_of_the_plain_call(compiled):
     def robertson(y, t, a, b, c):
-        return [c * y[1] * y[2] - a * y[0], a * y[0] - c * y[1] * y[2] - b * y[1] ** 2, b * y[1] ** 2]
+        return [
+            c * y[1] * y[2] - a * y[0],
+            a * y[0] - c * y[1] * y[2] - b * y[1] ** 2,
+            b * y[1] ** 2,
+        ]
 
     def f(k, rtol=None):
         args, options = (k[0], k[1], k[2]), {"rtol": rtol, "atol": rtol, "mxstep": 5000}
@@ -328,7 +332,13 @@ def test_events_dense_output_and_times_that_vary(compiled):
     def f(p):
         k, t0, end, t = p
         run = integrate.solve_ivp(
-            lambda t, y: -k * y, (t0, end), [1.0], dense_output=True, events=halved, rtol=1e-8, atol=0
+            lambda t, y: -k * y,
+            (t0, end),
+            [1.0],
+            dense_output=True,
+            events=halved,
+            rtol=1e-8,
+            atol=0,
         )
         return run.y[0, -1] + run.sol(t)[0] + run.t_events[0][0]
 
@@ -337,9 +347,7 @@ def test_events_dense_output_and_times_that_vary(compiled):
         return np.exp(k * (t0 - end)) + np.exp(k * (t0 - t)) + t0 + np.log(2) / k
 
     p = np.array([1.5, 0.1, 2.0, 0.9])
-    with pytest.MonkeyPatch.context() as patch:  # an event's time is a root
-        patch.setattr(implicit, "as_root", None)
-        assert_like(f, exact, p, 1e-5)
+    assert_like(f, exact, p, 1e-5)
 
 
 class Tank:
@@ -425,6 +433,95 @@ def test_tie_inside_the_function_is_flagged(solver):
         gradient(0.5)
     with pytest.warns(s2sad.GradientWarning, match="ties"):
         gradient(0.0)
+
+
+JUMPING = {
+    "state": lambda p: final(lambda t, y: [p[0] if y[0] < 1 else p[1]]),
+    "time": lambda p: final(lambda t, y: np.where(t < p[0], 1.0, p[1])),
+    "sign": lambda p: final(lambda t, y: [p[0] + np.sign(y[0] - 1) / 2], "Radau"),
+    "integrand": lambda p: integrate.quad(lambda t: 1.0 if t < p[0] else p[1], 0, 2.3)[0],
+}
+
+
+def final(f, method="RK45"):
+    return integrate.solve_ivp(f, (0, 2), [0.0], method, rtol=1e-8, atol=1e-8).y[0, -1]
+
+
+@slow
+@pytest.mark.parametrize("name", JUMPING)
+def test_jump_that_moves_is_flagged(name):
+    with pytest.warns(s2sad.GradientWarning, match="jumps at a place that moves"):
+        s2sad.grad(JUMPING[name])(np.array([1.1, 0.3]))
+
+
+@slow
+@pytest.mark.filterwarnings("error")
+def test_kinks_fixed_jumps_and_ties_at_rest_are_no_cause(compiled):
+    def f(p):
+        def right_side(t, y):
+            level = np.where(y < 0, 0, y)  # it ties until the force sets in
+            return (p[0] if t > 0.5 else 0.0) + p[1] * (level if level[0] > 1 else np.ones(1)) * (
+                t > 1
+            )
+
+        return final(right_side)
+
+    def exact(p):  # the level passes 1 at this time, and then grows exponentially
+        time = 1 + (1 - p[0] / 2) / (p[0] + p[1])
+        return (1 + p[0] / p[1]) * np.exp(p[1] * (2 - time)) - p[0] / p[1]
+
+    assert_like(f, exact, np.array([1.1, 0.3]), 1e-4)
+
+
+@slow
+def test_many_variables_and_few_equations(either_tier):
+    def f(w):
+        return integrate.odeint(lambda y, t: -np.sum(w * w) * y, w[0, :2], [0, 1])[1, 0]
+
+    assert_like(f, lambda w: w[0, 0] * np.exp(-np.sum(w * w)), np.full((40, 30), 0.02))
+
+
+@slow
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_complex_state_and_variables(mode, compiled):
+    def f(x):
+        h = x * np.array([[0, 1j], [-1j, 0]])
+        start = np.array([np.exp(1j * x), 0])
+        run = integrate.solve_ivp(lambda t, y: -1j * h @ y, (0, 1), start, rtol=1e-9, atol=1e-11)
+        return run.y[0, -1].real  # cos(x) ** 2
+
+    assert_allclose(slope(mode, f, 0.4), -np.sin(0.8), 1e-6)
+
+
+@slow
+def test_shooting_and_a_double_integral(one_piece):
+    def launch(k):
+        def miss(v):
+            return integrate.odeint(lambda y, t: [y[1], -k * y[0]], [0, v], [0, 1])[1, 0] - 1
+
+        return optimize.brentq(miss, 0, 3, xtol=1e-9)
+
+    assert_allclose(s2sad.grad(launch)(1.0), (1 - 1 / np.tan(1)) / np.sin(1) / 2, 1e-6)
+    volume = s2sad.grad(lambda k: integrate.dblquad(lambda y, x: k * x * y, 0, 1, 0, k)[0])
+    assert_allclose(volume(2.0), 3)
+
+
+@pytest.mark.parametrize("mode", ["reverse", pytest.param("forward", marks=slow)])
+def test_roots_and_integrals_call_a_function_with_effects_as_often_as_scipy(mode, compiled):
+    calls = 0
+
+    def f(c):
+        def cubic(x):
+            nonlocal calls
+            calls += 1
+            return x**3 - c
+
+        return optimize.brentq(cubic, 0, 3) + integrate.quad(cubic, 0, c)[0]
+
+    f(8.0)
+    plain = calls
+    assert_allclose(slope(mode, f, 8.0), 1 / 12 + 512 - 16)
+    assert calls == 2 * plain
 
 
 def decayed(k):

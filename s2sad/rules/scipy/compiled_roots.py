@@ -17,6 +17,7 @@ from s2sad.rules.definitions import defines, new_partial
 from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.embedded import Method, leave, require_pure, solved_by
 from s2sad.rules.registry import Function
+from s2sad.rules.scipy.linearisation import MOST_CONDITION, MOST_UNKNOWNS
 from s2sad.rules.scipy.solver_functions import (
     VECTOR,
     Report,
@@ -29,7 +30,6 @@ from s2sad.rules.scipy.solver_functions import (
 )
 from s2sad.support import hooks
 
-MOST_UNKNOWNS = 300  # since the Jacobian is dense
 LEAST_RTOL = 4 * float(np.finfo(float).eps)
 
 
@@ -51,7 +51,7 @@ def _as_roots(f: Function, x: Array) -> Array:
         leave("a solver has too many unknowns for a dense Jacobian")
     slopes = stop_gradient(hooks.jacobian(f)(x))
     inverse = np.linalg.inv(slopes)
-    is_regular = np.max(np.abs(inverse) @ np.abs(slopes)) < 1e12
+    is_regular = np.max(np.abs(inverse) @ np.abs(slopes)) < MOST_CONDITION
     if not (is_regular and np.linalg.norm(inverse @ f(x)) <= 1e-3 * (1 + np.linalg.norm(x))):
         leave("a root is doubtful")
     for _ in range(derivative_order()):

@@ -29,7 +29,9 @@ def has_tie(f: Calls, t: Any, y: Array, drift: Array, move: Array) -> bool:
     return bool(count > 0 and f.ties(_point(t, y, drift, NUDGE), NUDGE * move) < count)
 
 
-def has_moving_jump(f: Calls, start: Any, stop: Any, drift: Array, move: Array, weights: Any) -> bool:
+def has_moving_jump(
+    f: Calls, start: Any, stop: Any, drift: Array, move: Array, weights: Any
+) -> bool:
     """Tell whether the function jumps between two pairs of a time and a state, at a moving place.
 
     The half over which it changes more is halved again. Only across a jump does the change stay as

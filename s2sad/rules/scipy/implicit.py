@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from s2sad.rules.common import (
     unsupported,
 )
 from s2sad.rules.directives import variation
+from s2sad.rules.embedded import compiled_variation
 from s2sad.rules.registry import Function, frule, rrule
 from s2sad.rules.samples import positive, real
+from s2sad.rules.scipy.linearisation import root_slopes
 from s2sad.rules.scipy.slopes import Slopes, solved
 from s2sad.rules.scipy.solver_functions import as_args
 from s2sad.runtime import chain
@@ -90,9 +93,12 @@ def as_root(residual: Function, found: Array, slopes_of: Function = jacobian) ->
         return flattened(residual(np.reshape(x, shape)[()]))
 
     x = np.array(flattened(inexact(found)))
-    slopes = held(slopes_of, equations, x)
-    held(_require_solved, equations, x, slopes)
-    x = on_solution(equations, x, slopes)
+    if (change := compiled_variation(partial(root_slopes, x), equations, (x,))) is not None:
+        x = x + change
+    else:
+        slopes = held(slopes_of, equations, x)
+        held(_require_solved, equations, x, slopes)
+        x = on_solution(equations, x, slopes)
     return np.reshape(x, shape) if isinstance(found, np.ndarray) else type(inexact(found))(x[0])
 
 

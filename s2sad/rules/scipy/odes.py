@@ -15,13 +15,14 @@ from scipy import integrate
 
 from s2sad.rules.common import Array, as_array, flattened, held, inexact, unsupported
 from s2sad.rules.directives import stop_gradient, variation
-from s2sad.rules.embedded import Model, compiled_variation
+from s2sad.rules.embedded import Model, compiled_constant, compiled_variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy import compiled_integrals  # noqa: F401  (registers definitions)
 from s2sad.rules.scipy.courses import Course, call_odeint, call_solve_ivp, real_parts
 from s2sad.rules.scipy.implicit import jacobian, on_solution
-from s2sad.rules.scipy.stepping import Integration, moved, started
+from s2sad.rules.scipy.linearisation import event_slopes, values_at
+from s2sad.rules.scipy.stepping import Integration, moved
 from s2sad.rules.scipy.trajectories import slopes_at, solution
 from s2sad.rules.sensitivity import varies
 
@@ -32,7 +33,9 @@ def _changes(
     f: Function, t0: Array, y0: Array, times: Array, course: Course, options: dict[str, Any]
 ) -> Array:
     """Return zeros, with the derivatives of the state at each of some fixed times."""
-    changes = _compiled_changes(partial(slopes_at, course, times), f, started(f, t0, y0), course)
+    changes = _compiled_changes(
+        partial(slopes_at, course, times), f, _at_fixed_start(f, t0, y0), course
+    )
     if changes is None:
         states = Integration(f, t0, y0, times, options).states()
         changes = variation(np.array([states[t] for t in times.tolist()]))
@@ -52,18 +55,44 @@ def _compiled_changes(derive: Function, f: Function, start: Array, course: Cours
     return None if changes is None else changes[:, :n] + 1j * changes[:, n:]
 
 
+def _shifted(f: Function, times: Array, states: Array, lapses: Array) -> Array:
+    """Follow states at fixed times over lapses that are zero, but vary."""
+    slopes = compiled_constant(partial(values_at, times, states), f, times[0], held(_first, states))
+    if slopes is not None:
+        return states + lapses[:, None] * slopes
+    return np.array([moved(f, t, states[k], lapses[k]) for k, t in enumerate(times.tolist())])
+
+
+def _first(states: Array) -> Array:
+    return np.array(states[0])
+
+
 def _at_varying_times(f: Function, times: Array, states: Array) -> Array:
     """Return the states that were found at the values of some times, as those times vary."""
-    if not varies(times):
-        return states
-    fixed = stop_gradient(times).tolist()
-    return np.array([moved(f, t, states[k], variation(times[k])) for k, t in enumerate(fixed)])
+    return _shifted(f, stop_gradient(times), states, variation(times)) if varies(times) else states
+
+
+def _at_fixed_start(f: Function, t0: Array, y0: Array) -> Array:
+    """Return the state at the fixed time that equals the start, which may vary."""
+    if not varies(t0):
+        return y0
+    times = np.array([t0], float)
+    return _shifted(f, stop_gradient(times), y0[None], -variation(times))[0]
 
 
 def _event_time(f: Function, event: Function, t: float, y: Array) -> Array:
+    def of_a_vector(where: Array) -> Array:
+        return inexact(flattened(event(where[0], where[1:])))
+
     def equation(lapse: Array) -> Array:
         return flattened(event(t + lapse[0], moved(f, t, y, lapse[0])))
 
+    where = held(np.append, t, y)
+    slopes = compiled_constant(partial(values_at, [t], [y]), f, where[0], where[1:])
+    if slopes is not None:
+        derive = partial(event_slopes, where, slopes[0])
+        if (lapse := compiled_variation(derive, of_a_vector, (where,), y)) is not None:
+            return t + lapse[0]
     return t + on_solution(equation, np.zeros(1), held(jacobian, equation, np.zeros(1)))[0]
 
 
@@ -170,7 +199,7 @@ def _dense_changes(
     """Return times inside steps that resolve the derivatives, and `_changes` at all the times."""
     inner: list[Array] = []
     derive = partial(_dense_slopes, course, fixed, options["method"], inner)
-    changes = _compiled_changes(derive, f, started(f, t0, y0), course)
+    changes = _compiled_changes(derive, f, _at_fixed_start(f, t0, y0), course)
     if changes is not None:
         return inner[0], changes
     integration, mesh = Integration(f, t0, y0, np.asarray(path.ts), options), course.times

@@ -1,12 +1,13 @@
 """Integrals of functions.
 
-SciPy gives the value. The derivatives come from fixed rules, which call the user's function again
-where the compiler can see it. They start on the intervals that SciPy chose, and an interval is
-split for as long as the error of some derivative is too large there.
+SciPy gives the value. Where compiled code cannot give the derivatives (`bisection`), they come from
+fixed rules, which call the user's function again in the interpreter. They start on the intervals
+that SciPy chose, and an interval is split for as long as some derivative's error is too large.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,8 +16,10 @@ from scipy import integrate
 
 from s2sad.rules.common import Array, Option, as_array, held, refuse, unsupported
 from s2sad.rules.directives import variation
+from s2sad.rules.embedded import compiled_variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real, signed
+from s2sad.rules.scipy.bisection import Quadrature, integral_slopes
 from s2sad.rules.scipy.implicit import estimate, with_estimates
 from s2sad.rules.scipy.nodes import (
     ROOTS,
@@ -28,7 +31,7 @@ from s2sad.rules.scipy.nodes import (
     on_both_sides,
     touches,
 )
-from s2sad.rules.scipy.solver_functions import as_args
+from s2sad.rules.scipy.solver_functions import as_args, scalar_valued
 from s2sad.rules.sensitivity import Gauge, gauge_of, varies
 
 RATE = real(positive())
@@ -239,6 +242,12 @@ def quad(
         unsupported("scipy.integrate.quad with this weight")
     given = {"weight": weight, "wvar": wvar, "complex_func": complex_func, **options}
     value, error, *report = held(integrate.quad, func, a, b, args, full_output, **given)
+
+    if not (weight or complex_func or full_output):
+        derive = partial(integral_slopes, Quadrature(a, b, value, error, options))
+        zeros = compiled_variation(derive, scalar_valued(func, args), (0.0,), a, b)
+        if zeros is not None:
+            return value + float(zeros[0]), error
 
     def f(t: float) -> Array:
         y = func(t, *as_args(args))

@@ -74,7 +74,7 @@ def moved(f: Function, t: Array, y: Array, lapse: Array) -> Array:
     return y + lapse * f(t + lapse / 2, y + lapse / 2 * f(t, y))
 
 
-def started(f: Function, t0: Array, y0: Array) -> Array:
+def _started(f: Function, t0: Array, y0: Array) -> Array:
     """Return the state at the fixed time that equals the start, which may vary."""
     return moved(f, t0, y0, -variation(t0))
 
@@ -138,7 +138,7 @@ class Integration:
         else:
             self.step = partial(_implicit_step, f, self.path)
         self.gauge = gauge_of(f, t0, y0)
-        self._function = partial(started, f, t0, y0)  # all that the interpreter sees it reach
+        self._function = partial(_started, f, t0, y0)  # all that the interpreter sees it reach
         self.weights, self.tolerance = held(_norm_for, scheme, self.path, self.mesh, options)
 
     def run(self, mesh: list[float], bound: float | None = None) -> tuple[dict[float, Array], Any]:

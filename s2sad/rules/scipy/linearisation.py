@@ -1,0 +1,65 @@
+"""The first derivatives of a root, or of an event's time, from the compiled function there."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from s2sad.rules.common import Array
+from s2sad.rules.embedded import Calls, Model
+from s2sad.support.errors import CannotCompile
+
+MOST_UNKNOWNS = 300  # since the Jacobian is dense
+MOST_CONDITION = 1e12
+
+
+def _tangents(f: Calls, x: Array, vectors: Array) -> tuple[Any, ...]:
+    value, n, count = f.value((x,), None), len(x), len(vectors) - 1
+    rows, unit = np.zeros((n + count, len(value))), np.eye(n + 1, n)
+    for k in range(n + count):
+        rows[k] = f.push((x,), unit[min(k, n)], vectors[count if k < n else k - n])[1]
+    return value, rows, f.ties((x,), None)
+
+
+def _linearised(x: Array, model: Model) -> tuple[Array, Array, Array]:
+    """Return a function of a vector, and its tangents along that one's axes and the directions."""
+    if len(x) > MOST_UNKNOWNS:
+        raise CannotCompile("it has too many unknowns for a dense Jacobian")
+    value, rows, ties = model.run(_tangents, x, model.vectors)
+    if ties or not np.isfinite(rows).all():
+        raise CannotCompile("a comparison in it ties, or a slope is not finite")
+    return value, rows[: len(x)], rows[len(x) :]
+
+
+def root_slopes(x: Array, model: Model) -> Array:
+    left, by_root, by_variables = _linearised(x, model)
+    try:
+        inverse = np.linalg.inv(by_root)
+    except np.linalg.LinAlgError:
+        raise CannotCompile("its Jacobian has no inverse") from None
+    is_regular = np.max(np.abs(by_root) @ np.abs(inverse)) < MOST_CONDITION
+    if not (is_regular and np.linalg.norm(left @ inverse) <= 1e-3 * (1 + np.linalg.norm(x))):
+        raise CannotCompile("its root is doubtful")
+    return -by_variables @ inverse
+
+
+def event_slopes(where: Array, velocity: Array, model: Model) -> Array:
+    """The function takes `where`, a time followed by a state. That state is the start."""
+    _, by_where, by_variables = _linearised(where, model)
+    rate = by_where[0] + velocity @ by_where[1:]
+    if rate.shape != (1,) or rate[0] == 0:
+        raise CannotCompile("the solution only touches its event")
+    return -(by_variables + model.starts @ by_where[1:]) / rate
+
+
+def _values(f: Calls, times: Array, states: Array) -> tuple[Array]:
+    values = np.zeros(states.shape)
+    for k in range(len(times)):
+        values[k] = f.value((times[k], states[k]), None)
+    return (values,)
+
+
+def values_at(times: Array, states: Array, model: Model) -> Array:
+    """Return a right side at each of some times and states."""
+    return model.run(_values, np.array(times, float), np.array(states, float, order="C"))[0]
