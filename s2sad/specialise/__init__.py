@@ -13,6 +13,7 @@ from s2sad.ir.types import Type
 from s2sad.runtime.reach import library_of
 from s2sad.runtime.structure import attributes
 from s2sad.specialise import (
+    copying,
     hashing,
     intrinsics,
     lengths,
@@ -58,7 +59,17 @@ __all__ = [
     "inline_typed",
     "specialise",
 ]
-_REGISTER_HANDLERS = hashing, lengths, lookups, mappings, pulling, intrinsics, operators, sums
+_REGISTER_HANDLERS = (
+    copying,
+    hashing,
+    lengths,
+    lookups,
+    mappings,
+    pulling,
+    intrinsics,
+    operators,
+    sums,
+)
 MOST_RECORDS = 200
 
 
