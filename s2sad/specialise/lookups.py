@@ -26,6 +26,7 @@ from s2sad.specialise.records import (
     require_constant,
     set_field,
 )
+from s2sad.specialise.text import throw_new
 from s2sad.specialise.values import (
     EMPTY,
     NONE,
@@ -80,8 +81,10 @@ def python_name(cls: type) -> str:
     return f"numpy.{cls.__name__}" if cls.__module__ == "numpy" else cls.__name__
 
 
-def _lacks(t: Tracer, cls: type, name: str) -> NoReturn:
+def _lacks(t: Tracer, cls: type, name: str, is_set_elsewhere: bool = False) -> NoReturn:
     message = f"{python_name(cls)!r} object has no attribute {name!r}"
+    if is_set_elsewhere and not jumps.can_raise(t):
+        throw_new(t, AttributeError, message)
     exceptions.fail(t, AttributeError, (message,), f"{cls.__name__} has no attribute {name}")
 
 
@@ -94,7 +97,7 @@ def _found(t: Tracer, record: Record, name: str, held: Abstract) -> Abstract:
     def missing() -> Abstract:
         if lookup(cls, "__getattr__") is not MISSING:
             return t.call(special_method(t, record, "__getattr__"), [Const(name)], {})
-        _lacks(t, cls, name)
+        _lacks(t, cls, name, name in t.heap.get(record, ()))
 
     if (member := lookup(cls, name)) is MISSING or isinstance(member, MemberDescriptorType):
         return missing()
