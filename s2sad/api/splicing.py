@@ -196,7 +196,7 @@ class _Inner:
                 )
             except Unreachable:
                 t.give_up("the function of an inner derivative always raises")
-        if any(t.heap[r] is not before.get(r) for r in t.heap if r in before or r.source):
+        if any(t.heap[r] is not before.get(r) for r in t.heap if r in before or not t.born(r)):
             t.give_up("the function of an inner derivative changes an object")
         self.main, pair = self.returned, sequence_items(t, self.returned)
         if options.has_aux:

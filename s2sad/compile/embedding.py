@@ -7,6 +7,7 @@ so the two become one kernel.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache, partial
@@ -42,7 +43,10 @@ from s2sad.support.switches import enabled
 Places = tuple[int, ...]
 Differentiate = Callable[[Any, Function, Request, Environment], Any]
 MOST_AXES = 1000  # along which a tangent is pushed, one at a time
-_REMAINDERS = operator.mod, operator.floordiv, np.remainder, np.fmod, np.copysign
+_STEPS = (
+    *(operator.mod, operator.floordiv, np.remainder, np.fmod, math.fmod),
+    *(np.sign, np.heaviside, np.copysign, math.copysign),
+)
 
 
 class Embedded:
@@ -180,7 +184,7 @@ def _is_stepped(op: Call) -> bool:
     """Tell whether a call's result may jump as its operands move, as a comparison's does."""
     if op.function in (*MEASURES, stop_gradient, np.zeros_like, np.empty_like, np.ones_like):
         return False
-    return op.function in _REMAINDERS or isinstance(find_rule(op.function), Constant)
+    return op.function in _STEPS or isinstance(find_rule(op.function), Constant)
 
 
 # These two are traced, and called as they stand too. A complex number counts as two real ones.

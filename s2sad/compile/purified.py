@@ -34,7 +34,9 @@ from s2sad.passes.deferred import expand
 from s2sad.rules.call_backs import Expectation
 from s2sad.rules.registry import General, find_rule
 from s2sad.runtime.memory import overlap
-from s2sad.specialise import Loader, Specialisation, Unroll, specialise
+from s2sad.specialise import Loader, Specialisation, Tracer, Unroll, specialise
+from s2sad.specialise.handlers import handles
+from s2sad.specialise.values import Abstract
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import declining_on_failure
 from s2sad.support.identity import is_own_module
@@ -42,6 +44,17 @@ from s2sad.support.recursion import with_deep_stack
 
 Point = tuple[Any, ...]
 MOST_VARIANTS = 16  # of one function; past that, something other than types keeps changing
+
+
+def _repeatedly(function: Any, *point: Any) -> Any:
+    """Make a call that is traced as the body of a loop is, since an algorithm will repeat it."""
+    return function(*point)
+
+
+@handles(_repeatedly, moves=True)
+def _trace_repeatedly(t: Tracer, function: Abstract, *point: Abstract) -> Abstract:
+    with t.in_loop():
+        return t.call(function, list(point), {})
 
 
 class Purified:
@@ -59,7 +72,8 @@ class Purified:
         rules = (find_rule(op.function) for op in walk(body) if isinstance(op, Call))
         if any(isinstance(rule, General) and rule.is_users for rule in rules):
             used.update(param for param in params if not isinstance(param.type, Object))
-        places = {k: s.argument for k, s in enumerate(typed.sources) if isinstance(s.argument, int)}
+        arguments = enumerate(source.argument for source in typed.sources)
+        places = {k: place - 1 for k, place in arguments if isinstance(place, int) and place}
         self.read = [k for k, param in enumerate(params) if param in used and k not in places]
         body.params = [body.params[k] for k in (*places, *self.read)]
         point = dict(enumerate(places.values()))
@@ -139,7 +153,7 @@ class PurifiedFunctions:
         """Return a function that gives real numbers, and its leaves at a point."""
         key = _code_of(function)
         for load, outcome in _extended(self._variants.setdefault(key, []), function, point):
-            if (leaves := load(function, point, {})) is not None:
+            if (leaves := load(_repeatedly, (function, *point), {})) is not None:
                 if isinstance(outcome, CannotCompile):
                     raise CannotCompile(outcome.reason, outcome.position)
                 return outcome, outcome.leaves(leaves)
@@ -165,7 +179,9 @@ def _extended(variants: list[Prepared], function: Any, point: Point) -> Iterator
 @with_deep_stack
 def _new_variant(function: Any, point: Point) -> Prepared:
     """It may have exits, since whatever it raises makes the interpreter take over."""
-    typed, load = specialise(function, point, {}, (), True, Unroll.IF_NEEDED, may_leave=True)
+    typed, load = specialise(
+        _repeatedly, (function, *point), {}, (), True, Unroll.IF_NEEDED, may_leave=True
+    )
     if isinstance(typed, CannotCompile):
         return load, typed
     results = typed.function.body.results

@@ -288,9 +288,14 @@ def _linearised_call(t: Tracer, op: Call, varying: set[Value]) -> list[Value]:
     return [t.compute(move, value, slopes, t.apply(as_vector, Tuple(tuple(inputs)))), *others]
 
 
+def _finite_variation(inputs: Any) -> Any:
+    """The limit of an integral may be infinite, and must still add zero."""
+    return variation(np.where(np.isfinite(inputs), inputs, 0.0))
+
+
 def _moved_array(value: Any, slopes: Any, inputs: Any) -> Any:
-    return value + np.reshape(variation(inputs) @ slopes, value.shape)
+    return value + np.reshape(_finite_variation(inputs) @ slopes, value.shape)
 
 
 def _moved_number(value: float, slopes: Any, inputs: Any) -> float:
-    return value + float(np.sum(variation(inputs) * slopes[:, 0]))
+    return value + float(np.sum(_finite_variation(inputs) * slopes[:, 0]))

@@ -25,14 +25,8 @@ log = logging.getLogger(__name__)
 @pytest.fixture
 def compiled(monkeypatch):
     """Fail if the interpreter follows a solver's function, as the general rules have it do."""
-    call = Recording.call
-    general = stepping.Integration, stepping.moved, quadrature._variation, implicit.on_solution
-
-    def watched(run, callee, /, *args, **keywords):
-        assert not any(callee is each for each in general), "the general rule was needed"
-        return call(run, callee, *args, **keywords)
-
-    monkeypatch.setattr(Recording, "call", watched)
+    for module, name in (stepping, "_mesh"), (quadrature, "_spans"), (implicit, "_require_solved"):
+        monkeypatch.setattr(module, name, lambda *args: pytest.fail("it took the general rule"))
 
 
 @pytest.fixture
@@ -178,7 +172,8 @@ def test_limits_that_vary_meet_or_are_endless(one_piece):
     for a, b in (0.2, 1.0), (1.0, -0.5), (0.5, 0.5), (0.3, np.inf), (-np.inf, 1), (np.inf, -np.inf):
         by_k = -integrate.quad(lambda t: t * t * np.exp(-2 * t * t), a, b)[0]
         expected = -np.exp(-2 * a * a), np.exp(-2 * b * b), by_k
-        assert_allclose(s2sad.grad(f)(np.array([a, b, 2.0])), expected, 1e-8)
+        value, gradient = s2sad.value_and_grad(f)(p := np.array([a, b, 2.0]))
+        assert_allclose([value, *gradient], [f(p), *expected], 1e-8)
 
 
 @slow

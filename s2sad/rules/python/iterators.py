@@ -131,3 +131,8 @@ def _increasing(start: int, stop: int, r: int, prefix: tuple[int, ...]) -> Itera
     else:
         for k in range(start, stop):
             yield from _increasing(k + 1, stop, r - 1, (*prefix, k))
+
+
+@defines(dict.fromkeys)
+def fromkeys(keys: Any, value: Any = None, /) -> dict[Any, Any]:
+    return {key: value for key in keys}  # noqa: C420
