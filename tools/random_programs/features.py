@@ -13,6 +13,8 @@ HEADER = """\
 import math
 
 import numpy as np
+from scipy.integrate import odeint, quad
+from scipy.optimize import brentq, fsolve
 
 from random_programs.control_helpers import *
 from random_programs.helpers import *
@@ -316,6 +318,13 @@ FEATURES: dict[str, Templates] = {
         "nest": "for i in announced(range(n)):{loop}; for k in announced([0.5, 2, 0.25]):"
         "\n    {S} = {s} * k{loop}; for j, i in enumerate(announced(range(3))):{loop}",
     },
+    "solvers": {
+        "p": "{S}; {W}[1]; {W}[i]; np.mean({W}); {M}[j, 0]",
+        "do": "{S} = brentq(lambda h: h**3 + h - np.sin({p}) * np.cos({p}), -1, 1.5, xtol=1e-15);"
+        "{S} = quad(lambda h, k: np.cos(h * np.sin({p}) + k), 0, np.cos({s}), ({s},))[0];"
+        "{V} = fsolve(lambda h: h + np.sin(h) / 2 - np.sin({W} * {p}), TABLE, xtol=1e-9);"
+        "{V} = odeint(lambda h, k: np.sin({p}) - h, {v}, [0, 0.05], rtol=1e-13, atol=1e-13)[1]",
+    },
     "recursion": {"nest": ";".join(_RECURSIVE % descent for descent in _DESCENTS)},
     "subroutines": {
         "call": "{V}, {S} = part({W}, {v}, {s}, 0.5); total += part({W}, {W}, 2, {S})[1];"
@@ -333,6 +342,7 @@ CHANCES = {
     "time steps": 0.5,
     "possible views": 0.4,
     "subclasses": 0.08,
+    "solvers": 0.03,
     "subroutines": 0.3,
 }
 RARE = 0.14
