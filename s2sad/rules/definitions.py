@@ -3,7 +3,7 @@
 A spline, a sparse matrix or a frozen distribution is an instance like any other, so compiled code
 reads its arrays afresh on each call, under guards. A definition says what a method does with
 those arrays. Unlike a composite rule it need not cover every case: where it cannot be compiled,
-or calls `unsupported`, the interpreter makes the library's own call.
+or calls `unsupported`, the function's rule serves, or else the interpreter.
 
 A library's own source can serve as a definition, where it is plain enough: see `follow`.
 
@@ -75,6 +75,13 @@ def pinned(value: T) -> T:
 def known(function: Callable[..., T], *args: Any) -> T:
     """Call a pure function while compiling, on constants or on objects from outside."""
     return function(*args)
+
+
+def expect(condition: bool, otherwise: str) -> None:
+    """Leave the piece at a trap unless a condition holds. `otherwise` describes the other case.
+
+    Once that has happened, or where there can be no trap, the definition does not compile.
+    """
 
 
 def stored(owner: Any, name: str) -> Any:

@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any
 from s2sad import frontend
 from s2sad.ir.nodes import Const, Value
 from s2sad.rules import definitions
+from s2sad.rules.registry import find_rule
+from s2sad.specialise import numeric, traps
 from s2sad.specialise.binding import bind
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import PARTIAL, VARIES, constant_of, field_of, is_partial, set_field
-from s2sad.specialise.values import CONTENTS, Abstract, Closure, Record, Tuple, describe, lift
+from s2sad.specialise.values import CONTENTS, NONE, Abstract, Closure, Record, Tuple, describe, lift
+from s2sad.support.errors import CannotCompile
 from s2sad.support.identity import is_own
 
 if TYPE_CHECKING:
@@ -33,7 +36,27 @@ def call(
         if not (args and isinstance(instance := args[0], Record) and instance.source is None):
             t.give_up(f"{function.__qualname__} is applied to an object that exists already")
         set_field(t, instance, PARTIAL, Const(True))
-    return t.apply(definition, *args, **keywords)
+    if find_rule(function) is None:
+        return t.apply(definition, *args, **keywords)
+    restore, count = t.checkpoint(), len(t.exits.traps)
+    try:
+        return t.apply(definition, *args, **keywords)
+    except _Unexpected:
+        restore()
+        del t.exits.traps[count:]
+    return numeric.call_by_rule(t, function, args, keywords)
+
+
+class _Unexpected(CannotCompile):
+    """A definition needs a trap that cannot be had."""
+
+
+@handles(definitions.expect)
+def _expect(t: Tracer, condition: Abstract, otherwise: Const) -> Abstract:
+    if not t.exits.allows(why := _Unexpected(otherwise.value, t.position)):
+        raise why
+    traps.require(t, t.compute(bool, condition), otherwise.value)
+    return NONE
 
 
 def _call_source(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:

@@ -48,11 +48,15 @@ class Exits:
     def __bool__(self) -> bool:
         return bool(self.traps or self.catches)
 
+    def allows(self, why: CannotCompile) -> bool:
+        """Tell whether a trap may stand for a failure."""
+        return self.is_allowed and _failure(why) not in _hot
+
     def is_cold(self, why: CannotCompile) -> bool:
         """Tell whether to trap a failure under a branch. If not, a later trace may do so."""
-        if not self.is_allowed or (failure := _failure(why)) in _hot:
+        if not self.allows(why):
             return False
-        self.avoidable[failure] = type(why) is CannotCompile
+        self.avoidable[failure := _failure(why)] = type(why) is CannotCompile
         return failure in self.cold
 
     def colder(self, why: CannotCompile) -> frozenset[Failure]:
@@ -81,7 +85,7 @@ def replace_arm(t: Tracer, arm: Region, why: CannotCompile) -> None:
 def leave(t: Tracer, reason: str) -> NoReturn:
     """Trace an exit from the piece, on a path that is not expected to run."""
     why = CannotCompile(reason, t.position)
-    if not t.exits.is_allowed or _failure(why) in _hot:
+    if not t.exits.allows(why):
         raise why
     _emit(t, why)
     raise Unreachable

@@ -24,6 +24,7 @@ def step(a):
     "f",
     [
         lambda x: np.polyfit(x, T * x, 2, w=T + 1),
+        lambda x: np.r_[np.linalg.lstsq(np.c_[x, T], x**2)[1], x],
         lambda x: np.polyval(np.polyadd(np.polyder(x), x), T),
         lambda x: OLD(x) + NEW(x) + FITTED(x[0]) + np.poly1d(x)(T),
         lambda x: legendre.legval(T, x) + np.polynomial.polynomial.polyvander(x, 3),
@@ -68,6 +69,23 @@ def regression(x):
 @pytest.mark.slow
 def test_a_regression_in_every_mode():
     assert_every_mode(regression, X)
+
+
+def test_least_squares_is_accurate_for_a_poor_matrix():
+    a = np.vander(np.linspace(0, 1, 30), 11)  # its condition number is 2e7
+    solution, pullback = s2sad.vjp(lambda b: np.linalg.lstsq(a, b)[0])(a @ np.ones(11))
+    np.testing.assert_allclose(solution, 1, rtol=1e-7)
+    np.testing.assert_allclose(pullback(np.eye(11)[0]), np.linalg.pinv(a)[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_least_squares_with_many_solutions_compiles_at_the_second_attempt(rows):
+    def f(x):
+        return np.linalg.lstsq(np.outer(x[:rows], x[2:]), x[:rows] ** 2)[0]
+
+    for _ in range(3):
+        assert_right(f, X)
+    assert_one_piece(f, X)
 
 
 def test_a_distance():

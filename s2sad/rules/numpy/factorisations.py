@@ -18,12 +18,13 @@ from s2sad.rules.common import (
     squared_modulus,
     unsupported,
 )
+from s2sad.rules.definitions import defines, expect
 from s2sad.rules.directives import variation
 from s2sad.rules.numpy.linalg import from_triangle, half_lower
 from s2sad.rules.numpy.repeated import column, epsilon, may_tie, refuse_choice, row, skew, top
 from s2sad.rules.numpy.singular_vectors import completed, thinned
 from s2sad.rules.numpy.spectra import RECTANGLES, may_vanish, outside
-from s2sad.rules.registry import composite, frule, rrule
+from s2sad.rules.registry import composite, constant, frule, rrule
 from s2sad.rules.samples import real, signed
 
 
@@ -164,3 +165,29 @@ def lstsq(a: Array, b: Array, rcond: Option = None) -> tuple[Array, Array, Array
     residuals = np.atleast_1d(np.sum(squared_modulus(b - a @ x), axis=0))
     count = len(residuals) if rank == n and m > n else 0
     return x, residuals[:count], rank, cast(s, residuals.dtype)
+
+
+def _whitening(a: Array) -> Array:
+    """Return a matrix that makes the columns of `a` orthonormal."""
+    return np.linalg.inv(np.linalg.qr(a, "r"))
+
+
+constant(_whitening)
+
+
+@defines(np.linalg.lstsq)
+def lstsq_of_full_rank(a: Array, b: Array, rcond: Option = None) -> tuple[Array, ...]:
+    """The normal equations are accurate in an orthonormal basis, and any constant basis is exact.
+
+    That compiles far sooner than `pinv`, whose rule must allow for repeated singular values.
+    """
+    a, b = inexact(as_array(a)), as_array(b)
+    m, n = a.shape
+    s = np.linalg.svdvals(a)
+    cutoff = np.maximum(0.0 if rcond is None else rcond, max(m, n) * epsilon(a))
+    expect(0 < n <= m and s[-1] > cutoff * s[0], "a least-squares problem has many solutions")
+    basis = _whitening(a)
+    columns = a @ basis
+    x = basis @ np.linalg.solve(dagger(columns) @ columns, dagger(columns) @ b)
+    residuals = np.atleast_1d(np.sum(squared_modulus(b - a @ x), axis=0))
+    return x, residuals[: len(residuals) * (m > n)], np.int32(n), cast(s, residuals.dtype)
