@@ -94,6 +94,11 @@ def new_partial(cls: type, **fields: Any) -> Any:
     raise TypeError("a partial object exists only in compiled code")
 
 
+def is_literal(value: Any) -> bool:
+    """Tell whether a value is compiled in, and so is sure not to be differentiated."""
+    return False
+
+
 def is_partial(value: Any) -> bool:
     """Tell whether a definition has made an object, or the library has."""
     return False

@@ -95,7 +95,7 @@ def _known(t: Tracer, function: Abstract, *args: Abstract) -> Abstract:
     """If an argument comes from outside, the guards make the call again."""
     (call, code), *parts = [_real(t, each) for each in (function, *args)]
     result = call(*[part for part, _ in parts])
-    if not all(isinstance(arg, Const | Closure) for arg in args):
+    if not all(isinstance(arg, Const | Closure | Tuple) for arg in args):
         t.inputs.require(
             f"{code}({', '.join(text for _, text in parts)}) == {t.inputs.name(result)}"
         )
@@ -104,8 +104,8 @@ def _known(t: Tracer, function: Abstract, *args: Abstract) -> Abstract:
 
 def _real(t: Tracer, value: Abstract) -> tuple[Any, str]:
     """Return the object that a value stands for, and what the guards call it."""
-    if isinstance(value, Const):
-        return value.value, t.inputs.name(value.value)
+    if (constant := constant_of(t, value)) is not VARIES:
+        return constant, t.inputs.name(constant)
     source = t.inputs.leaves.get(value) if isinstance(value, Value) else None
     if isinstance(value, Closure | Record) and not t.heap.get(value):  # type: ignore[arg-type]
         source = value.source
@@ -124,6 +124,11 @@ def _stored(t: Tracer, owner: Abstract, name: Const) -> Abstract:
 @handles(definitions.new_partial)
 def _new_partial(t: Tracer, cls: Const, **fields: Abstract) -> Abstract:
     return t.new_record(cls.value, {PARTIAL: Const(True), **fields})
+
+
+@handles(definitions.is_literal)
+def _is_literal(t: Tracer, value: Abstract) -> Abstract:
+    return Const(isinstance(value, Const))
 
 
 @handles(definitions.is_partial)

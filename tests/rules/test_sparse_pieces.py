@@ -51,6 +51,13 @@ OTHERS = [
     lambda x: sp.kron(sp.eye(2), assembled(x), format="csr")[2:6, :].toarray(),
     lambda x: (sp.triu(assembled(x), 1) + sp.tril(CSR * x[0], format="csr")).toarray(),
     lambda x: x * sp.issparse(CSR) * CSR.shape[0] * CSC.ndim * (assembled(x).format == "coo"),
+    lambda x: sp.bmat([[CSC, assembled(x)], [WIDE, None]]).toarray(),
+    lambda x: sp.hstack([CSR, assembled(x)], "csr")[:, 2:].toarray().T @ x,
+    lambda x: (sp.vstack((WIDE, sp.diags(x))).T @ sp.block_diag([assembled(x), WIDE])).toarray(),
+    lambda x: sp.spdiags([x, x**2], [0, -1], 4, 4) @ x * CSR.nnz,
+    lambda x: (
+        assembled(x).sum(1).A1 + assembled(x).sum(0).A + assembled(x).astype(float).todense().A
+    ),
     lambda x: linalg.spsolve(assembled(x).tocsr(), x),
     lambda x: linalg.spsolve(CSC, np.sin(x)) + LU.solve(x, "T") + SOLVE(x),
     lambda x: linalg.splu(assembled(x).tocsc()).solve(np.outer(x, x), trans="T"),
@@ -75,6 +82,41 @@ def test_native_products(f):
         return total
 
     assert_one_piece(repeated, X, "native")
+
+
+def by_entries(k, cls=sp.lil_matrix):
+    n = len(k) + 1
+    a = cls((n, n))
+    for e in range(n - 1):
+        a[e, e] += k[e] ** 2
+        a[e + 1, e] -= k[e]
+        a[np.ix_([e, e + 1], [e, e + 1])] += k[e] * DENSE[:2, :2]
+    a[0, :] = 0
+    a[1:, -1] = k
+    a[0, 0] = 1.0
+    a.setdiag(k[:2], 2)
+    return np.sum(linalg.spsolve(a.tocsr(), np.ones(n))) + a[1, 0] + np.sum(a[1:, :] @ a.diagonal())
+
+
+def with_boundaries(k):
+    a = assembled(k).tolil()
+    a[FREE, FREE] = k[0]
+    a[[0, 1]] = k
+    a = a.tocsc()
+    a *= k[1]
+    a /= 3
+    return a @ k
+
+
+def test_assembly_entry_by_entry():
+    assert_one_piece(by_entries, X)
+    assert_one_piece(lambda k: by_entries(k, sp.lil_array), X)
+    assert_one_piece(with_boundaries, X)
+
+
+@pytest.mark.slow
+def test_assembly_in_every_mode():
+    assert_every_mode(by_entries, X)
 
 
 def diffusion(k):
@@ -156,7 +198,7 @@ def applied(a, x):
 
 def test_a_piece_does_not_lose_what_the_interpreter_holds_for_a_matrix():
     def dropped(t):
-        return applied((sp.lil_array(DENSE) + t * sp.eye_array(4, k=2).tolil()).tocsr(), X)
+        return applied((sp.lil_array(DENSE) + t * sp.eye_array(4, k=2)).tocsr(), X)
 
     def solved(solve):
         return np.sum(solve(X))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from s2sad.rules.definitions import defines, known, pinned
 from s2sad.rules.scipy.sparse.layouts import (
     FORMATS,
     Compressed,
+    Diagonals,
     Entries,
     Shape,
     joined,
@@ -21,7 +23,7 @@ from s2sad.rules.scipy.sparse.layouts import (
 from s2sad.rules.scipy.sparse.methods import in_format, is_number, is_sparse, result_of
 
 
-def _shape(shape: Any) -> Shape:
+def checked_shape(shape: Any) -> Shape:
     if len(shape) != 2 or np.result_type(shape[0], shape[1]).kind not in "iu":
         unsupported("a sparse array that is not a matrix")
     if shape[0] < 0 or shape[1] < 0:
@@ -53,7 +55,7 @@ def _listed(values: Array, coordinates: Any, shape: Any) -> Entries:
     rows, columns = _indices(rows), _indices(columns)
     if not len(values) == len(rows) == len(columns):
         raise ValueError("all index and data arrays must have the same length")
-    shape = _shape((np.max(rows) + 1, np.max(columns) + 1) if shape is None else shape)
+    shape = checked_shape((np.max(rows) + 1, np.max(columns) + 1) if shape is None else shape)
     _require_within(rows, shape[0], 0)
     _require_within(columns, shape[1], 1)
     return Entries(values, rows, columns, shape)
@@ -61,7 +63,9 @@ def _listed(values: Array, coordinates: Any, shape: Any) -> Entries:
 
 def _compressed(values: Array, indices: Any, indptr: Any, shape: Any, format: str) -> Compressed:
     indices, indptr, step = _indices(indices), _indices(indptr), 1 if format == "csr" else -1
-    shape = _shape((len(indptr) - 1, np.max(indices) + 1)[::step] if shape is None else shape)
+    shape = checked_shape(
+        (len(indptr) - 1, np.max(indices) + 1)[::step] if shape is None else shape
+    )
     if len(indptr) != shape[::step][0] + 1 or indptr[0] != 0:
         raise ValueError("index pointer has the wrong size, or does not start with 0")
     count = indptr[-1]
@@ -89,7 +93,7 @@ def initialise(
         unsupported("a sparse array that is not a matrix")
     elif np.isscalar(arg1[0]) and shape is None:
         nowhere = np.zeros(0, np.int64)
-        a = Entries(_values(np.zeros(0), dtype), nowhere, nowhere, _shape(arg1))
+        a = Entries(_values(np.zeros(0), dtype), nowhere, nowhere, checked_shape(arg1))
     else:
         a = _listed(_values(arg1[0], dtype), arg1[1], shape)
         a = a if format == "coo" else a.merged()
@@ -123,7 +127,7 @@ def _banded(
         dtype = np.result_type(*lines)
     elif dtype is ...:
         dtype = _inexact_dtype(lines)
-    shape = _shape((len(lines[0]) + abs(offsets[0]),) * 2 if shape is None else shape)
+    shape = checked_shape((len(lines[0]) + abs(offsets[0]),) * 2 if shape is None else shape)
     parts = [_diagonal(line, offset, shape, dtype) for line, offset in zip(lines, offsets)]
     return in_format(matrix(cls, joined(parts, shape, False)), format)
 
@@ -205,3 +209,72 @@ def _define_triangle(function: Any, is_upper: bool) -> None:
 
 _define_triangle(sparse.triu, True)
 _define_triangle(sparse.tril, False)
+
+
+@defines(sparse.spdiags)
+def spdiags(data: Any, diags: Any, m: Any, n: int | None = None, format: Option = None) -> Any:
+    values, offsets = np.atleast_2d(np.array(data)), np.atleast_1d(np.array(diags))
+    if isinstance(data, np.ndarray) and format in (None, "dia"):
+        values = np.atleast_2d(data)  # which SciPy does not copy
+    if len(values) != len(offsets) or np.count_nonzero(offsets == offsets[:, None]) > len(offsets):
+        raise ValueError("each diagonal needs an offset of its own")
+    shape = checked_shape(m if n is None else (m, n))
+    return in_format(matrix(sparse.dia_matrix, Diagonals(values, offsets, shape)), format)
+
+
+def _class_of_blocks(function: Any, format: Option, classes: Any) -> type:
+    def sample(cls: Any) -> Any:
+        return list(map(sample, cls)) if isinstance(cls, tuple) else cls and cls(np.eye(2))
+
+    return type(function(sample(classes), format=format))
+
+
+def _starts(lines: list[list[Any]], axis: int) -> list[int]:
+    """Return where each row or column of blocks starts, and where the last one ends."""
+    starts = [0]
+    for line in lines:
+        lengths = [block.shape[axis] for block in line if block is not None] or [0]
+        if any(length != lengths[0] for length in lengths):
+            raise ValueError("blocks have incompatible dimensions")
+        starts.append(starts[-1] + lengths[0])
+    return starts
+
+
+def _tiled(function: Any, given: Any, rows: list[list[Any]], format: Option) -> Any:
+    """Return the matrix that has these rows of blocks, which `function` makes of `given`."""
+    if any(len(row) != len(rows[0]) for row in rows):
+        unsupported("rows of blocks that differ in length")
+    tops, lefts = _starts(rows, 0), _starts([list(line) for line in zip(*rows)], 1)
+    parts, has_gaps = [], False
+    for top, row in zip(tops, rows):
+        for left, block in zip(lefts, row):
+            if block is not None:
+                a = layout_of(in_format(block, "coo")).entries()
+                rows_at, columns_at = a.rows + np.int64(top), a.columns + np.int64(left)
+                parts.append(Entries(a.values, rows_at, columns_at, a.shape))
+                has_gaps = has_gaps or a.has_gaps
+    cls = known(_class_of_blocks, function, format, _classes(given))
+    return matrix(cls, joined(parts, (tops[-1], lefts[-1]), has_gaps))
+
+
+def _classes(blocks: Any) -> Any:
+    if isinstance(blocks, (list, tuple)):
+        return tuple([_classes(block) for block in blocks])
+    return None if blocks is None else type(blocks)
+
+
+def _define_blocks(function: Any, arranged: Callable[[Any], list[list[Any]]]) -> None:
+    @defines(function)
+    def from_blocks(blocks: Any, format: Option = None) -> Any:
+        return _tiled(function, blocks, arranged(blocks), format)
+
+
+def _on_diagonal(blocks: Any) -> list[list[Any]]:
+    return [[a if j == k else None for j in range(len(blocks))] for k, a in enumerate(blocks)]
+
+
+_define_blocks(sparse.bmat, lambda blocks: [list(row) for row in blocks])
+_define_blocks(sparse.block_array, lambda blocks: [list(row) for row in blocks])
+_define_blocks(sparse.hstack, lambda blocks: [list(blocks)])
+_define_blocks(sparse.vstack, lambda blocks: [[a] for a in blocks])
+_define_blocks(sparse.block_diag, _on_diagonal)

@@ -1,4 +1,4 @@
-"""The three ways in which definitions see a sparse matrix.
+"""The ways in which definitions see a sparse matrix.
 
 A matrix from outside is read where it lies, so a product with it copies nothing. Whatever
 changes a pattern works on `Entries`.
@@ -19,7 +19,7 @@ from s2sad.runtime.sparse import entry_places, sparse_product
 
 FORMATS = {
     getattr(sparse, f"{format}_{kind}"): format
-    for format in ("csr", "csc", "coo", "dia")
+    for format in ("csr", "csc", "coo", "dia", "lil")
     for kind in ("array", "matrix")
 }
 Shape = tuple[int, int]
@@ -148,13 +148,49 @@ class Diagonals(Layout):
         return y
 
 
+class HashTable(Layout):
+    """Entries that are read and written one by one. Each bucket starts a chain of them.
+
+    Entry 0 is a zero that ends every chain.
+    """
+
+    def __init__(self, shape: Shape, dtype: Any) -> None:
+        self.shape, self.dtype = shape, np.dtype(dtype)
+        if self.dtype.kind not in "fc":
+            unsupported("a list of lists of integers")
+        self.buckets = np.zeros(8 * (shape[0] + shape[1]) + 1, np.int64)
+        self.links, self.keys, self.numbers = [0], [-1], [self.dtype.type(0)]
+
+    def _bucket(self, i: int, j: int) -> int:
+        return (1021 * i + j) % len(self.buckets)
+
+    def find(self, i: int, j: int) -> int:
+        k = int(self.buckets[self._bucket(i, j)])
+        while k and self.keys[k] != i * self.shape[1] + j:
+            k = self.links[k]
+        return k
+
+    def store(self, i: int, j: int, value: Array) -> None:
+        if k := self.find(i, j):
+            self.numbers[k] = self.dtype.type(value)
+        else:
+            self.links.append(int(self.buckets[self._bucket(i, j)]))
+            self.buckets[self._bucket(i, j)] = len(self.keys)
+            self.keys.append(i * self.shape[1] + j)
+            self.numbers.append(self.dtype.type(value))
+
+    def entries(self) -> Entries:
+        keys, width = np.array(self.keys)[1:], max(self.shape[1], 1)
+        return Entries(np.array(self.numbers)[1:], keys // width, keys % width, self.shape, True)
+
+
 def layout_of(a: Any) -> Any:
     if type(a) not in FORMATS:
         unsupported("a sparse matrix of this class")
     if is_partial(a):
-        return a.layout
+        return a.layout.entries() if isinstance(a.layout, HashTable) else a.layout
     format, shape = FORMATS[type(a)], a._shape
-    if len(shape) != 2 or a.data.dtype.kind == "b":
+    if format == "lil" or len(shape) != 2 or a.data.dtype.kind == "b":
         unsupported("a sparse array that is not a matrix of numbers")
     if format == "coo":
         return Entries(a.data, a.coords[0], a.coords[1], shape)

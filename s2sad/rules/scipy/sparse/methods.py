@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from s2sad.rules.common import Array, as_array, as_operand, cast, conj, unsupported
-from s2sad.rules.definitions import defines, known, pinned
+from s2sad.rules.definitions import defines, is_partial, known, new_partial, pinned, stored
 from s2sad.rules.registry import F
 from s2sad.rules.scipy.sparse import patterns
 from s2sad.rules.scipy.sparse.layouts import FORMATS, Entries, joined, layout_of, matrix
@@ -47,20 +47,37 @@ def is_number(x: Any) -> bool:
     return not is_sparse(x) and np.ndim(x) == 0
 
 
-def require_array(a: Any) -> None:
-    if not isinstance(a, sparse.sparray):
-        unsupported("an operation that gives an np.matrix")
+def _dense_like(a: Any, array: Array) -> Any:
+    """Return a dense result. For SciPy's older classes it is an `np.matrix`."""
+    return array if isinstance(a, sparse.sparray) else new_partial(np.matrix, array=array)
+
+
+@defines(np.matrix.A.fget)  # type: ignore[attr-defined]
+def matrix_as_array(self: Any) -> Array:
+    return self.array
+
+
+@defines(np.matrix.A1.fget)  # type: ignore[attr-defined]
+def matrix_as_vector(self: Any) -> Array:
+    return np.ravel(self.array)
+
+
+@method("nnz")
+def count(self: Any) -> int:
+    """Only SciPy knows which zeros it would have dropped from a matrix that is made here."""
+    found: int = stored(self, "nnz")
+    return found
 
 
 @method("shape")
 def shape(self: Any) -> tuple[int, int]:
-    found: tuple[int, int] = layout_of(self).shape
+    found: tuple[int, int] = (self.layout if is_partial(self) else layout_of(self)).shape
     return found
 
 
 @method("ndim")
 def ndim(self: Any) -> int:
-    return len(layout_of(self).shape)
+    return len(shape(self))
 
 
 @method("dtype")
@@ -70,7 +87,7 @@ def dtype(self: Any) -> Any:
 
 @method("format")
 def format_name(self: Any) -> str:
-    layout_of(self)
+    shape(self)
     return FORMATS[type(self)]
 
 
@@ -122,6 +139,19 @@ def dense(self: Any) -> Array:
     return array.T if is_by_columns else array
 
 
+@method("todense")
+def to_dense(self: Any) -> Any:
+    return _dense_like(self, dense(self))
+
+
+@method("astype")
+def in_dtype(self: Any, dtype: Any) -> Any:
+    a = layout_of(self)
+    if np.dtype(dtype).kind not in "fc":
+        unsupported("a sparse matrix that is turned into integers")
+    return matrix(type(self), a.holding(np.astype(a.values, dtype)))
+
+
 @method("T", "transpose")
 def transposed(self: Any) -> Any:
     a = layout_of(self).transposed()
@@ -136,7 +166,7 @@ def transposed(self: Any) -> Any:
 @method("__neg__")
 def negated(self: Any) -> Any:
     a = layout_of(self)
-    return matrix(type(self), a.holding(-a.values))
+    return result_of(operator.neg, a.holding(-a.values), self)
 
 
 @method("conj", "conjugate")
@@ -179,6 +209,19 @@ def divided(self: Any, other: Any) -> Any:
     return _scaled(matrix(type(self), a.holding(values)), 1 / other)
 
 
+@method("__imul__")
+def scaled_in_place(self: Any, other: Any) -> Any:
+    if not is_number(other) or FORMATS[type(self)] == "lil":
+        unsupported("this product in place")
+    layout_of(self).values *= other
+    return self
+
+
+@method("__itruediv__")
+def divided_in_place(self: Any, other: Any) -> Any:
+    return scaled_in_place(self, 1.0 / other)
+
+
 def _sum(function: Callable[..., Any], self: Any, other: Any) -> Any:
     """`function` adds or subtracts."""
     if is_number(other):
@@ -186,8 +229,7 @@ def _sum(function: Callable[..., Any], self: Any, other: Any) -> Any:
             raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
         return copied(self)
     if not is_sparse(other):
-        require_array(self)
-        return function(dense(self), np.broadcast_to(other, self.shape))
+        return _dense_like(self, function(dense(self), np.broadcast_to(other, self.shape)))
     a, b = layout_of(self).entries(), layout_of(other).entries()
     if a.shape != b.shape:
         raise ValueError("inconsistent shapes")
@@ -215,7 +257,8 @@ def subtracted_from(self: Any, other: Any) -> Any:
 
 @method("__iadd__", "__isub__")
 def not_in_place(self: Any, other: Any) -> Any:
-    layout_of(self)
+    if FORMATS[type(self)] == "lil":
+        unsupported("a sum that changes a list of lists in place")
     return NotImplemented
 
 
@@ -275,11 +318,12 @@ def total(self: Any, axis: int | None = None) -> Array:
         unsupported("a sum of sparse integers")
     if axis is None:
         return np.sum(a.values)
-    require_array(self)
     a = (a.transposed(), a)[pinned(axis)]
     sums = np.zeros(a.shape[0], a.values.dtype)
     np.add.at(sums, a.rows, a.values)
-    return sums
+    if isinstance(self, sparse.sparray):
+        return sums
+    return _dense_like(self, (sums[None], sums[:, None])[pinned(axis)])
 
 
 @method("diagonal")
@@ -294,7 +338,7 @@ def diagonal(self: Any, k: int = 0) -> Array:
     return line
 
 
-def _rank(index: Any) -> int | None:
+def index_rank(index: Any) -> int | None:
     """Return the rank of an index, or None for a slice."""
     if isinstance(index, slice):
         return None
@@ -304,22 +348,22 @@ def _rank(index: Any) -> int | None:
     return rank
 
 
-def _position(index: int, length: int) -> int:
+def position(index: int, length: int) -> int:
     if not -length <= index < length:
         raise IndexError(f"index ({index}) out of range")
-    return index % length
+    return int(index % length)
 
 
-@method("__getitem__")
+@defines(sparse.csr_array.__getitem__)
 def subscript(self: Any, key: Any) -> Any:
     a = layout_of(self)
     parts = key if isinstance(key, tuple) else (key, slice(None))
     if len(parts) != 2 or FORMATS[type(self)] not in ("csr", "csc"):
         unsupported("this index into a sparse matrix")
     i, j = as_operand(parts[0]), as_operand(parts[1])
-    ranks = _rank(i), _rank(j)
+    ranks = index_rank(i), index_rank(j)
     if ranks == (0, 0):
-        return a.values.dtype.type(a.item(_position(i, a.shape[0]), _position(j, a.shape[1])))
+        return a.values.dtype.type(a.item(position(i, a.shape[0]), position(j, a.shape[1])))
     is_line = ranks in ((0, None), (None, 0)) and not isinstance(self, sparse.sparray)
     if not (is_line or ranks in ((None, None), (1, None), (None, 1), (2, 2), (2, 1))):
         unsupported("an index that gives no sparse matrix")
