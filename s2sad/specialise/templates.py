@@ -24,6 +24,7 @@ from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, replaced,
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import NUMBERS, Array, Object, Scalar, is_inexact
 from s2sad.rules import registry
+from s2sad.rules.definitions import definition_of
 from s2sad.runtime import real_power
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import HANDLERS
@@ -208,7 +209,8 @@ class Templates:
 
 
 def _is_ruled(function: Any) -> bool:
-    return function not in HANDLERS and registry.find_rule(function) is not None
+    has_rule = function not in HANDLERS and registry.find_rule(function) is not None
+    return has_rule and not definition_of(function)  # that may depend on where it stands
 
 
 def _new_template(

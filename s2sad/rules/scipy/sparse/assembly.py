@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from s2sad.rules.common import Array, Option, as_array, as_operand, flattened, unsupported
+from s2sad.rules.common import Array, Option, as_array, as_operand, cast, flattened, unsupported
 from s2sad.rules.definitions import defines, is_literal, is_partial
 from s2sad.rules.scipy.sparse.construction import checked_shape
 from s2sad.rules.scipy.sparse.layouts import Entries, HashTable, layout_of, matrix
@@ -90,9 +91,35 @@ def read(self: Any, key: Any) -> Any:
     for m in range(block.shape[0]):
         for n in range(block.shape[1]):
             block[m, n] = table.numbers[table.find(int(rows[m, n]), int(columns[m, n]))]
-    steps, width = np.arange(block.size), block.shape[1]
-    entries = Entries(flattened(block), steps // width, steps % width, block.shape, True)
-    return matrix(type(self), entries)
+    return matrix(type(self), _all_entries(block))
+
+
+def _all_entries(block: Array) -> Entries:
+    steps, width = np.arange(block.size), max(block.shape[1], 1)
+    return Entries(flattened(block), steps // width, steps % width, block.shape, True)
+
+
+def _as_dense(value: Any) -> Array:
+    """An `np.matrix` is the one other partial object that can come here."""
+    return as_array(dense(value) if is_sparse(value) else value.A if is_partial(value) else value)
+
+
+def _define_update(name: str, function: Any) -> None:
+    @defines(getattr(sparse.lil_array, name))
+    def updated(self: Any, other: Any) -> Any:
+        if not is_partial(self):
+            unsupported("a write to a sparse matrix that was made elsewhere")
+        total, dtype = function(self, other), layout_of(self).values.dtype
+        a = layout_of(total).entries() if is_sparse(total) else _all_entries(_as_dense(total))
+        if isinstance(self.layout, HashTable):
+            self.layout = _filled(a, dtype)
+        else:
+            self.layout = a.holding(cast(a.values, dtype))
+        return self
+
+
+_define_update("__iadd__", operator.add)
+_define_update("__isub__", operator.sub)
 
 
 @defines(sparse.lil_array.__setitem__)
@@ -105,7 +132,7 @@ def write(self: Any, key: Any, value: Any) -> None:
         return
     is_clearing = is_literal(value) and value == 0
     rows, columns = _places(table, i, j)
-    values = as_array(dense(value) if is_sparse(value) else value.A if is_partial(value) else value)
+    values = _as_dense(value)
     if values.ndim > rows.ndim:
         unsupported("a value with more axes than its place in a sparse matrix")
     is_line = rows.ndim == 2 and rows.shape[1] == 1 and values.size == rows.size

@@ -255,10 +255,8 @@ def subtracted_from(self: Any, other: Any) -> Any:
     return _sum(operator.add, negated(self), other)
 
 
-@method("__iadd__", "__isub__")
+@defines(sparse.csr_array.__iadd__, sparse.csr_array.__isub__)
 def not_in_place(self: Any, other: Any) -> Any:
-    if FORMATS[type(self)] == "lil":
-        unsupported("a sum that changes a list of lists in place")
     return NotImplemented
 
 
