@@ -114,9 +114,31 @@ def test_assembly_entry_by_entry():
     assert_one_piece(with_boundaries, X)
 
 
+def rod(k):
+    n = len(k) + 1
+    a = sp.lil_matrix((n, n))
+    for e in range(n - 1):
+        for i in range(e, e + 2):
+            for j in range(e, e + 2):
+                a[i, j] += k[e] if i == j else -k[e]
+    a[0, :] = 0
+    a[0, 0] = 1.0
+    return np.sum(linalg.spsolve(a.tocsr(), np.ones(n)))
+
+
 @pytest.mark.slow
-def test_assembly_in_every_mode():
-    assert_every_mode(by_entries, X)
+def test_assembly_in_native_code():
+    assert_one_piece(rod, X, "native")
+
+
+@pytest.mark.slow
+def test_a_list_of_lists_that_is_too_full_is_left_to_the_interpreter():
+    def filled(t):
+        a = sp.lil_array((300, 300))
+        a[:, :] = t
+        return a.sum()
+
+    assert s2sad.grad(filled, backend="numpy")(0.5) == 300**2
 
 
 def diffusion(k):

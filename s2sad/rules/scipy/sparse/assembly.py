@@ -31,7 +31,8 @@ def _table_of(a: Any) -> HashTable:
 
 
 def _filled(a: Entries, dtype: Option) -> HashTable:
-    table, a = HashTable(a.shape, a.values.dtype if dtype is None else dtype), a.merged()
+    a = a.merged()
+    table = HashTable(a.shape, a.values.dtype if dtype is None else dtype, len(a.values))
     for k in range(len(a.values)):
         table.store(int(a.rows[k]), int(a.columns[k]), a.values[k])
     return table
@@ -83,15 +84,14 @@ def _parts(key: Any) -> tuple[Any, Any]:
 def read(self: Any, key: Any) -> Any:
     table, (i, j) = _table_of(self), _parts(key)
     if (ranks := (index_rank(i), index_rank(j))) == (0, 0):
-        return table.numbers[table.find(position(i, table.shape[0]), position(j, table.shape[1]))]
+        return table.item(position(i, table.shape[0]), position(j, table.shape[1]))
     if ranks != (2, 2):
         return matrix(type(self), subscript(self.tocsr(), key).layout)
     rows, columns = _places(table, i, j)  # the block of one element, which must be quick
-    block = np.empty(rows.shape, table.dtype)
-    for m in range(block.shape[0]):
-        for n in range(block.shape[1]):
-            block[m, n] = table.numbers[table.find(int(rows[m, n]), int(columns[m, n]))]
-    return matrix(type(self), _all_entries(block))
+    block = np.empty(rows.size, table.values.dtype)
+    for k, (row, column) in enumerate(zip(flattened(rows), flattened(columns))):
+        block[k] = table.item(int(row), int(column))
+    return matrix(type(self), _all_entries(np.reshape(block, rows.shape)))
 
 
 def _all_entries(block: Array) -> Entries:
@@ -138,7 +138,9 @@ def write(self: Any, key: Any, value: Any) -> None:
     is_line = rows.ndim == 2 and rows.shape[1] == 1 and values.size == rows.size
     values = flattened(values) if is_line else flattened(np.broadcast_to(values, rows.shape))
     for row, column, number in zip(flattened(rows), flattened(columns), values):
-        if not is_clearing or table.find(int(row), int(column)):
+        if is_clearing:  # which needs no room
+            table.values[table.slot(int(row), int(column))] = 0
+        else:
             table.store(int(row), int(column), number)
 
 

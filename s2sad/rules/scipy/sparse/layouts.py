@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from s2sad.rules.common import Array, lying_along, unsupported
-from s2sad.rules.definitions import is_partial, new_partial
+from s2sad.rules.definitions import expect, is_partial, new_partial
 from s2sad.rules.scipy.sparse import patterns
 from s2sad.rules.scipy.sparse.products import transposed_format
 from s2sad.runtime.sparse import entry_places, sparse_product
@@ -149,39 +149,45 @@ class Diagonals(Layout):
 
 
 class HashTable(Layout):
-    """Entries that are read and written one by one. Each bucket starts a chain of them.
+    """Entries that are read and written one by one, in a table with open addressing.
 
-    Entry 0 is a zero that ends every chain.
+    It never grows, which keeps the code of each write short. It has room for about a hundred
+    entries in each row (thirty in a very large matrix) besides `count`, and past that it traps.
     """
 
-    def __init__(self, shape: Shape, dtype: Any) -> None:
-        self.shape, self.dtype = shape, np.dtype(dtype)
-        if self.dtype.kind not in "fc":
+    def __init__(self, shape: Shape, dtype: Any, count: int = 0) -> None:
+        if np.dtype(dtype).kind not in "fc":
             unsupported("a list of lists of integers")
-        self.buckets = np.zeros(8 * (shape[0] + shape[1]) + 1, np.int64)
-        self.links, self.keys, self.numbers = [0], [-1], [self.dtype.type(0)]
+        (height, width), size = shape, 2
+        while size < min(2 * height * width, 128 * max(shape), 2**21 + 32 * max(shape)) + 2 * count:
+            size *= 2
+        self.keys, self.values = np.zeros(size, np.int64), np.zeros(size, dtype)  # 0 is no key
+        self.shape, self.room, self.row_length = shape, size - size // 8 - 1, size // max(height, 1)
 
-    def _bucket(self, i: int, j: int) -> int:
-        return (1021 * i + j) % len(self.buckets)
+    def _key(self, i: int, j: int) -> int:
+        return i * self.shape[1] + j + 1
 
-    def find(self, i: int, j: int) -> int:
-        k = int(self.buckets[self._bucket(i, j)])
-        while k and self.keys[k] != i * self.shape[1] + j:
-            k = self.links[k]
+    def slot(self, i: int, j: int) -> int:
+        """Return where an entry is, or would go. The first try keeps a row's entries together."""
+        key, last = self._key(i, j), len(self.keys) - 1
+        k = (i * self.row_length + (j - i) % 31) & last
+        while (self.keys[k] != 0) & (self.keys[k] != key):
+            k = (k + 2 * j + 1) & last
         return k
 
     def store(self, i: int, j: int, value: Array) -> None:
-        if k := self.find(i, j):
-            self.numbers[k] = self.dtype.type(value)
-        else:
-            self.links.append(int(self.buckets[self._bucket(i, j)]))
-            self.buckets[self._bucket(i, j)] = len(self.keys)
-            self.keys.append(i * self.shape[1] + j)
-            self.numbers.append(self.dtype.type(value))
+        k = self.slot(i, j)
+        self.room -= int(self.keys[k] == 0)
+        expect(self.room >= 0, "a list of lists has too many entries in each row")
+        self.keys[k], self.values[k] = self._key(i, j), value
+
+    def item(self, i: int, j: int) -> Array:
+        return self.values[self.slot(i, j)]
 
     def entries(self) -> Entries:
-        keys, width = np.array(self.keys)[1:], max(self.shape[1], 1)
-        return Entries(np.array(self.numbers)[1:], keys // width, keys % width, self.shape, True)
+        slots, width = np.flatnonzero(self.keys), max(self.shape[1], 1)
+        places = self.keys[slots] - 1
+        return Entries(self.values[slots], places // width, places % width, self.shape, True)
 
 
 def layout_of(a: Any) -> Any:
