@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,17 +33,27 @@ class _Packed(_Copying):
         self._places, self._shapes = places, [getattr(part, "shape", ()) for part in parts]
         self._size, self._dtype = column.size, column.dtype
         self.activate(run, column)
+        run.trace.add(partial(_laid_out, places, column.copy()), parts, [column])
 
     def jvp(self, tangents: Parts) -> Parts:
-        column = np.zeros(self._size, self._dtype)
-        for place, tangent in zip(self._places, tangents):
-            if tangent is not None:
-                column[place] = np.ravel(tangent) if type(place) is slice else tangent
-        return [column]
+        parts = (0 if tangent is None else tangent for tangent in tangents)
+        return [_laid_out(self._places, np.zeros(self._size, self._dtype), *parts)]
 
     def vjp(self, seeds: Parts) -> Parts:
         parts = (seeds[0][place] for place in self._places)
         return [part.reshape(shape) if shape else part for part, shape in zip(parts, self._shapes)]
+
+
+def _laid_out(places: list[Any], model: Any, *parts: Any) -> Any:
+    """Return a column that is like another, but for these parts."""
+    column = np.array(model)
+    for place, part in zip(places, parts):
+        column[place] = np.ravel(part) if type(place) is slice else part
+    return column
+
+
+def _picked(positions: Any, column: Any) -> list[Any]:
+    return list(column[positions])
 
 
 class _Unpacked(_Copying):
@@ -52,6 +63,7 @@ class _Unpacked(_Copying):
         super().__init__(run, [column])
         self._positions, self._size, self._dtype = positions, column.size, column.dtype
         self.numbers, self.outputs = map(list, zip(*map(run.track, numbers)))
+        run.trace.add(partial(_picked, positions), [column], self.numbers)
 
     def jvp(self, tangents: Parts) -> Parts:
         return list(tangents[0][self._positions])

@@ -20,6 +20,7 @@ from s2sad.runtime import memory
 Objects = Sequence[Any]
 NONE, SOME, EVERY = "none", "some", "every"
 _NAMED = (Enum, FunctionType, type, np.ufunc, type(len))  # each of these is a kind of its own
+_SMALL = 16  # elements
 _FORM = attrgetter("dtype", "ndim")
 
 
@@ -166,6 +167,12 @@ def numbers(objects: Objects, dtype: np.dtype[Any]) -> Any:
 
 def flattened(arrays: Objects, dtype: np.dtype[Any]) -> Any:
     return np.concatenate(arrays, axis=None) if arrays else np.empty(0, dtype)
+
+
+def small_shape(arrays: Objects) -> tuple[int, ...] | None:
+    """Return the shape of arrays that all have the same, if it is worth compiling in."""
+    shapes = set(map(attrgetter("shape"), arrays))
+    return shapes.pop() if len(shapes) == 1 and arrays[0].size <= _SMALL else None
 
 
 def layout(arrays: Objects, ndim: int) -> Any:

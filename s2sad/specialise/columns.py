@@ -34,6 +34,7 @@ from s2sad.specialise.values import (
     Record,
     Table,
     is_number,
+    lift,
 )
 
 if TYPE_CHECKING:
@@ -349,7 +350,10 @@ def expand_read(t: Tracer, op: Call) -> list[Value]:
     index, first_key, _, *state = op.args
     start, ndim = len(t.region.operations), getattr(op.results[0].type, "ndim")  # noqa: B009
     position = t.compute(position_of_key, index, first_key, state[1])
-    array = t.compute(array_at, position, Const(ndim), *state)
+    if isinstance(shape := state[2], Const):  # which all the arrays have
+        array = t.compute(_block_at, position, state[0], lift(shape.value))
+    else:
+        array = t.compute(array_at, position, Const(ndim), *state)
     _note_last(t, np.ndarray.copy, start)
     for each in t.region.operations[start:]:
         each.derived |= op.derived and isinstance(each, Call)
@@ -410,6 +414,11 @@ def position_of_key(index: int, first_key: int | None, count: int) -> int:
     if not has_key(index, first_key, count):
         raise KeyError(index)
     return int(index) - first_key
+
+
+def _block_at(index: int, values: Any, shape: tuple[int, ...]) -> Any:
+    start = index * size_of(shape)
+    return np.reshape(values[start : start + size_of(shape)], shape).copy()
 
 
 def array_at(index: int, ndim: int, values: Any, count: int, layout: Any) -> Any:

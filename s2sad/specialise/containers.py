@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from s2sad.analysis.effects import BINARY
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, scalar
@@ -34,6 +35,7 @@ from s2sad.specialise.values import (
     Partial,
     Record,
     Tuple,
+    is_array,
     is_integer,
     is_same,
 )
@@ -155,6 +157,14 @@ def _repeat(t: Tracer, a: Abstract, b: Abstract) -> Abstract | None:
         return None
     t.loops.has_bet = True
     return t.apply(_repeated, items, times)
+
+
+@extends(*BINARY, named=True)
+def _with_array(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract | None:
+    """An array takes the other operand for an array too."""
+    if (is_array(a) and is_sequence(t, b)) or (is_array(b) and is_sequence(t, a)):
+        return t.apply(function, t.apply(np.asarray, a), t.apply(np.asarray, b))
+    return None
 
 
 @extends(operator.iadd)

@@ -211,16 +211,15 @@ class Population:
         return self.derive(f"_{k}", f"[x[{k}] for x in {ALL}]", path, collectors.items, k)
 
     def _arrays(self, kind: Array) -> Reader:
+        flat = f"np.concatenate([x.ravel() for x in {ALL}])"
+        values = self.leaf("", flat, collectors.flattened, kind.dtype)
+        count = self.leaf("_length", f"len({ALL})", len)
+        if (shape := self.ask(collectors.small_shape)) is not None:
+            return partial(_array, kind, values, count, Const(shape))
         sizes = f"np.cumsum([0] + [x.size for x in {ALL}])"
         layout = f"np.column_stack([{sizes}[:-1], [x.shape for x in {ALL}]])"
-        flat = f"np.concatenate([x.ravel() for x in {ALL}])"
-        return partial(
-            _array,
-            kind,
-            self.leaf("", flat, collectors.flattened, kind.dtype),
-            self.leaf("_length", f"len({ALL})", len),
-            self.leaf("_layout", layout, collectors.layout, kind.ndim),
-        )
+        table = self.leaf("_layout", layout, collectors.layout, kind.ndim)
+        return partial(_array, kind, values, count, table)
 
     def _pooled(self, kind: Array) -> Reader:
         """Arrays that may be written are gathered once each, with their like from elsewhere."""

@@ -58,6 +58,8 @@ class _Examples:
                 return self.of(item)
         if op.function is columns.read:
             index, _, _, *state = map(self.of, op.args)
+            if type(state[2]) is tuple:
+                return np.resize(state[0], state[2])
             return columns.array_at(index, getattr(value.type, "ndim", 0), *state)
         return self._call(op)[op.results.index(value)] if self._is_safe(op) else self._any(value)
 

@@ -202,10 +202,10 @@ def is_series(b: Builder, value: Abstract) -> bool:
 
 
 def sequence_items(b: Builder, value: Abstract) -> list[Abstract] | None:
-    """Return the items of a tuple or a list; for anything else, None."""
+    """Return the items of a tuple or of a list of known length; for anything else, None."""
     if isinstance(value, Tuple) and issubclass(value.cls, tuple):
         return list(value.items)
-    if isinstance(value, Record) and value.cls is list:
+    if isinstance(value, Record) and value.cls is list and not is_series(b, value):
         return list(fields_of(b, value).values())
     return None
 

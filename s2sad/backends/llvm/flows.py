@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
@@ -16,6 +17,7 @@ from s2sad.ir.nodes import (
     If,
     Loop,
     Operation,
+    Region,
     Undefined,
     Value,
     free_variables,
@@ -43,6 +45,7 @@ class Family:
     travels: bool = False  # through a branch's result, a loop's state or a tape
     outlives: bool = False  # the forward kernel, for the sake of the pullback
     reshaped: bool = False
+    resized: bool = False  # a branch may replace one of its arrays by a longer or a shorter one
     shows_layout: bool = False  # the order of its axes in memory may decide what a write hits
     members: list[Value] = field(default_factory=list)
 
@@ -55,6 +58,16 @@ class Family:
     def is_value(self) -> bool:
         """Tell whether a copy of an array is as good as the array."""
         return not self.written and not self.is_shared
+
+
+def _is_resized(region: Region, made: Value, kept: Value) -> bool:
+    """Tell whether a region makes an array by extending another, or by cutting that short."""
+    makers = {v: op for op in region.operations if isinstance(op, Call) for v in op.results}
+    if (op := makers.get(made)) and op.function is np.ndarray.copy:
+        op = makers.get(op.args[0])
+    if op is None or op.function not in (np.concatenate, operator.getitem):
+        return False
+    return next(variables(op.args), None) is kept
 
 
 class Flows:
@@ -138,6 +151,9 @@ class Flows:
     def _scan(self, op: Operation) -> None:
         if isinstance(op, If):
             self._carry(op.results, [region.results for region in op.regions])
+            for result, made, kept in zip(op.results, op.then.results, op.otherwise.results):
+                if isinstance(result.type, Array) and _is_resized(op.then, made, kept):
+                    self[result].resized = True
         elif isinstance(op, Loop):
             self._carry(op.results, [op.initial, op.state, op.next_state])
         elif isinstance(op, Call) and op.function in WRITES:

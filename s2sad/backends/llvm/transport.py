@@ -245,6 +245,7 @@ class State:
 
     def __init__(self, value: Value, initial: Any) -> None:
         is_steady = isinstance(initial, Memory) and assumptions().assumes("shapes")
+        is_steady = is_steady and not allocator().flows[value].resized  # as a list's column is
         shape = crossing_shape(initial) if is_steady else None
         if shape is None:
             initial = self._prepared(initial)
