@@ -55,6 +55,7 @@ class _Unexpected(CannotCompile):
 def _expect(t: Tracer, condition: Abstract, otherwise: Const) -> Abstract:
     if not t.exits.allows(why := _Unexpected(otherwise.value, t.position)):
         raise why
+    t.inputs.require(f"{t.inputs.name(t.exits.allows)}({t.inputs.name(why)})")  # until it fires
     traps.require(t, t.compute(bool, condition), otherwise.value)
     return NONE
 

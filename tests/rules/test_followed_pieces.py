@@ -63,7 +63,7 @@ def test_a_leading_zero_that_the_interpreter_holds_keeps_its_slope():
 
 
 def regression(x):
-    return np.sum(np.polyval(np.polyfit(x, ramp(x, T), 1), T) * NEW(x))
+    return np.sum(np.polyfit(x, ramp(x, T), 1) ** 2)
 
 
 @pytest.mark.slow

@@ -167,17 +167,17 @@ def lstsq(a: Array, b: Array, rcond: Option = None) -> tuple[Array, Array, Array
     return x, residuals[:count], rank, cast(s, residuals.dtype)
 
 
-def _whitening(a: Array) -> Array:
-    """Return a matrix that makes the columns of `a` orthonormal."""
-    return np.linalg.inv(np.linalg.qr(a, "r"))
+def _solution_and_basis(a: Array, b: Array) -> Pair:
+    """Return NumPy's solution, and a matrix that makes the columns of `a` orthonormal."""
+    return np.linalg.lstsq(a, b)[0], np.linalg.inv(np.linalg.qr(a, "r"))
 
 
-constant(_whitening)
+constant(_solution_and_basis)
 
 
 @defines(np.linalg.lstsq)
 def lstsq_of_full_rank(a: Array, b: Array, rcond: Option = None) -> tuple[Array, ...]:
-    """The normal equations are accurate in an orthonormal basis, and any constant basis is exact.
+    """One step of refinement from a constant solution, in a constant basis, has every derivative.
 
     That compiles far sooner than `pinv`, whose rule must allow for repeated singular values.
     """
@@ -186,8 +186,10 @@ def lstsq_of_full_rank(a: Array, b: Array, rcond: Option = None) -> tuple[Array,
     s = np.linalg.svdvals(a)
     cutoff = np.maximum(0.0 if rcond is None else rcond, max(m, n) * epsilon(a))
     expect(0 < n <= m and s[-1] > cutoff * s[0], "a least-squares problem has many solutions")
-    basis = _whitening(a)
+    start, basis = _solution_and_basis(a, b)
     columns = a @ basis
-    x = basis @ np.linalg.solve(dagger(columns) @ columns, dagger(columns) @ b)
+    x = start + basis @ np.linalg.solve(
+        dagger(columns) @ columns, dagger(columns) @ (b - a @ start)
+    )
     residuals = np.atleast_1d(np.sum(squared_modulus(b - a @ x), axis=0))
     return x, residuals[: len(residuals) * (m > n)], np.int32(n), cast(s, residuals.dtype)
