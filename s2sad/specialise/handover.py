@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 from types import CellType
@@ -21,6 +21,7 @@ from s2sad.specialise.values import (
     EMPTY,
     ITEMS,
     NONE,
+    STANDARD_DICTS,
     Abstract,
     Record,
     Source,
@@ -52,7 +53,8 @@ class Unpacker:
 
 def blank(cls: Any) -> Any:
     """Make an object without running any code of its class."""
-    return next(base for base in (list, dict, object) if issubclass(cls, base)).__new__(cls)
+    bases = list, OrderedDict, defaultdict, dict, object
+    return next(base for base in bases if issubclass(cls, base)).__new__(cls)
 
 
 def assign(owner: Any, key: Any, value: Any) -> None:
@@ -64,7 +66,9 @@ def assign(owner: Any, key: Any, value: Any) -> None:
     elif type(owner) is dict:
         owner[key] = value
     elif key is ITEMS:
-        dict.update(owner, value)
+        (OrderedDict if isinstance(owner, OrderedDict) else dict).update(owner, value)
+    elif type(owner) in STANDARD_DICTS and key != "default_factory":
+        owner[key] = value
     elif isinstance(owner, type):
         setattr(owner, key, value)
     else:

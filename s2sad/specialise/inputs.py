@@ -33,6 +33,7 @@ from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.unrolling import FEW_STEPS
 from s2sad.specialise.values import (
     ITEMS,
+    STANDARD_DICTS,
     Abstract,
     Closure,
     Global,
@@ -360,7 +361,7 @@ class Inputs:
             record = self._instance(source)
             if cls.__dictoffset__:
                 self.require(f"{variable}.__dict__ is not {variable}")
-            record.loaded.setdefault(ITEMS, Record(dict, source, frozen=True))
+            record.loaded.setdefault(ITEMS, Record(dict, source, frozen=cls not in STANDARD_DICTS))
             return record
         if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":
             return self._instance(source)
@@ -473,6 +474,8 @@ def _defined_method(bound: Any) -> Any:
 def _reads_as_a_dict(example: Any) -> bool:
     """Tell whether guards can read the items of a subclass of dict without running its code."""
     cls, names = type(example), ("__getitem__", "__contains__", "__iter__", "__len__")
+    if cls in STANDARD_DICTS:  # a key is tested before it is read, so `__missing__` never runs
+        return not getattr(example, "__dict__", None)
     is_usual = all(getattr(cls, name) is getattr(dict, name) for name in names)
     is_own_namespace = cls.__dictoffset__ and vars(example) is example
     return is_usual and not hasattr(cls, "__missing__") and not is_own_namespace

@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 import operator
+from collections import OrderedDict, defaultdict
 from typing import TYPE_CHECKING, Any
 
+from s2sad.ir.nodes import Const
 from s2sad.specialise import exceptions, intrinsics, operators  # noqa: F401  # they are extended
 from s2sad.specialise.handlers import HANDLERS, extends, handles
 from s2sad.specialise.lookups import class_of_scalar, python_name
 from s2sad.specialise.objects import MISSING, has_method, lookup, special_method
-from s2sad.specialise.records import VARIES, constant_of, has_field, is_series, plain_dict
-from s2sad.specialise.values import Abstract, Record, describe, is_dict_subclass
+from s2sad.specialise.records import (
+    VARIES,
+    constant_of,
+    field_of,
+    has_field,
+    is_series,
+    plain_dict,
+    set_field,
+)
+from s2sad.specialise.values import (
+    NONE,
+    STANDARD_DICTS,
+    Abstract,
+    Record,
+    describe,
+    is_dict_subclass,
+    is_same,
+)
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -27,6 +45,19 @@ _COMPLAINTS = {len: "object of type {!r} has no len()", iter: "{!r} object is no
 _OPERATIONS = {slot: operation for operation, slot in _SLOTS.items()}
 _METHODS = [
     f for f in HANDLERS if getattr(f, "__objclass__", None) is dict and f not in _OPERATIONS
+]
+
+
+_REDEFINED = [
+    "__init__",
+    "__setitem__",
+    "__iter__",
+    "keys",
+    "values",
+    "items",
+    "update",
+    "pop",
+    "setdefault",
 ]
 
 
@@ -88,3 +119,40 @@ def _method(
 @handles(dict.__init__)
 def _initialise(t: Tracer, owner: Abstract, /, *args: Abstract, **items: Abstract) -> Abstract:
     return t.apply(dict.update, plain_dict(t, owner), *args, **items)
+
+
+# The dicts of `collections` that are written in C.
+
+
+@handles(*(vars(OrderedDict)[name] for name in _REDEFINED), named=True)
+def _of_ordered(t: Tracer, method: Any, /, *args: Abstract, **keywords: Abstract) -> Abstract:
+    return t.apply(getattr(dict, method.__name__), *args, **keywords)
+
+
+@handles(defaultdict.__init__)
+def _initialise_with_factory(
+    t: Tracer, owner: Record, factory: Abstract = NONE, /, *args: Abstract, **items: Abstract
+) -> Abstract:
+    if factory is not NONE and not is_same(t.apply(callable, factory), Const(True)):
+        t.give_up(f"the factory of a defaultdict is {describe(factory)}")
+    set_field(t, owner, "default_factory", factory)
+    return t.apply(dict.__init__, owner, *args, **items)
+
+
+@handles(defaultdict.__missing__)
+def _by_default(t: Tracer, owner: Record, key: Abstract) -> Abstract:
+    return t.apply(_with_new_item, owner, key, field_of(t, owner, "default_factory"))
+
+
+def _with_new_item(owner: Any, key: Any, factory: Any) -> Any:
+    if factory is None:
+        raise KeyError(key)
+    owner[key] = item = factory()
+    return item
+
+
+@extends(setattr)
+def _keep_items_apart(t: Tracer, owner: Abstract, name: Abstract, value: Abstract) -> None:
+    """What is stored into one of these at the end of a piece is taken for an item."""
+    if type(owner) is Record and owner.cls in STANDARD_DICTS:
+        t.give_up(f"it assigns an attribute of {describe(owner)}")

@@ -7,6 +7,7 @@ closure) exists at compile time alone, as one of the classes here.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import CellType, CodeType
@@ -205,6 +206,7 @@ EMPTY = Const(type("Empty", (), {})())  # what a cell or attribute holds before 
 ELEMENT = object()  # the key under which columns have the type or the layout of their items
 CONTENTS = "cell_contents"
 PAUSE = "pause"
+STANDARD_DICTS = Counter, OrderedDict, defaultdict
 ITEMS = "<items>"  # the field of a subclass of dict that is a plain dict of its items
 
 
@@ -226,6 +228,8 @@ def assemble(cls: type, items: list[Any]) -> Any:
 
 def is_dict_subclass(cls: type) -> bool:
     """Tell whether a class is written in Python on top of dict, and makes instances as usual."""
+    if cls in STANDARD_DICTS:
+        return True
     if cls is dict or cls.__mro__[-2:] != (dict, object):
         return False
     hooks = {"__new__", "__getattribute__", "__del__"}

@@ -24,7 +24,13 @@ _REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "loggin
 _LOGGING = "debug", "info", "warning", "error", "exception", "critical", "log"
 
 
+# The methods of a progress bar that neither give its items nor add up its count.
+_OF_A_BAR = "__new__", "__init__", "__str__", "refresh", "display", "close", "set_", "write"
+
+
 def is_reporting(function: Any) -> bool:
+    if module_of(function).startswith("tqdm.") and "." in function.__qualname__:
+        return bool(function.__name__.startswith(_OF_A_BAR))
     return f"{module_of(function)}.".startswith(tuple(f"{name}." for name in _REPORTING_MODULES))
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 def set_item(t: Tracer, mapping: Record, key: Any, value: Abstract) -> None:
     """Trace `mapping[key] = value`. A dict with other keys than words may be read as a table."""
-    source, is_word = mapping.source, type(key) is str and len(key) > 1
+    source, is_word = mapping.source, type(key) is str and len(key) > 1 and key != "default_factory"
     if source is None or mapping.frozen or not (is_word and _may_store(t, mapping)):
         set_field(t, mapping, key, value)
     elif not has_field(t, mapping, key):
@@ -93,7 +93,7 @@ def assigned_global(t: Tracer, names: dict[str, Any], name: str) -> Abstract | N
 def require_one_route(t: Tracer) -> None:
     """Guard that no dict that is stored into has also been read under another name."""
     for record in t.heap:
-        if record.cls is dict and (own := record.source) is not None:
+        if (own := record.source) is not None and type(own.example) is dict:
             others = [(s.variable, s.example) for s in t.inputs.sources if s is not own]
             if record not in t.python.modules.values():
                 others += [(t.inputs.name(names), names) for names in t.inputs.namespaces.values()]
