@@ -25,6 +25,17 @@ Slot = tuple[Record, Any]
 MOST_PASSES = 16
 
 
+class NewKeys(CannotCompile):
+    """A branch or a loop changes the keys of an older dict."""
+
+
+def _has_new_keys(record: Record, assigned: set[Any]) -> bool:
+    """Of a dict from outside, the heap has only the items that have been assigned."""
+    if record.source is None:
+        return not is_instance(record)
+    return record.cls is dict and not assigned <= record.source.example.keys()
+
+
 def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
     """Return the fields of older records that differ between two heaps."""
     growth.require_same_forms(t, before, after, start)
@@ -32,10 +43,8 @@ def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
     for record, fields in after.items():
         old = _fields(record, before)
         if fields is not old and t.born(record) < start:
-            if record.source is None and list(fields) != list(old) and not is_instance(record):
-                raise CannotCompile(
-                    f"a {record.cls.__name__} changes its keys as it runs", t.position
-                )
+            if list(fields) != list(old) and _has_new_keys(record, fields.keys() - old.keys()):
+                raise NewKeys(f"a {record.cls.__name__} changes its keys as it runs", t.position)
             slots += [(record, key) for key in fields if fields[key] is not old.get(key)]
     return slots
 

@@ -15,7 +15,17 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const, walk
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Shape
 from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
-from s2sad.specialise import characters, control, generators, growth, jumps, series, tables, traps
+from s2sad.specialise import (
+    characters,
+    control,
+    generators,
+    growth,
+    jumps,
+    peeling,
+    series,
+    tables,
+    traps,
+)
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import is_plain_namedtuple
 from s2sad.specialise.objects import has_method, special_method
@@ -331,7 +341,7 @@ def trace_loop(t: Tracer, frame: Frame, op: Loop) -> list[Abstract]:
         typed = Loop(span, condition, [], Region(), *flags)
         names = ["" if frame.is_rule else value.name for value in op.state]
         site = op, t.position, frame.is_rule and t.now()
-        return control.loop(t, typed, initial, names, lambda k, s: step(get(k), s), site)
+        return peeling.loop(t, typed, initial, names, lambda k, s: step(get(k), s), site)
 
     def over(iterable: Abstract) -> list[Abstract]:
         if isinstance(iterable, Choice):

@@ -162,7 +162,8 @@ def fields_of(b: Builder, record: Record) -> Fields:
         b.inputs.require(f"list({source.variable}) == {b.inputs.name(keys)}")
         if int in (kinds := list(map(type, keys))):  # since 1 == 1.0 == True
             b.inputs.require(f"list(map(type, {source.variable})) == {b.inputs.name(kinds)}")
-    return {key: field_of(b, record, key) for key in keys}
+    added = b.heap.get(record, {}) if record.cls is dict else {}
+    return {key: field_of(b, record, key) for key in keys} | added
 
 
 def set_fields(b: Builder, record: Record, fields: Fields) -> None:

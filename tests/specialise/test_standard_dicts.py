@@ -70,3 +70,47 @@ def test_one_from_outside_ends_as_after_a_plain_call(make, start):
     assert_allclose(s2sad.value_and_grad(f, backend="numpy")(X, given)[0], expected)
     assert given == pytest.approx(after) and not getattr(given, "__dict__", None)
     assert_right(lambda x: f(x, make(start)))
+
+
+def with_a_budget(x, steps=40):
+    budget, kept = {}, defaultdict(list)
+    for step in range(1, 2 * steps, 2):
+        for k in range(len(x)):
+            budget["loss"] = budget.get("loss", 0.0) + 0.01 * x[k] * step / 40
+        kept["peak"].append(x.max())
+        x = np.sin(x) + budget["loss"]
+    return x @ x + sum(kept["peak"]) + len(budget)
+
+
+def until_it_settles(x):
+    counts = Counter()
+    while x @ x > 0.3:
+        counts["steps"] += 1
+        x = 0.9 * np.sin(x)
+    return x @ x * counts["steps"]
+
+
+@pytest.mark.parametrize("f", [with_a_budget, until_it_settles])
+def test_a_key_may_be_new_in_the_first_iteration(f):
+    assert_compiled(f)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 2])
+def test_that_iteration_need_not_exist(steps):
+    assert_right(lambda x: with_a_budget(x, steps))
+    assert_right(lambda x: until_it_settles(x * steps / 3))
+
+
+def test_new_keys_of_a_dict_from_outside_come_in_order():
+    def f(x, notes):
+        for _ in range(40):
+            notes["last"] = x[0]
+            notes["first"] = notes.get("first", x[1])
+            x = np.sin(x) * len(notes) / 3 + notes["first"]
+        return x @ x + sum(notes.values())
+
+    for start in {"other": 1.0}, {"first": 2.0}, {}:
+        expected = f(X, after := dict(start))
+        with interpreted_calls() as counter:
+            assert_allclose(s2sad.value_and_grad(f, backend="numpy")(X, start)[0], expected)
+        assert list(start) == list(after) and start == pytest.approx(after) and not counter.called

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value
 from s2sad.ir.types import BOOL, INT
 from s2sad.rules.call_backs import OPAQUE, CallBack, Spelling
-from s2sad.specialise import control
+from s2sad.specialise import control, peeling
 from s2sad.specialise.opaque import guards
 from s2sad.specialise.opaque.calls import cause_of, is_python, is_users_code, places
 from s2sad.specialise.values import Abstract, describe
@@ -65,4 +65,4 @@ def trace_loop(
     assert isinstance(exists, Value)
     names = [op.item.name, *(value.name for value in op.state)]
     typed = Loop(None, exists, [], Region())
-    return control.loop(t, typed, [first, *initial], names, body, (op, position, OPAQUE))[1:]
+    return peeling.loop(t, typed, [first, *initial], names, body, (op, position, OPAQUE))[1:]

@@ -1,4 +1,4 @@
-"""Assignments to globals, to members of classes, and to keys that a dict from outside has already.
+"""Assignments to globals, to members of classes, and to a dict from outside by a word.
 
 Like attributes, these are variables inside a piece, and are stored when it ends. A dump could not
 say which dict it stores into, so only a piece that is going to run may do this.
@@ -28,9 +28,7 @@ def set_item(t: Tracer, mapping: Record, key: Any, value: Abstract) -> None:
     source, is_word = mapping.source, type(key) is str and len(key) > 1 and key != "default_factory"
     if source is None or mapping.frozen or not (is_word and _may_store(t, mapping)):
         set_field(t, mapping, key, value)
-    elif not has_field(t, mapping, key):
-        t.give_up(f"{source.text}, a dict from outside, is changed")
-    elif value is not field_of(t, mapping, key):
+    elif not has_field(t, mapping, key) or value is not field_of(t, mapping, key):
         t.heap[mapping] = {**t.heap.get(mapping, {}), key: value}
 
 
@@ -51,6 +49,7 @@ def _set_global(t: Tracer, names: dict[str, Any], name: str, value: Abstract) ->
     module = t.inputs.read(names, t.inputs.name(names), "globals")
     if not (isinstance(module, Record) and _may_store(t, module)):
         return False
+    has_field(t, module, name)  # which guards whether it is new
     t.python.modules[id(names)] = module
     t.heap[module] = {**t.heap.get(module, {}), name: value}
     return True
