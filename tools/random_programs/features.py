@@ -55,6 +55,8 @@ START = {
     "stack": "Stack([0.5, a])",
     "feed": "changing_types()",
     "ledger": "Counter()",
+    "budget": "defaultdict(float)",
+    "notes": "OrderedDict()",
     "seen": "set()",
     "tally": "TALLY.update(turns=0) or TALLY",
     "gain": "Gain(1.5, a)",
@@ -306,6 +308,11 @@ FEATURES: dict[str, Templates] = {
         "{V} = chain[-1]",
         "do": "slots[{i}] = {s}; slots[{i}] *= np.cos({s})",
         "s": "slots[{i}]; sum(slots); WEIGHTS[{i}]; sum([PLACES[letter] for letter in WORD][1:])",
+    },
+    "tallies": {
+        "s": "budget['loss']; notes.get('last', 0.5); len(notes); sum(budget.values())",
+        "do": "budget['loss'] += np.sin({s}); budget['gain'] *= np.cos({s}); notes['last'] = {s};"
+        "notes['first'] = notes.get('first', {S}) * 0.5",
     },
     "python": {
         "s": "(next(feed) * {S}); side({s}); (side({v}) * {S}); ledger[i]; len(seen);"

@@ -10,7 +10,8 @@ import numpy as np
 from s2sad import non_differentiable
 
 TALLY = {"turns": 0}
-Counter = collections.Counter
+Counter, OrderedDict = collections.Counter, collections.OrderedDict
+defaultdict = collections.defaultdict
 
 
 class _Printer(logging.Handler):
