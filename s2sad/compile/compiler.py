@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -37,6 +38,14 @@ class Compiler:
         self.settings = settings
         self._variants: dict[object, list[tuple[Loader, Piece | CannotCompile]]] = {}
         self._sets_traps = enabled("traps") and not settings.passes.all
+
+    @cached_property
+    def eager(self) -> Compiler | None:
+        """The compiler that sets a trap wherever it can, for the stretches of a loop."""
+        is_plain = self.settings.backend != "native" and self.settings.memory is None
+        if not (self._sets_traps and is_plain and enabled("stretches")):
+            return None
+        return self if self.settings.is_eager else Compiler(replace(self.settings, is_eager=True))
 
     def piece_for(
         self,
@@ -86,7 +95,15 @@ class Compiler:
         if not enabled("pieces"):
             return _takes_any_call, CannotCompile("S2SAD_DISABLE names pieces")
         typed, load = specialise(
-            callee, args, keywords, wrt, not wrt, self.settings.unroll, None, may_leave
+            callee,
+            args,
+            keywords,
+            wrt,
+            not wrt,
+            self.settings.unroll,
+            None,
+            may_leave,
+            self.settings.is_eager,
         )
         if isinstance(typed, CannotCompile):
             return load, typed

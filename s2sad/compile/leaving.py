@@ -68,13 +68,16 @@ class Log(deque[Effect]):
 
 _DIVERGES = "a new trace of it makes other calls to Python"
 _log = ContextVar[Log]("log")
-_earlier = ContextVar[deque[Effect] | None]("earlier", default=None)
+_earlier = ContextVar[tuple[deque[Effect], bool] | None]("earlier", default=None)
 
 
 @contextmanager
-def retrying(trap: Trap) -> Iterator[None]:
-    """Have the next piece that runs replay what came before a trap, and not repeat it."""
-    token = _earlier.set(trap.log)
+def retrying(trap: Trap, in_part: bool = False) -> Iterator[None]:
+    """Have the next piece that runs replay what came before a trap, and not repeat it.
+
+    If it may do so only `in_part`, the trap's log is left with what is still to be replayed.
+    """
+    token = _earlier.set((trap.log, in_part))
     try:
         yield
     finally:
@@ -141,27 +144,40 @@ def _logging(made: CallBack, is_dropped: bool) -> CallBack:
     return made.within(body, **names, new=tuple.__new__, same=Effect(made, (), None))
 
 
-class Attempts:
-    """The runs of a piece that has exits.
+class Patience:
+    """Rests after each failure, for longer each time, so that what always fails costs little."""
 
-    After a trap the piece rests, for longer each time, so one that always fires costs little.
-    """
+    def __init__(self) -> None:
+        self._penalty = self.calls_to_skip = 0
+
+    def note(self, has_succeeded: bool) -> None:
+        if has_succeeded:
+            self._penalty -= self._penalty > 0
+        else:
+            self.calls_to_skip = self._penalty = 4 * self._penalty + 1
+
+    def skips(self) -> bool:
+        """Count a call, and tell whether it falls in a rest."""
+        if is_resting := self.calls_to_skip > 0:
+            self.calls_to_skip -= 1
+        return is_resting
+
+
+class Attempts:
+    """The runs of a piece that has exits. After a trap, the piece rests."""
 
     def __init__(self, exits: Exits) -> None:
         self.exits = exits
-        self._penalty = self._calls_to_skip = 0
+        self._patience = Patience()
         self._why: CannotCompile | None = None
 
     @property
     def is_resting(self) -> bool:
-        return self._calls_to_skip > 0
+        return self._patience.calls_to_skip > 0
 
     def skips(self) -> CannotCompile | None:
         """Count a call that is about to be made, and return why it should not try the piece."""
-        if not self._calls_to_skip:
-            return None
-        self._calls_to_skip -= 1
-        return self._why
+        return self._why if self._patience.skips() else None
 
     def run(
         self,
@@ -172,8 +188,9 @@ class Attempts:
     ) -> Any:
         """Return `call(*args)`, or undo its writes and raise a `Trap` that has the log."""
         before, log = Backup(args[k] for k in written), Log() if log is None else log
-        if earlier := _earlier.get():
-            log.ahead = earlier.copy()
+        earlier, in_part = _earlier.get() or (deque(), False)
+        if earlier:
+            log.ahead = earlier if in_part else earlier.copy()
             _earlier.set(None)
         token = _log.set(log)
         try:
@@ -182,7 +199,7 @@ class Attempts:
                     results = call(*args)
             else:
                 results = call(*args)
-            if log.ahead:
+            if log.ahead and not in_part:
                 raise Trap(_DIVERGES)
         except Exception as error:
             if isinstance(error, DifferentiationError | MemoryError) or is_interruption(error):
@@ -190,11 +207,13 @@ class Attempts:
             before.restore()
             trap = self._fired(error)
         else:
-            self._penalty -= self._penalty > 0
+            self._patience.note(True)
             return results
         finally:
             _log.reset(token)
-        log.extend(log.ahead or ())
+        if log.ahead:
+            log.extend(log.ahead)
+            log.ahead.clear()
         trap.log = trap.log or log
         raise trap
 
@@ -213,7 +232,7 @@ class Attempts:
             where = self.exits.catches.position if self.exits.catches else None
             trap = Trap(f"it raises {type(error).__name__}", where)
         self._why = CannotCompile(trap.reason, trap.position)
-        self._calls_to_skip = self._penalty = 4 * self._penalty + 1
+        self._patience.note(self.exits.is_eager)  # whose caller has its own patience
         return trap.with_traceback(None)
 
 

@@ -51,6 +51,7 @@ class Settings:
     memory: int | None
     passes: Passes
     unroll: Unroll
+    is_eager: bool = False  # as `Exits` has it
 
 
 class Derivative:
@@ -132,7 +133,9 @@ class Piece:
         self._exits = typed.exits
         # After an exception its stores are made by running it again, which would repeat a report.
         reports_errors = self.is_observable and not self.has_effects and self.outputs.stores
-        can_be_left = typed.exits or (typed.exits.is_allowed and reports_errors)
+        can_be_left = (
+            typed.exits or settings.is_eager or (typed.exits.is_allowed and reports_errors)
+        )
         self.attempts = Attempts(typed.exits) if can_be_left else None
         self.assumptions = ShapeAssumptions(self.function)
         self._made: dict[Hashable, Any] = {}
@@ -284,9 +287,11 @@ class Piece:
         is_seen_later = self.outputs.stores or (not self.is_whole and not function.pullback)
         shown = len(self.function.body.results) if is_seen_later else 0
 
+        backend, is_eager = self.settings.backend, self.settings.is_eager
+
         def load(made: Function) -> Runnable:
             logging = with_log(made) if self.attempts else made
-            runner = Runner(logging, self.settings.backend, shown=shown, **options)  # type: ignore[arg-type]
+            runner = Runner(logging, backend, shown=shown, gives_up=is_eager, **options)  # type: ignore[arg-type]
             if self.attempts is None:
                 return runner
             return Leaving(runner, self.attempts, self._written_by(made))

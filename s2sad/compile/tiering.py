@@ -43,6 +43,7 @@ class Runner:
     An `in_place` pullback updates buffers, so it cannot be tried plainly first and run again.
     Nor can a `guarded` function, which has no pullback and computes tangents as it goes.
     The user's code may go on to see the layout of the first `shown` results.
+    With `gives_up`, a kernel that bails out raises a `Trap`, and does not run as Python.
     """
 
     def __init__(
@@ -54,8 +55,9 @@ class Runner:
         guarded: bool = False,
         load: Callable[..., Run] = python.load,
         shown: int = 0,
+        gives_up: bool = False,
     ) -> None:
-        self._shown = shown
+        self._shown, self._gives_up = shown, gives_up
         self._adjoint, self._backend, self._load = adjoint, backend, load
         self._fused, self._in_place, self._guarded = fused, in_place, guarded
         self._python = cache(self._load_python)
@@ -112,7 +114,7 @@ class Runner:
 
     def _load_native(self, expected: tuple[llvm.Expected, ...] | None = None) -> Run:
         function = self._fused_adjoint() if self._fused else self._adjoint
-        options = self._shown, self._insist, self._in_background
+        options = self._shown, self._insist, self._in_background, self._gives_up
         return llvm.load(function, _fallback, expected, *options)
 
     def _take_up(self, load: Callable[[], Run]) -> None:

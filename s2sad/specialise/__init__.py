@@ -117,6 +117,7 @@ def specialise(
     unroll: Unroll = Unroll.IF_NEEDED,
     sites: CallSites | None = None,
     may_leave: bool = False,
+    is_eager: bool = False,
 ) -> tuple[Specialisation | CannotCompile, Loader]:
     """Return the flat function or why there is none, and a loader for calls of which that holds.
 
@@ -127,7 +128,7 @@ def specialise(
 
     def attempt(loops: LoopPolicy) -> tuple[Merit, tuple[Specialisation | CannotCompile, Loader]]:
         t = Tracer(Inputs(wrt, loops.data, escapes.objects), loops, sites)
-        t.exits = Exits(may_leave, known.cold, known.avoidable)
+        t.exits = Exits(may_leave, known.cold, known.avoidable, is_eager=is_eager)
         t.python = LeftToPython(enabled("call_backs"), escapes, _libraries_of(callee))
         t.inputs.read_list = partial(read_list, t)
         found, load = _specialise(t, callee, args, keywords, wrt, is_piece)
@@ -143,9 +144,10 @@ def specialise(
         found, load = best_trace(attempt, unroll)
         if not isinstance(found, CannotCompile):
             break
-        if (more := escapes | wanted[found]) != escapes:
+        cold, more = known.colder(found), escapes | wanted[found]
+        if more != escapes and not (is_eager and cold != known.cold):
             escapes = more
-        elif (cold := known.colder(found)) != known.cold:
+        elif cold != known.cold:
             known.cold = cold
         elif (more := reduce(operator.or_, wanted.values(), escapes)) != escapes:
             escapes = more  # what the traces with fewer tables have asked for

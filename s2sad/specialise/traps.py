@@ -44,13 +44,14 @@ class Exits:
     traps: list[CannotCompile] = field(default_factory=list)
     catches: CannotCompile | None = None  # the first place where an exception would be handled
     quiet: set[str] = field(default_factory=set)  # the kinds of error that `np.errstate` ignores
+    is_eager: bool = False  # it sets traps even where they have fired, and before call-backs
 
     def __bool__(self) -> bool:
         return bool(self.traps or self.catches)
 
     def allows(self, why: CannotCompile) -> bool:
         """Tell whether a trap may stand for a failure."""
-        return self.is_allowed and _failure(why) not in _hot
+        return self.is_allowed and (self.is_eager or _failure(why) not in _hot)
 
     def is_cold(self, why: CannotCompile) -> bool:
         """Tell whether to trap a failure under a branch. If not, a later trace may do so."""

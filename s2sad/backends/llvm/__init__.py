@@ -25,6 +25,7 @@ def load(
     shown: int = 0,
     on_failure: Callable[[CannotCompile], object] = lambda why: None,
     in_background: bool = False,
+    gives_up: bool = False,
 ) -> Callable[..., Any]:
     """Return a function as a kernel. It is compiled at its first call, or now as `expected`.
 
@@ -32,9 +33,11 @@ def load(
     `shown` results go on to more of the user's code, so they get the layout that NumPy gives them.
     Raises `CannotCompile` if native code cannot hold the function, or cannot run here. If that
     shows only at a later call, `on_failure` is told before the Python form takes over. With
-    `in_background`, later calls do not wait for new variants where they can do without.
+    `in_background`, later calls do not wait for new variants where they can do without. With
+    `gives_up`, a call at which it bails out raises a `Trap`.
     """
     made = _new_kernel(function, shown, fallback, on_failure, in_background)
+    made.gives_up = gives_up
     if expected is not None:
         made.prepare(expected)
     return made.with_pullback() if function.pullback else made.function

@@ -52,7 +52,7 @@ from s2sad.backends.llvm.variants import (
 )
 from s2sad.ir.nodes import Function
 from s2sad.support.background import Job
-from s2sad.support.errors import CannotCompile, DifferentiationError, refusal
+from s2sad.support.errors import CannotCompile, DifferentiationError, Trap, refusal
 from s2sad.support.failures import declining_on_failure, pass_on_interruption
 from s2sad.support.recursion import with_deep_stack
 
@@ -126,7 +126,7 @@ class Kernel:
         self._variant = Variant((Expected(),) * self._count, saved=saved)
         self._compiled: dict[Variant, Loaded] = {}
         self._pending: tuple[Variant, Job[Loaded]] | None = None
-        self._is_settled = self._is_in_use = False
+        self._is_settled = self._is_in_use = self.gives_up = False
         self._sizes: list[Sizes] = []  # that no call so far has changed
         self._clock = _Clock()
         self._tapes: dict[str, tuple[int, str]] = {}  # by symbol: their number and description
@@ -149,6 +149,8 @@ class Kernel:
             error, self._table[LAST_ERROR] = self._table[LAST_ERROR], None
             if error is not None:
                 pass_on_interruption(error)
+            if self.gives_up:
+                raise error or Trap("native code bails out")
             return self._in_python(args)
         if code == ERRSTATE:
             if not {"raise", "call"}.isdisjoint(np.geterr().values()):

@@ -221,6 +221,8 @@ def _instead(t: Tracer, call: UserCall, why: CannotCompile, has_run_code: bool) 
             kind = TEXT if function is language.build_string else BOOL
             return t.emit(function, kind, *(x for x in operands if isinstance(x, Value)))
         raise why
+    if t.exits.is_eager and t.facts and not any(map(is_python, (call.callee, *operands))):
+        raise why  # a call-back might be handed what is differentiated, even if it never runs
     if _needs_types(t, call):
         return _with_types(t, call)
     is_unknown = function is not None and not (function in HANDLERS or find_rule(function))
