@@ -125,7 +125,7 @@ def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Si
 
 def _imported(source: Source, homes: dict[str, str]) -> str:
     """Return what reads a global from the user's module, if anything can. Note its module."""
-    if not isinstance(start := source.start, Global) or source.conversion != "{}":
+    if not isinstance(start := source.start, Global):
         return ""
     module = str(start.namespace.get("__name__"))
     if (
@@ -134,7 +134,7 @@ def _imported(source: Source, homes: dict[str, str]) -> str:
     ):
         return ""
     is_free = homes.setdefault(start.name, module) == module
-    return start.name + show(source.path) if is_free else ""
+    return source.conversion.format(start.name + show(source.path)) if is_free else ""
 
 
 def _own_defaults(call: Invocation) -> dict[str, Any]:

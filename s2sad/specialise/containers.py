@@ -169,6 +169,8 @@ def _with_array(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract 
 
 @extends(operator.iadd)
 def _add_in_place(t: Tracer, a: Abstract, b: Abstract) -> Abstract | None:
+    if isinstance(a, Record) and a.cls in (list, deque) and is_array(b):
+        return t.apply(operator.add, a, b)  # Python asks the array before it extends
     if not (isinstance(a, Record) and a.cls is deque):
         return None
     t.apply(deque.extend, a, b)

@@ -46,9 +46,8 @@ def _require(t: Tracer, what: str, test: Any, *groups: Group) -> None:
 
 def _single(t: Tracer, *classes: type) -> list[Source]:
     """Return the user's objects of these classes that have been read one by one."""
-    snapshots = {id(population.source) for population in t.loops.populations}
     found = (source for source in t.inputs.sources if type(source.example) in classes)
-    return [s for s in found if s.conversion == "{}" and id(s) not in snapshots]
+    return [s for s in found if s.conversion == "{}"]
 
 
 def _check_instances(t: Tracer) -> None:

@@ -56,7 +56,7 @@ def read_list(t: Tracer, source: Source) -> Record | None:
     if not (is_data or is_changed or cls is deque or (cls is tuple and len(example) > MOST_ITEMS)):
         return None
     snapshot = inputs.derive(source, list(example), f"list({source.variable})", source.text)
-    snapshot.conversion = "list({})" if cls is deque else "{}"
+    snapshot.conversion = "list({0})" if cls is deque else "{0}"
     items = Population(t, snapshot, lambda k: (*source.path, ("item", k)))
     t.loops.populations.append(whole := Population(t, snapshot, items.path))
     whole.table = GatheredList(source, items)
@@ -123,7 +123,7 @@ class Population:
 
     def _written(self, template: str) -> str:
         escaped = template.replace("{", "{{").replace("}", "}}")
-        return self.source.conversion.replace("{}", "{0}").join(escaped.split(ALL))
+        return self.source.conversion.join(escaped.split(ALL))
 
     def item(self, t: Tracer, position: Value) -> Abstract:
         if t is not self._t or not (t.inputs.is_whole or t.loop_depth):

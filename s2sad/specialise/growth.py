@@ -43,16 +43,21 @@ def require_same_forms(t: Tracer, before: Heap, after: Heap, start: int) -> None
         record
         for record, fields in after.items()
         if fields is not before.get(record) and record.source is None and t.born(record) < start
-        if _has_grown(record, before.get(record, record.loaded), fields)
+        if _has_grown(t, record, before.get(record, record.loaded), fields)
     ]
     if grown:
         raise Grows(t, grown, after, start)
 
 
-def _has_grown(record: Record, old: Fields, new: Fields) -> bool:
+def _has_grown(t: Tracer, record: Record, old: Fields, new: Fields) -> bool:
     if ELEMENT in new:
         return ELEMENT not in old or columns.layout_of(old) != columns.layout_of(new)
-    return list(old) != list(new) and (record.cls is list or row_of(new) is not None)
+    if list(old) == list(new):
+        return False
+    if record.cls is dict and row_of(new) is None:  # its first iteration may be all that adds keys
+        t.loops.last_resorts.add((series.INDEX, record.site))
+        return (series.INDEX, record.site) in t.loops.tabled
+    return record.cls is list or row_of(new) is not None
 
 
 def while_growing(t: Tracer, trace: Callable[[], T]) -> T:
@@ -85,10 +90,16 @@ def _prepare(t: Tracer, record: Record, why: Grows, start: int) -> None:
             layout = columns.joined(t, layout, columns.as_seen_before(t, seen, start))
     if ELEMENT in columns.state_of(t, record):
         columns.widen(t, record, layout, columns.count_of(t, record))
-    elif series.is_plain(t, fields) or (t.loops.makes_arrays and enabled("tables")):
-        series.start(t, record, layout, fields.get(series.FIRST_KEY))
+    elif _is_plain(t, record, fields) or (t.loops.makes_arrays and enabled("tables")):
+        first_key = fields.get(series.FIRST_KEY, series.HASHED) if record.cls is dict else None
+        series.start(t, record, layout, first_key)
     else:
         raise CannotCompile(why.reason, why.position)
+
+
+def _is_plain(t: Tracer, record: Record, fields: Fields) -> bool:
+    is_hashed = record.cls is dict and fields.get(series.FIRST_KEY, series.HASHED) is series.HASHED
+    return series.is_plain(t, fields) and not is_hashed
 
 
 def most_unrolled(t: Tracer, why: Grows, steps: int, small: int) -> int | None:
@@ -98,7 +109,7 @@ def most_unrolled(t: Tracer, why: Grows, steps: int, small: int) -> int | None:
     """
     if any(ELEMENT in columns.state_of(t, record) for record in why.records):
         return 0
-    if all(series.is_plain(t, why.heap[record]) for record in why.records):
+    if all(_is_plain(t, record, why.heap[record]) for record in why.records):
         if t.loops.may_roll(steps, t.loop_depth):
             return small
     elif steps > MOST_INNER_STEPS and enabled("tables"):

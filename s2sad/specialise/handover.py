@@ -229,12 +229,12 @@ class Handover:
         layout, items = layout_of(fields), self._items(overlay)
         while isinstance(layout, Either):
             layout, tags = layout.yes, tags + 1
-        assert layout == ABSENT
+        tags *= layout == ABSENT  # otherwise it was emptied, and all that it has is new
         flags = [self._plan(parts[0]) for parts in column_fields(fields)[:tags]]
         count = self._plan(count_of(self._t, overlay))
 
         def present(state: State) -> tuple[Any, list[Any]]:
-            is_absent = np.ones(count(*state), bool)
+            is_absent = np.full(count(*state), layout == ABSENT)
             for flag in flags:
                 is_absent &= flag(*state)[: len(is_absent)]
             return (positions := np.flatnonzero(~is_absent)), items(state, positions)
@@ -282,7 +282,7 @@ class Handover:
             items = real if type(real) is list else list(real)
             items.extend([None] * (count(*state) - len(items)))
             for k, value in zip(positions.tolist(), values):
-                items[k] = value
+                items[k] = items[k] if value is EMPTY.value else value
             del items[count(*state) :], items[: first(*state)]
             if items is not real:
                 real.clear()

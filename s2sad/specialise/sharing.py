@@ -57,17 +57,24 @@ def _check_handed_on(
     results = [value for value in function.body.results if isinstance(value.type, Array)]
     handed = _versions(aliases, results)
     kept = [op for op in stores if aliases.root(op.args[0]) in handed]
-    leaving = aliases.sharing_any(op.args[2] for op in kept)
-    for op in loads:
-        root, copy = aliases.root(op.args[0]), op.results[0]
-        if root in params or (is_strict and root in handed):
-            if aliases.is_returned(copy) or copy in leaving:
-                _decline_to_hand_on(op)
-    holders = Counter(root for op in kept for root in aliases.sharing(op.args[2]))
-    for op in kept if is_strict else ():
+    stored = aliases.sharing_any(op.args[2] for op in kept)
+    leaving = [op for op in loads if aliases.is_returned(op.results[0]) or op.results[0] in stored]
+    sources = set[Value]()  # the columns from which an array leaves
+    for op in leaving:
+        root = aliases.root(op.args[0])
+        is_repeated = sum(aliases.may_alias(op.results[0], result) for result in results) > 1
+        if root in params or (is_strict and (root in handed | sources or is_repeated)):
+            _decline_to_hand_on(op)
+        sources |= _versions(aliases, [root])
+    if not is_strict:
+        return
+    visible = [op for op in stores if aliases.root(op.args[0]) in handed | sources]
+    holders = Counter(root for op in visible for root in aliases.sharing(op.args[2]))
+    shared = params | {op.results[0] for op in loads}
+    for op in visible:
         item, loops = op.args[2], aliases.moments[op].loops
-        is_fresh = aliases.born(aliases.root(item)) > max(loops, default=0)
-        is_alone = all(root not in params and holders[root] == 1 for root in aliases.sharing(item))
+        is_fresh = aliases.born(aliases.root(item)) > max(loops, default=0) or op not in kept
+        is_alone = all(root not in shared and holders[root] == 1 for root in aliases.sharing(item))
         if not (is_fresh and is_alone) or aliases.is_returned(item):
             _decline_to_hand_on(op)
 

@@ -43,6 +43,7 @@ class LoopPolicy:
     tabled: frozenset[Hashable] = frozenset()  # the kinds of records that are kept in tables
     has_bet: bool = False  # it has made such an array
     wanted: set[Hashable] = field(default_factory=set)  # candidates for `tabled`
+    last_resorts: set[Hashable] = field(default_factory=set)  # likewise, if the trace fails
     tables: dict[Hashable, Any] = field(default_factory=dict)  # those that it has made, by kind
     stores_positions: bool = False  # the integers that go into columns now are known to be small
     populations: list[Any] = field(default_factory=list)  # of objects from outside
@@ -96,12 +97,18 @@ def best_trace(trace: Callable[[LoopPolicy], tuple[Merit, T]], unroll: Unroll) -
     if unroll is Unroll.FIXED_SEQUENCES:
         return trace(LoopPolicy())[1]
     has_interpreter = unroll is Unroll.IF_SMALL
+
+    def learning(policy: LoopPolicy) -> tuple[Merit, T]:
+        merit, outcome = trace(policy)
+        policy.wanted |= policy.last_resorts if merit is Merit.FAILED else set()
+        return merit, outcome
+
     policy = first = LoopPolicy(True, has_interpreter)
-    plain, with_data = trace(first), list[tuple[Merit, T]]()
+    plain, with_data = learning(first), list[tuple[Merit, T]]()
     while policy.has_learned and len(with_data) < MOST_RETRACES:
         data, tabled = policy.data | policy.looped_over, policy.tabled | policy.wanted
         policy = LoopPolicy(True, has_interpreter, data, tabled)
-        with_data.insert(0, trace(policy))
+        with_data.insert(0, learning(policy))
     for merit, outcome in (*with_data, plain):
         if merit is Merit.TYPED:
             return outcome

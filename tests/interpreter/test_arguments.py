@@ -1,6 +1,5 @@
 """What varies, what the caller sees afterwards, and what a pullback keeps."""
 
-import collections
 import dataclasses
 import gc
 import tracemalloc
@@ -16,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("route")
 
 
 def dispatched(value):
-    return collections.deque([value]).pop()
+    return {frozenset(): value}.popitem()[1]
 
 
 class Node:

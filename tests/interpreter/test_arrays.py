@@ -1,6 +1,5 @@
 """Arrays whose adjoints are found by address: views, writes, records and subclasses."""
 
-import collections
 import operator
 
 import numpy as np
@@ -17,7 +16,7 @@ def program(function):
 
 def dispatched(value):
     """Pass a value through what the compiler cannot type, so that the caller is dispatched."""
-    return collections.deque([value]).pop()
+    return {frozenset(): value}.popitem()[1]
 
 
 @program

@@ -1,7 +1,6 @@
 """What cannot be differentiated is refused at its line, and users' rules are a way out."""
 
 import array
-import collections
 import ctypes
 import decimal
 import fractions
@@ -23,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("route")
 
 
 def dispatched(value):
-    return collections.deque([value]).pop()
+    return {frozenset(): value}.popitem()[1]
 
 
 @functools.cache
