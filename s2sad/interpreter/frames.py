@@ -13,7 +13,7 @@ from s2sad.support.identity import is_own_file
 
 # By identity, the code whose operations all go through the interpreter.
 INSTRUMENTED: weakref.WeakValueDictionary[int, CodeType] = weakref.WeakValueDictionary()
-TOOLS = 3  # what code with fast paths is given before its function: `perform`, `begin` and `call`
+_FUNCTION = 4  # its place in what code with fast paths takes, after three tools and that code
 _CALLS_SHOWN = 12
 
 
@@ -44,7 +44,7 @@ def function_of(frame: FrameType) -> Any:
     names = frame.f_code.co_varnames
     if frame.f_code.co_argcount > 1:
         return frame.f_locals[names[1]]
-    return frame.f_locals[names[0]][TOOLS]
+    return frame.f_locals[names[0]][_FUNCTION]
 
 
 def call_chain(steps: list[tuple[FrameType, int]]) -> Position | None:

@@ -6,6 +6,7 @@ declines does it run one operation at a time.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -102,7 +103,7 @@ def instrument(plan: Plan) -> Function:
     body = rewriter.region(function.body, {})
     live, *params = body.params
     if isinstance(rewriter, _FastRewriter):
-        parts = [rewriter.perform, rewriter.begin, rewriter.dispatcher, live, *params]
+        parts = [rewriter.perform, rewriter.begin, rewriter.dispatcher, Value(), live, *params]
         body.params = [packet := Value(name="tools_and_arguments")]
         body.operations.insert(0, _unpacking(packet, parts, function.position))
         return replace(function, body=body)
@@ -226,31 +227,48 @@ class _FastRewriter(_Rewriter):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.perform, self.begin = Value(name="perform"), Value(name="begin")
+        self._truths: set[Value] = set()  # the values that are certainly a bool
 
     def dispatch(self, position: Position | None, callee: Any, *args: Value, to: Any = ()) -> Call:
         if isinstance(callee, Site) and args:  # the first value is in the place of a callee
-            described = [recipes.IGNORED, None, language.build_tuple, None]  # which does nothing
+            described = recipes.site(None, recipes.IGNORED, language.build_tuple)  # it does nothing
             operands = [Const(callee.observing(described)), *args]
         elif cases := _RECIPES.get(type(callee)) or _RECIPES.get(callee):
-            operands = [Const([cases, None, None, None]), Const(callee), *args]
+            operands = [Const(recipes.site(None, cases)), Const(callee), *args]
         else:
             return super().dispatch(position, callee, *args, to=to)
         return Call(self.perform, operands, results=list(to), position=position)
 
+    def read_ahead(self, op: Operation, copies: Copies) -> Call:
+        assert isinstance(op, Call)
+        read = super().read_ahead(op, copies)
+        is_variable = op.function in (language.load_global, language.load_cell)
+        cases = recipes.of_syntax(op.function) if is_variable else recipes.PEEK
+        if is_variable or op.function is getattr:
+            described = Const(recipes.site(None, cases, _directly))
+            read.callee, read.args = self.perform, [described, read.callee, *read.args]
+        return read
+
     def call(self, op: Call, original: Operation, site: Site | None) -> list[Operation]:
         cases = _recipe_of(op)
-        if op.keywords or (cases is recipes.ALWAYS and site is None):
-            return super().call(op, original, site)
+        if op.function in (operator.truth, operator.not_) and op.args[0] in self._truths:
+            cases = recipes.ALWAYS
+        if op.function in _GIVE_A_BOOL:
+            self._truths.update(op.results)
+        if (op.keywords and cases) or (cases is recipes.ALWAYS and site is None):
+            return super().call(op, original, site) if op.keywords else [op]
         mark = _directly if is_direct(op) else None if op.is_watched else unwatched
-        described = [cases or recipes.NONE, None, mark, original]
+        described = recipes.site(op.function, cases, mark, original, [*op.keywords])
         args = [Const(site.observing(described) if site else described), op.callee, *op.args]
         if cases:
             op.callee, op.args = self.perform, args
             return [op]
-        op.callee, op.args = Value(), []
+        args += op.keywords.values()
+        op.callee, op.args, op.keywords = Value(), [], {}
         return [Call(self.begin, args, results=[op.callee], position=op.position), op]
 
 
+_GIVE_A_BOOL = operator.is_, operator.is_not, operator.truth, operator.not_, operator.contains
 _RECIPES: dict[Any, bytes] = {
     Outlined: recipes.OFFER,
     iterator_of: recipes.ITERATION,
@@ -260,8 +278,9 @@ _RECIPES: dict[Any, bytes] = {
 
 def _recipe_of(op: Call) -> bytes | None:
     """Return the recipe of a call whose callee is part of the syntax."""
-    if op.function is getattr and len(op.args) == 2 and isinstance(op.args[1], Const):
-        return recipes.of_attribute(op.args[1].value)
+    if (op.function, len(op.args)) in ((getattr, 2), (setattr, 3)):
+        if type(name := getattr(op.args[1], "value", None)) is str:
+            return recipes.of_attribute(op.function, name)
     cases = recipes.of_syntax(op.function) if callable(op.function) else None
     return cases or (recipes.ALWAYS if is_direct(op) else None)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from s2sad.interpreter.steps import forward_form_of
 from s2sad.runtime.arithmetic import unbroadcast
 from s2sad.runtime.structure import is_leaf, per_class
 
+_REAL = frozenset({float, np.float64, int})
 # What a subclass of ndarray may define without changing the meaning of NumPy's functions.
 _LABELLING = frozenset(
     f"__{name}__"
@@ -61,6 +64,8 @@ def same_number(run: Recording, number: Any, source: Any) -> Any:
 
 
 def _assembled(run: Recording, sequence: Any) -> Any:
+    if run.fast and not run.is_replayable and _REAL.issuperset(map(type, sequence)):
+        return _of_real_numbers(run, sequence)
     items = [operand(run, item) for item in sequence]
     array = np.array(items)
     slots = list(map(run.slot_of, items))
@@ -71,6 +76,19 @@ def _assembled(run: Recording, sequence: Any) -> Any:
         refuse_dtype(run, "a list that becomes an array", array)
     run.tape.append((scatter_to_items, run.track(array)[1], parts))
     run.trace.add(np.array, [items], [array])
+    return array
+
+
+def _of_real_numbers(run: Recording, numbers: Any) -> Any:
+    """Make an array, and write each number again, so that the fast paths record it."""
+    array = np.array(numbers)
+    if any(map(run.slot_of, numbers)):
+        if array.dtype != float:  # an integer is too large
+            refuse_dtype(run, "a list that becomes an array", array)
+        region = run.shadow.add_array(array)
+        run.tape.append((AdjointTable.free, region.allocation))
+        run.trace.add_flat(np.asarray, [0], [None], [array])
+        deque(map(run.operation(operator.setitem), repeat(array), count(), numbers), 0)
     return array
 
 

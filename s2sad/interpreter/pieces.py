@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from s2sad.compile.leaving import retrying
-from s2sad.compile.piece import Adjoint, Piece
+from s2sad.compile.piece import Piece, Places
 from s2sad.interpreter.call_backs import may_be_compiled
+from s2sad.interpreter.copying import WASTEFUL
 from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_interpreted
+from s2sad.interpreter.linking import Linkage, link
 from s2sad.interpreter.packing import ActiveUnpacker, pack
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.replayed import run_piece
 from s2sad.interpreter.resuming import resume
-from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.taint import holds_numerals
 from s2sad.interpreter.ties import call_unwatched, unwatched
 from s2sad.ir.nodes import Outlined
 from s2sad.rules.call_backs import Surprise
-from s2sad.runtime.arithmetic import SINGLE
-from s2sad.runtime.memory import Backup, overlap, overlaps_itself
+from s2sad.runtime.memory import Backup
 from s2sad.runtime.reach import library_of, reachable
 from s2sad.support.errors import CannotCompile, Trap
 from s2sad.support.failures import is_interruption
 
-_SHORT = 2**14  # elements, over which a pass costs about as much as calling a piece
 _STEP_BYTES = 500
 _CHEAP_TO_COPY = 1 << 18  # bytes
+_REACHED_TWICE = CannotCompile("it may write data that the call reaches in two ways")
 _NOT_PROMOTED = CannotCompile("S2SAD_DISABLE names promote")
 
 
@@ -73,13 +70,11 @@ def _try_piece(
     if run.notes and any(id(leaf) in run.notes for leaf in leaves):
         return CannotCompile("it reads a sparse matrix or its factors, which hide a derivative")
     run.last_piece = callee, piece
-    written = [leaves[index] for index in piece.written]
-    if piece.is_aliased(leaves) or run.rule_views.connect(written, leaves):
-        return CannotCompile("an array that it writes shares memory with another that it uses")
-    if any(array in run.aliased for array in written) or (
-        run.aliased.nodes and piece.outputs.stores
-    ):
-        return CannotCompile("it may write data that the call reaches in two ways")
+    written = [*map(leaves.__getitem__, piece.written)]
+    if written and (why := _harm_of_writes(run, piece, leaves, written)):
+        return why
+    if run.aliased.nodes and piece.outputs.stores:
+        return _REACHED_TWICE
     if run.text_taint.is_set and holds_numerals(piece.inputs.texts):
         return CannotCompile("it may parse text that was made from a differentiated value")
     if piece.python and (why := _reach_of_python(run, piece, leaves)):
@@ -96,27 +91,46 @@ def _try_piece(
         pack(run, piece, leaves)
     if run.is_replayable:
         return run_piece(run, piece, leaves)
-    slots = [run.slot_of(leaf) for leaf in leaves]
-    short = tuple(k for k, h in enumerate(slots) if _is_short_single(h)) if piece.has_loop else ()
-    active = tuple([k for k, slot in enumerate(slots) if slot is not None])
+    return _run_adjoint(run, piece, leaves, written, earlier)
+
+
+def _harm_of_writes(
+    run: Recording, piece: Piece, leaves: Sequence[Any], written: list[Any]
+) -> CannotCompile | None:
+    if piece.is_aliased(leaves) or run.rule_views.connect(written, leaves):
+        return CannotCompile("an array that it writes shares memory with another that it uses")
+    return _REACHED_TWICE if any(map(run.aliased.__contains__, written)) else None
+
+
+def _run_adjoint(
+    run: Recording, piece: Piece, leaves: Sequence[Any], written: list[Any], earlier: Trap | None
+) -> Any:
+    """Run a piece's forward pass, and put its pullback on the tape."""
+    if (linkage := run.linkages.get(piece)) is None:
+        linkage = run.linkages[piece] = Linkage(piece)
+    slots, given, watch = [*map(run.slot_of, leaves)], leaves, linkage.copies
+    intact: Places = ()
     try:
-        adjoint = piece.vjp(active, piece.float_results, short=short)
-        if intact := run.snapshots.recurring(leaves, adjoint.copied):
-            adjoint = piece.vjp(active, piece.float_results, short=short, intact=intact)
+        adjoint, active = linkage.adjoint(slots)
+        if adjoint.copied and (intact := run.snapshots.recurring(leaves, adjoint.copied)):
+            adjoint, _ = linkage.adjoint(slots, intact)
     except CannotCompile as why:
         return why
+    is_probed = False
+    if (written or intact) and run.fast and earlier is None:
+        if watch.is_wasteful:
+            return WASTEFUL
+        is_probed = watch.begins_probe(leaves)
 
-    # After an exception, stores are lost and so is the pullback. The interpreter loses neither.
-    is_cheap = piece.has_loop or sum(array.nbytes for array in written) < _CHEAP_TO_COPY
-    is_needed = piece.outputs.stores or not (written or piece.has_loop)
-    can_undo = not piece.is_observable and (run.catching or (is_needed and is_cheap))
-    before = Backup(written if can_undo and not piece.attempts else ())
-    for index in adjoint.buffers:
-        if index in piece.written and leaves[index].size:
-            slots[index] = run.about_to_write(leaves[index])
-    given = leaves
+    can_undo = _can_undo(run, piece, written)
+    before = Backup(written) if can_undo and written else None
+    for index in piece.written:
+        if index in adjoint.buffers and leaves[index].size:
+            slots[index] = slots[index] or run.about_to_write(leaves[index])
     if intact:
         given = [run.snapshots.of(leaf) if k in intact else leaf for k, leaf in enumerate(leaves)]
+    if is_probed:
+        watch.ready()
     try:
         if earlier is None:
             (results, pullback), suspects = adjoint.runner.call(*given)
@@ -126,15 +140,29 @@ def _try_piece(
     except Trap as trap:
         return trap
     except Exception as error:
-        if can_undo and not piece.attempts and not is_interruption(error):
-            before.restore()
+        if can_undo and not is_interruption(error):
+            if before:
+                before.restore()
             return CannotCompile(f"it raises {type(error).__name__}")
         run.refusals.lose_derivative(error)
         raise
-    run.text_taint.is_set |= piece.makes_text and bool(active)
-    _record(run, piece, adjoint, leaves, slots, results := list(results), pullback)
+    if is_probed:
+        watch.end_probe([leaves[k] for k in intact])
+    if piece.makes_text and active:
+        run.text_taint.is_set = True
+    link(run, piece, adjoint, leaves, slots, results := [*results], pullback)
     run.ties.ran_piece(piece, active, leaves, slots, results, suspects)
     return piece.finish(leaves, results, ActiveUnpacker(run))
+
+
+def _can_undo(run: Recording, piece: Piece, written: list[Any]) -> bool:
+    """Tell whether to interpret a call that raises, and so loses its stores and its pullback."""
+    if piece.is_observable or piece.attempts:
+        return False
+    if run.catching or not (written or piece.has_loop):
+        return True
+    is_cheap = piece.has_loop or sum([array.nbytes for array in written]) < _CHEAP_TO_COPY
+    return piece.outputs.stores and is_cheap
 
 
 def _reach_of_python(run: Recording, piece: Piece, leaves: Sequence[Any]) -> CannotCompile | None:
@@ -152,101 +180,6 @@ def _contents(values: Iterable[Any]) -> list[Any]:
     return [
         x for v in values if type(v) is not tuple for x in (v.values() if type(v) is dict else [v])
     ]
-
-
-def _is_short_single(slot: Any) -> bool:
-    return (
-        isinstance(slot, ArrayRegion)
-        and slot.dtype.type in SINGLE
-        and math.prod(slot.shape) <= _SHORT
-    )
-
-
-def _record(
-    run: Recording,
-    piece: Piece,
-    adjoint: Adjoint,
-    leaves: Sequence[Any],
-    slots: list[AdjointSlot | None],
-    results: list[Any],
-    pullback: Callable[..., Sequence[Any]],
-) -> None:
-    """Make the results active, in place, and put the pullback on the tape."""
-    buffers: list[
-        tuple[ArrayRegion | None, Any]
-    ] = []  # with a shape and dtype if it needs a temporary
-    for count, index in enumerate(adjoint.buffers):
-        leaf, slot = leaves[index], slots[index]
-        assert not isinstance(slot, int)
-        if index in piece.written and leaf.size:
-            buffers.append((slot, None))
-            continue
-        sharers = [
-            leaves[other]
-            for other, (region, _) in zip(adjoint.buffers[:count], buffers)
-            if slot and region and region.allocation is slot.allocation
-        ]
-        is_alone = slot and not overlaps_itself(leaf) and not any(overlap(leaf, a) for a in sharers)
-        buffers.append((slot, None if is_alone else (leaf.shape, leaf.dtype)))
-
-    for index, result in enumerate(results):
-        if index not in adjoint.seeds:
-            results[index] = run.held_constant(result)
-    seeds: list[tuple[AdjointSlot | None, Any]] = []  # with what stands for zero
-    fresh = []
-    for index in adjoint.seeds:
-        result = results[index]
-        if result is None:  # it belongs to a path that was not taken
-            seeds.append((None, float))
-            continue
-        if not isinstance(result, np.ndarray):
-            slot = None
-            if not isinstance(result, int | np.integer | np.bool_):
-                results[index], slot = run.shadow.add_number(result)
-            seeds.append((slot, complex if np.iscomplexobj(result) else float))
-            continue
-        region = run.shadow.region_of(result)
-        if region is None and result.size:
-            fresh.append((region := run.shadow.add_array(result)).allocation)
-        is_fresh = region is not None and region.allocation in fresh
-        seeds.append((region if is_fresh else None, (result.shape, result.dtype)))
-
-    if buffers or adjoint.returned or seeds:
-        scalars = [slots[index] for index in adjoint.returned]
-        writes = bool(piece.written)
-        run.tape.append((_pull_back, pullback, seeds, fresh, buffers, scalars, writes))
-
-
-def _pull_back(
-    adjoints: AdjointTable,
-    pullback: Callable[..., Sequence[Any]],
-    seeds: list[tuple[Any, Any]],
-    fresh: list[Any],
-    buffers: list[tuple[Any, Any]],
-    scalars: list[Any],
-    writes: bool,
-) -> None:
-    take = adjoints.release if len(seeds) == 1 else adjoints.take
-    found = [
-        None if slot is None else adjoints.release(slot) if type(slot) is int else take(slot)
-        for slot, _ in seeds
-    ]
-    for allocation in fresh:
-        adjoints.free(allocation)
-    if not writes and all(seed is None for seed in found):
-        return
-    given = [
-        kind(0 if seed is None else seed)
-        if isinstance(kind, type)
-        else (np.zeros(*kind) if seed is None else seed)
-        for seed, (_, kind) in zip(found, seeds)
-    ]
-    views = [np.zeros(*apart) if apart else adjoints.view(region) for region, apart in buffers]
-    for slot, gradient in zip(scalars, pullback(*given, *views)):
-        adjoints.add(slot, gradient)
-    for view, (region, apart) in zip(views, buffers):
-        if apart and region:
-            adjoints.add(region, view)
 
 
 @handles_instances(Outlined)

@@ -31,7 +31,8 @@ from s2sad.support.switches import enabled
 
 HOT = 64  # calls of a function within one differentiated call, after which it is cut
 WORTH_A_PIECE = 12  # what a piece costs, where a constant operation under the interpreter costs 1
-_ACTIVE_NUMBER, _ACTIVE_ARRAY, _BY_A_FAST_PATH = 4, 8, 0.05
+_ACTIVE_NUMBER, _ACTIVE_ARRAY = 4, 8
+_BY_A_FAST_PATH, _ELEMENTWISE = 0.05, 5  # what an operation on numbers costs there, and on arrays
 _NOT_YET = CannotCompile("this call has spent its time for compiling")
 _NOT_READ = CannotCompile("a read in it is not a plain one")
 
@@ -55,9 +56,9 @@ def _offer_run(run: Recording, offered: RunOffer, args: Args, keywords: Keywords
             return _NOT_READ
     if run.compiler is None or not (offered.is_compiled or run.allowance.is_left()):
         return _NOT_YET
-    start = perf_counter()
+    start = 0.0 if offered.is_compiled else perf_counter()
     outcome = offer(run, offered.outlined, args[: offered.count], {}, offered.may_store)
-    if not offered.is_compiled:
+    if start:
         run.allowance.spend(perf_counter() - start)
         offered.is_compiled = True
     if isinstance(outcome, CannotCompile):
@@ -142,6 +143,8 @@ class ProfiledPlan(Plan):
                 cost += WORTH_A_PIECE - 1
             elif self.is_fast and not (site.is_active and site.makes_arrays):
                 cost += _BY_A_FAST_PATH
+            elif self.is_fast:
+                cost += _ELEMENTWISE if site.is_elementwise else WORTH_A_PIECE
             elif site.is_active:
                 cost += _ACTIVE_ARRAY if site.has_arrays else _ACTIVE_NUMBER
             elif site.visits:
@@ -174,7 +177,7 @@ class Instrumented:
 
     def call(self, run: Recording, function: Any, parameters: Args) -> Any:
         if run.fast:
-            return self.for_call(run)((*run.fast.tools, function, *parameters))
+            return self.for_call(run)((*run.fast.tools, None, function, *parameters))
         return self.for_call(run)(run.call, function, parameters)
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 import sys
+from collections import Counter
 from functools import partial
-from types import FunctionType
+from time import perf_counter
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,12 @@ from s2sad.support.errors import CannotCompile, DifferentiationError
 LARGE = 50_000  # elements, from which it pays to compile away the gradients that nobody needs
 _CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
 _MOVING = *_CONVERSIONS, np.reshape, np.ravel, np.transpose, np.flip, np.roll
+_HOT = 32  # calls of a library's function, after which it is worth compiling
+_COMPILING = 1e-3  # seconds, from which an offer is taken to have compiled something
+_SHORT = 16  # items of a list, for each length of which there would be a piece
+_LIBRARY_FUNCTIONS = type(np.sum), np.ufunc, BuiltinFunctionType, MethodDescriptorType
+_NOT_HOT = CannotCompile("it is not called often")
+_calls = Counter[tuple[Any, ...]]()
 _chosen: dict[tuple[Any, ...], tuple[Rule, Rule | None]] = {}
 
 
@@ -143,6 +151,10 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         if args and callable(args[0]) and definition_of(callee):  # a solver, and its function
             if not isinstance(outcome := offer(run, callee, args, keywords), CannotCompile):
                 return outcome
+    if run.fast and not (rule.view or rule.effect or isinstance(rule, Elementwise)):
+        if not isinstance(outcome := _offer_if_hot(run, callee, args, keywords), CannotCompile):
+            return outcome
+    if isinstance(rule, Composite):
         return run.call(rule.definition, *args, **keywords)
     for arg in args:
         if isinstance(arg, np.ndarray) and arg.dtype.hasobject:
@@ -166,6 +178,26 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         return _elementwise(run, rule, callee, args)
     assert isinstance(rule, General)
     return call_general(run, rule, callee, args, keywords)
+
+
+def _offer_if_hot(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Run a call of a library's function as a piece, once it has been made often enough."""
+    if type(callee) not in _LIBRARY_FUNCTIONS or not _is_plain((*args, *keywords.values())):
+        return _NOT_HOT
+    _calls[key := (callee, *map(type, args), *keywords)] += 1
+    if _calls[key] < _HOT or not run.allowance.is_left():
+        return _NOT_HOT
+    start = perf_counter()
+    outcome = offer(run, callee, args, keywords)
+    if (seconds := perf_counter() - start) > _COMPILING:
+        run.allowance.spend(seconds)
+    return outcome
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) in (list, tuple):
+        return len(value) <= _SHORT and all(map(_is_plain, value))
+    return type(value) in PLAIN or value is None or type(value) is str
 
 
 def _can_try(args: Args) -> bool:

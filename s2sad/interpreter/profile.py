@@ -19,7 +19,7 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Call, Function, Operation, Region, Value, free_variables, walk
 from s2sad.ir.types import Object, type_of
 from s2sad.rules.comparisons import TESTS
-from s2sad.rules.registry import find_rule
+from s2sad.rules.registry import Elementwise, find_rule
 from s2sad.specialise.handlers import HANDLERS
 
 ENOUGH_VISITS = 8
@@ -81,6 +81,7 @@ class Site:
         self.visits = 0
         self.is_active = self.has_arrays = False
         self.makes_arrays = False  # or otherwise works on whole arrays
+        self.is_elementwise = False
         self._observed: list[list[Any]] = []
 
     def observing(self, described: list[Any]) -> list[Any]:
@@ -126,6 +127,7 @@ class Site:
         if isinstance(callee, BuiltinFunctionType) and is_data(owner := callee.__self__):
             callee = getattr(type(owner), callee.__name__, callee)
         if (rule := find_rule(callee)) or (isinstance(callee, _FUNCTIONS) and callee in HANDLERS):
+            self.is_elementwise = isinstance(rule, Elementwise)
             is_barrier = (rule and rule.effect) or self.is_watched(
                 rule.function if rule else callee
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from s2sad.interpreter.rule_views import RuleViews
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion, Shadow, boxed
 from s2sad.interpreter.taint import TextTaint
 from s2sad.interpreter.ties import Ties
+from s2sad.ir.types import NUMBERS
 from s2sad.rules.registry import missing_rules
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import MEMORY, SnapshotCache
@@ -34,6 +36,16 @@ if TYPE_CHECKING:
 
 Observer = Callable[[Position, CannotCompile | None], object]
 Versions = Callable[["Recording", FunctionType], Callable[..., Any] | None]
+_FLAT = tuple, list
+_ATOMS = NUMBERS | {type(None), str, bytes, range, np.ufunc}
+
+
+def _holds_nothing(value: Any) -> bool:
+    return (
+        not value.dtype.hasobject
+        if type(value) is np.ndarray
+        else type(value) is dict and not value
+    )
 
 
 class Recording:
@@ -53,6 +65,7 @@ class Recording:
         self.cuts_runs = compiler is not None and enabled("runs")
         self.allowance = Allowance(is_limited=enabled("patience") and not self.has_passes)
         self.last_piece: tuple[Any, Piece | None] = None, None  # with the callee that it stood for
+        self.linkages: dict[Piece, Any] = {}
         self.refusals = Refusals(variables, position)
         self.text_taint, self.aliased = TextTaint(self.refusals), AliasedData()
         self.fast = fast
@@ -65,6 +78,7 @@ class Recording:
         self.followed: set[str | None] = {None}  # whose code always runs transformed
         self.catching = 0  # how many `try` blocks could catch an exception raised now
         self._resumed: Trap | None = None
+        self.declining: Any = None  # a special method that a fast path has tried in vain
         self.depth = Depth()
         self.rule_views = RuleViews(self)
         self.ties = Ties(self)
@@ -78,25 +92,18 @@ class Recording:
         if self.fast:
             self.fast.review()
 
-    @property
-    def tape(self) -> list[tuple[Any, ...]]:
-        return self._tape
-
-    @tape.setter
-    def tape(self, tape: list[tuple[Any, ...]]) -> None:
+    def _set_tape(self, tape: list[tuple[Any, ...]]) -> None:
         self._tape = tape
         self.review()
 
-    @property
-    def resumed(self) -> Trap | None:
-        """The trap whose log is being replayed, if any is."""
-        return self._resumed
-
-    @resumed.setter
-    def resumed(self, trap: Trap | None) -> None:
+    def _set_resumed(self, trap: Trap | None) -> None:
         if trap is not self._resumed:
             self._resumed = trap
             self.review()
+
+    # These are read all the time, so their getters are built in.
+    tape: Any = property(attrgetter("_tape"), _set_tape)
+    resumed: Any = property(attrgetter("_resumed"), _set_resumed, doc="The trap being replayed.")
 
     def mark(self) -> int:
         """Return the place on the tape at which all later steps will lie."""
@@ -144,6 +151,7 @@ class Recording:
             self.fast.close()
         self.shadow.clear()
         self.notes.clear()
+        self.linkages.clear()
         self.trace.steps, self.trace.inputs = None, []
         self.compiler = self.observer = self.resumed = None
         self.last_piece, self.has_passes = (None, None), False
@@ -153,11 +161,25 @@ class Recording:
     # What is active
 
     def reaches_active(self, *roots: Any) -> bool:
-        slot_of = self.slot_of
-        return any(
-            slot_of(value) is not None or id(value) in self.notes
-            for value in reachable(roots, self.followed)
-        )
+        """Tell whether code that is given these values could read an active one.
+
+        Most calls are decided by their operands themselves, so those are looked at first.
+        """
+        slot_of, notes, holders = self.slot_of, self.notes, []
+        for root in roots:
+            for value in root if type(root) in _FLAT else (root,):
+                if slot_of(value) is not None or (notes and id(value) in notes):
+                    return True
+                if type(value) not in _ATOMS and not _holds_nothing(value):
+                    holders.append(value)
+        return bool(holders) and self._search(holders)
+
+    def _search(self, roots: list[Any]) -> bool:
+        slot_of, notes = self.slot_of, self.notes
+        for value in reachable(roots, self.followed):  # noqa: SIM110  (a generator is slower)
+            if slot_of(value) is not None or id(value) in notes:
+                return True
+        return False
 
     def note_text(self, *shown: Any) -> None:
         """Note that these values become text, after which no number may be parsed if any varies."""
@@ -221,7 +243,10 @@ class Recording:
         return f"It can read a value that depends on {self.variables}"
 
 
-def dispatch(packet: tuple[Recording, Any, Args]) -> Any:
-    """Make a call for which the fast paths have no case, as `Recording.call` does."""
-    run, callee, args = packet
-    return (replaying if run._resumed else handler_of(callee))(run, callee, args, {})
+def dispatch(packet: tuple[Recording, Any, Args, tuple[str, ...] | None]) -> Any:
+    """Make a call for which the fast paths have no case. The last arguments may have names."""
+    run, callee, args, names = packet
+    keywords = {}
+    if names:
+        args, keywords = args[: -len(names)], dict(zip(names, args[-len(names) :]))
+    return (replaying if run._resumed else handler_of(callee))(run, callee, args, keywords)

@@ -70,8 +70,8 @@ class _PieceStep(Joint):
         self, piece: Piece, active: tuple[int, ...], sites: dict[Site, Site], log: Log | None
     ) -> None:
         """`sites` gives, for each of the call's, its place as the piece knows it."""
-        self._piece, self._active, self._inside, self.sites = piece, active, sites, list(sites)
-        self._log = log
+        self._piece, self._active, self._inside, self._log = piece, active, sites, log
+        self.sites = [*sites] if sites else ()
 
     def run(self, lanes: Lanes, nudge: Nudge, causes: set[Site]) -> Lanes:
         examiner = self._piece.examiner(self._active)

@@ -29,8 +29,8 @@ _rules: list[Elementwise] = []  # by their codes, from `FIRST_FUNCTION` on
 def operands_of(rule: Elementwise) -> int | None:
     """Return how many operands a rule takes, if entries can stand for its function."""
     code = rule.partials.__code__
-    is_fixed = code.co_argcount in (1, 2) and not code.co_flags & inspect.CO_VARARGS
-    return code.co_argcount if is_fixed and not (rule.is_special or rule.refuses) else None
+    count = 2 if code.co_flags & inspect.CO_VARARGS else code.co_argcount  # as `hypot` mostly has
+    return count if count in (1, 2) and not (rule.is_special or rule.refuses) else None
 
 
 def code_of(rule: Elementwise) -> int:
@@ -48,7 +48,7 @@ def slopes_of(entries: Any) -> Any:
     slopes, codes = np.ones((len(entries), 2, FACTORS)), np.ascontiguousarray(entries["code"])
     for code in np.flatnonzero(np.bincount(codes)[FIRST_FUNCTION:]):
         rule, places = _rules[code], np.flatnonzero(codes == code + FIRST_FUNCTION)
-        operands = [entries[name][places] for name in "ab"[: rule.partials.__code__.co_argcount]]
+        operands = [entries[name][places] for name in "ab"[: operands_of(rule)]]
         partials = rule.slopes(*operands, result=entries["result"][places])
         varied = [entries[name][places].any() for name in ("first", "second")]
         for side, slope in enumerate(wanted_slopes(partials, varied)):
@@ -135,7 +135,7 @@ class FlatSegment(Stretch):
                     encoded_number(first) if first else CLASSES[classes % 4](a),
                     encoded_number(second) if second else CLASSES[classes // 4](b),
                 ]
-                count = rule.partials.__code__.co_argcount
+                count = operands_of(rule)
                 yield Step(rule.function, operands[:count], [encoded_number(slot)])
             elif code == READ and slot in needed:
                 element = _element(touched[first], offset)

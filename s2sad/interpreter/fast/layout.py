@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import IntEnum, IntFlag, auto
+from typing import Any
 
 import numpy as np
 
@@ -39,8 +40,11 @@ class Action(IntEnum):
     CALL_FOR_CONSTANT = auto()  # and make sure that the result is not active
     RECORD = auto()  # call an elementwise function, and add an entry to the flat tape
     RECORD_ARRAYS = auto()  # likewise, by way of `doubles.py`
+    CALL_METHOD = auto()  # a special method of the operand whose number is the case's code
+    CONSTRUCT = auto()
     COMPARE = auto()
     GET_ATTRIBUTE = auto()
+    PEEK_AT_ATTRIBUTE = auto()  # if that runs no code and raises nothing
     SET_ATTRIBUTE = auto()
     GET_ELEMENT = auto()
     SET_ELEMENT = auto()
@@ -58,6 +62,7 @@ class Permit(IntFlag):
     RUN = auto()
     RECORD = auto()  # the tape serves one backward pass only
     WRITE = auto()  # no data is reached in two ways
+    POSITIONAL = auto()  # the call has no keywords
 
 
 # A case of a recipe. `kinds` has a set of `Operand` for each operand.
@@ -71,6 +76,7 @@ class InSite(IntEnum):
     OBSERVER = auto()  # what the operation is reported to, or None
     MARK = auto()  # what the handlers are to call in the callee's place, with it; or None
     KEY = auto()  # under which the trend of a comparison is kept
+    NAMES = auto()  # of a call's keywords, or of an operator's special methods; or None
 
 
 class InShortcut(IntEnum):
@@ -78,7 +84,8 @@ class InShortcut(IntEnum):
 
     USES = 0  # that are left
     TARGET = auto()  # the instrumented function, or why the loop was declined
-    COUNT = auto()  # of the parameters, or -1 if arguments need binding
+    PARAMETERS = auto()  # their names, with None for those that have to be given by position
+    POSITIONAL = auto()  # how many of them may be; -1 if the function takes any further arguments
 
 
 class InState(IntEnum):
@@ -103,6 +110,8 @@ class InState(IntEnum):
     TRENDS = auto()
     SUSPECT = auto()
     RECORD_ARRAYS = auto()
+    GO_ON = auto()  # does an operation whose first method has given NotImplemented
+    REJECT_RESULT = auto()  # of an `__init__`
     TAPE = auto()
     TRACE = auto()
     CHUNK = auto()
@@ -132,4 +141,12 @@ CLASSES = float, np.float64, int  # `classes` is the place of a's here, plus 4 t
 FACTORS = 2  # of a partial derivative, which multiply an adjoint in turn
 
 MOST_AXES = 4  # of the arrays on which native code applies the chain rule
-SMALLEST_TABLE = 1024  # rows of an object and its slot; the first row has their count and a mask
+SMALLEST_TABLE = 2048  # rows
+
+
+def table_bytes(rows: Any) -> Any:
+    """Return the size of a table of numbers.
+
+    It has their count and a mask, then rows of a number and its slot, and then a list of them.
+    """
+    return 16 + 20 * rows

@@ -6,6 +6,7 @@ import struct
 import sys
 from collections.abc import Callable
 from functools import partial
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType
 from typing import Any
 
@@ -15,7 +16,16 @@ from s2sad.compile.compiler import Compiler
 from s2sad.interpreter.fast import recipes
 from s2sad.interpreter.fast.doubles import record_doubles
 from s2sad.interpreter.fast.flat_tape import FlatTape, through_segment
-from s2sad.interpreter.fast.layout import SMALLEST_TABLE, InShortcut, InState, Permit, Register
+from s2sad.interpreter.fast.layout import (
+    SMALLEST_TABLE,
+    InShortcut,
+    InState,
+    Permit,
+    Register,
+    table_bytes,
+)
+from s2sad.interpreter.handlers import Args
+from s2sad.interpreter.python.lookup import reject_result
 from s2sad.interpreter.recording import Recording, dispatch
 from s2sad.interpreter.shadow import Shadow
 from s2sad.rules import registry
@@ -57,9 +67,8 @@ class NativeShadow(Shadow):
     def __init__(self, state: list[Any], functions: dict[str, Any]) -> None:
         super().__init__()
         self._state = state
-        state[InState.NUMBERS] = struct.pack("qq", 0, SMALLEST_TABLE - 1) + bytes(
-            16 * SMALLEST_TABLE
-        )
+        header = struct.pack("qq", 0, SMALLEST_TABLE - 1)
+        state[InState.NUMBERS] = header.ljust(table_bytes(SMALLEST_TABLE), b"\0")
         state[InState.STARTS], state[InState.ALLOCATIONS] = self._starts, self._allocations
         state[InState.FREED], state[InState.FORGET_FREED] = self._freed, self._forget_freed
         state[InState.REGION_OF] = self.region_of
@@ -70,7 +79,8 @@ class NativeShadow(Shadow):
         self._forget_numbers = functions["forget_numbers"](state)
 
     def slots(self) -> set[int]:
-        return set(np.frombuffer(self._state[InState.NUMBERS], np.int64)[3::2].tolist())
+        words = np.frombuffer(self._state[InState.NUMBERS], np.int64)
+        return set(words[3 : 2 * (words[1] + 2) : 2].tolist())
 
     def clear(self) -> None:
         super().clear()
@@ -89,12 +99,13 @@ class FastPaths:
         self.flat = FlatTape(registers, functions["sweep"](None))
         self._add_product = functions["add_product"](None)
         self._shortcuts: dict[int, list[Any]] = {}
-        self._learnt: list[Any] = []  # keeps the identities of callees valid
+        self._learnt: list[Any] = []  # keeps recipes alive, and the identities of callees valid
         self._is_stopped = False
         state[InState.IDENTITY], state[InState.DISPATCH] = functions["identity"](None), dispatch
         state[InState.RULES], state[InState.KNOWN_RULES] = registry.version, registry.version[0]
         state[InState.SHORTCUTS], state[InState.TRENDS] = self._shortcuts, {}
         state[InState.RECIPES], state[InState.LEARN] = {}, self._learn
+        state[InState.GO_ON], state[InState.REJECT_RESULT] = self._go_on, reject_result
         state[InState.CHUNK], state[InState.TOUCHED] = self.flat.chunk, self.flat.touched
         state[InState.OPEN_SEGMENT], state[InState.SUSPECT] = self._open_segment, self._suspect
 
@@ -126,7 +137,7 @@ class FastPaths:
     def close(self) -> None:
         self.stop()
         self.flat.close()
-        self._state[InState.RECIPES], self._learnt = {}, []
+        self._state[InState.RECIPES].clear()
 
     def _open_segment(self) -> None:
         state, segment = self._state, self.flat.open_segment()
@@ -138,15 +149,26 @@ class FastPaths:
     def _suspect(self, op: Any, a: Any, b: Any, result: Any, trend: bytes) -> None:
         self._run.ties.compared(TESTS[op], (a, b), result, struct.unpack("dd", trend))
 
+    def _go_on(self, method: Any, callee: Any, args: Args) -> Any:
+        """Leave an operation to the handlers, which take their first call of `method` as made."""
+        self._run.declining = method
+        try:
+            return self._run.call(callee, *args)
+        finally:
+            self._run.declining = None
+
+    def forget_classes(self) -> None:
+        """Note that the attribute of a class has been set."""
+        self._state[InState.RECIPES].clear()
+
     def _learn(self, key: int, callee: Any) -> bytes:
-        is_method = hasattr(callee, "__self__") and key != id(callee)
-        self._learnt += [] if is_method else [callee]
-        made = self._state[InState.RECIPES][key] = recipes.of_built_in(callee)
+        made = self._state[InState.RECIPES][key] = recipes.of_callee(callee)
+        self._learnt.append((made, callee if key == id(callee) else None))
         return made
 
     def operation(self, function: Any) -> Callable[..., Any]:
         """Return what does one of Python's operators as instrumented code does it."""
-        return partial(self.perform, [recipes.of_syntax(function), None, None, None], function)
+        return partial(self.perform, recipes.site(function, recipes.of_syntax(function)), function)
 
     # Shortcuts
 
@@ -163,18 +185,26 @@ class FastPaths:
         shortcut = self._shortcuts.get(id(key))
         return 0 if shortcut is None else int(shortcut[_PAUSE])
 
-    def add_shortcut(self, key: object, target: Any, count: int = 0) -> None:
+    def add_shortcut(self, key: object, target: Any) -> None:
         """Note that an offer was not worth making. Each time, the next is put off for longer."""
         if self._is_stopped or _is_deep() or (type(key) is CodeType and _has_a_rule(key)):
             return
         pause = min(2 * self.pause_of(key) or 1, LONGEST_PAUSE)
-        self._shortcuts[id(key)] = [pause - 1, target, count, pause, key]
+        self._shortcuts[id(key)] = [pause - 1, target, *_parameters(key), pause, key]
 
     def drop_shortcut(self, key: object) -> None:
         self._shortcuts.pop(id(key), None)
 
     def _has_known_rules(self) -> bool:
         return registry.version[0] is self._state[InState.KNOWN_RULES]
+
+
+def _parameters(code: object) -> tuple[tuple[str | None, ...], int]:
+    """Return what native code needs to bind arguments, as `InShortcut` describes it."""
+    if not isinstance(code, CodeType) or code.co_flags & (CO_VARARGS | CO_VARKEYWORDS):
+        return (), -1
+    names = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+    return (None,) * code.co_posonlyargcount + names, code.co_argcount
 
 
 def _is_deep() -> bool:

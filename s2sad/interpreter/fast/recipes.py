@@ -1,15 +1,24 @@
 """For each callee, the kinds of operand for which a fast path does what its handler would do.
 
-A *recipe* is a list of cases, packed into bytes. The first case that fits is taken.
+A *recipe* is a list of cases, packed into bytes. The first case that fits is taken. One that takes
+any operands is the only case, and the operands are then not looked at.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import operator
+import sys
 from collections import deque
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from types import BuiltinFunctionType, MethodDescriptorType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodDescriptorType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,11 +33,13 @@ from s2sad.interpreter.fast.layout import (
     Permit,
 )
 from s2sad.interpreter.handlers import has_own_handler
+from s2sad.interpreter.python.lookup import lookup
 from s2sad.ir import language
 from s2sad.ir.operators import BINARY, COMPARISONS, IN_PLACE
 from s2sad.rules import registry
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.registry import Constant, Elementwise, find_rule
+from s2sad.runtime.structure import HEAP_TYPE
 from s2sad.support.identity import is_own
 
 _ANY = ~Operand(0)
@@ -47,7 +58,7 @@ _OPTION = _CONSTANT | Operand.NONE | Operand.CLASS | Operand.ABSENT
 
 _UNARY = operator.neg, operator.pos, operator.invert
 _TRUTH = operator.truth, operator.not_, bool
-OPERATORS = (*BINARY, *IN_PLACE, *COMPARISONS, *_UNARY, *_TRUTH)
+OPERATORS = (*BINARY, *IN_PLACE, *COMPARISONS, *_UNARY, *_TRUTH, float)
 # The attributes of an array or a number that have nothing to do with its floats.
 _MEASURES = frozenset({"shape", "ndim", "size", "dtype", "strides", "itemsize", "nbytes", "flags"})
 
@@ -60,11 +71,17 @@ class Case(NamedTuple):
     permits: Permit = Permit.RUN
     rest: Operand = Operand.ABSENT
     code: int = 0
+    takes_keywords: bool = False
 
     def packed(self) -> tuple[int, int, int, int]:
         kinds = [*self.operands, *[self.rest] * TESTED_OPERANDS][:TESTED_OPERANDS]
         mask = sum(int(kind) << KIND_BITS * k for k, kind in enumerate(kinds))
-        return self.action, mask, self.permits, self.code
+        return (
+            self.action,
+            mask,
+            self.permits | (0 if self.takes_keywords else Permit.POSITIONAL),
+            self.code,
+        )
 
 
 def recipe(*cases: Case) -> bytes:
@@ -142,30 +159,71 @@ _OF_SYNTAX: dict[Any, list[Case]] = {
     operator.contains: [_call(Operand.DICT | Operand.TEXT, Operand.INTEGER | Operand.TEXT)],
     setattr: [Case(Action.SET_ATTRIBUTE, [_GIVEN, Operand.TEXT, _GIVEN], Permit.WRITE)],
     language.unpack: [Case(Action.UNPACK, [Operand.SEQUENCE, Operand.INTEGER])],
-    language.load_global: [Case(Action.LOAD_GLOBAL, [_GIVEN, Operand.TEXT])],
-    language.load_cell: [Case(Action.LOAD_CELL, [_GIVEN, Operand.TEXT])],
+    language.load_global: [Case(Action.LOAD_GLOBAL, (), rest=_ANY)],
+    language.load_cell: [Case(Action.LOAD_CELL, (), rest=_ANY)],
 }
 _ATTRIBUTE = Case(Action.GET_ATTRIBUTE, [_GIVEN, Operand.TEXT])
+
+
+def _special_methods(function: Any) -> tuple[str, str, str] | None:
+    """Return the method that an operator tries first, its stand-in, and its reflection."""
+    if function in BINARY or function in IN_PLACE:
+        name = BINARY[IN_PLACE.get(function, function)].name
+        names = f"__{'i' * (function in IN_PLACE)}{name}__", f"__{name}__", f"__r{name}__"
+    elif function in (*COMPARISONS, *_UNARY, operator.getitem, operator.setitem):
+        names = (f"__{function.__name__}__",) * 3
+    else:
+        return None
+    first, stand_in, reflection = map(sys.intern, names)
+    return first, stand_in, reflection
+
+
+def _by_method(function: Any) -> list[Case]:
+    cases = [Case(Action.CALL_METHOD, [Operand.OTHER], rest=_ANY)]
+    if function in BINARY or function in IN_PLACE:
+        cases.append(Case(Action.CALL_METHOD, [_REAL, Operand.OTHER], code=1))
+    return cases if _special_methods(function) else []
+
+
+def site(
+    function: Any,
+    cases: bytes | None,
+    mark: Any = None,
+    key: Any = None,
+    keywords: Sequence[str] = (),
+) -> list[Any]:
+    """Return the list that stands for an operation, as `InSite` describes it."""
+    methods = (
+        _special_methods(function) if cases and function in (*OPERATORS, *_OF_SYNTAX) else None
+    )
+    return [cases or NONE, None, mark, key, methods or tuple(map(sys.intern, keywords)) or None]
 
 
 @cache
 def of_syntax(function: Any) -> bytes | None:
     """Return the recipe of a callee that the front end writes for an operator or a statement."""
     if function in OPERATORS:
-        return recipe(*_of_operator(function))
-    return recipe(*_OF_SYNTAX[function]) if function in _OF_SYNTAX else None
+        return recipe(*_of_operator(function), *_by_method(function))
+    return recipe(*_OF_SYNTAX[function], *_by_method(function)) if function in _OF_SYNTAX else None
 
 
 @cache
-def of_attribute(name: object) -> bytes:
+def of_attribute(function: Any, name: str) -> bytes:
+    """Return the recipe for reading or setting an attribute whose name is written out."""
+    if function is setattr:
+        return recipe(Case(Action.SET_ATTRIBUTE, (), Permit.WRITE, _ANY))
     if name == "T":
         return recipe(_call(_ARRAY, Operand.TEXT), _ATTRIBUTE)
-    measures = [_call(_ARRAY | _NUMBER, Operand.TEXT)] if name in _MEASURES else []
-    return recipe(*measures, _ATTRIBUTE)
+    if name in _MEASURES:
+        return recipe(_call(_ARRAY | _NUMBER, Operand.TEXT), _ATTRIBUTE)
+    return recipe(Case(Action.GET_ATTRIBUTE, (), rest=_ANY))
 
 
+PEEK = recipe(Case(Action.PEEK_AT_ATTRIBUTE, [_GIVEN, Operand.TEXT]))
+_EMPTY = dataclasses.MISSING, list, dict, set  # factories of a dataclass's fields
 _SEVERAL = _REFERENCES | Operand.ABSENT
 _BUILT_INS: dict[Any, list[Case]] = {
+    super: [_call(rest=_ANY)],
     len: [_call(_REFERENCES | _ARRAY)],
     range: [_call(Operand.INTEGER, rest=Operand.INTEGER | Operand.ABSENT)],
     isinstance: [_call(_GIVEN, Operand.CLASS)],
@@ -193,17 +251,58 @@ _METHODS: dict[Any, list[Case]] = {
 }
 
 
-def of_built_in(callee: Any) -> bytes:
-    """Return the recipe of a built-in function, method or class, or one of NumPy's functions."""
+def of_callee(callee: Any) -> bytes:
+    """Return the recipe of a class, a built-in function or method, or one of NumPy's functions."""
+    if isinstance(callee, type) and callee.__flags__ & HEAP_TYPE:
+        return recipe(*_of_class(callee))
     owner = callee.__self__ if type(callee) is BuiltinFunctionType else None
     if owner is not None and type(owner) is not ModuleType:
         members = (vars(cls).get(callee.__name__) for cls in type(owner).__mro__)
         methods = [each for each in members if type(each) is MethodDescriptorType]
         is_known = methods and methods[0].__get__(owner) == callee
         return _of_callee(methods[0], registry.version[0]) if is_known else NONE
-    if type(callee) is type and callee.__module__ not in ("builtins", "numpy"):
+    if isinstance(callee, type) and callee.__module__ not in ("builtins", "numpy"):
         return NONE
     return _of_callee(callee, registry.version[0])
+
+
+def _of_class(cls: type) -> list[Case]:
+    is_usual = (
+        lookup(type(cls), "__call__") is vars(type)["__call__"]
+        and type(cls).__hash__ is type.__hash__
+    )
+    if not is_usual or has_own_handler(cls) or find_rule(cls) or lookup(cls, "__del__"):
+        return []
+    new, init = lookup(cls, "__new__"), lookup(cls, "__init__")
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        only_stores = _is_generated(getattr(new, "__func__", None)) and init is object.__init__
+    elif new is not object.__new__:
+        return []
+    else:
+        only_stores = init is object.__init__ or _is_plain_dataclass(cls, init)
+    if not (only_stores or new is object.__new__):
+        return []
+    action = Action.CALL if only_stores else Action.CONSTRUCT
+    return [Case(action, (), rest=_ANY, takes_keywords=True)]
+
+
+def _is_generated(function: Any) -> bool:
+    return type(function) is FunctionType and function.__code__.co_filename == "<string>"
+
+
+def _is_plain_dataclass(cls: Any, init: Any) -> bool:
+    """Tell whether `dataclass` wrote the `__init__` of a class, and that runs no other code."""
+    parameters = vars(cls).get("__dataclass_params__")
+    if not (parameters and parameters.init and _is_generated(init) and "__init__" in vars(cls)):
+        return False
+    fields = dataclasses.fields(cls)
+    members = [lookup(cls, field.name) for field in fields]
+    return (
+        not hasattr(cls, "__post_init__")
+        and (parameters.frozen or lookup(cls, "__setattr__") is object.__setattr__)
+        and all(field.default_factory in _EMPTY for field in fields)
+        and all(type(x) is MemberDescriptorType or not hasattr(type(x), "__set__") for x in members)
+    )
 
 
 @lru_cache(maxsize=4096)

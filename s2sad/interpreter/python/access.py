@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict, deque
 from collections.abc import Hashable, Mapping
+from enum import EnumType
 from functools import partial, reduce
 from types import GetSetDescriptorType, MappingProxyType, MemberDescriptorType, ModuleType
 from typing import Any
@@ -43,6 +44,8 @@ def _get_attribute(run: Recording, callee: Any, args: Args, keywords: Keywords) 
 
 
 def _attribute(run: Recording, value: Any, name: str) -> Any:
+    if type(value) is EnumType and name in value._member_map_:
+        return getattr(value, name)
     fallback = written_method(value, "__getattr__")
     if method := written_method(value, "__getattribute__"):
         find, args = call_method, (run, method, value, name)
@@ -80,7 +83,9 @@ def built_in_attribute(run: Recording, value: Any, name: str) -> Any:
             return call_method(run, getter, member, None, value)
     if name in _VIEWS and type(descriptor) in _FIELDS and has_hooks(cls):
         return call_with_hooks(run, getattr, (value, name), {})
-    base = next(c for c in cls.__mro__ if hasattr(vars(c).get("__getattribute__"), "__objclass__"))
+    for base in cls.__mro__:
+        if hasattr(vars(base).get("__getattribute__"), "__objclass__"):
+            break
     found = vars(base)["__getattribute__"](value, name)
     if isinstance(subject, NUMERIC) and type(descriptor) in _FIELDS:
         return arrays.attribute(run, subject, name, found)
@@ -107,6 +112,8 @@ def _set_attribute(run: Recording, callee: Any, args: Args, keywords: Keywords) 
 
 def set_built_in_attribute(run: Recording, store: Any, target: Any, name: str, value: Any) -> None:
     descriptor = lookup(type(target), name)
+    if run.fast and isinstance(target, type):
+        run.fast.forget_classes()
     if not isinstance(target, np.ndarray):
         run.check_write(target)
     if descriptor is not None and (method := written_method(descriptor, "__set__")):

@@ -16,7 +16,13 @@ from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.plans import instrumented, is_slight
 from s2sad.interpreter.primitives import call_rule
 from s2sad.interpreter.python.binding import bind, parameter_names
-from s2sad.interpreter.python.lookup import BUILT_IN, call_method, lookup, written_method
+from s2sad.interpreter.python.lookup import (
+    BUILT_IN,
+    call_method,
+    lookup,
+    reject_result,
+    written_method,
+)
 from s2sad.interpreter.python.methods import MOVING_CLASSES
 from s2sad.interpreter.python.text import is_reporting, sink
 from s2sad.interpreter.reach import library_of, library_of_class, module_of
@@ -67,7 +73,7 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
     depth.calls += 1
     try:
         if fast:
-            return transformed((*fast.tools, function, *bind(function, args, keywords)))
+            return transformed((*fast.tools, None, function, *bind(function, args, keywords)))
         return transformed(run.call, function, bind(function, args, keywords))
     finally:
         depth.calls -= 1
@@ -80,8 +86,7 @@ def _transformed(run: Recording, code: CodeType, library: str | None, is_always:
         return found
     transformed = found.for_call(run, run.fast and run.fast.pause_of(code) or 1)
     if run.fast and is_always:
-        count = code.co_argcount if len(parameter_names(code)) == code.co_argcount else -1
-        run.fast.add_shortcut(code, transformed, count)
+        run.fast.add_shortcut(code, transformed)
     return transformed
 
 
@@ -258,7 +263,7 @@ def construct(run: Recording, cls: Any, args: Args, keywords: Keywords) -> Any:
     if isinstance(instance, cls) and (init := lookup(type(instance), "__init__")) is not _NO_INIT:
         returned = call_method(run, init, instance, *args, **keywords)
         if returned is not None:
-            raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
+            reject_result(returned)
     return instance
 
 

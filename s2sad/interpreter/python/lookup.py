@@ -9,7 +9,7 @@ from types import (
     MethodDescriptorType,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -55,8 +55,15 @@ def is_inherited(value: Any, name: str) -> bool:
 
 def call_method(run: Recording, method: Any, value: Any, /, *args: Any, **keywords: Any) -> Any:
     """Call what was found on a value's class, as a method of the value."""
+    if method is run.declining is not None:
+        run.declining = None
+        return NotImplemented
     if isinstance(method, FunctionType | WrapperDescriptorType | MethodDescriptorType):
         return run.relay(method, (value, *args), keywords)
     bind = lookup(type(method), "__get__")
     bound = run.call(bind, method, value, type(value)) if bind else method
     return run.call(bound, *args, **keywords)
+
+
+def reject_result(returned: Any) -> NoReturn:
+    raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")

@@ -187,6 +187,13 @@ def _array_ufunc(run: Recording, ufunc: Any, how: str, /, *inputs: Any, **option
     return run.call(ufunc if how == "__call__" else getattr(ufunc, how), *inputs, **options)
 
 
+def _as_lists(run: Recording, array: Any) -> list[Any]:
+    """Do what `tolist` does for an array of doubles, by the fast paths."""
+    if array.ndim > 1:
+        return [_as_lists(run, row) for row in array]
+    return [*map(run.operation(float), elements(run, array))]
+
+
 def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords: Keywords) -> Any:
     name, (value, *rest) = method.__name__, args
     if name in _QUERIES:
@@ -198,6 +205,14 @@ def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords
         return run.call(np.ndarray.copy, value, "K") if cls is np.ndarray else value
     if name in ("item", "tolist") and value.dtype == object:
         return method(*args, **keywords)  # only moves references
+    if (
+        name == "tolist"
+        and run.fast
+        and type(value) is np.ndarray
+        and value.dtype == float
+        and value.ndim
+    ):
+        return _as_lists(run, value)
     if name == "__array__":
         return run.call(np.asarray, *args, **keywords)
     if name == "__iter__":

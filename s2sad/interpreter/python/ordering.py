@@ -16,6 +16,7 @@ from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instance
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.python.proxies import call_shielded, is_inert, proxy_of, shielded, unwrapped
 from s2sad.interpreter.recording import Recording
+from s2sad.ir.types import NUMBERS
 
 
 def holds(run: Recording, op: Any, a: Any, b: Any) -> bool:
@@ -48,7 +49,7 @@ def search(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
 
 
 def _ordered(run: Recording, key: Any) -> Any:
-    return key if is_inert(key) else proxy_of(run, key)
+    return key if type(key) in NUMBERS or is_inert(key) else proxy_of(run, key)
 
 
 def with_sort_key(run: Recording, keywords: Keywords) -> Keywords:

@@ -88,11 +88,8 @@ def _slot_of(state: Reg, args: Reg, count: Int) -> Reg:
     item = at(args, 0)
     with when((slot := numbers.slot_of_number(state, item)).ne(0)):
         leave(objects.from_int(slot))
-    with when(~is_a(item, float, np.float64, int)):
-        for cls in np.ndarray, np.void:
-            pair = objects.class_of(item), objects.class_object(cls)
-            with when(call("i32", "PyType_IsSubtype", *pair).ne(0)):
-                leave(region_of(state, item))
+    with when(objects.is_instance(item, np.ndarray) | objects.is_instance(item, np.void)):
+        leave(region_of(state, item))
     return new_reference(known("None"))
 
 

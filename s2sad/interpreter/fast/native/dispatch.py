@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,7 @@ from s2sad.interpreter.fast.layout import (
     Permit,
     Register,
 )
-from s2sad.interpreter.fast.native import arithmetic, numbers, objects, references
+from s2sad.interpreter.fast.native import arithmetic, calls, numbers, objects, references
 from s2sad.interpreter.fast.native.objects import (
     after,
     at,
@@ -67,12 +68,17 @@ def _either(is_active: Reg, active: Operand, constant: Operand) -> Int:
     return kind
 
 
-@helper("i64", "ptr", "ptr")
+@helper("i64", "ptr", "ptr", traits="alwaysinline")
 def _kind_of(state: Reg, item: Reg) -> Reg:
     """Return the `Operand` that an object is, or 0 after an exception."""
     with when(is_a(item, float, np.float64), likely=True):
         is_active = numbers.slot_of_number(state, item).ne(0)
         leave(_either(is_active, Operand.ACTIVE_REAL, Operand.REAL))
+    return _rarer_kind_of(state, item)  # type: ignore[no-any-return]
+
+
+@helper("i64", "ptr", "ptr")
+def _rarer_kind_of(state: Reg, item: Reg) -> Reg:
     for kind, classes in _BY_CLASS.items():
         with when(is_a(item, *classes)):
             leave(integer(kind))
@@ -129,18 +135,23 @@ def _record_arrays(state: Reg, callee: Reg, args: Reg, count: Int, code: Int) ->
 
 @helper("ptr", "ptr", "ptr")
 def _decline_again(state: Reg, callee: Reg) -> Reg:
-    with when((answer := references.use_shortcut(state, callee, 0)).eq(NULL)):
+    with when((shortcut := calls.shortcut_for(state, callee)).eq(NULL)):
         leave(declined())
-    return new_reference(answer)
+    return calls.use(shortcut)
 
 
-@helper("ptr", "ptr", "ptr", "ptr", "ptr", "ptr", "i64")
-def _follow(state: Reg, site: Reg, cases: Reg, receiver: Reg, operands: Reg, count: Int) -> Reg:
-    """Do what the first case that fits says. `operands` are the callee and `count` arguments."""
-    callee, args = at(operands, 0), after(operands, 1)
-    with when((kinds := _kinds_of(state, receiver, args, count)).eq(0), likely=False):
-        leave(NULL)
-    permits = objects.register(state, Register.PERMITS)
+@helper("ptr", "ptr", "ptr", "ptr", "ptr", *calls.GIVEN)
+def _follow(state: Reg, site: Reg, cases: Reg, callee: Reg, *given: Any) -> Reg:
+    """Do what the first case that fits says."""
+    receiver, args, count, names = given
+    found = Variable(ZERO)
+    with when(_in_case(offset(cases, objects.BYTES_DATA), "kinds").ne(-1)):  # or it takes any
+        found.set(_kinds_of(state, receiver, args, count))
+        with when(found.get().eq(0), likely=False):
+            leave(NULL)
+    kinds = found.get()
+    positional = select(names.eq(NULL), integer(Permit.POSITIONAL), 0)
+    permits = objects.register(state, Register.PERMITS) | positional
     place = Variable(offset(cases, objects.BYTES_DATA))
     with repeat(lambda: TRUE):
         case = place.get()
@@ -148,7 +159,12 @@ def _follow(state: Reg, site: Reg, cases: Reg, receiver: Reg, operands: Reg, cou
             leave(declined())
         misfits = (kinds & ~_in_case(case, "kinds")) | (_in_case(case, "permits") & ~permits)
         actions: dict[Action, Callable[[], Reg]] = {
-            Action.CALL: lambda: objects.call_with(callee, args, count),
+            Action.CALL: lambda: objects.call_with(callee, args, count, names),
+            Action.CALL_METHOD: lambda: calls.call_special_method(
+                state, site, callee, args, count, _in_case(case, "code")
+            ),
+            Action.CONSTRUCT: lambda: calls.construct(state, callee, args, count, names),
+            Action.PEEK_AT_ATTRIBUTE: lambda: references.peek_at_attribute(args),
             Action.CALL_FOR_CONSTANT: lambda: _call_for_constant(state, callee, args, count),
             Action.RECORD: lambda: arithmetic.record(
                 state, callee, args, count, _in_case(case, "code")
@@ -186,18 +202,23 @@ def _is_fast(state: Reg, site: Reg) -> Reg:
     return result
 
 
-@helper("ptr", "ptr", "ptr", "ptr", "i64", traits="noinline")
-def _for_the_handlers(state: Reg, site: Reg, operands: Reg, count: Int) -> Reg:
-    """Return the recording, a callee and its arguments. An observer is given the callee too."""
+@helper("ptr", "ptr", "ptr", "ptr", "i64", "ptr", traits="noinline")
+def _for_the_handlers(state: Reg, site: Reg, operands: Reg, count: Int, names: Reg) -> Reg:
+    """Return what `dispatch` takes. `operands` are the callee and `count` more."""
     observer = in_list(site, InSite.OBSERVER)
     mark = select(observer.ne(known("None")), observer, in_list(site, InSite.MARK))
     is_marked = mark.ne(known("None"))
     library.incref(callee := select(is_marked, mark, at(operands, 0)))
     skipped = (~is_marked).cast("zext", "i64")
-    args = references.as_tuple(after(operands, skipped), count + 1 - skipped)
-    packet = Variable(NULL)
+    args, packet = calls.as_tuple(after(operands, skipped), count + 1 - skipped), Variable(NULL)
     with when(args.ne(NULL)):
-        packet.set(references.as_tuple(spill([in_list(state, InState.RUN), callee, args]), 3))
+        parts = (
+            in_list(state, InState.RUN),
+            callee,
+            args,
+            select(names.eq(NULL), known("None"), names),
+        )
+        packet.set(calls.as_tuple(spill(parts), len(parts)))
     library.decref(args)
     library.decref(callee)
     made: Reg = packet.get()
@@ -205,21 +226,21 @@ def _for_the_handlers(state: Reg, site: Reg, operands: Reg, count: Int) -> Reg:
 
 
 def _perform(state: Reg, args: Reg, count: Int) -> Reg:
-    site, operands = at(args, 0), after(args, 1)
+    site, callee = at(args, 0), at(args, 1)
     with when(_is_fast(state, site), likely=True):
-        result = _follow(state, site, in_list(site, InSite.CASES), NULL, operands, count - 2)
+        given = calls.Given(NULL, after(args, 2), count - 2, NULL)
+        result = _follow(state, site, in_list(site, InSite.CASES), callee, *given)
         with when(result.ne(declined()), likely=True):
             leave(result)
-    packet = checked(_for_the_handlers(state, site, operands, count - 2))
-    result = objects.invoke(in_list(state, InState.DISPATCH), packet)
+    packet = checked(_for_the_handlers(state, site, after(args, 1), count - 2, NULL))
+    outcome = objects.invoke(in_list(state, InState.DISPATCH), packet)
     library.decref(packet)
-    return result
+    return outcome
 
 
-@helper("ptr", "ptr", "ptr", "ptr", "i64")
-def _call_built_in(state: Reg, site: Reg, operands: Reg, count: Int) -> Reg:
+@helper("ptr", "ptr", "ptr", "ptr", *calls.GIVEN)
+def _call_by_recipe(state: Reg, site: Reg, callee: Reg, _: Reg, *rest: Any) -> Reg:
     """Follow the recipe of a callee. A built-in method goes by its definition, as it is new."""
-    callee = at(operands, 0)
     key, receiver = Variable(callee), Variable(NULL)
     with when(is_a(callee, types.BuiltinFunctionType)):
         key.set(at(offset(callee, objects.FIELDS), 0))
@@ -231,23 +252,29 @@ def _call_built_in(state: Reg, site: Reg, operands: Reg, count: Int) -> Reg:
         cases.set(objects.invoke(in_list(state, InState.LEARN), number, callee))
         library.decref(number)
         library.decref(checked(cases.get()))  # the table of recipes keeps them
-    result: Reg = _follow(state, site, cases.get(), receiver.get(), operands, count)
+    result: Reg = _follow(state, site, cases.get(), callee, receiver.get(), *rest)
     return result
 
 
 def _begin(state: Reg, args: Reg, count: Int) -> Reg:
-    site, operands = at(args, 0), after(args, 1)
+    site, callee = at(args, 0), at(args, 1)
+    names = select((listed := in_list(site, InSite.NAMES)).eq(known("None")), NULL, listed)
+    given = calls.Given(NULL, after(args, 2), count - 2 - calls.count_of(names), names)
     with when(_is_fast(state, site), likely=True):
-        callee = at(operands, 0)
-        entered = references.enter(state, callee, after(operands, 1), count - 2)
+        function, receiver = Variable(callee), Variable(NULL)
+        with when(is_a(callee, types.MethodType)):
+            function.set(at(offset(callee, objects.FIELDS), 0))
+            receiver.set(at(offset(callee, objects.FIELDS), 1))
+        entered = calls.enter(state, function.get(), *given._replace(receiver=receiver.get()))
         with when(entered.ne(declined())):
             leave(entered)
-        with when(is_a(callee, *objects.BUILT_IN_CALLEES)):
-            result = checked(_call_built_in(state, site, operands, count - 2))
+        is_class = objects.has_type_flag(callee, objects.IS_A_CLASS)
+        with when(is_class | is_a(callee, *objects.BUILT_IN_CALLEES)):
+            result = checked(_call_by_recipe(state, site, callee, *given))
             with when(result.ne(declined())):
-                leave(references.bound(in_list(state, InState.IDENTITY), result))
-    packet = checked(_for_the_handlers(state, site, operands, count - 2))
-    return references.bound(in_list(state, InState.DISPATCH), packet)
+                leave(calls.bound(in_list(state, InState.IDENTITY), result))
+    packet = checked(_for_the_handlers(state, site, after(args, 1), count - 2, names))
+    return calls.bound(in_list(state, InState.DISPATCH), packet)
 
 
 def _identity(state: Reg, args: Reg, count: Int) -> Reg:

@@ -1,7 +1,7 @@
 """The shadow table in native code: the slots of numbers, and the allocations of arrays.
 
 Numbers lie in a hash table with linear probing, which holds a reference to each so that its
-address is not reused. When that is half full, those that nothing else refers to are dropped.
+address is not reused. When that fills up, those that nothing else refers to are dropped.
 """
 
 from __future__ import annotations
@@ -28,11 +28,12 @@ from s2sad.backends.llvm.assembly.registers import (
     integer,
     select,
 )
-from s2sad.interpreter.fast.layout import SMALLEST_TABLE, InState
+from s2sad.interpreter.fast.layout import SMALLEST_TABLE, InState, table_bytes
 from s2sad.interpreter.fast.native import objects
 from s2sad.interpreter.fast.native.objects import at, helper, in_list
 
 _ROW, _SLOT, _COUNT, _MASK = 16, 8, 0, 8
+_SPARSITY = 4  # rows for each number, at least, so that a search seldom takes a second step
 _SCRAMBLER = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
 
 
@@ -63,43 +64,49 @@ def slot_of_number(state: Reg, item: Reg) -> Int:
     return slot
 
 
+def _listed(table: Reg) -> Reg:
+    """Return the list of a table's numbers, which follows its rows."""
+    return _row(table, load("i64", table, _MASK) + 1)
+
+
 def _insert(table: Reg, item: Reg, slot: Int) -> None:
-    row = _row_for(table, item)
+    row, count = _row_for(table, item), load("i64", table, _COUNT)
     store(item, row)
     store(slot, row, _SLOT)
-    store(load("i64", table, _COUNT) + 1, table, _COUNT)
+    store(item, _listed(table), 8 * count)
+    store(count + 1, table, _COUNT)
 
 
 @helper("i1", "ptr", "i1", traits="noinline")
 def _rebuild(state: Reg, keeps: Reg) -> Reg:
     """Move to a new table the numbers that are still in use; or none, unless it `keeps` them."""
     old = _table(state)
-    rows = load("i64", old, _MASK) + 1
+    count, listed = load("i64", old, _COUNT), _listed(old)
 
     def is_kept(item: Reg) -> Reg:
         result: Reg = keeps & ~objects.is_unshared(item)
         return result
 
     live, size = Variable(ZERO), Variable(integer(SMALLEST_TABLE // 2))
-    for k in loop(rows):
-        with when((item := load("ptr", _row(old, k))).ne(NULL)):
-            live.set(live.get() + is_kept(item).cast("zext", "i64"))
-    with repeat(lambda: size.get() < 6 * live.get()):
+    for k in loop(count):
+        live.set(live.get() + is_kept(at(listed, k)).cast("zext", "i64"))
+    with repeat(lambda: size.get() < 2 * _SPARSITY * live.get()):
         size.set(2 * size.get())
-    made = call("ptr", "PyBytes_FromStringAndSize", NULL, room := (size.get() + 1) * _ROW)
+    made = call("ptr", "PyBytes_FromStringAndSize", NULL, table_bytes(size.get()))
     with when(made.eq(NULL), likely=False):
         leave(FALSE)
-    call("ptr", "memset", new := offset(made, objects.BYTES_DATA), library.c_int(0), room)
+    new = offset(made, objects.BYTES_DATA)
+    call("ptr", "memset", new, library.c_int(0), (size.get() + 1) * _ROW)
     store(size.get() - 1, new, _MASK)
-    for k in loop(rows):
-        with when((item := load("ptr", row := _row(old, k))).ne(NULL)), when(is_kept(item)):
-            _insert(new, item, load("i64", row, _SLOT))
-            store(NULL, row)
+    for k in loop(count):
+        with when(is_kept(item := at(listed, k))):
+            _insert(new, item, load("i64", _row_for(old, item), _SLOT))
+            store(NULL, listed, 8 * k)
     # Dropping a number may run a finaliser, so the new table has to be in place first.
     before = in_list(state, InState.NUMBERS)
     store(made, objects.list_items(state), 8 * InState.NUMBERS)
-    for k in loop(rows):
-        library.decref(load("ptr", _row(old, k)))
+    for k in loop(count):
+        library.decref(at(listed, k))
     library.decref(before)
     return TRUE
 
@@ -108,7 +115,7 @@ def _rebuild(state: Reg, keeps: Reg) -> Reg:
 def activate(state: Reg, item: Reg, slot: Int) -> Reg:
     """Give a slot to a number that has none. Return false after an exception."""
     table = _table(state)
-    is_full = 2 * load("i64", table, _COUNT) > load("i64", table, _MASK)
+    is_full = _SPARSITY * load("i64", table, _COUNT) > load("i64", table, _MASK)
     with when(is_full, likely=False), when(~_rebuild(state, TRUE)):
         leave(FALSE)
     _insert(_table(state), objects.new_reference(item), slot)

@@ -34,6 +34,7 @@ from s2sad.support.versions import LazyImport
 # Offsets in CPython's structs.
 TUPLE_ITEMS, BYTES_DATA, TYPE_FLAGS = tuple.__basicsize__, bytes.__basicsize__ - 1, 168
 _ITEM_SIZE = 40  # in a dtype
+IS_A_CLASS = 1 << 31  # among the flags of a type
 FIELDS = 16  # the first of any object of fixed size
 
 ITERABLES = (
@@ -50,10 +51,24 @@ _CLASSES = (
     *(list, tuple, dict, type, np.ndarray, np.void, np.ufunc, *ITERABLES, NUMPY_FUNCTION),
     *(types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType),
     *(types.MethodDescriptorType, types.MemberDescriptorType, FIELD_OF_A_TUPLE, LazyImport),
-    *(property, staticmethod, classmethod, ArrayRegion),
+    *(
+        property,
+        staticmethod,
+        classmethod,
+        ArrayRegion,
+        complex,
+        np.generic,
+        types.WrapperDescriptorType,
+    ),
 )
-_ATTRIBUTES = "__builtins__", "shape", "strides"
-_NAMED = {"None": None, "declined": object(), **{name: name for name in _ATTRIBUTES}}
+_ATTRIBUTES = "__builtins__", "__getattr__", "__getattribute__", "__init__", "shape", "strides"
+_NAMED = {
+    "None": None,
+    "NotImplemented": NotImplemented,
+    "nothing": (),
+    "declined": object(),
+    **{name: name for name in _ATTRIBUTES},
+}
 
 
 def provide_classes() -> None:
@@ -85,6 +100,21 @@ def is_a(item: Reg, *classes: Any) -> Reg:
     """Test whether an object's class is exactly one of these."""
     cls = class_of(item)
     return functools.reduce(operator.or_, (cls.eq(class_object(each)) for each in classes))
+
+
+def has_type_flag(item: Reg, flag: int) -> Reg:
+    result: Reg = (load("i32", class_of(item), TYPE_FLAGS) & flag).ne(0)
+    return result
+
+
+def is_instance(item: Reg, cls: Any) -> Reg:
+    result: Reg = call("i32", "PyType_IsSubtype", class_of(item), class_object(cls)).ne(0)
+    return result
+
+
+def is_of_a_number_class(item: Reg) -> Reg:
+    classes = int, float, complex, np.ndarray, np.generic
+    return functools.reduce(operator.or_, (is_instance(item, cls) for cls in classes))
 
 
 def helper(result: str, *parameters: str, traits: str = "") -> Callable[..., Callable[..., Any]]:
@@ -161,8 +191,8 @@ def checked(result: Reg) -> Reg:
     return result
 
 
-def call_with(function: Reg, args: Reg, count: Int | int) -> Reg:
-    result: Reg = call("ptr", "PyObject_Vectorcall", function, args, count, NULL)
+def call_with(function: Reg, args: Reg, count: Int | int, names: Reg = NULL) -> Reg:
+    result: Reg = call("ptr", "PyObject_Vectorcall", function, args, count, names)
     return result
 
 

@@ -1,4 +1,4 @@
-"""The fast paths that only move references: attributes, variables and calls of functions.
+"""The fast paths that only move references: attributes and variables.
 
 Each returns the result, null after an exception, or `declined()` if it has done nothing.
 """
@@ -13,15 +13,11 @@ from s2sad.backends.llvm.assembly.code import (
     call,
     leave,
     load,
-    loop,
-    offset,
-    store,
     symbol,
     when,
 )
-from s2sad.backends.llvm.assembly.registers import FALSE, NULL, TRUE, ZERO, Int, Reg, select
-from s2sad.interpreter.fast.layout import InShortcut, InState
-from s2sad.interpreter.fast.native import objects
+from s2sad.backends.llvm.assembly.registers import FALSE, NULL, TRUE, Reg, select
+from s2sad.interpreter.fast.native import calls, objects
 from s2sad.interpreter.fast.native.objects import (
     after,
     at,
@@ -29,26 +25,28 @@ from s2sad.interpreter.fast.native.objects import (
     class_of,
     declined,
     helper,
-    in_list,
     is_a,
+    known,
     new_reference,
 )
+from s2sad.runtime.structure import HEAP_TYPE
 from s2sad.support.versions import LazyImport
 
-# Numbers of the slots of a type, offsets in a descriptor of a member, and the member that a name
+# Offsets of the slots of a type and in a descriptor of a member, and the member that a name
 # in `__slots__` makes.
-_DESCR_GET, _DESCR_SET, _GET_ATTRIBUTE, _SET_ATTRIBUTE = 54, 55, 58, 69
+_DESCR_GET, _DESCR_SET, _GET_ATTRIBUTE, _SET_ATTRIBUTE = 272, 280, 144, 152
 _MEMBER, _MEMBER_KIND, _HOLDS_AN_OBJECT = 40, 8, 16
+_WRAPPED = 48  # in the descriptor of a slot, its C function
 _BINDING = types.FunctionType, types.MethodDescriptorType, staticmethod, classmethod
 
 
-def _slot(cls: Reg, number: int) -> Reg:
-    found: Reg = call("ptr", "PyType_GetSlot", cls, library.c_int(number))
+def _slot(cls: Reg, place: int) -> Reg:
+    found: Reg = load("ptr", cls, place)
     return found
 
 
-def _has_generic(item: Reg, number: int, name: str) -> Reg:
-    return _slot(class_of(item), number).eq(symbol(name))
+def _has_generic(item: Reg, place: int, name: str) -> Reg:
+    return _slot(class_of(item), place).eq(symbol(name))
 
 
 @helper("i1", "ptr")
@@ -69,21 +67,58 @@ def _is_passive(member: Reg) -> Reg:
     return _slot(class_of(member), _DESCR_GET).eq(NULL)
 
 
+@helper("i1", "ptr", "ptr")
+def _is_plain_read(item: Reg, name: Reg) -> Reg:
+    """Test whether the attribute of an instance or a class is found with no code run."""
+    with when(_has_generic(item, _GET_ATTRIBUTE, "PyObject_GenericGetAttr"), likely=True):
+        leave(_is_passive(call("ptr", "_PyType_Lookup", class_of(item), name)))
+    usual = _slot(objects.class_object(type), _GET_ATTRIBUTE)
+    with when(_slot(class_of(item), _GET_ATTRIBUTE).eq(usual)):
+        in_metaclass = call("ptr", "_PyType_Lookup", class_of(item), name)
+        is_usual = is_a(item, type) | in_metaclass.eq(NULL)
+        leave(is_usual & _is_passive(call("ptr", "_PyType_Lookup", item, name)))
+    return FALSE
+
+
 @helper("ptr", "ptr", "ptr")
 def get_attribute(state: Reg, args: Reg) -> Reg:
     item, name = at(args, 0), at(args, 1)
-    is_plain = Variable(is_a(item, types.ModuleType))
-    with when(_has_generic(item, _GET_ATTRIBUTE, "PyObject_GenericGetAttr")):
-        member = call("ptr", "_PyType_Lookup", class_of(item), name)
-        is_plain.set(_is_passive(member))
-        with when(~is_plain.get()), when(is_a(member, property)):
-            getter = load("ptr", member, objects.FIELDS)
-            leave(call_function(state, select(getter.eq(NULL), member, getter), args, 1))
-    with when(is_a(item, type)):
-        is_plain.set(_is_passive(call("ptr", "_PyType_Lookup", item, name)))
-    with when(is_plain.get(), likely=True):
+    with when(is_a(item, types.ModuleType)):
         leave(call("ptr", "PyObject_GetAttr", item, name))
-    return declined()
+    member = call("ptr", "_PyType_Lookup", class_of(item), name)
+    with when(_has_generic(item, _GET_ATTRIBUTE, "PyObject_GenericGetAttr"), likely=True):
+        with when(_is_passive(member), likely=True):
+            leave(call("ptr", "PyObject_GenericGetAttr", item, name))
+        with when(is_a(member, property)):
+            getter = load("ptr", member, objects.FIELDS)
+            function = select(getter.eq(NULL), member, getter)
+            leave(calls.call_function(state, function, item, NULL, 0, NULL))
+        leave(declined())
+    with when(_is_plain_read(item, name)):
+        leave(call("ptr", "PyObject_GetAttr", item, name))
+    finder = calls.function_in(class_of(item), known("__getattribute__"))
+    with when(~(is_a(finder, types.WrapperDescriptorType) & _is_passive(member))):
+        leave(declined())
+    with when(load("ptr", finder, _WRAPPED).ne(symbol("PyObject_GenericGetAttr"))):
+        leave(declined())
+    with when((found := call("ptr", "PyObject_GenericGetAttr", item, name)).ne(NULL)):
+        leave(found)
+    call("void", "PyErr_Clear")  # if this declines, the handlers raise it again
+    fallback = calls.function_in(class_of(item), known("__getattr__"))
+    return calls.call_function(state, fallback, item, after(args, 1), 1, NULL)  # type: ignore[no-any-return]
+
+
+@helper("ptr", "ptr")
+def peek_at_attribute(args: Reg) -> Reg:
+    item, name, found = at(args, 0), at(args, 1), Variable(NULL)
+    with when(is_a(item, types.ModuleType)):
+        held = call("ptr", "PyDict_GetItem", call("ptr", "PyModule_GetDict", item), name)
+        with when(held.ne(NULL)), when(~is_a(held, LazyImport)):
+            leave(new_reference(held))
+    with when(objects.has_type_flag(item, HEAP_TYPE)), when(_is_plain_read(item, name)):
+        found.set(call("ptr", "PyObject_GetAttr", item, name))
+        call("void", "PyErr_Clear")
+    return select(found.get().eq(NULL), declined(), found.get())  # type: ignore[no-any-return]
 
 
 @helper("ptr", "ptr")
@@ -130,73 +165,3 @@ def unpack(args: Reg) -> Reg:
     with when(objects.length(at(args, 0)).eq(objects.to_int(at(args, 1))), likely=True):
         leave(new_reference(at(args, 0)))
     return declined()
-
-
-@helper("ptr", "ptr", "ptr", "i64")
-def use_shortcut(state: Reg, key: Reg, count: Int) -> Reg:
-    """Return the target of a shortcut for so many arguments, or null if none has a use left."""
-    shortcut = objects.by_identity(in_list(state, InState.SHORTCUTS), key)
-    with when(shortcut.eq(NULL)):
-        leave(NULL)
-    uses = in_list(shortcut, InShortcut.USES)
-    left, expected = objects.to_int(uses), objects.to_int(in_list(shortcut, InShortcut.COUNT))
-    with when((left <= 0) | expected.ne(count)):
-        leave(NULL)
-    store(objects.from_int(left - 1), objects.list_items(shortcut), 8 * InShortcut.USES)
-    library.decref(uses)
-    return in_list(shortcut, InShortcut.TARGET)
-
-
-def _fill(packed: Reg, start: Int | int, items: Reg, count: Int) -> None:
-    for k in loop(count):
-        store(new_reference(at(items, k)), objects.tuple_items(packed), 8 * (start + k))
-
-
-def bound(function: Reg, item: Reg) -> Reg:
-    """Return a method that calls a function with an object, and takes over a reference to that."""
-    method: Reg = call("ptr", "PyMethod_New", function, item)
-    library.decref(item)
-    return method
-
-
-@helper("ptr", "ptr", "ptr", "ptr", "i64")
-def enter(state: Reg, callee: Reg, args: Reg, count: Int) -> Reg:
-    """Return what runs a function or a method in instrumented form, if it has a shortcut."""
-    function, receivers = Variable(callee), Variable(ZERO)
-    with when(is_a(callee, types.MethodType)):
-        function.set(at(offset(callee, objects.FIELDS), 0))
-        receivers.set(receivers.get() + 1)
-    with when(~is_a(live := function.get(), types.FunctionType)):
-        leave(declined())
-    code = call("ptr", "PyFunction_GetCode", live)
-    with when((target := use_shortcut(state, code, receivers.get() + count)).eq(NULL)):
-        leave(declined())
-    library.incref(target)
-    tools = in_list(state, InState.TOOLS)
-    start = objects.length(tools) + 1
-    packet = checked(call("ptr", "PyTuple_New", start + receivers.get() + count))
-    _fill(packet, 0, objects.tuple_items(tools), objects.length(tools))
-    store(new_reference(live), objects.tuple_items(packet), 8 * (start - 1))
-    _fill(packet, start, after(offset(callee, objects.FIELDS), 1), receivers.get())
-    _fill(packet, start + receivers.get(), args, count)
-    method = bound(target, packet)
-    library.decref(target)
-    return method
-
-
-@helper("ptr", "ptr", "ptr", "ptr", "i64")
-def call_function(state: Reg, callee: Reg, args: Reg, count: Int) -> Reg:
-    """Make a call that has a shortcut. This takes C stack, as it does in a plain call."""
-    entered = checked(enter(state, callee, args, count))
-    with when(entered.eq(declined())):
-        leave(declined())
-    result = objects.invoke(entered)
-    library.decref(entered)
-    return result
-
-
-@helper("ptr", "ptr", "i64")
-def as_tuple(items: Reg, count: Int) -> Reg:
-    packed = checked(call("ptr", "PyTuple_New", count))
-    _fill(packed, 0, items, count)
-    return packed
