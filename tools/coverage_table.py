@@ -1,17 +1,21 @@
 """Write docs/coverage.md from the registry of rules: python tools/coverage_table.py"""
 
+import contextlib
 import importlib
 import tempfile
 import textwrap
+import warnings
+from functools import cache, partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from rule_examples import draw, tree_map, written_out
 
-from s2sad.compile.invocation import invoke
-from s2sad.compile.whole import Mode, compile_whole
+import s2sad
+from s2sad.api import route
 from s2sad.rules.registry import Composite, Constant, Example, all_rules, find_rule
-from s2sad.support.errors import CannotCompile
+from s2sad.rules.samples import real, signed
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 WALKED = [
@@ -86,6 +90,16 @@ WITHOUT_RULE = {
     "numpy.random.Generator": {NO_FLOATS: "bit_generator bytes spawn"},
 }
 
+# For functions that have no rule, or whose rule has no example with a differentiated argument.
+LINE, CUBIC = real(signed(2)), real(signed(4))
+EXAMPLES = {
+    **dict.fromkeys((np.polyadd, np.polydiv, np.polymul, np.polysub), [(CUBIC, LINE)]),
+    **dict.fromkeys((np.polyder, np.polyint, np.trim_zeros, np.ndenumerate), [(CUBIC,)]),
+    np.fromfunction: [Example((lambda i, a: a * i, (2,)), {"a": LINE})],
+    np.polyfit: [(CUBIC, CUBIC, 1)],
+}
+NEVER, SOMETIMES = "†", "‡"
+
 INTRODUCTION = """\
 # Library coverage
 
@@ -94,8 +108,19 @@ rule does not take is refused. A call with no differentiated argument always run
 To add a function, see [Writing a rule](rules.md).
 
 The methods `reduce`, `accumulate`, `outer`, `reduceat` and `at` are covered for every ufunc below
-that has a rule, as are `np.r_`, `np.c_` and `np.vectorize`. `numpy.polynomial` is followed through
-its source.
+that has a rule.
+
+A call stays in its [compiled piece](guide.md#making-it-fast) unless its name is marked. The tool
+finds the marks by differentiating each rule's examples.
+
+| mark | meaning |
+| --- | --- |
+| † | the call is interpreted, and so is a loop that holds it |
+| ‡ | likewise with some arguments |
+
+`np.r_`, `np.c_`, `np.mgrid`, `np.ogrid`, `np.s_` and `np.vectorize` are compiled too, as is a call
+of a `poly1d` or of a series from `numpy.polynomial`. The rest of that package is followed through
+its source. [Structured values](structured.md) has splines, sparse matrices and distributions.
 """
 SCIPY = """\
 ## SciPy
@@ -117,7 +142,7 @@ NOTES = {
     "scipy.sparse.linalg": "Sparse matrices and direct solves are in"
     " [Structured values](structured.md).",
     "scipy.spatial.distance": "Also `Rotation` of `scipy.spatial.transform`: its conversions,"
-    " `apply`, `inv`, `magnitude`, products and powers.",
+    " `apply`, `inv`, `magnitude`, products and powers. Those are interpreted.",
 }
 
 
@@ -145,30 +170,39 @@ def status(path, name):
     return DEFINED if isinstance(rule, Composite) else RULE
 
 
-def causes(rule):
-    """Return, for each example of a rule, why a call with it is interpreted, or None."""
-    found = []
-    for written in rule.examples:
-        spec, rng = (
-            written if isinstance(written, Example) else Example(written),
-            np.random.default_rng(1),
-        )
-        args, keywords = tree_map(
-            lambda x, rng=rng: draw(x, rng, False), (spec.args, spec.keywords)
-        )
-        with tempfile.TemporaryDirectory() as folder:
-            call, inputs = written_out(rule.function, spec, args, keywords, Path(folder, "call.py"))
-            if inputs:
-                outcome = compile_whole(invoke(call, inputs, {}, range(len(inputs))), Mode.VJP)
-                found.append(outcome.reason if isinstance(outcome, CannotCompile) else None)
-    return found
+def is_one_piece(function, written):
+    """Differentiate a call with one example's arguments, and tell whether that needed no tape."""
+    spec = written if isinstance(written, Example) else Example(written)
+    draws = partial(draw, rng=np.random.default_rng(1), imaginary=False)
+    args, keywords = tree_map(draws, (spec.args, spec.keywords))
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        call, inputs = written_out(function, spec, args, keywords, Path(folder, "call.py"))
+        if not inputs:
+            return None
+        counting = mock.patch.object(route, "Interpreted", wraps=route.Interpreted)
+        with counting as interpreter, contextlib.suppress(s2sad.DifferentiationError):
+            s2sad.vjp(call, tuple(range(len(inputs))), backend="numpy")(*inputs)
+        return not interpreter.called
+
+
+@cache
+def mark(function):
+    """Return the sign for a function whose examples do not all stay in the piece."""
+    rule = find_rule(function)
+    if isinstance(rule, Constant):
+        return ""
+    examples = EXAMPLES.get(function, rule.examples if rule else ())
+    outcomes = {is_one_piece(function, written) for written in examples} - {None}
+    if examples and outcomes != {True}:
+        return SOMETIMES if True in outcomes else NEVER
+    return ""
 
 
 def section(path, level):
     groups = {kind: [] for kind in (RULE, DEFINED, CONSTANT, FIXED)}
     for name in public_names(path):
         if kind := status(path, name):
-            groups.setdefault(kind, []).append(f"`{name}`")
+            groups.setdefault(kind, []).append(f"`{name}`{mark(getattr(resolve(path), name))}")
     rows = [f"| {kind} | {', '.join(names)} |\n" for kind, names in groups.items() if names]
     return f"{level} {path}\n\n| treatment | names |\n| --- | --- |\n{''.join(rows)}"
 
