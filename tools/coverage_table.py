@@ -14,8 +14,11 @@ from rule_examples import draw, tree_map, written_out
 
 import s2sad
 from s2sad.api import route
+from s2sad.compile.invocation import invoke
+from s2sad.compile.whole import Mode, compile_whole
 from s2sad.rules.registry import Composite, Constant, Example, all_rules, find_rule
 from s2sad.rules.samples import real, signed
+from s2sad.support.errors import CannotCompile
 
 PAGE = Path(__file__).parent.parent / "docs" / "coverage.md"
 WALKED = [
@@ -98,6 +101,7 @@ EXAMPLES = {
     np.fromfunction: [Example((lambda i, a: a * i, (2,)), {"a": LINE})],
     np.polyfit: [(CUBIC, CUBIC, 1)],
 }
+ATTEMPTS = 3  # a piece whose trap has fired may be compiled again without it
 NEVER, SOMETIMES = "†", "‡"
 
 INTRODUCTION = """\
@@ -179,10 +183,17 @@ def is_one_piece(function, written):
         call, inputs = written_out(function, spec, args, keywords, Path(folder, "call.py"))
         if not inputs:
             return None
-        counting = mock.patch.object(route, "Interpreted", wraps=route.Interpreted)
-        with counting as interpreter, contextlib.suppress(s2sad.DifferentiationError):
-            s2sad.vjp(call, tuple(range(len(inputs))), backend="numpy")(*inputs)
-        return not interpreter.called
+        wrt = tuple(range(len(inputs)))
+        for _ in range(ATTEMPTS):
+            found = compile_whole(invoke(call, inputs, {}, wrt), Mode.VJP)
+            if isinstance(found, CannotCompile) or not found[0].piece.attempts:
+                return not isinstance(found, CannotCompile)
+            counting = mock.patch.object(route, "Interpreted", wraps=route.Interpreted)
+            with counting as interpreter, contextlib.suppress(s2sad.DifferentiationError):
+                s2sad.vjp(call, wrt)(*inputs)
+            if not interpreter.called:
+                return True
+        return False
 
 
 @cache

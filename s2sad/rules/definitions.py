@@ -3,7 +3,7 @@
 A spline, a sparse matrix or a frozen distribution is an instance like any other, so compiled code
 reads its arrays afresh on each call, under guards. A definition says what a method does with
 those arrays. Unlike a composite rule it need not cover every case: where it cannot be compiled,
-or calls `unsupported`, the function's rule serves, or else the interpreter.
+or calls `unsupported`, the interpreter makes the call.
 
 A library's own source can serve as a definition, where it is plain enough: see `follow`.
 
@@ -77,11 +77,12 @@ def known(function: Callable[..., T], *args: Any) -> T:
     return function(*args)
 
 
-def expect(condition: bool, otherwise: str) -> None:
-    """Leave the piece at a trap unless a condition holds. `otherwise` describes the other case.
+def bet(condition: Any, otherwise: str) -> bool:
+    """Take a condition for granted, behind a trap. `otherwise` describes the other case.
 
-    Once that has happened, or where there can be no trap, the definition does not compile.
+    The result is a constant: false once the trap has fired, or where there can be no trap.
     """
+    return False
 
 
 def stored(owner: Any, name: str) -> Any:

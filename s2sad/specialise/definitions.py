@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 from s2sad import frontend
 from s2sad.ir.nodes import Const, Value
 from s2sad.rules import definitions
-from s2sad.rules.registry import find_rule
-from s2sad.specialise import numeric, traps
+from s2sad.specialise import traps
 from s2sad.specialise.binding import bind
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import PARTIAL, VARIES, constant_of, field_of, is_partial, set_field
-from s2sad.specialise.values import CONTENTS, NONE, Abstract, Closure, Record, Tuple, describe, lift
+from s2sad.specialise.values import CONTENTS, Abstract, Closure, Record, Tuple, describe, lift
 from s2sad.support.errors import CannotCompile
 from s2sad.support.identity import is_own
 
@@ -36,28 +35,7 @@ def call(
         if not (args and isinstance(instance := args[0], Record) and instance.source is None):
             t.give_up(f"{function.__qualname__} is applied to an object that exists already")
         set_field(t, instance, PARTIAL, Const(True))
-    if find_rule(function) is None:
-        return t.apply(definition, *args, **keywords)
-    restore, count = t.checkpoint(), len(t.exits.traps)
-    try:
-        return t.apply(definition, *args, **keywords)
-    except _Unexpected:
-        restore()
-        del t.exits.traps[count:]
-    return numeric.call_by_rule(t, function, args, keywords)
-
-
-class _Unexpected(CannotCompile):
-    """A definition needs a trap that cannot be had."""
-
-
-@handles(definitions.expect)
-def _expect(t: Tracer, condition: Abstract, otherwise: Const) -> Abstract:
-    if not t.exits.allows(why := _Unexpected(otherwise.value, t.position)):
-        raise why
-    t.inputs.require(f"{t.inputs.name(t.exits.allows)}({t.inputs.name(why)})")  # until it fires
-    traps.require(t, t.compute(bool, condition), otherwise.value)
-    return NONE
+    return t.apply(definition, *args, **keywords)
 
 
 def _call_source(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
@@ -75,6 +53,15 @@ def _call_source(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
     closure = Closure(function.__code__, function.__globals__, None, tuple(cells), defaults, named)
     bound = [closure, *bind(t, closure, args, keywords)]
     return t.inline(frontend.lower(closure.code), bound)[0]
+
+
+@handles(definitions.bet)
+def _bet(t: Tracer, condition: Abstract, otherwise: Const) -> Abstract:
+    if not t.exits.allows(why := CannotCompile(otherwise.value, t.position)):
+        return Const(False)
+    t.inputs.require(f"{t.inputs.name(t.exits.allows)}({t.inputs.name(why)})")  # until it is lost
+    traps.require(t, t.compute(bool, condition), why.reason)
+    return Const(True)
 
 
 @handles(definitions.pinned)

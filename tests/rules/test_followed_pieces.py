@@ -88,6 +88,16 @@ def test_least_squares_with_many_solutions_compiles_at_the_second_attempt(rows):
     assert_one_piece(f, X)
 
 
+def test_squeeze_finds_its_rank():
+    def f(x):
+        return np.outer(x, x)[None, : len(x) - 2, None].squeeze() * 2
+
+    for x in X[:3], X:
+        for _ in range(4):
+            assert_right(f, x)
+    assert_one_piece(lambda x: x @ np.mean(np.outer(x, x), axis=1, keepdims=True).squeeze(), X)
+
+
 def test_a_distance():
     distance = pytest.importorskip("scipy.spatial.distance")
     assert_one_piece(lambda x: x * distance.cosine(x, T) * distance.euclidean(x, T), X)

@@ -73,6 +73,12 @@ def cubic(count, ends):
         lambda y: si.CubicSpline(KNOTS, np.outer(y[:2], y), 1).derivative()(X.reshape(2, 3)),
         lambda y: si.CubicSpline(KNOTS, y).integrate(0.2, 3.0),
         lambda y: si.CubicHermiteSpline(KNOTS, y, y**2)(X),
+        lambda y: si.PchipInterpolator(KNOTS, np.c_[y, np.sort(y), y**3])(X),
+        lambda y: si.make_interp_spline(KNOTS + 0.01 * y, y, bc_type="natural")(X),
+        lambda y: si.make_interp_spline(KNOTS, np.outer(y, y), 2, axis=-1)(X),
+        lambda y: np.r_[si.splrep(KNOTS, y, k=2)[:2]],
+        lambda y: si.InterpolatedUnivariateSpline(KNOTS, y, ext="const")(X),
+        lambda y: si.UnivariateSpline(KNOTS, y, k=1, s=0)(X),
         lambda y: si.BSpline(np.arange(9), y, 2)(X + 2, 1),
         lambda y: si.interp1d(y, KNOTS, bounds_error=False, fill_value=y[0])([-2, 0.0, 3]),
         lambda y: si.interp1d(KNOTS, np.outer(y, y), "cubic", 0, fill_value="extrapolate")(X),
@@ -83,6 +89,11 @@ def cubic(count, ends):
 )
 def test_one_that_is_made_from_the_argument(f):
     assert_one_piece(f, X)
+
+
+def test_level_data_in_a_monotone_cubic_is_flagged():
+    with pytest.warns(s2sad.GradientWarning):
+        s2sad.grad(lambda y: si.PchipInterpolator(KNOTS, y)(0.7)[()])(np.ones(6))
 
 
 def relaxed(y):

@@ -18,7 +18,7 @@ from s2sad.rules.common import (
     squared_modulus,
     unsupported,
 )
-from s2sad.rules.definitions import defines, expect
+from s2sad.rules.definitions import bet, defines
 from s2sad.rules.directives import variation
 from s2sad.rules.numpy.linalg import from_triangle, half_lower
 from s2sad.rules.numpy.repeated import column, epsilon, may_tie, refuse_choice, row, skew, top
@@ -185,7 +185,8 @@ def lstsq_of_full_rank(a: Array, b: Array, rcond: Option = None) -> tuple[Array,
     m, n = a.shape
     s = np.linalg.svdvals(a)
     cutoff = np.maximum(0.0 if rcond is None else rcond, max(m, n) * epsilon(a))
-    expect(0 < n <= m and s[-1] > cutoff * s[0], "a least-squares problem has many solutions")
+    if not bet(0 < n <= m and s[-1] > cutoff * s[0], "a least-squares problem has many solutions"):
+        return lstsq(a, b, rcond)
     start, basis = _solution_and_basis(a, b)
     columns = a @ basis
     x = start + basis @ np.linalg.solve(

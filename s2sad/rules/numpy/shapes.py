@@ -21,6 +21,7 @@ from s2sad.rules.common import (
     unit_shape,
     unsupported,
 )
+from s2sad.rules.definitions import bet, defines
 from s2sad.rules.registry import Function, composite, example, linear
 from s2sad.rules.samples import Sample, real, signed
 from s2sad.runtime import unbroadcast
@@ -138,6 +139,21 @@ def squeeze(a: Array, axis: Axes = None) -> Array:
         if shape[k] != 1:
             raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
     return as_array(a)[(*[0 if k in axes else slice(None) for k in range(len(shape))], ...)]
+
+
+@defines(np.squeeze)
+def squeezed_by_bet(a: Array, axis: Axes = None) -> Array:
+    """Without an axis, the rank depends on the lengths. Most often one axis goes."""
+    shape = np.shape(a)
+    if axis is None and len(shape) > 0:
+        count = sum([int(length != 1) for length in shape])
+        for ndim in [*range(len(shape) - 1, -1, -1), len(shape)]:
+            if bet(count == ndim, "squeeze does not leave " + str(ndim) + " axes"):
+                kept = (1,) * ndim
+                for length in shape if ndim else ():
+                    kept = kept if length == 1 else (*kept[1:], length)
+                return np.reshape(a, kept)
+    return squeeze(a, axis)
 
 
 def _each(lift: Function, arrays: tuple[Any, ...]) -> Any:

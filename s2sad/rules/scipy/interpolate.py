@@ -161,11 +161,16 @@ def make_interp_spline(
     axis: int = 0,
     check_finite: bool = True,
 ) -> Any:
-    found = held(interpolate.make_interp_spline, x, y, k, t, bc_type, axis, check_finite)
+    held(interpolate.make_interp_spline, x, y, k, t, bc_type, axis, check_finite)  # may raise
+    return interpolant(x, y, k, t, bc_type, axis)
+
+
+def interpolant(x: Array, y: Array, k: int, t: Array, bc_type: Option, axis: int) -> Any:
+    """Return the B-spline through some points, which have been checked."""
     if k == 0 or bc_type not in (None, "not-a-knot", "natural", "clamped"):
         unsupported("make_interp_spline of degree 0, or with these boundary conditions")
     x, y = cast(as_array(x), float), np.moveaxis(inexact(as_array(y)), axis, 0)
-    order = {"clamped": 1, "natural": 2}.get(bc_type, 0)
+    order = 1 if bc_type == "clamped" else 2 if bc_type == "natural" else 0
     if t is None:
         skipped, sites = (0, x) if order else (k // 2, x if k % 2 else (x[1:] + x[:-1]) / 2)
         skipped += bool(order or k % 2)
@@ -181,7 +186,7 @@ def make_interp_spline(
             bands[k + row + np.arange(len(points)) - first - j, first + j] = w
         row += len(points)
     c = linalg.solve_banded((k, k), bands, np.reshape(y, (len(y), -1)), check_finite=False)
-    return interpolate.BSpline.construct_fast(t, np.reshape(c, y.shape), k, axis=found.axis)
+    return interpolate.BSpline.construct_fast(t, np.reshape(c, y.shape), k, axis=axis % y.ndim)
 
 
 GRID = RegularGridInterpolator((KNOTS, [0, 2]), VALUES, bounds_error=False, fill_value=0.5)

@@ -18,9 +18,9 @@ from s2sad.rules.common import (
     lying_along,
     unsupported,
 )
-from s2sad.rules.definitions import defines, new_partial, pinned
-from s2sad.rules.scipy.interpolate import basis, interval, with_points_at
-from s2sad.rules.scipy.piecewise import as_points, spread
+from s2sad.rules.definitions import bet, defines, is_literal, new_partial, pinned
+from s2sad.rules.scipy.interpolate import basis, interpolant, interval, with_points_at
+from s2sad.rules.scipy.piecewise import as_points, checked_data, spread
 
 
 @defines(BSpline.t.fget)
@@ -54,7 +54,43 @@ def b_spline(self: Any, t: Any, c: Any, k: int, extrapolate: Option = True, axis
     self.k, self.extrapolate, self.axis = k, extrapolate, axis % c.ndim
 
 
+@defines(interpolate.make_interp_spline)
+def spline_through(x: Any, y: Any, k: int = 3, *, bc_type: Option = None, axis: int = 0) -> Any:
+    k, axis = pinned(k), pinned(axis)
+    if k < 1 or (k != 3 and bc_type is not None):
+        unsupported("make_interp_spline of this degree")
+    if len(checked_data(x, y, axis)[0]) <= k:
+        unsupported("a spline through so few points")
+    return interpolant(x, y, k, None, bc_type, axis)
+
+
 # FITPACK
+
+
+@defines(interpolate.splrep)
+def splrep(x: Any, y: Any, *, k: int = 3, s: float = 0.0) -> tuple[Array, Array, int]:
+    if np.ndim(y) != 1 or np.iscomplexobj(y) or not 1 <= pinned(k) <= 5:
+        unsupported("splrep with these arguments")
+    if not (is_literal(s) and s == 0 and bet(np.all(np.isfinite(y)), "a spline meets a NaN")):
+        unsupported("a spline that smooths its data, or may meet a NaN")
+    spline = spline_through(x, y, k)
+    return spline.t, np.concatenate((spline.c, np.zeros(pinned(k) + 1))), k
+
+
+@defines(interpolate.InterpolatedUnivariateSpline.__init__)
+def curve_through(self: Any, x: Any, y: Any, *, k: int = 3, ext: Option = 0) -> None:
+    modes = "extrapolate", "zeros", "raise", "const"
+    if pinned(ext) not in (0, 1, 2, 3, *modes):
+        unsupported("this kind of extrapolation")
+    self.ext = modes.index(ext) if isinstance(ext, str) else ext
+    self._eval_args = splrep(x, y, k=k)
+
+
+@defines(interpolate.UnivariateSpline.__init__)
+def curve_near(self: Any, x: Any, y: Any, *, k: int = 3, s: Option = None, ext: Option = 0) -> None:
+    if not (is_literal(s) and s == 0):
+        unsupported("a spline that smooths its data")
+    curve_through(self, x, y, k=k, ext=ext)
 
 
 @defines(interpolate.splev)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
-from scipy.interpolate import CubicHermiteSpline, CubicSpline, PPoly
+from scipy.interpolate import CubicHermiteSpline, CubicSpline, PchipInterpolator, PPoly
 
 from s2sad.rules.common import Array, Option, as_array, cast, lying_along, unsupported
-from s2sad.rules.definitions import defines, new_partial, pinned
+from s2sad.rules.definitions import bet, defines, new_partial, pinned
 from s2sad.rules.scipy.interpolate import interval, with_points_at
 
 
@@ -91,8 +91,8 @@ def derivative(self: Any, nu: int = 1) -> Any:
     return constructed(type(self), c, self._x, self.extrapolate, self.axis)
 
 
-def _checked(x: Any, y: Any, axis: int) -> tuple[Array, Array]:
-    """Return the data of a cubic in double precision, with `y` running along its first axis."""
+def checked_data(x: Any, y: Any, axis: int) -> tuple[Array, Array]:
+    """Return the data of a spline in double precision, with `y` running along its first axis."""
     x, y = as_array(x), as_array(y)
     if x.ndim != 1 or np.iscomplexobj(x):
         unsupported("a cubic through these points")
@@ -132,7 +132,36 @@ def hermite(
     if np.shape(y) != np.shape(dydx):
         raise ValueError("The shapes of `y` and `dydx` must be identical.")
     axis = pinned(axis)
-    _assign_cubics(self, *_checked(x, y, axis), _checked(x, dydx, axis)[1], axis, extrapolate)
+    _assign_cubics(
+        self, *checked_data(x, y, axis), checked_data(x, dydx, axis)[1], axis, extrapolate
+    )
+
+
+def _end_slope(h: Array, chords: Array) -> Array:
+    """Return the slope of a parabola through the first points, held to their trend."""
+    slope = ((2 * h[0] + h[1]) * chords[0] - h[0] * chords[1]) / (h[0] + h[1])
+    overshoots = (np.sign(chords[0]) != np.sign(chords[1])) & (
+        np.abs(slope) > 3 * np.abs(chords[0])
+    )
+    return np.where(
+        np.sign(slope) != np.sign(chords[0]), 0.0, np.where(overshoots, 3 * chords[0], slope)
+    )
+
+
+@defines(PchipInterpolator.__init__)
+def monotone(self: Any, x: Any, y: Any, axis: int = 0, extrapolate: Option = None) -> None:
+    x, y = checked_data(x, y, pinned(axis))
+    h, chords = _steps(x, y)
+    is_usual = len(x) > 2 and np.all(chords != 0)  # a level chord is a tie, which must be flagged
+    if np.iscomplexobj(y) or not bet(is_usual, "a monotone cubic has level data, or two points"):
+        unsupported("a monotone cubic through these points")
+    agree = (chords[1:] > 0) == (chords[:-1] > 0)
+    before, after = 2 * h[1:] + h[:-1], h[1:] + 2 * h[:-1]
+    harmonic = np.where(agree, before / chords[:-1] + after / chords[1:], 1.0)
+    slopes = np.empty(y.shape)
+    slopes[1:-1] = np.where(agree, (before + after) / harmonic, 0.0)
+    slopes[0], slopes[-1] = _end_slope(h, chords), _end_slope(h[::-1], chords[::-1])
+    _assign_cubics(self, x, y, slopes, pinned(axis), extrapolate)
 
 
 def _condition(given: Any, ndim: int) -> tuple[int, Any]:
@@ -176,7 +205,7 @@ def cubic_spline(
     bc_type: Any = "not-a-knot",
     extrapolate: Option = None,
 ) -> None:
-    x, y = _checked(x, y, pinned(axis))
+    x, y = checked_data(x, y, pinned(axis))
     ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
     first, (order, value) = [_condition(end, y.ndim) for end in ends]
     (widths, chords), h = _steps(x, y), x[1:] - x[:-1]

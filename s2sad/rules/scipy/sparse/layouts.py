@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from s2sad.rules.common import Array, lying_along, unsupported
-from s2sad.rules.definitions import expect, is_partial, new_partial
+from s2sad.rules.definitions import bet, is_partial, new_partial
 from s2sad.rules.scipy.sparse import patterns
 from s2sad.rules.scipy.sparse.products import transposed_format
 from s2sad.runtime.sparse import entry_places, sparse_product
@@ -178,7 +178,8 @@ class HashTable(Layout):
     def store(self, i: int, j: int, value: Array) -> None:
         k = self.slot(i, j)
         self.room -= int(self.keys[k] == 0)
-        expect(self.room >= 0, "a list of lists has too many entries in each row")
+        if not bet(self.room >= 0, "a list of lists has too many entries in each row"):
+            unsupported("a list of lists that may be too full")
         self.keys[k], self.values[k] = self._key(i, j), value
 
     def item(self, i: int, j: int) -> Array:
