@@ -29,7 +29,9 @@ def is_the_same_call(run: Recording, effect: Effect, callee: Any, args: Args) ->
         owner = getattr(callee, "__self__", None)
         return is_report(getattr(type(owner), name, None)) and getattr(owner, name) == callee
     if name or function is operator.call:
-        function, given = getattr(given[0], name) if name else given[0], given[1:]
+        first, owner = given[0], getattr(callee, "__self__", None)
+        first = owner if name and type(first) is str and _is_alike(first, owner) else first
+        function, given = getattr(first, name) if name else first, given[1:]
     is_bound = type(function) is type(callee) and hasattr(type(callee), "__self__")
     if not (function is callee or (is_bound and function == callee)):
         return False

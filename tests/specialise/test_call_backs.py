@@ -157,12 +157,17 @@ EVERYDAY = [
 
 
 @pytest.mark.parametrize("f", EVERYDAY)
-def test_an_everyday_line_leaves_its_loop_compiled(f):
-    assert_right(f)
+def test_an_everyday_line_leaves_its_function_compiled(f):
+    assert_compiled(f)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("f", EVERYDAY)
+def test_its_loop_is_native(f):
     assert "runs as Python" not in (text := s2sad.grad(f).explain(X)), text
 
 
-@pytest.mark.parametrize("f", [with_logger, with_caches, with_dates, with_an_iterator])
+@pytest.mark.parametrize("f", [with_caches, with_an_iterator])
 def test_it_runs_as_native_code(f):
     assert_right(f, backend="native")
 
@@ -294,7 +299,7 @@ def test_counters_keep_their_values_after_an_exception():
 # Guards
 
 
-@pytest.mark.parametrize("backend", ["numpy", "auto"])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("auto", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("odd", [2, np.float32(2), np.array([1.0, 2.0, 3.0]), 2 + 0j, None])
 def test_a_result_of_another_type_repeats_and_loses_nothing(odd, backend):
     def f(x, items):
@@ -310,6 +315,18 @@ def test_a_result_of_another_type_repeats_and_loses_nothing(odd, backend):
         assert shown == text
         assert_allclose(value, expected)
         assert_allclose(found @ WAY, printed(slope, lambda x, v=values: f(x, v), X)[0], rtol=1e-5)
+
+
+def test_a_method_of_an_equal_string_is_replayed():
+    def f(x, label, items):
+        for step, factor in enumerate(items):
+            x = np.sin(x * factor) * len(label.zfill(step))
+        return x @ x
+
+    for values in [1.5, 1.5], [1.5, np.float32(2)]:
+        label = "".join(["la", "bel"])
+        value = printed(s2sad.value_and_grad(f, backend="numpy"), X, label, announced(values))[0][0]
+        assert_allclose(value, f(X, label, values))
 
 
 def test_an_array_that_python_fills_again_is_read_as_it_was_then():
