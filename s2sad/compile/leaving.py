@@ -128,6 +128,8 @@ if (log := get()).ahead:
     return log.catch_up(made)
 try:
     outcome = {call}
+except Surprise:
+    raise
 except BaseError as error:
     log.append(Effect(made, {args}, error, True))
     raise
@@ -140,6 +142,7 @@ def _logging(made: CallBack, is_dropped: bool) -> CallBack:
     is_alike = made.may_vary and is_dropped and (made.method or is_report(made.function))
     entry = "same" if is_alike else "new(Effect, (made, {args}, outcome, False, None))"
     names = {"get": _log.get, "made": made, "Effect": Effect, "BaseError": Exception}
+    names["Surprise"] = Surprise
     body = _LOGGING.replace("ENTRY", entry)
     return made.within(body, **names, new=tuple.__new__, same=Effect(made, (), None))
 

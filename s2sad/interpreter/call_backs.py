@@ -55,6 +55,8 @@ def _is_alike(logged: Any, given: Any) -> bool:
         return bool(logged == given or (is_near and not is_whole))
     if type(logged) is not type(given):
         return False
+    if type(logged) is np.ndarray:
+        return bool(logged.shape == given.shape and logged.dtype == given.dtype)
     if type(logged) is dict:
         return _is_alike([*logged.items()], [*given.items()])
     if type(logged) in (tuple, list):

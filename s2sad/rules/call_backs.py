@@ -15,7 +15,8 @@ import numpy as np
 
 from s2sad.ir.types import Array, Object, Scalar, Type, type_of
 from s2sad.rules.registry import Constant, HasRule
-from s2sad.runtime.reach import module_of
+from s2sad.runtime.memory import overlap
+from s2sad.runtime.reach import module_of, reachable
 from s2sad.support.errors import CannotCompile, Position, Trap
 from s2sad.support.frozen import frozen
 
@@ -65,6 +66,7 @@ class Spelling:
     count: int  # of positional arguments
     has_keywords: bool = False
     has_arrays: bool = False
+    lent: Observed | None = None  # if it is only a bet that the callee leaves those alone
 
     def compiled(self, body: str = "return {call}", **names: Any) -> Callable[..., Any]:
         """Return a function whose `body` makes the `{call}`, and may use its `{args}`."""
@@ -76,7 +78,8 @@ class Spelling:
         body = body.format(call=call, args=f"({''.join(arg + ', ' for arg in args)})")
         *callers, place = self.places
         parameters = [*args, "/", *given[len(args) :]] if args else given
-        run = _at_line(place, parameters, body, self.method, function=self.function, **names)
+        function = _lending(self.function, self.lent, place[0]) if self.lent else self.function
+        run = _at_line(place, parameters, body, self.method, function=function, **names)
         for caller in reversed(callers):
             run = _at_line(caller, ["*a", "**k"], "return function(*a, **k)", "", function=run)
         return _with_copies(run) if self.has_arrays else run
@@ -133,6 +136,26 @@ class CallBack(partial[Any], HasRule):
 def _with_copies(function: Callable[..., Any]) -> Callable[..., Any]:
     """The callee may keep an array, while compiled code is free to use its memory again."""
     return lambda *args, **keywords: function(*_copied(args), **_copied(keywords))
+
+
+def _lending(function: Any, observed: Observed, position: Position) -> Callable[..., Any]:
+    """Return what fails if a function writes an array that it is given, or returns a view of one.
+
+    It has had copies, so no harm is done, and the interpreter may make the call again.
+    """
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        given = [x for x in reachable([args, keywords], ()) if type(x) is np.ndarray]
+        before = [array.tobytes() for array in given]
+        result = function(*args, **keywords)
+        kept = [x for x in reachable([result], ()) if isinstance(x, np.ndarray)]
+        is_held = any(overlap(a, b) for a in kept for b in given)
+        if is_held or before != [array.tobytes() for array in given]:
+            observed.note(OPAQUE)
+            raise Surprise("Python writes or keeps an array of the compiled code", position)
+        return result
+
+    return call
 
 
 def _copied(value: Any) -> Any:

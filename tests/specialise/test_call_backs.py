@@ -82,7 +82,7 @@ def with_timers(x):
         started = time.perf_counter()
         x = np.sin(x)
         seconds["sine"] += time.perf_counter() - started
-    print(sorted(seconds))
+    print(len(seconds))
     return x @ x
 
 
@@ -150,9 +150,16 @@ def with_a_marked_function(x):
     return x @ x
 
 
+def with_numpy_on_indices(x):
+    for _ in range(40):
+        others = np.setxor1d(np.arange(3), np.argsort(x)[:1])
+        x = np.sin(x) + 0.3 * np.sum(x[others])
+    return x @ x
+
+
 EVERYDAY = [
     *(with_logger, with_timers, with_caches, with_dates, with_text, with_enums, with_a_set),
-    *(with_an_iterator, with_a_file, with_a_marked_function),
+    *(with_an_iterator, with_a_file, with_a_marked_function, with_numpy_on_indices),
 ]
 
 
@@ -459,6 +466,14 @@ def through_what_was_stored_before(x):
     return x @ x
 
 
+def through_a_view_that_numpy_gives(x):
+    for step in range(40):
+        order = np.arange(3)
+        np.lib.stride_tricks.as_strided(order)[0] = step % 3
+        x = np.sin(x) + 0.3 * x[order]
+    return x @ x
+
+
 def through_a_write(x):
     for _ in range(40):
         w = weights(4)[:3].copy()
@@ -468,7 +483,13 @@ def through_a_write(x):
 
 
 @pytest.mark.parametrize(
-    "f", [through_a_container, through_what_was_stored_before, through_a_write]
+    "f",
+    [
+        through_a_container,
+        through_what_was_stored_before,
+        through_a_write,
+        through_a_view_that_numpy_gives,
+    ],
 )
 def test_no_derivative_is_lost_in_python(f):
     assert_right(f)

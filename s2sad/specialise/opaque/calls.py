@@ -6,7 +6,7 @@ import logging
 import operator
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from s2sad.ir.types import BOOL, FLOAT, INT, RANGE, TEXT, Object, Type
 from s2sad.rules.call_backs import OPAQUE, CallBack, Place, Spelling, home_of, is_report
 from s2sad.rules.registry import Constant, find_rule, is_foreign, missing_rules
 from s2sad.runtime.reach import library_of
-from s2sad.specialise import control
+from s2sad.specialise import control, traps
 from s2sad.specialise.folding import is_pure
 from s2sad.specialise.handlers import HANDLERS, takes_choices
 from s2sad.specialise.inference import Untyped
@@ -358,6 +358,8 @@ def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     operands = Operands(
         t, t.python.left.get(op, own), only_reads, only_reads or _copies_its_arguments(function)
     )
+    lent = guards.lending(t, op, function) if any(map(_holds_arrays, call.operands)) else None
+    operands.borrows = lent is not None and not (only_reads or method)
     args = [*map(operands.of, first), *map(operands.of, call.args, op.args)]
     keywords = {name: operands.of(arg, op.keywords[name]) for name, arg in call.keywords.items()}
     kinds = [OPAQUE] * len(op.results) if op.unpacks else [_RESULTS.get(function, OPAQUE)]
@@ -365,12 +367,19 @@ def _call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
         kinds = []
     stack = places(t, has_callers="stacklevel" in keywords)
     spelling = Spelling(function, method, stack, len(args), bool(keywords), operands.has_arrays)
+    if operands.borrows:
+        spelling = replace(spelling, lent=lent)
+        traps.expect_exceptions(t, why.reason)
     callee = CallBack.of(spelling, op, CannotCompile(cause.reason, cause.position), only_reads)
     t.python.has_opaque = True
     results = t.emit_call(callee, kinds, args, keywords, op.unpacks)
     t.python.causes.update(dict.fromkeys(results, cause))
     _note_origins(t, function in _ACCESSES, results, [*args, *keywords.values()])
     return Tuple(tuple(results)) if op.unpacks else results[0] if results else NONE
+
+
+def _holds_arrays(value: Abstract) -> bool:
+    return any(map(_holds_arrays, value.items)) if isinstance(value, Tuple) else is_array(value)
 
 
 def places(t: Tracer, has_callers: bool) -> list[Place]:

@@ -91,6 +91,8 @@ def _check_arrays(function: Function, calls: list[Call]) -> None:
             if not aliases().is_only_read(op.results[0]):
                 raise CannotCompile("it writes or returns an array that Python has", op.position)
         elif isinstance(op.function, CallBack) and op.results:
+            if op.function.spelling.lent and not isinstance(op.function.function, type):
+                continue  # it tests that by itself, though it cannot see into every instance
             if any(aliases().is_written(array) for array in arrays_read(op)):
                 if not _is_read_as_a_number(function, op.results[0]):
                     raise CannotCompile("it writes an array that Python may hold", op.position)

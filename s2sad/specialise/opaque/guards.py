@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from functools import lru_cache, reduce
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from s2sad.ir import language
 from s2sad.ir.nodes import Loop, Value, walk
 from s2sad.ir.types import Array, Object, Scalar, Type, scalar
-from s2sad.rules.call_backs import OPAQUE, Expectation, Observed, ReportGuard
+from s2sad.rules.call_backs import OPAQUE, Expectation, Observed, ReportGuard, home_of
 from s2sad.specialise import traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import join_types
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 REAL = scalar(float, np.float64)
 _MOST_IN_SET_UP = 6  # guards before the loops, each of which costs a trace
+_QUICK_TO_COMPILE = 200  # operations
 _MOST_SITES = 10_000
 
 
@@ -60,6 +61,14 @@ def is_a_report(t: Tracer, site: Hashable, owner: Value, method: str) -> bool:
     return True
 
 
+def lending(t: Tracer, site: Hashable, function: Any) -> Observed | None:
+    """Bet that a function of NumPy or SciPy leaves its arrays alone, unless that has failed."""
+    package, *path = home_of(function).split(".")
+    if package not in ("numpy", "scipy") or "random" in path or not t.exits.is_allowed:
+        return None
+    return None if (seen := observed(t, (site, "lent"))).types else seen
+
+
 def learn(t: Tracer, value: Value, seen: Observed) -> NoReturn:
     """Trace a guard that always fails, so that the next trace knows the type."""
     expect(t, value, None, seen)
@@ -76,7 +85,9 @@ def _is_worth_a_guard(t: Tracer, value: Value) -> bool:
         return value not in t.python.set_up
     calls = [getattr(op, "function", None) for op in t.region.operations]
     is_early = sum(type(function) is Expectation for function in calls) < _MOST_IN_SET_UP
-    return is_early and not (t.facts or any(type(op) is Loop for op in walk(t.region)))
+    so_far = list(walk(t.region))
+    is_quick = len(so_far) < _QUICK_TO_COMPILE or Loop not in map(type, so_far)
+    return is_early and is_quick and not t.facts
 
 
 class Conversion:

@@ -64,7 +64,7 @@ class Operands:
     def __init__(self, t: Tracer, cause: Cause, only_reads: bool, copies: bool) -> None:
         self._t, self._cause, self._only_reads, self._copies = t, cause, only_reads, copies
         self._why = CannotCompile(cause.reason, cause.position)
-        self.has_arrays = False
+        self.has_arrays = self.borrows = False  # with the latter it may be given constant arrays
 
     def of(self, value: Abstract, written: Value | None = None) -> Value:
         """Return the operand for a value. `written` is the untyped operand, if it is one."""
@@ -75,7 +75,7 @@ class Operands:
         match value:
             case Value(type=Object(cls)) if not (self._only_reads or self._is_plain(value, cls)):
                 raise self._why
-            case Value(type=Array()) if not self._only_reads:
+            case Value(type=Array()) if not (self._only_reads or self._can_lend(value)):
                 self._escape(value)
             case Value():
                 self.has_arrays |= isinstance(value.type, Array)
@@ -106,6 +106,11 @@ class Operands:
         op = t.definitions.get(value) if isinstance(value, Value) else None
         is_operation = getattr(maker, "function", None) in BINARY or _is_a_copy(op)
         return is_array(value) and op is not None and is_operation and not may_return_a_view(op)
+
+    def _can_lend(self, array: Value) -> bool:
+        """An array from outside may be long, and is better left to Python than copied each time."""
+        is_long = self._t.loop_depth and array in self._t.inputs.leaves and is_inexact(array.type)
+        return self.borrows and not is_long and not may_vary(self._t, array)
 
     def _is_plain(self, value: Value, cls: type) -> bool:
         """What a typed call has made, such as an exception, may hold the piece's numbers."""
