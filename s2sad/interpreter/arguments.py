@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter.reach import reachable
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot
 from s2sad.runtime.memory import (
@@ -24,6 +23,7 @@ from s2sad.runtime.memory import (
     overlaps_itself,
     same_bits,
 )
+from s2sad.runtime.reach import reachable
 from s2sad.runtime.structure import (
     Step,
     Task,

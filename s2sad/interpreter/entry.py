@@ -14,10 +14,10 @@ from s2sad.interpreter.arguments import Arguments
 from s2sad.interpreter.depth import room
 from s2sad.interpreter.fast.paths import fast_paths
 from s2sad.interpreter.handlers import Args, Keywords
-from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Observer, Recording
 from s2sad.interpreter.resuming import lost_track
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
+from s2sad.runtime.reach import library_of
 from s2sad.runtime.structure import leaf_values, leaves
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 from s2sad.runtime.undefined import refusing_marks

@@ -7,7 +7,7 @@ import weakref
 from types import CodeType, FrameType
 from typing import Any
 
-from s2sad.interpreter.reach import library_of
+from s2sad.runtime.reach import library_of
 from s2sad.support.errors import Position
 from s2sad.support.identity import is_own_file
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from s2sad.interpreter.handlers import Args, Keywords, handles
 from s2sad.interpreter.operations import through
-from s2sad.interpreter.reach import reachable
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, Allocation, ArrayRegion
 from s2sad.interpreter.steps import Step
@@ -20,6 +19,7 @@ from s2sad.interpreter.sweeps import (
     sweep_forward_twice,
 )
 from s2sad.rules import sensitivity
+from s2sad.runtime.reach import reachable
 
 
 def _signs(like: Any, draw: int) -> Any:

@@ -21,7 +21,6 @@ from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.linearised import Wrt
 from s2sad.interpreter.operands import operand
 from s2sad.interpreter.operations import Parts, RecordedOperation, copied, is_zero, through
-from s2sad.interpreter.reach import reachable
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import HOLD_CONSTANT
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
@@ -35,6 +34,7 @@ from s2sad.interpreter.sweeps import (
     sweep_forward_twice,
 )
 from s2sad.runtime.memory import MEMORY, overlap, owner, same_bits
+from s2sad.runtime.reach import reachable
 from s2sad.runtime.structure import (
     blank,
     children,

@@ -17,7 +17,6 @@ from s2sad.interpreter.aliased import AliasedData
 from s2sad.interpreter.allowance import Allowance
 from s2sad.interpreter.depth import Depth
 from s2sad.interpreter.handlers import Args, Keywords, handler_of
-from s2sad.interpreter.reach import reachable
 from s2sad.interpreter.refusals import HOLD_CONSTANT, Refusals, name_of
 from s2sad.interpreter.resuming import replaying
 from s2sad.interpreter.rule_views import RuleViews
@@ -28,6 +27,7 @@ from s2sad.ir.types import NUMBERS
 from s2sad.rules.registry import missing_rules
 from s2sad.runtime.lines import on_behalf_of
 from s2sad.runtime.memory import MEMORY, SnapshotCache
+from s2sad.runtime.reach import reachable
 from s2sad.support.errors import CannotCompile, Position, Trap
 from s2sad.support.switches import enabled
 

@@ -18,7 +18,7 @@ from s2sad.interpreter.frames import (
     innermost_users_line,
     is_followed,
 )
-from s2sad.interpreter.reach import library_of
+from s2sad.runtime.reach import library_of
 from s2sad.support.errors import CannotCompile, DifferentiationError, Position, refusal
 from s2sad.support.recursion import limit
 

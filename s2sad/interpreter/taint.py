@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from s2sad.interpreter.handlers import Args, Keywords
-from s2sad.interpreter.reach import reachable
 from s2sad.interpreter.refusals import Refusals, name_of
+from s2sad.runtime.reach import reachable
 from s2sad.runtime.structure import is_leaf
 
 _NUMERAL = re.compile(r"(?<![\w.])\.?\d")

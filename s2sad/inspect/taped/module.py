@@ -16,9 +16,9 @@ from s2sad.inspect.guarding import guarded_text
 from s2sad.inspect.taped.glue import Glue, Glues
 from s2sad.inspect.taped.spelling import Speller, Unspellable, names_of, parameter_list
 from s2sad.inspect.taped.survey import Survey
-from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.tape import Tape
 from s2sad.ir.nodes import Bundle, Call, Const, Function, Operation, Region, Value
+from s2sad.runtime.reach import library_of
 from s2sad.specialise import Unknown, argument_names
 
 

@@ -20,7 +20,6 @@ from s2sad.backends.python.program import Form, Spelt, load
 from s2sad.inspect.taped.glue import Glue, Glues, leaf_order, read_variable
 from s2sad.inspect.taped.pieces import ShownPiece
 from s2sad.interpreter.python.binding import parameter_names
-from s2sad.interpreter.reach import library_of_module
 from s2sad.interpreter.tape import Tape, key_of
 from s2sad.ir import language
 from s2sad.ir.cloning import with_regions
@@ -38,6 +37,7 @@ from s2sad.ir.nodes import (
     replaced,
     walk,
 )
+from s2sad.runtime.reach import library_of_module
 from s2sad.support.errors import CannotCompile
 
 Nodes = list[ast.expr]

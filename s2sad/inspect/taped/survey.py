@@ -22,11 +22,11 @@ from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.plans import Instrumented
 from s2sad.interpreter.profile import Profile, Role, Site, is_data, report_visit
 from s2sad.interpreter.python.binding import bind
-from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.runs import Run
 from s2sad.ir.nodes import Call, Function, Operation, Outlined, Value
 from s2sad.ir.types import type_of
+from s2sad.runtime.reach import library_of
 from s2sad.support.errors import CannotCompile
 
 MOST_SEARCHES = 16  # of the objects in one variable, for anything active

@@ -25,11 +25,11 @@ from s2sad.interpreter.python.lookup import (
 )
 from s2sad.interpreter.python.methods import MOVING_CLASSES
 from s2sad.interpreter.python.text import is_reporting, sink
-from s2sad.interpreter.reach import library_of, library_of_class, module_of
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import HOLD_CONSTANT, name_of
 from s2sad.rules.registry import Constant, find_rule, missing_rules
 from s2sad.runtime.jitted import python_twin, stale_global, vectorised_twin
+from s2sad.runtime.reach import library_of, library_of_class, module_of
 from s2sad.support.errors import CannotCompile
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
@@ -63,7 +63,7 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
                 return run.plain(function, args, keywords)
             if handler := _library_handler(run, function, args):
                 return handler(run, function, args, keywords)
-            if library not in ("python", "numpy", "scipy", "s2sad"):
+            if library not in ("python", "numpy", "scipy", "s2sad", "tqdm"):
                 run.followed.add(library)  # its globals may now come to hold active values
         is_always = not rule and (library in run.followed or module_of(function) == "contextlib")
         if isinstance(transformed := _transformed(run, code, library, is_always), NoSource):

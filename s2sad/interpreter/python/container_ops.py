@@ -27,9 +27,9 @@ from s2sad.interpreter.python.access import check_key, pairs
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.python.lookup import call_method, written_method
 from s2sad.interpreter.python.proxies import call_shielded
-from s2sad.interpreter.reach import names_in
 from s2sad.interpreter.recording import Recording
 from s2sad.ir import language
+from s2sad.runtime.reach import names_in
 from s2sad.support.versions import PASSIVE_CHECKS, PLACEHOLDER, partial_arguments
 
 Adapter = Callable[[Recording, Any], Any]

@@ -35,9 +35,9 @@ from s2sad.interpreter.python.operators import COMPARISON_METHODS, compare_by_me
 from s2sad.interpreter.python.ordering import search, with_sort_key
 from s2sad.interpreter.python.subclasses import wrap_array
 from s2sad.interpreter.python.text import sink
-from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Recording
 from s2sad.rules.registry import find_rule
+from s2sad.runtime.reach import library_of
 
 _MAPPINGS = dict, OrderedDict, defaultdict, MappingProxyType
 _VIEWS = [

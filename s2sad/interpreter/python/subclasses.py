@@ -14,8 +14,8 @@ import numpy as np
 
 from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.python.lookup import call_method, lookup
-from s2sad.interpreter.reach import library_of
 from s2sad.interpreter.recording import Recording
+from s2sad.runtime.reach import library_of
 
 
 class _Probe(np.ndarray[Any, Any]):

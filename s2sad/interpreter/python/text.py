@@ -16,8 +16,8 @@ from s2sad.interpreter.handlers import Args, Keywords, handler_of, handles
 from s2sad.interpreter.python.lookup import call_method, is_inherited, written_method
 from s2sad.interpreter.python.proxies import is_built_in, shielded
 from s2sad.interpreter.python.unseen import call_unseen
-from s2sad.interpreter.reach import module_of
 from s2sad.interpreter.recording import Recording
+from s2sad.runtime.reach import module_of
 from s2sad.support.identity import is_own_file
 
 _REPORTING_MODULES = ("pprint", "reprlib", "traceback", "numpy.testing", "logging")

@@ -7,8 +7,8 @@ from typing import Any
 
 from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.python.lookup import lookup
-from s2sad.interpreter.reach import library_of_class, reachable
 from s2sad.interpreter.recording import Recording
+from s2sad.runtime.reach import library_of_class, reachable
 from s2sad.runtime.structure import attributes, is_instance, is_leaf, leaves, rebuild, store
 
 
