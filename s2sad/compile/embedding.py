@@ -11,7 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from s2sad.ir.types import type_of
 from s2sad.passes import optimise
 from s2sad.passes.closures import joined
 from s2sad.passes.deferred import expand, pasted
+from s2sad.passes.staging import staged
 from s2sad.rules.directives import stop_gradient
 from s2sad.rules.embedded import Calls, Model
 from s2sad.rules.registry import Constant, find_rule
@@ -68,10 +69,13 @@ class Embedded:
         self._environment, self._differentiate = environment, differentiate
         self._kernels: dict[Any, Runner | CannotCompile] = {}
 
-    def derivative(self, transform: Any, inputs: Sequence[int]) -> Function:
+    def stages(self, transform: Any, inputs: Sequence[int]) -> tuple[Function, Function]:
+        """Return a derivative as a stage that takes the point, and one for tangents or a seed."""
         request = Request(inputs, [0], exposed=False)
         made = self._differentiate(transform, self.function, request, self._environment)
-        return expand(optimise(made.function))
+        function = expand(optimise(made.function))
+        flat = joined(function) if function.pullback else function
+        return staged(flat, len(self.function.body.params))
 
     def run(
         self, algorithm: Any, leaves: Sequence[Any], active: Places, args: Sequence[Any]
@@ -122,7 +126,7 @@ class _Pasting:
         self._embedded, self._t, self._active = embedded, t, active
         self._leaves = dict(zip(embedded.leaves, leaves))
         self._variables = Tuple(tuple(self._leaves[k] for k in active))
-        self._derivative = cache(embedded.derivative)
+        self._stages = cache(embedded.stages)
 
     def _inputs(self, point: Tuple, only_states: bool = False) -> Places:
         """Return the places of the active leaves, and of the point's last part if it is read."""
@@ -150,20 +154,36 @@ class _Pasting:
     def value(self, point: Tuple, move: Abstract) -> Abstract:
         return self._paste(self._embedded.function, self._arguments(point, move))[0]
 
-    def push(self, point: Tuple, d_last: Value, vector: Abstract) -> Abstract:
-        inputs, args = self._inputs(point), self._arguments(point)
-        pairs = zip([*self._parts(vector), d_last], inputs)
-        tangents = [fitted(self._t, tangent, args[k]) for tangent, k in pairs]
-        return Tuple(tuple(self._paste(self._derivative(forward, inputs), args + tangents)))
+    def _first_stage(self, transform: Any, point: Tuple) -> tuple[Abstract, ...]:
+        """Trace what a derivative computes from the point alone, and return what it hands on."""
+        first = self._stages(transform, self._inputs(point))[0]
+        return point, Tuple(tuple(self._paste(first, self._arguments(point))))
 
-    def pull(self, point: Tuple, seed: Value) -> Abstract:
-        t, inputs, count = self._t, self._inputs(point), len(self._active)
-        function = joined(self._derivative(reverse, inputs))
-        args = [*self._arguments(point), seed][: len(function.body.params)]
-        value, *gradients = self._paste(function, args)
-        by_last = (
-            gradients[count] if len(inputs) > count else t.apply(np.zeros_like, point.items[-1])
+    def _second_stage(self, transform: Any, prepared: Tuple, rest: list[Value]) -> list[Value]:
+        point, shared = cast(tuple[Tuple, Tuple], prepared.items)
+        second = self._stages(transform, self._inputs(point))[1]
+        args = [*(operand(self._t, value) for value in shared.items), *rest]
+        return self._paste(second, args[: len(second.body.params)])
+
+    def for_pushing(self, point: Tuple) -> Abstract:
+        return Tuple(self._first_stage(forward, point))
+
+    def for_pulling(self, point: Tuple) -> Abstract:
+        return Tuple(self._first_stage(reverse, point))
+
+    def push(self, prepared: Tuple, d_last: Value, vector: Abstract) -> Abstract:
+        point = cast(Tuple, prepared.items[0])
+        pairs, args = (
+            zip([*self._parts(vector), d_last], self._inputs(point)),
+            self._arguments(point),
         )
+        tangents = [fitted(self._t, tangent, args[k]) for tangent, k in pairs]
+        return Tuple(tuple(self._second_stage(forward, prepared, tangents)))
+
+    def pull(self, prepared: Tuple, seed: Value) -> Abstract:
+        t, point, count = self._t, cast(Tuple, prepared.items[0]), len(self._active)
+        value, *gradients = self._second_stage(reverse, prepared, [seed])
+        by_last = gradients[count] if gradients[count:] else t.apply(np.zeros_like, point.items[-1])
         return Tuple((value, by_last, t.apply(as_vector, Tuple(tuple(gradients[:count])))))
 
     def ties(self, point: Tuple, move: Abstract) -> Abstract:

@@ -25,8 +25,10 @@ class Calls(NamedTuple):
     """
 
     value: Function  # (point, move)
-    push: Function  # (point, tangent of its last part, vector) -> the value, and its tangent
-    pull: Function  # (point, seed) -> the value; gradients by the last part and by what it reads
+    for_pushing: Function  # (point) -> what every push from there shares
+    push: Function  # (that, tangent of the last part, vector) -> the value, and its tangent
+    for_pulling: Function  # (point) -> what every pull shares
+    pull: Function  # (that, seed) -> the value; gradients by the last part and by what it reads
     ties: Function  # (point, move) -> the number of comparisons that tie
     may_jump: Function  # (point) -> False if it is continuous in the variables and in a state
 

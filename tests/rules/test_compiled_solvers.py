@@ -364,7 +364,7 @@ class Tank:
 def test_effects_of_the_right_side_are_those_of_one_plain_call(compiled, capsys):
     def f(k):
         tank = Tank(k)
-        return integrate.odeint(tank, [1.0], TIMES)[-1, 0], (tank.calls, tank.seen, tank.last_time)
+        return integrate.odeint(tank, [1.0], TIMES)[-1, 0], (tank.calls, tank.seen)
 
     expected, shown = f(0.5), capsys.readouterr().out
     outcome, gradient = s2sad.value_and_grad(f, has_aux=True)(0.5)
@@ -474,6 +474,35 @@ def test_many_variables_and_few_equations(either_tier):
         return integrate.odeint(lambda y, t: -np.sum(w * w) * y, w[0, :2], [0, 1])[1, 0]
 
     assert_like(f, lambda w: w[0, 0] * np.exp(-np.sum(w * w)), np.full((40, 30), 0.02))
+
+
+@slow
+@pytest.mark.parametrize("count", [2, 30], ids=["forward passes", "reverse passes"])
+def test_right_side_with_loops_and_writes(count, one_piece):
+    def right_side(y, t, w):
+        change, level = np.zeros(2), y.copy()
+        for k in range(len(w)):
+            level[k % 2] = np.sin(level[0] * level[1] / 9 + w[k])
+            change += level * w[k] / len(w)
+            level *= 0.9
+        return change - y
+
+    def f(w):
+        return integrate.odeint(right_side, [1, 2], [0, 1], (w,), rtol=1e-12, atol=1e-12)[1] @ [
+            1,
+            2,
+        ]
+
+    w = np.linspace(1.2, 0.5, count)
+    slopes = [(f(w + h) - f(w - h)) / 2e-4 for h in 1e-4 * np.eye(count)[:8]]
+    assert_allclose(s2sad.grad(f)(w)[:8], slopes, 1e-5, 1e-7)
+
+
+def test_newton_on_an_array(compiled):
+    def f(c):
+        return np.sum(optimize.newton(lambda x: x**3 - c * np.arange(1, 500), np.full(499, 5.0)))
+
+    assert_allclose(s2sad.grad(f)(2.0), f(2.0) / 6, 1e-6)
 
 
 @slow

@@ -48,21 +48,20 @@ def integral_slopes(found: Quadrature, model: Model) -> Array:
     return slopes[:, None]
 
 
-def _by_tangents(terms: Array, f: Calls, t: float, vectors: Array) -> None:
-    """Set the function's tangents, and last its value, in one pass of forward mode for each."""
-    for k in range(len(terms) - 1):
-        terms[-1], terms[k] = f.push((t,), 0.0, vectors[k])
+def _by_tangent(terms: Array, f: Calls, t: float, vectors: Array) -> None:
+    """Set the function's tangent along the one direction, and last its value."""
+    terms[1], terms[0] = f.push(f.for_pushing((t,)), 0.0, vectors[0])
 
 
 def _by_gradient(terms: Array, f: Calls, t: float, vectors: Array) -> None:
     """Likewise along the axes, in one pass of reverse mode."""
-    terms[-1], _, gradient = f.pull((t,), 1.0)
+    terms[-1], _, gradient = f.pull(f.for_pulling((t,)), 1.0)
     for k in range(len(gradient)):
         terms[k] = gradient[k]
 
 
 def _in_forward_mode(f: Calls, *given: Any) -> Any:
-    return _adaptive(_by_tangents, f, given)
+    return _adaptive(_by_tangent, f, given)
 
 
 def _in_reverse_mode(f: Calls, *given: Any) -> Any:

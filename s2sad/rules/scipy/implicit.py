@@ -22,7 +22,7 @@ from s2sad.rules.directives import variation
 from s2sad.rules.embedded import compiled_variation
 from s2sad.rules.registry import Function, frule, rrule
 from s2sad.rules.samples import positive, real
-from s2sad.rules.scipy.linearisation import root_slopes
+from s2sad.rules.scipy.linearisation import root_slopes, separate_root_slopes
 from s2sad.rules.scipy.slopes import Slopes, solved
 from s2sad.rules.scipy.solver_functions import as_args
 from s2sad.runtime import chain
@@ -93,7 +93,8 @@ def as_root(residual: Function, found: Array, slopes_of: Function = jacobian) ->
         return flattened(residual(np.reshape(x, shape)[()]))
 
     x = np.array(flattened(inexact(found)))
-    if (change := compiled_variation(partial(root_slopes, x), equations, (x,))) is not None:
+    derive = separate_root_slopes if slopes_of is diagonal_slopes else root_slopes
+    if (change := compiled_variation(partial(derive, x), equations, (x,))) is not None:
         x = x + change
     else:
         slopes = held(slopes_of, equations, x)

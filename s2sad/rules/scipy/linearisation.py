@@ -14,22 +14,33 @@ MOST_UNKNOWNS = 300  # since the Jacobian is dense
 MOST_CONDITION = 1e12
 
 
-def _tangents(f: Calls, x: Array, vectors: Array) -> tuple[Any, ...]:
-    value, n, count = f.value((x,), None), len(x), len(vectors) - 1
-    rows, unit = np.zeros((n + count, len(value))), np.eye(n + 1, n)
+def _tangents(f: Calls, x: Array, d_xs: Array, vectors: Array) -> tuple[Any, ...]:
+    """`d_xs` and `vectors` both end in a row of zeros."""
+    value, shared = f.value((x,), None), f.for_pushing((x,))
+    n, count = len(d_xs) - 1, len(vectors) - 1
+    rows = np.zeros((n + count, len(value)))
     for k in range(n + count):
-        rows[k] = f.push((x,), unit[min(k, n)], vectors[count if k < n else k - n])[1]
+        rows[k] = f.push(shared, d_xs[min(k, n)], vectors[count if k < n else k - n])[1]
     return value, rows, f.ties((x,), None)
 
 
-def _linearised(x: Array, model: Model) -> tuple[Array, Array, Array]:
-    """Return a function of a vector, and its tangents along that one's axes and the directions."""
-    if len(x) > MOST_UNKNOWNS:
+def _linearised(x: Array, model: Model, d_xs: Array = None) -> tuple[Array, Array, Array]:
+    """Return a function of `x`, and its tangents along the axes of `x` and along the directions."""
+    if d_xs is None and len(x) > MOST_UNKNOWNS:
         raise CannotCompile("it has too many unknowns for a dense Jacobian")
-    value, rows, ties = model.run(_tangents, x, model.vectors)
+    d_xs = np.eye(len(x) + 1, len(x)) if d_xs is None else d_xs
+    value, rows, ties = model.run(_tangents, x, d_xs, model.vectors)
     if ties or not np.isfinite(rows).all():
         raise CannotCompile("a comparison in it ties, or a slope is not finite")
-    return value, rows[: len(x)], rows[len(x) :]
+    return value, rows[: len(d_xs) - 1], rows[len(d_xs) - 1 :]
+
+
+def separate_root_slopes(x: Array, model: Model) -> Array:
+    """Do what `root_slopes` does, for a function that treats each element by itself."""
+    left, (slopes,), by_variables = _linearised(x, model, np.outer([1.0, 0.0], np.ones(len(x))))
+    if not (slopes.all() and np.linalg.norm(left / slopes) <= 1e-3 * (1 + np.linalg.norm(x))):
+        raise CannotCompile("its root is doubtful")
+    return -by_variables / slopes
 
 
 def root_slopes(x: Array, model: Model) -> Array:

@@ -130,16 +130,18 @@ class Outcome(NamedTuple):
 
 def _by_tangents(slopes: Array, f: Calls, t: Any, z: Array, vectors: Array) -> None:
     """Set the slopes of `z`, in one pass of forward mode for each tangent."""
+    shared = f.for_pushing((t, z[0]))
     for k in range(1, len(z)):
-        slope, tangent = f.push((t, z[0]), z[k], vectors[k - 1])
+        slope, tangent = f.push(shared, z[k], vectors[k - 1])
         for i in range(z.shape[1]):
             slopes[0, i], slopes[k, i] = slope[i], tangent[i]
 
 
 def _by_equations(slopes: Array, f: Calls, t: Any, z: Array, unit: Array) -> None:
     """Likewise, in one pass of reverse mode for each equation. The tangents are along the axes."""
+    shared = f.for_pulling((t, z[0]))
     for i in range(z.shape[1]):
-        slope, by_state, by_variables = f.pull((t, z[0]), unit[i])
+        slope, by_state, by_variables = f.pull(shared, unit[i])
         slopes[0, i] = slope[i]
         for k in range(1, len(z)):
             total = by_variables[k - 1] if k <= len(by_variables) else 0.0
@@ -239,8 +241,9 @@ def _implicit(set_slopes: Function, f: Calls, given: Any) -> tuple[Any, ...]:
         if h == 0:
             break
         if is_stale:
+            shared = f.for_pushing((run.t, run.z[0]))
             for i in range(n):
-                jacobian[i] = f.push((run.t, run.z[0]), unit[i], still)[1]
+                jacobian[i] = f.push(shared, unit[i], still)[1]
         if is_stale or abs(h / inverted_h - 1) > 0.02:
             by_real = np.linalg.inv(real / h * unit - jacobian)
             by_pair, inverted_h = np.linalg.inv(pair / h * unit - jacobian), h
