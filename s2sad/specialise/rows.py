@@ -30,6 +30,7 @@ from s2sad.specialise.values import (
     Record,
     Table,
     Tuple,
+    is_same,
 )
 
 if TYPE_CHECKING:
@@ -99,13 +100,22 @@ class Lists(Objects):
         self.contents = Record(list, loaded=blank | {"is_packed": Const(False)}, name="lists")
 
     def add(self, t: Tracer, fields: Fields) -> None:
-        """Add an empty list."""
+        t.heap.setdefault(self.contents, self.contents.loaded)
+        first = count_of(t, self.contents)
+        items = list(fields.values())
+        if ELEMENT in fields:
+            t.apply(_refill, self.contents, t.new_record(list, fields))
+        elif len(items) > 1 and all(is_same(item, items[0]) for item in items):
+            t.apply(_repeat, self.contents, items[0], Const(len(items)))
+        else:
+            for item in items:
+                t.apply(list.append, self.contents, item)
         for name in _BOUNDS:
             columns.widen(t, self.columns_of(name), Leaf(INT), count_of(t, self.rows))
         end = count_of(t, self.contents)
         limit = {"maxlen": fields["maxlen"]} if self.cls is deque else {}
         with columns.own_integers(t):
-            super().add(t, dict.fromkeys(_BOUNDS, end) | limit)
+            super().add(t, {"first": first, "count": end, "room": end} | limit)
 
     def set(self, t: Tracer, row: Value, key: Any, value: Abstract) -> None:
         with columns.own_integers(t):
@@ -163,12 +173,6 @@ def enter(t: Tracer, value: Abstract) -> None:
         t.heap[record], t.loops.has_bet = {table: row}, True
     for _, table, fields in entries:
         table.add(t, fields)
-    for record, table, fields in entries:
-        if isinstance(table, Lists) and ELEMENT in fields:
-            t.apply(_refill, record, t.new_record(list, fields))
-        elif isinstance(table, Lists):
-            for item in fields.values():
-                t.apply(list.append, record, item)
 
 
 def _reached(t: Tracer, value: Abstract) -> Iterator[Record]:
@@ -193,6 +197,11 @@ def _reached(t: Tracer, value: Abstract) -> Iterator[Record]:
 
 def _refill(target: list[Any], items: list[Any]) -> None:
     for item in items:
+        list.append(target, item)
+
+
+def _repeat(target: list[Any], item: Any, count: int) -> None:
+    for _ in range(count):
         list.append(target, item)
 
 

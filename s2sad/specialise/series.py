@@ -351,7 +351,7 @@ def as_array(t: Tracer, record: Record, joined: bool = False) -> Value:
 
 def _checked(index: int, first: int, count: int) -> int:
     position = int(index) + (count if index < 0 else first)
-    if position < first or position >= count:
+    if (position < first) | (position >= count):
         raise IndexError("list index out of range")
     return position
 
