@@ -20,7 +20,7 @@ import numpy as np
 from s2sad.ir.nodes import Call, Const, Value, is_const
 from s2sad.ir.types import NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.rules.common import size_of
-from s2sad.specialise import traps
+from s2sad.specialise import room, traps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.merging import Either, Fixed, Layout, Leaf, Merger, Parts, leaf_types
 from s2sad.specialise.records import field_of, set_fields
@@ -44,6 +44,7 @@ _PARTS = ("values", "layout", "used")  # the fields of a column; one of numbers 
 ZERO = Const(0)
 ABSENT = Fixed(EMPTY, {})  # the layout of a field that no row has
 OWNER = object()  # the columns of a table have this field: the record that counts its rows
+IN_TABLE = object()  # and this one, which tells whether the table can get more rows
 
 
 def reserve(array: Any, used: int, more: int) -> Any:
@@ -159,7 +160,7 @@ def column_fields(fields: Fields) -> list[list[Abstract]]:
     return [[fields[name] for name in names] for _, names in _columns(layout_of(fields))]
 
 
-def empty(t: Tracer, layout: Layout, room: Value = ZERO) -> Fields:
+def empty(t: Tracer, layout: Layout, size: Value = ZERO) -> Fields:
     """Return the fields of new columns, with room for so many items."""
     for kind in leaf_types(layout):
         if not can_hold(kind):
@@ -167,9 +168,9 @@ def empty(t: Tracer, layout: Layout, room: Value = ZERO) -> Fields:
     fields: Fields = {ELEMENT: Const(layout.type if isinstance(layout, Leaf) else layout)}
     for kind, names in _columns(layout):
         dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-        state = [t.compute(np.empty, ZERO if kind.ndim else room, **dtype)]
+        state = [t.compute(np.empty, ZERO if kind.ndim else size, **dtype)]
         if kind.ndim:
-            state += [t.compute(_blank_table, room, Const(1 + kind.ndim)), ZERO]
+            state += [t.compute(_blank_table, size, Const(1 + kind.ndim)), ZERO]
         fields |= zip(names, state)
     t.reserves = True
     return fields
@@ -181,7 +182,8 @@ def widen(t: Tracer, record: Record, layout: Layout, count: Value) -> None:
     old = layout_of(fields)
     if (wider := joined(t, None if old is ABSENT and is_const(count, 0) else old, layout)) == old:
         return
-    new = empty(t, wider, count)
+    is_fixed = IN_TABLE in fields and room.is_fixed(t)
+    new = empty(t, wider, room.new_capacity(t) if is_fixed and fields[IN_TABLE].value else count)
     if _is_stored_alike(old, wider):
         new = fields | {ELEMENT: new[ELEMENT]}
     elif old is not None and not is_const(count, 0):
@@ -239,6 +241,8 @@ def put(t: Tracer, record: Record, position: Value | None, count: Value, item: A
     """Replace one of `count` items or, with no position, add one. The caller counts it."""
     widen(t, record, item_layout(t, item), count)
     fields = dict(state_of(t, record))
+    if IN_TABLE in fields:
+        room.note_change(t)
     layout, how = layout_of(fields), store if position is None else overwrite
     position = position or count
     leaves = _Packer(t, 0).pack(layout, item, t.heap)
@@ -251,6 +255,11 @@ def put(t: Tracer, record: Record, position: Value | None, count: Value, item: A
         elif is_own and table:  # a column of a series, which is frozen from here on
             with droppable(t):
                 leaf = t.compute(np.ndarray.copy, leaf)
+        if IN_TABLE in fields and room.is_fixed(t) and not table:
+            if how is store:
+                room.require_room(t, values, position)
+            t.apply(operator.setitem, values, position, leaf)
+            continue
         kinds = [part.type for part in (values, *table)]
         fields |= zip(names, t.emit_call(how, kinds, [leaf, values, position, *table], {}))
     set_fields(t, record, fields)

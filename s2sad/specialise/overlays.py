@@ -59,6 +59,8 @@ def _or_else(t: Tracer, value: Abstract, original: Callable[[], Abstract]) -> Ab
 class Roster(rows.Objects):
     """The overlay of the instances of one class."""
 
+    grows = False
+
     def __init__(self, t: Tracer, cls: type, parent: Source) -> None:
         super().__init__(cls)
         self.source = t.inputs.derive(parent, {}, "{}", f"{cls.__name__}_roster")

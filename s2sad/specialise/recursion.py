@@ -42,6 +42,11 @@ class Recursions:
         self._depths = Counter[Function]()
         self._open: dict[Function, _Recursion] = {}
 
+    @property
+    def is_open(self) -> bool:
+        """Tell whether the body of a function that has proved recursive is being traced."""
+        return bool(self._open)
+
     def call(
         self, t: Tracer, function: Function, args: list[Abstract], target: Target | None
     ) -> Abstract:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from s2sad.ir.nodes import Const, Operation, Value
 from s2sad.ir.types import INT
 from s2sad.specialise import columns
-from s2sad.specialise.columns import OWNER, ZERO, count_of, layout_of, state_of
+from s2sad.specialise.columns import IN_TABLE, OWNER, ZERO, count_of, layout_of
 from s2sad.specialise.inputs import is_plain_class
 from s2sad.specialise.merging import Either, Fixed, Layout, Leaf
 from s2sad.specialise.records import is_partial, place_of
@@ -42,6 +42,8 @@ _BOUNDS = "first", "count", "room"
 class Objects(Table):
     """A table of instances or of dicts."""
 
+    grows = True
+
     def __init__(self, cls: type) -> None:
         self.cls, self.rows = cls, Record(object, loaded={"count": ZERO})
         self.fields: dict[Any, Record] = {}  # the columns of each
@@ -49,6 +51,7 @@ class Objects(Table):
     def columns_of(self, key: Any) -> Record:
         if key not in self.fields:
             blank: Fields = {ELEMENT: Const(columns.ABSENT), OWNER: Const(self.rows)}
+            blank[IN_TABLE] = Const(self.grows)
             self.fields[key] = Record(dict, loaded=blank, name=f"{self.cls.__name__}_{key}".lower())
         return self.fields[key]
 
@@ -97,7 +100,9 @@ class Lists(Objects):
     def __init__(self, cls: type) -> None:
         super().__init__(cls)
         blank: Fields = {ELEMENT: Const(None), "count": ZERO, "first": ZERO}
-        self.contents = Record(list, loaded=blank | {"is_packed": Const(False)}, name="lists")
+        blank |= {"is_packed": Const(False), IN_TABLE: Const(True)}
+        self.contents = Record(list, loaded=blank, name="lists")
+        self._changes = Record(object, loaded={"count": ZERO})  # to the length of any list
 
     def add(self, t: Tracer, fields: Fields) -> None:
         t.heap.setdefault(self.contents, self.contents.loaded)
@@ -120,6 +125,9 @@ class Lists(Objects):
     def set(self, t: Tracer, row: Value, key: Any, value: Abstract) -> None:
         with columns.own_integers(t):
             super().set(t, row, key, value)
+        t.heap[self._changes] = {
+            "count": t.compute(operator.add, count_of(t, self._changes), Const(1))
+        }
 
     def item(self, t: Tracer, position: Value) -> Abstract:
         return columns.take(t, self.contents, position, count_of(t, self.contents))
@@ -136,7 +144,7 @@ class Lists(Objects):
             self.set(t, row, name, bound)
 
     def version(self, t: Tracer) -> object:
-        return [state_of(t, self.columns_of(name)).get("values") for name in _BOUNDS]
+        return count_of(t, self._changes)
 
 
 def is_instance_class(callee: Any) -> bool:

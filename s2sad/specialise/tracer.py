@@ -138,7 +138,7 @@ class Tracer(Builder):
         self.target: jumps.Target | None = None  # the innermost one
         self.direct: tuple[Abstract, jumps.Target] | None = None  # a callee, and its target
         self._frames: list[Frame] = []
-        self._recursions = Recursions()
+        self.recursions = Recursions()
         self.templates = present_templates()
         self.steps = self._nesting = 0
 
@@ -261,7 +261,7 @@ class Tracer(Builder):
             return self.call_sites.trace(self, Frame(function, self.position, False), bound)
         target = self.direct[1] if self.direct and self.direct[0] is closure else None
         if self.exits.is_allowed and not closure.is_ours and enabled("recursion"):
-            return self._recursions.call(self, function, bound, target)
+            return self.recursions.call(self, function, bound, target)
         return self.inline(function, bound, closure.is_ours, None, target)[0]
 
     def inline(
