@@ -15,9 +15,11 @@ import math
 import numpy as np
 from scipy.integrate import odeint, quad
 from scipy.optimize import brentq, fsolve
+from scipy.sparse.linalg import splu, spsolve
 
 from random_programs.control_helpers import *
 from random_programs.helpers import *
+from random_programs.library_helpers import *
 from random_programs.python_helpers import *
 from s2sad import checkpoint
 
@@ -332,6 +334,18 @@ FEATURES: dict[str, Templates] = {
         "{V} = fsolve(lambda h: h + np.sin(h) / 2 - np.sin({W} * {p}), TABLE, xtol=1e-9);"
         "{V} = odeint(lambda h, k: np.sin({p}) - h, {v}, [0, 0.05], rtol=1e-13, atol=1e-13)[1]",
     },
+    "libraries": {
+        "s": "float(CURVE(np.sin({s}))); (MIX @ {v}[:4])[{i}]; ({W}[:4] @ BANDS)[{i}];"
+        "PRIOR.logpdf(np.sin({s})); interpolate.CubicSpline(KNOTS, {v}[:4])(np.sin({s}))[()];"
+        "(({S} * MIX - BANDS.T) @ {W}[:4])[{i}]",
+        "v": "np.r_[{s}, {W}[1:]]; B_CURVE(np.sin({v})); stats.norm({s}, 2).cdf({v});"
+        "stats.gumbel_r.cdf(np.sin({v})); np.c_[{v}, {v}][:, 1:].squeeze();"
+        "(sparse.diags([{W}[1:], 0.5], [1, 0], (size, size)) @ {v})",
+        "do": "{W}[:4] = MIX.T @ {W}[:4]; {W}[:4] = spsolve(assembled({v}), {v}[:4]);"
+        "{W}[:4] = splu(sparse.csc_array(3 * sparse.eye(4) + np.sin({s}) * MIX)).solve({v}[:4])",
+        "nest": "shared = sparse.coo_array(({W}[:4], ([0, 1, 1, 3], [2, 0, 0, 3])))\n"
+        "for _ in range(n):{loop}\ntotal += (shared.T @ {W}[:4])[0]",
+    },
     "recursion": {"nest": ";".join(_RECURSIVE % descent for descent in _DESCENTS)},
     "subroutines": {
         "call": "{V}, {S} = part({W}, {v}, {s}, 0.5); total += part({W}, {W}, 2, {S})[1];"
@@ -350,6 +364,7 @@ CHANCES = {
     "possible views": 0.4,
     "subclasses": 0.08,
     "solvers": 0.03,
+    "libraries": 0.06,
     "subroutines": 0.3,
 }
 RARE = 0.14
