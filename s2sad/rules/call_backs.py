@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import logging
 import operator
 import textwrap
 from collections.abc import Callable, Sequence
@@ -24,6 +25,11 @@ Place = tuple[Position, dict[str, Any]]  # a line, and the globals of its module
 _REPORTING = ("pprint.", "numpy.testing.", "logging.", "warnings.", "_warnings.", "_csv.", "tqdm.")
 # A progress bar keeps the other numbers that it is given, and a program may read those again.
 _OF_A_BAR = ("set_postfix", "set_description", "write")
+_LOGGERS = logging.Logger, logging.LoggerAdapter
+LEVELS = {
+    **{name: getattr(logging, name.upper()) for name in ("debug", "info", "warning", "error")},
+    **{"exception": logging.ERROR, "critical": logging.CRITICAL},
+}
 
 
 class Opaque:
@@ -184,6 +190,19 @@ class Observed:
 
 class Surprise(Trap):
     """An opaque value is not of the type that was expected. A new trace will know better."""
+
+
+def unheard(method: str, observed: Observed, position: Position | None) -> Callable[[Any], None]:
+    """Return what stands for a call of a logger's method, and fails if that would do anything."""
+    level, usual = LEVELS[method], [getattr(cls, method) for cls in _LOGGERS]
+
+    def test(logger: Any) -> None:
+        is_usual = getattr(type(logger), method, None) in usual and method not in vars(logger)
+        if not is_usual or logger.isEnabledFor(level):
+            observed.note(OPAQUE)
+            raise Surprise("it logs an object that the compiled code has", position)
+
+    return test
 
 
 class ReportGuard(HasRule):

@@ -213,6 +213,55 @@ def test_log_records_are_those_of_a_plain_call(caplog, backend):
     assert len(caplog.records) == 40 and not counter.called
 
 
+class State:
+    def __init__(self, x):
+        self.x = x
+
+    def __repr__(self):
+        return f"State({self.x[0]:.4f})"
+
+
+def test_an_object_is_logged_once_the_logger_is_on(caplog):
+    def f(x, start):
+        state = State(x)
+        for step in range(40):
+            state.x = np.sin(state.x)
+            if step == start:
+                log.setLevel(logging.DEBUG)
+            log.debug("%d %r", step, state)
+        return state.x @ state.x
+
+    def messages(g, start):
+        with caplog.at_level(logging.DEBUG), caplog.at_level(logging.INFO, "call_backs"):
+            caplog.handler.setLevel(logging.DEBUG)
+            caplog.clear()
+            g(X, start)
+        return caplog.text
+
+    gradient = s2sad.grad(f, backend="numpy")
+    with interpreted_calls() as counter:
+        assert messages(gradient, 99) == ""
+    assert not counter.called
+    assert messages(gradient, 37) == messages(f, 37) != ""
+
+
+def test_an_exception_that_python_has_made_is_caught_by_its_class():
+    def f(x):
+        for step in range(40):
+            try:
+                try:
+                    if step % 7 == 3:
+                        raise re.error("odd") if step < 20 else copy.Error(re.escape(str(step)))
+                except re.error:
+                    x = x + 1
+            except Exception:
+                x = x * 2
+            x = np.sin(x)
+        return x @ x
+
+    assert_right(f)
+
+
 def complain(x):
     warnings.warn(f"large: {x[0]:.1f}", RuntimeWarning, stacklevel=2)
 

@@ -6,9 +6,10 @@ is a call-back too, until it meets the piece's own numbers under a guard.
 
 - `state`: what one trace knows of this, and what it asks of the next one
 - `calls`: the default that takes the place of giving up
-- `operands`: what may be handed to Python
+- `emitting`: the writing of one call-back
+- `callees`, `operands`: what may be called, and what may be handed to it
 - `guards`: from opaque values to numbers and arrays
 - `loops`: loops over opaque iterables
-- `stores`: counters in globals and in dicts, which need no call-back
+- `stores`: counters in globals, classes and dicts, which need no call-back
 - `checks`: what must hold of the finished trace
 """

@@ -11,7 +11,8 @@ from s2sad.ir.types import BOOL, INT
 from s2sad.rules.call_backs import OPAQUE, CallBack, Spelling
 from s2sad.specialise import control, peeling
 from s2sad.specialise.opaque import guards
-from s2sad.specialise.opaque.calls import cause_of, is_python, is_users_code, places
+from s2sad.specialise.opaque.calls import is_python
+from s2sad.specialise.opaque.emitting import cause_of, is_users_code, places
 from s2sad.specialise.values import Abstract, describe
 from s2sad.support.errors import CannotCompile
 
