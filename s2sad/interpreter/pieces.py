@@ -189,7 +189,9 @@ def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) 
     library = library_of(position.file)
     if library not in run.followed and library != "s2sad":
         return _Declined(CannotCompile("it is part of a library"), run)
-    outcome = offer(run, loop, args, keywords)
+    from s2sad.interpreter.stretches import run_loop
+
+    outcome = offer(run, loop, args, {}) if library == "s2sad" else run_loop(run, loop, args)
     is_declined = isinstance(outcome, CannotCompile)
     if run.observer and library != "s2sad":
         run.observer(position, outcome if is_declined else None)

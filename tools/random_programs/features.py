@@ -247,6 +247,7 @@ FEATURES: dict[str, Templates] = {
         "\nelse:{body}; try:{body}\nfinally:\n    print(j){body};"
         "try:\n    for _ in range(n):\n        {do}\n        {S} = checked({s})\n        {do}"
         "\nexcept ValueError:{body}; with np.errstate(all='ignore'):{body};"
+        "for step in range(17):{loop}\n    if step == 3 * n:\n        {V} = untyped({W});"
         "with contextlib.suppress(ValueError):{body}\n    {S} = checked({s}){body}",
     },
     "generators": {
