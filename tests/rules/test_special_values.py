@@ -104,7 +104,7 @@ def derivatives(function, points, varied, route):
     gradient = s2sad.grad(scalar, varied, backend=route.backend)
     found = {(k,): slope for k, slope in zip(varied, evaluate(gradient))}
     explanation = str(gradient.explain(*(columns if is_whole else points[0].args)))
-    assert ("dispatched" in explanation) == bool(route.disabled), explanation
+    assert ("is interpreted" in explanation) == bool(route.disabled), explanation
     product = s2sad.hvp(scalar, varied, backend=route.backend)
     for j in varied if route.order > 1 else ():
         tangent = [np.full_like(columns[k], k == j) for k in varied]
