@@ -92,3 +92,21 @@ def test_a_numpy_bool_indexes_as_a_mask(backend, monkeypatch):
 
     monkeypatch.setenv("S2SAD_DISABLE", "promote")
     assert_array_equal(s2sad.grad(f, backend=backend)(np.ones(3)), np.zeros(3))
+
+
+def _mean_square(v):
+    return np.mean(np.asarray(v).reshape(-1) ** 2)
+
+
+def writes_what_a_helper_has_read(m):
+    for row in m:
+        m[-1, 1] = _mean_square(row)
+    return np.sum(m[-1])
+
+
+def test_the_dump_of_a_helper_that_reads_an_array_which_is_then_written():
+    m = np.array([[1.0, 2.0], [3.0, 4.0]])
+    exec(s2sad.vjp(writes_what_a_helper_has_read).source(m), module := {})
+    value, pullback = module["writes_what_a_helper_has_read_vjp"](m)
+    assert value == 3 + (9 + 2.5**2) / 2
+    assert pullback(1.0).tolist() == [[2.5, 5.0], [4.0, 0.0]]

@@ -60,8 +60,8 @@ def reverse(primal: Function, request: Request, environment: Environment) -> Rev
     is_checkpointed = request.budget or any(
         getattr(op, "checkpointed", 0) for op in walk(primal.body)
     )
-    calls_writers = any(op.function.written for op in subroutine_calls(primal))
-    if is_checkpointed or calls_writers or not enabled("undo"):
+    has_calls = any(subroutine_calls(primal))  # which keep their arrays from the forward pass on
+    if is_checkpointed or has_calls or not enabled("undo"):
         return result
     worth = worth_undoing(result.function)
     undone = [original for copy, original in originals.items() if copy in worth]

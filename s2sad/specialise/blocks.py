@@ -30,16 +30,16 @@ class Jump:
 @dataclass(eq=False)
 class Fork:
     condition: Value
-    then: Path
-    otherwise: Path
+    then: BlockPath
+    otherwise: BlockPath
 
 
 @dataclass(eq=False)
-class Path:
+class BlockPath:
     operations: list[Operation]
     end: Jump | Fork
 
-    def parts(self) -> Iterator[Path]:
+    def parts(self) -> Iterator[BlockPath]:
         yield self
         if isinstance(self.end, Fork):
             yield from self.end.then.parts()
@@ -51,7 +51,7 @@ class Block:
     """A point at which the function goes on. It needs its `params`, and `saved` earlier values."""
 
     params: list[Value]
-    path: Path = field(init=False)
+    path: BlockPath = field(init=False)
     saved: list[Value] = field(default_factory=list)
 
 
@@ -115,10 +115,10 @@ class _BlockCutter:
         inner = walk(Region([], [op]))
         return any(isinstance(each, Call) and each.function is self._callee for each in inner)
 
-    def _cut(self, operations: list[Operation], results: list[Value], finish: Finish) -> Path:
+    def _cut(self, operations: list[Operation], results: list[Value], finish: Finish) -> BlockPath:
         k = next((k for k, op in enumerate(operations) if self._recurs(op)), None)
         if k is None:
-            return Path(operations, finish(results))
+            return BlockPath(operations, finish(results))
         before, op, rest = operations[:k], operations[k], operations[k + 1 :]
         if not isinstance(op, Call | If | Loop) or (isinstance(op, Loop) and op.checkpointed):
             raise CannotCompile("a function calls itself under a checkpoint or a try", op.position)
@@ -133,13 +133,13 @@ class _BlockCutter:
             after = self._new_block(op.results)
             after.path = self._cut(rest, results, finish)
         if isinstance(op, Call):
-            return Path(before, Jump(self.blocks[0], op.args, after))
+            return BlockPath(before, Jump(self.blocks[0], op.args, after))
         if isinstance(op, If):
             then, otherwise = (self._cut(arm.operations, arm.results, go_on) for arm in op.regions)
-            return Path(before, Fork(op.condition, then, otherwise))
+            return BlockPath(before, Fork(op.condition, then, otherwise))
         return self._cut_loop(before, op, go_on)
 
-    def _cut_loop(self, before: list[Operation], loop: Loop, finish: Finish) -> Path:
+    def _cut_loop(self, before: list[Operation], loop: Loop, finish: Finish) -> BlockPath:
         """The head of a loop is a block, which also takes the number of iterations so far."""
         t, body = self._t, loop.body
         done, goes_on = t.new_value(INT), t.new_value(BOOL)
@@ -156,8 +156,10 @@ class _BlockCutter:
                 self._define_item(loop, t.compute(_index, done, count, Const(loop.reverse)))
         operations, results = start.operations + body.operations, [following, *body.results]
         again = self._cut(operations, results, lambda values: Jump(head, values))
-        head.path = Path(test.operations, Fork(condition, again, Path([], finish(loop.state))))
-        return Path(before, Jump(head, [Const(0), loop.condition, *loop.initial]))
+        head.path = BlockPath(
+            test.operations, Fork(condition, again, BlockPath([], finish(loop.state)))
+        )
+        return BlockPath(before, Jump(head, [Const(0), loop.condition, *loop.initial]))
 
     def _define_item(self, loop: Loop, index: Value) -> None:
         t = self._t

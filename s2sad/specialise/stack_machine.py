@@ -37,7 +37,7 @@ from s2sad.ir.nodes import (
 from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.rules.common import size_of
 from s2sad.specialise import traps
-from s2sad.specialise.blocks import Block, Fork, Jump, Path, cut_into_blocks
+from s2sad.specialise.blocks import Block, Fork, Jump, BlockPath, cut_into_blocks
 from s2sad.specialise.columns import reserve
 from s2sad.specialise.merging import Leaf, Merger
 
@@ -170,7 +170,7 @@ class _Machine:
         ]
 
     def _follow(
-        self, state: _MachineState, path: Path, popped: dict[Value, Value]
+        self, state: _MachineState, path: BlockPath, popped: dict[Value, Value]
     ) -> _MachineState:
         t, moved = self._t, Region([], path.operations)
         substitute(moved, popped)
