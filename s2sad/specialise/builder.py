@@ -50,6 +50,7 @@ class Builder:
         self.definitions: dict[Value, Call] = {}
         self.facts: dict[Value, bool] = {}  # the conditions of the branches that lead here
         self.consumed: tuple[object, ...] = ()  # iterators that have been started
+        self.reordered: set[type] = set()  # whose attributes may have been set in another order
         self.naturals: set[Value] = set()  # integers that are known not to be negative
         self._clock = count(1)
         self._born: dict[Value | Record, int] = {}

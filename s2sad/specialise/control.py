@@ -45,6 +45,8 @@ def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
         if fields is not old and t.born(record) < start:
             if list(fields) != list(old) and _has_new_keys(record, fields.keys() - old.keys()):
                 raise NewKeys(f"a {record.cls.__name__} changes its keys as it runs", t.position)
+            if len(fields) > len(old) and is_instance(record):
+                t.reordered.add(record.cls)
             slots += [(record, key) for key in fields if fields[key] is not old.get(key)]
     return slots
 

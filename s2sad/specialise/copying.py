@@ -17,9 +17,13 @@ from s2sad.ir.types import Scalar
 from s2sad.specialise import traps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import is_plain_class
-from s2sad.specialise.records import field_of, fields_of, is_partial, place_of
+from s2sad.specialise.lookups import all_attributes
+from s2sad.specialise.records import fields_of, plain_dict
 from s2sad.specialise.values import (
     EMPTY,
+    ITEMS,
+    NONE,
+    STANDARD_DICTS,
     Abstract,
     Choice,
     Closure,
@@ -29,13 +33,15 @@ from s2sad.specialise.values import (
     Tuple,
     describe,
     is_array,
+    is_dict_subclass,
+    is_same,
 )
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 _ATOMS = str, NoneType, type, Enum, np.ufunc, np.dtype, type(len)
-_HOOKS = "__copy__ __deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __slots__"
+_HOOKS = "__copy__ __deepcopy__ __reduce__ __reduce_ex__ __getstate__ __setstate__ __del__"
 MOST_DOUBTS = 16  # pairs of arrays of which only the run can tell that they are two
 
 
@@ -47,19 +53,21 @@ def _is_atom(value: Abstract) -> bool:
 
 def _contents(t: Tracer, record: Record) -> Fields:
     """Return the fields of a record that Python copies in the usual way."""
-    cls, source = record.cls, record.source
-    if cls in (list, dict):
+    if (cls := record.cls) in (list, dict):
         return fields_of(t, record)
-    bases = (base for base in cls.__mro__[:-1] if base.__module__ != "abc")
-    has_hooks = any(hook in vars(base) for base in bases for hook in _HOOKS.split())
-    is_special = has_hooks or hasattr(cls, "__getattr__") or hasattr(cls, "__del__")
-    if is_special or not is_plain_class(cls) or is_partial(t, record) or place_of(t, record):
+    own = [vars(base) for base in cls.__mro__ if base not in (dict, object)]
+    hooks = [*_HOOKS.split(), *(("__setitem__", "items") if is_dict_subclass(cls) else ())]
+    is_usual = is_plain_class(cls) or (is_dict_subclass(cls) and cls not in STANDARD_DICTS)
+    if not is_usual or any(hook in members for members in own for hook in hooks):
         t.give_up(f"it copies {describe(record)}")
     t.inputs.watch(cls)
-    names = [*vars(source.example)] if source else []
-    if source:
-        t.inputs.require(f"[*{source.variable}.__dict__] == {t.inputs.name(names)}")
-    return {name: field_of(t, record, name) for name in (*names, *t.heap.get(record, ()))}
+    fields = all_attributes(t, record)
+    if hasattr(cls, "__getattr__"):  # Python asks the instance for its hooks
+        if fields or not is_same(t.apply(getattr, record, Const("__deepcopy__"), NONE), NONE):
+            t.give_up(f"it copies {describe(record)}")
+    if is_dict_subclass(cls):
+        return {ITEMS: t.new_record(dict, dict(fields_of(t, plain_dict(t, record))))} | fields
+    return fields
 
 
 def _copied_array(t: Tracer, array: Abstract) -> Abstract:

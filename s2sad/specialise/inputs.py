@@ -43,6 +43,7 @@ from s2sad.specialise.values import (
     Tuple,
     is_dict_subclass,
     lift,
+    reads_as_a_dict,
 )
 from s2sad.support.errors import CannotCompile
 from s2sad.support.versions import PLACEHOLDER
@@ -357,10 +358,11 @@ class Inputs:
             return Record(cls, source)
         if _is_defined(cls):
             return self._instance(source)
-        if is_dict_subclass(cls) and _reads_as_a_dict(example):
+        if is_dict_subclass(cls) and reads_as_a_dict(example):
             record = self._instance(source)
             if cls.__dictoffset__:
-                self.require(f"{variable}.__dict__ is not {variable}")
+                self.require(f"({variable}.__dict__ is {variable}) is {vars(example) is example}")
+                record.loaded |= {"__dict__": record} if vars(example) is example else {}
             record.loaded.setdefault(ITEMS, Record(dict, source, frozen=cls not in STANDARD_DICTS))
             return record
         if cls is CellType or is_plain_class(cls) or cls.__name__ == "SimpleNamespace":
@@ -395,12 +397,19 @@ class Inputs:
         """Tell whether no number in an object is differentiated, so that an array may hold them."""
         return bool(self._wrt) and source.argument not in self._wrt
 
+    def attributes_of(self, function: Source) -> Record:
+        """Return a function as an instance, for the attributes that the user has given it."""
+        return self._instance(function)
+
+    def is_instance(self, source: Source) -> bool:
+        return id(source.example) in self._instances
+
     def _instance(self, source: Source) -> Record:
         """An instance has an identity: one that two routes reach is one record."""
         if known := self._instances.get(id(source.example)):
             assert known.source is not None
             self.require(f"{source.variable} is {known.source.variable}")
-            self.shares_instances |= known.cls is not CellType
+            self.shares_instances |= known.cls not in (CellType, FunctionType)
             return known
         record = Record(type(source.example), source)
         self.watch(record.cls)
@@ -469,16 +478,6 @@ def _defined_method(bound: Any) -> Any:
     """Return the method of a compiled class that has been bound, if it has a definition."""
     method = getattr(type(bound.__self__), bound.__name__, None)
     return method if definition_of(method) else None
-
-
-def _reads_as_a_dict(example: Any) -> bool:
-    """Tell whether guards can read the items of a subclass of dict without running its code."""
-    cls, names = type(example), ("__getitem__", "__contains__", "__iter__", "__len__")
-    if cls in STANDARD_DICTS:  # a key is tested before it is read, so `__missing__` never runs
-        return not getattr(example, "__dict__", None)
-    is_usual = all(getattr(cls, name) is getattr(dict, name) for name in names)
-    is_own_namespace = cls.__dictoffset__ and vars(example) is example
-    return is_usual and not hasattr(cls, "__missing__") and not is_own_namespace
 
 
 def _is_primitive(example: Any) -> bool:

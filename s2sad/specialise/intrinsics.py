@@ -96,7 +96,7 @@ def _mapping(t: Tracer, value: Abstract) -> dict[Any, Abstract]:
         return fields_of(t, value)
     if isinstance(value, Record) and hasattr(value.cls, "keys"):
         if getattr(value.cls, "__iter__", None) is not dict.__iter__:
-            t.give_up(f"{describe(value)} is taken as a dict")
+            return _mapping(t, t.apply(_by_keys, value))
         return fields_of(t, plain_dict(t, value))
     pairs = [all_items(t, pair) for pair in all_items(t, value)]
     if any(len(pair) != 2 for pair in pairs):
@@ -384,6 +384,10 @@ def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
 
 def _collected(iterable: Any) -> list[Any]:
     return [item for item in iterable]  # noqa: C416
+
+
+def _by_keys(mapping: Any) -> dict[Any, Any]:
+    return {key: mapping[key] for key in mapping.keys()}  # noqa: SIM118
 
 
 def _extend(target: list[Any], iterable: Any) -> None:

@@ -7,9 +7,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from functools import partial
-from types import GeneratorType, MemberDescriptorType, ModuleType, NoneType, TracebackType
+from types import (
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    ModuleType,
+    NoneType,
+    TracebackType,
+)
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from s2sad.ir.nodes import Const, Value
@@ -20,19 +28,24 @@ from s2sad.specialise.intrinsics import classes_of
 from s2sad.specialise.objects import MISSING, lookup, special_method
 from s2sad.specialise.records import (
     PARTIAL,
+    field_of,
     held_by,
     is_instance,
+    is_partial,
     place_of,
+    plain_dict,
     require_constant,
     set_field,
 )
 from s2sad.specialise.text import throw_new
 from s2sad.specialise.values import (
     EMPTY,
+    ITEMS,
     NONE,
     Abstract,
     Choice,
     Closure,
+    Fields,
     Generator,
     Partial,
     Record,
@@ -59,10 +72,28 @@ def _each_case(t: Tracer, held: Abstract, use: Use) -> Abstract:
     return use(held)
 
 
+def _is_own_namespace(t: Tracer, record: Record) -> bool:
+    """Tell whether a subclass of dict has done `self.__dict__ = self`."""
+    held = t.heap.get(record, {}).get("__dict__") or record.loaded.get("__dict__")
+    if held is not None and held is not record:
+        t.give_up(f"{describe(record)} may or may not be its own __dict__")
+    return held is record
+
+
+def _as_instance(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
+    """A function from outside is an instance, as far as the user's own attributes go."""
+    if type(owner) is not Closure or owner.source is None or not t.exits.is_allowed:
+        return owner
+    is_users = isinstance(name := getattr(attribute, "value", None), str) and name[:2] != "__"
+    return t.inputs.attributes_of(owner.source) if is_users and not owner.is_ours else owner
+
+
 def _own(t: Tracer, record: Record, name: str) -> Abstract:
     """Return what an instance holds under a name, or `EMPTY` if its class has to be asked."""
     member = lookup(record.cls, name)
     is_slot = isinstance(member, MemberDescriptorType)
+    if _is_own_namespace(t, record) and not inspect.isdatadescriptor(member):
+        return t.apply(dict.get, plain_dict(t, record), Const(name), EMPTY)
     has_dict = record.source is None or record.cls.__dictoffset__
     if is_slot or (has_dict and not inspect.isdatadescriptor(member)):
         return held_by(t, record, name)
@@ -112,7 +143,10 @@ def _get(t: Tracer, owner: Abstract, attribute: Abstract, *default: Abstract) ->
         return _probe(t, owner, attribute, lambda value: value, default[0])
     if default or not (isinstance(attribute, Const) and isinstance(name := attribute.value, str)):
         return None
+    owner = _as_instance(t, owner, attribute)
     if isinstance(owner, Record) and is_instance(owner) and name != "__class__":
+        if name == "__dict__" and _is_own_namespace(t, owner):
+            return owner
         if name == "__dict__" and owner.cls.__dictoffset__:
             return t.new_record(_Namespace, {"owner": owner, PARTIAL: Const(True)})
         target, find = jumps.direct_target(t, getattr), partial(_found, t, owner, name)
@@ -130,6 +164,27 @@ def _get(t: Tracer, owner: Abstract, attribute: Abstract, *default: Abstract) ->
     return None
 
 
+@extends(setattr, object.__setattr__, named=True)
+def _set(
+    t: Tracer, how: Any, owner: Abstract, attribute: Abstract, value: Abstract
+) -> Abstract | None:
+    if type(record := _as_instance(t, owner, attribute)) is not Record:
+        return None
+    if record.cls is FunctionType:
+        set_field(t, record, require_constant(t, attribute, "a name"), value)
+        return NONE
+    is_hooked = how is setattr and lookup(record.cls, "__setattr__") is not object.__setattr__
+    if is_hooked or not (issubclass(record.cls, dict) and record.cls.__dictoffset__):
+        return None
+    name = require_constant(t, attribute, "the name of an attribute")
+    if name == "__dict__" and value is record and [*t.heap.get(record, ())] == [ITEMS]:
+        set_field(t, record, name, record)
+        return NONE
+    if _is_own_namespace(t, record) and not inspect.isdatadescriptor(lookup(record.cls, name)):
+        return t.apply(operator.setitem, plain_dict(t, record), attribute, value)
+    return None
+
+
 @handles(hasattr)
 def _has(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
     return _probe(t, owner, attribute, None, Const(False))
@@ -140,7 +195,7 @@ def _probe(
 ) -> Abstract:
     """Trace `use` of an attribute, or give a default. With no `use`, its presence gives True."""
     name = require_constant(t, attribute, "the name of an attribute")
-    if isinstance(owner, Record) and is_instance(owner):
+    if isinstance(owner := _as_instance(t, owner, attribute), Record) and is_instance(owner):
 
         def attempt(held: Abstract) -> Abstract:
             value = _found(t, owner, name, held)
@@ -182,8 +237,9 @@ def _delete(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
         t.give_up(f"it deletes the attribute {name} of {describe(owner)}")
     t.inputs.watch(owner.cls)
     is_usual = lookup(owner.cls, "__delattr__") is object.__delattr__
-    if not is_usual or _may_be_empty(_own(t, owner, name)):
+    if not is_usual or _is_own_namespace(t, owner) or _may_be_empty(_own(t, owner, name)):
         t.give_up(f"it deletes the attribute {name}, which {describe(owner)} may not have")
+    t.reordered.add(owner.cls)
     set_field(t, owner, name, EMPTY)
     return NONE
 
@@ -211,6 +267,35 @@ def _hold(owner: Any, name: str, value: Any) -> None:
     """Stand for storing in that `__dict__`."""
 
 
+def _all_held(owner: Any) -> dict[str, Any]:
+    """Stand for a copy of that `__dict__`."""
+    raise NotImplementedError
+
+
+@handles(_all_held)
+def _trace_all_held(t: Tracer, owner: Record) -> Abstract:
+    if owner.cls in t.reordered:
+        t.give_up(f"only the run knows the order of the attributes of {describe(owner)}")
+    return t.new_record(dict, all_attributes(t, owner))
+
+
+def all_attributes(t: Tracer, record: Record) -> Fields:
+    """Return the `__dict__` of an instance, if its keys are known."""
+    cls, source = record.cls, record.source
+    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    is_unknown = is_partial(t, record) or place_of(t, record)
+    if has_slots or is_unknown or not cls.__dictoffset__ or _is_own_namespace(t, record):
+        t.give_up(f"it reads all the attributes of {describe(record)}")
+    names = [*vars(source.example)] if source else []
+    if source:
+        t.inputs.require(f"[*{source.variable}.__dict__] == {t.inputs.name(names)}")
+    names += [name for name in t.heap.get(record, ()) if name is not ITEMS]
+    fields = {name: field_of(t, record, name) for name in names}
+    if any(map(_may_be_empty, fields.values())):
+        t.give_up(f"it reads all the attributes of {describe(record)}, and some may not be set")
+    return fields
+
+
 def _field_name(t: Tracer, owner: Record, key: Abstract) -> str:
     name = require_constant(t, key, "the name of an attribute")
     if type(name) is not str or inspect.isdatadescriptor(lookup(owner.cls, name)):
@@ -225,6 +310,11 @@ def _trace_held(t: Tracer, owner: Record, key: Abstract) -> Abstract:
 
 @handles(_hold, moves=True)
 def _trace_hold(t: Tracer, owner: Record, key: Abstract, value: Abstract) -> Abstract:
+    if is_same(value, EMPTY):
+        if owner.source is not None or place_of(t, owner):
+            t.give_up(f"it deletes an attribute of {describe(owner)}")
+        t.reordered.add(owner.cls)
+        value = EMPTY
     set_field(t, owner, _field_name(t, owner, key), value)
     return NONE
 
@@ -250,6 +340,26 @@ class _Namespace(dict[str, Any]):
 
     def get(self, name: str, default: Any = None) -> Any:
         return default if (value := _held(self.owner, name)) is _NOTHING else value
+
+    def pop(self, name: str, *default: Any) -> Any:
+        value = self.get(name, *default) if default else self[name]
+        _hold(self.owner, name, _NOTHING)
+        return value
+
+    def __iter__(self) -> Any:
+        return iter(_all_held(self.owner))
+
+    def copy(self) -> dict[str, Any]:
+        return _all_held(self.owner)
+
+    def keys(self) -> Any:
+        return _all_held(self.owner).keys()
+
+    def items(self) -> Any:
+        return _all_held(self.owner).items()
+
+    def values(self) -> Any:
+        return _all_held(self.owner).values()
 
     def update(self, other: Any = (), /, **more: Any) -> None:
         for name, value in dict(other, **more).items():

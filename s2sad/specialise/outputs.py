@@ -222,9 +222,9 @@ class Outputs:
                 return "None"
             if is_series(self._builder, value):
                 return write_series(self._builder.heap[value])
+            if plain := self._builder.heap[value].get(ITEMS):
+                return write(plain)
             fields = {key: write(field) for key, field in self._builder.heap[value].items()}
-            if ITEMS in fields:
-                return fields[ITEMS]
             if value.cls is list:
                 return f"[{', '.join(fields.values())}]"
             return "{" + ", ".join(f"{key!r}: {text}" for key, text in fields.items()) + "}"

@@ -37,7 +37,7 @@ from s2sad.ir.nodes import (
 from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.rules.common import size_of
 from s2sad.specialise import traps
-from s2sad.specialise.blocks import Block, Fork, Jump, BlockPath, cut_into_blocks
+from s2sad.specialise.blocks import Block, BlockPath, Fork, Jump, cut_into_blocks
 from s2sad.specialise.columns import reserve
 from s2sad.specialise.merging import Leaf, Merger
 

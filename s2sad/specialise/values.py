@@ -239,6 +239,15 @@ def is_dict_subclass(cls: type) -> bool:
     )
 
 
+def reads_as_a_dict(example: Any) -> bool:
+    """Tell whether guards can read the items of a subclass of dict without running its code."""
+    cls, names = type(example), ("__getitem__", "__contains__", "__iter__", "__len__")
+    if cls in STANDARD_DICTS:  # a key is tested before it is read, so `__missing__` never runs
+        return not getattr(example, "__dict__", None)
+    is_usual = all(getattr(cls, name) is getattr(dict, name) for name in names)
+    return is_usual and not hasattr(cls, "__missing__")
+
+
 def is_number(value: Abstract) -> bool:
     return isinstance(value, Value) and isinstance(value.type, Scalar | Array)
 

@@ -171,9 +171,38 @@ def remembering(x):
     return total * cache["b"]
 
 
+def counting(function):
+    def wrapper(x):
+        wrapper.calls += 1
+        return function(x)
+
+    wrapper.calls = 0
+    return wrapper
+
+
+counted_sine = counting(np.sin)
+
+
+def counts_its_calls(x):
+    before = counted_sine.calls
+    for _ in range(len(x)):
+        x = counted_sine(x)
+    return x @ x * (counted_sine.calls - before)
+
+
+def through_the_namespace(x):
+    solver = Solver(x, gain=x[0])
+    twin = Solver(**{name: 2 * value for name, value in vars(solver).items()})
+    for k in range(len(x)):
+        twin.with_cached_property()
+        if k == 1:
+            twin.__dict__.pop("norm", None)
+    return twin.u @ x * twin.gain
+
+
 METHODS = "with_work_array with_last_state asking_forgiveness with_cached_property by_name"
 COMPILED = [*map(stepping, METHODS.split()), named_fields, bunches, delegating, wrapping]
-COMPILED.append(remembering)
+COMPILED += [remembering, counts_its_calls, through_the_namespace]
 
 
 @pytest.mark.parametrize("f", COMPILED)
@@ -240,8 +269,20 @@ def test_a_dict_that_is_its_own_namespace_is_right():
         named.b = x[1]
         return named["b"] * named.a
 
-    assert_right(f)
+    assert_compiled(f)
     assert s2sad.grad(lambda p: p.a * p["a"])(SelfNamed(a=3.0))["a"] == 6.0
+
+
+def test_python_may_change_the_attribute_of_a_function_that_compiled_code_reads():
+    plainly = s2sad.non_differentiable(lambda: counted_sine(0.0))
+
+    def f(x):
+        before, total = counted_sine.calls, 0.0
+        for k in range(40):
+            total += plainly() + (counted_sine.calls - before) * x[k % 3]
+        return total
+
+    assert_right(f)
 
 
 def test_a_subclass_of_dict_from_outside_is_changed_in_place():

@@ -41,7 +41,17 @@ def holds_one_array_twice(x):
     return twin.v @ u
 
 
-@pytest.mark.parametrize("f", [configured, trial_steps, holds_one_array_twice])
+class Named(dict):
+    __getattr__ = dict.get
+
+
+def named_settings(x):
+    own = copy.deepcopy(named := Named(weights=x * 2))
+    own["weights"] *= x
+    return own.weights @ named.weights
+
+
+@pytest.mark.parametrize("f", [named_settings, configured, trial_steps, holds_one_array_twice])
 def test_it_is_one_piece(f):
     assert_compiled(f)
     assert_right_in_every_mode(f)

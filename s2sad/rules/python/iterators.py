@@ -55,6 +55,12 @@ def chain(*iterables: Iterable[Any]) -> Iterator[Any]:
         yield from iterable
 
 
+@defines(itertools.chain.from_iterable)
+def flattened(iterables: Iterable[Iterable[Any]], /) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
 @defines(filter)
 def filtered(function: Function | None, iterable: Iterable[Any], /) -> Iterator[Any]:
     for item in iterable:

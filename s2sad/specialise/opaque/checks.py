@@ -208,7 +208,9 @@ def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
     opaque = {id(source.example) for source in handed}
     unread = [s for v, s in inputs.leaves.items() if id(s.example) in opaque and v.type != TEXT]
     unread = [s for s in unread if type(s.example) is not np.ndarray or s in handed]
-    held = [s for s in inputs.sources if _has_contents(s) and s not in unread]
+    held = [
+        s for s in inputs.sources if (_has_contents(s) or inputs.is_instance(s)) and s not in unread
+    ]
     varied = [s for s in handed if inputs.is_whole and not inputs.is_constant(s)]
     constants = constants_handed(function)
 
