@@ -10,7 +10,7 @@ import operator
 import sys
 from abc import ABCMeta
 from collections.abc import Iterable
-from types import CellType, FunctionType, UnionType
+from types import CellType, FunctionType, GeneratorType, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -276,6 +276,8 @@ def classes_of(t: Tracer, value: Abstract) -> frozenset[type]:
             return frozenset([cls])
         case Closure():
             return frozenset([FunctionType])
+        case Generator(is_rule=False):
+            return frozenset([GeneratorType])
     t.give_up(f"it asks for the class of {describe(value)}")
 
 
