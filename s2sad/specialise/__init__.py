@@ -23,6 +23,7 @@ from s2sad.specialise import (
     pulling,
     sums,
 )
+from s2sad.specialise.buffers import work_on_copies
 from s2sad.specialise.builder import Environment, Unreachable
 from s2sad.specialise.call_sites import CallSites
 from s2sad.specialise.exclusion import check_gathered
@@ -184,6 +185,8 @@ def _specialise(
             check_sharing(t, Function(name, body), is_piece or outputs.stores)
             check_gathered(t, Function(name, body))
             checks.settle(t, Function(name, body), outputs.stores)
+            if is_piece:
+                work_on_copies(t, Function(name, body))
         if t.inputs.on_device and t.exits:  # the interpreter takes host memory only
             raise t.exits.catches or t.exits.traps[0]
         if t.inputs.on_device and (stray := t.inputs.host_array):

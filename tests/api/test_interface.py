@@ -124,10 +124,10 @@ def test_explain_names_a_class_and_takes_arguments_that_have_no_copy():
     sparse = pytest.importorskip("scipy.sparse")
 
     def assembled(x, extra):
-        return sparse.coo_array((x, ([0, 1, 2], [0, 1, 2]))).sum()
+        return sparse.bsr_array(np.diag(x)).sum()
 
     explain = s2sad.grad(assembled).explain
-    assert "because coo_array has no rule" in explain(X, None)
+    assert "because bsr_array has no rule" in explain(X, None)
     assert explain(X, np) == explain(X, None)
     assert "It was not run" in explain(X, threading.Lock())
 
