@@ -57,7 +57,12 @@ class CopyWatch:
         is_found = any(array.nbytes >= LARGE for array in snapshots) and (
             self._ready - self._start > _MOST_COPIES * (end - self._ready)
         )
-        if copies and 1 / 3 < (end - self._start) / self._copying < _MOST_COPIES:
+        if copies and _is_copying_time(end - self._start, self._copying):
             changed = sum(np.count_nonzero(now != then) for now, then in copies)
             is_found |= int(changed) < _FEW * int(sum(array.size for array, _ in copies))
         self._findings = self._findings + 1 if is_found else 0
+
+
+def _is_copying_time(seconds: float, copying: float) -> bool:
+    """Tell whether a call took about as long as a few copies do."""
+    return copying / 3 < seconds < _MOST_COPIES * copying

@@ -281,6 +281,8 @@ def _recipe_of(op: Call) -> bytes | None:
     if (op.function, len(op.args)) in ((getattr, 2), (setattr, 3)):
         if type(name := getattr(op.args[1], "value", None)) is str:
             return recipes.of_attribute(op.function, name)
+    if op.function is language.build_dict and all(type(key) is Const for key in op.args[::2]):
+        return recipes.ALWAYS
     cases = recipes.of_syntax(op.function) if callable(op.function) else None
     return cases or (recipes.ALWAYS if is_direct(op) else None)
 

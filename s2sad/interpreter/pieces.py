@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from time import perf_counter
 from typing import Any
 
 from s2sad.compile.leaving import retrying
@@ -28,6 +29,8 @@ from s2sad.support.failures import is_interruption
 _STEP_BYTES = 500
 _CHEAP_TO_COPY = 1 << 18  # bytes
 _REACHED_TWICE = CannotCompile("it may write data that the call reaches in two ways")
+_COMPILING = 1e-3  # seconds, from which an offer is taken to have compiled something
+NOT_YET = CannotCompile("this call has spent its time for compiling")
 _NOT_PROMOTED = CannotCompile("S2SAD_DISABLE names promote")
 
 
@@ -43,6 +46,17 @@ def offer(
         ):
             return resume(run, trap)
     return resume(run, outcome) if isinstance(outcome, Trap) else outcome
+
+
+def offer_within_allowance(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Offer a library's function, which the interpreter can do without compiling."""
+    if not run.allowance.is_left():
+        return NOT_YET
+    start = perf_counter()
+    outcome = offer(run, callee, args, keywords)
+    if (seconds := perf_counter() - start) > _COMPILING:
+        run.allowance.spend(seconds)
+    return outcome
 
 
 def _try_piece(

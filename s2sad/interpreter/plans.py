@@ -18,7 +18,7 @@ from s2sad.frontend import NoSource, lower
 from s2sad.interpreter.frames import INSTRUMENTED
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.instrumenting import Plan, instrument
-from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.pieces import NOT_YET, offer
 from s2sad.interpreter.profile import Profile, Role, Site
 from s2sad.interpreter.reads import MISSING
 from s2sad.interpreter.recording import Recording
@@ -33,7 +33,6 @@ HOT = 64  # calls of a function within one differentiated call, after which it i
 WORTH_A_PIECE = 12  # what a piece costs, where a constant operation under the interpreter costs 1
 _ACTIVE_NUMBER, _ACTIVE_ARRAY = 4, 8
 _BY_A_FAST_PATH, _ELEMENTWISE = 0.05, 5  # what an operation on numbers costs there, and on arrays
-_NOT_YET = CannotCompile("this call has spent its time for compiling")
 _NOT_READ = CannotCompile("a read in it is not a plain one")
 
 
@@ -55,7 +54,7 @@ def _offer_run(run: Recording, offered: RunOffer, args: Args, keywords: Keywords
             offered.balance, offered.reason = offered.balance - 1, _NOT_READ
             return _NOT_READ
     if run.compiler is None or not (offered.is_compiled or run.allowance.is_left()):
-        return _NOT_YET
+        return NOT_YET
     start = 0.0 if offered.is_compiled else perf_counter()
     outcome = offer(run, offered.outlined, args[: offered.count], {}, offered.may_store)
     if start:

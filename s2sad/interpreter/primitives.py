@@ -6,7 +6,6 @@ import operator
 import sys
 from collections import Counter
 from functools import partial
-from time import perf_counter
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -24,7 +23,7 @@ from s2sad.interpreter.operands import (
     redefinitions,
     refuse_dtype,
 )
-from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.pieces import offer, offer_within_allowance
 from s2sad.interpreter.python.binding import bind, parameter_names
 from s2sad.interpreter.python.lookup import NUMERIC, PLAIN, call_method, written_method
 from s2sad.interpreter.python.proxies import call_shielded, is_inert
@@ -57,7 +56,6 @@ LARGE = 50_000  # elements, from which it pays to compile away the gradients tha
 _CONVERSIONS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.ndarray.copy
 _MOVING = *_CONVERSIONS, np.reshape, np.ravel, np.transpose, np.flip, np.roll
 _HOT = 32  # calls of a library's function, after which it is worth compiling
-_COMPILING = 1e-3  # seconds, from which an offer is taken to have compiled something
 _SHORT = 16  # items of a list, for each length of which there would be a piece
 _LIBRARY_FUNCTIONS = type(np.sum), np.ufunc, BuiltinFunctionType, MethodDescriptorType
 _NOT_HOT = CannotCompile("it is not called often")
@@ -185,13 +183,7 @@ def _offer_if_hot(run: Recording, callee: Any, args: Args, keywords: Keywords) -
     if type(callee) not in _LIBRARY_FUNCTIONS or not _is_plain((*args, *keywords.values())):
         return _NOT_HOT
     _calls[key := (callee, *map(type, args), *keywords)] += 1
-    if _calls[key] < _HOT or not run.allowance.is_left():
-        return _NOT_HOT
-    start = perf_counter()
-    outcome = offer(run, callee, args, keywords)
-    if (seconds := perf_counter() - start) > _COMPILING:
-        run.allowance.spend(seconds)
-    return outcome
+    return offer_within_allowance(run, callee, args, keywords) if _calls[key] >= _HOT else _NOT_HOT
 
 
 def _is_plain(value: Any) -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from operator import attrgetter
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -172,14 +173,17 @@ class Recording:
                     return True
                 if type(value) not in _ATOMS and not _holds_nothing(value):
                     holders.append(value)
-        return bool(holders) and self._search(holders)
+        return bool(holders) and bool(self.search(holders, self.followed))
 
-    def _search(self, roots: list[Any]) -> bool:
-        slot_of, notes = self.slot_of, self.notes
-        for value in reachable(roots, self.followed):  # noqa: SIM110  (a generator is slower)
+    def search(
+        self, roots: Iterable[Any], followed: Collection[str | None], most: int | None = None
+    ) -> bool | None:
+        """Tell whether values reach an active one; or None if the `most` nearest do not tell."""
+        slot_of, notes, reached = self.slot_of, self.notes, reachable(roots, followed)
+        for value in islice(reached, most):
             if slot_of(value) is not None or id(value) in notes:
                 return True
-        return False
+        return None if most and any(True for _ in reached) else False
 
     def note_text(self, *shown: Any) -> None:
         """Note that these values become text, after which no number may be parsed if any varies."""

@@ -6,13 +6,15 @@ import dis
 import enum
 import gc
 import logging
+import operator
 import os
 import sys
 import sysconfig
 import weakref
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cache, lru_cache
-from types import CodeType, FrameType, FunctionType, ModuleType, TracebackType
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -29,6 +31,8 @@ _INERT = frozenset(
 )
 # Of their objects, only the user's function matters, and not the compiler's own state.
 _STATEFUL = frozenset({"Recording", "Compiler", "Factors", "Slopes", "Gauge", "_Integration"})
+_NAME = operator.attrgetter("__name__")
+_ORDINARY = frozenset({dict, set, frozenset, deque, CellType, MethodType, property, slice})
 _ENDS = frozenset({float, complex, np.float64})
 
 
@@ -96,17 +100,20 @@ def reachable(
 ) -> Iterator[Any]:
     """Yield the roots, what they hold, and the globals that their functions and methods name.
 
+    The nearest come first, since a search for something that is there mostly ends among them.
     Globals and classes count only in the `followed` libraries, where None is the user's code.
     With `on_globals`, globals are handed to it and not visited.
     """
-    pending = list(roots)
+    pending = deque(roots)
     seen: dict[int, Any] = {}
     while pending:
-        value = pending.pop()
+        value = pending.popleft()
         cls = type(value)
         if cls in _ENDS:
             yield value
-        elif cls not in _INERT and id(value) not in seen and not _is_dead(value):
+        elif cls not in _INERT and id(value) not in seen:
+            if cls in weakref.ProxyTypes and _is_dead(value):
+                continue
             seen[id(value)] = value
             yield value
             if cls is FunctionType and library_of(value.__code__.co_filename) in followed:
@@ -117,7 +124,7 @@ def reachable(
 def _is_dead(value: Any) -> bool:
     """A proxy whose object is gone raises at every question, even `isinstance`."""
     try:
-        return type(value) in weakref.ProxyTypes and not value.__class__
+        return not value.__class__
     except ReferenceError:
         return True
 
@@ -126,6 +133,8 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
     cls = type(value)
     if cls in (tuple, list):
         return value  # type: ignore[no-any-return]
+    if cls in _ORDINARY:
+        return gc.get_referents(value)
     if issubclass(cls, np.ndarray):
         elements = np.asarray(value).ravel().tolist() if value.dtype.hasobject else []
         return elements if cls is np.ndarray else [*elements, *attributes(value).values()]
@@ -146,7 +155,9 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
         return ()
     if issubclass(cls, Transform):
         return [value._function]
-    if any(base.__name__ in _STATEFUL and is_own(base) for base in cls.__mro__):
+    if not _STATEFUL.isdisjoint(map(_NAME, cls.__mro__)) and any(
+        base.__name__ in _STATEFUL and is_own(base) for base in cls.__mro__
+    ):
         return [vars(value).get("_function")]
     if (twin := python_twin(value) or vectorised_twin(value)) is not None:
         return [twin]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.analysis.effects import IN_PLACE, index_parts, is_basic
-from s2sad.ir.nodes import Call, Pack, Value, is_const
+from s2sad.ir.nodes import Call, Const, Pack, Value, is_const
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import INT, Array, Scalar, Type, is_complex, is_inexact, scalar
 from s2sad.rules.common import refuse_overrun
@@ -61,8 +61,35 @@ def _selected_type(t: Tracer, array: Value, index: Value) -> Type:
 
 
 def get_elements(t: Tracer, array: Value, index: Abstract) -> Value:
+    if is_integer(index) and (whole := _just_flattened(t, array)):
+        return get_elements(t, whole, _unravelled(t, index, whole))
     where = index_operand(t, index)
     return t.emit(operator.getitem, _selected_type(t, array, where), array, where)
+
+
+def _just_flattened(t: Tracer, flat: Value) -> Value | None:
+    """Return the array of which this is the `ravel`, if nothing has been written since.
+
+    To read one element through the `ravel` would take an adjoint as large as the array.
+    """
+    op = t.definitions.get(flat)
+    if not op or op.keywords or t.in_adjoint or t.born(flat) < t.last_write:
+        return None
+    is_ravel = op.function is np.ravel and len(op.args) == 1
+    is_flat = is_ravel or (op.function is np.reshape and is_const(op.args[1], -1))
+    return op.args[0] if is_flat and is_array(op.args[0]) and op.args[0].type.ndim else None  # type: ignore[union-attr]
+
+
+def _unravelled(t: Tracer, place: Abstract, array: Value) -> Abstract:
+    """Return the index of the element at a place in C order. It is out of range if that is."""
+    assert isinstance(array.type, Array) and array.type.ndim
+    shape, inner = t.apply(np.shape, array), list[Abstract]()
+    place = t.apply(int, place)
+    for axis in range(array.type.ndim - 1, 0, -1):
+        length = t.apply(max, t.apply(operator.getitem, shape, Const(axis)), Const(1))
+        inner.insert(0, t.apply(operator.mod, place, length))
+        place = t.apply(operator.floordiv, place, length)
+    return Tuple((place, *inner))
 
 
 def _same_index(a: Value, b: Value) -> bool:

@@ -171,9 +171,9 @@ def check_key(run: Recording, key: Any) -> Any:
 def _hashes_active(run: Recording, key: Any) -> bool:
     if isinstance(key, tuple | frozenset):
         return any(_hashes_active(run, part) for part in key)
-    return (
-        not is_inherited(key, "__hash__") and isinstance(key, Hashable) and run.reaches_active(key)
-    )
+    if is_inherited(key, "__hash__") or not isinstance(key, Hashable):
+        return False
+    return bool(run.search([key], [None]))  # a library hashes what an object holds, and no global
 
 
 @handles(operator.getitem)

@@ -12,7 +12,7 @@ import numpy as np
 
 from s2sad.frontend import NoSource
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
-from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.pieces import offer, offer_within_allowance
 from s2sad.interpreter.plans import instrumented, is_slight
 from s2sad.interpreter.primitives import call_rule
 from s2sad.interpreter.python.binding import bind, parameter_names
@@ -35,6 +35,8 @@ from s2sad.support.errors import CannotCompile
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
 _PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
 _COMPARISONS = frozenset({"__eq__", "__lt__", "__le__", "__gt__", "__ge__"})
+_MOST_IN_PYTHON, _MOST_IN_A_LIBRARY = 300, 10_000  # objects that are searched at each call
+_reach_far = weakref.WeakSet[CodeType]()  # the code of the functions that have reached more
 
 
 @handles_instances(FunctionType)
@@ -54,12 +56,13 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
         if run.versions and (version := run.versions(run, function)):
             return version(*args, **keywords)
         if is_followed:
-            if not isinstance(outcome := offer(run, function, args, keywords), CannotCompile):
+            make_offer = offer if library is None else offer_within_allowance
+            if not isinstance(outcome := make_offer(run, function, args, keywords), CannotCompile):
                 _after_a_piece(run, function)
                 return outcome
         # A context manager that begins with constants may well end with active values.
         elif module_of(function) != "contextlib":
-            if not run.reaches_active(function, args, keywords):
+            if _is_constant_call(run, library, function, args, keywords):
                 return run.plain(function, args, keywords)
             if handler := _library_handler(run, function, args):
                 return handler(run, function, args, keywords)
@@ -77,6 +80,29 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
         return transformed(run.call, function, bind(function, args, keywords))
     finally:
         depth.calls -= 1
+
+
+def _is_constant_call(
+    run: Recording, library: str | None, function: Any, args: Args, keywords: Keywords
+) -> bool:
+    """Tell whether a library's function is known to reach nothing active, and so can run as it is.
+
+    To interpret it is right in any case, and costs less than searching a large graph at each call.
+    """
+    roots = function, *args, *keywords.values()
+    if not run.fast or library in ("numpy", "scipy", "s2sad", "tqdm") or _is_special(function):
+        return not run.reaches_active(*roots)
+    if function.__code__ not in _reach_far:
+        most = _MOST_IN_PYTHON if library == "python" else _MOST_IN_A_LIBRARY
+        if (found := run.search(roots, run.followed, most)) is not None:
+            return not found
+        _reach_far.add(function.__code__)
+        return not run.reaches_active(*roots)  # one long search is cheaper than instrumenting
+    return False
+
+
+def _is_special(function: Any) -> bool:
+    return is_reporting(function) or module_of(function).partition(".")[0] in _CONCURRENT
 
 
 def _transformed(run: Recording, code: CodeType, library: str | None, is_always: bool) -> Any:
@@ -249,7 +275,9 @@ def construct(run: Recording, cls: Any, args: Args, keywords: Keywords) -> Any:
             return type.__call__(cls, *args, **keywords)
         if not issubclass(cls, (*MOVING_CLASSES, float, complex)):
             return run.opaque(cls, args, keywords)
-    if library_of_class(cls) not in run.followed and cls.__module__ != "contextlib":
+    library = library_of_class(cls)
+    is_left_to_init = library == "python" and new is object.__new__ and not run.text_taint.is_set
+    if library not in run.followed and cls.__module__ != "contextlib" and not is_left_to_init:
         if not run.reaches_active(args, keywords):
             return run.plain(type.__call__, (cls, *args), keywords)
         if cls.__module__.startswith("scipy.sparse") and hasattr(cls, "tocoo"):

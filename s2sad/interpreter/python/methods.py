@@ -138,6 +138,8 @@ def _method_of(run: Recording, cls: type, method: Any, args: Args, keywords: Key
         from s2sad.interpreter.python.calls import construct
 
         return construct(run, args[0], args[1:], keywords)
+    if cls is type and name in ("mro", "__subclasses__"):
+        return method(*args, **keywords)
     if cls is object and name != "__hash__":
         return _object_method(run, method, args, keywords)
     if issubclass(cls, NUMERIC) and run.reaches_active(args, keywords):
