@@ -16,6 +16,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import is_observable
 from s2sad.compile.embedding import Embedded
 from s2sad.compile.solver_calls import differentiated
+from s2sad.compile.stand_ins import StandIn, counters_of
 from s2sad.ir.cloning import clone_region
 from s2sad.ir.nodes import (
     Call,
@@ -62,6 +63,12 @@ class Purified:
 
     def __init__(self, typed: Specialisation) -> None:
         self.texts, params = typed.environment.inputs.texts, list(typed.function.body.params)
+        arguments = enumerate(source.argument for source in typed.sources)
+        places = {k: place - 1 for k, place in arguments if isinstance(place, int) and place}
+        packed, first = typed.outputs.packed, len(params) - len(typed.outputs.objects)
+        self.packed = [(k, first + packed[leaf]) for k, leaf in enumerate(params) if leaf in packed]
+        counters = counters_of(typed)
+        self.stand_in = None if counters is None else StandIn(typed, places, counters)
         self.written = _keep_only_the_result(typed)
         function = expand(optimise(typed.function))
         body = function.body
@@ -72,8 +79,6 @@ class Purified:
         rules = (find_rule(op.function) for op in walk(body) if isinstance(op, Call))
         if any(isinstance(rule, General) and rule.is_users for rule in rules):
             used.update(param for param in params if not isinstance(param.type, Object))
-        arguments = enumerate(source.argument for source in typed.sources)
-        places = {k: place - 1 for k, place in arguments if isinstance(place, int) and place}
         self.read = [k for k, param in enumerate(params) if param in used and k not in places]
         body.params = [body.params[k] for k in (*places, *self.read)]
         point = dict(enumerate(places.values()))
@@ -149,14 +154,14 @@ class PurifiedFunctions:
     def __init__(self) -> None:
         self._variants: dict[object, list[Prepared]] = {}
 
-    def find(self, function: Any, point: Point) -> tuple[Purified, list[Any]]:
-        """Return a function that gives real numbers, and its leaves at a point."""
+    def find(self, function: Any, point: Point) -> tuple[Purified, Sequence[Any]]:
+        """Return a function that gives real numbers, and all its leaves at a point."""
         key = _code_of(function)
         for load, outcome in _extended(self._variants.setdefault(key, []), function, point):
             if (leaves := load(_repeatedly, (function, *point), {})) is not None:
                 if isinstance(outcome, CannotCompile):
                     raise CannotCompile(outcome.reason, outcome.position)
-                return outcome, outcome.leaves(leaves)
+                return outcome, leaves
         raise CannotCompile("it is called in too many different ways")
 
 

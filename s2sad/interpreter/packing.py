@@ -5,11 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from s2sad.compile.piece import Piece
 from s2sad.interpreter.operations import Parts, RecordedOperation, through
 from s2sad.interpreter.recording import Recording
 from s2sad.specialise import Unpacker
@@ -74,7 +73,13 @@ class _Unpacked(_Copying):
         return [column]
 
 
-def pack(run: Recording, piece: Piece, leaves: Sequence[Any]) -> None:
+class Gathers(Protocol):
+    """Compiled code. Each pair has the places, among its leaves, of a column and of its parts."""
+
+    packed: list[tuple[int, int]]
+
+
+def pack(run: Recording, piece: Gathers, leaves: Sequence[Any]) -> None:
     """Make each gathered column active, if any of the numbers or arrays in it is."""
     for k, j in piece.packed:
         column, parts = leaves[k], leaves[j]

@@ -9,11 +9,12 @@ import numpy as np
 
 from s2sad.compile.compiler import Compiler
 from s2sad.compile.embedding import CompiledModel, Embedded, as_vector, parts_of
-from s2sad.compile.purified import PurifiedFunctions
+from s2sad.compile.purified import Purified, PurifiedFunctions
 from s2sad.compile.ties.watching import warn
 from s2sad.interpreter.handlers import Args, Keywords, handles
 from s2sad.interpreter.operands import outline
 from s2sad.interpreter.operations import Parts, RecordedOperation, copied, through
+from s2sad.interpreter.packing import pack
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.taint import holds_numerals
 from s2sad.interpreter.trace import Joint, Lanes
@@ -75,27 +76,49 @@ class _Nudged(Joint):
         return [[np.tensordot(move, self._slopes, 1)] for move in moves]
 
 
-@handles(embedded.compiled_variation, embedded.compiled_constant)
-def _compiled(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    compiler, (use, function, *rest) = run.compiler, args
+def _found(run: Recording, function: Any, point: Args) -> tuple[Purified, Parts] | None:
+    """Return a function and all its leaves, or None if this call is to compile no solver."""
+    compiler = run.compiler
     if not (compiler and enabled("solvers")) or compiler.settings.backend == "numpy":
         return None
     if run.order > 1 or run.has_passes:
         return None
-    is_constant = callee is embedded.compiled_constant
+    return _functions(compiler).find(function, point)
+
+
+@handles(embedded.compiled_variation, embedded.compiled_constant)
+def _compiled(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    (use, function, *rest), is_constant = args, callee is embedded.compiled_constant
     try:
-        found, leaves = _functions(compiler).find(function, tuple(rest) if is_constant else rest[0])
-        if run.text_taint.is_set and holds_numerals(found.texts):
+        if not (found := _found(run, function, tuple(rest) if is_constant else rest[0])):
+            return None
+        purified, loaded = found
+        if run.text_taint.is_set and holds_numerals(purified.texts):
             raise CannotCompile("it may parse text that was made from a differentiated value")
-        if not run.notes.keys().isdisjoint(map(id, leaves)):
+        if not run.notes.keys().isdisjoint(map(id, loaded)):
             raise CannotCompile("it reads a sparse matrix that varies")
+        leaves = purified.leaves(loaded)
         if is_constant:
-            return use(CompiledModel(found.embedded, leaves, (), (), ()))
-        return _variation(run, use, found.embedded, leaves, rest[1:])
+            return use(CompiledModel(purified.embedded, leaves, (), (), ()))
+        pack(run, purified, loaded)
+        return _variation(run, use, purified.embedded, leaves, rest[1:])
     except CannotCompile as why:
         if run.observer and (position := run.refusals.present_position()):
             run.observer(position, why)
         return None
+
+
+@handles(embedded.with_stand_in)
+def _with_stand_in(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
+    solve, function, *point = args
+    try:
+        found = _found(run, function, tuple(point))
+    except CannotCompile:  # which is reported when the derivatives are taken
+        return None
+    if not found or (stand_in := found[0].stand_in) is None or run.resumed:
+        return None
+    with stand_in.for_function(function, found[1]) as compiled:
+        return solve(compiled)
 
 
 def _variation(

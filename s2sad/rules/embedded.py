@@ -77,8 +77,19 @@ def compiled_constant(compute: Callable[[Model], Array], function: Function, *po
     return None
 
 
+def with_stand_in(solve: Function, function: Function, *point: Any) -> Any:
+    """In the interpreter, return `solve(compiled function)` as a constant; or None.
+
+    It is None unless compiled code can have all the effects of the function.
+    """
+    return None
+
+
 constant(
-    compiled_variation, compiled_constant, probe=not_static("a rule measures its own derivatives")
+    compiled_variation,
+    compiled_constant,
+    with_stand_in,
+    probe=not_static("a rule measures its own derivatives"),
 )
 
 

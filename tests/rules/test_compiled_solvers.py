@@ -373,6 +373,50 @@ def test_effects_of_the_right_side_are_those_of_one_plain_call(compiled, capsys)
 
 
 @slow
+@pytest.mark.parametrize("limit", [1.0, 9.0], ids=["raises", "returns"])
+def test_counter_in_compiled_code_ends_where_the_plain_one_does(limit, compiled):
+    class Decay:
+        def __init__(self, k):
+            self.k, self.calls = k, 0
+
+        def __call__(self, t, y):
+            self.calls += 1
+            if t > limit:
+                raise OverflowError(t)
+            return -self.k * y
+
+    def f(k):
+        model = Decay(k)
+        try:
+            level = integrate.solve_ivp(model, (0, 2), [1.0], rtol=1e-8).y[0, -1]
+        except OverflowError:
+            level = k
+        return level, model.calls
+
+    (value, calls), gradient = s2sad.value_and_grad(f, has_aux=True)(0.5)
+    assert_allclose([value, calls], f(0.5), 1e-12)
+    assert_allclose(gradient, 1 if limit == 1 else -2 / np.e, 1e-5)
+
+
+@slow
+def test_variables_in_a_long_list_of_objects(compiled):
+    class Leak:
+        def __init__(self, k):
+            self.k = k
+
+    def f(k):
+        leaks = [Leak(float(each)) for each in k[1:]]
+
+        def right_side(y, t):
+            log.debug("at %s", t)
+            return -k[0] * y * sum(leak.k for leak in leaks)
+
+        return integrate.odeint(right_side, 1.0, [0, 1])[1, 0]
+
+    assert_like(f, lambda k: np.exp(-k[0] * np.sum(k[1:])), np.linspace(0.2, 0.0, 101), 1e-5)
+
+
+@slow
 def test_right_side_that_remembers_takes_the_general_rule():
     def f(k):
         when, rate = None, 0.0

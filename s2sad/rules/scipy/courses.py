@@ -12,7 +12,8 @@ from s2sad.rules.common import Array, refuse
 from s2sad.rules.registry import Function
 
 _EXPLICIT, _IMPLICIT = ("RK23", "RK45", "DOP853"), ("Radau", "BDF")
-METHODS = *_EXPLICIT, *_IMPLICIT, "LSODA"
+STEADY_METHODS = *_EXPLICIT, *_IMPLICIT  # whose results hardly depend on rounding
+METHODS = *STEADY_METHODS, "LSODA"
 _MESH_OPTIONS = "rtol", "atol", "max_step", "jac", "jac_sparsity", "lband", "uband"
 
 

@@ -15,11 +15,17 @@ from scipy import integrate
 
 from s2sad.rules.common import Array, as_array, flattened, held, inexact, unsupported
 from s2sad.rules.directives import stop_gradient, variation
-from s2sad.rules.embedded import Model, compiled_constant, compiled_variation
+from s2sad.rules.embedded import Model, compiled_constant, compiled_variation, with_stand_in
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy import compiled_integrals  # noqa: F401  (registers definitions)
-from s2sad.rules.scipy.courses import Course, call_odeint, call_solve_ivp, real_parts
+from s2sad.rules.scipy.courses import (
+    STEADY_METHODS,
+    Course,
+    call_odeint,
+    call_solve_ivp,
+    real_parts,
+)
 from s2sad.rules.scipy.implicit import jacobian, on_solution
 from s2sad.rules.scipy.linearisation import event_slopes, values_at
 from s2sad.rules.scipy.stepping import Integration, moved
@@ -44,7 +50,7 @@ def _changes(
 
 def _compiled_changes(derive: Function, f: Function, start: Array, course: Course) -> Array:
     """Return those changes from a compiled integrator, or None. That takes real numbers only."""
-    point, n = (course.times[0], course.states[0]), len(start)
+    point, n = (0.0, course.states[0]), len(start)
     if len(point[1]) == n:
         return compiled_variation(derive, f, point, start)
 
@@ -57,7 +63,7 @@ def _compiled_changes(derive: Function, f: Function, start: Array, course: Cours
 
 def _shifted(f: Function, times: Array, states: Array, lapses: Array) -> Array:
     """Follow states at fixed times over lapses that are zero, but vary."""
-    slopes = compiled_constant(partial(values_at, times, states), f, times[0], held(_first, states))
+    slopes = compiled_constant(partial(values_at, times, states), f, 0.0, held(_first, states))
     if slopes is not None:
         return states + lapses[:, None] * slopes
     return np.array([moved(f, t, states[k], lapses[k]) for k, t in enumerate(times.tolist())])
@@ -88,7 +94,7 @@ def _event_time(f: Function, event: Function, t: float, y: Array) -> Array:
         return flattened(event(t + lapse[0], moved(f, t, y, lapse[0])))
 
     where = held(np.append, t, y)
-    slopes = compiled_constant(partial(values_at, [t], [y]), f, where[0], where[1:])
+    slopes = compiled_constant(partial(values_at, [t], [y]), f, 0.0, where[1:])
     if slopes is not None:
         derive = partial(event_slopes, where, slopes[0])
         if (lapse := compiled_variation(derive, of_a_vector, (where,), y)) is not None:
@@ -159,15 +165,18 @@ def solve_ivp(
     args: Any = None,
     **options: Any,
 ) -> Any:
-    given = fun, t_span, y0, method, t_eval, dense_output, events, vectorized, args
-    run, course = held(call_solve_ivp, given, options)
     extra, (t0, end) = () if args is None else tuple(args), t_span
-    events = [] if events is None else [events] if callable(events) else events
     f = _right_side(fun, extra, "t, columns" if vectorized else "t, y")
+    start, given, found = inexact(as_array(y0)), (t_span, y0, method, t_eval, dense_output), None
+    is_only_function = not (events or vectorized or "jac" in options)
+    if is_only_function and method in STEADY_METHODS and start.dtype == float and start.ndim == 1:
+        found = with_stand_in(partial(_solve_compiled, given, options), f, 0.0, start)
+    run, course = found or held(call_solve_ivp, (fun, *given, events, vectorized, args), options)
+    events = [] if events is None else [events] if callable(events) else events
     settings = {"method": method, **{k: options[k] for k in course.options}}
     if callable(settings.get("jac")):
         settings["jac"] = _bound(settings["jac"], extra)
-    start, fixed = inexact(as_array(y0)), np.concatenate([run.t, *(run.t_events or [])])
+    fixed = np.concatenate([run.t, *(run.t_events or [])])
     if dense_output:
         inner, changes = _dense_changes(f, t0, start, fixed, run.sol, course, settings)
         run["sol"] = Trajectory(run.sol, inner, changes[len(fixed) :])
@@ -191,6 +200,10 @@ def solve_ivp(
     if len(times):
         run["t"], run["y"] = times, _at_varying_times(f, times, run.y.T + changes[: len(times)]).T
     return run
+
+
+def _solve_compiled(given: tuple[Any, ...], options: dict[str, Any], f: Function) -> Any:
+    return call_solve_ivp((lambda t, y: f(float(t), y), *given), options)
 
 
 def _dense_changes(
