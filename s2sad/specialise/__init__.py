@@ -14,6 +14,7 @@ from s2sad.runtime.reach import library_of
 from s2sad.runtime.structure import attributes
 from s2sad.specialise import (
     copying,
+    exceptions,
     hashing,
     intrinsics,
     lengths,
@@ -187,6 +188,7 @@ def _specialise(
             checks.settle(t, Function(name, body), outputs.stores)
             if is_piece:
                 work_on_copies(t, Function(name, body))
+        exceptions.require_steady_filters(t)
         if t.inputs.on_device and t.exits:  # the interpreter takes host memory only
             raise t.exits.catches or t.exits.traps[0]
         if t.inputs.on_device and (stray := t.inputs.host_array):

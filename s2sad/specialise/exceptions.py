@@ -6,6 +6,7 @@ the handler. Any other leaves the piece as a trap does, so it costs nothing unti
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -22,12 +23,14 @@ from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import require_constant
 from s2sad.specialise.text import throw
 from s2sad.specialise.values import Abstract, Closure
+from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Keywords, Tracer
 
 HAS_TRY = "it has a try or with statement"
 _INTERRUPTIONS = {"KeyboardInterrupt", "TimeoutError"}
+_OF_WARNINGS = {"RuntimeWarning", "Warning", "Exception", "BaseException"}
 # A jump raises nothing, so Python knows of no exception and has chained none.
 _ASK_FOR_THE_EXCEPTION = {"exception", "exc_info", "__cause__", "__context__"}
 _ERROR_KINDS = "divide", "over", "under", "invalid"
@@ -52,18 +55,48 @@ def protected(
 
 
 def trace_try(t: Tracer, frame: Frame, op: Try) -> list[Abstract]:
-    if not _words(op.handler).isdisjoint(_INTERRUPTIONS):
+    if not (words := _words(op.handler)).isdisjoint(_INTERRUPTIONS):
         t.give_up("it handles an interruption, which compiled code passes on")
+    if _is_bare(op.handler) or not words.isdisjoint(_OF_WARNINGS):
+        _require_no_warning_to_raise(t)
     with protected(t, frame, lambda each: not each.derived) as target:
         results = t.run(frame, op.body, ())
     error = target.error(t)
 
     def handle() -> list[Abstract]:
-        if not _words(op.handler).isdisjoint(_ASK_FOR_THE_EXCEPTION):
+        if not words.isdisjoint(_ASK_FOR_THE_EXCEPTION):
             t.give_up("it asks Python for the exception that is being handled")
         return t.run(frame, op.handler, [error])
 
     return control.branch(t, target.has_jumped(t), handle, lambda: results)
+
+
+def _is_bare(handler: Region) -> bool:
+    """Tell an `except` that takes every exception. It throws again only s2sad's refusals."""
+    calls = [op for op in walk(handler) if isinstance(op, Call)]
+    again = [op for op in calls if op.function is language.throw and op.args[0] in handler.params]
+    return len(again) == 1 and calls[0].function is isinstance
+
+
+def _warnings_are_errors() -> bool:
+    filters = getattr(warnings, "_get_filters", lambda: warnings.filters)()  # from Python 3.14
+    return any(how == "error" and issubclass(RuntimeWarning, cls) for how, _, cls, *_ in filters)
+
+
+def _require_no_warning_to_raise(t: Tracer) -> None:
+    """Kernels give no warnings, so a handler must not be waiting for one."""
+    are_errors, t.exits.catches_warnings = _warnings_are_errors(), True
+    t.inputs.require(f"{t.inputs.name(_warnings_are_errors)}() is {are_errors}")
+    if are_errors:
+        t.give_up("it may catch a warning that a filter makes an error")
+
+
+def require_steady_filters(t: Tracer) -> None:
+    """Check, once a call is traced, that no call-back undoes what such a handler relies on."""
+    for op in walk(t.region) if t.exits.catches_warnings else ():
+        called = getattr(getattr(op, "function", None), "function", None)
+        if called is warnings.simplefilter or called is warnings.filterwarnings:
+            raise CannotCompile("it sets a filter of warnings, and may catch one", op.position)
 
 
 def _words(region: Region) -> set[str]:

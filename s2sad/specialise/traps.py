@@ -43,6 +43,7 @@ class Exits:
     avoidable: dict[Failure, bool] = field(default_factory=dict)  # true of a plain `give_up`
     traps: list[CannotCompile] = field(default_factory=list)
     catches: CannotCompile | None = None  # the first place where an exception would be handled
+    catches_warnings: bool = False  # a handler would take one that a filter made an error
     quiet: set[str] = field(default_factory=set)  # the kinds of error that `np.errstate` ignores
     is_eager: bool = False  # it sets traps even where they have fired, and before call-backs
 

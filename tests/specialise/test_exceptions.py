@@ -252,3 +252,31 @@ def test_errstate_holds_where_the_caller_has_numpy_raise():
         assert_right(quiet)
         with pytest.raises(FloatingPointError):
             s2sad.grad(outside)(X)
+
+
+def catches_a_warning(x):
+    total = 0.0
+    for k in range(40):
+        try:
+            total += np.sum(np.log(x + 0.11 * k))
+        except RuntimeWarning:
+            total += x[0] ** 2
+    return total
+
+
+def catches_anything(x):
+    total = 0.0
+    for k in range(40):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            try:
+                total += np.sum(np.log(x + 0.11 * k))
+            except:  # noqa: E722
+                total += x[0] ** 2
+    return total
+
+
+def test_a_warning_that_a_filter_makes_an_error_is_caught():
+    assert_right(catches_anything, backend="auto")
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        assert_right(catches_a_warning, backend="auto")
