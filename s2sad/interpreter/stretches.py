@@ -8,7 +8,7 @@ and bisection finds the iteration at fault, which is interpreted.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -38,7 +38,11 @@ class _History:
     def __init__(self, loop: Outlined) -> None:
         self.parts, self.patience = LoopParts(loop.function), Patience()
         self.iterations: dict[tuple[object, ...], Instrumented] = {}
-        self.is_paying = False  # so the loop as a whole is not worth an offer
+        self.way: Callable[[Recording, Outlined, _History, Args], Any] | None = None  # that paid
+
+    def note(self, way: Callable[..., Any], has_paid: bool) -> None:
+        self.way = way if has_paid else None
+        self.patience.note(has_paid)
 
 
 _histories: weakref.WeakKeyDictionary[Outlined, _History] = weakref.WeakKeyDictionary()
@@ -48,8 +52,8 @@ def run_loop(run: Recording, loop: Outlined, args: Args) -> Any:
     """Run a loop, as one piece or in stretches, and return its results; or why it does neither."""
     history = _histories.get(loop)
     eager = run.compiler.eager if run.compiler and not run.versions else None
-    if history and history.is_paying and eager and not run.resumed:
-        if not isinstance(outcome := _in_stretches(run, loop, history, args), CannotCompile):
+    if history and history.way and eager and not run.resumed:
+        if (outcome := history.way(run, loop, history, args)) is not _UNSUITED:
             return outcome
     outcome = offer(run, loop, args, {})
     if not isinstance(outcome, CannotCompile) or eager is None or run.resumed:
@@ -61,9 +65,15 @@ def run_loop(run: Recording, loop: Outlined, args: Args) -> Any:
     if history.patience.skips():
         return outcome
     if (second := _in_stretches(run, loop, history, args)) is _UNSUITED:
-        second = _offer_eagerly(run, loop, args)  # its traps may never fire
-        history.patience.note(not isinstance(second, CannotCompile))
+        second = _at_once(run, loop, history, args)
     return outcome if isinstance(second, CannotCompile) else second
+
+
+def _at_once(run: Recording, loop: Outlined, history: _History, args: Args) -> Any:
+    """A loop that cannot be cut into stretches still runs compiled if none of its traps fires."""
+    outcome = _offer_eagerly(run, loop, args)
+    history.note(_at_once, not isinstance(outcome, CannotCompile))
+    return outcome
 
 
 def _offer_eagerly(run: Recording, callee: Outlined, args: Args) -> Any:
@@ -99,8 +109,7 @@ def _in_stretches(run: Recording, loop: Outlined, history: _History, args: Args)
     if length < FEWEST_ITERATIONS:
         return _UNSUITED
     progress = _Progress(run, history, given[count + 1 + width :], sources, goes_on, state)
-    history.is_paying = progress.advance_to(length)
-    history.patience.note(history.is_paying)
+    history.note(_in_stretches, progress.advance_to(length))
     return parts.results(progress.reads, progress.state)
 
 
