@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import io
-import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,58 +11,43 @@ from itertools import chain
 from typing import Any
 
 from s2sad.autodiff.metering import saved_by_line
-from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation, name_of
 from s2sad.compile.leaving import Attempts
 from s2sad.compile.tiering import Runner
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
+from s2sad.inspect.advice import advice_for
+from s2sad.inspect.interpreted import because, interpreted
 from s2sad.inspect.rehearsal import copied
-from s2sad.interpreter import record
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe
 from s2sad.rules.call_backs import Surprise
 from s2sad.specialise import Unknown
-from s2sad.support.errors import CannotCompile, Position, Trap
-
-# What to change, by words of the reason. The first that fits is given.
-_ADVICE = (
-    (("recursive",), "Write the recursion as a loop, or move it out of this one."),
-    (("has no rule",), "Compute it before the loop, or give it a rule with s2sad.rrule."),
-    (("changes its length", "from outside, is changed"), "Allocate an array first, and fill it."),
-    (("long list", "long tuple", "long dict"), "Convert it with np.asarray before the loop."),
-    (("may share", "shares memory", "share memory"), "Write through one name only, or use a copy."),
-    (("changes its type", "too many different", "do not settle"), "Give the variable one type."),
-    (("",), "Move that line out of the loop, or write it with numbers, arrays and tuples."),
-)
+from s2sad.support.errors import CannotCompile, Trap
 
 
 def explain(call: Invocation, mode: Mode) -> str:
-    """The function is run once, silently, on copies of its arguments."""
+    """The function is run silently on copies of its arguments: if interpreted, up to four times."""
     backend, found = (
         call.options.backend,
         compile_whole(replace(call, options=replace(call.options, memory=None)), mode),
     )
     if isinstance(found, CannotCompile):
-        lines = _interpreted(call, found)
+        lines = interpreted(call, found)
     else:
         try:
             lines = chain(_whole(found[0], backend), _exits(found[0]), _rehearsed(*found, backend))
         except Surprise:  # it has taught the compiler a type
             return explain(call, mode)
         except Trap as trap:
-            lines = _interpreted(call, trap)
+            lines = interpreted(call, trap)
     return "\n".join([f"{name_of(call.callee)} {next(lines)}", *lines]) + "\n"
 
 
 def _advised(why: CannotCompile) -> Iterator[str]:
-    yield from textwrap.wrap(
-        f"because {why.reason}", 96, initial_indent="    ", subsequent_indent="    "
-    )
+    yield from because(why)
     if why.position:
         yield f"      {why.position}"
-    yield "    " + next(
-        text for words, text in _ADVICE if any(word in why.reason for word in words)
-    )
+    yield f"    {advice_for(why.reason)}"
 
 
 def _whole(whole: WholeCall, backend: str) -> Iterator[str]:
@@ -137,23 +121,3 @@ def _own_calls(op: Operation) -> Iterator[tuple[Call, str]]:
             yield inner, "calls" if isinstance(op, Loop) else "may call"
         elif not isinstance(inner, Loop):
             yield from _own_calls(inner)
-
-
-def _interpreted(call: Invocation, why: CannotCompile) -> Iterator[str]:
-    outcomes: dict[str, CannotCompile | None] = {}
-
-    def observe(position: Position, declined: CannotCompile | None) -> None:
-        outcomes[str(position)] = outcomes.get(str(position)) or declined
-
-    yield "is interpreted, and compiled only in pieces,"
-    yield from list(_advised(why))[:-1]
-    try:
-        callee, args, keywords = copied((call.callee, call.args, call.keywords))
-    except TypeError as error:
-        yield f"  It was not run to examine its loops, since an argument has no copy: {error}"
-        return
-    with contextlib.redirect_stdout(io.StringIO()):
-        record(compiler_for("numpy"), callee, args, keywords, call.wrt, observe)
-    for place, declined in outcomes.items():
-        yield from (f"  {place}", "    runs as " + ("Python" if declined else "native code"))
-        yield from _advised(declined) if declined else ()

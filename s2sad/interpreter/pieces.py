@@ -105,7 +105,7 @@ def _try_piece(
         pack(run, piece, leaves)
     if run.is_replayable:
         return run_piece(run, piece, leaves)
-    return _run_adjoint(run, piece, leaves, written, earlier)
+    return run_adjoint(run, piece, leaves, written, earlier)
 
 
 def _harm_of_writes(
@@ -116,7 +116,7 @@ def _harm_of_writes(
     return _REACHED_TWICE if any(map(run.aliased.__contains__, written)) else None
 
 
-def _run_adjoint(
+def run_adjoint(
     run: Recording, piece: Piece, leaves: Sequence[Any], written: list[Any], earlier: Trap | None
 ) -> Any:
     """Run a piece's forward pass, and put its pullback on the tape."""

@@ -204,6 +204,6 @@ def instrumented(run: Recording, code: CodeType, is_followed: bool) -> Instrumen
 
 
 def _kind_of_plan(run: Recording) -> type[Plan]:
-    if run.has_passes:
-        return StatementPlan
+    if run.kind_of_plan or run.has_passes:
+        return run.kind_of_plan or StatementPlan
     return ProfiledPlan if run.cuts_runs else Plan

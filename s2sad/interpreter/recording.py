@@ -63,6 +63,8 @@ class Recording:
         self.compiler, self.observer = compiler, observer
         self.has_passes = compiler is not None and bool(compiler.settings.passes.all)
         self.versions: Versions | None = None  # gives what runs in place of a function, if any
+        self.kind_of_plan: Any = None  # for every function that is followed, if not the usual one
+        self.causes: Any = None  # is told why a function is not compiled, for `.explain`
         self.cuts_runs = compiler is not None and enabled("runs")
         self.allowance = Allowance(is_limited=enabled("patience") and not self.has_passes)
         self.last_piece: tuple[Any, Piece | None] = None, None  # with the callee that it stood for

@@ -128,7 +128,8 @@ def test_explain_names_a_class_and_takes_arguments_that_have_no_copy():
 
     explain = s2sad.grad(assembled).explain
     assert "because bsr_array has no rule" in explain(X, None)
-    assert explain(X, np) == explain(X, None)
+    untimed = [explain(X, extra).partition("Compiled pieces take")[0] for extra in (np, None)]
+    assert untimed[0] == untimed[1]
     assert "It was not run" in explain(X, threading.Lock())
 
 

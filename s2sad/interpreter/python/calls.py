@@ -30,7 +30,7 @@ from s2sad.interpreter.refusals import HOLD_CONSTANT, name_of
 from s2sad.rules.registry import Constant, find_rule, missing_rules
 from s2sad.runtime.jitted import python_twin, stale_global, vectorised_twin
 from s2sad.runtime.reach import library_of, library_of_class, module_of
-from s2sad.support.errors import CannotCompile
+from s2sad.support.errors import CannotCompile, Position
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
 _PASSING_ON = "Differentiable.", "_Writer."  # the wrappers of the API that only call the user
@@ -60,6 +60,10 @@ def _function(run: Recording, function: Any, args: Args, keywords: Keywords) -> 
             if not isinstance(outcome := make_offer(run, function, args, keywords), CannotCompile):
                 _after_a_piece(run, function)
                 return outcome
+            if run.causes and library is None:
+                run.causes.add(
+                    outcome, Position(code.co_filename, code.co_firstlineno, code.co_name)
+                )
         # A context manager that begins with constants may well end with active values.
         elif module_of(function) != "contextlib":
             if _is_constant_call(run, library, function, args, keywords):
