@@ -25,6 +25,7 @@ from s2sad.rules.call_backs import CallBack, Surprise, is_replayed, is_report
 from s2sad.rules.common import refuse, unsupported
 from s2sad.rules.registry import constant
 from s2sad.runtime.memory import Backup
+from s2sad.specialise import room
 from s2sad.specialise.traps import Exits, note_fired
 from s2sad.support.errors import CannotCompile, DifferentiationError, Trap
 from s2sad.support.failures import is_interruption
@@ -166,6 +167,21 @@ class Patience:
         return is_resting
 
 
+def _with_room(call: Callable[..., Any], args: Sequence[Any], before: Backup, log: Log) -> Any:
+    """Make a call, and again from its start whenever one of its tables proves too small."""
+    while True:
+        try:
+            return call(*args)
+        except Trap as trap:
+            if trap.number != room.OUT_OF_ROOM:
+                raise
+        room.enlarge()
+        before.restore()
+        log.ahead = deque() if log.ahead is None else log.ahead
+        log.ahead.extendleft(reversed(log))
+        log.clear()
+
+
 class Attempts:
     """The runs of a piece that has exits. After a trap, the piece rests."""
 
@@ -199,9 +215,9 @@ class Attempts:
         try:
             if self.exits.quiet:
                 with np.errstate(**self._modes()):
-                    results = call(*args)
+                    results = _with_room(call, args, before, log)
             else:
-                results = call(*args)
+                results = _with_room(call, args, before, log)
             if log.ahead and not in_part:
                 raise Trap(_DIVERGES)
         except Exception as error:

@@ -63,6 +63,10 @@ def are_among(objects: Objects, kinds: list[Hashable]) -> bool:
     return set(map(type if by_class else kind_of, objects)) <= set(kinds)
 
 
+def are_text(objects: Objects) -> bool:
+    return are_all(objects, str)
+
+
 def has_few_kinds(objects: Objects, most: int) -> bool:
     return len(set(map(kind_of, objects))) <= most
 
@@ -121,6 +125,21 @@ def _has_slot(item: Any, slot: Any) -> bool:
     except AttributeError:
         return False
     return True
+
+
+def values(mapping: dict[Any, Any]) -> list[Any]:
+    return list(mapping.values())
+
+
+def positions(mapping: dict[Any, Any]) -> dict[Any, int]:
+    return dict(zip(mapping, range(len(mapping))))
+
+
+def are_plain_keys(keys: Objects) -> bool:
+    classes = set(map(type, keys))
+    if tuple in classes and not are_plain_keys(chained(those(keys, tuple))):
+        return False
+    return all(cls in (int, str, tuple) or issubclass(cls, np.integer) for cls in classes)
 
 
 def namespaces(objects: Objects) -> list[Any]:

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.ir.nodes import Call, Const, Value, is_const
-from s2sad.ir.types import NUMPY_NUMBERS, Array, Scalar, Type
+from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Object, Scalar, Type
 from s2sad.rules.common import size_of
-from s2sad.specialise import room, traps
+from s2sad.specialise import room, shelves, traps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.merging import Either, Fixed, Layout, Leaf, Merger, Parts, leaf_types
 from s2sad.specialise.records import field_of, set_fields
@@ -40,7 +40,8 @@ from s2sad.specialise.values import (
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
-_PARTS = ("values", "layout", "used")  # the fields of a column; one of numbers has only the first
+_PARTS = {Scalar: ("values",), Array: ("values", "layout", "used")}  # the fields of a column
+_SHELVED = "values", "shelf"
 ZERO = Const(0)
 ABSENT = Fixed(EMPTY, {})  # the layout of a field that no row has
 OWNER = object()  # the columns of a table have this field: the record that counts its rows
@@ -108,6 +109,8 @@ def item_layout(t: Tracer, item: Abstract, heap: Heap | None = None) -> Layout:
 def _varied(t: Tracer, merger: Merger, layout: Layout) -> Layout:
     match layout:
         case Fixed(value, heap):
+            if type(value) is Value and shelves.is_shelved(value.type):
+                return Leaf(value.type)
             if isinstance(value, Value) and isinstance(value.type, Scalar):
                 is_setting = isinstance(value, Const) and type(value.value) in (int, bool)
                 return layout if is_setting else Leaf(value.type)
@@ -150,7 +153,7 @@ def can_hold(kind: Type) -> bool:
 def _columns(layout: Layout) -> list[tuple[Any, tuple[str, ...]]]:
     """Return the type of each leaf, with the names of the fields that make up its column."""
     return [
-        (kind, tuple(name + f"_{k}" * (k > 0) for name in _PARTS[: 3 if kind.ndim else 1]))  # type: ignore[union-attr]
+        (kind, tuple(name + f"_{k}" * (k > 0) for name in _PARTS.get(type(kind), _SHELVED)))
         for k, kind in enumerate(leaf_types(layout))
     ]
 
@@ -163,10 +166,15 @@ def column_fields(fields: Fields) -> list[list[Abstract]]:
 def empty(t: Tracer, layout: Layout, size: Value = ZERO) -> Fields:
     """Return the fields of new columns, with room for so many items."""
     for kind in leaf_types(layout):
-        if not can_hold(kind):
+        if not (can_hold(kind) or (shelves.is_shelved(kind) and t.exits.is_allowed)):
             t.give_up(f"a list or an object that is one of many holds a value of type {kind}")
-    fields: Fields = {ELEMENT: Const(layout.type if isinstance(layout, Leaf) else layout)}
+    element = layout.type if isinstance(layout, Leaf) and can_hold(layout.type) else layout
+    fields: Fields = {ELEMENT: Const(element)}
     for kind, names in _columns(layout):
+        if shelves.is_shelved(kind):
+            shelf = t.emit(shelves.new_shelf, Object(list))
+            fields |= zip(names, (t.compute(np.empty, size, dtype=Const(np.intp)), shelf))
+            continue
         dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
         state = [t.compute(np.empty, ZERO if kind.ndim else size, **dtype)]
         if kind.ndim:
@@ -204,7 +212,7 @@ def widen(t: Tracer, record: Record, layout: Layout, count: Value) -> None:
 def _is_stored_alike(a: Layout, b: Layout) -> bool:
     if isinstance(a, Leaf) and isinstance(b, Leaf):
         kinds: Any = a.type, b.type
-        return bool(kinds[0].dtype == kinds[1].dtype and kinds[0].ndim == kinds[1].ndim)
+        return a == b or bool(kinds[0].dtype == kinds[1].dtype and kinds[0].ndim == kinds[1].ndim)
     if isinstance(a, Parts) and isinstance(b, Parts):
         return a.form == b.form and all(map(_is_stored_alike, a.parts, b.parts))
     if isinstance(a, Either) and isinstance(b, Either):
@@ -223,7 +231,10 @@ def take(t: Tracer, record: Record, position: Value, count: Value) -> Abstract:
     with droppable(t):
         for kind, names in _columns(layout):
             values, *table = (fields[name] for name in names)
-            if table:
+            if shelves.is_shelved(kind):
+                place = number_at(t, INT, values, position)
+                leaves.append(t.emit(shelves.fetch, kind, table[0], place))
+            elif table:
                 leaves.append(t.emit(read, kind, position, NONE, NONE, values, count, table[0]))
             else:
                 leaves.append(number_at(t, kind, values, position))
@@ -246,9 +257,12 @@ def put(t: Tracer, record: Record, position: Value | None, count: Value, item: A
     layout, how = layout_of(fields), store if position is None else overwrite
     position = position or count
     leaves = _Packer(t, 0).pack(layout, item, t.heap)
-    for (_, names), leaf, is_own in zip(_columns(layout), leaves, _own_leaves(layout)):
+    for (kind, names), leaf, is_own in zip(_columns(layout), leaves, _own_leaves(layout)):
         values, *table = (fields[name] for name in names)
-        if how is overwrite and _is_read_from(t, leaf, values, position):
+        if shelves.is_shelved(kind):
+            with droppable(t):
+                leaf = t.emit(shelves.shelve, INT, table.pop(), leaf)
+        elif how is overwrite and _is_read_from(t, leaf, values, position):
             continue  # the end of `item.array += change`
         elif isinstance(leaf.type, Scalar) and not (is_own or t.loops.stores_positions):
             require_int64(t, leaf)
@@ -292,6 +306,8 @@ class _Packer(Merger):
     """A merger that gives zeros for what an item lacks, since they are stored."""
 
     def _placeholder(self, kind: Type) -> Value:
+        if shelves.is_shelved(kind):
+            return Const("")
         if isinstance(kind, Scalar):
             return Const(kind.dtype.type(0).item())
         return super()._placeholder(kind)

@@ -167,6 +167,16 @@ def _with_array(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract 
     return None
 
 
+@extends(operator.add)
+def _join_tuples(t: Tracer, a: Abstract, b: Abstract) -> Abstract | None:
+    if {getattr(a, "cls", None), getattr(b, "cls", None)} == {tuple} and Record in (
+        type(a),
+        type(b),
+    ):
+        return t.apply(tuple, t.apply(_joined, a, b))
+    return None
+
+
 @extends(operator.iadd)
 def _add_in_place(t: Tracer, a: Abstract, b: Abstract) -> Abstract | None:
     if isinstance(a, Record) and a.cls in (list, deque) and is_array(b):

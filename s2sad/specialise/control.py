@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
 from s2sad.ir.nodes import Const, If, Loop, Region, Undefined, Value
 from s2sad.ir.types import INT, Scalar
-from s2sad.specialise import growth, traps
+from s2sad.specialise import growth, rows, traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import Fixed, Layout, Leaf, Merger
 from s2sad.specialise.records import field_of, held_by, is_instance
@@ -160,7 +161,12 @@ def _merge(
 
 def split(t: Tracer, choice: Choice, use: Callable[[Abstract], Abstract]) -> Abstract:
     """Trace a use of a choice once for each alternative."""
-    arms = (lambda: [use(choice.yes)]), (lambda: [use(choice.no)])
+
+    def arm(side: Abstract) -> list[Abstract]:
+        rows.enter(t, result := use(side))  # a new list would be frozen by the merge
+        return [result]
+
+    arms = partial(arm, choice.yes), partial(arm, choice.no)
     return growth.while_growing(t, lambda: branch(t, choice.flag, *arms))[0]
 
 

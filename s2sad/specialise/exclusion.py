@@ -12,6 +12,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.ir.nodes import Function
 from s2sad.specialise import collectors, overlays
 from s2sad.specialise.gathering import Pool, Population
+from s2sad.specialise.long_dicts import LongDict
 from s2sad.specialise.values import Source
 from s2sad.support.errors import CannotCompile
 
@@ -27,6 +28,7 @@ def check_gathered(t: Tracer, function: Function) -> None:
         t.inputs.catch_up()
         _check_instances(t)
         _check_lists(t)
+        _check_dicts(t)
         _check_arrays(t, function)
 
 
@@ -94,6 +96,25 @@ def _check_lists(t: Tracer) -> None:
             )
             changed = _group([own]) if own else _group([], [population.source])
             _require(t, population.source.text, collectors.are_apart, changed, others)
+
+
+def _check_dicts(t: Tracer) -> None:
+    """No item is assigned in a dict that is read whole, which may be an instance's namespace."""
+    changed = [record.source for record in t.heap if record.source is not None]
+    changed = [each for each in changed if type(each.example) is dict or _has_namespace(each)]
+    for found in t.loops.tables.values() if changed else ():
+        if isinstance(found, LongDict):
+            code, examples = _group(changed)
+            others = f"{t.inputs.name(_namespaces)}({code})", _namespaces(examples)
+            _require(t, found.source.text, collectors.are_disjoint, _group([found.source]), others)
+
+
+def _has_namespace(source: Source) -> bool:
+    return bool(type(source.example).__dictoffset__)
+
+
+def _namespaces(objects: list[Any]) -> list[Any]:
+    return [each if type(each) is dict else vars(each) for each in objects]
 
 
 def _check_arrays(t: Tracer, function: Function) -> None:

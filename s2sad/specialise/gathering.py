@@ -17,8 +17,9 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Scalar, is_inexact, type_of
+from s2sad.rules.call_backs import OPAQUE
 from s2sad.runtime.structure import Path
-from s2sad.specialise import collectors, columns, control, data
+from s2sad.specialise import collectors, columns, control, data, shelves
 from s2sad.specialise.inputs import MOST_ITEMS, is_plain_class, is_plain_namedtuple
 from s2sad.specialise.objects import is_unread
 from s2sad.specialise.overlays import (
@@ -143,6 +144,8 @@ class Population:
         if len(kinds) == 1:
             self.ask(collectors.are_all, kinds[0])
             return self._reader_for_kind()
+        if len(kinds) > MOST_KINDS and self._t.exits.is_allowed and self.ask(collectors.are_text):
+            return partial(_text, self._inputs.leaf(self.source))
         if len(kinds) > MOST_KINDS:
             self.ask(collectors.has_few_kinds, MOST_KINDS)
             self._decline("holds objects of too many kinds")
@@ -270,6 +273,13 @@ def _array(kind: Array, values: Value, count: Value, layout: Value, t: Tracer, a
     t.reserves = True
     with columns.droppable(t):
         return t.emit(columns.read, kind, at, NONE, NONE, values, count, layout)
+
+
+def _text(shelf: Value, t: Tracer, position: Value) -> Value:
+    """Many different strings stay Python's."""
+    t.python.has_opaque = True
+    with columns.droppable(t):
+        return t.emit(shelves.fetch, OPAQUE, shelf, position)
 
 
 def _is_rank(rank: int) -> bool:

@@ -301,7 +301,8 @@ def _unpacked(
 ) -> list[Any]:
     if isinstance(kind, Scalar):
         return unpacker.numbers(values, positions, not kind.classes & NUMPY_NUMBERS)
-    assert isinstance(kind, Array)
+    if not isinstance(kind, Array):  # `layout` is a shelf
+        return [layout[place] for place in values[positions].tolist()]
     ends = layout[positions, 0] + layout[positions, 1:].prod(axis=1)
     return [
         unpacker.array(values[start:end].reshape(shape))

@@ -27,7 +27,7 @@ from s2sad.specialise import (
     traps,
 )
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.inputs import is_plain_namedtuple
+from s2sad.specialise.inputs import MOST_ITEMS, is_plain_namedtuple
 from s2sad.specialise.objects import has_method, special_method
 from s2sad.specialise.opaque import loops as opaque
 from s2sad.specialise.records import (
@@ -118,6 +118,8 @@ def items_of(t: Tracer, value: Abstract) -> Items:
             return listed(t, list(items))
         case Record() if is_series(t, value):
             return series.items(t, value)
+        case Record(cls, source) if cls is dict and source and len(source.example) > MOST_ITEMS:
+            return items_of(t, t.apply(dict.keys, value))
         case Record(cls) if cls in (list, dict):
             return _record_items(t, value)
         case Value(type=Shape(ndim=int(ndim))):

@@ -6,6 +6,8 @@ far as that is possible. The piece takes that length for granted, and is left if
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +21,19 @@ from s2sad.rules.registry import find_rule, is_foreign
 from s2sad.specialise import columns, containers, traps
 from s2sad.specialise.handlers import extends
 from s2sad.specialise.inputs import MOST_ITEMS
-from s2sad.specialise.records import new_list
-from s2sad.specialise.values import NONE, Abstract, Tuple, assemble, describe, is_array
+from s2sad.specialise.records import constant_of, fields_of, new_list
+from s2sad.specialise.unrolling import MOST_INNER_STEPS
+from s2sad.specialise.values import (
+    NONE,
+    Abstract,
+    Closure,
+    Record,
+    Tuple,
+    assemble,
+    describe,
+    is_array,
+    is_same,
+)
 from s2sad.support.background import ignoring_warnings
 from s2sad.support.failures import pass_on_interruption
 
@@ -100,8 +113,15 @@ def _items(t: Tracer, value: Abstract) -> list[Abstract] | None:
     if not ((isinstance(kind, Array) and kind.ndim) or containers.is_sequence(t, value)):
         return None
     length = t.compute(len, value)
-    if (count := _likely(t, length)) is None or count > MOST_ITEMS:
+    most = MOST_ITEMS if is_array(value) else MOST_INNER_STEPS
+    is_counted = length in t.loops.models  # by a loop, whose first iteration tells nothing
+    if is_counted or (count := _likely(t, length)) is None or count > most:
         return None
+    return _first(t, value, count, length)
+
+
+def _first(t: Tracer, value: Abstract, count: int, length: Value) -> list[Abstract]:
+    """Return the items of a sequence that is taken to have so many."""
     source = t.inputs.leaves.get(value if is_array(value) else length)  # type: ignore[arg-type]
     if source is not None and (source.conversion == "{}" or not is_array(value)):
         measure = f"len({source.variable})" if is_array(value) else source.variable
@@ -114,8 +134,63 @@ def _items(t: Tracer, value: Abstract) -> list[Abstract] | None:
 
 @extends(tuple)
 def _tuple(t: Tracer, iterable: Abstract) -> Abstract | None:
-    items = _items(t, iterable)
-    return None if items is None else Tuple(tuple(items))
+    """The tuple of a long series is a series too."""
+    if (items := _items(t, iterable)) is not None:
+        return Tuple(tuple(items))
+    if not containers.is_sequence(t, iterable):
+        return None
+    copy = t.apply(list, iterable)
+    assert isinstance(copy, Record)
+    made = t.new_record(tuple, t.heap[copy])
+    made.frozen = True
+    return made
+
+
+@extends(language.apply)
+def _apply(t: Tracer, callee: Abstract, args: Abstract, keywords: Abstract) -> Abstract | None:
+    """Trace `zip(*rows)`, or a call that has a place for each of the arguments."""
+    if not containers.is_sequence(t, args):
+        return None
+    length = t.compute(len, args)
+    if isinstance(callee, Closure) and not callee.code.co_flags & inspect.CO_VARARGS:
+        return t.apply(
+            language.apply,
+            callee,
+            Tuple(tuple(_first(t, args, callee.code.co_argcount, length))),
+            keywords,
+        )
+    if not is_same(callee, Const(zip)) or fields_of(t, keywords):  # type: ignore[arg-type]
+        return None
+    traps.require(t, t.compute(operator.gt, length, Const(0)), "it unzips an empty list")
+    if not isinstance(row := t.apply(operator.getitem, args, Const(0)), Tuple):
+        return None
+    parts = [t.apply(_column, args, Const(k)) for k in range(len(row.items))]
+    return t.apply(iter, Tuple(tuple(parts)))
+
+
+def _column(rows: Any, k: int) -> Any:
+    """Traced, not run."""
+    return tuple([row[k] for row in rows])
+
+
+@extends(itertools.combinations)
+def _combinations(t: Tracer, iterable: Abstract, r: Abstract) -> Abstract | None:
+    if (size := constant_of(t, r, pin=True)) not in (2, 3):
+        return None
+    return t.apply(_pairs if size == 2 else _triples, t.apply(list, iterable))
+
+
+def _pairs(items: list[Any]) -> Any:
+    for i in range(len(items)):
+        for j in range(i + 1, len(items)):
+            yield items[i], items[j]
+
+
+def _triples(items: list[Any]) -> Any:
+    for i in range(len(items)):
+        for j in range(i + 1, len(items)):
+            for k in range(j + 1, len(items)):
+                yield items[i], items[j], items[k]
 
 
 @extends(language.unpack)

@@ -15,7 +15,7 @@ import numpy as np
 from s2sad.ir.nodes import Const, If, Region, Undefined, Value
 from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
 from s2sad.specialise.builder import Builder
-from s2sad.specialise.records import needs_identity
+from s2sad.specialise.records import needs_identity, row_of
 from s2sad.specialise.values import (
     ELEMENT,
     Abstract,
@@ -169,14 +169,15 @@ class Merger:
                 parts = [defaults or lift(()), keyword_defaults or lift(None), *cells]
                 return (code,), parts, lambda p: Closure(code, names, None, (*p[2:],), p[0], p[1])
             case Record(cls, None):
-                fields, value.frozen = heap[value], True
+                fields = heap[value]
+                value.frozen |= (is_copy := row_of(fields) is None)
                 keys = [key for key in fields if key is not ELEMENT]
                 if ELEMENT in fields and not self._outlasts(getattr(fields[ELEMENT], "value", 0)):
                     self.builder.give_up("the items of a list share what a branch or loop made")
 
                 def rebuild(parts: list[Abstract]) -> Record:
                     record = self.builder.new_record(cls, fields | dict(zip(keys, parts)))
-                    record.frozen, record.site = True, value.site
+                    record.frozen, record.site = is_copy, value.site
                     return record
 
                 return _record_form(value, fields), [fields[key] for key in keys], rebuild

@@ -180,6 +180,9 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         if keywords.keys() != {"dtype"}:
             t.give_up(f"{name_of(function)} is given {', '.join(keywords)}")
         args, keywords = [t.apply(np.asarray, arg, keywords["dtype"]) for arg in args], {}
+    if function in series.JOINS and args and is_series(t, args[0]):
+        if (joined := series.join(t, function, args, keywords)) is not None:
+            return joined
     first = args[0] if args and not isinstance(rule, Composite) else None
     if isinstance(first, Record) and is_series(t, first):
         is_alone = len(args) == 1 and not keywords

@@ -36,6 +36,7 @@ from s2sad.specialise.values import (
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
+_UNSEEN = "the site of what is stored before the user's code has it"
 _BOUNDS = "first", "count", "room"
 
 
@@ -154,13 +155,16 @@ def is_instance_class(callee: Any) -> bool:
 
 def note_result(t: Tracer, op: Operation, record: Record) -> None:
     """Note where a record was made, once the user's code has it, and put it in its table if any."""
-    record.site = record.site or op
-    if record.kind in t.loops.tabled and not record.frozen:
-        enter(t, record)
+    if not record.frozen:
+        record.site = record.site or op
+        if record.kind in t.loops.tabled:
+            enter(t, record)
 
 
 def enter(t: Tracer, value: Abstract) -> None:
     """Give a row to each record in a value that belongs in a table, and has none yet."""
+    if type(value) is Record and value.site is None and not value.frozen:
+        value.site = _UNSEEN
     waiting = [r for r in _reached(t, value) if r.kind in t.loops.tabled] if t.loops.tabled else []
     entries: list[tuple[Record, Objects, Fields]] = []
     for record in waiting:
@@ -201,6 +205,12 @@ def _reached(t: Tracer, value: Abstract) -> Iterator[Record]:
 
 
 # What follows is traced, not run.
+
+
+def each_item(iterable: Any) -> Iterator[Any]:
+    """An iterator cannot leave a branch, but a loop can run over either of two lists."""
+    for item in iterable:  # noqa: UP028
+        yield item
 
 
 def _refill(target: list[Any], items: list[Any]) -> None:

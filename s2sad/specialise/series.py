@@ -44,6 +44,7 @@ from s2sad.specialise.values import (
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
+JOINS = np.stack, np.vstack, np.hstack, np.column_stack
 FIRST_KEY = object()  # a dict has this field, which is `HASHED` if its keys are not consecutive
 HASHED = Const(type("Hashed", (), {})())
 INDEX = object()  # the field with the hash table of such a dict
@@ -344,6 +345,26 @@ def as_array(t: Tracer, record: Record, joined: bool = False) -> Value:
         return as_array(t, arrays, joined)
     state = fields["values"], fields["count"], fields["layout"], fields["used"]
     return t.compute(_joined if joined else _stacked, Const(kind.ndim), *state)
+
+
+def join(
+    t: Tracer, function: Any, args: list[Any], keywords: dict[str, Abstract]
+) -> Abstract | None:
+    """Trace one of NumPy's functions that join a sequence of arrays, or return None."""
+    record, *others = args
+    if keywords.keys() - {"axis"} or len(others) + len(keywords) > (function is np.stack):
+        return None
+    if function is np.stack:
+        axis = [*others, *keywords.values()]
+        return t.apply(np.moveaxis, as_array(t, record), ZERO, *axis) if axis else None
+    rank = getattr(plain_items(t, record), "ndim", None)
+    if function is np.vstack and rank:
+        return as_array(t, record, joined=rank > 1)
+    if function is np.column_stack and rank == 1:
+        return t.apply(np.transpose, as_array(t, record))
+    return (
+        as_array(t, record, joined=rank == 1) if function is np.hstack and rank in (0, 1) else None
+    )
 
 
 # What follows is traced, not run.

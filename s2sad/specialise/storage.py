@@ -27,7 +27,7 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
-from s2sad.specialise import columns, series
+from s2sad.specialise import columns, series, shelves
 from s2sad.specialise.counters import Counters
 from s2sad.support.errors import CannotCompile
 
@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 _STORES = columns.store, columns.overwrite
-_READS = columns.read, operator.getitem, np.ndarray.copy, bool, int, float, complex
+_READS: tuple[Any, ...] = columns.read, operator.getitem, np.ndarray.copy, bool, int, float, complex
+_READS += shelves.shelve, shelves.fetch
 
 
 def settle(t: Tracer, body: Region) -> None:

@@ -213,6 +213,9 @@ class Tracer(Builder):
                 if type(arg) in (Text, Character) and not any(type(a) is Choice for a in args):
                     if (answer := characters.call(self, function, args)) is not None:
                         return answer
+                if isinstance(arg, Choice) and function in (iter, enumerate, zip):
+                    items = self.apply(rows.each_item, arg)
+                    return self.apply(function, *args[:k], items, *args[k + 1 :], **keywords)
                 if isinstance(arg, Choice) and not rows.is_instance_class(function):
                     return control.split(
                         self,

@@ -10,13 +10,16 @@ simple statement, a `nest` a compound one, and a `leave` belongs in a loop. Sums
 Templates = dict[str, str]
 
 HEADER = """\
+import heapq
 import math
+from collections import deque
 
 import numpy as np
 from scipy.integrate import odeint, quad
 from scipy.optimize import brentq, fsolve
 from scipy.sparse.linalg import splu, spsolve
 
+from random_programs.bulk_helpers import *
 from random_programs.control_helpers import *
 from random_programs.helpers import *
 from random_programs.library_helpers import *
@@ -48,6 +51,15 @@ START = {
     "d": "{'k': a, 'v': x + 1}",
     "box": "Box(a, x * x)",
     "last": "None",
+    "trail": "[(0, a, x * 0.5)]",
+    "entries": "[dict(k=a, v=x + 1)]",
+    "recent": "deque([0.5, a], maxlen=3)",
+    "heap": "[(a, 0)]",
+    "counts": "dict()",
+    "crowd": "[(Member if h % 3 else Guest)(a * h, x + h) for h in range(18)]",
+    "one": "Member(a, x * 0.5)",
+    "grid": "[[a * g + h for h in range(4)] for g in range(18)]",
+    "CROWD": "fresh(OUTSIDERS, x)",
     "turns": "0",
     "slots": "[0.5, a, x[0], 0.25]",
     "states": "{-1: x * 0.5}",
@@ -347,6 +359,32 @@ FEATURES: dict[str, Templates] = {
         "nest": "shared = sparse.coo_array(({W}[:4], ([0, 1, 1, 3], [2, 0, 0, 3])))\n"
         "for _ in range(n):{loop}\ntotal += (shared.T @ {W}[:4])[0]",
     },
+    "histories": {
+        "s": "trail[-1][1]; trail[0][2][{i}]; sum(h[1] * h[0] for h in trail); len(trail);"
+        "recent[0]; sum(recent); entries[-1]['k']; sorted(recent)[0]; heap[0][0]; len(heap);"
+        "max(trail, key=lambda h: h[0])[1]; counts.get((i, j), 0.5); sum(counts.values())",
+        "R": "trail[-1][2]; entries[0]['v']",
+        "do": "trail.append((i, {s}, {v})); trail.append((j, {S}, {W}.copy())); recent.append({s});"
+        "entries.append(dict(k={s}, v={v})); recent.appendleft({s}); recent.rotate(i);"
+        "trail[-1] = (2, {s}, {v}); entries[-1]['k'] *= np.cos({s}); trail.reverse();"
+        "heapq.heappush(heap, (np.sin({s}) + 0.137 * len(heap), i)); entries.append(entries[0]);"
+        "{S} = heapq.heapreplace(heap, (heap[0][0] + 1.137, j))[0]; trail.insert(1, trail[0]);"
+        "counts[i, j] = counts.get((j, i), 0.25) * np.cos({s}); trail = trail[-2:]",
+        "nest": "for i, {S}, _ in trail[:3]:{loop}; for k in range(n * n):\n    "
+        "trail.append((k % 4, {s}, {v})){loop}; while len(trail) > 1:\n    {S} = trail.pop()[1]",
+    },
+    "crowds": {
+        "S": "crowd[i].k; one.k; one.friend.k; CROWD[j].k; grid[i][j]",
+        "W": "crowd[j].v; one.v; CROWD[i].v",
+        "s": "sum(each.k for each in crowd) / 20; one.act({s}); CROWD[5 * i].act({s});"
+        "sum(each.friend.k for each in CROWD) / 70; len(one.marks); sum(one.marks)",
+        "b": "one is crowd[i]; one.friend is one; one in crowd[:3]",
+        "do": "one = crowd[{i}]; one = one.friend; crowd[{i}].friend = one; crowd[{i}] = one;"
+        "crowd.append(Member({s}, {v})); one.v = {v}; one.marks.append({s}); one = CROWD[{i}];"
+        "CROWD[{i}].v = {v}; grid[{i}] = grid[{i}]; crowd.reverse(); CROWD[i].friend = CROWD[j]",
+        "nest": "for one in crowd[:3]:{loop}; for each in crowd:\n    each.k = each.act({s});"
+        "for each in CROWD:\n    each.friend.k *= np.cos({S}); for one in CROWD[2:5]:{loop}",
+    },
     "recursion": {"nest": ";".join(_RECURSIVE % descent for descent in _DESCENTS)},
     "subroutines": {
         "call": "{V}, {S} = part({W}, {v}, {s}, 0.5); total += part({W}, {W}, 2, {S})[1];"
@@ -364,6 +402,8 @@ CHANCES = {
     "time steps": 0.5,
     "possible views": 0.4,
     "subclasses": 0.08,
+    "histories": 0.1,
+    "crowds": 0.08,
     "solvers": 0.03,
     "libraries": 0.06,
     "subroutines": 0.3,
