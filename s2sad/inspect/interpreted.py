@@ -123,7 +123,8 @@ def _rehearse(call: Invocation, causes: Causes, timer: LineTimer) -> None:
         run.causes, run.kind_of_plan = causes, _ProbingPlan
 
     def prepared() -> Callable[..., Any]:
-        return partial(record, compiler, *copied((call.callee, call.args, call.keywords)), call.wrt)
+        callee, args, keywords = copied((call.callee, call.args, call.keywords))
+        return partial(record, compiler, callee, args, keywords, call.wrt)
 
     with silenced():
         start = perf_counter()
