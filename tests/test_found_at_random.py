@@ -104,9 +104,9 @@ def writes_what_a_helper_has_read(m):
     return np.sum(m[-1])
 
 
-def test_the_dump_of_a_helper_that_reads_an_array_which_is_then_written():
+def test_the_dump_of_a_helper_that_reads_an_array_which_is_then_written(backend):
     m = np.array([[1.0, 2.0], [3.0, 4.0]])
-    exec(s2sad.vjp(writes_what_a_helper_has_read).source(m), module := {})
+    exec(s2sad.vjp(writes_what_a_helper_has_read, backend=backend).source(m), module := {})
     value, pullback = module["writes_what_a_helper_has_read_vjp"](m)
     assert value == 3 + (9 + 2.5**2) / 2
     assert pullback(1.0).tolist() == [[2.5, 5.0], [4.0, 0.0]]
