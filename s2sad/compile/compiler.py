@@ -13,7 +13,7 @@ import numpy as np
 
 from s2sad.analysis.shapes.assumptions import sizes_of
 from s2sad.compile.piece import Piece, Settings
-from s2sad.compile.solver_calls import calls_a_solver
+from s2sad.compile.solver_calls import backend_for
 from s2sad.compile.user_passes import Passes
 from s2sad.ir.nodes import Outlined
 from s2sad.rules import registry
@@ -107,11 +107,12 @@ class Compiler:
         )
         if isinstance(typed, CannotCompile):
             return load, typed
-        if typed.exits.catches and (self.settings.backend == "numpy" or self.settings.memory):
-            if calls_a_solver(typed.function):  # which has kernels and tables of its own
-                return load, CannotCompile("it calls a solver", typed.exits.catches.position)
         try:
-            return load, Piece(typed, self.settings, is_whole=bool(wrt))
+            settings = self.settings
+            if typed.exits.catches:
+                backend = backend_for(typed.function, settings.backend, settings.memory)
+                settings = replace(settings, backend=backend)
+            return load, Piece(typed, settings, is_whole=bool(wrt))
         except CannotCompile as why:
             return load, why.with_traceback(None)
 

@@ -10,16 +10,16 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from s2sad.analysis.activity import varying_values
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import MEASURES, is_basic, is_observable
+from s2sad.analysis.effects import MEASURES, has_loop, is_basic, is_observable
 from s2sad.autodiff import Pushed, Request, Reversed
 from s2sad.compile.embedding import CompiledModel, Embedded, as_vector
-from s2sad.compile.tiering import Runner
+from s2sad.compile.tiering import Runnable, Runner
 from s2sad.ir import language
 from s2sad.ir.cloning import clone_function
 from s2sad.ir.nodes import (
@@ -65,17 +65,34 @@ class SolverCall:
         self, method: Method, functions: list[Function], names: list[str], model: Embedded | None
     ) -> None:
         self.method, self._functions, self._names, self.model = method, functions, names, model
+        self.has_exact_operands = (
+            False  # the piece runs as Python, and so rounds as the user's code
+        )
+        self._is_sensitive = False
 
     @cached_property
-    def _runners(self) -> list[Runner]:
+    def _native(self) -> list[Runnable]:
         return [Runner(each, "auto", guarded=True).hot() for each in self._functions]
 
+    @cached_property
+    def _python(self) -> list[Runnable]:
+        return [Runner(each, "numpy").as_written() for each in self._functions]
+
     def solve(self, captured: Values, given: Values, options: dict[str, Any]) -> Any:
-        first, *others = map(_bound, self._runners, captured)
-        return self.method.solve(first, *given, **dict(zip(self._names, others)), **options)
+        """Where the result depends on the last bits, only Python's own rounding will do."""
+        first, *others = map(_bound, self._python if self._is_sensitive else self._native, captured)
+        found = self.method.solve(first, *given, **dict(zip(self._names, others)), **options)
+        if self._is_sensitive or not (
+            self.method.is_sensitive and self.method.is_sensitive(found[1])
+        ):
+            return found
+        if not self.has_exact_operands:
+            raise Trap("the result of a solver depends on the rounding of the plain function")
+        self._is_sensitive = True
+        return self.solve(captured, given, options)
 
 
-def _bound(runner: Runner, captured: Values) -> Callable[..., Any]:
+def _bound(runner: Runnable, captured: Values) -> Callable[..., Any]:
     return lambda *point: runner.call(*point, *captured)[0]
 
 
@@ -221,8 +238,20 @@ def _is_a_pick(op: Operation) -> bool:
 # Differentiating
 
 
-def calls_a_solver(function: Function) -> bool:
-    return any(op.function in (solution, constant_solution) for op in _calls(function))
+def backend_for(function: Function, backend: str, memory: int | None) -> str:
+    """Return the back end for a piece that may call solvers, or raise `CannotCompile`.
+
+    With no loop, native code would gain nothing beside the solver, and might change its operands.
+    """
+    calls = [op for op in _calls(function) if op.function in (solution, constant_solution)]
+    if calls and (backend == "numpy" or memory is not None):  # it has kernels and tables of its own
+        raise CannotCompile("it calls a solver", calls[0].position)
+    solvers = [cast(Const, op.args[0]).value for op in calls]
+    if not any(each.method.is_sensitive for each in solvers) or has_loop(function):
+        return backend
+    for each in solvers:
+        each.has_exact_operands = True
+    return "numpy"
 
 
 def _calls(function: Function) -> list[Call]:

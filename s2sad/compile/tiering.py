@@ -88,6 +88,11 @@ class Runner:
         self.call = first_call
         return self
 
+    def as_written(self) -> Runner:
+        """Have a function that is no derivative run as Python, with its warnings."""
+        self.call = _fallback(self._adjoint)
+        return self
+
     def _timed_call(self, *leaves: Any, is_first: bool = False) -> Any:
         run, start = self._python(), perf_counter()
         results = run(*leaves)

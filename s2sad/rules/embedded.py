@@ -108,6 +108,7 @@ class Method(NamedTuple):
     solve: Function
     derive: Function | None
     like: tuple[Any, ...]
+    is_sensitive: Function | None = None  # tells from the notes if rounding has had a large effect
 
 
 def solved_by(

@@ -269,7 +269,7 @@ def test_linear_system_by_its_matrix_and_its_start(method, sign, compiled):
 
 
 @slow
-def test_stiff_value_has_the_rounding_of_the_plain_call(compiled):
+def test_stiff_value_has_the_rounding_of_the_plain_call(either_tier):
     def robertson(y, t, a, b, c):
         return [
             c * y[1] * y[2] - a * y[0],

@@ -100,24 +100,19 @@ def _trajectory_slopes(notes: tuple[Course, Array], model: Model) -> Array:
     return slopes_at(*notes, model)
 
 
-def _require_stable_rounding(course: Course) -> None:
-    """On a stiff problem, LSODA turns a change in the last bit into one of the size of `rtol`.
-
-    Compiled code rounds in its own way, so the interpreter has to give such a value.
-    """
-    if course.jacobians > FEW_JACOBIANS:
-        leave("LSODA needs the plain function's rounding on a stiff problem")
+def _is_stiff(notes: tuple[Course, Array]) -> bool:
+    """On a stiff problem, LSODA turns a change in the last bit into one of the size of `rtol`."""
+    return notes[0].jacobians > FEW_JACOBIANS
 
 
 def _call_odeint(f: Function, y0: Array, t: Array, **options: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning):
         found, _, course = call_odeint(f, y0, t, (), True, options, leave)
-    _require_stable_rounding(course)
     return (found,), (course, course.times)
 
 
 def _odeint() -> Method:
-    return Method(_call_odeint, _trajectory_slopes, (MATRIX,))
+    return Method(_call_odeint, _trajectory_slopes, (MATRIX,), _is_stiff)
 
 
 @defines(integrate.odeint)
@@ -152,8 +147,6 @@ def _call_solve_ivp(
     if jac is not None:
         options["jac"] = _of_a_float(jac) if callable(jac) else jac
     run, course = call_solve_ivp((_of_a_float(f), span, y0, method, t_eval, False), options, leave)
-    if method == "LSODA":
-        _require_stable_rounding(course)
     times = np.array(run.t, float)
     counts = int(run.nfev), int(run.njev), int(run.nlu)
     return (np.array(run.y.T, order="C"), times, *counts), (course, times)
@@ -161,6 +154,10 @@ def _call_solve_ivp(
 
 def _solve_ivp() -> Method:
     return Method(_call_solve_ivp, _trajectory_slopes, (MATRIX, VECTOR, 0, 0, 0))
+
+
+def _lsoda() -> Method:
+    return _solve_ivp()._replace(is_sensitive=_is_stiff)
 
 
 @defines(integrate.solve_ivp)
@@ -188,7 +185,8 @@ def solve_ivp(
 
     options = options if jac is None else {"jac": jacobian, **options}
     given = (t0, end), method, None if t_eval is None else as_array(t_eval)
-    states, times, *counts = solved_by(_solve_ivp, f, (0.0, start), (start,), *given, **options)
+    solver = _lsoda if method == "LSODA" else _solve_ivp
+    states, times, *counts = solved_by(solver, f, (0.0, start), (start,), *given, **options)
     report = new_partial(Report)
     report.t, report.y, report.sol, report.t_events, report.y_events = times, states.T, *[None] * 3
     report.nfev, report.njev, report.nlu = counts
