@@ -112,6 +112,7 @@ def test_third_and_fourth_derivatives_of_a_root(one_piece):
     assert_allclose(s2sad.jvp(third)(1.0, tangent=1.0)[1], -80 / 81)
 
 
+@slow
 def test_failures_of_a_root_finder_are_scipys_own():
     gradient = s2sad.grad(cube_root)
     with pytest.raises(ValueError, match="different signs"):
@@ -129,6 +130,7 @@ def test_failures_of_a_root_finder_are_scipys_own():
     assert_allclose([s2sad.grad(caught)(c) for c in (8.0, 30.0, 1.0)], [1 / 12, 2, 1 / 3])
 
 
+@slow
 def test_jump_that_passes_for_a_root_is_refused():
     def f(c):
         return optimize.brentq(lambda x: c * x + (1.0 if x > 1 else -5.0), 0, 3)

@@ -19,6 +19,7 @@ from s2sad.support.errors import CannotCompile
 
 MOST_ROUNDS = 5
 MOST_WIDTH = 100_000  # numbers in the state and its tangents
+WIDE, LONG = 10_000, 50  # past both such numbers and equations, one interpreted adjoint is cheaper
 MOST_STIFF = 400  # equations, since the Newton matrix is dense
 MOST_BYTES = 1 << 28
 
@@ -38,7 +39,8 @@ def solution(course: Course, times: Array, model: Model) -> Outcome:
     """Integrate freely if that reproduces SciPy's solution, and else from each of its states."""
     count, n = model.starts.shape
     size = (count + 1) * n
-    if size > MOST_WIDTH or 8 * size * len(times) > min(model.memory or MOST_BYTES, MOST_BYTES):
+    is_wide = size > MOST_WIDTH or (size > WIDE and n > LONG and course.scheme != "stiff")
+    if is_wide or 8 * size * len(times) > min(model.memory or MOST_BYTES, MOST_BYTES):
         raise CannotCompile("the tangents of its solution would be too large")
     options, is_on_mesh = course.options, course.scheme not in ("auto", "stiff")
     rtol = min(max(float(np.max(options.get("rtol", 1e-3))), 1e-13), 1.0)
