@@ -54,6 +54,7 @@ OTHERS = [
     lambda x: sp.bmat([[CSC, assembled(x)], [WIDE, None]]).toarray(),
     lambda x: sp.hstack([CSR, assembled(x)], "csr")[:, 2:].toarray().T @ x,
     lambda x: (sp.vstack((WIDE, sp.diags(x))).T @ sp.block_diag([assembled(x), WIDE])).toarray(),
+    lambda x: np.asarray(abs(assembled(x)).power(1.5).sum(1)).ravel() * sp.isspmatrix_csc(CSC),
     lambda x: sp.spdiags([x, x**2], [0, -1], 4, 4) @ x * CSR.nnz,
     lambda x: (
         assembled(x).sum(1).A1 + assembled(x).sum(0).A + assembled(x).astype(float).todense().A

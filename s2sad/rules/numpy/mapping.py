@@ -59,7 +59,7 @@ def vectorized(self: Any, /, *args: Any, **keywords: Any) -> Any:
 def initialise(self: Any, pyfunc: Any, otypes: Any = None) -> None:
     if otypes is not None and len(otypes) != 1:
         unsupported("np.vectorize with several results")
-    self.pyfunc, self.result_dtype = pyfunc, None if otypes is None else np.dtype(otypes[0])
+    self.pyfunc, self._dtype = pyfunc, None if otypes is None else np.dtype(otypes[0])
 
 
 def _options(mapping: Any) -> tuple[bool, Any]:
@@ -73,7 +73,7 @@ def _options(mapping: Any) -> tuple[bool, Any]:
 
 @defines(np.vectorize.__call__)
 def mapped(self: Any, *args: Any) -> Array:
-    is_usual, dtype = (True, self.result_dtype) if is_partial(self) else known(_options, self)
+    is_usual, dtype = (True, self._dtype) if is_partial(self) else known(_options, self)
     if not (is_usual and args):
         unsupported("np.vectorize with these options")
     arrays = np.broadcast_arrays(*[as_array(arg) for arg in args])

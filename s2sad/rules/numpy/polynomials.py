@@ -145,13 +145,13 @@ def kept_whole(self: Instance, c_or_r: Instance) -> None:
     """Only a call reads it, and there a leading zero changes no finite value."""
     if np.ndim(c_or_r) != 1:
         unsupported("np.poly1d of anything but a vector")
-    self.whole = as_array(c_or_r)
+    self._whole = as_array(c_or_r)
 
 
 @defines(np.poly1d.__call__)
 def value_at(self: Instance, val: Array) -> Array:
     if is_partial(self):
-        return np.polyval(self.whole, val)
+        return np.polyval(self._whole, val)
     if known(_has_dropped_zeros, self):
         unsupported("a polynomial whose leading zeros are differentiated")
     return np.polyval(stored(self, "coeffs"), val)

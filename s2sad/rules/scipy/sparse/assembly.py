@@ -24,9 +24,9 @@ from s2sad.rules.scipy.sparse.methods import (
 
 
 def _table_of(a: Any) -> HashTable:
-    if not (is_partial(a) and isinstance(a.layout, HashTable)):
+    if not (is_partial(a) and isinstance(a._layout, HashTable)):
         unsupported("a write to a sparse matrix that was made elsewhere")
-    table: HashTable = a.layout
+    table: HashTable = a._layout
     return table
 
 
@@ -41,9 +41,9 @@ def _filled(a: Entries, dtype: Option) -> HashTable:
 @defines(sparse.lil_array.__init__)
 def initialise(self: Any, arg1: Any, *, dtype: Option = None) -> None:
     if isinstance(arg1, tuple):
-        self.layout = HashTable(checked_shape(arg1), float if dtype is None else dtype)
+        self._layout = HashTable(checked_shape(arg1), float if dtype is None else dtype)
     elif is_sparse(arg1) and arg1.format != "lil":
-        self.layout = _filled(layout_of(arg1).entries(), dtype)
+        self._layout = _filled(layout_of(arg1).entries(), dtype)
     else:
         unsupported("a list of lists that is made from this")
 
@@ -86,7 +86,7 @@ def read(self: Any, key: Any) -> Any:
     if (ranks := (index_rank(i), index_rank(j))) == (0, 0):
         return table.item(position(i, table.shape[0]), position(j, table.shape[1]))
     if ranks != (2, 2):
-        return matrix(type(self), subscript(self.tocsr(), key).layout)
+        return matrix(type(self), subscript(self.tocsr(), key)._layout)
     rows, columns = _places(table, i, j)  # the block of one element, which must be quick
     block = np.empty(rows.size, table.values.dtype)
     for k, (row, column) in enumerate(zip(flattened(rows), flattened(columns))):
@@ -111,10 +111,10 @@ def _define_update(name: str, function: Any) -> None:
             unsupported("a write to a sparse matrix that was made elsewhere")
         total, dtype = function(self, other), layout_of(self).values.dtype
         a = layout_of(total).entries() if is_sparse(total) else _all_entries(_as_dense(total))
-        if isinstance(self.layout, HashTable):
-            self.layout = _filled(a, dtype)
+        if isinstance(self._layout, HashTable):
+            self._layout = _filled(a, dtype)
         else:
-            self.layout = a.holding(cast(a.values, dtype))
+            self._layout = a.holding(cast(a.values, dtype))
         return self
 
 

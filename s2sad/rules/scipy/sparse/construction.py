@@ -97,7 +97,7 @@ def initialise(
     else:
         a = _listed(_values(arg1[0], dtype), arg1[1], shape)
         a = a if format == "coo" else a.merged()
-    self.layout = a.holding(a.values.copy()) if pinned(copy) else a
+    self._layout = a.holding(a.values.copy()) if pinned(copy) else a
 
 
 def _diagonal(values: Array, offset: int, shape: Shape, dtype: Option) -> Entries:

@@ -195,7 +195,7 @@ def layout_of(a: Any) -> Any:
     if type(a) not in FORMATS:
         unsupported("a sparse matrix of this class")
     if is_partial(a):
-        return a.layout.entries() if isinstance(a.layout, HashTable) else a.layout
+        return a._layout.entries() if isinstance(a._layout, HashTable) else a._layout
     format, shape = FORMATS[type(a)], a._shape
     if format == "lil" or len(shape) != 2 or a.data.dtype.kind == "b":
         unsupported("a sparse array that is not a matrix of numbers")
@@ -211,7 +211,7 @@ def matrix(cls: type, layout: Layout) -> Any:
     """Return a partial matrix. Its class need not be that of its layout."""
     if cls not in FORMATS:
         unsupported("a sparse matrix of this class")
-    return new_partial(cls, layout=layout)
+    return new_partial(cls, _layout=layout)
 
 
 def joined(parts: list[Entries], shape: Shape, has_gaps: bool) -> Entries:

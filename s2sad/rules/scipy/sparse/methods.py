@@ -10,7 +10,16 @@ import numpy as np
 from scipy import sparse
 
 from s2sad.rules.common import Array, as_array, as_operand, cast, conj, unsupported
-from s2sad.rules.definitions import defines, is_partial, known, new_partial, pinned, stored
+from s2sad.rules.definitions import (
+    defines,
+    follow,
+    is_literal,
+    is_partial,
+    known,
+    new_partial,
+    pinned,
+    stored,
+)
 from s2sad.rules.registry import F
 from s2sad.rules.scipy.sparse import patterns
 from s2sad.rules.scipy.sparse.layouts import FORMATS, Entries, joined, layout_of, matrix
@@ -38,6 +47,9 @@ def _drops_zeros(*operands: Any) -> bool:
     return any(FORMATS[type(a)] != "dia" for a in operands)
 
 
+follow(sparse.isspmatrix, *[getattr(sparse, f"isspmatrix_{format}") for format in FORMATS.values()])
+
+
 @defines(sparse.issparse)
 def is_sparse(x: Any) -> bool:
     return isinstance(x, (sparse.sparray, sparse.spmatrix))
@@ -49,17 +61,17 @@ def is_number(x: Any) -> bool:
 
 def _dense_like(a: Any, array: Array) -> Any:
     """Return a dense result. For SciPy's older classes it is an `np.matrix`."""
-    return array if isinstance(a, sparse.sparray) else new_partial(np.matrix, array=array)
+    return array if isinstance(a, sparse.sparray) else new_partial(np.matrix, _array=array)
 
 
 @defines(np.matrix.A.fget)  # type: ignore[attr-defined]
 def matrix_as_array(self: Any) -> Array:
-    return self.array
+    return self._array
 
 
 @defines(np.matrix.A1.fget)  # type: ignore[attr-defined]
 def matrix_as_vector(self: Any) -> Array:
-    return np.ravel(self.array)
+    return np.ravel(self._array)
 
 
 @method("nnz")
@@ -71,7 +83,7 @@ def count(self: Any) -> int:
 
 @method("shape")
 def shape(self: Any) -> tuple[int, int]:
-    found: tuple[int, int] = (self.layout if is_partial(self) else layout_of(self)).shape
+    found: tuple[int, int] = (self._layout if is_partial(self) else layout_of(self)).shape
     return found
 
 
@@ -173,6 +185,20 @@ def negated(self: Any) -> Any:
 def conjugated(self: Any) -> Any:
     a = layout_of(self)
     return matrix(type(self), a.holding(conj(a.values).copy()))
+
+
+@method("__abs__")
+def magnitudes(self: Any) -> Any:
+    a = layout_of(self).entries().merged()
+    return result_of(abs, a.holding(np.abs(a.values)), self)
+
+
+@method("power")
+def powers(self: Any, n: Any) -> Any:
+    a = layout_of(self).entries().merged()
+    if not (is_number(n) and is_literal(n) and n > 0) or FORMATS[type(self)] == "lil":
+        unsupported("this power of the entries of a sparse matrix")
+    return matrix(type(self), a.holding(a.values**n))
 
 
 def _scaled(self: Any, factor: Array) -> Any:

@@ -146,7 +146,7 @@ def splu(A: Any, permc_spec: Option = None) -> Any:
     if FORMATS[type(A)] != "csc":
         warn_of_format("splu converted its input to CSC format")
     factors = factorise(a.values, a.rows, a.columns, a.shape[0], permc_spec)
-    return new_partial(linalg.SuperLU, entries=a.holding(a.values.copy()), factors=factors)
+    return new_partial(linalg.SuperLU, _entries=a.holding(a.values.copy()), _factors=factors)
 
 
 @defines(linalg.factorized)
@@ -161,12 +161,12 @@ def _dtype_of(factors: Any) -> Any:
 @defines(linalg.SuperLU.solve)
 def solve(self: Any, rhs: Array, trans: str = "N") -> Array:
     if is_partial(self):
-        values, rows, columns = self.entries.values, self.entries.rows, self.entries.columns
+        values, rows, columns = self._entries.values, self._entries.rows, self._entries.columns
     else:
         values, rows = np.zeros(0, known(_dtype_of, self)), np.zeros(0, np.int64)
         columns = rows
     b = as_array(rhs)
     if b.ndim not in (1, 2) or np.result_type(values, b) != values.dtype:
         unsupported("a solve with this right side")
-    factors = self.factors if is_partial(self) else self
+    factors = self._factors if is_partial(self) else self
     return solve_sparse(values, rows, columns, cast(b, values.dtype), trans, factors)
