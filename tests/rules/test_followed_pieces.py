@@ -1,4 +1,4 @@
-"""Polynomials, `np.vectorize` and distances stay in the piece."""
+"""Polynomials, least squares, `np.vectorize` and other everyday functions stay in the piece."""
 
 import numpy as np
 import pytest
@@ -28,6 +28,7 @@ def step(a):
         lambda x: np.polyval(np.polyadd(np.polyder(x), x), T),
         lambda x: OLD(x) + NEW(x) + FITTED(x[0]) + np.poly1d(x)(T),
         lambda x: legendre.legval(T, x) + np.polynomial.polynomial.polyvander(x, 3),
+        lambda x: sum(part.sum() ** 2 for part in np.split(x, np.cumsum([1, 2, 1])[:-1])),
         lambda x: ramp(x, T[:, None]) + ramp(x[0], 2),
         lambda x: np.vectorize(step, otypes=[float])(x),
     ],

@@ -167,6 +167,7 @@ def test_the_gradient_by_a_matrix_has_its_pattern(cls):
     assert_allclose(gradient.toarray()[DENSE != 0], np.outer(X, X**2)[DENSE != 0])
 
 
+@pytest.mark.slow
 def test_a_change_between_calls_is_noticed():
     a = sp.csr_array(DENSE)
     gradient = s2sad.grad(lambda x: np.sum(a @ x))

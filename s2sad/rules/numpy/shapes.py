@@ -231,9 +231,15 @@ def rot90(m: Array, k: int = 1, axes: Axes = (0, 1)) -> Array:
     return np.swapaxes(np.flip(m, second if k % 4 == 1 else first), first, second)
 
 
-@composite(np.array_split, examples=[(BLOCK, 3, -1), (BLOCK, [1, 5], 1)])
+@composite(
+    np.array_split, examples=[(BLOCK, 3, -1), (BLOCK, [1, 5], 1), (BLOCK, np.array([2, -3, 9]), 2)]
+)
 def array_split(ary: Array, indices_or_sections: Option, axis: int = 0) -> list[Array]:
     ary = as_array(ary)
+    is_array = isinstance(indices_or_sections, np.ndarray) and indices_or_sections.ndim > 0
+    if is_array and indices_or_sections.dtype.kind == "i":  # its length need not be compiled in
+        ends = np.concatenate(([0], indices_or_sections, [ary.shape[axis]]))
+        return [sliced(ary, axis, ends[k], ends[k + 1]) for k in range(len(ends) - 1)]
     if np.ndim(indices_or_sections) > 0:
         cuts = list(indices_or_sections)
     else:
