@@ -184,6 +184,8 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         if (joined := series.join(t, function, args, keywords)) is not None:
             return joined
     first = args[0] if args and not isinstance(rule, Composite) else None
+    if isinstance(first, Record) and first.cls is np.matrix and function in (np.array, np.asarray):
+        args = [t.apply(getattr, first, Const("A")), *args[1:]]  # one that a definition has made
     if isinstance(first, Record) and is_series(t, first):
         is_alone = len(args) == 1 and not keywords
         if is_alone and function in (np.array, np.asarray, np.stack, np.concatenate):
