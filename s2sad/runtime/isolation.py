@@ -31,13 +31,18 @@ def _names_assigned(code: CodeType) -> frozenset[str]:
     return frozenset(own).union(*inner)
 
 
+@lru_cache(maxsize=256)
+def _is_users(cls: Any) -> bool:
+    return library_of_class(cls) is None
+
+
 def _hooks_of_logging(loggers: Sequence[Any]) -> Iterator[Any]:
     """Yield the user's own handlers, formatters and filters, by their classes and their state."""
     handlers = [reference() for reference in getattr(logging, "_handlerList", ())]
     formatters = [getattr(handler, "formatter", None) for handler in handlers]
     for each in (*loggers, *handlers, *formatters):
         yield from getattr(each, "filters", ())
-        if library_of_class(type(each)) is None:
+        if each is not None and _is_users(type(each)):
             yield from (type(each), vars(each))
 
 
@@ -70,6 +75,9 @@ class Isolation:
         if self._logs:
             loggers = [each for each in handed if isinstance(each, logging.Filterer)]
             handed = [*handed, *_hooks_of_logging([logging.root, *loggers])]
+            handed = [each for each in handed if not isinstance(each, logging.Filterer)]
+        if not handed:
+            return ""
         identities = {*map(id, held), *self._namespaces}
         identities.update([id(each.__dict__) for each in held if type(each).__dictoffset__])
         for value in reachable(handed, self._followed):

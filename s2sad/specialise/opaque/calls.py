@@ -95,6 +95,9 @@ def _blamed(t: Tracer, call: UserCall, why: CannotCompile) -> CannotCompile:
     """Return, for a failure on opaque values, the one that made them opaque."""
     cause = cause_of(t, call.op, [call.callee, *call.operands], why)
     first = CannotCompile(cause.reason, cause.position)
+    is_denied = call.op in t.python.escapes.denied and cause.site is not call.op
+    if is_denied and is_opaque(call.callee):
+        return CannotCompile("it gives a differentiated value to what stays Python", t.position)
     if cause.is_conditional and cause.site not in t.python.escapes.denied:
         return Escaping(first, Escapes(denied=frozenset([cause.site])))
     return first

@@ -212,7 +212,7 @@ def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
         s for s in inputs.sources if (_has_contents(s) or inputs.is_instance(s)) and s not in unread
     ]
     varied = [s for s in handed if inputs.is_whole and not inputs.is_constant(s)]
-    constants = constants_handed(function)
+    constants = [each for each in constants_handed(function) if not is_reporter(each)]
 
     owners = *t.python.modules.values(), *t.python.classes.values()
     stored = {name for owner in owners for name in t.heap.get(owner, ())}
