@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dis
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -31,9 +31,7 @@ def _names_assigned(code: CodeType) -> frozenset[str]:
     return frozenset(own).union(*inner)
 
 
-@lru_cache(maxsize=256)
-def _is_users(cls: Any) -> bool:
-    return library_of_class(cls) is None
+_library_of: Callable[[type], str | None] = lru_cache(maxsize=256)(library_of_class)
 
 
 def _hooks_of_logging(loggers: Sequence[Any]) -> Iterator[Any]:
@@ -42,7 +40,7 @@ def _hooks_of_logging(loggers: Sequence[Any]) -> Iterator[Any]:
     formatters = [getattr(handler, "formatter", None) for handler in handlers]
     for each in (*loggers, *handlers, *formatters):
         yield from getattr(each, "filters", ())
-        if each is not None and _is_users(type(each)):
+        if each is not None and _library_of(type(each)) is None:
             yield from (type(each), vars(each))
 
 
@@ -80,7 +78,7 @@ class Isolation:
             return ""
         identities = {*map(id, held), *self._namespaces}
         identities.update([id(each.__dict__) for each in held if type(each).__dictoffset__])
-        for value in reachable(handed, self._followed):
+        for value in reachable(handed, self._followed, wants_numbers=False):
             if id(value) in identities:
                 return f"a {type(value).__name__} that the compiled code uses too"
             if isinstance(value, np.ndarray):

@@ -33,6 +33,7 @@ _INERT = frozenset(
 _STATEFUL = frozenset({"Recording", "Compiler", "Factors", "Slopes", "Gauge", "_Integration"})
 _NAME = operator.attrgetter("__name__")
 _ORDINARY = frozenset({dict, set, frozenset, deque, CellType, MethodType, property, slice})
+_MANY = 32
 _ENDS = frozenset({float, complex, np.float64})
 
 
@@ -97,13 +98,16 @@ def reachable(
     roots: Iterable[Any],
     followed: Collection[str | None] = (None,),
     on_globals: Callable[[list[Any]], object] | None = None,
+    wants_numbers: bool = True,
 ) -> Iterator[Any]:
     """Yield the roots, what they hold, and the globals that their functions and methods name.
 
     The nearest come first, since a search for something that is there mostly ends among them.
     Globals and classes count only in the `followed` libraries, where None is the user's code.
-    With `on_globals`, globals are handed to it and not visited.
+    With `on_globals`, globals are handed to it and not visited. Unless it `wants_numbers`, some
+    numbers may be left out.
     """
+    dull = _INERT if wants_numbers else _INERT | _ENDS
     pending = deque(roots)
     seen: dict[int, Any] = {}
     while pending:
@@ -118,7 +122,9 @@ def reachable(
             yield value
             if cls is FunctionType and library_of(value.__code__.co_filename) in followed:
                 (on_globals or pending.extend)(_globals_read(value, followed))
-            pending += _held_by(value, followed)
+            held = [*_held_by(value, followed)]
+            if len(held) < _MANY or not dull.issuperset(map(type, held)):  # as a column of text is
+                pending += held
 
 
 def _is_dead(value: Any) -> bool:

@@ -352,6 +352,22 @@ def test_counters_keep_their_values_after_an_exception():
     assert COUNTS["steps"] == 30 and out.getvalue().split() == [*map(str, range(30))]
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_lines_reach_a_file_in_order(tmp_path):
+    def f(x, path):
+        for step in range(40):
+            x = np.sin(x)
+            print(step, file=open(path, "a"))  # noqa: SIM115
+        for step in range(40, 80):
+            x = np.sin(x)
+            with open(path, "a") as file:
+                print(step, file=file)
+        return x @ x
+
+    s2sad.grad(f, backend="numpy")(X, path := tmp_path / "steps.txt")
+    assert path.read_text().split() == [*map(str, range(80))]
+
+
 # Guards
 
 

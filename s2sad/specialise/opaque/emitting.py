@@ -83,6 +83,8 @@ def call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     given = [*first, *call.args]
     if op in t.python.escapes.denied or not _may_stay_python(t, function, given):
         raise why
+    if _opens_without_closing(t, method or getattr(function, "__name__", "")):
+        raise why
     is_dropped = not op.results or names_its_line(function)
     if is_dropped and method in LEVELS and _trace_unheard(t, call, method, given[0]):
         return NONE
@@ -120,6 +122,11 @@ def _may_stay_python(t: Tracer, function: Any, given: list[Abstract]) -> bool:
         return is_repeated(t) and is_users_code(t)
     reads_a_function = function is getattr and type(given[0]) is Closure  # such as its globals
     return is_users_code(t) and is_allowed(function) and not reads_a_function
+
+
+def _opens_without_closing(t: Tracer, name: str) -> bool:
+    """Results are kept until the piece ends, so a file would not be closed by being dropped."""
+    return name == "open" and not (t.position and t.position.statement.startswith("with "))
 
 
 def _shows(t: Tracer, call: UserCall, function: Any, method: str, first: list[Abstract]) -> bool:

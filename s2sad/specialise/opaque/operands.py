@@ -14,6 +14,7 @@ from s2sad.ir.nodes import Call, Const, Operation, Pack, Value, variables
 from s2sad.ir.types import RANGE, TEXT, Array, Object, is_inexact
 from s2sad.rules.call_backs import OPAQUE
 from s2sad.rules.registry import Constant, find_rule
+from s2sad.runtime.reach import library_of_class
 from s2sad.specialise.opaque.state import Cause, Escaping
 from s2sad.specialise.records import fields_of, is_series
 from s2sad.specialise.values import Abstract, Closure, Partial, Record, Source, Tuple, is_array
@@ -147,7 +148,10 @@ class Operands:
         t = self._t
         source = t.inputs.leaves.get(value) if isinstance(value, Value) else None
         source = value.source if isinstance(value, Record) else source
-        if not is_repeated(t):
+        # The compiler could not read a DataFrame or the like in a loop either.
+        readable = *t.python.followed, "python", "numpy", "scipy"
+        is_foreign = source is not None and library_of_class(type(source.example)) not in readable
+        if not (is_repeated(t) or is_foreign):
             raise self._why
         if source is not None:
             is_fit = source.conversion == "{}" and type(source.example) is not CellType
