@@ -178,14 +178,13 @@ def is_replayed(function: Any) -> bool:
 
 
 class Observed:
-    """The types that one use of an opaque value has met in this process."""
+    """The types by which one use of an opaque value has been surprised in this process."""
 
     def __init__(self) -> None:
         self.types: tuple[Type, ...] = ()
 
     def note(self, kind: Type) -> None:
-        if kind not in self.types:
-            self.types += (kind,)
+        self.types += (kind,)
 
 
 class Surprise(Trap):

@@ -26,9 +26,9 @@ from s2sad.specialise.opaque.callees import (
     is_marked,
     names_its_line,
 )
-from s2sad.specialise.opaque.emitting import UserCall, call_back, cause_of, is_users_code
+from s2sad.specialise.opaque.emitting import UserCall, call_back, cause_of, is_users_code, new_cause
 from s2sad.specialise.opaque.operands import may_vary
-from s2sad.specialise.opaque.state import Cause, Escapes, Escaping, holds_opaque, is_opaque
+from s2sad.specialise.opaque.state import Escapes, Escaping, holds_opaque, is_opaque
 from s2sad.specialise.records import is_list
 from s2sad.specialise.values import (
     Abstract,
@@ -148,7 +148,7 @@ def _instead(t: Tracer, call: UserCall, why: CannotCompile, has_run_code: bool) 
     restore = t.checkpoint()
     call_back(t, call, why)
     restore()
-    raise Escaping.of(call.op, Cause(call.op, why.reason, why.position, bool(t.facts)))
+    raise Escaping.of(call.op, new_cause(t, call.op, why))
 
 
 def _needs_types(t: Tracer, call: UserCall) -> bool:

@@ -14,7 +14,8 @@ import numpy as np
 
 from s2sad.analysis.activity import varying_values
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import arrays_read
+from s2sad.analysis.effects import IN_PLACE, arrays_read
+from s2sad.ir import language
 from s2sad.ir.nodes import (
     Call,
     Const,
@@ -28,10 +29,11 @@ from s2sad.ir.nodes import (
     variables,
     walk,
 )
-from s2sad.ir.types import BOOL, NUMBERS, TEXT, Array, Object, Scalar, is_inexact
-from s2sad.rules.call_backs import OPAQUE, CallBack, Expectation, is_reporter
+from s2sad.ir.types import BOOL, NUMBERS, RANGE, TEXT, Array, Object, Scalar, is_inexact
+from s2sad.rules.call_backs import OPAQUE, CallBack, Expectation, home_of, is_reporter
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.isolation import Isolation
+from s2sad.runtime.reach import library_of_class
 from s2sad.specialise import traps
 from s2sad.specialise.opaque import stores
 from s2sad.specialise.opaque.state import Escapes, Escaping
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
 
 _IMMUTABLE = {*NUMBERS, str, bytes, range, slice, tuple, type(None), type(...)}
 _CODE = type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, Enum, np.dtype, np.ufunc
+_OF_TABLES = "pandas", "polars", "xarray"
+_WRITING = setattr, delattr, operator.setitem, operator.delitem, map, *IN_PLACE
 
 
 def settle(t: Tracer, function: Function, has_stores: bool) -> None:
@@ -211,7 +215,6 @@ def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
     held = [
         s for s in inputs.sources if (_has_contents(s) or inputs.is_instance(s)) and s not in unread
     ]
-    varied = [s for s in handed if inputs.is_whole and not inputs.is_constant(s)]
     constants = [each for each in constants_handed(function) if not is_reporter(each)]
 
     owners = *t.python.modules.values(), *t.python.classes.values()
@@ -227,13 +230,51 @@ def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
         t.python.followed, inputs.names_read | stored, stored, namespaces, logs
     ).conflict
 
-    groups = ["".join(f"{s.variable}, " for s in group) for group in (handed, held, varied)]
     members = [each.source for each in t.loops.populations if each.cls]  # of long lists
-    groups[1] += "".join(f"*{s.variable}, " for s in members)
-    first = f"({groups[0]}*{inputs.name(constants)},)"
-    code = f"{inputs.name(test)}({first}, ({groups[1]}), ({groups[2]}))"
-    given, kept, varying = ([s.example for s in group] for group in (handed, held, varied))
-    conflict = test([*given, *constants], kept + [x for s in members for x in s.example], varying)
-    inputs.require(code if conflict else f"not {code}")
-    if conflict:
-        raise CannotCompile(f"code that stays Python can reach {conflict}", made[0].position)
+
+    def require(handed: list[Source], constants: list[Any], held: list[Source]) -> None:
+        varied = [s for s in handed if inputs.is_whole and not inputs.is_constant(s)]
+        groups = ["".join(f"{s.variable}, " for s in group) for group in (handed, held, varied)]
+        groups[1] += "".join(f"*{s.variable}, " for s in members)
+        first = f"({groups[0]}*{inputs.name(constants)},)"
+        code = f"{inputs.name(test)}({first}, ({groups[1]}), ({groups[2]}))"
+        given, kept, varying = ([s.example for s in group] for group in (handed, held, varied))
+        kept += [x for s in members for x in s.example]
+        conflict = test([*given, *constants], kept, varying)
+        inputs.require(code if conflict else f"not {code}")
+        if conflict:
+            raise CannotCompile(f"code that stays Python can reach {conflict}", made[0].position)
+
+    tables = _tables_only_read(t, used, made)
+    require([s for s in handed if s not in tables], constants, held)
+    if tables:
+        aliases = Aliases(function)
+        arrays = (v for v in function.body.params if isinstance(v.type, Array))
+        shared = [inputs.leaves[v] for v in arrays if not aliases.is_written(v)]
+        require(tables, [], [s for s in held if s not in shared])
+
+
+def _tables_only_read(t: Tracer, used: list[Value], made: list[Call]) -> list[Source]:
+    """Return the DataFrames and the like, if no call-back changes them or what comes of them.
+
+    Their columns may then be arrays of the piece too. Their methods change them only for an
+    assignment, for `inplace` or `out`, or in a call whose result is of no use.
+    """
+    leaves = {v: t.inputs.leaves[v] for v in used if v in t.inputs.leaves}
+    tables = [v for v, s in leaves.items() if library_of_class(type(s.example)) in _OF_TABLES]
+    others = set(leaves).difference(tables)  # what cannot have come of them
+    for op in made:
+        objects = (v for v in variables(op.operands) if isinstance(v.type, Object))
+        if all(v in others or v.type in (TEXT, RANGE) for v in objects):
+            others.update(op.results)
+        elif not op.function.may_vary and _may_write(op):
+            return []
+    return [leaves[v] for v in tables]
+
+
+def _may_write(op: Call) -> bool:
+    function = op.function.function
+    is_for_effect = not op.results or not {"inplace", "out"}.isdisjoint(op.keywords)
+    is_known = op.function.method or home_of(function) in ("builtins", "_operator")
+    is_known = function is language.unpack or (is_known and function not in _WRITING)
+    return is_for_effect or not is_known or (function is operator.call and not op.function.method)

@@ -90,7 +90,7 @@ def call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
         return NONE
 
     only_reads = is_marked(function) or (is_dropped and _shows(t, call, function, method, first))
-    own = t.python.left.get(op) or _new_cause(t, op, why)
+    own = t.python.left.get(op) or new_cause(t, op, why)
     operands = Operands(t, own, only_reads, only_reads or copies_its_arguments(function))
     needs_loan = not (only_reads or method) and any(map(_holds_arrays, call.operands))
     lent = guards.lending(t, op, function) if needs_loan else None
@@ -223,7 +223,12 @@ def _note_origins(t: Tracer, is_a_read: bool, results: Sequence[Value], given: l
         t.python.counting.update(results)
 
 
-def _new_cause(t: Tracer, site: Operation, why: CannotCompile) -> Cause:
+def new_cause(t: Tracer, site: Operation, why: CannotCompile) -> Cause:
+    """A failure inside a library is told as that of the user's line."""
+    library = library_of(why.position.file) if why.position else None
+    if library not in (*t.python.followed, "s2sad"):
+        name = "the standard library" if library == "python" else library
+        return Cause(site, f"only Python can run this call of {name}", t.position, bool(t.facts))
     return Cause(site, why.reason, why.position or t.position, bool(t.facts))
 
 
@@ -238,4 +243,4 @@ def cause_of(t: Tracer, site: Operation, given: Sequence[Abstract], why: CannotC
                 return known
             if earlier := [*python.left.values(), *python.causes.values()]:
                 return earlier[-1]  # a branch or a loop has merged it, most likely from the latest
-    return python.left.get(site) or _new_cause(t, site, why)
+    return python.left.get(site) or new_cause(t, site, why)

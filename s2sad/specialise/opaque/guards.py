@@ -11,7 +11,7 @@ import numpy as np
 from s2sad.ir import language
 from s2sad.ir.nodes import Loop, Value, walk
 from s2sad.ir.types import Array, Object, Scalar, Type, scalar
-from s2sad.rules.call_backs import OPAQUE, Expectation, Observed, ReportGuard, home_of
+from s2sad.rules.call_backs import Expectation, Observed, ReportGuard, home_of
 from s2sad.specialise import traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.merging import join_types
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 REAL = scalar(float, np.float64)
 _MOST_IN_SET_UP = 6  # guards before the loops, each of which costs a trace
 _QUICK_TO_COMPILE = 200  # operations
+_MOST_SURPRISES = 4  # at one use, each of which has the piece compiled again
 _MOST_SITES = 10_000
 
 
@@ -121,7 +122,7 @@ class Conversion:
         if not seen.types:
             self.guessed.append((value, seen))
             return expect(t, value, guess, seen)
-        kind = reduce(lambda a, b: join_types(a, b) or OPAQUE, seen.types)
-        if not isinstance(kind, Scalar | Array):
+        kind = reduce(lambda a, b: join_types(a, b) or b, seen.types)
+        if not isinstance(kind, Scalar | Array) or len(seen.types) > _MOST_SURPRISES:
             t.give_up(f"{name} has been a {' and a '.join(map(str, seen.types))}")
         return expect(t, value, kind, seen)
