@@ -21,12 +21,14 @@ from s2sad.rules.registry import find_rule, is_foreign
 from s2sad.specialise import columns, containers, traps
 from s2sad.specialise.handlers import extends
 from s2sad.specialise.inputs import MOST_ITEMS
+from s2sad.specialise.iteration import all_items
 from s2sad.specialise.records import constant_of, fields_of, new_list
 from s2sad.specialise.unrolling import MOST_INNER_STEPS
 from s2sad.specialise.values import (
     NONE,
     Abstract,
     Closure,
+    Generator,
     Record,
     Tuple,
     assemble,
@@ -35,6 +37,7 @@ from s2sad.specialise.values import (
     is_same,
 )
 from s2sad.support.background import ignoring_warnings
+from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import pass_on_interruption
 
 if TYPE_CHECKING:
@@ -135,6 +138,13 @@ def _first(t: Tracer, value: Abstract, count: int, length: Value) -> list[Abstra
 @extends(tuple)
 def _tuple(t: Tracer, iterable: Abstract) -> Abstract | None:
     """The tuple of a long series is a series too."""
+    if isinstance(iterable, Generator) and t.loops.makes_arrays and not t.in_rule:
+        restore = t.checkpoint()
+        try:
+            return Tuple(tuple(all_items(t, iterable)))
+        except CannotCompile:  # only the run knows how many items it has
+            restore()
+        return t.apply(tuple, t.apply(list, iterable))
     if (items := _items(t, iterable)) is not None:
         return Tuple(tuple(items))
     if not containers.is_sequence(t, iterable):

@@ -33,7 +33,7 @@ def bodies_of(x):
 
 
 def unzipped(x):
-    times, values = zip(*[(0.1 * k, math.sin(k * x[0])) for k in range(N)])
+    times, values = zip(*((0.1 * k, math.sin(k * x[0])) for k in range(2 * N)))
     return np.trapezoid(values, times)
 
 
