@@ -163,7 +163,9 @@ def split(t: Tracer, choice: Choice, use: Callable[[Abstract], Abstract]) -> Abs
     """Trace a use of a choice once for each alternative."""
 
     def arm(side: Abstract) -> list[Abstract]:
-        rows.enter(t, result := use(side))  # a new list would be frozen by the merge
+        result = use(side)
+        if t.loops.tabled:  # a new list would be frozen by the merge
+            rows.enter(t, result)
         return [result]
 
     arms = partial(arm, choice.yes), partial(arm, choice.no)

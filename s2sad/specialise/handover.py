@@ -145,11 +145,12 @@ class Handover:
 
         if not isinstance(table, rows.Lists):
             return fill_objects
-        contents = self._items(table.contents)
+        contents, end = self._items(table.contents), self._plan(count_of(self._t, table.contents))
 
         def fill_lists(made: list[Any], fields: dict[Any, Any], state: State) -> None:
+            items = contents(state, np.arange(end(*state)))
             for each, first, count in zip(made, fields["first"], fields["count"]):
-                each.extend(contents(state, np.arange(first, count)))
+                each.extend(items[first:count])
 
         return fill_lists
 

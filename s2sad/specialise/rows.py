@@ -30,6 +30,7 @@ from s2sad.specialise.values import (
     Record,
     Table,
     Tuple,
+    is_array,
     is_same,
 )
 
@@ -165,7 +166,9 @@ def enter(t: Tracer, value: Abstract) -> None:
     """Give a row to each record in a value that belongs in a table, and has none yet."""
     if type(value) is Record and value.site is None and not value.frozen:
         value.site = _UNSEEN
-    waiting = [r for r in _reached(t, value) if r.kind in t.loops.tabled] if t.loops.tabled else []
+    reached = list(_reached(t, value))
+    t.loops.with_arrays.update(r.kind for r in reached if any(map(is_array, t.heap[r].values())))
+    waiting = [record for record in reached if record.kind in t.loops.tabled]
     entries: list[tuple[Record, Objects, Fields]] = []
     for record in waiting:
         if (

@@ -15,7 +15,7 @@ import numpy as np
 from s2sad.ir.nodes import Const, Value, is_const
 from s2sad.ir.types import INT, Array, Scalar, is_inexact
 from s2sad.rules.common import refuse
-from s2sad.specialise import columns, rows
+from s2sad.specialise import columns, rows, traps
 from s2sad.specialise.columns import ZERO, count_of, layout_of, state_of
 from s2sad.specialise.counters import Counters
 from s2sad.specialise.merging import Layout, Leaf, join_types
@@ -342,6 +342,9 @@ def as_array(t: Tracer, record: Record, joined: bool = False) -> Value:
         arrays = t.apply(_as_arrays, record)
         if not (isinstance(arrays, Record) and plain_items(t, arrays)):
             t.give_up("an array is made from a list whose items differ in type")
+        if t.exits.is_allowed and isinstance(plain_items(t, arrays), Array):
+            has_items = t.compute(operator.gt, length(t, arrays), ZERO)
+            traps.require(t, has_items, "an array is made from an empty list")
         return as_array(t, arrays, joined)
     state = fields["values"], fields["count"], fields["layout"], fields["used"]
     return t.compute(_joined if joined else _stacked, Const(kind.ndim), *state)

@@ -36,7 +36,9 @@ def check_sharing(t: Tracer, function: Function, is_strict: bool) -> None:
     if viewed:
         _note_written_pools(t, viewed.intersection(function.body.params), written[0])
         moves = [op for op in stores if aliases.root(op.args[0]) in viewed]
-        _require_moved(aliases, function, moves, loads, stores)
+        if (op := _first_unmoved(aliases, function, moves, loads, stores)) is not None:
+            t.loops.wanted |= t.loops.with_arrays  # in a table, they would not be copied again
+            _decline(op)
         views = {op for op in loads if aliases.root(op.args[0]) in viewed}
         _leave_out(function, views)
         aliases = Aliases(function)
@@ -108,16 +110,17 @@ def _versions(aliases: Aliases, arrays: list[Value]) -> set[Value]:
     return found
 
 
-def _require_moved(
+def _first_unmoved(
     aliases: Aliases, function: Function, moves: list[Call], loads: list[Call], stores: list[Call]
-) -> None:
-    """Each array must have been made for the column, and have no later use."""
+) -> Call | None:
+    """Return the first store of an array that was not made for its column, or has a later use."""
     owned = {*function.body.params, *(op.results[0] for op in loads)}
     holders = Counter(root for op in stores for root in aliases.sharing(op.args[2]))
     for op in moves:
         for root in aliases.sharing(op.args[2]):
             if root in owned or holders[root] > 1 or aliases.is_read_after(root, op):
-                _decline(op)
+                return op
+    return None
 
 
 def _leave_out(function: Function, copies: set[Call]) -> None:

@@ -44,6 +44,7 @@ class LoopPolicy:
     has_bet: bool = False  # it has made such an array
     wanted: set[Hashable] = field(default_factory=set)  # candidates for `tabled`
     last_resorts: set[Hashable] = field(default_factory=set)  # likewise, if the trace fails
+    with_arrays: set[Hashable] = field(default_factory=set)  # likewise, if those are written
     tables: dict[Hashable, Any] = field(default_factory=dict)  # those that it has made, by kind
     stores_positions: bool = False  # the integers that go into columns now are known to be small
     populations: list[Any] = field(default_factory=list)  # of objects from outside

@@ -245,10 +245,15 @@ def list_plus_array(x):
     return y @ y
 
 
+def no_events(x):
+    events = [(k, x[0]) for k in range(N) if x[0] > 9]
+    return np.array(events).ndim * x[0]
+
+
 SHARING = [
     *(shared_velocity, written_after_it_is_kept, handed_from_field_to_field, one_row_many_times),
     *(changed_after_it_is_listed, large_integers, sorted_with_nan, growing_while_iterated),
-    *(rows_of_two_lengths, through_a_deque, list_plus_array),
+    *(rows_of_two_lengths, through_a_deque, list_plus_array, no_events),
 ]
 
 

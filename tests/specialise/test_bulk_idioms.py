@@ -50,6 +50,15 @@ def in_pairs(x):
     return sum(body.speed**2 for body in bodies)
 
 
+def kicked_in_place(x):
+    bodies = [Body(np.sin(k * x), np.zeros(3)) for k in range(N)]
+    for k, a in enumerate(bodies):
+        for b in bodies[k + 1 :]:
+            a.speed += (pull := np.tanh(a.position - b.position))
+            b.speed -= pull
+    return sum(body.speed @ body.position for body in bodies)
+
+
 def with_names(x):
     bodies = [Body(k * x[0], name=f"body {k}") for k in range(N)]
     for body in bodies:
@@ -158,7 +167,7 @@ def recursive_tree(x):
 IDIOMS = [
     *(unzipped, joined, in_pairs, with_names, filtered_at_each_step, replaced_at_each_step),
     *(with_phases, with_their_own_histories, trimmed, grouped, with_actions),
-    long_dicts_from_outside,
+    *(kicked_in_place, long_dicts_from_outside),
 ]
 
 
