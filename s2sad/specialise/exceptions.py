@@ -9,20 +9,21 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from s2sad.analysis.effects import is_observable
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Operation, Region, Try, Value, walk
+from s2sad.ir.nodes import Call, Const, Operation, Region, Try, Undefined, Value, walk
 from s2sad.ir.types import Object
 from s2sad.specialise import control, jumps, traps
 from s2sad.specialise.builder import Unreachable
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import require_constant
 from s2sad.specialise.text import throw
-from s2sad.specialise.values import Abstract, Closure
+from s2sad.specialise.values import Abstract, Choice, Closure
 from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
@@ -128,19 +129,42 @@ def fail(t: Tracer, cls: type[Exception], args: tuple[Any, ...], reason: str) ->
     """Trace an operation that is sure to raise. Unless that is handled, it is not compiled."""
     if not jumps.can_raise(t):
         t.give_up(reason)
+    raise jumps.Raised(new(t, cls, *args))
+
+
+def new(t: Tracer, cls: type[BaseException], *args: Any) -> Value:
+    """Trace the making of one of Python's own exceptions, which is dropped if nothing reads it."""
     error = t.emit(cls, Object(cls), *map(Const, args))
-    t.region.operations[-1].derived = True  # it need not be made, if the handler ignores it
-    raise jumps.Raised(error)
+    t.region.operations[-1].derived = True
+    return error
 
 
-@handles(language.throw)
+@handles(language.throw, moves=True)
 def _throw(t: Tracer, exception: Abstract, *cause: Abstract) -> Abstract:
-    if jumps.can_raise(t):
+    return _throw_each(t, jumps.direct_target(t, language.throw), exception, *cause)
+
+
+def _throw_each(
+    t: Tracer, target: jumps.Target | None, exception: Abstract, *cause: Abstract
+) -> Abstract:
+    """A `finally` may throw on an exception of one of several classes."""
+    if isinstance(exception, Undefined):
+        return exception
+    if isinstance(exception, Choice):
+
+        def throw_side(side: Abstract) -> Abstract:
+            return jumps.landing(t, target, partial(_throw_each, t, target, side, *cause))
+
+        return control.split(t, exception, throw_side)
+    is_closing = getattr(exception, "type", None) == Object(GeneratorExit)
+    if jumps.can_raise(t) or (is_closing and t.target and t.target.region is t.region):
         if isinstance(exception, Const) and isinstance(exception.value, type):
             exception = t.call(exception, [], {})
         kind = exception.type if isinstance(exception, Value) else None
         if isinstance(kind, Object) and issubclass(kind.cls, BaseException):
             raise jumps.Raised(exception)
+    if is_closing:
+        traps.leave(t, "a generator is closed")
     return throw(t, language.throw, exception, *cause)
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from s2sad import frontend
 from s2sad.ir.nodes import Const, Value
-from s2sad.specialise import jumps
+from s2sad.specialise import control, exceptions, jumps, traps
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import field_of, set_field
 from s2sad.specialise.values import (
@@ -26,11 +26,13 @@ from s2sad.specialise.values import (
     Tuple,
     is_same,
 )
+from s2sad.support.errors import Position
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
 
 Step = Callable[[Abstract, list[Abstract]], list[Abstract]]  # item, state -> condition, *state
+_NO = Const(False)
 
 
 def consume(t: Tracer, iterator: Items | Generator) -> None:
@@ -79,21 +81,43 @@ def drive(
     cells = [t.new_record(CellType, {CONTENTS: value}) for value in initial]
     position, stop = t.position, jumps.Target(t, takes_exceptions=False)
 
+    closing = t.new_record(CellType, {CONTENTS: _NO})
+
+    def close() -> list[Abstract]:
+        """Python throws this into a generator that it collects, and so runs its clean-up."""
+        assert t.target is not None
+        set_field(t, closing, CONTENTS, Const(True))
+        t.target.jump(t, exceptions.new(t, GeneratorExit))
+        return []
+
     def on_yield(item: Abstract) -> None:
         resumed, t.position = t.position, position
+        if (is_closing := field_of(t, closing, CONTENTS)) is not _NO:
+            traps.require(t, t.compute(operator.not_, is_closing), "a generator will not close")
         with jumps.towards(t, frame.target):
             goes_on, *state = step(item, [field_of(t, cell, CONTENTS) for cell in cells])
         for cell, value in zip(cells, state):
             set_field(t, cell, CONTENTS, value)
         if not (isinstance(goes_on, Const) and goes_on.value):
-            if t.target is not stop:  # Python would run its clean-up when it is collected
+            ends = t.compute(operator.not_, goes_on)
+            if t.target is stop:
+                stop.jump_if(t, ends)
+            elif t.target is not None and _is_in_the_header(source, position):
+                control.branch(t, ends, close, list)
+            else:
                 t.give_up("a loop ends early while its generator is in a try or with statement")
-            stop.jump_if(t, t.compute(operator.not_, goes_on))
         t.position = resumed
 
     with jumps.towards(t, stop):
         t.inline(source.function, source.args, source.is_rule, on_yield, stop)
     return [field_of(t, cell, CONTENTS) for cell in cells]
+
+
+def _is_in_the_header(source: Generator, loop: Position | None) -> bool:
+    """Tell whether only its loop can refer to a generator, so that it ends with the loop."""
+    if (call := source.position) is None or loop is None or ":=" in call.statement:
+        return False
+    return call == loop or (loop.function == "<genexpr>" and call == loop.caller)
 
 
 def delegate(t: Tracer, frame: Frame, iterable: Abstract) -> None:

@@ -259,7 +259,9 @@ class Tracer(Builder):
         bound = [closure, *bind(self, closure, args, keywords)]
         if closure.code.co_flags & inspect.CO_GENERATOR:
             state = self.new_record(CellType, {PAUSE: NONE})
-            return Generator(function, bound, closure.is_ours, state, self.loop_depth)
+            return Generator(
+                function, bound, closure.is_ours, state, self.loop_depth, self.position
+            )
         if self.call_sites and self._frames and is_helper(closure):
             return self.call_sites.trace(self, Frame(function, self.position, False), bound)
         target = self.direct[1] if self.direct and self.direct[0] is closure else None

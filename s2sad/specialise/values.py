@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 from s2sad.ir.nodes import Const, Function, Value
 from s2sad.ir.types import Array, Scalar
 from s2sad.runtime.structure import HEAP_TYPE, Step
+from s2sad.support.errors import Position
 from s2sad.support.frozen import frozen
 from s2sad.support.identity import is_own_module
 
@@ -179,6 +180,7 @@ class Generator:
     is_rule: bool
     state: Record
     depth: int | None
+    position: Position | None  # of the call
 
 
 @frozen(eq=False)

@@ -85,6 +85,22 @@ def passes_a_finally(x):
     return total
 
 
+def one_of_two_passes_a_finally(x):
+    for k in range(len(x)):
+        try:
+            try:
+                if k == 0:
+                    raise KeyError(k)
+                x = attempt(x, 0.5)
+            finally:
+                x = x * 0.9
+        except Rejected:
+            x = x * x[0]
+        except KeyError:
+            x = x + x[1]
+    return x @ x
+
+
 def returns_from_a_try(x):
     try:
         return attempt(x, 0.5) @ x
@@ -167,6 +183,7 @@ def probes_and_chains(x):
 COMPILED = [
     *(never_raises, halves, leaves_two_loops, passes_a_finally, returns_from_a_try),
     *(raises_another, own_manager, quiet, quiet_helper, probes_and_chains),
+    one_of_two_passes_a_finally,
 ]
 
 

@@ -126,6 +126,29 @@ def sent(x):
     return x @ next(itertools.islice(evolve(x), 3, None)) * dict(zip("ab", x))["b"]
 
 
+def tidy(x):
+    try:
+        with np.errstate(all="ignore"):
+            while True:
+                x = np.sin(x) + 0.1
+                yield x
+    except ValueError:
+        print("not this")
+    finally:
+        print("closed")
+
+
+def closed_with_the_loop(x):
+    total = sum(state @ x for state in itertools.islice(tidy(x), 3))
+    print("summed")
+    for k, state in enumerate(tidy(2 * x)):  # noqa: B007
+        print(k)
+        if k == 2:
+            break
+    print("left")
+    return total * state[0]
+
+
 def lazy_tools(x):
     total = 0.0
     for k in itertools.count(1):
@@ -219,6 +242,7 @@ COMPILED = [
     *(data_first, generator_first, no_data, ends_before_the_data, two_generators, sliced, breaks),
     *(returns_from_the_loop, delegates, pulled, pulled_to_the_end, searched, lazy_tools),
     *(own_iterables, rows_as_named_tuples, managed, exceptions_reach_the_manager, primed, sent),
+    closed_with_the_loop,
 ]
 
 
@@ -257,6 +281,14 @@ def cleans_up_late(x):
     return total
 
 
+def is_kept_beyond_the_loop(x):
+    kept = [tidy(x)]
+    total = sum(state @ x for state in itertools.islice(kept[0], 3))
+    print("summed")
+    kept[0].close()
+    return total
+
+
 def skips_steps(x):
     def sampled():
         for k in range(9):
@@ -279,7 +311,14 @@ def writes_what_is_zipped(x):
 
 
 @pytest.mark.parametrize(
-    "f", [goes_on_after_a_break, cleans_up_late, skips_steps, writes_what_is_zipped]
+    "f",
+    [
+        goes_on_after_a_break,
+        cleans_up_late,
+        is_kept_beyond_the_loop,
+        skips_steps,
+        writes_what_is_zipped,
+    ],
 )
 def test_harder_uses_are_right_on_some_route(f):
     assert_right(f)

@@ -21,6 +21,14 @@ def evolving(v, h):
         print("resumed")
 
 
+def tidy(v):
+    try:
+        yield from evolving(v, 0.5)
+    finally:
+        print("closed")
+        v[0] *= 0.5
+
+
 def decaying(v, steps):
     for k in range(steps):
         if v[k % 4] > 0.7137:

@@ -266,6 +266,7 @@ FEATURES: dict[str, Templates] = {
         "nest": "for i, {V} in zip(range(n), evolving({v}, {s})):{loop};"
         "for {V}, {S} in zip(evolving({v}, 0.5), {W}[:3]):{loop};"
         "for {S} in decaying({W}, n):{loop};"
+        "for {V} in islice(tidy({W}), n):{loop};"
         "for {V} in islice(evolving({v}, {s}), 1, n + 1):{loop};"
         "for j, {S} in zip(count(), decaying({W}, 4)):{loop}\nelse:{body};"
         "stream = evolving({v}, {s})\nfor _ in range(n):\n    {V} = next(stream){loop}",
