@@ -133,6 +133,11 @@ Each module's rules load when the program has imported that module. A function t
 is followed through its source, and refused where that reaches compiled code.
 """
 NOTES = {
+    "scipy.integrate": "`solve_ivp` stays in its piece too, unless its result is handed on"
+    " whole, or it has events or dense output. See [SciPy's"
+    " solvers](solvers.md).",
+    "scipy.optimize": "`root` and `root_scalar` stay in their piece too, unless their result is"
+    " handed on whole. See [SciPy's solvers](solvers.md).",
     "scipy.stats": "Also `pdf`, `pmf`, `cdf`, `sf`, their logarithms, `ppf` and `isf`, frozen or"
     " not, of {distributions}; and the densities of `multivariate_normal`, `dirichlet` and"
     " `gaussian_kde`. Other distributions, moments, entropies and draws follow SciPy's source,"

@@ -103,8 +103,8 @@ def _compiled(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
         pack(run, purified, loaded)
         return _variation(run, use, purified.embedded, leaves, rest[1:])
     except CannotCompile as why:
-        if run.observer and (position := run.refusals.present_position()):
-            run.observer(position, why)
+        if run.causes is not None:
+            run.causes.add(why, run.refusals.present_position())
         return None
 
 
