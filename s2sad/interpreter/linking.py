@@ -10,6 +10,7 @@ import numpy as np
 
 from s2sad.compile.piece import Adjoint, Piece, Places
 from s2sad.interpreter.copying import CopyWatch
+from s2sad.interpreter.packing import ActiveUnpacker
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.ir.types import is_single
@@ -27,7 +28,8 @@ Apart = tuple[tuple[int, ...], np.dtype[Any]]  # the shape and dtype of a tempor
 class Linkage:
     """What one recording keeps about a piece, so that a further call of it costs little."""
 
-    def __init__(self, piece: Piece) -> None:
+    def __init__(self, run: Recording, piece: Piece) -> None:
+        self.unpacker = ActiveUnpacker(run)
         self._piece, self.copies = piece, CopyWatch(piece.written)
         params = piece.function.body.params
         self._has_singles = piece.has_loop and any(is_single(param.type) for param in params)
@@ -68,7 +70,7 @@ def link(
             if index not in adjoint.seeds:
                 results[index] = run.held_constant(result)
     seeds: list[tuple[AdjointSlot | None, Any]] = []  # with what stands for zero
-    fresh, shadow = [], run.shadow
+    fresh, shadow, is_shared = [], run.shadow, False
     for index in adjoint.seeds:
         if isinstance(result := results[index], np.ndarray):
             region = shadow.region_of(result)
@@ -76,6 +78,8 @@ def link(
                 fresh.append((region := shadow.add_array(result)).allocation)
             elif region is not None and region.allocation not in fresh:
                 region = None
+            else:
+                is_shared = True
             seeds.append((region, (result.shape, result.dtype)))
         elif result is None or isinstance(result, _WHOLE_NUMBERS):  # None: its path was not taken
             seeds.append((None, float))
@@ -85,7 +89,8 @@ def link(
     if seeds or adjoint.buffers or adjoint.returned:
         buffers = _buffers(piece, adjoint.buffers, leaves, slots)
         numbers = [*map(slots.__getitem__, adjoint.returned)]
-        run.tape.append((_pull_back, pullback, seeds, fresh, buffers, numbers, piece.written))
+        shared = fresh if is_shared else ()  # the allocations, if one holds several results
+        run.tape.append((_pull_back, pullback, seeds, shared, buffers, numbers, piece.written))
 
 
 def _buffers(
@@ -112,13 +117,13 @@ def _pull_back(
     adjoints: AdjointTable,
     pullback: Callable[..., Sequence[Any]],
     seeds: list[tuple[Any, Any]],
-    fresh: list[Any],
+    shared: Sequence[Any],
     buffers: list[tuple[Any, Any]],
     numbers: list[Any],
     written: Places,
 ) -> None:
     given, is_needed = [], bool(written)
-    take = adjoints.take if len(fresh) < sum([type(s) is ArrayRegion for s, _ in seeds]) else None
+    take = adjoints.take if shared else None
     for slot, kind in seeds:
         if slot is None:
             seed = None
@@ -129,7 +134,7 @@ def _pull_back(
             given.append(kind(0 if seed is None else seed))
         else:
             given.append(np.zeros(*kind) if seed is None else seed)
-    for allocation in fresh if take else ():
+    for allocation in shared:
         adjoints.free(allocation)
     if not is_needed:
         return

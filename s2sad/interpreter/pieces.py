@@ -13,7 +13,7 @@ from s2sad.interpreter.copying import WASTEFUL
 from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.instrumenting import enter_try, leave_try, ran_interpreted
 from s2sad.interpreter.linking import Linkage, link
-from s2sad.interpreter.packing import ActiveUnpacker, pack
+from s2sad.interpreter.packing import pack
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.replayed import run_piece
 from s2sad.interpreter.resuming import resume
@@ -79,7 +79,7 @@ def _try_piece(
         return why
     if run.resumed and (piece.is_observable or may_be_compiled(run.resumed.log[0])):
         return CannotCompile("its effects have been had already")
-    if piece.outputs.stores and not may_store:
+    if not may_store and piece.outputs.stores:
         return CannotCompile("it assigns to an object")
     if run.notes and any(id(leaf) in run.notes for leaf in leaves):
         return CannotCompile("it reads a sparse matrix or its factors, which hide a derivative")
@@ -89,7 +89,7 @@ def _try_piece(
         return why
     if run.aliased.nodes and piece.outputs.stores:
         return _REACHED_TWICE
-    if run.text_taint.is_set and holds_numerals(piece.inputs.texts):
+    if run.text_taint.is_set and piece.inputs.texts and holds_numerals(piece.inputs.texts):
         return CannotCompile("it may parse text that was made from a differentiated value")
     if piece.python and (why := _reach_of_python(run, piece, leaves)):
         return why
@@ -121,7 +121,7 @@ def run_adjoint(
 ) -> Any:
     """Run a piece's forward pass, and put its pullback on the tape."""
     if (linkage := run.linkages.get(piece)) is None:
-        linkage = run.linkages[piece] = Linkage(piece)
+        linkage = run.linkages[piece] = Linkage(run, piece)
     slots, given, watch = [*map(run.slot_of, leaves)], leaves, linkage.copies
     intact: Places = ()
     try:
@@ -136,8 +136,7 @@ def run_adjoint(
             return WASTEFUL
         is_probed = watch.begins_probe(leaves)
 
-    can_undo = _can_undo(run, piece, written)
-    before = Backup(written) if can_undo and written else None
+    before = Backup(written) if written and _can_undo(run, piece, written) else None
     for index in piece.written:
         if index in adjoint.buffers and leaves[index].size:
             slots[index] = slots[index] or run.about_to_write(leaves[index])
@@ -154,7 +153,7 @@ def run_adjoint(
     except Trap as trap:
         return trap
     except Exception as error:
-        if can_undo and not is_interruption(error):
+        if _can_undo(run, piece, written) and not is_interruption(error):
             if before:
                 before.restore()
             return CannotCompile(f"it raises {type(error).__name__}")
@@ -166,7 +165,7 @@ def run_adjoint(
         run.text_taint.is_set = True
     link(run, piece, adjoint, leaves, slots, results := [*results], pullback)
     run.ties.ran_piece(piece, active, leaves, slots, results, suspects)
-    return piece.finish(leaves, results, ActiveUnpacker(run))
+    return piece.finish(leaves, results, linkage.unpacker)
 
 
 def _can_undo(run: Recording, piece: Piece, written: list[Any]) -> bool:

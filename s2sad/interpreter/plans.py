@@ -32,7 +32,7 @@ from s2sad.support.switches import enabled
 HOT = 64  # calls of a function within one differentiated call, after which it is cut
 WORTH_A_PIECE = 12  # what a piece costs, where a constant operation under the interpreter costs 1
 _ACTIVE_NUMBER, _ACTIVE_ARRAY = 4, 8
-_BY_A_FAST_PATH, _ELEMENTWISE = 0.05, 5  # what an operation on numbers costs there, and on arrays
+_BY_A_FAST_PATH, _ELEMENTWISE = 0.05, 3.5  # what an operation on numbers costs there, and on arrays
 _NOT_READ = CannotCompile("a read in it is not a plain one")
 
 

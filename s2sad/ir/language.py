@@ -41,6 +41,8 @@ def build_string(*parts: str) -> str:
 
 def unpack(iterable: Iterable[Any], count: int, star: int | None = None) -> tuple[Any, ...]:
     """Split an iterable among `count` targets, of which number `star` takes the rest as a list."""
+    if type(iterable) is tuple and len(iterable) == count and star is None:
+        return iterable
     items = list(iterable if star is not None else islice(iterable, count + 1))
     if star is None and len(items) > count:
         raise ValueError(f"too many values to unpack (expected {count})")
