@@ -516,6 +516,34 @@ def test_a_handler_that_is_added_later_sees_current_state(caplog):
     assert [record.step for record in caplog.records] == [*range(40)]
 
 
+def test_a_table_shares_its_columns_only_while_it_is_read():
+    pd = pytest.importorskip("pandas")
+
+    def reading(x, table):
+        rain = table["rain"].to_numpy()
+        for step in range(len(table)):
+            x = np.sin(x) + rain[step] * table.index[step] / 40
+        return x @ x
+
+    def writing(x, table):
+        rain = table["rain"].to_numpy()
+        for step in range(len(table)):
+            table.loc[step, "rain"] = 0.5
+            x = np.sin(x) * np.mean(rain * rain)
+        return x @ x
+
+    def making(x, table):
+        return writing(x, pd.DataFrame({"rain": np.linspace(1, 2, 40)}))
+
+    def new_table():
+        return pd.DataFrame({"rain": np.linspace(1, 2, 40)})
+
+    for f in reading, writing, making:
+        value = s2sad.value_and_grad(f, backend="numpy")(X, new_table())[0]
+        assert_allclose(value, f(X, new_table()))
+    assert "can reach" not in s2sad.grad(reading, backend="numpy").explain(X, new_table())
+
+
 def through_a_container(x):
     kept = collections.OrderedDict()
     for step in range(40):

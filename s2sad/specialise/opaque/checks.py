@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 _IMMUTABLE = {*NUMBERS, str, bytes, range, slice, tuple, type(None), type(...)}
 _CODE = type, ModuleType, FunctionType, BuiltinFunctionType, MethodType, Enum, np.dtype, np.ufunc
 _OF_TABLES = "pandas", "polars", "xarray"
+_OF_READERS = "builtins", "_operator", "numpy", "scipy", *_OF_TABLES
 _WRITING = setattr, delattr, operator.setitem, operator.delitem, map, *IN_PLACE
 
 
@@ -255,26 +256,33 @@ def _require_isolation(t: Tracer, function: Function, made: list[Call]) -> None:
 
 
 def _tables_only_read(t: Tracer, used: list[Value], made: list[Call]) -> list[Source]:
-    """Return the DataFrames and the like, if no call-back changes them or what comes of them.
+    """Return the DataFrames and the like, whose columns may be arrays of the piece too.
 
-    Their columns may then be arrays of the piece too. Their methods change them only for an
-    assignment, for `inplace` or `out`, or in a call whose result is of no use.
+    Their methods change them only for an assignment, for `inplace` or `out`, or in a call whose
+    result is of no use. Such a change cannot be compiled: whether it shows in an array that was
+    taken earlier depends on which views are alive, and compiled code keeps them all alive.
     """
     leaves = {v: t.inputs.leaves[v] for v in used if v in t.inputs.leaves}
     tables = [v for v, s in leaves.items() if library_of_class(type(s.example)) in _OF_TABLES]
+    if not tables and not any(_is_of_tables(op) for op in made):
+        return []
     others = set(leaves).difference(tables)  # what cannot have come of them
     for op in made:
         objects = (v for v in variables(op.operands) if isinstance(v.type, Object))
         if all(v in others or v.type in (TEXT, RANGE) for v in objects):
-            others.update(op.results)
+            others.update(() if _is_of_tables(op) else op.results)
         elif not op.function.may_vary and _may_write(op):
-            return []
+            raise CannotCompile("it may change a DataFrame or the like", op.position)
     return [leaves[v] for v in tables]
+
+
+def _is_of_tables(op: Call) -> bool:
+    return home_of(op.function.function).partition(".")[0] in _OF_TABLES
 
 
 def _may_write(op: Call) -> bool:
     function = op.function.function
     is_for_effect = not op.results or not {"inplace", "out"}.isdisjoint(op.keywords)
-    is_known = op.function.method or home_of(function) in ("builtins", "_operator")
+    is_known = op.function.method or home_of(function).partition(".")[0] in _OF_READERS
     is_known = function is language.unpack or (is_known and function not in _WRITING)
     return is_for_effect or not is_known or (function is operator.call and not op.function.method)
