@@ -5,6 +5,7 @@ import pathlib
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import s2sad
 
@@ -44,6 +45,12 @@ def test_a_layer_imports_only_earlier_ones():
         and layer_of(module) > LAYERS.index(path.relative_to(ROOT).parts[0].removesuffix(".py"))
     ]
     assert wrong == []
+
+
+def test_no_two_classes_have_one_name():
+    modules = (ast.parse(path.read_bytes()) for path in ROOT.rglob("*.py"))
+    names = Counter(n.name for module in modules for n in module.body if type(n) is ast.ClassDef)
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_documented_import_paths_work():

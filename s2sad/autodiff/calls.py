@@ -41,7 +41,7 @@ class SubroutineAdjoint:
     retained_results: Sequence[int]
 
 
-class Calls:
+class SubroutineReverser:
     """Reverses the calls of subroutines in one function."""
 
     def __init__(self, function: Function, pullbacks: Pullbacks, reverse: Reverse) -> None:

@@ -18,7 +18,7 @@ from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import arrays_read, written_by
 from s2sad.analysis.shapes import Shapes
 from s2sad.autodiff.adjoints import Adjoints, Sum, adjoint_name, adjoint_type
-from s2sad.autodiff.calls import Calls
+from s2sad.autodiff.calls import SubroutineReverser
 from s2sad.autodiff.origins import inherit, note_adjoint
 from s2sad.autodiff.pullbacks import Pullbacks
 from s2sad.autodiff.request import Request, Reversed
@@ -95,7 +95,9 @@ class _ReverseSweep:
         self.undoer = Undoer(t, self.aliases, undone)
         self.snapshots = Snapshots(t, self.aliases, self.shapes, exposure, self.undoer)
         self.pullbacks = Pullbacks(self.adjoints, self.active, self.snapshots)
-        self.calls = Calls(function, self.pullbacks, partial(reverse, environment=t.environment()))
+        self.calls = SubroutineReverser(
+            function, self.pullbacks, partial(reverse, environment=t.environment())
+        )
         self.nesting = 0  # of branches that have taken in the operations before them
         self.mirrors: dict[Loop, Loop] = {}
         self.indexed = {

@@ -75,7 +75,7 @@ def adjoint_ir(call: Invocation, mode: Mode) -> Function:
     return annotate(clone_function(found[0].derivative.function))
 
 
-class Source(str):
+class ModuleText(str):
     """The text of a module, which a notebook shows as code."""
 
     def _repr_markdown_(self) -> str:
@@ -86,7 +86,7 @@ class Source(str):
         printer.text(self)
 
 
-def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
+def source(call: Invocation, mode: Mode, standalone: bool = False) -> ModuleText:
     """A `standalone` module raises `CannotCompile` if there can be none."""
     is_needed = standalone or call.options.backend == "native"
     found = _whole(call, mode, Unroll.IF_NEEDED if is_needed else None)
@@ -94,7 +94,7 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
         if standalone:
             raise found
         taped = TapedDerivative(call, shows_calls=True)
-        return Source(_comment(_taped_heading(found, mode, taped.was_run)) + taped.text())
+        return ModuleText(_comment(_taped_heading(found, mode, taped.was_run)) + taped.text())
     whole, leaves = found
     whole = whole.for_any_sizes() if standalone else whole
     function = whole.derivative.function
@@ -113,10 +113,12 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> Source:
     if not standalone:
         write = partial(python.module_text, function, signature)
         if whole.mode is not Mode.VJP or any(leaf is Unknown for leaf in leaves):
-            return Source(write())
-        return Source(guarded_text([function], write, *example_of(signature, whole, call, leaves)))
+            return ModuleText(write())
+        return ModuleText(
+            guarded_text([function], write, *example_of(signature, whole, call, leaves))
+        )
     text = python.module_text(function, shipped(signature, whole, leaves), standalone=True)
-    return Source(_comment(heading(whole)) + text)
+    return ModuleText(_comment(heading(whole)) + text)
 
 
 def _taped_heading(why: CannotCompile, mode: Mode, was_run: bool) -> str:

@@ -69,7 +69,7 @@ class Stretch(ABC):
         """Yield, last first, the steps that change something in `needed`, which grows meanwhile."""
 
 
-class Deferred(Stretch):
+class DeferredStep(Stretch):
     """One step, whose operands and results have these slots. It keeps only constant operands."""
 
     __slots__ = ("_constants", "_function", "_made", "_slots", "_written")
@@ -127,7 +127,7 @@ class Trace:
         """As `add`, for numbers and arrays that had these slots before the call."""
         if self.room == math.inf:
             return self.defer(
-                Deferred(function, operands, [*slots], [*map(self._home, results)], written)
+                DeferredStep(function, operands, [*slots], [*map(self._home, results)], written)
             )
         encoded = [self._located(h) if h else self._kept(x) for x, h in zip(operands, slots)]
         made = [self._located(self._home(result)) for result in results]

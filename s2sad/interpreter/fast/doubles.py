@@ -13,7 +13,7 @@ from s2sad.interpreter.fast import flat_tape
 from s2sad.interpreter.primitives import LARGE
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
-from s2sad.interpreter.trace import Deferred
+from s2sad.interpreter.trace import DeferredStep
 
 _DOUBLE = np.dtype(float)
 _errors: Any = np._core.umath._extobj_contextvar  # type: ignore[attr-defined,unused-ignore]
@@ -49,7 +49,7 @@ def record_doubles(run: Recording, add_product: Any, code: int, callee: Any, *ar
     finally:
         _errors.reset(token)
     run.tape.append((_through_doubles, add_product, own, terms))
-    run.trace.defer(Deferred(callee, args, slots, (own,)))
+    run.trace.defer(DeferredStep(callee, args, slots, (own,)))
     return result
 
 

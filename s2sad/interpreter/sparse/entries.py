@@ -23,7 +23,7 @@ from s2sad.runtime.memory import same_bits
 from s2sad.runtime.structure import has_floats
 
 
-class Entries(NamedTuple):
+class FlatEntries(NamedTuple):
     """Values at positions in the flattened matrix. Those at one position add up."""
 
     keys: Any
@@ -64,14 +64,14 @@ def _set_numbers(run: Recording, matrix: Any, numbers: Any) -> None:
             row[:] = [next(items) for _ in row]
 
 
-def entries_of(run: Recording, matrix: Any) -> Entries:
+def entries_of(run: Recording, matrix: Any) -> FlatEntries:
     """Return the entries of a sparse matrix, or all those of anything dense."""
     if not sp.issparse(matrix):
         values = run.call(np.ravel, run.call(np.asarray, operand(run, matrix)))
-        return Entries(np.arange(values.size), values)
+        return FlatEntries(np.arange(values.size), values)
     keys, places = stored(matrix)
     numbers = _numbers(run, matrix)
-    visible = Entries(keys, run.call(operator.getitem, numbers, places))
+    visible = FlatEntries(keys, run.call(operator.getitem, numbers, places))
     if id(matrix) not in run.notes:
         return visible
     _, dropped, numbers_then = run.notes[id(matrix)]
@@ -88,13 +88,13 @@ def refuse_dropped(run: Recording, what: str) -> None:
     )
 
 
-def joined(run: Recording, *parts: Entries) -> Entries:
+def joined(run: Recording, *parts: FlatEntries) -> FlatEntries:
     values = run.call(np.concatenate, [part.values for part in parts])
-    return Entries(np.concatenate([part.keys for part in parts]), values)
+    return FlatEntries(np.concatenate([part.keys for part in parts]), values)
 
 
-def selected(run: Recording, entries: Entries, index: Any) -> Entries:
-    return Entries(entries.keys[index], run.call(operator.getitem, entries.values, index))
+def selected(run: Recording, entries: FlatEntries, index: Any) -> FlatEntries:
+    return FlatEntries(entries.keys[index], run.call(operator.getitem, entries.values, index))
 
 
 def summed(run: Recording, places: Any, values: Any, size: int) -> Any:
@@ -103,13 +103,13 @@ def summed(run: Recording, places: Any, values: Any, size: int) -> Any:
     return total
 
 
-def merged(run: Recording, entries: Entries) -> Entries:
+def merged(run: Recording, entries: FlatEntries) -> FlatEntries:
     """Sort entries by key, and add those that have the same."""
     keys, places = np.unique(entries.keys, return_inverse=True)
-    return Entries(keys, summed(run, places, entries.values, len(keys)))
+    return FlatEntries(keys, summed(run, places, entries.values, len(keys)))
 
 
-def filled(run: Recording, result: Any, entries: Entries) -> Any:
+def filled(run: Recording, result: Any, entries: FlatEntries) -> Any:
     """Give SciPy's result, sparse or dense, the numbers of these entries."""
     if not has_floats(result.dtype):
         return result
@@ -123,7 +123,7 @@ def filled(run: Recording, result: Any, entries: Entries) -> Any:
         found = np.searchsorted(keys[order], entries.keys)
         is_kept = np.append(keys[order], -1)[found] == entries.keys
         places = places[order][found[is_kept]]
-        dropped = selected(run, Entries(entries.keys, values), ~is_kept)
+        dropped = selected(run, FlatEntries(entries.keys, values), ~is_kept)
         values = run.call(operator.getitem, values, is_kept)
     else:
         dropped = None
@@ -158,7 +158,7 @@ def _copied(value: Any) -> Any:
 
 def rearranged(
     run: Recording, function: Callable[..., Any], args: Args, keywords: Keywords, moved: list[int]
-) -> Entries:
+) -> FlatEntries:
     """Find the entries of a result that only moves those of some arguments, by numbering them."""
     sources = [np.zeros(1, np.int8)]  # number 0 is an empty place
 
@@ -182,4 +182,4 @@ def rearranged(
     values = run.call(np.concatenate, sources)
     is_active = np.repeat([bool(run.slot_of(part)) for part in sources], list(map(len, sources)))
     counts = (is_active | (values != 0))[origins]
-    return Entries(keys[counts], run.call(operator.getitem, values, origins[counts]))
+    return FlatEntries(keys[counts], run.call(operator.getitem, values, origins[counts]))

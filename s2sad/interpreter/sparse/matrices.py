@@ -20,7 +20,7 @@ from s2sad.interpreter.operands import operand
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import name_of
 from s2sad.interpreter.sparse.entries import (
-    Entries,
+    FlatEntries,
     entries_of,
     filled,
     joined,
@@ -69,7 +69,7 @@ def _by_formula(
     in_place = result is None or result is copies[0]
     made = copies[0] if in_place else result
     numbers = formula(run, made, *args, **keywords)
-    if not isinstance(numbers, Entries):
+    if not isinstance(numbers, FlatEntries):
         if not sp.issparse(made):
             return shaped_like(run, made, numbers)
         numbers = entries_of(run, numbers)
@@ -116,22 +116,24 @@ def _defines(names: str, table: dict[str, Handler] = _METHODS) -> Callable[[Form
 
 @_defines("asformat tocoo tocsr tocsc tobsr todia tolil todok toarray todense copy astype")
 @_defines("sum_duplicates sort_indices sorted_indices eliminate_zeros prune reshape")
-def _same(run: Recording, result: Any, matrix: Any, *args: Any, **options: Any) -> Entries:
+def _same(run: Recording, result: Any, matrix: Any, *args: Any, **options: Any) -> FlatEntries:
     if options.get("order") == "F" and result.shape != matrix.shape:
         return rearranged(run, type(matrix).reshape, (matrix, *args), options, [0])
     return entries_of(run, matrix)
 
 
-def _constructed(run: Recording, result: Any, source: Any, *args: Any, **options: Any) -> Entries:
+def _constructed(
+    run: Recording, result: Any, source: Any, *args: Any, **options: Any
+) -> FlatEntries:
     if not isinstance(source, tuple):
         return entries_of(run, source)
     values = entries_of(run, source[0]).values
     if len(source) == 2 and result.format != "dia":
         coordinates = tuple(np.asarray(axis, np.int64) for axis in source[1])
-        return Entries(np.ravel_multi_index(coordinates, result.shape), values)
+        return FlatEntries(np.ravel_multi_index(coordinates, result.shape), values)
     numbers = np.arange(1.0, values.size + 1).reshape(np.shape(source[0]))
     keys, origins = entries_of(run, type(result)((numbers, *source[1:]), shape=result.shape))
-    return Entries(keys, run.call(operator.getitem, values, origins.astype(np.intp) - 1))
+    return FlatEntries(keys, run.call(operator.getitem, values, origins.astype(np.intp) - 1))
 
 
 def construct_sparse(run: Recording, cls: type, args: Args, keywords: Keywords) -> Any:
@@ -139,7 +141,7 @@ def construct_sparse(run: Recording, cls: type, args: Args, keywords: Keywords) 
 
 
 def _moving(moved: list[int], run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
-    def formula(*_: Any, **__: Any) -> Entries:
+    def formula(*_: Any, **__: Any) -> FlatEntries:
         return rearranged(run, function, args, keywords, moved)
 
     return _by_formula(formula, run, function, args, keywords)
@@ -186,8 +188,8 @@ def _subscript(run: Recording, function: Any, args: Args, keywords: Keywords) ->
 _METHODS["__getitem__"] = _METHODS["__setitem__"] = _subscript
 
 
-def _mapped(run: Recording, entries: Entries, function: Any, *others: Any) -> Entries:
-    return Entries(entries.keys, run.call(function, entries.values, *others))
+def _mapped(run: Recording, entries: FlatEntries, function: Any, *others: Any) -> FlatEntries:
+    return FlatEntries(entries.keys, run.call(function, entries.values, *others))
 
 
 def _dense(run: Recording, value: Any) -> Any:
@@ -195,12 +197,12 @@ def _dense(run: Recording, value: Any) -> Any:
 
 
 @_defines("__neg__")
-def _negated(run: Recording, result: Any, a: Any) -> Entries:
+def _negated(run: Recording, result: Any, a: Any) -> FlatEntries:
     return _mapped(run, entries_of(run, a), np.negative)
 
 
 @_defines("conj conjugate")
-def _conjugated(run: Recording, result: Any, a: Any, copy: bool = True) -> Entries:
+def _conjugated(run: Recording, result: Any, a: Any, copy: bool = True) -> FlatEntries:
     return _mapped(run, entries_of(run, a), np.conjugate)
 
 
@@ -274,19 +276,21 @@ def _reflected_star(run: Recording, result: Any, a: Any, b: Any) -> Any:
     return (_reflected_product if is_product else _multiplied)(run, result, a, b)
 
 
-def _sparse_product(run: Recording, a: Any, b: Any) -> Entries:
+def _sparse_product(run: Recording, a: Any, b: Any) -> FlatEntries:
     """Pair the entries that meet. Two zeros give neither a value nor a derivative."""
     inner, width = a.shape[-1], b.shape[1] if b.ndim == 2 else 1
     left, right = (merged(run, entries_of(run, x)) for x in (a, b))
 
-    def pairs(left: Entries, right: Entries) -> Entries:
+    def pairs(left: FlatEntries, right: FlatEntries) -> FlatEntries:
         rows, middle = np.divmod(left.keys, inner)
         first, last = (np.searchsorted(right.keys, (middle + k) * width) for k in (0, 1))
         counts = last - first
         i = np.repeat(np.arange(len(counts)), counts)
         j = np.arange(len(i)) + (last - np.cumsum(counts))[i]
         factors = selected(run, left, i).values, selected(run, right, j).values
-        return Entries(rows[i] * width + right.keys[j] % width, run.call(operator.mul, *factors))
+        return FlatEntries(
+            rows[i] * width + right.keys[j] % width, run.call(operator.mul, *factors)
+        )
 
     is_zero = left.values == 0
     of_zeros = pairs(selected(run, left, is_zero), selected(run, right, right.values != 0))
@@ -294,25 +298,27 @@ def _sparse_product(run: Recording, a: Any, b: Any) -> Entries:
 
 
 @_defines("kron", _FUNCTIONS)
-def _kronecker(run: Recording, result: Any, a: Any, b: Any, format: Any = None) -> Entries:
+def _kronecker(run: Recording, result: Any, a: Any, b: Any, format: Any = None) -> FlatEntries:
     left, right = entries_of(run, a), entries_of(run, b)
     (height, width), columns = (1, *np.shape(b))[-2:], np.shape(a)[-1]
     (i, j), (k, m) = np.divmod(left.keys[:, None], columns), np.divmod(right.keys, width)
     keys = (i * height + k) * result.shape[-1] + j * width + m
     values = run.call(np.outer, left.values, right.values)
-    return Entries(keys.ravel(), run.call(np.ravel, values))
+    return FlatEntries(keys.ravel(), run.call(np.ravel, values))
 
 
 @_defines("sum")
-def _total(run: Recording, result: Any, a: Any, axis: Any = None, *_: Any, **__: Any) -> Entries:
+def _total(
+    run: Recording, result: Any, a: Any, axis: Any = None, *_: Any, **__: Any
+) -> FlatEntries:
     keys, values = entries_of(run, a)
     if result.size == 1:
-        return Entries(np.zeros_like(keys), values)
-    return Entries(np.divmod(keys, a.shape[1])[1 - np.ravel(axis)[0] % 2], values)
+        return FlatEntries(np.zeros_like(keys), values)
+    return FlatEntries(np.divmod(keys, a.shape[1])[1 - np.ravel(axis)[0] % 2], values)
 
 
 @_defines("mean")
-def _mean(run: Recording, result: Any, a: Any, *args: Any, **options: Any) -> Entries:
+def _mean(run: Recording, result: Any, a: Any, *args: Any, **options: Any) -> FlatEntries:
     count = int(np.prod(a.shape)) // result.size
     return _mapped(run, _total(run, result, a, *args, **options), operator.truediv, count)
 
@@ -323,7 +329,7 @@ class Factors(partial[Any]):
     solve = partial.__call__
 
 
-def _solved(run: Recording, factors: Any, entries: Entries, b: Any, trans: str) -> Any:
+def _solved(run: Recording, factors: Any, entries: FlatEntries, b: Any, trans: str) -> Any:
     """Solve with the factors of a matrix. Its entries are needed only if they are active."""
     from s2sad.rules.scipy.sparse.solves import solve_sparse
 
@@ -336,7 +342,7 @@ def _solved(run: Recording, factors: Any, entries: Entries, b: Any, trans: str) 
 def solve_factorised(run: Recording, factors: Any, b: Any, trans: str = "N") -> Any:
     if not run.reaches_active(factors, b):
         return factors.solve(b, trans)
-    _, entries = run.notes.get(id(factors), (None, Entries(np.zeros(0, int), np.zeros(0))))
+    _, entries = run.notes.get(id(factors), (None, FlatEntries(np.zeros(0, int), np.zeros(0))))
     return _solved(run, factors, entries, b, trans)
 
 

@@ -41,7 +41,7 @@ class Problem(NamedTuple):
     move: Array
 
 
-class _Progress:
+class _Integration:
     """The part of an integration that is the same for every scheme."""
 
     def __init__(self, problem: Problem) -> None:
@@ -172,7 +172,7 @@ def _explicit(set_slopes: Function, f: Calls, given: Any) -> tuple[Any, ...]:
     """Dormand and Prince's pair of orders 5 and 4. `given` is `DORMAND_PRINCE` and a problem."""
     nodes, matrix, estimate, dense = given[:4]
     problem = Problem(*given[4:])
-    run, shape, size = _Progress(problem), problem.start.shape, problem.start.size
+    run, shape, size = _Integration(problem), problem.start.shape, problem.start.size
     slopes, new, error = np.zeros((7, size)), np.zeros(size), np.zeros(size)
     zeros, shares, now = np.zeros(size), np.zeros(7), run.z.reshape(size)
     table = run.table.reshape((len(problem.times), size))
@@ -226,7 +226,7 @@ def _implicit(set_slopes: Function, f: Calls, given: Any) -> tuple[Any, ...]:
     """
     basis, inverse, nodes, cubic, real, pair = given[:6]
     problem = Problem(*given[6:])
-    run, shape, size = _Progress(problem), problem.start.shape, problem.start.size
+    run, shape, size = _Integration(problem), problem.start.shape, problem.start.size
     n, now, zeros = shape[1], run.z.reshape(size), np.zeros(size)
     changes, slopes, last = np.zeros((3, size)), np.zeros((4, size)), np.zeros((3, size))
     new, error, residual = np.zeros(size), np.zeros(size), np.zeros(size)

@@ -11,7 +11,7 @@ from scipy import sparse
 from s2sad.rules.common import Array, Option, as_array, as_operand, cast, flattened, unsupported
 from s2sad.rules.definitions import defines, is_literal, is_partial
 from s2sad.rules.scipy.sparse.construction import checked_shape
-from s2sad.rules.scipy.sparse.layouts import Entries, HashTable, layout_of, matrix
+from s2sad.rules.scipy.sparse.layouts import Entries, HashedEntries, layout_of, matrix
 from s2sad.rules.scipy.sparse.methods import (
     CLASSES,
     dense,
@@ -23,16 +23,16 @@ from s2sad.rules.scipy.sparse.methods import (
 )
 
 
-def _table_of(a: Any) -> HashTable:
-    if not (is_partial(a) and isinstance(a._layout, HashTable)):
+def _table_of(a: Any) -> HashedEntries:
+    if not (is_partial(a) and isinstance(a._layout, HashedEntries)):
         unsupported("a write to a sparse matrix that was made elsewhere")
-    table: HashTable = a._layout
+    table: HashedEntries = a._layout
     return table
 
 
-def _filled(a: Entries, dtype: Option) -> HashTable:
+def _filled(a: Entries, dtype: Option) -> HashedEntries:
     a = a.merged()
-    table = HashTable(a.shape, a.values.dtype if dtype is None else dtype, len(a.values))
+    table = HashedEntries(a.shape, a.values.dtype if dtype is None else dtype, len(a.values))
     for k in range(len(a.values)):
         table.store(int(a.rows[k]), int(a.columns[k]), a.values[k])
     return table
@@ -41,7 +41,7 @@ def _filled(a: Entries, dtype: Option) -> HashTable:
 @defines(sparse.lil_array.__init__)
 def initialise(self: Any, arg1: Any, *, dtype: Option = None) -> None:
     if isinstance(arg1, tuple):
-        self._layout = HashTable(checked_shape(arg1), float if dtype is None else dtype)
+        self._layout = HashedEntries(checked_shape(arg1), float if dtype is None else dtype)
     elif is_sparse(arg1) and arg1.format != "lil":
         self._layout = _filled(layout_of(arg1).entries(), dtype)
     else:
@@ -56,7 +56,7 @@ def to_lil(self: Any) -> Any:
     return matrix(cls, _filled(layout_of(self).entries(), None))
 
 
-def _places(table: HashTable, i: Any, j: Any) -> tuple[Array, Array]:
+def _places(table: HashedEntries, i: Any, j: Any) -> tuple[Array, Array]:
     """Return the rows and the columns that a subscript picks, in one shape."""
     rows, columns = [_positions(index, n) for index, n in zip((i, j), table.shape)]
     if isinstance(i, slice) or isinstance(j, slice):
@@ -111,7 +111,7 @@ def _define_update(name: str, function: Any) -> None:
             unsupported("a write to a sparse matrix that was made elsewhere")
         total, dtype = function(self, other), layout_of(self).values.dtype
         a = layout_of(total).entries() if is_sparse(total) else _all_entries(_as_dense(total))
-        if isinstance(self._layout, HashTable):
+        if isinstance(self._layout, HashedEntries):
             self._layout = _filled(a, dtype)
         else:
             self._layout = a.holding(cast(a.values, dtype))

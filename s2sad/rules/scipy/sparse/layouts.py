@@ -25,7 +25,7 @@ FORMATS = {
 Shape = tuple[int, int]
 
 
-class Layout:
+class SparseFormat:
     """Values, and where they lie in a matrix of some shape."""
 
     values: Array
@@ -34,11 +34,11 @@ class Layout:
     def entries(self) -> Entries:
         raise NotImplementedError
 
-    def transposed(self) -> Layout:
+    def transposed(self) -> SparseFormat:
         return self.entries().transposed()
 
 
-class Entries(Layout):
+class Entries(SparseFormat):
     """Values with their rows and columns. Those at one place add up.
 
     It `has_gaps` if SciPy would have dropped those that are zero, so that they cannot meet an inf.
@@ -93,7 +93,7 @@ class Entries(Layout):
         return np.sum(np.where((self.rows == i) & (self.columns == j), self.values, 0))
 
 
-class Compressed(Layout):
+class Compressed(SparseFormat):
     """SciPy's compressed rows or columns."""
 
     def __init__(
@@ -123,7 +123,7 @@ class Compressed(Layout):
         return np.sum(np.where(self.indices[part] == other, self.values[part], 0))
 
 
-class Diagonals(Layout):
+class Diagonals(SparseFormat):
     """SciPy's diagonals: `values[k, j]` lies in column `j`, on the diagonal `offsets[k]`."""
 
     def __init__(self, values: Array, offsets: Array, shape: Shape) -> None:
@@ -148,7 +148,7 @@ class Diagonals(Layout):
         return y
 
 
-class HashTable(Layout):
+class HashedEntries(SparseFormat):
     """Entries that are read and written one by one, in a table with open addressing.
 
     It never grows, which keeps the code of each write short. It has room for about a hundred
@@ -195,7 +195,7 @@ def layout_of(a: Any) -> Any:
     if type(a) not in FORMATS:
         unsupported("a sparse matrix of this class")
     if is_partial(a):
-        return a._layout.entries() if isinstance(a._layout, HashTable) else a._layout
+        return a._layout.entries() if isinstance(a._layout, HashedEntries) else a._layout
     format, shape = FORMATS[type(a)], a._shape
     if format == "lil" or len(shape) != 2 or a.data.dtype.kind == "b":
         unsupported("a sparse array that is not a matrix of numbers")
@@ -207,7 +207,7 @@ def layout_of(a: Any) -> Any:
     return Compressed(a.data[:count], a.indices[:count], a.indptr, shape, format)
 
 
-def matrix(cls: type, layout: Layout) -> Any:
+def matrix(cls: type, layout: SparseFormat) -> Any:
     """Return a partial matrix. Its class need not be that of its layout."""
     if cls not in FORMATS:
         unsupported("a sparse matrix of this class")
