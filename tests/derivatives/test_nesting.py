@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tiers import dispatched
 
 import s2sad
 
@@ -38,10 +39,7 @@ def power(x):
 
 
 def untyped_power(x):
-    try:
-        return power(x)
-    finally:
-        pass
+    return dispatched(power(x))
 
 
 @every_pair

@@ -8,14 +8,11 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tiers import dispatched
 
 import s2sad
 
 pytestmark = pytest.mark.usefixtures("route")
-
-
-def dispatched(value):
-    return {frozenset(): value}.popitem()[1]
 
 
 class Node:

@@ -5,6 +5,7 @@ import operator
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
+from tiers import dispatched
 
 PROGRAMS = []
 
@@ -12,11 +13,6 @@ PROGRAMS = []
 def program(function):
     PROGRAMS.append(function)
     return function
-
-
-def dispatched(value):
-    """Pass a value through what the compiler cannot type, so that the caller is dispatched."""
-    return {frozenset(): value}.popitem()[1]
 
 
 @program

@@ -15,14 +15,11 @@ import weakref
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tiers import dispatched
 
 import s2sad
 
 pytestmark = pytest.mark.usefixtures("route")
-
-
-def dispatched(value):
-    return {frozenset(): value}.popitem()[1]
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tiers import dispatched
 
 import s2sad
 from s2sad import ir
@@ -75,10 +76,8 @@ def test_an_exception_in_a_run_arrives_after_what_came_before_it(monkeypatch):
 def test_a_large_matrix_that_a_run_reads_again_is_saved_once(monkeypatch):
     def iterated(x, matrix):
         for _ in range(50):
-            try:
-                x = np.tanh(matrix @ x) + 0.5 * x
-            finally:
-                pass
+            x = np.tanh(matrix @ x) + 0.5 * x
+            x = dispatched(x)
         return x.sum()
 
     monkeypatch.setenv("S2SAD_DISABLE", "patience")
@@ -110,12 +109,9 @@ def test_a_pass_sees_every_statement():
 
 
 def stepping(x, steps):
-    try:
-        for _ in range(steps):
-            x = np.sin(x)
-    finally:
-        pass
-    return np.sum(x)
+    for _ in range(steps):
+        x = np.sin(x)
+    return np.sum(dispatched(x))
 
 
 def test_a_budget_holds_for_a_compiled_loop_in_an_interpreted_function():

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from tiers import dispatched
 
 import s2sad
 
@@ -222,10 +223,7 @@ def test_a_compiled_piece_hands_on_its_layout_in_forward_mode():
         return u
 
     def total(x):
-        try:
-            u = doubled(x)
-        finally:
-            pass
+        u = dispatched(doubled(x))
         u.ravel()[:] = 0  # of a copy, since u is in Fortran order
         return u.sum()
 

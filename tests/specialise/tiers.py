@@ -21,6 +21,11 @@ def interpreted_calls():
         yield counter
 
 
+def dispatched(value):
+    """Pass a value through what the compiler cannot type, so that the caller is interpreted."""
+    return {frozenset(): value}.popitem()[1]
+
+
 def slope(f, x, step=1e-6):
     return (f(x + step * WAY) - f(x - step * WAY)) / (2 * step)
 
