@@ -143,7 +143,8 @@ class _Progress:
     def advance_to(self, length: int) -> bool:
         """Run the whole loop, and tell whether the stretches were long enough to pay."""
         lengths, offers, pieces = _Lengths(), 0, set[object]()
-        self._interpret()  # the first iteration often sets things up, and settles their types
+        if self.goes_on:
+            self._interpret()  # the first iteration often sets things up, and settles their types
         while self.goes_on and self.done < length:
             is_wasteful = offers > SPARE_OFFERS + self.done // ITERATIONS_PER_OFFER
             if is_wasteful or len(pieces) > MOST_PIECES:

@@ -162,3 +162,18 @@ def test_stretches_can_be_switched_off(monkeypatch, interpreted):
     monkeypatch.setenv("S2SAD_DISABLE", "stretches")
     printed(s2sad.grad(periodic, backend="numpy"), X)
     assert not interpreted.called
+
+
+@pytest.mark.parametrize("end", [0.0, 5.0])
+def test_a_while_loop_may_take_no_step(end):
+    def f(x):
+        time = 0.0
+        while time < end:
+            time += 0.25
+            x = np.cos(x)
+            if time == 2:
+                x = untyped(x) * 2
+        return x @ x
+
+    for _ in range(3):
+        assert_right(f)
