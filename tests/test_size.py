@@ -46,6 +46,12 @@ SHAPES = {
     "loops": ("y = x[0]", "for i in range(2):\n    y = sin(y) + x[i]", "return y"),
     "array loops": ("y = x", "for i in range(2):\n    y = np.sin(y) + x", "return y.sum()"),
     "body": ("y = x[0]\nfor i in range(2):", "    y = sin(y) + x[{i}]", "return y"),
+    "tally": (
+        "y = x[0]\nfor i in range(2):\n    count = i",
+        "    if y > 0.{i}5:\n        count += 1\n        y = sin(y)\n"
+        "    y += x[{i}] * count / {k} / 9",
+        "return y",
+    ),
     "expression": ("return (x[0]", "+ x[{i}] * x[1] * {k}", ")"),
     "calls": ("y = x[0]", "y = helper(y, x[{i}])", "return y"),
 }

@@ -259,7 +259,7 @@ class _Planner:
                 pending.pop()
                 continue
             op = self.makers[value][1]
-            if missing := [v for v in variables(op.operands) if v in local and v not in known]:
+            if missing := [v for v in self._inputs(value, known) if v in local and v not in known]:
                 pending += missing
                 continue
             if isinstance(op, If):
@@ -276,6 +276,27 @@ class _Planner:
             known[value].origin = "again", value
             region.operations.append(again)
         return known.get(wanted, wanted)
+
+    def _inputs(self, value: Value, known: Known) -> Iterator[Value]:
+        """Yield what it takes to compute a value again, from outside the operation that made it.
+
+        Left to the sides of a branch, a chain of branches would be computed exponentially often.
+        """
+        maker = self.makers[value][1]
+        inside = {
+            result for side in maker.regions for _, op in _scope(side) for result in op.results
+        }
+        pending, seen = [value], {value}
+        while pending:
+            each = pending.pop()
+            op = self.makers[each][1]
+            flows = [side.results[op.results.index(each)] for side in op.regions]
+            for operand in variables([*op.operands, *flows]):
+                if operand not in inside:
+                    yield operand
+                elif operand not in known and operand not in seen:
+                    seen.add(operand)
+                    pending.append(operand)
 
     def _tape(self, mirror: Loop, pushed: list[Value], popped: list[Value]) -> None:
         loop, kind = self.mirrors[mirror], TapeType(tuple(value.type for value in pushed))
