@@ -90,6 +90,11 @@ def stored(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
+def noted(function: Callable[[Any], T], owner: Any) -> T | None:
+    """Read what the interpreter has noted of an object from outside. The guards call `function`."""
+    return function(owner)
+
+
 def new_partial(cls: type, **fields: Any) -> Any:
     """Return a partial object of a library's class."""
     raise TypeError("a partial object exists only in compiled code")

@@ -1,12 +1,32 @@
-"""The product of a sparse matrix, given by its arrays, and a dense vector or matrix."""
+"""Sparse matrices that are given by their arrays."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from s2sad.runtime.arithmetic import chain
+
+
+@dataclass
+class Factorised:
+    """The entries of a differentiated matrix, which SuperLU's factors of it do not show."""
+
+    values: Any
+    rows: Any
+    columns: Any
+
+
+# By the id of the factors. The recording that has made them keeps both alive.
+FACTORISED = WeakValueDictionary[int, Factorised]()
+
+
+def entries_behind(factors: Any) -> tuple[Any, Any, Any] | None:
+    found = FACTORISED.get(id(factors))
+    return None if found is None else (found.values, found.rows, found.columns)
 
 
 def sparse_product(

@@ -1,11 +1,13 @@
 """SciPy's sparse matrices."""
 
+import logging
 import tracemalloc
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.linalg import factorized, splu, spsolve
+from tiers import X, assert_right_in_every_mode, dispatched
 
 import s2sad
 
@@ -158,3 +160,30 @@ def test_no_dense_matrix_is_made():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < n * n
+
+
+def factors_of(x):
+    return splu(dispatched(sp.diags_array(2 + x * x) + sp.eye_array(3, k=1)).tocsc())
+
+
+def test_a_compiled_loop_solves_with_factors_that_the_interpreter_has_made():
+    def f(x):
+        factors, u = factors_of(x), np.ones(3)
+        for step in range(20):
+            u = factors.solve(np.cos(u) + x)
+            logging.getLogger("factors").debug("step %d", step)
+        return u @ u
+
+    assert_right_in_every_mode(f)
+    assert "for step in range(20):\n    runs as native code" in s2sad.grad(f).explain(X)
+
+
+def test_a_loop_that_solves_with_factors_may_not_read_them():
+    def f(x):
+        factors, u = factors_of(x), np.ones(3)
+        for _ in range(20):
+            u = factors.solve(np.cos(u)) + factors.U.diagonal()
+        return u @ u
+
+    with pytest.raises(s2sad.DifferentiationError, match=r"test_sparse\.py:\d+"):
+        s2sad.grad(f)(X)

@@ -33,6 +33,7 @@ from s2sad.interpreter.sparse.entries import (
     summed,
 )
 from s2sad.runtime.memory import same_bits
+from s2sad.runtime.sparse import FACTORISED, Factorised
 
 # Given SciPy's result and the arguments: the result's entries, or all of a dense result.
 Formula = Callable[..., Any]
@@ -342,13 +343,16 @@ def _solved(run: Recording, factors: Any, entries: FlatEntries, b: Any, trans: s
 def solve_factorised(run: Recording, factors: Any, b: Any, trans: str = "N") -> Any:
     if not run.reaches_active(factors, b):
         return factors.solve(b, trans)
-    _, entries = run.notes.get(id(factors), (None, FlatEntries(np.zeros(0, int), np.zeros(0))))
+    note = run.notes.get(id(factors))
+    entries = note[1] if note else FlatEntries(np.zeros(0, int), np.zeros(0))
     return _solved(run, factors, entries, b, trans)
 
 
 def _factorise(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
     factors, _ = natively(function, args, keywords)
-    run.notes[id(factors)] = factors, merged(run, entries_of(run, [*args, keywords.get("A")][0]))
+    entries = merged(run, entries_of(run, [*args, keywords.get("A")][0]))
+    behind = Factorised(entries.values, *np.divmod(entries.keys, factors.shape[0]))
+    run.notes[id(factors)], FACTORISED[id(factors)] = (factors, entries, behind), behind
     return factors
 
 

@@ -31,7 +31,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.types import BOOL, NUMBERS, RANGE, TEXT, Array, Object, Scalar, is_inexact
 from s2sad.rules.call_backs import OPAQUE, CallBack, Expectation, home_of, is_reporter
-from s2sad.rules.registry import find_rule
+from s2sad.rules.registry import General, find_rule
 from s2sad.runtime.isolation import Isolation
 from s2sad.runtime.reach import library_of_class
 from s2sad.specialise import traps
@@ -179,13 +179,21 @@ def constants_handed(function: Function) -> list[Any]:
     return list({id(each): each for each in found}.values())
 
 
+def _passed_on(body: Region) -> Iterator[Value]:
+    """Yield the values that may get to a call-back. A rule that gives numbers keeps nothing."""
+    for op in walk(body):
+        is_ruled = isinstance(op, Call) and isinstance(find_rule(op.function), General)
+        if not is_ruled or any(isinstance(result.type, Object) for result in op.results):
+            yield from variables([*op.operands, *(v for each in op.regions for v in each.results)])
+
+
 class PythonPart:
     """What the interpreter has to know of a piece's call-backs, before it may run the piece."""
 
     def __init__(self, function: Function) -> None:
         self._constants = constants_handed(function)
         params = enumerate(function.body.params if self._constants else ())
-        used = set(free_variables(Region([], function.body.operations)) if self._constants else ())
+        used = set(_passed_on(function.body) if self._constants else ())
         self._places = [k for k, v in params if isinstance(v.type, Object) and v in used]
         self.gives_reals = bool(self._constants) and takes_reals_from_python(function)
         self.writes_numbers = bool(self._constants) and any(

@@ -20,13 +20,13 @@ from s2sad.rules.common import (
     refuse,
     unsupported,
 )
-from s2sad.rules.definitions import defines, is_partial, known, new_partial
+from s2sad.rules.definitions import defines, is_partial, known, new_partial, noted
 from s2sad.rules.registry import constant, frule, rrule
 from s2sad.rules.samples import SCRATCH, Sample, signed
 from s2sad.rules.scipy.sparse.layouts import FORMATS, Entries, layout_of
 from s2sad.rules.scipy.sparse.methods import is_sparse
 from s2sad.rules.scipy.sparse.products import paired
-from s2sad.runtime.sparse import sparse_product
+from s2sad.runtime.sparse import entries_behind, sparse_product
 
 _UNIT = linalg.splu(sparse.csc_array(np.eye(1)))
 SCRATCH[linalg.SuperLU] = lambda: _UNIT
@@ -162,6 +162,8 @@ def _dtype_of(factors: Any) -> Any:
 def solve(self: Any, rhs: Array, trans: str = "N") -> Array:
     if is_partial(self):
         values, rows, columns = self._entries.values, self._entries.rows, self._entries.columns
+    elif (entries := noted(entries_behind, self)) is not None:
+        values, rows, columns = entries
     else:
         values, rows = np.zeros(0, known(_dtype_of, self)), np.zeros(0, np.int64)
         columns = rows
