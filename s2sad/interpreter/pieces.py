@@ -23,6 +23,7 @@ from s2sad.ir.nodes import Outlined
 from s2sad.rules.call_backs import Surprise
 from s2sad.runtime.memory import Backup
 from s2sad.runtime.reach import library_of, reachable
+from s2sad.runtime.sparse import entries_behind
 from s2sad.support.errors import CannotCompile, Trap
 from s2sad.support.failures import is_interruption
 
@@ -81,7 +82,7 @@ def _try_piece(
         return CannotCompile("its effects have been had already")
     if not may_store and piece.outputs.stores:
         return CannotCompile("it assigns to an object")
-    if run.notes and any(id(leaf) in run.notes for leaf in leaves):
+    if run.notes and any(id(leaf) in run.notes and _hides(leaf, leaves) for leaf in leaves):
         return CannotCompile("it reads a sparse matrix or its factors, which hide a derivative")
     run.last_piece = callee, piece
     written = [*map(leaves.__getitem__, piece.written)]
@@ -106,6 +107,12 @@ def _try_piece(
     if run.is_replayable:
         return run_piece(run, piece, leaves)
     return run_adjoint(run, piece, leaves, written, earlier)
+
+
+def _hides(noted: Any, leaves: Sequence[Any]) -> bool:
+    """Factors hide nothing from a piece that is given the entries of their matrix too."""
+    entries = entries_behind(noted)
+    return entries is None or not any(leaf is entries[0] for leaf in leaves)
 
 
 def _harm_of_writes(
@@ -204,17 +211,18 @@ def _offer_loop(run: Recording, loop: Outlined, args: Args, keywords: Keywords) 
         return _Declined(CannotCompile("it is part of a library"), run)
     from s2sad.interpreter.stretches import run_loop
 
+    start = perf_counter()
     outcome = offer(run, loop, args, {}) if library == "s2sad" else run_loop(run, loop, args)
     is_declined = isinstance(outcome, CannotCompile)
     if run.observer and library != "s2sad":
         run.observer(position, outcome if is_declined else None)
     if not is_declined:
         if run.fast:
-            run.fast.drop_shortcut(loop)
+            run.fast.note_offer_taken(loop)
         return outcome
     declined = _Declined(outcome, run)
     if run.fast:
-        run.fast.add_shortcut(loop, declined)
+        run.fast.add_shortcut(loop, declined, perf_counter() - start)
     return declined
 
 

@@ -35,6 +35,7 @@ from s2sad.support.failures import declining_on_failure
 from s2sad.support.switches import enabled
 
 LONGEST_PAUSE = 128  # uses of a shortcut, after which the call is offered to the compiler again
+_OFFERING_PER_USE, _DEAREST_OFFER = 5e-7, 5e-3  # seconds
 _SHALLOW = 400  # frames. Deeper calls take no shortcut, so that `Depth` counts them.
 _NO_SEGMENT = -1
 _USES, _TARGET = int(InShortcut.USES), int(InShortcut.TARGET)
@@ -183,17 +184,26 @@ class FastPaths:
     def pause_of(self, key: object) -> int:
         """Return how many uses the last shortcut for some code had."""
         shortcut = self._shortcuts.get(id(key))
-        return 0 if shortcut is None else int(shortcut[_PAUSE])
+        return 0 if shortcut is None else int(shortcut[_PAUSE] + 0.5)
 
-    def add_shortcut(self, key: object, target: Any) -> None:
-        """Note that an offer was not worth making. Each time, the next is put off for longer."""
+    def add_shortcut(self, key: object, target: Any, seconds: float = 0.0) -> None:
+        """Note that an offer was not worth making. Each time, the next is put off for longer.
+
+        One that keeps being declined rests in proportion to the `seconds` that this takes.
+        """
         if self._is_stopped or _is_deep() or (type(key) is CodeType and _has_a_rule(key)):
             return
         pause = min(2 * self.pause_of(key) or 1, LONGEST_PAUSE)
+        if pause > 2:
+            pause = max(pause, int(min(seconds, _DEAREST_OFFER) / _OFFERING_PER_USE))
         self._shortcuts[id(key)] = [pause - 1, target, *_parameters(key), pause, key]
 
-    def drop_shortcut(self, key: object) -> None:
-        self._shortcuts.pop(id(key), None)
+    def note_offer_taken(self, key: object) -> None:
+        """Shorten the next pause a little. What is declined half the time still comes to rest."""
+        if (shortcut := self._shortcuts.get(id(key))) is not None:
+            shortcut[_PAUSE] *= 0.9
+            if shortcut[_PAUSE] < 0.5:
+                del self._shortcuts[id(key)]
 
     def _has_known_rules(self) -> bool:
         return registry.version[0] is self._state[InState.KNOWN_RULES]

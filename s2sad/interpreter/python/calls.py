@@ -127,7 +127,7 @@ def _after_a_piece(run: Recording, function: FunctionType) -> None:
         if taken is function and piece and not run.is_replayable and is_slight(piece):
             _transformed(run, code, library_of(code.co_filename), True)
         else:
-            run.fast.drop_shortcut(code)
+            run.fast.note_offer_taken(code)
 
 
 def _library_handler(run: Recording, function: Any, args: Args) -> Any:
