@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from s2sad import frontend
 from s2sad.ir.nodes import Const, Value
 from s2sad.rules import definitions
-from s2sad.specialise import traps
+from s2sad.specialise import jumps, traps
 from s2sad.specialise.binding import bind
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import PARTIAL, VARIES, constant_of, field_of, is_partial, set_field
@@ -35,7 +35,10 @@ def call(
         if not (args and isinstance(instance := args[0], Record) and instance.source is None):
             t.give_up(f"{function.__qualname__} is applied to an object that exists already")
         set_field(t, instance, PARTIAL, Const(True))
-    return t.apply(definition, *args, **keywords)
+    callee = t.inputs.fixed(definition)
+    if target := jumps.direct_target(t, function):  # so that a `try` around it gets what it raises
+        t.direct = callee, target
+    return t.call(callee, args, keywords)
 
 
 def _call_source(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
@@ -107,6 +110,14 @@ def _stored(t: Tracer, owner: Abstract, name: Const) -> Abstract:
     if not isinstance(owner, Record) or owner.source is None or t.heap.get(owner):
         t.give_up(f"it reads the attribute {name.value} of {describe(owner)} that it has changed")
     return field_of(t, owner, name.value)
+
+
+@handles(definitions.noted)
+def _noted(t: Tracer, function: Abstract, owner: Abstract) -> Abstract:
+    if t.inputs.is_whole or not t.exits.is_allowed:  # no interpreter is there, as for a dump
+        return Const(None)
+    (read, name), (example, variable) = _real(t, function), _real(t, owner)
+    return t.inputs.read(read(example), f"{name}({variable})", "noted")
 
 
 @handles(definitions.new_partial)

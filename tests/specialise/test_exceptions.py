@@ -297,3 +297,21 @@ def test_a_warning_that_a_filter_makes_an_error_is_caught():
     assert_right(catches_anything, backend="auto")
     with warnings.catch_warnings(action="error", category=RuntimeWarning):
         assert_right(catches_a_warning, backend="auto")
+
+
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+def test_a_bracket_without_a_root_is_handled_in_the_piece(backend):
+    optimize = pytest.importorskip("scipy.optimize")
+
+    def f(x):
+        total = 0.0
+        for shift in np.linspace(-3.0, 3.0, 20):
+            level = shift * x[0] + x[1]
+            try:
+                root = optimize.brentq(lambda r, c: r**3 + r - c, 0.0, 1.0, (level,), 1e-14)
+            except ValueError:
+                root = 0.5 * level
+            total += root * x[2]
+        return total
+
+    assert_compiled(f, backend=backend)

@@ -99,7 +99,7 @@ def _brent(f: Function, a: float, b: float, xtol: float, rtol: float, most: int)
             far, f_far = last, f_last
             older_step = wanted = best - last
         elif count == 1:
-            break
+            raise ValueError("f(a) and f(b) must have different signs")
         if abs(f_far) < abs(f_best):
             last, best, far = best, far, best
             f_last, f_best, f_far = f_best, f_far, f_best
