@@ -7,7 +7,7 @@ import inspect
 import operator
 from enum import Enum
 from functools import cached_property, partial
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -210,13 +210,14 @@ def _set_attribute(
     if how is setattr and type(owner) is Const and stores.set_member(t, owner.value, name, value):
         return NONE
     if not isinstance(owner, Record) or not (
-        is_plain_class(owner.cls) or is_dict_subclass(owner.cls)
+        is_plain_class(owner.cls) or is_dict_subclass(owner.cls) or owner.cls is SimpleNamespace
     ):
         t.give_up(f"it assigns the attribute {name} of {describe(owner)}")
     if is_partial(t, owner) and not t.in_rule:  # its definitions might not look there
         t.give_up(f"it assigns the attribute {name} of {describe(owner)} that it has made")
     member = lookup(owner.cls, name)
-    if how is setattr and lookup(owner.cls, "__setattr__") is not object.__setattr__:
+    usual = object.__setattr__, SimpleNamespace.__setattr__
+    if how is setattr and lookup(owner.cls, "__setattr__") not in usual:
         t.call(special_method(t, owner, "__setattr__"), [attribute, value], {})
     elif type(member) is property and member.fset:
         code = f"{t.inputs.name(owner.cls)}.{name}.fset"

@@ -1,6 +1,7 @@
 """Attributes that may be missing, descriptors, wrappers and subclasses of dict all compile."""
 
 import functools
+import types
 
 import numpy as np
 import pytest
@@ -294,3 +295,18 @@ def test_a_subclass_of_dict_from_outside_is_changed_in_place():
     s2sad.grad(f)(X, state)
     assert_allclose(state["h"], X[0])
     assert not vars(state)
+
+
+def test_a_namespace_from_outside_is_assigned():
+    common = types.SimpleNamespace(calls=0)
+
+    def f(x):
+        for _ in range(20):
+            common.calls += 1
+            x = np.sin(x)
+        return x @ x
+
+    assert_compiled(f)
+    common.calls = 0
+    s2sad.grad(f)(X)
+    assert common.calls == 20
