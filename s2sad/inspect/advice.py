@@ -10,7 +10,7 @@ ADVICE = {
     ),
     "Keep each variable's type and number of axes fixed; collect results in a list or an array.": (
         *("changes its type", "changes its class", "too many different", "do not settle"),
-        *("grows without bound", "keep taking new forms"),
+        *("grows without bound", "keep taking new forms", "an int or a float"),
     ),
     "Use an array of floats, or a list.": ("a library returns a ndarray", "dtype object"),
     "If this line runs in a hot loop, move it out. The loop can then be compiled by itself.": ("",),

@@ -69,7 +69,7 @@ def _whole(whole: WholeCall, backend: str) -> Iterator[str]:
 def _exits(whole: WholeCall) -> Iterator[str]:
     traps = whole.piece.attempts.exits.traps if whole.piece.attempts else []
     for place, reason in {str(why.position): why.reason for why in traps}.items():
-        yield from (f"  {place}", f"    is left to the interpreter if it runs, because {reason}")
+        yield from (f"  {place}", f"    can exit to the interpreter, because {reason}")
 
 
 def _rehearsed(whole: WholeCall, leaves: Sequence[Any], backend: str) -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from s2sad.analysis.effects import MEASURES, has_effects
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Pack, Value
+from s2sad.ir.nodes import Call, Const, Pack, Value, variables
 from s2sad.ir.types import Array, Scalar
 from s2sad.rules.registry import find_rule, is_foreign
 from s2sad.specialise import columns, containers, traps
@@ -44,17 +44,25 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 _PLAIN = {*MEASURES, operator.getitem, operator.truth, min, max, int, float, range}
+_ANY_LENGTHS = 101, 102
+_MOST_TERMS = 20
 
 
 class _Examples:
-    """What values are in the first iteration of each loop. Writes to arrays are not seen."""
+    """What values are in the first iteration of each loop. Writes to arrays are not seen.
 
-    def __init__(self, t: Tracer) -> None:
-        self._t, self._known = t, dict[Value, Any]()
+    An array that cannot be computed is taken to have axes of some `length`.
+    """
+
+    def __init__(self, t: Tracer, length: int) -> None:
+        self._t, self._known, self._length = t, dict[Value, Any](), length
 
     def of(self, value: Value) -> Any:
         if value not in self._known:
-            self._known[value] = self._compute(value)
+            try:
+                self._known[value] = self._compute(value)
+            except IndexError:  # it comes from an array that is filled by writes
+                self._known[value] = self._any(value)
         return self._known[value]
 
     def _compute(self, value: Value) -> Any:
@@ -96,18 +104,38 @@ class _Examples:
         return result if op.unpacks else [result]
 
     def _any(self, value: Value) -> Any:
-        if not isinstance(value.type, Scalar):
+        if not isinstance(kind := value.type, Scalar | Array):
             raise LookupError(value)
-        return value.type.dtype.type(value.type.dtype.kind in "fc").item()
+        number = kind.dtype.type(kind.dtype.kind in "fc")
+        if isinstance(kind, Scalar):
+            return number.item()
+        if kind.ndim is None or kind.ndim > 2:
+            raise LookupError(value)
+        return np.full((self._length,) * kind.ndim, number)
 
 
-def _likely(t: Tracer, length: Value) -> int | None:
+def likely(t: Tracer, number: Value) -> int | None:
+    """Return what an integer is in the present call, if the examples settle that."""
     try:
         with np.errstate(all="ignore"), ignoring_warnings():
-            return operator.index(_Examples(t).of(length))
+            first, second = (operator.index(_Examples(t, n).of(number)) for n in _ANY_LENGTHS)
+            return first if first == second else None
     except Exception as error:  # the examples stand in for values that are not known
         pass_on_interruption(error)
         return None
+
+
+def is_steadily_natural(t: Tracer, number: Value) -> bool:
+    """Tell whether an integer is not negative now, and comes from the arguments alone."""
+    pending = {number}
+    for _ in range(_MOST_TERMS):
+        if not pending:
+            return (value_now := likely(t, number)) is not None and value_now >= 0
+        if (value := pending.pop()) in t.definitions:
+            pending.update(variables(t.definitions[value].operands))
+        elif value not in t.inputs.leaves:
+            break
+    return False
 
 
 def _items(t: Tracer, value: Abstract) -> list[Abstract] | None:
@@ -118,7 +146,7 @@ def _items(t: Tracer, value: Abstract) -> list[Abstract] | None:
     length = t.compute(len, value)
     most = MOST_ITEMS if is_array(value) else MOST_INNER_STEPS
     is_counted = length in t.loops.models  # by a loop, whose first iteration tells nothing
-    if is_counted or (count := _likely(t, length)) is None or count > most:
+    if is_counted or (count := likely(t, length)) is None or count > most:
         return None
     return _first(t, value, count, length)
 
@@ -130,7 +158,7 @@ def _first(t: Tracer, value: Abstract, count: int, length: Value) -> list[Abstra
         measure = f"len({source.variable})" if is_array(value) else source.variable
         t.inputs.require(f"{measure} == {count}")
     else:
-        reason = f"{describe(value)} is taken apart, and its length is not a small constant"
+        reason = f"{describe(value)} is taken apart, and may not have {count} items"
         traps.require(t, t.compute(operator.eq, length, Const(count)), reason)
     return [t.apply(operator.getitem, value, Const(k)) for k in range(count)]
 

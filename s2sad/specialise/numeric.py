@@ -295,7 +295,7 @@ def _python_power(t: Tracer, operands: list[Value], result: Scalar) -> tuple[Any
         return operator.pow, result
     if not all(v.type.classes & set(PYTHON_NUMBERS) for v in (base, exponent)):  # type: ignore[union-attr]
         return operator.pow, result
-    if int in result.classes and not isinstance(exponent, Const) and exponent not in t.naturals:
+    if int in result.classes and not (isinstance(exponent, Const) or _is_natural(t, exponent)):
         result = scalar(float, *result.classes)
     is_whole = exponent.type.dtype.kind in "biu" or (
         isinstance(exponent, Const) and exponent.value.imag == 0 and exponent.value.real % 1 == 0
@@ -303,6 +303,18 @@ def _python_power(t: Tracer, operands: list[Value], result: Scalar) -> tuple[Any
     is_positive = isinstance(base, Const) and base.value.real >= 0 or base in t.naturals
     is_safe = is_whole or is_positive or result.dtype.kind == "c" or t.in_adjoint
     return (operator.pow if is_safe else real_power), result
+
+
+def _is_natural(t: Tracer, exponent: Value) -> bool:
+    """Bet that an exponent is not negative, if it is not now and no loop changes it."""
+    from s2sad.specialise import lengths, traps
+
+    if exponent in t.naturals:
+        return True
+    if not (t.exits.is_allowed and lengths.is_steadily_natural(t, exponent)) or t.in_rule:
+        return False
+    traps.require(t, t.compute(operator.ge, exponent, Const(0)), "a whole exponent is negative")
+    return True
 
 
 def _call_with_out(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:

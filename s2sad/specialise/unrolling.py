@@ -114,6 +114,6 @@ def best_trace(trace: Callable[[LoopPolicy], tuple[Merit, T]], unroll: Unroll) -
         if merit is Merit.TYPED:
             return outcome
     unrolled = [trace(LoopPolicy(False, has_interpreter))] if first.has_bet else []
-    if max(merit for merit, _ in (*unrolled, plain, *with_data)) is Merit.FAILED and with_data:
-        return with_data[0][1]  # it has got furthest
+    if max(merit for merit, _ in (*unrolled, plain, *with_data)) is Merit.FAILED:
+        return (*with_data, plain)[0][1]  # it has got furthest
     return max((*unrolled, plain, *with_data), key=itemgetter(0))[1]

@@ -366,3 +366,13 @@ def test_the_switch_leaves_objects_to_the_interpreter(monkeypatch):
     with interpreted_calls() as interpreted:
         assert_right(bulk_programs.chain_of_springs)
     assert interpreted.called
+
+
+def test_a_slice_of_an_array_from_a_branch_is_taken_apart():
+    def f(x):
+        for _ in range(30):
+            x = np.cos(x) if x[0] > 0.5 else 1.1 * x
+            x = x + 0.1 * np.hypot(*x[:2])
+        return x @ x
+
+    assert_compiled(f)

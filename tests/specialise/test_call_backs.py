@@ -8,6 +8,7 @@ import enum
 import functools
 import io
 import itertools
+import json
 import logging
 import re
 import time
@@ -641,3 +642,28 @@ def test_the_switch_leaves_it_all_to_the_interpreter(monkeypatch):
     with interpreted_calls() as counter:
         assert_right(with_an_iterator)
     assert counter.called
+
+
+def test_a_whole_power_can_be_a_count():
+    def f(x, bits):
+        total = 0.0
+        for k in range(2**bits):
+            total += np.sin(k * x).sum()
+        return total
+
+    assert_compiled(functools.partial(f, bits=3), backend="auto")
+
+
+def test_a_whole_power_turns_real_with_a_negative_exponent():
+    gradient = s2sad.grad(lambda x, k: sum(x * 2**k for _ in range(20)))
+    assert [gradient(1.0, k) for k in (3, -1, 2)] == [160, 10, 80]
+
+
+def test_python_is_not_given_a_float_for_an_int():
+    def f(x):
+        for step in range(40):
+            x = np.sin(x) * len(json.dumps(0.5 if step % 3 else 0)) / 2
+        return x @ x
+
+    for _ in range(3):
+        assert_right(f, backend="auto")

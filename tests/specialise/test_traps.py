@@ -188,7 +188,7 @@ def test_a_dump_has_no_traps():
 
 def test_explain_names_the_trap_or_the_cause():
     gradient = s2sad.grad(clipping, backend="numpy")
-    assert "is left to the interpreter" in gradient.explain(X)
+    assert "can exit to the interpreter" in gradient.explain(X)
     assert "is interpreted" in gradient.explain(FAR)
 
 

@@ -21,6 +21,7 @@ from s2sad.rules.call_backs import (
     CallBack,
     Place,
     Spelling,
+    home_of,
     is_report,
     unheard,
 )
@@ -51,6 +52,7 @@ from s2sad.support.errors import CannotCompile
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
 
+_NUMERICAL = "math", "numpy", "scipy"
 _NEAR = 64  # operations that may work out the arguments of a method
 
 
@@ -97,6 +99,8 @@ def call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     operands.borrows = lent is not None
     args = [*map(operands.of, first), *map(operands.of, call.args, op.args)]
     keywords = {name: operands.of(arg, op.keywords[name]) for name, arg in call.keywords.items()}
+    if not only_reads and home_of(function).partition(".")[0] not in _NUMERICAL:
+        _require_one_kind(t, [*args, *keywords.values()])
     if lent:
         traps.expect_exceptions(t, why.reason)
 
@@ -113,6 +117,14 @@ def call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     t.python.causes.update(dict.fromkeys(results, cause))
     _note_origins(t, function in ACCESSES, results, [*args, *keywords.values()])
     return Tuple(tuple(results)) if op.unpacks else results[0] if results else NONE
+
+
+def _require_one_kind(t: Tracer, operands: list[Value]) -> None:
+    """Native code keeps a number in the widest of its classes, and Python could tell."""
+    for value in variables(operands):
+        kinds = {np.dtype(cls).kind for cls in getattr(value.type, "classes", ())}
+        if len(kinds) > 1:
+            t.give_up(f"Python is given {value.name or 'a number'}, which may be an int or a float")
 
 
 def _may_stay_python(t: Tracer, function: Any, given: list[Abstract]) -> bool:
