@@ -115,7 +115,8 @@ The methods `reduce`, `accumulate`, `outer`, `reduceat` and `at` are covered for
 that has a rule.
 
 A call stays in its [compiled piece](guide.md#making-it-fast) unless its name is marked. The tool
-finds the marks by differentiating each rule's examples.
+finds the marks by differentiating each rule's examples. A solver's mark therefore speaks for the
+options in its example, which are often the rarer ones.
 
 | mark | meaning |
 | --- | --- |
