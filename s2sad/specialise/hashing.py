@@ -54,6 +54,8 @@ def _index_for(t: Tracer, mapping: Abstract, key: Abstract) -> Abstract | None:
 def _needs_index(t: Tracer, mapping: Record, key: Abstract) -> bool:
     if not (t.loops.makes_arrays and enabled("tables")) or constant_of(t, key, True) is not VARIES:
         return False
+    if ordering.is_to_be_read(t):
+        return False
     is_tried = (series.INDEX, mapping.site) in t.loops.tabled
     return is_tried or not series.may_follow(t, mapping, key)
 

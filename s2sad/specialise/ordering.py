@@ -106,10 +106,17 @@ def _extreme(
     return t.apply(_best, items, key, is_better, Const(default is not _NO_DEFAULT), default)
 
 
+def is_to_be_read(t: Tracer) -> bool:
+    """Tell a trace for a dump or for passes, where one of Python's algorithms would be clutter."""
+    return t.loops.has_interpreter and not t.exits.is_allowed
+
+
 @extends(sorted)
 def _sorted(
     t: Tracer, iterable: Abstract, /, *, key: Abstract = NONE, reverse: Abstract = _FALSE
 ) -> Abstract:
+    if is_to_be_read(t):
+        t.give_up("it sorts a list")
     items = t.apply(list, iterable)
     assert isinstance(items, Record)
     keys = items if is_same(key, NONE) else t.apply(_keys, items, key)
@@ -165,6 +172,8 @@ def _leave(t: Tracer) -> Abstract:
 def _on_a_heap(t: Tracer, function: Any, heap: Abstract, *args: Abstract) -> Abstract | None:
     if not (isinstance(heap, Record) and heap.cls is list):
         return None
+    if is_to_be_read(t):
+        t.give_up("it keeps a heap")
     containers.note_change(t, heap)
     series.require(t, heap, "it keeps a heap")
     return t.apply(_HEAP[function], heap, *args)

@@ -376,3 +376,18 @@ def test_a_slice_of_an_array_from_a_branch_is_taken_apart():
         return x @ x
 
     assert_compiled(f)
+
+
+def by_size(x):
+    total = 0.0
+    for value in sorted([x[k % 3] * k for k in range(N)]):
+        total = 0.9 * total + np.sin(value)
+    return total
+
+
+def test_a_dump_shows_a_sort_as_one_call():
+    text = s2sad.vjp(by_size).source(X)
+    assert "sorted" in text and "cos(" in text and "while" not in text
+    exec(text, module := {})
+    assert_allclose(module["by_size_vjp"](X)[1](1.0), s2sad.grad(by_size)(X))
+    assert_compiled(by_size)
