@@ -60,8 +60,9 @@ def _run_dump(function: Any, *args: Any) -> Any:
     if "Tape" in module:  # it would import the program's globals, and a program is not importable
         return s2sad.vjp(function, WRT, backend="numpy")(*args)
     parameters, names = inspect.signature(module["f_vjp"]).parameters, function.__globals__
-    arrays = {k: names[k] for k in parameters if isinstance(names.get(k), np.ndarray | Logger)}
-    value, pullback = module["f_vjp"](*args, **arrays)
+    needed = (k for k, p in parameters.items() if p.kind is p.KEYWORD_ONLY and p.default is p.empty)
+    arrays = (k for k in parameters if isinstance(names.get(k), np.ndarray | Logger))
+    value, pullback = module["f_vjp"](*args, **{k: names[k] for k in (*needed, *arrays)})
     return value, lambda seed: pullback(_in_types_of(value, seed))
 
 
