@@ -45,7 +45,10 @@ class Outcome:
 def _smallest(text: str, failure: Failure, folder: Path) -> str:
     def fails(text: str, calls: list[Call]) -> bool:
         faulthandler.dump_traceback_later(PATIENCE, exit=True)
-        found = find_failure(text, calls, [failure.route], folder)
+        try:
+            found = find_failure(text, calls, [failure.route], folder)
+        except TypeError:  # the smaller program leaves what is no number in an argument
+            return False
         return found is not None and found.kind == failure.kind
 
     calls = shrink_calls(failure.calls, lambda calls: fails(text, calls))
