@@ -265,15 +265,22 @@ class CompiledModel(Model):
         self.sizes = np.abs(numbers) + (numbers == 0) if self.has_axes else np.ones(1)
         self.mixture = _scattered(len(self.sizes)) * self.sizes
         self.move = self.mixture if self.has_axes else self.mixture[0] * direction
-        sizes = [getattr(start, "size", 1) for start in starts]
-        self.starts, end = np.zeros((len(self.sizes), sum(sizes))), len(numbers)
-        for k in reversed(active_starts):
+        self._start_sizes = [getattr(start, "size", 1) for start in starts]
+        self._active_starts, self._count = active_starts, len(numbers)
+
+    @cached_property
+    def starts(self) -> Any:
+        """They may be very many, so they are made only once an algorithm has taken the problem."""
+        sizes, end = self._start_sizes, self._count
+        starts = np.zeros((len(self.sizes), sum(sizes)))
+        for k in reversed(self._active_starts):
             first, end = sum(sizes[:k]), end - sizes[k]
-            block = self.starts[:, first : first + sizes[k]]
+            block = starts[:, first : first + sizes[k]]
             if self.has_axes:
                 np.fill_diagonal(block[end : end + sizes[k]], 1.0)
             else:
-                block[0] = direction[end : end + sizes[k]]
+                block[0] = self._direction[end : end + sizes[k]]
+        return starts
 
     @cached_property
     def vectors(self) -> Any:

@@ -4,6 +4,7 @@ import logging
 import math
 import pickle
 import runpy
+import tracemalloc
 import warnings
 from collections import Counter
 
@@ -617,3 +618,17 @@ def test_failed_integration_is_refused():
 
     with pytest.raises(s2sad.DifferentiationError, match="integration that failed"):
         s2sad.grad(f)(1.0)
+
+
+def test_a_wide_system_takes_linear_memory():
+    def f(x):
+        run = integrate.solve_ivp(lambda t, y: -y, (0, 1), x, rtol=1e-6, atol=1e-9)
+        return run.y[:, -1].sum()
+
+    x = np.linspace(1, 2, 10_000)
+    tracemalloc.start()
+    gradient = s2sad.grad(f)(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(gradient, math.exp(-1), rtol=1e-5)
+    assert peak < 8 * len(x) ** 2 / 4

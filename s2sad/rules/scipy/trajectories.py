@@ -37,7 +37,7 @@ def slopes_at(course: Course, times: Array, model: Model) -> Array:
 
 def solution(course: Course, times: Array, model: Model) -> Outcome:
     """Integrate freely if that reproduces SciPy's solution, and else from each of its states."""
-    count, n = model.starts.shape
+    count, n = len(model.sizes), course.states.shape[1]
     size = (count + 1) * n
     is_wide = size > MOST_WIDTH or (size > WIDE and n > LONG and course.scheme != "stiff")
     if is_wide or 8 * size * len(times) > min(model.memory or MOST_BYTES, MOST_BYTES):
