@@ -13,7 +13,8 @@ def rates(t, y, a, b, c, d):
 
 
 def objective(k, times):
-    run = solve_ivp(rates, times[[0, -1]], [10.0, 5.0], t_eval=times, args=tuple(k), rtol=1e-8, atol=1e-10)
+    options = {"t_eval": times, "args": tuple(k), "rtol": 1e-8, "atol": 1e-10}
+    run = solve_ivp(rates, times[[0, -1]], [10.0, 5.0], **options)
     return np.sum((run.y - 4) ** 2)
 
 
