@@ -137,8 +137,10 @@ def _is_dead(value: Any) -> bool:
 
 def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
     cls = type(value)
-    if cls in (tuple, list):
+    if cls is list:
         return value  # type: ignore[no-any-return]
+    if cls is tuple:  # An iterator's own may have empty slots, which only the collector skips.
+        return reversed(gc.get_referents(value))
     if cls in _ORDINARY:
         return gc.get_referents(value)
     if issubclass(cls, np.ndarray):
