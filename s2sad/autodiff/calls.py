@@ -4,6 +4,8 @@
 
 An adjoint keeps its arguments and results by reference. So the caller hands in a copy of an
 argument that may change before the backward pass, and goes on with a copy of such a result.
+A write to a copy would be lost, so an adjoint that needs an argument which it writes makes all
+its own copies instead.
 """
 
 from __future__ import annotations
@@ -133,18 +135,21 @@ def _make(callee: Subroutine, request: Request, reverse: Reverse) -> SubroutineA
     remarks = list(callee.remarks)
     if buffers := [buffer.name for buffer in function.pullback.params[count:]]:
         remarks.append(f"The pullback updates {', '.join(buffers)} in place.")
+    # If `exposed`, the pullback has its own copies, and at most measures the caller's arrays.
+    retained_args = [] if request.exposed else retained(function, body.params)
+    retained_results = [] if request.exposed else retained(function, body.results)
     forward = Subroutine(
         function,
         remarks=remarks,
         written=callee.written,
         viewed=callee.viewed,
-        retained=retained(function, body.params),
+        retained=retained_args,
         has_effects=callee.has_effects,
         is_observable=callee.is_observable,
     )
     written = range(1 + count, 1 + count + len(made.buffers))
     backward = ApplyPullback(written=written, has_effects=bool(written))
-    return SubroutineAdjoint(request, made, forward, backward, retained(function, body.results))
+    return SubroutineAdjoint(request, made, forward, backward, retained_results)
 
 
 def _picks(function: Function, inputs: set[int]) -> bool:

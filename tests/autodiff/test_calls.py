@@ -147,6 +147,19 @@ def writes_its_argument(x, a):
     return x @ x
 
 
+def sweep(u, source, h, sweeps):
+    for _ in range(sweeps):
+        u[1:-1] = 0.5 * (u[2:] + u[:-2] + h**2 * source[1:-1])
+
+
+def measures_what_it_has_written(x, a):
+    u = np.zeros(x.shape)
+    for _ in range(len(x)):
+        sweep(u, x, a, 4)
+        x[1] = a * u[1]
+    return u @ x
+
+
 def square_in_place(u, k):
     u *= k * u
     return u @ u
@@ -208,6 +221,7 @@ def interpreted(x, a):
     [
         (overwritten_afterwards, "squash_vjp"),
         (writes_its_argument, "relax_vjp"),
+        (measures_what_it_has_written, "sweep_vjp"),
         (reads_what_it_has_written, "square_in_place_vjp"),
         (picks_elements, "bond_vjp"),
         (may_return_its_argument, "settle_vjp"),
