@@ -140,7 +140,7 @@ def _held_by(value: Any, followed: Collection[str | None]) -> Iterable[Any]:
     if cls is list:
         return value  # type: ignore[no-any-return]
     if cls is tuple:  # An iterator's own may have empty slots, which only the collector skips.
-        return reversed(gc.get_referents(value))
+        return gc.get_referents(value)[::-1]
     if cls in _ORDINARY:
         return gc.get_referents(value)
     if issubclass(cls, np.ndarray):
