@@ -18,6 +18,7 @@ from s2sad import specialise
 from s2sad.backends import python
 from s2sad.backends.llvm import entry
 from s2sad.compile import pipeline
+from s2sad.compile.piece import Piece
 from s2sad.interpreter import elementwise
 from s2sad.support import recursion
 
@@ -180,6 +181,29 @@ def test_child_that_is_forked_during_a_compilation_can_compile():
     if (child := os.fork()) == 0:
         signal.alarm(60)
         os._exit(0 if s2sad.grad(lambda x: x**3)(2.0) == 12 and gc.isenabled() else 1)
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_child_that_is_forked_between_the_stages_of_a_compilation_can_compile(monkeypatch):
+    started, forked, vjp = threading.Event(), threading.Event(), Piece.vjp
+
+    def linger(*args, **keywords):
+        if threading.current_thread() is thread:
+            started.set()
+            forked.wait()
+        return vjp(*args, **keywords)
+
+    monkeypatch.setattr(Piece, "vjp", linger)
+    thread = threading.Thread(target=s2sad.grad(lambda x: x * x), args=(1.0,))
+    thread.start()
+    assert started.wait(60)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(0 if s2sad.grad(lambda x: x**3)(2.0) == 12 else 1)
+    forked.set()
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
 

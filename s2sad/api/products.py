@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from s2sad.api import results
 from s2sad.compile.invocation import Invocation
 from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, Tangents, WholeCall
 from s2sad.interpreter.linearised import Linearised
+from s2sad.support.properties import cached_property
 
 
 class CompiledProducts:

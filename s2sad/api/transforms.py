@@ -17,6 +17,7 @@ from s2sad.compile.budgets import parse_size
 from s2sad.compile.invocation import Options, Selector
 from s2sad.compile.user_passes import Pass, as_passes
 from s2sad.ir.nodes import Function
+from s2sad.support.properties import cached_property
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -195,7 +196,7 @@ class Differentiable(Generic[P, R]):
             return _decorated, (self._twin, self._options, PickledDependencies(self))
         return name
 
-    @functools.cached_property
+    @cached_property
     def _twin(self) -> FunctionType:
         """A copy of the function, whose own name we have taken. `pickle` finds the copy by its
         name, and cloudpickle sends it whole to workers that do not have this `__main__`.
@@ -207,19 +208,19 @@ class Differentiable(Generic[P, R]):
         vars(twin).update(vars(f))
         return twin
 
-    @functools.cached_property
+    @cached_property
     def grad(self) -> Grad:
         return Grad(self.__wrapped__, self._options, self)
 
-    @functools.cached_property
+    @cached_property
     def value_and_grad(self) -> ValueAndGrad:
         return ValueAndGrad(self.__wrapped__, self._options, self)
 
-    @functools.cached_property
+    @cached_property
     def vjp(self) -> Vjp:
         return Vjp(self.__wrapped__, self._options, self)
 
-    @functools.cached_property
+    @cached_property
     def jvp(self) -> Jvp:
         return Jvp(self.__wrapped__, self._options, self)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -20,6 +20,7 @@ from s2sad.rules import registry
 from s2sad.specialise import Loader, Unroll, specialise
 from s2sad.support.errors import CannotCompile
 from s2sad.support.identity import Transform
+from s2sad.support.properties import cached_property
 from s2sad.support.recursion import with_deep_stack
 from s2sad.support.switches import enabled
 from s2sad.support.versions import module_name

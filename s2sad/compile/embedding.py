@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -38,6 +38,7 @@ from s2sad.specialise.reserving import place_reservations
 from s2sad.specialise.values import NONE, Abstract, Tuple, is_array, is_same
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import declining_on_failure, pass_on_interruption
+from s2sad.support.properties import cached_property
 from s2sad.support.recursion import with_deep_stack
 from s2sad.support.switches import enabled
 

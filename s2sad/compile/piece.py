@@ -6,7 +6,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import combinations
 from typing import Any, TypeVar
 
@@ -38,6 +38,7 @@ from s2sad.specialise import Specialisation, Unpacker, Unroll
 from s2sad.specialise.opaque.checks import PythonPart, unrepeatable
 from s2sad.support.errors import CannotCompile
 from s2sad.support.frozen import frozen
+from s2sad.support.properties import cached_property
 
 Places = tuple[int, ...]  # among the leaves of a piece, or among its results
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +18,7 @@ from s2sad.passes.closures import joined
 from s2sad.passes.deferred import expand
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.structure import like
+from s2sad.support.properties import cached_property
 
 Flat = Callable[..., Sequence[Any]]
 

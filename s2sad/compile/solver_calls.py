@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -48,6 +48,7 @@ from s2sad.specialise.handlers import handles
 from s2sad.specialise.numeric import operand
 from s2sad.specialise.values import NONE, Abstract, Closure, Tuple
 from s2sad.support.errors import CannotCompile, Trap
+from s2sad.support.properties import cached_property
 from s2sad.support.switches import enabled
 
 Values = tuple[Any, ...]

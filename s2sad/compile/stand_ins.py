@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 from s2sad.analysis.aliases import Aliases
@@ -17,6 +16,7 @@ from s2sad.passes import optimise
 from s2sad.passes.deferred import expand
 from s2sad.specialise import Specialisation
 from s2sad.support.failures import pass_on_interruption
+from s2sad.support.properties import cached_property
 
 
 def counters_of(typed: Specialisation) -> list[tuple[int, int]] | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,6 +25,7 @@ from s2sad.runtime.trees import gradient_of, seeded_leaves, seeds_of, skeleton
 from s2sad.specialise import Unroll
 from s2sad.support.errors import CannotCompile, DifferentiationError
 from s2sad.support.failures import is_interruption
+from s2sad.support.properties import cached_property
 from s2sad.support.switches import enabled
 
 Gradients = tuple[Any, ...]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from s2sad.analysis.effects import MEASURES, PlainCalls, arrays_read, has_effect
 from s2sad.ir import primitives
 from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, replaced, substitute_operands
 from s2sad.ir.types import Array
+from s2sad.support.properties import cached_property
 
 # These cost nothing, and read better where they are used; or each call makes something new.
 _LEFT_ALONE = {*MEASURES, range, np.empty, np.zeros, primitives.new_tape, primitives.rewind}

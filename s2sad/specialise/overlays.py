@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Hashable
-from functools import cached_property, partial
+from functools import partial
 from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ from s2sad.specialise import collectors, columns, control, rows
 from s2sad.specialise.columns import ABSENT, OWNER, ZERO, count_of, state_of
 from s2sad.specialise.records import field_of
 from s2sad.specialise.values import ELEMENT, EMPTY, Abstract, Choice, Record, Source, Table
+from s2sad.support.properties import cached_property
 from s2sad.support.switches import enabled
 
 if TYPE_CHECKING:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 
 from s2sad.analysis.shapes.lengths import (
     ONE,
@@ -17,6 +16,7 @@ from s2sad.analysis.shapes.lengths import (
     cases,
 )
 from s2sad.ir import polynomials
+from s2sad.support.properties import cached_property
 
 MOST_DEPTH = 6  # of operators within operators; beyond it, a length is a plain unknown
 MOST_ARGUMENTS = 16

@@ -14,7 +14,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -54,6 +54,7 @@ from s2sad.ir.nodes import Function
 from s2sad.support.background import Job
 from s2sad.support.errors import CannotCompile, DifferentiationError, Trap, refusal
 from s2sad.support.failures import declining_on_failure, pass_on_interruption
+from s2sad.support.properties import cached_property
 from s2sad.support.recursion import with_deep_stack
 
 Fallback = Callable[[Function], Callable[..., Any]]

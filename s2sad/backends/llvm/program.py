@@ -10,7 +10,6 @@ import ast
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from types import CodeType
 from typing import Any, cast
 
@@ -41,6 +40,7 @@ from s2sad.rules.call_backs import CallBack
 from s2sad.rules.common import refuse
 from s2sad.rules.registry import find_rule
 from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.properties import cached_property
 
 # Places in the table. The first holds the function to which a kernel hands a call over.
 QUIET_ERRSTATE, LAST_ERROR, NONE, MAKE_RANGE, RANGE_PARTS, _FIRST_FREE = range(1, 7)

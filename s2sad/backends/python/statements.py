@@ -11,7 +11,6 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 from s2sad.analysis import effects
 from s2sad.analysis.aliases import Aliases
@@ -57,6 +56,7 @@ from s2sad.ir.subroutines import Summarised
 from s2sad.ir.types import ANY, Array, Object, Scalar
 from s2sad.passes.overwrites import is_same_operand
 from s2sad.runtime import chain
+from s2sad.support.properties import cached_property
 
 # The most that one expression may take, in columns. In a dump that is two lines or so. Elsewhere
 # it only bounds the depth of the syntax tree.

@@ -8,7 +8,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from s2sad.runtime.structure import float_fields
 from s2sad.specialise.opaque.checks import unrepeatable
 from s2sad.support.errors import CannotCompile, DifferentiationError, GradientWarning
 from s2sad.support.failures import declining_on_failure, pass_on_interruption, refusing_on_failure
+from s2sad.support.properties import cached_property
 from s2sad.support.switches import enabled
 
 

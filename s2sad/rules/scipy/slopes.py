@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from scipy.sparse import linalg as sparse_linalg
 from s2sad.rules.common import Array, refuse
 from s2sad.rules.registry import linear
 from s2sad.rules.samples import real, signed
+from s2sad.support.properties import cached_property
 from s2sad.support.sparsity import sparse_matrix
 
 Product = Callable[[Array], Array]
