@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from s2sad.rules.registry import constant
 from s2sad.runtime.lines import users_line
@@ -144,6 +145,19 @@ def merged_last(a: Array, axis: Axes) -> Array:
     if len(axes) == 1:
         return moved
     return np.reshape(moved, (*[shape[k] for k in kept], size_of([shape[k] for k in axes])))
+
+
+def writable_diagonal(a: Array, i: int, j: int) -> Array:
+    """Return a diagonal as `np.einsum` gives it: a view through which a program may write."""
+    view = np.diagonal(a, 0, i, j)
+    view.flags.writeable = a.flags.writeable
+    return view
+
+
+def strided_view(flat: Array, shape: Option, steps: Option, writeable: bool) -> Array:
+    """Return a view of a vector, whose strides are given as `steps` of whole elements."""
+    strides = [step * flat.strides[0] for step in steps]
+    return as_strided(flat, shape, strides, writeable=writeable)
 
 
 def chain_bilinear(product: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:

@@ -2,6 +2,9 @@
 
 CuPy has no scalars. A 0-d array stands for a NumPy float, so that a reduction does not make the
 host wait. Integers and truth values come back at once, since they steer loops and index arrays.
+
+CuPy has no counterpart of s2sad's own helpers. Those that adjoints often call have a form here.
+The rest run on the host, on copies of their arrays.
 """
 
 from __future__ import annotations
@@ -11,25 +14,32 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from s2sad import runtime
-from s2sad.analysis.effects import MEASURES, arrays_read, is_observable
+from s2sad.analysis.effects import MEASURES, arrays_read, is_observable, may_return_a_view
 from s2sad.backends import python
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_function
-from s2sad.ir.nodes import Call, Const, Function, Pack, Value, walk
+from s2sad.ir.nodes import Call, Const, Function, Operation, Pack, Value, walk
 from s2sad.ir.types import NUMBERS, NUMPY_NUMBERS, Array, Scalar, Type, is_inexact
+from s2sad.rules.common import refuse, strided_view, writable_diagonal
+from s2sad.rules.directives import stop_gradient
 from s2sad.runtime.devices import cupy, is_on_device
+from s2sad.runtime.lines import on_behalf_of
+from s2sad.runtime.memory import overruns
 from s2sad.support.errors import CannotCompile, Position, refusal
+from s2sad.support.identity import is_own
 
 Run = Callable[..., Any]
 _AS_THEY_ARE = (
     *("builtins", "_operator", "math", "s2sad.ir.language", "s2sad.ir.primitives"),
     *("s2sad.loops.fusion.measures", "s2sad.backends.cuda.launching"),
 )
+_FOR_ANY_ARRAY = (*MEASURES, runtime.unbroadcast, runtime.real_power, runtime.rounding_error)
 _NUMPYS = ("numpy", "numpy.linalg", "numpy.fft")
 # Their first argument is a size or a bound, not data.
 _CREATORS = (
@@ -84,49 +94,66 @@ def _counterpart(op: Call, guarded: bool) -> Run:
     return partial(_copied, function) if is_element else function
 
 
+def is_irrevocable(op: Operation) -> bool:
+    """Tell whether a call has an effect that cannot be undone. A refusal only ends the run."""
+    return is_observable(op) and not (isinstance(op, Call) and op.function is refuse)
+
+
 def _function_for(op: Call, guarded: bool) -> Run:
     function: Run = op.function
-    home, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
-    if is_observable(op) and function is not print:
+    if is_irrevocable(op) and function is not print:
         raise CannotCompile("it draws random numbers, or has another effect", op.position)
-    if function in (runtime.chain, runtime.chain_matmul):
-        return {runtime.chain: chain}.get(function, chain_matmul) if guarded else function
+    if function in _GUARDED:
+        return _GUARDED[function] if guarded else function
+    if function in _ON_DEVICE:
+        return _ON_DEVICE[function]
     if function is runtime.last_writes:
         return partial(_last_writes, op.position)
+    if function in _FOR_ANY_ARRAY or getattr(function, "__module__", None) in _AS_THEY_ARE:
+        return function
+    if found := _of_cupy(op) or _of_host(op):
+        return found
+    name = getattr(function, "__name__", "").strip("_")
+    raise CannotCompile(f"CuPy has no counterpart of {name}", op.position)
+
+
+def _of_cupy(op: Call) -> Run | None:
+    """Return CuPy's form of one of NumPy's functions, ufuncs, methods or classes of numbers."""
+    function: Run = op.function
+    home, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
     if function in NUMPY_NUMBERS:
         return partial(_cast, function)
     if function in primitives.WRITES and name == "at":
         return cupy().add.at  # type: ignore[no-any-return]
-    if home in _AS_THEY_ARE or function in (
-        *MEASURES,
-        runtime.unbroadcast,
-        runtime.real_power,
-        runtime.rounding_error,
-    ):
-        return function
     if isinstance(function, np.ufunc):  # it hands itself over to CuPy if an operand is there
-        if hasattr(cupy(), name) or hasattr(import_module("cupyx.scipy.special"), name):
-            return function
-    elif getattr(np.ndarray, name, None) is function and hasattr(cupy().ndarray, name):
-        return getattr(cupy().ndarray, name)  # type: ignore[no-any-return]
-    elif home in _NUMPYS and (twin := getattr(sys.modules["cupy" + home[5:]], name, None)):
+        is_known = hasattr(cupy(), name) or hasattr(import_module("cupyx.scipy.special"), name)
+        return function if is_known else None
+    if getattr(np.ndarray, name, None) is function:
+        return getattr(cupy().ndarray, name, None)
+    if home in _NUMPYS and (twin := getattr(sys.modules["cupy" + home[5:]], name, None)):
         return twin if function in _CREATORS else partial(_on_data, twin, op.results[:1])
-    elif home == "s2sad.rules.numpy.spectra":  # what serves only where values repeat
-        return partial(_through_host, function)
-    elif not any(isinstance(value.type, Array) for value in (*op.results, *arrays_read(op))):
-        return partial(_with_host_numbers, function)
-    raise CannotCompile(f"CuPy has no counterpart of {name.strip('_')}", op.position)
+    return None
 
 
-def _moved(data: Any) -> Any:
-    if isinstance(data, list | tuple):
-        return type(data)(map(_moved, data))
+def _of_host(op: Call) -> Run | None:
+    """Return a call on the host, for a function of numbers alone or one of s2sad's helpers."""
+    function: Run = op.function
+    if not any(isinstance(value.type, Array) for value in (*op.results, *arrays_read(op))):
+        on_host = _with_host_numbers
+    elif is_own(function) and not may_return_a_view(op):
+        on_host = _with_host_arrays
+    else:
+        return None
+    return partial(on_behalf_of, op.position, on_host, function)
+
+
+def _as_array(data: Any) -> Any:
     return cupy().full((), data) if type(data) in NUMBERS else data
 
 
 def _on_data(function: Run, results: list[Value], /, data: Any, *args: Any, **keywords: Any) -> Any:
     """CuPy takes no host number for an array, and one that has been moved is no longer weak."""
-    result = function(_moved(data), *args, **keywords)
+    result = function(_mapped(_as_array, data), *args, **keywords)
     dtype = getattr(results[0].type, "dtype", None) if results else None
     return result.astype(dtype, copy=False) if is_on_device(result) and dtype else result
 
@@ -143,8 +170,22 @@ def _with_host_numbers(function: Run, /, *args: Any, **keywords: Any) -> Any:
     return function(*map(_fetched, args), **{k: _fetched(v) for k, v in keywords.items()})
 
 
-def _through_host(function: Run, /, *args: Any) -> Any:
-    return cupy().asarray(_with_host_numbers(function, *args))
+def _with_host_arrays(function: Run, /, *args: Any, **keywords: Any) -> Any:
+    """Make a call on copies of its arrays, and move the arrays that it returns to the device."""
+    fetched = {name: _mapped(_fetched, value) for name, value in keywords.items()}
+    return _mapped(_sent, function(*_mapped(_fetched, args), **fetched))
+
+
+def _sent(value: Any) -> Any:
+    return cupy().asarray(value) if isinstance(value, np.ndarray) else value
+
+
+def _mapped(function: Run, tree: Any) -> Any:
+    """Apply a function to each item of nested lists and tuples."""
+    if not isinstance(tree, list | tuple):
+        return function(tree)
+    items = [_mapped(function, item) for item in tree]
+    return items if isinstance(tree, list) else tuple.__new__(type(tree), items)
 
 
 def _copied(function: Run, /, *args: Any) -> Any:
@@ -183,3 +224,29 @@ def _last_writes(position: Position | None, shape: tuple[int, ...], index: Any) 
             "Make the indices distinct, or add the values up with np.add.at.",
         )
     return cupy().ones(places.shape, bool)
+
+
+def _overruns(target: Any, source: Any) -> bool:
+    """Ask `overruns` about arrays with the same addresses and strides. It reads no element."""
+    if not all(is_on_device(array) and array.size for array in (target, source)):
+        return False
+    layouts = (array.__cuda_array_interface__ for array in (target, source))
+    return overruns(*(np.asarray(SimpleNamespace(__array_interface__=each)) for each in layouts))
+
+
+def _stop_gradient(value: Any) -> Any:
+    return value.copy() if is_on_device(value) else value
+
+
+def _strided_view(flat: Any, shape: Any, steps: Any, writeable: bool) -> Any:
+    strides = tuple(step * flat.strides[0] for step in steps)
+    return cupy().lib.stride_tricks.as_strided(flat, shape, strides)
+
+
+_GUARDED: dict[Run, Run] = {runtime.chain: chain, runtime.chain_matmul: chain_matmul}
+_ON_DEVICE: dict[Run, Run] = {
+    overruns: _overruns,
+    stop_gradient: _stop_gradient,
+    strided_view: _strided_view,
+    writable_diagonal: lambda a, i, j: a.diagonal(0, i, j),  # every view of CuPy's can be written
+}

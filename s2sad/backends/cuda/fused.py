@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.analysis.effects import is_observable
 from s2sad.analysis.flows import Flows
 from s2sad.analysis.shapes.lengths import InputAxis
 from s2sad.backends.cuda import counterparts
@@ -30,6 +29,7 @@ from s2sad.passes import closures
 from s2sad.passes.checks import unchecked
 from s2sad.runtime import chain, chain_matmul
 from s2sad.runtime.devices import is_on_device
+from s2sad.runtime.memory import Backup
 from s2sad.support.errors import CannotCompile, Position
 from s2sad.support.failures import refusing_on_failure
 from s2sad.support.recursion import with_deep_stack
@@ -62,19 +62,18 @@ class FusedOnDevice:
             with refusing_on_failure(self._adjoint.position):
                 self._variants[units] = self._load(units)
         if run := self._variants[units]:
-            before = [(leaves[k], leaves[k].copy()) for k in self._written]
+            backup = Backup(leaves[k] for k in self._written)
             try:
                 return run(*leaves)
             except _MISFITS:
                 self._variants[units] = None
-                for array, contents in before:
-                    array[...] = contents
+                backup.restore()
         return self._unfused(*leaves)
 
     @with_deep_stack
     def _load(self, units: Units) -> Run | None:
         """Return nothing for a function that prints, since that could not be undone."""
-        if any(is_observable(op) for op in walk(unchecked(self._adjoint).body)):
+        if any(map(counterparts.is_irrevocable, walk(unchecked(self._adjoint).body))):
             return None
         function = closures.fuse(self._adjoint) if self._joined else self._adjoint
         flows, params = Flows(function), function.body.params

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.rules.common import Array, Option, as_array, cast, unsupported
+from s2sad.rules.common import Array, Option, as_array, cast, unsupported, writable_diagonal
 from s2sad.rules.numpy.products import grouped
 from s2sad.rules.numpy.shapes import diagonal
 from s2sad.rules.registry import composite, example, linear
@@ -54,13 +54,6 @@ def _parsed(operands: tuple[Any, ...]) -> tuple[list[Term], Labels]:
     if dots > 0 and -1 not in result:
         raise ValueError("the output has no '...' for the operands' extra dimensions")
     return terms, result
-
-
-def writable_diagonal(a: Array, i: int, j: int) -> Array:
-    """Unlike `np.diagonal`, `np.einsum` gives a view through which a program may write."""
-    view = np.diagonal(a, 0, i, j)
-    view.flags.writeable = a.flags.writeable
-    return view
 
 
 @linear(writable_diagonal, view=True, examples=[(signed(3, 2, 3), 0, 2)])

@@ -17,6 +17,7 @@ from s2sad.rules.common import (
     axis_index,
     axis_indices,
     sliced,
+    strided_view,
     tiny,
     unit_shape,
     unsupported,
@@ -322,20 +323,15 @@ def windows(d: Array, x: Array, window_shape: Option, axis: Axes = None) -> Arra
     return d
 
 
-def _strided(flat: Array, shape: Option, steps: Option, writeable: bool) -> Array:
-    strides = [step * flat.strides[0] for step in steps]
-    return as_strided(flat, shape, strides, writeable=writeable)
-
-
 @linear(
-    _strided,
+    strided_view,
     view=True,
     probe=lambda flat, shape, *options: np.ones(unit_shape(shape), flat.dtype),
     examples=[(signed(6), (4, 3), (1, 1), True)],
 )
 def strided(d: Array, flat: Array, shape: Option, steps: Option, writeable: bool) -> Array:
     d_flat = np.zeros(np.shape(flat), d.dtype)
-    np.add.at(d_flat, _strided(np.arange(len(flat)), shape, steps, False), d)
+    np.add.at(d_flat, strided_view(np.arange(len(flat)), shape, steps, False), d)
     return d_flat
 
 
@@ -357,4 +353,4 @@ def strided_within(
     reach = sum([step * (length - 1) for step, length in zip(steps, shape)])
     if any(stride % unit or stride < 0 for stride in strides) or reach >= len(flat):
         unsupported("as_strided with strides that leave the array's own elements")
-    return _strided(flat, tuple(shape), tuple(steps), writeable)
+    return strided_view(flat, tuple(shape), tuple(steps), writeable)

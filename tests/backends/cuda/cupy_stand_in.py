@@ -8,9 +8,10 @@ import ctypes
 import functools
 import subprocess
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 GRID = Path(__file__).with_name("cuda_grid.h")
 C_LINKAGE = 'extern "C"'  # dropped, so that many kernels of one name fit one library
@@ -49,6 +50,15 @@ class ndarray:
 
     def get(self):
         return self.held.copy()
+
+    def diagonal(self, offset, axis1, axis2):
+        view = self.held.diagonal(offset, axis1, axis2)
+        view.flags.writeable = True
+        return ndarray(view)
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.held.__array_interface__
 
     def __array__(self, *args, **keywords):
         raise TypeError("CuPy converts to NumPy only with .get()")
@@ -194,6 +204,7 @@ def modules(kernels):
     )
     cupy.add.at = lifted(np.add.at)
     cupy.asarray = asarray
+    cupy.lib = SimpleNamespace(stride_tricks=SimpleNamespace(as_strided=lifted(as_strided)))
     cupy.asnumpy = lambda array: array.get() if isinstance(array, ndarray) else array
     return made
 

@@ -80,6 +80,55 @@ def test_value_writes_and_gradient_are_those_on_the_host(cp, f, dtype):
         assert_array_equal(moved.get(), host)
 
 
+def binned(y):
+    mass = np.histogram(y, bins=3, range=(-1.0, 2.0), weights=y * y)[0]
+    return mass @ np.arange(3.0) + np.sum(np.bincount(np.argsort(y) // 2, y) ** 2)
+
+
+def mirrored(y):
+    table = np.empty((4, 4))
+    for i in range(4):
+        table[i, : i + 1] = y[i] * y[: i + 1]
+        table[: i + 1, i] = table[i, : i + 1]
+    return y @ table @ y
+
+
+def ordered(y):
+    return np.partition(y, 2)[2] * np.unique(y)[0] + np.sum(np.insert(y, 1, y[3]) ** 2)
+
+
+def convolved(y):
+    return np.sum(np.convolve(y, y[:2]) ** 2) * np.sum(s2sad.stop_gradient(y))
+
+
+def singular(y):
+    matrix = np.outer(y, y) + np.diag(y * [1, 1, 0, 0])
+    return np.linalg.det(matrix) + np.einsum("ii->i", matrix) @ np.linalg.eigvalsh(matrix)
+
+
+@pytest.mark.parametrize(
+    "f", [binned, mirrored, ordered, convolved, pytest.param(singular, marks=pytest.mark.slow)]
+)
+@pytest.mark.parametrize("disabled", ["gpu_kernels", pytest.param("", marks=pytest.mark.slow)])
+def test_helpers_of_rules_take_device_arrays(cp, monkeypatch, f, disabled):
+    monkeypatch.setenv("S2SAD_DISABLE", disabled)
+    expected, slopes = s2sad.value_and_grad(f, backend="numpy")(X)
+    value, gradient = s2sad.value_and_grad(f)(cp.asarray(X))
+    assert_allclose(float(value), expected)
+    assert_allclose(gradient.get(), slopes, atol=1e-12)
+
+
+def test_assignment_that_overruns_its_source_is_refused_as_on_the_host(cp, monkeypatch):
+    monkeypatch.setenv("S2SAD_DISABLE", "gpu_kernels")
+
+    def spread(y, start):
+        y[start::2] = y[:3]
+        return y @ np.arange(6.0)
+
+    with pytest.raises(s2sad.DifferentiationError, match=r"(?s)y\[start::2\] = .*overwritten"):
+        s2sad.grad(spread)(cp.arange(6.0), 0)
+
+
 def test_cupys_own_functions_structures_and_host_numbers(cp):
     @dataclass
     class Model:
