@@ -22,7 +22,16 @@ from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Object, Scalar, Type
 from s2sad.rules.common import size_of
 from s2sad.specialise import room, shelves, traps
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.merging import Either, Fixed, Layout, Leaf, Merger, Parts, leaf_types
+from s2sad.specialise.merging import (
+    Either,
+    Fixed,
+    Layout,
+    Leaf,
+    Merger,
+    Parts,
+    leaf_types,
+    note_precisions,
+)
 from s2sad.specialise.records import field_of, set_fields
 from s2sad.specialise.values import (
     ELEMENT,
@@ -167,6 +176,7 @@ def empty(t: Tracer, layout: Layout, size: Value = ZERO) -> Fields:
     """Return the fields of new columns, with room for so many items."""
     for kind in leaf_types(layout):
         if not (can_hold(kind) or (shelves.is_shelved(kind) and t.exits.is_allowed)):
+            note_precisions(t, [kind])
             t.give_up(f"a list or an object that is one of many holds a value of type {kind}")
     element = layout.type if isinstance(layout, Leaf) and can_hold(layout.type) else layout
     fields: Fields = {ELEMENT: Const(element)}

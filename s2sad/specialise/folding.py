@@ -100,7 +100,7 @@ def fold(
     try:
         with np.errstate(all="raise"):
             result = function(*known[: len(args)], **dict(zip(keywords, known[len(args) :])))
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         pass_on_interruption(error)
         return None  # so it raises when it runs, if it does run
     if not _is_immutable(result) or (

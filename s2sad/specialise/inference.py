@@ -24,7 +24,7 @@ from s2sad.support.failures import pass_on_interruption
 Result = Type | tuple[type, tuple["Result", ...]] | None  # a type, a sequence of results, or None
 _ATTEMPTS = ((2, 1), (3, 2), (1, 0), (2, 0))  # the length of every axis, and the value of every int
 _LARGEST_SAMPLE = 64
-_SAMPLE_ERRORS = (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError)
+_SAMPLE_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 _known: dict[Hashable, Result] = {}
 
 

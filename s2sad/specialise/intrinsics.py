@@ -21,7 +21,7 @@ from s2sad.ir.types import Array, Object, Scalar, Shape
 from s2sad.specialise import control, series, tables
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.iteration import ONE, all_items, iterator_of, listed
-from s2sad.specialise.merging import join_types
+from s2sad.specialise.merging import merged_type
 from s2sad.specialise.numeric import as_number
 from s2sad.specialise.opaque import stores
 from s2sad.specialise.records import (
@@ -355,7 +355,7 @@ def _extreme(t: Tracer, pick: Any, first: Abstract, *others: Abstract) -> Abstra
         if isinstance(a, Const) and isinstance(b, Const):
             return Const(pick(a.value, b.value))
         is_better = operator.lt if pick is min else operator.gt
-        kind = join_types(a.type, b.type)
+        kind = merged_type(t, a.type, b.type)
         if not isinstance(kind, Scalar):
             condition = t.compute(bool, t.apply(is_better, b, a))
             return control.branch(t, condition, lambda: [b], lambda: [a])[0]

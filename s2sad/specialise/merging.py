@@ -6,14 +6,14 @@ layout, and `unpack` builds the value that stands for them all.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from s2sad.ir.nodes import Const, If, Region, Undefined, Value
-from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type
+from s2sad.ir.types import BOOL, NUMERIC, NUMPY_NUMBERS, Array, Scalar, Type, is_single
 from s2sad.specialise.builder import Builder
 from s2sad.specialise.records import needs_identity, row_of
 from s2sad.specialise.values import (
@@ -37,6 +37,7 @@ from s2sad.support.frozen import frozen
 MOST_ALTERNATIVES = 6
 MOST_DEPTH = 12
 MOST_NESTED = 3  # records of one kind inside each other
+_PRECISIONS_APART = "single and double precision are kept apart"  # a kind in `LoopPolicy.tabled`
 
 
 @frozen(eq=False)
@@ -95,6 +96,27 @@ def join_types(a: Type, b: Type) -> Type | None:
         return None if wraps_differently or is_mixed or has_numpy_bool else both
     is_real = all(isinstance(t, Scalar | Array) and t.dtype.kind != "c" for t in (a, b))
     return NUMERIC if NUMERIC in (a, b) and is_real else None
+
+
+def keeps_precisions_apart(builder: Builder) -> bool:
+    """Tell whether a variable that is single at times, and double at others, is a `Choice`.
+
+    Otherwise it has one type with both classes. That takes no branches, but compiled code cannot
+    tell which class it has, and so can neither store it exactly nor make an array of it.
+    """
+    return _PRECISIONS_APART in builder.loops.tabled
+
+
+def note_precisions(builder: Builder, kinds: Iterable[Type]) -> None:
+    """Note types at which a trace fails. If one is single, the next trace keeps that apart."""
+    if any(map(is_single, kinds)):
+        builder.loops.last_resorts.add(_PRECISIONS_APART)
+
+
+def merged_type(builder: Builder, a: Type, b: Type) -> Type | None:
+    """Return the type of a variable that has one of two types, or None if it is a `Choice`."""
+    is_apart = keeps_precisions_apart(builder) and is_single(a) != is_single(b)
+    return None if is_apart else join_types(a, b)
 
 
 class Merger:
@@ -218,7 +240,7 @@ class Merger:
             return False  # and the record is spared from being frozen
         a, b = (self._expand(x.value, x.heap) if isinstance(x, Fixed) else x for x in (a, b))
         if isinstance(a, Leaf) and isinstance(b, Leaf):
-            return Leaf(kind) if (kind := join_types(a.type, b.type)) else False
+            return Leaf(kind) if (kind := merged_type(self.builder, a.type, b.type)) else False
         if isinstance(a, Parts) and isinstance(b, Parts) and a.form == b.form:
             return Parts(a.form, tuple(map(self.join, a.parts, b.parts)), a.rebuild)
         return False
@@ -229,8 +251,9 @@ class Merger:
                 return is_same(layout.value, value)
             case Leaf(kind):
                 is_opaque = isinstance(value, Const) and not isinstance(value.type, Scalar)
-                fits = isinstance(value, Value) and join_types(kind, value.type) == kind
-                return fits and not is_opaque
+                if is_opaque or not isinstance(value, Value):
+                    return False
+                return merged_type(self.builder, kind, value.type) == kind
             case Parts() if isinstance(value, Record):
                 return self._form(Fixed(value, heap)) == layout.form
             case Parts():

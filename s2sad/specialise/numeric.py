@@ -47,8 +47,9 @@ from s2sad.rules.registry import (
     signature_of,
 )
 from s2sad.runtime import real_power
-from s2sad.specialise import series
+from s2sad.specialise import precision, series
 from s2sad.specialise.inference import Result, infer
+from s2sad.specialise.merging import note_precisions
 from s2sad.specialise.records import (
     VARIES,
     constant_of,
@@ -116,6 +117,8 @@ def infer_type(t: Tracer, function: Any, args: list[Value], keywords: dict[str, 
     try:
         return infer(function, args, keywords, lenient=t.in_adjoint)
     except CannotCompile as error:
+        kinds = (value.type for value in variables([*args, *keywords.values()]))
+        note_precisions(t, (k for k in kinds if isinstance(k, Scalar) and len(k.classes) > 1))
         t.give_up(error.reason)
 
 
@@ -180,6 +183,11 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         if keywords.keys() != {"dtype"}:
             t.give_up(f"{name_of(function)} is given {', '.join(keywords)}")
         args, keywords = [t.apply(np.asarray, arg, keywords["dtype"]) for arg in args], {}
+    if not isinstance(rule, Composite) and function is not np.concatenate and not _is_users(rule):
+        for k, arg in enumerate(args):
+            if precision.is_mixed(t, arg):
+                given = *args[:k], precision.as_array(t, arg), *args[k + 1 :]
+                return t.apply(function, *given, **keywords)
     if function in series.JOINS and args and is_series(t, args[0]):
         if (joined := series.join(t, function, args, keywords)) is not None:
             return joined
@@ -222,6 +230,10 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
     ):
         function, result = _python_power(t, operands, result)
     return emit_typed(t, function, result, operands, named)
+
+
+def _is_users(rule: Rule) -> bool:
+    return isinstance(rule, General) and rule.is_users
 
 
 def _is_data(t: Tracer, rule: General, value: Abstract) -> bool:

@@ -18,7 +18,7 @@ from s2sad.rules.common import refuse
 from s2sad.specialise import columns, rows, traps
 from s2sad.specialise.columns import ZERO, count_of, layout_of, state_of
 from s2sad.specialise.counters import Counters
-from s2sad.specialise.merging import Layout, Leaf, join_types
+from s2sad.specialise.merging import Layout, Leaf, join_types, leaf_types, note_precisions
 from s2sad.specialise.records import (
     field_of,
     fields_of,
@@ -142,6 +142,12 @@ def plain_items(t: Tracer, record: Record) -> Scalar | Array | None:
     """Return the type of the items of a series with columns of its own, if that is plain."""
     fields = state_of(t, record)
     return plain_type(fields) if ELEMENT in fields else None
+
+
+def has_items(t: Tracer, record: Record) -> bool:
+    """Tell whether a series may have any item at this point of the trace."""
+    fields = state_of(t, record)
+    return ELEMENT not in fields or layout_of(fields) is not None
 
 
 def is_in_table(t: Tracer, record: Record) -> bool:
@@ -343,14 +349,16 @@ def as_array(t: Tracer, record: Record, joined: bool = False) -> Value:
             t.give_up("numbers are concatenated")
         return t.compute(np.ndarray.copy, _filled_part(t, record))
     if kind is None or not is_const(fields["is_packed"], True):
-        if ELEMENT in fields and layout_of(fields) is None:
+        if not has_items(t, record):
             return t.compute(np.empty, ZERO)
         arrays = t.apply(_as_arrays, record)
         if not (isinstance(arrays, Record) and plain_items(t, arrays)):
+            if isinstance(arrays, Record) and ELEMENT in state_of(t, arrays):
+                note_precisions(t, leaf_types(layout_of(state_of(t, arrays))))
             t.give_up("an array is made from a list whose items differ in type")
         if t.exits.is_allowed and isinstance(plain_items(t, arrays), Array):
-            has_items = t.compute(operator.gt, length(t, arrays), ZERO)
-            traps.require(t, has_items, "an array is made from an empty list")
+            is_filled = t.compute(operator.gt, length(t, arrays), ZERO)
+            traps.require(t, is_filled, "an array is made from an empty list")
         return as_array(t, arrays, joined)
     state = fields["values"], fields["count"], fields["layout"], fields["used"]
     return t.compute(_joined if joined else _stacked, Const(kind.ndim), *state)

@@ -39,7 +39,7 @@ from s2sad.rules.common import size_of
 from s2sad.specialise import traps
 from s2sad.specialise.blocks import Block, BlockPath, Fork, Jump, cut_into_blocks
 from s2sad.specialise.columns import reserve
-from s2sad.specialise.merging import Leaf, Merger
+from s2sad.specialise.merging import Leaf, Merger, note_precisions
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -127,6 +127,7 @@ class _Machine:
             return kind.dtype
         if isinstance(kind, Scalar) and np.result_type(*kind.classes) == kind.dtype:
             return _INTEGERS if kind.dtype.kind in "bi" else kind.dtype
+        note_precisions(self._t, [kind])
         self._t.give_up(f"a value of type {kind} is kept across a recursive call")
 
     def _variables_like(self, state: _MachineState) -> _MachineState:

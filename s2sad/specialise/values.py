@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from types import CellType, CodeType
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from s2sad.ir.nodes import Const, Function, Value
 from s2sad.ir.types import Array, Scalar
 from s2sad.runtime.structure import HEAP_TYPE, Step
@@ -260,6 +262,12 @@ def is_number(value: Abstract) -> bool:
 
 def is_array(value: Abstract) -> bool:
     return isinstance(value, Value) and isinstance(value.type, Array)
+
+
+def dtype_of(value: Abstract) -> np.dtype[Any] | None:
+    """Return the dtype of a number or an array; for anything else, None."""
+    kind = value.type if isinstance(value, Value) else None
+    return kind.dtype if isinstance(kind, Scalar | Array) else None
 
 
 def is_integer(value: Abstract) -> bool:
