@@ -258,3 +258,65 @@ def test_vector_of_a_repeated_value_is_refused_but_the_value_is_not():
     assert_allclose(grad(lambda d: np.sum(linalg.eigh_tridiagonal(d, e)[0][:2]))(d), [1, 1, 0])
     with pytest.raises(DifferentiationError, match="repeated"):
         grad(lambda e: linalg.eigh_tridiagonal(d, e)[1][1, 0])(e)
+
+
+@pytest.mark.filterwarnings("ignore:Method")
+@pytest.mark.parametrize(
+    "ignored",
+    [{"bounds": [(0, 1)]}, {"constraints": {"type": "eq", "fun": lambda x: x[0] - 2}}],
+    ids=["bounds", "constraints"],
+)
+def test_what_a_method_ignores_does_not_hold_its_minimum(ignored):
+    def f(p):
+        return optimize.minimize(lambda x: (x[0] - p) ** 2, [0.5], method="BFGS", **ignored).x[0]
+
+    assert_allclose(grad(f)(2.0), 1.0)
+
+
+def minimum_by(method, p, **options):
+    return optimize.minimize(lambda x: p * (x[0] - p) ** 2, [5.5], method=method, options=options)
+
+
+@pytest.mark.parametrize(
+    "by_product",
+    [
+        lambda p: minimum_by("L-BFGS-B", p).hess_inv.todense()[0, 0],
+        lambda p: (minimum_by("L-BFGS-B", p).hess_inv @ np.ones(1))[0],
+        lambda p: minimum_by("Nelder-Mead", p).final_simplex[0][0, 0],
+        lambda p: minimum_by("BFGS", p, return_all=True).allvecs[-1][0],
+        lambda p: optimize.root(lambda x: p * x - 1, [5.5], method="lm").cov_x[0, 0],
+        lambda p: optimize.least_squares(
+            lambda x: p * x - 1, [5, 1], jac_sparsity=np.eye(2)
+        ).jac.sum(),
+    ],
+    ids=["hess_inv", "its product", "final_simplex", "allvecs", "cov_x", "sparse jac"],
+)
+def test_by_products_of_any_kind_are_refused(by_product):
+    with pytest.raises(DifferentiationError, match="by-product"):
+        grad(by_product)(2.0)
+
+
+@pytest.mark.parametrize("solver", [sparse_linalg.lsqr, sparse_linalg.lsmr])
+def test_shortest_solution_follows_its_matrix_and_its_start(solver):
+    def by_matrix(p):  # the first entry is 5 / (1 + p**2)
+        return solver(np.array([[1.0, p]]), np.array([5.0]))[0]
+
+    def by_start(p):  # the nearest point to (p, 0) on a line
+        return solver(np.array([[1.0, 2.0]]), np.array([5.0]), x0=np.array([p, 0.0]))[0]
+
+    assert_allclose(slope(by_matrix, 2.0, 1.0), [-0.8, -0.6])
+    assert_allclose(grad(lambda p: np.sum(by_matrix(p) ** 2))(2.0), -4.0)
+    assert_allclose(slope(by_start, 2.0, 1.0), [0.8, -0.4])
+    with pytest.raises(DifferentiationError, match="deficient rank"):
+        slope(lambda p: slope(by_matrix, p, 1.0), 2.0, 1.0)
+
+
+def test_start_of_an_iterative_solve_counts_only_in_the_null_space():
+    def f(p, shift):
+        matrix = np.array([[1.0, -1.0], [-1.0, 1.0 + shift]])
+        return sparse_linalg.cg(matrix, np.array([1.0, -1.0]), np.array([p, 0.0]))[0][1]
+
+    assert_allclose(slope(lambda p: f(p, 0.0), 2.0, 1.0), 0.5)
+    assert_allclose(grad(f)(2.0, 1.0), 0.0, atol=1e-12)
+    with pytest.raises(DifferentiationError, match="not unique"):
+        grad(f)(2.0, 0.0)

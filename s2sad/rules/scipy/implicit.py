@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from s2sad.rules.common import (
     Array,
@@ -133,29 +134,29 @@ def estimate_reverse(value: Array, solution: Array) -> Reversed:
     return value.copy(), pullback
 
 
-_ESTIMATES = [
-    "jac",
-    "hess",
-    "hess_inv",
-    "fjac",
-    "r",
-    "qtf",
-    "direc",
-    "grad",
-    "multipliers",
-    "v",
-    "constr",
-    "lagrangian_grad",
-    "rlist",
-]
+# The fields of a solver's report that depend on its iterations.
+_ESTIMATES = (
+    *("jac", "hess", "hess_inv", "cov_x", "fjac", "r", "qtf", "grad", "lagrangian_grad"),
+    *("multipliers", "v", "constr", "direc", "final_simplex", "allvecs", "rlist"),
+)
+
+
+def _as_estimate(found: Any, solution: Array) -> Any:
+    """Apply `estimate` to the arrays that a field of a report holds."""
+    if isinstance(found, np.ndarray):
+        return estimate(found, solution)
+    if isinstance(found, (list, tuple)):
+        return type(found)([_as_estimate(part, solution) for part in found])
+    if sparse.issparse(found):
+        return found * _as_estimate(np.ones(()), solution)[()]
+    if type(found).__name__ == "LbfgsInvHessProduct":
+        found.rho = estimate(found.rho, solution)
+    return found
 
 
 def with_estimates(result: Any, solution: Array) -> Any:
+    """Return a solver's report, whose by-products are refused if a derivative depends on them."""
     for name in _ESTIMATES:
-        if isinstance(found := result.get(name), np.ndarray):
-            result[name] = estimate(found, solution)
-        elif isinstance(found, list):
-            result[name] = [
-                estimate(x, solution) if isinstance(x, np.ndarray) else x for x in found
-            ]
+        if name in result:
+            result[name] = _as_estimate(result[name], solution)
     return result

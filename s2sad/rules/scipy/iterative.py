@@ -1,10 +1,14 @@
 """`scipy.sparse.linalg`: iterative solvers, differentiated through the equation that they solve.
 
 Their iterations will not do: from a lucky start they stop before the derivative has converged.
+
+A singular system has many solutions, and a solver keeps the part of its start that lies in the null
+space. So Newton's steps begin at a point with the start's derivatives. They remove all the rest.
 """
 
 from __future__ import annotations
 
+import inspect
 from functools import partial
 from typing import Any
 
@@ -16,16 +20,19 @@ from s2sad.rules.common import (
     Array,
     Option,
     as_array,
+    cast,
     conj,
+    derivative_order,
     flattened,
     held,
     refuse,
     unsupported,
 )
+from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import real, signed, well_conditioned
 from s2sad.rules.scipy.implicit import estimate, on_solution, pullback_of
-from s2sad.rules.scipy.slopes import Slopes, conjugate_gradients
+from s2sad.rules.scipy.slopes import Slopes, conjugate_gradients, solved
 from s2sad.rules.sensitivity import varies
 
 
@@ -35,7 +42,7 @@ def _times(a: Any, x: Array) -> Array:
 
 
 def _slopes(a: Any, x: Array, krylov: Any) -> Slopes:
-    """They must not change when the caller's matrix does. Only `cg` has a `krylov`."""
+    """Return the Jacobian of a linear system: a copy, since the caller's matrix may change."""
     if sparse.issparse(a) or isinstance(a, np.ndarray):
         matrix = sparse.csr_array(a, copy=True) if sparse.issparse(a) else np.array(a)
         return Slopes(len(x), x.dtype, matrix.conj().T.dot, matrix.dot, krylov)
@@ -52,6 +59,11 @@ def _require_converged(has_converged: bool) -> None:
         )
 
 
+def _started_at(x: Array, start: Array) -> Array:
+    """Return a solution with the derivatives of the solver's start."""
+    return x + cast(variation(flattened(start)), x.dtype) if varies(start) else x
+
+
 def _register_solver(solver: Function, sample: Any) -> None:
     @composite(solver, examples=[example(sample, real(signed(3)), rtol=1e-14)])
     def definition(A: Any, b: Array, x0: Array = None, **options: Option) -> tuple[Array, int]:
@@ -64,7 +76,7 @@ def _register_solver(solver: Function, sample: Any) -> None:
             partial(conjugate_gradients, preconditioner=options.get("M")) if is_symmetric else None
         )
         slopes = held(_slopes, A, x, krylov)
-        return on_solution(lambda x: _times(A, x) - flattened(b), x, slopes), info
+        return on_solution(lambda x: _times(A, x) - flattened(b), _started_at(x, x0), slopes), info
 
 
 for each in linalg.cg, linalg.minres:
@@ -82,11 +94,30 @@ def _normal_slopes(a: Any, x: Array, damp: float) -> Slopes:
     return Slopes(len(x), x.dtype, product, product, conjugate_gradients)
 
 
+def _has_null_space(normal: Slopes, a: Any, x: Array) -> bool:
+    """Tell whether the normal equations fail to give a random vector back from its image."""
+    probe = np.random.default_rng(0).normal(size=len(x))
+    found = normal.attempt(flattened(a.conj().T @ (a @ probe)), False)
+    return found is None or bool(np.max(np.abs(found - probe), initial=0) > 1e-5)
+
+
+def _in_row_space(a: Any, x: Array, start: Array, normal: Slopes) -> Array:
+    """Return zeros with which the shortest step from the start stays in the row space of `a`."""
+    if derivative_order() > 1:
+        unsupported("a second derivative of a least-squares solve by a matrix of deficient rank")
+    step = x if start is None else x - flattened(stop_gradient(start))
+    weights = stop_gradient(a @ solved(step, normal, False))
+    return cast(variation(conj(conj(weights) @ a)), x.dtype)
+
+
 def _register_least_squares(solver: Function) -> None:
+    later = list(inspect.signature(solver).parameters)[3:]
+
     @composite(solver, examples=[(np.vander(np.arange(4.0), 2), np.cos(np.arange(4)), 1)])
     def definition(A: Any, b: Array, damp: Array = 0.0, *more: Option, **options: Option) -> Any:
         is_matrix = sparse.issparse(A) or type(A) is np.ndarray
-        if not is_matrix or ((damp or varies(damp)) and options.get("x0") is not None):
+        start = {**dict(zip(later, more)), **options}.get("x0")
+        if not is_matrix or ((damp or varies(damp)) and start is not None):
             unsupported("a least-squares solve with an operator, or damped towards a start")
         x, stop, *rest = held(solver, A, b, damp, *more, **options)
         _require_converged(stop in (0, 1, 2, 4, 5))
@@ -94,7 +125,10 @@ def _register_least_squares(solver: Function) -> None:
         def equations(x: Array) -> Array:
             return conj(conj(A @ x - flattened(b)) @ A) + damp**2 * x
 
-        x = on_solution(equations, x, held(_normal_slopes, A, x, float(damp)))
+        normal = held(_normal_slopes, A, x, float(damp))
+        if not damp and varies(A) and held(_has_null_space, normal, A, x):
+            x = x + _in_row_space(A, x, start, normal)
+        x = on_solution(equations, _started_at(x, start), normal)
         return x, stop, rest[0], *[estimate(as_array(part), x)[()] for part in rest[1:]]
 
 

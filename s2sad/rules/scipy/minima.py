@@ -28,6 +28,10 @@ from s2sad.rules.scipy.roots import PARAMETERS, cubic
 from s2sad.rules.scipy.solver_functions import as_args
 
 UNBOUNDED = -np.inf, np.inf
+# SciPy's methods that pass over these arguments, with no more than a warning.
+_IGNORE_BOUNDS = "cg", "bfgs", "newton-cg", "dogleg", "trust-ncg", "trust-exact", "trust-krylov"
+_IGNORE_CONSTRAINTS = *_IGNORE_BOUNDS, "nelder-mead", "powell", "l-bfgs-b", "tnc"
+
 constant(optimize.linear_sum_assignment)
 
 
@@ -174,11 +178,13 @@ def minimize(
         **options,
     )
     objective, slope = first_result(fun, args, jac is True), _slope_of(fun, args, jac)
-    if constraints:
+    name = method.lower() if isinstance(method, str) else None
+    limits = UNBOUNDED if name in _IGNORE_BOUNDS else _limits(bounds)
+    if constraints and name not in _IGNORE_CONSTRAINTS:
         listed = constraints if isinstance(constraints, (list, tuple)) else [constraints]
-        result["x"] = _constrained(slope, listed, result["x"], *_limits(bounds))
+        result["x"] = _constrained(slope, listed, result["x"], *limits)
     else:
-        result["x"] = _minimum(slope, result["x"], *_limits(bounds))
+        result["x"] = _minimum(slope, result["x"], *limits)
     result["fun"] = flattened(objective(result["x"]))[0]
     return with_estimates(result, result["x"])
 
