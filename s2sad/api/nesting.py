@@ -14,7 +14,8 @@ from s2sad.api.transformed import Grad, Transformed, ValueAndGrad, Vjp
 from s2sad.compile.invocation import Invocation
 from s2sad.interpreter.expanded import Expansion
 from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
-from s2sad.interpreter.nested import MOST_ORDERS, Segment, require_room
+from s2sad.interpreter.nested import Segment
+from s2sad.interpreter.operations import TAPE_ORDERS
 from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.recording import Recording
 from s2sad.runtime.structure import leaves
@@ -44,12 +45,8 @@ def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -
     if isinstance(callee, Hvp | Hessian):
         return _by_first_derivatives(run, callee, args, keywords)
     call = callee._invoke(args, keywords)
-    if run.compiler is None:  # as within an expansion, which needs it
-        require_room(run)
-    has_room = run.order < MOST_ORDERS
-    segment = (Segment if has_room else Expansion)(
-        run, call.callee, call.args, call.keywords, call.wrt
-    )
+    kind = Segment if run.order < TAPE_ORDERS else Expansion
+    segment = kind(run, call.callee, call.args, call.keywords, call.wrt)
     value, main = segment.value, results.main(call, segment.value)
     if isinstance(callee, ValueAndGrad):
         gradients = segment.pull_back(results.unit_seed(call, value))

@@ -25,7 +25,18 @@ from s2sad.autodiff.slopes import fitted
 from s2sad.compile.invocation import Options
 from s2sad.compile.solver_calls import differentiated
 from s2sad.ir.cloning import sharing_params
-from s2sad.ir.nodes import Call, Const, Function, Region, Value, free_variables, variables, walk
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Region,
+    Undefined,
+    Value,
+    free_variables,
+    variables,
+    walk,
+)
 from s2sad.ir.primitives import is_push
 from s2sad.ir.types import Array, Scalar, is_complex, is_inexact
 from s2sad.passes import optimise
@@ -264,7 +275,22 @@ class _Inner:
         has_tape = any(map(is_push, walk(plain.body)))
         if has_tape and not (self._has_aux or self._has_effects):
             return InnerGradient(self.function, range(self._count), self._environment).as_function()
+        if self.t.is_differentiated:
+            self._define_arrays(plain.body)
         return plain
+
+    def _define_arrays(self, body: Region) -> None:
+        """Pass an empty array out of each branch that does not make one which the other saves.
+
+        Reverse mode asks for the shape of such an array on both paths, to start its adjoint.
+        """
+        sides = [side for op in walk(body) if isinstance(op, If) for side in op.regions]
+        for side in sides:
+            for k, value in enumerate(side.results):
+                if isinstance(value, Undefined) and isinstance(kind := value.type, Array):
+                    shape = Const((0,) * (1 if kind.ndim is None else kind.ndim))
+                    with self.t.inside(side):
+                        side.results[k] = self.t.emit(np.zeros, kind, shape, Const(kind.dtype))
 
     def first(self) -> Function:
         """Return a function that also takes tangents, and gives the results and the derivative."""

@@ -13,10 +13,13 @@ from s2sad.interpreter.operands import (
     accumulate,
     base_view,
     holds_complex,
+    same_number,
 )
 from s2sad.interpreter.operations import (
+    TAPE_ORDERS,
     Parts,
     RecordedOperation,
+    active_copy,
     snapshot,
     through,
     total,
@@ -52,6 +55,8 @@ def record_elementwise(
         operation = _ElementwiseCall(run, rule, args, result)
         operation.outputs = [slot]
         run.tape.append((through, operation))
+        if run.order > TAPE_ORDERS:
+            operation.keep_active(run, (*args, result))
         return result
     seen = [
         value if type(value) is np.ndarray else for_partials(value) for value in (*args, result)
@@ -142,6 +147,11 @@ class _ElementwiseCall(RecordedOperation):
         self._partials = rule.slopes
         self._line = run.refusals.present_line() if rule.is_special else None
         self._point = tuple([for_partials(snapshot(run, value)) for value in (*args, result)])
+
+    def keep_active(self, run: Recording, point: Args) -> None:
+        """Keep the arguments and the result active, so that a sweep can be differentiated."""
+        copies = [active_copy(run, value) for value in point]
+        self._point = tuple([same_number(run, for_partials(value), value) for value in copies])
 
     def _slopes(self) -> Parts:
         partials = self._partials(*self._point[:-1], result=self._point[-1])

@@ -111,9 +111,9 @@ class Recorded:
         self.tape, self.inputs, self.output, self.slots = tape, inputs, output, slots
 
     def __call__(self, seed: Any) -> tuple[Any, ...]:
-        return refusing_marks(lambda: (None, self._pull_back(seed)))[1]  # of inner derivatives
+        return refusing_marks(lambda: (None, self.pull_back(seed)))[1]  # of inner derivatives
 
-    def _pull_back(self, seed: Any) -> tuple[Any, ...]:
+    def pull_back(self, seed: Any) -> tuple[Any, ...]:
         adjoints = self.seeded(seed)
         with np.errstate(all="ignore"):
             try:

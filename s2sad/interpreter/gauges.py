@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.handlers import Args, Keywords, handles
-from s2sad.interpreter.operations import through
+from s2sad.interpreter.operations import TAPE_ORDERS, through
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, Allocation, ArrayRegion
 from s2sad.interpreter.steps import Step
@@ -45,7 +45,7 @@ class _Pushed:
         run = self._run
         steps, self._reached = run.tape[self._reached :], len(run.tape)
         saved = sweep_forward(steps, self.first)
-        if run.order == 2:
+        if run.order >= 2:
             sweep_forward_twice(steps, self.second, self._twin, saved)
         return self
 
@@ -144,7 +144,7 @@ class _Gauge(sensitivity.Gauge):
                 adjoints.add(slot, seed[()])
                 sweep_backward(steps, adjoints)
             first = self._entries(adjoints)
-        second = [_norm(self._pushed(mark).second, slot, weights)] if run.order == 2 else []
+        second = [_norm(self._pushed(mark).second, slot, weights)] if run.order >= 2 else []
         return np.concatenate([*first, second])
 
     def follow(self, scales: Any, function: Any) -> Any:
@@ -152,7 +152,7 @@ class _Gauge(sensitivity.Gauge):
         if run.tangents is not None:
             self._scale = float(scales[0]) * self._length
             return run.call(function)
-        if run.order == 2:  # then the second derivative is about 1 too
+        if run.order >= 2:  # then the second derivative is about 1 too
             scales = np.maximum(scales[:-1], np.sqrt(scales[-1]))
         tape, is_replayable = run.tape, run.is_replayable
         steps = ReplayableTape(run)
@@ -188,4 +188,11 @@ def _following(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
 
 @handles(sensitivity.varies)
 def _varies(run: Recording, _: Any, args: Args, keywords: Keywords) -> bool:
-    return run.reaches_active(args)
+    is_active = run.reaches_active(args)
+    if is_active and run.order > TAPE_ORDERS:
+        run.refusals.refuse(
+            "a solver whose limits or times vary, past the second order",
+            f"They depend on {run.variables}, and its rule follows them to the second order only.",
+            "Change the variable so that the range is fixed, as from 0 to 1.",
+        )
+    return is_active

@@ -13,8 +13,10 @@ from s2sad.interpreter.operands import (
     outline,
 )
 from s2sad.interpreter.operations import (
+    TAPE_ORDERS,
     Parts,
     RecordedOperation,
+    active_copy,
     copied,
     through,
 )
@@ -59,6 +61,8 @@ def call_general_rule(
         run.tape.append((through, operation))
     else:
         operation.deliver(run.tangents, tangents)
+    if run.order > TAPE_ORDERS and isinstance(operation, _ReplayableCall):
+        operation.keep_active(run, given)
     return value
 
 
@@ -177,6 +181,17 @@ class _ReplayableCall(_RuleCall):
             self._value, tangent = self._pushed(given, moves)
             tangents += self._tangents(tangent)
         return self._value, _paired(tuple(args), given), tangents
+
+    def keep_active(self, run: Recording, args: Sequence[Any]) -> None:
+        """Keep the arguments active, so that a sweep can be differentiated."""
+        found = dict(leaves(tuple(args)))
+        self._args = rebuild(self._args, lambda path, _: active_copy(run, found[path]))
+        if self._pullback is not None:
+            self._pullback = self._pulled_anew
+
+    def _pulled_anew(self, seed: Any) -> Any:
+        _, pullback = self._apply(self._rule.reverse, "pullback", _private(self._args))
+        return pullback(seed)
 
     def _require(self, rule: Any) -> None:
         if rule is None:

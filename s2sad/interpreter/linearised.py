@@ -42,6 +42,13 @@ def output_tangent(recorded: Recorded, table: AdjointTable) -> Any:
     return gradient_of(recorded.output, lambda _, leaf: copied(table, [slots.get(id(leaf))])[0])
 
 
+def pushed_along(recorded: Recorded, tangents: Args) -> Any:
+    """Return the tangent of a call's result, by a forward sweep over its tape."""
+    table = start(AdjointTable(), recorded.inputs, recorded.slots, tangents)
+    sweep_forward(recorded.tape, table)
+    return output_tangent(recorded, table)
+
+
 def push_forward(
     compiler: Compiler,
     function: Any,
@@ -87,10 +94,8 @@ class Linearised:
         self.has_vjp = all(operation.has_vjp for operation in operations)
 
     def jvp(self, tangents: Args) -> Any:
-        table = start(AdjointTable(), self.inputs, self.vjp.slots, tangents)
         with np.errstate(all="ignore"):
-            sweep_forward(self.vjp.tape, table)
-        return output_tangent(self.vjp, table)
+            return pushed_along(self.vjp, tangents)
 
     def jvp_of_vjp(self, seed: Any, tangents: Args) -> tuple[Any, ...]:
         """Return the derivative of `vjp(seed)` along the tangents."""

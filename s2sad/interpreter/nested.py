@@ -20,9 +20,15 @@ from s2sad.interpreter.entry import Recorded
 from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.linearised import Wrt
 from s2sad.interpreter.operands import operand
-from s2sad.interpreter.operations import Parts, RecordedOperation, copied, is_zero, through
+from s2sad.interpreter.operations import (
+    TAPE_ORDERS,
+    Parts,
+    RecordedOperation,
+    copied,
+    is_zero,
+    through,
+)
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.refusals import HOLD_CONSTANT
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.steps import Step
 from s2sad.interpreter.sweeps import (
@@ -50,17 +56,6 @@ from s2sad.runtime.structure import (
 )
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 
-MOST_ORDERS = 2  # that the steps of a tape provide
-
-
-def require_room(run: Recording) -> None:
-    if run.order >= MOST_ORDERS:
-        run.refusals.refuse(
-            "a derivative of this order",
-            "It is built only for code that is typed throughout, and this call is not.",
-            f"See what .explain says of the innermost function, or {HOLD_CONSTANT}.",
-        )
-
 
 class _Identity(RecordedOperation):
     def jvp(self, tangents: Parts) -> Parts:
@@ -77,18 +72,34 @@ class _Identity(RecordedOperation):
 
 
 class VariableCopies:
-    """The variables of the inner derivative. What the call does to them goes back afterwards."""
+    """The inner call, made on copies of its variables. What it does to them is handed back."""
 
-    def __init__(self, run: Recording) -> None:
+    def __init__(self, run: Recording, function: Any, args: Args, keywords: Keywords, wrt: Wrt):
         self.run = run
         self.slots: dict[int, AdjointSlot | None] = {}
         self._arrays: list[tuple[Any, Any, bool]] = []  # with whether it lies in an instance
         self._nodes: list[tuple[Any, Any]] = []
         self._contents: list[Any] = []
         self._aliased: dict[int, Any] = {}  # what a second route reaches, as it was
+        given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
+        for key in dict.fromkeys(wrt):
+            given[key] = rebuild(given[key], self._leaf, shell=self._shell)
+        self._watch([function, given])
+        self._function, self._inputs = function, [skeleton(given[key]) for key in wrt]
+        self._args = [given[k] for k in range(len(args))]
+        self._keywords = {name: given[name] for name in keywords}
 
-    def of(self, argument: Any) -> Any:
-        return rebuild(argument, self._leaf, shell=self._shell)
+    def record(self) -> tuple[Any, Recorded]:
+        """Make the call, whose steps go on the present tape and are of the next order."""
+        run = self.run
+        run.order += 1
+        try:
+            value = run.call(self._function, *self._args, **self._keywords)
+        finally:
+            run.order -= 1
+        output = skeleton(value)
+        slots = self.slots | {id(leaf): run.slot_of(leaf) for _, leaf in leaves(output)}
+        return value, Recorded(run.tape, self._inputs, output, slots)
 
     def _leaf(self, path: Any, leaf: Any) -> Any:
         link = _Identity(self.run, [leaf])
@@ -107,7 +118,7 @@ class VariableCopies:
         self._nodes.append((node, blank(node)))
         return self._nodes[-1][1]
 
-    def watch(self, call: Any) -> None:
+    def _watch(self, call: Any) -> None:
         """Note which of the originals the call can still reach."""
         self._contents = [children(copy) for _, copy in self._nodes]
         reached = {id(value): value for value in reachable([call])}
@@ -178,29 +189,19 @@ class Segment(RecordedOperation):
 
     def __init__(self, run: Recording, function: Any, args: Args, keywords: Keywords, wrt: Wrt):
         super().__init__(run, ())
-        require_room(run)
         self.run = run
         # For each outer sweep: going forward, the tangents; going back, what is to be pulled too.
         self.notes: weakref.WeakKeyDictionary[AdjointTable, Any] = weakref.WeakKeyDictionary()
-        given: dict[int | str, Any] = dict([*enumerate(args), *keywords.items()])
-        copies = VariableCopies(run)
-        given |= {key: copies.of(given[key]) for key in dict.fromkeys(wrt)}
-        copies.watch([function, given])
-        inputs = [skeleton(given[key]) for key in wrt]
+        call = VariableCopies(run, function, args, keywords, wrt)
         outer = run.tape, run.tangents, run.is_replayable
         self.steps = ReplayableTape(run)
-        run.order += 1
         try:
-            named = {name: given[name] for name in keywords}
-            self.value = run.call(function, *[given[k] for k in range(len(args))], **named)
-            output = skeleton(self.value)
-            slots = copies.slots | {id(leaf): run.slot_of(leaf) for _, leaf in leaves(output)}
+            self.value, self.recorded = call.record()
         finally:
             run.tape, run.tangents, run.is_replayable = outer
-            run.order -= 1
             run.tape.append((through, self))
-            copies.hand_back(self.steps)
-        self.recorded = Recorded(self.steps, inputs, output, slots)
+            call.hand_back(self.steps)
+        inputs, output, slots = self.recorded.inputs, self.recorded.output, self.recorded.slots
         self.starts = [slots.get(id(leaf)) for _, leaf in leaves(tuple(inputs))]
         self.ends = [slots.get(id(leaf)) for _, leaf in leaves(output)]
 
@@ -220,10 +221,10 @@ class Segment(RecordedOperation):
         return table
 
     def at_start(self, tangents: Parts) -> AdjointTable:
-        return table_of(self.starts, tangents)
+        return _table_of(self.starts, tangents)
 
     def at_end(self, seeds: Parts) -> AdjointTable:
-        return table_of(self.ends, seeds)
+        return _table_of(self.ends, seeds)
 
     def pull_back(self, seed: Any) -> tuple[Any, ...]:
         source, target = self.recorded.output, tuple(self.recorded.inputs)
@@ -237,7 +238,12 @@ class Segment(RecordedOperation):
         self, kind: Callable[..., _Derived], source: Any, given: Any, name: str, target: Any
     ) -> Any:
         run = self.run
-        require_room(run)
+        if run.order >= TAPE_ORDERS:
+            run.refusals.refuse(
+                "this pullback inside a further derivative",
+                "It was made outside that derivative, for one order fewer.",
+                "Call s2sad.vjp inside the function that uses its pullback.",
+            )
         given = operand(run, given) if is_leaf(source) else given
         numbers = {path: np.array(part) for path, _, part in seeded_leaves(source, given, name)}
         parts, paths = dict(leaves(given)), [path for path, _ in leaves(source)]
@@ -255,7 +261,7 @@ class Segment(RecordedOperation):
         return result
 
 
-def table_of(slots: Sequence[AdjointSlot | None], parts: Parts) -> AdjointTable:
+def _table_of(slots: Sequence[AdjointSlot | None], parts: Parts) -> AdjointTable:
     table = AdjointTable()
     for slot, part in zip(slots, parts):
         if slot is not None and part is not None:

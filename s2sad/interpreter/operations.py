@@ -11,9 +11,11 @@ from s2sad.interpreter.operands import accumulate, base_view, holds_complex
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.steps import forward_form_of
+from s2sad.runtime.memory import MEMORY
 from s2sad.runtime.structure import rebuild
 
 Parts = Sequence[Any]
+TAPE_ORDERS = 2  # of the derivatives that the steps of a tape provide; see `expanded` for more
 
 
 def copied(table: AdjointTable, slots: Sequence[AdjointSlot | None]) -> list[Any]:
@@ -110,6 +112,11 @@ def _across(table: AdjointTable, operation: RecordedOperation) -> Parts:
 def snapshot(run: Recording, value: Any) -> Any:
     """Return a value as it is now, for a step that may run later."""
     return base_view(value) if run.tangents is not None else run.snapshots.of(base_view(value))
+
+
+def active_copy(run: Recording, value: Any) -> Any:
+    """Return a value as it is now, and still active, for a step that may itself be interpreted."""
+    return run.call(np.copy, base_view(value)) if isinstance(value, MEMORY) else value
 
 
 def total(parts: Iterable[Any]) -> Any:

@@ -297,8 +297,8 @@ def call_general(run: Recording, rule: General, callee: Any, args: Args, keyword
     library = str(getattr(callee, "__module__", None)).partition(".")[0]
     if library in ("numpy", "_operator") and not (rule.is_users or run.reaches_active(keywords)):
         run.trace.add(partial(callee, **keywords), args, leaf_values(result))
-    else:
-        run.trace.add_costly(callee, args, keywords, leaf_values(result))
+    else:  # it is not to be made again, since it may be slow or call the user's code
+        run.trace.add_given(leaf_values([args, keywords]), leaf_values(result))
     return result
 
 

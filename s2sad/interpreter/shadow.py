@@ -200,7 +200,9 @@ class AdjointTable:
             if is_whole:
                 block = self.blocks[allocation] = np.zeros(shape, dtype)
                 return block
-            block = self.blocks[allocation] = np.zeros(allocation.size, np.uint8)
+            # Of floats, not bytes: where a sweep is interpreted, it must be seen to be active.
+            length = -(-allocation.size // dtype.itemsize)
+            block = self.blocks[allocation] = np.zeros(length, dtype)
         elif is_whole and block.shape == shape and block.dtype is dtype:
             return block
         return np.ndarray(shape, dtype, block, offset, strides)

@@ -144,12 +144,6 @@ class Trace:
         self.room -= sum(getattr(value, "nbytes", 0) for value in given.values)
         self.inputs += () if operands else given.values
 
-    def add_costly(
-        self, function: Any, operands: Sequence[Any], keywords: Any, results: Sequence[Any]
-    ) -> None:
-        """Add a call that is not to be made again, since it may be slow or call the user's code."""
-        self.add_given(leaf_values([operands, keywords]), results)
-
     def add_contents(self, array: Any) -> None:
         """Add what the allocation of an array holds as it turns active."""
         whole = owner(np.asarray(array))

@@ -61,9 +61,17 @@ def test_third_derivative(ways, f):
     assert ways[0](ways[1](ways[2](f)))(2.0) == 240
 
 
-def test_a_fourth_derivative_of_dispatched_code_is_refused():
-    with pytest.raises(s2sad.DifferentiationError, match=r"(?s)this order.*test_nesting.py:\d+"):
-        by_grad(by_grad(by_grad(by_grad(untyped_power))))(2.0)
+def test_fourth_derivative_of_dispatched_code():
+    assert by_grad(by_grad(by_grad(by_grad(untyped_power))))(2.0) == 240
+
+
+def arrays_on_one_path(t):
+    total = np.sum(np.exp(np.sin(np.cumsum(t * DATA[DATA > 0])))) if t > 0 else t**4
+    return total * total * t
+
+
+def test_reverse_over_reverse_takes_the_path_that_saves_no_arrays():
+    assert by_grad(by_grad(arrays_on_one_path))(-1.0) == -9 * 8
 
 
 def on_arrays(x, k):
