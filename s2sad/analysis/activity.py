@@ -8,7 +8,7 @@ from functools import cache
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import MEASURES, written_by
-from s2sad.ir.nodes import Call, Function, Loop, Operation, Value, variables, walk
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Value, calls_in, variables, walk
 from s2sad.ir.primitives import pop, push
 from s2sad.ir.printer import describe
 from s2sad.ir.subroutines import Subroutine
@@ -16,6 +16,7 @@ from s2sad.ir.types import TapeType, Type, is_inexact
 from s2sad.rules.call_backs import CallBack
 from s2sad.rules.registry import Constant, Linear, find_rule
 from s2sad.support.errors import CannotCompile
+from s2sad.support.graphs import closure
 
 Graph = dict[Value, list[Value]]
 
@@ -48,15 +49,6 @@ def _flows(op: Operation) -> Iterator[tuple[Value, Value]]:
             yield from ((source, target) for source in variables(op.operands))
 
 
-def _reached(graph: Graph, starts: Iterable[Value]) -> set[Value]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += graph.get(value, ())
-    return found
-
-
 def _graphs(function: Function, aliases: Aliases) -> tuple[Graph, Graph]:
     """Return, between roots, what each one flows into and what flows into it."""
     ahead: Graph = defaultdict(list)
@@ -69,12 +61,17 @@ def _graphs(function: Function, aliases: Aliases) -> tuple[Graph, Graph]:
     return ahead, back
 
 
+def _varying_roots(ahead: Graph, aliases: Aliases, params: list[Value]) -> set[Value]:
+    """Return what some parameters flow into, directly or through memory that is written."""
+    roots = closure(params, ahead.get)
+    return closure(aliases.sharing_any(filter(aliases.is_written, roots)) | roots, ahead.get)
+
+
 def varying_values(function: Function, inputs: Iterable[int]) -> set[Value]:
     """Return the values that depend on the parameters in these places, or share such memory."""
     aliases = Aliases(function)
-    ahead, roots = _graphs(function, aliases)[0], {function.body.params[k] for k in inputs}
-    roots = _reached(ahead, roots)
-    roots = _reached(ahead, aliases.sharing_any(filter(aliases.is_written, roots)) | roots)
+    ahead = _graphs(function, aliases)[0]
+    roots = _varying_roots(ahead, aliases, [function.body.params[k] for k in inputs])
     return roots | {view for view in aliases.views if aliases.root(view) in roots}
 
 
@@ -84,8 +81,7 @@ def dependencies(
     """Pair the place of each parameter with those of the other targets that may vary with it."""
     ahead, pairs = _graphs(function, aliases)[0], list[tuple[int, int]]()
     for source, param in enumerate(function.body.params):
-        roots = _reached(ahead, [param])
-        roots = _reached(ahead, aliases.sharing_any(filter(aliases.is_written, roots)) | roots)
+        roots = _varying_roots(ahead, aliases, [param])
         pairs += [(source, k) for k, target in enumerate(targets) if aliases.root(target) in roots]
     return pairs
 
@@ -111,12 +107,11 @@ class Activity:
         self._aliases = aliases
         ahead, back = _graphs(function, aliases)
         outliving = {p for p in function.body.params if in_place and aliases.is_written(p)}
-        self._varied = _reached(ahead, inputs)
-        self._active = self._varied & _reached(back, [*map(aliases.root, outputs), *outliving])
+        self._varied = closure(inputs, ahead.get)
+        self._active = self._varied & closure([*map(aliases.root, outputs), *outliving], back.get)
         self._check_writes(outliving)
-        for op in walk(function.body):
-            if isinstance(op, Call):
-                self._check_options(op)
+        for op in calls_in(function.body):
+            self._check_options(op)
 
     def __contains__(self, value: Value) -> bool:
         return self._aliases.root(value) in self._active and is_inexact(value.type)
@@ -132,7 +127,7 @@ class Activity:
                             raise CannotCompile(reason, op.position)
 
     def _check_options(self, op: Call) -> None:
-        """No value that varies may go where a rule has no derivative for it."""
+        """Check that no value that varies goes where a rule has no derivative for it."""
         rule = find_rule(op.function)
         if rule is not None and (rule.fixed or isinstance(rule, Linear)):
             options = op.operands[1 if rule.fixed else 2 :]

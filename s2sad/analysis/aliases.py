@@ -22,7 +22,18 @@ from s2sad.analysis.effects import (
     may_return_a_view,
     written_by,
 )
-from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value, variables
+from s2sad.ir.nodes import (
+    Call,
+    Function,
+    Loop,
+    Operation,
+    Pack,
+    Region,
+    Value,
+    free_variables,
+    is_array_variable,
+    variables,
+)
 from s2sad.ir.primitives import is_push
 from s2sad.ir.subroutines import Summarised, retained_by
 from s2sad.ir.types import Array
@@ -44,10 +55,6 @@ class Moment(NamedTuple):
 
     def excludes(self, other: Moment) -> bool:
         return any(a[0] == b[0] and a != b for a, b in zip(self.arms, other.arms))
-
-
-def _is_array(value: Value) -> bool:
-    return type(value) is Value and isinstance(value.type, Array)
 
 
 def _families(pairs: Iterable[tuple[Value, Value]]) -> list[set[Value]]:
@@ -82,7 +89,9 @@ class Aliases:
             self._scan(region, Moment(0))
         self._sharing = self._find_sharing()
         self._write_times: dict[Roots, list[int]] = {}
-        returned = [self.root(v) for r in function.regions for v in r.results if _is_array(v)]
+        returned = [
+            self.root(v) for r in function.regions for v in r.results if is_array_variable(v)
+        ]
         self._written = self.sharing_any(self.writes)
         self._recycled = self.sharing_any(self._handed_to(self.writes))
         self._taped = self.sharing_any(self._pushed)
@@ -174,20 +183,20 @@ class Aliases:
         root = self.root(array)
         return not (root in self._written or root in self._recycled or root in self._returned)
 
-    def _handed_to(self, heirs: Iterable[Value]) -> set[Value]:
-        """Return the roots whose memory loops may hand on to one of `heirs`."""
+    def _handed_to(self, targets: Iterable[Value]) -> set[Value]:
+        """Return the roots whose memory loops may hand on to one of `targets`."""
         found: set[Value] = set()
         seen: set[Roots] = set()
-        pending = list(heirs) if self._carried else []
+        pending = list(targets) if self._carried else []
         while pending:
-            roots = self.sharing(heir := pending.pop())
+            roots = self.sharing(target := pending.pop())
             if is_large := len(roots) > MOST_RELATED:
                 if roots in seen:
                     continue
                 seen.add(roots)
             for state in filter(self._carried.__contains__, roots):
                 source = self._carried[state]
-                if source not in found and (is_large or self._born[state] <= self._born[heir]):
+                if source not in found and (is_large or self._born[state] <= self._born[target]):
                     found.add(source)
                     pending.append(source)
         return found
@@ -209,10 +218,12 @@ class Aliases:
                 self._merges.append((op.state, [op.initial, op.next_state]))
                 self._scan(op.body, now._replace(loops=(*now.loops, now.time)))
                 self._ends[now.time] = self._clock
-                self._entering[now.time].update(map(self.root, filter(_is_array, op.next_state)))
+                self._entering[now.time].update(
+                    map(self.root, filter(is_array_variable, op.next_state))
+                )
                 self._merges.append((op.results, [op.initial, op.next_state]))
                 for value, state, result in zip(op.next_state, op.state, op.results):
-                    if _is_array(value):
+                    if is_array_variable(value):
                         self._carried[state] = self._carried[result] = self.root(value)
             else:
                 for k, inner in enumerate(op.regions):
@@ -220,7 +231,9 @@ class Aliases:
                 self._merges.append((op.results, [inner.results for inner in op.regions]))
             self._define(op.results)
         self._clock += 1
-        self._read(filter(_is_array, variables(region.results)), around._replace(time=self._clock))
+        self._read(
+            filter(is_array_variable, variables(region.results)), around._replace(time=self._clock)
+        )
 
     def _scan_plain(self, op: Call, now: Moment) -> None:
         """Take note of a plain call outside loops, as most calls of a long function are."""
@@ -228,14 +241,14 @@ class Aliases:
             if type(arg.type) is Array and type(arg) is Value:
                 self._reads[self._roots.get(arg, arg)].append(now)
             elif type(arg) is Pack:
-                self._read(filter(_is_array, variables(arg.items)), now)
+                self._read(filter(is_array_variable, variables(arg.items)), now)
         self._clock += 1
         for result in op.results:
             if type(result.type) is Array:
                 self._born[result] = self._clock
 
     def _scan_call(self, op: Call, arrays: list[Value]) -> None:
-        """`arrays` are those that it reads."""
+        """Take note of a call, which reads these arrays."""
         for target in written_by(op):
             self.writes[self.root(target)].append(op)
         if not op.results:
@@ -247,7 +260,7 @@ class Aliases:
             self._pushed += retained_by(op)
             sources = [op.args[k] for k in op.function.viewed]
             self._merges.append((op.results, [[source] * len(op.results) for source in sources]))
-        elif arrays and may_return_a_view(op) and any(map(_is_array, op.results)):
+        elif arrays and may_return_a_view(op) and any(map(is_array_variable, op.results)):
             sources = arrays[: 1 if op.function in IN_PLACE else None]
             self._merges.append((op.results, [[source] * len(op.results) for source in sources]))
 
@@ -266,7 +279,11 @@ class Aliases:
 
     def _find_sharing(self) -> dict[Value, Roots]:
         paths = [
-            [(self.root(s), r) for s, r in zip(path, results) if _is_array(s) and _is_array(r)]
+            [
+                (self.root(s), r)
+                for s, r in zip(path, results)
+                if is_array_variable(s) and is_array_variable(r)
+            ]
             for results, paths in self._merges
             for path in paths
         ]
@@ -295,3 +312,15 @@ class Aliases:
                 related[root].add(result)
                 count += 1
         return count
+
+
+def written_parameters(function: Function, aliases: Aliases | None = None) -> tuple[int, ...]:
+    """Return the places of the parameters that a function may write."""
+    aliases = aliases or Aliases(function)
+    return tuple(k for k, param in enumerate(function.body.params) if aliases.is_written(param))
+
+
+def writes_outside(region: Region) -> bool:
+    """Tell whether a region may write an array that it did not make."""
+    closed = Region([*region.params, *free_variables(region)], region.operations, region.results)
+    return bool(written_parameters(Function("region", closed)))

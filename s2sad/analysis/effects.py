@@ -22,7 +22,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.subroutines import Summarised
 from s2sad.ir.types import Array, Scalar, Shape
-from s2sad.rules.registry import Composite, find_rule, is_foreign
+from s2sad.rules.registry import Composite, General, find_rule, is_foreign
 
 BINARY: tuple[Any, ...] = tuple(operators.BINARY)
 COMPARISONS: tuple[Any, ...] = tuple(operators.COMPARISONS)
@@ -152,3 +152,13 @@ def may_return_a_view(op: Call) -> bool:
 
 def has_loop(function: Function) -> bool:
     return any(isinstance(op, Loop) for op in walk(function.body))
+
+
+def is_derived_copy(op: Operation) -> bool:
+    """Tell whether this is a copy of an array that the compiler has added."""
+    return isinstance(op, Call) and op.function is np.ndarray.copy and op.derived
+
+
+def has_users_rule(function: object) -> bool:
+    """Tell whether a function has a rule of the user's, which may read any input of its piece."""
+    return isinstance(rule := find_rule(function), General) and rule.is_users

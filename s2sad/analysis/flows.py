@@ -22,7 +22,7 @@ from s2sad.ir.nodes import (
     Value,
     free_variables,
     variables,
-    walk,
+    walk_all,
 )
 from s2sad.ir.primitives import WRITES, is_push, new_tape, pop, rewind
 from s2sad.ir.types import Array, TapeType
@@ -80,7 +80,7 @@ class Flows:
         )
         self.pushes: dict[Family, list[Call]] = {}
         self._families: dict[Value, Family] = {}
-        operations = [op for region in function.regions for op in walk(region)]
+        operations = list(walk_all(function))
         pushes = list(filter(is_push, operations))
         pops = [op for op in operations if isinstance(op, Call) and op.function is pop]
         self._popped = {value for op in pops for value in op.results}

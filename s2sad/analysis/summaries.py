@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from s2sad.analysis.activity import dependencies
-from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.aliases import Aliases, written_parameters
 from s2sad.analysis.effects import arrays_read, has_effects, is_observable
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Function, Value, walk
+from s2sad.ir.nodes import Call, Function, Value, calls_in, is_array_variable, walk
 from s2sad.ir.primitives import is_push
 from s2sad.ir.subroutines import Subroutine, retained_by, summary_of
-from s2sad.ir.types import Array
 
 
 def summarise(function: Function, remarks: Sequence[str] = ()) -> Subroutine:
     """Return a function with no pullback as a callee."""
     aliases, body = Aliases(function), function.body
-    written = [k for k, param in enumerate(body.params) if aliases.is_written(param)]
-    returned = aliases.sharing_any(filter(_is_array, body.results))
-    calls = [op for op in walk(body) if isinstance(op, Call)]
+    written = written_parameters(function, aliases)
+    returned = aliases.sharing_any(filter(is_array_variable, body.results))
+    calls = list(calls_in(body))
     return Subroutine(
         function,
         dependencies(function, aliases, [*body.results, *body.params]),
@@ -39,7 +38,11 @@ def retained(adjoint: Function, arrays: Sequence[Value]) -> list[int]:
     for op in walk(adjoint.body):
         kept += arrays_read(op) if is_push(op) else retained_by(op)
     held = aliases.sharing_any(kept)
-    return [k for k, array in enumerate(arrays) if _is_array(array) and aliases.root(array) in held]
+    return [
+        k
+        for k, array in enumerate(arrays)
+        if is_array_variable(array) and aliases.root(array) in held
+    ]
 
 
 def _is_noticed(op: Call) -> bool:
@@ -47,7 +50,3 @@ def _is_noticed(op: Call) -> bool:
     if op.function in (language.throw, language.unbound):
         return True
     return is_observable(op) or (summary_of(op) is not None and has_effects(op))
-
-
-def _is_array(value: Value) -> bool:
-    return type(value) is Value and isinstance(value.type, Array)

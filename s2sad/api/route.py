@@ -23,7 +23,7 @@ from s2sad.api import results
 from s2sad.api.products import CompiledProducts, InterpretedProducts
 from s2sad.compile.compiler import Compiler, compiler_for
 from s2sad.compile.invocation import Invocation, position_of
-from s2sad.compile.leaving import Patience, retrying
+from s2sad.compile.leaving import Backoff, retrying
 from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, WholeCall, compile_whole
 from s2sad.interpreter import record
 from s2sad.interpreter.linearised import Linearised, push_forward
@@ -36,7 +36,7 @@ from s2sad.support.errors import CannotCompile, Position, Trap, refusal
 from s2sad.support.switches import enabled
 
 T = TypeVar("T")
-_patience: dict[Position | None, Patience] = {}  # with the interpreter, of each jitted function
+_patience: dict[Position | None, Backoff] = {}  # with the interpreter, of each jitted function
 
 
 def route(call: Invocation, mode: Mode, trap: Trap | None = None) -> Compiled | Interpreted:
@@ -152,7 +152,7 @@ class Interpreted:
     def value(self) -> Any:
         """Plain Python is quicker than the interpreter, unless that finds a loop to compile."""
         call, trap = self.call, self._trap
-        patience = _patience.setdefault(position_of(call.callee), Patience())
+        patience = _patience.setdefault(position_of(call.callee), Backoff())
         is_wanted = call.options.backend != "numpy" and enabled("promote")
         if not (trap and trap.log) and (not is_wanted or patience.skips()):
             return call.callee(*call.args, **call.keywords)

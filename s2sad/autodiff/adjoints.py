@@ -46,7 +46,10 @@ class Term:
 
 @frozen()
 class Sum:
-    """`base` plus `terms`. A buffer belongs to this adjoint alone, and is updated in place."""
+    """An adjoint so far, which is `base` plus `terms`.
+
+    A buffer belongs to this adjoint alone, and is updated in place.
+    """
 
     base: Value | None = None
     terms: tuple[Term, ...] = ()
@@ -145,7 +148,7 @@ class Adjoints:
         self.sums.pop(root, None)
 
     def take_term(self, root: Value, most_factors: int) -> Term | None:
-        """As `take`, but leave a lone term of a nameless value symbolic."""
+        """Remove a root's adjoint, but leave a lone term of a nameless value symbolic."""
         total = self.sums.get(root, _NOTHING)
         if total.base is None and len(total.terms) == 1 and not root.name:
             if len(total.terms[0].factors) <= most_factors:

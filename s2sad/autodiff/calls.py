@@ -61,7 +61,10 @@ class SubroutineReverser:
         self._backward(op, adjoint, self._forward(op, adjoint))
 
     def _adjoint(self, callee: Subroutine) -> SubroutineAdjoint:
-        """One adjoint serves all the calls, so it takes every derivative that any of them needs."""
+        """Return the adjoint of a subroutine.
+
+        One adjoint serves all the calls, so it takes every derivative that any of them needs.
+        """
         sites, active = self._sites[callee], self._active
         inputs = {k for op in sites for k, arg in enumerate(op.args) if arg in active}
         outputs = {k for op in sites for k, result in enumerate(op.results) if result in active}

@@ -18,6 +18,8 @@ Node = tuple[Value, bool]  # True for "available"
 
 @frozen()
 class Costs:
+    """What it costs to save a value, and to compute it again from its operands."""
+
     save: int
     recompute: int = NEVER
     operands: Sequence[Value] = ()

@@ -24,12 +24,14 @@ from s2sad.ir.nodes import (
     Region,
     Undefined,
     Value,
+    resolved,
     substitute,
     walk,
 )
 from s2sad.ir.primitives import pop, push
 from s2sad.ir.types import Array, TapeType, Type
 from s2sad.specialise import Environment, Tracer
+from s2sad.support.errors import same_statement
 from s2sad.support.frozen import frozen
 
 
@@ -91,9 +93,7 @@ class _ForwardSweep:
         body.operations[:0] = entry.operations
         self._widen_tapes()
         substitute(body, self.t.adopted)
-        while not self.expanded.keys().isdisjoint(self.expanded.values()):
-            self.expanded = {old: self.expanded.get(v, v) for old, v in self.expanded.items()}
-        substitute(body, self.expanded)
+        substitute(body, resolved(self.expanded))
         return Pushed(self.function, tuple(taken), tuple(given))
 
     def _enter(self, lane: Tangents, params: Sequence[Value]) -> None:
@@ -111,12 +111,16 @@ class _ForwardSweep:
         return tangent if is_own or self.request.in_place else copy_of(self.t, tangent)
 
     def _region(self, region: Region) -> None:
-        """A statement's tangents come after its own arithmetic, which so stays as written."""
+        """Add the tangents to a region.
+
+        A statement's tangents come after its own arithmetic, which so stays as written.
+        """
         operations, region.operations = region.operations, []
         waiting: list[Call] = []
         with self.t.inside(region):
             for op in operations:
-                if waiting and (op.regions or has_effects(op) or not _is_beside(waiting[0], op)):
+                is_beside = waiting and same_statement(waiting[0].position, op.position)
+                if waiting and (op.regions or has_effects(op) or not is_beside):
                     self._catch_up(waiting)
                 if isinstance(op, Call):
                     self._call(op, waiting)
@@ -196,9 +200,3 @@ class _ForwardSweep:
                     Undefined(widened(value.type)) if isinstance(value, Undefined) else value
                     for value in region.results
                 ]
-
-
-def _is_beside(a: Operation, b: Operation) -> bool:
-    """Tell whether two operations come from one statement."""
-    p, q = a.position, b.position
-    return p is not None and q is not None and (p.statement, p.caller) == (q.statement, q.caller)

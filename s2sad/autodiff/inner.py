@@ -53,7 +53,10 @@ class InnerGradient(Deferred):
         return self._sibling(slope, self._inputs)
 
     def pulled(self, varied: Sequence[int]) -> Deferred:
-        """The seed of the gradient is a direction: it weights the gradient as forward mode does."""
+        """Return the pullback, as another inner gradient.
+
+        The seed of the gradient is a direction: it weights the gradient as forward mode does.
+        """
         weighted = self._slope(self._inputs)
         body, (value, slope) = weighted.body, weighted.body.results
         body.params.insert(len(self._function.body.params), seed := Value(slope.type, "seed"))

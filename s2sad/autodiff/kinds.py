@@ -22,7 +22,7 @@ from s2sad.rules.registry import Constant, General, Linear, Rule, find_rule
 from s2sad.specialise import Tracer
 from s2sad.specialise.numeric import abstract
 from s2sad.specialise.records import sequence_items
-from s2sad.specialise.values import Abstract
+from s2sad.specialise.values import Abstract, dtype_option
 
 R = TypeVar("R", bound=Rule)
 
@@ -112,5 +112,4 @@ def zero_like(t: Tracer, primal: Value) -> Value:
     kind = primal.type
     if not isinstance(kind, Array):
         return Const(0j if is_complex(kind) else 0.0)
-    dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-    return t.compute(np.zeros, t.apply(np.shape, primal), **dtype)
+    return t.compute(np.zeros, t.apply(np.shape, primal), **dtype_option(kind.dtype))

@@ -20,10 +20,12 @@ from s2sad.ir.nodes import (
     Region,
     Value,
     free_variables,
+    regions_within,
     variables,
     walk,
 )
 from s2sad.ir.primitives import is_push
+from s2sad.ir.pruning import remove_operations
 from s2sad.ir.types import Array, Scalar, Shape
 from s2sad.passes import optimise
 from s2sad.specialise import Tracer
@@ -54,18 +56,14 @@ def saving_loops(region: Region) -> list[Loop]:
     return [op for op in walk(region) if isinstance(op, Loop) and any(map(is_push, walk(op.body)))]
 
 
-def strip(region: Region) -> None:
-    region.operations = [op for op in region.operations if not is_push(op)]
-    for op in region.operations:
-        for inner in op.regions:
-            strip(inner)
-
-
 def meter(t: Tracer, region: Region, counters: Value, account: Account) -> None:
     makers = {result: op for op in walk(region) for result in op.results}
 
     def charge(place: Region, values: Sequence[Value], payers: Sequence[int]) -> None:
-        """An array from a branch is counted in that branch, as it is undefined on the others."""
+        """Add the sizes of values to their counters.
+
+        An array from a branch is counted in that branch, as it is undefined on the others.
+        """
         due: dict[int, list[Value]] = {}
         for value, payer in zip(values, payers):
             maker = makers.get(value)
@@ -80,11 +78,11 @@ def meter(t: Tracer, region: Region, counters: Value, account: Account) -> None:
             with t.inside(place):
                 t.emit_effect(primitives.add_item, counters, Const(payer), size_in_bytes(t, group))
 
-    for place in [region, *(inner for op in walk(region) for inner in op.regions)]:
+    for place in regions_within(region):
         for op in list(place.operations):
             if is_push(op):
                 charge(place, op.args[1:], [account(value, op) for value in op.args[1:]])
-    strip(region)
+    remove_operations(region, is_push)
 
 
 def saved_by_line(adjoint: Function) -> tuple[Function, list[Position | None]]:

@@ -35,12 +35,12 @@ class Products:
         return value
 
 
-def inherit(pullback: Region, heirs: Mapping[Value, Value]) -> None:
+def inherit(pullback: Region, replacements: Mapping[Value, Value]) -> None:
     """Pass the names and the adjoints of values on to those that a rule computes instead."""
-    for old, new in heirs.items():
+    for old, new in replacements.items():
         if type(new) is Value and not new.name:
             new.name = old.name
-    for op in walk(pullback) if heirs else ():
+    for op in walk(pullback) if replacements else ():
         for value in op.results:
-            if value.origin and (primal := value.origin[1]) and primal in heirs:
-                value.origin = value.origin[0], heirs[primal]
+            if value.origin and (primal := value.origin[1]) and primal in replacements:
+                value.origin = value.origin[0], replacements[primal]

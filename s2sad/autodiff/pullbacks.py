@@ -111,9 +111,7 @@ class Pullbacks:
     def _elementwise(self, op: Call) -> None:
         t, function, (result,) = self.t, function_of(op), op.results
         receivers = [arg for arg in op.args if arg in self.active]
-        most_factors = (
-            0 if len(receivers) > 1 else 2
-        )  # a product of arrays is not written out twice
+        most_factors = 0 if len(receivers) > 1 else 2  # no product of arrays is written out twice
         if isinstance(result.type, Scalar):
             most_factors = 1
         term = self.adjoints.take_term(result, most_factors)
@@ -157,7 +155,10 @@ class Pullbacks:
         return Term(term.seed, term.coefficient, (slope, *term.factors))
 
     def _is_steady(self, op: Call) -> bool:
-        """The operands of the forward pass may have been overwritten, unless they are numbers."""
+        """Tell whether a call's operands still hold what it read.
+
+        The operands of the forward pass may have been overwritten, unless they are numbers.
+        """
         is_new = op.derived and op not in self.adjoints.aliases.moments
         return is_new or all(isinstance(arg.type, Scalar) for arg in op.args)
 
@@ -198,7 +199,7 @@ class Pullbacks:
         return Tuple(tuple(seeds)) if op.unpacks else seeds[0]
 
     def _copied(self, seed: Abstract) -> Abstract:
-        """A user's pullback may write its seed. If it does not, the copy is elided."""
+        """Copy a seed, since a user's pullback may write it. If it does not, the copy is elided."""
         if isinstance(seed, Tuple):
             return Tuple(tuple(map(self._copied, seed.items)))
         return copy_of(self.t, seed) if isinstance(seed, Value) and is_array(seed) else seed
@@ -291,7 +292,10 @@ _STEPS: dict[CallKind, Callable[[Pullbacks, Call], None]] = {
 
 
 def _require_shape(gradient: Any, argument: Any, function: str) -> None:
-    """Traced, not run. A gradient of another shape might otherwise be broadcast in silence."""
+    """Refuse a gradient of another shape, which might be broadcast in silence.
+
+    This is traced, not run.
+    """
     if np.shape(gradient) != np.shape(argument):
         refuse(
             "cannot differentiate through " + function,

@@ -35,15 +35,19 @@ from s2sad.ir.nodes import (
     Operation,
     Region,
     Value,
+    calls_in,
     free_variables,
+    is_array_variable,
+    resolved,
     substitute,
     walk,
 )
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.subroutines import Subroutine, subroutine_calls
-from s2sad.ir.types import INT, Array, Scalar, TapeType, is_complex, is_single
+from s2sad.ir.types import INT, Scalar, TapeType, is_complex, is_single
 from s2sad.specialise import Environment, Tracer
-from s2sad.support.errors import CannotCompile
+from s2sad.specialise.values import is_array
+from s2sad.support.errors import CannotCompile, same_statement
 from s2sad.support.switches import enabled
 
 MOST_NESTING = 6
@@ -71,7 +75,7 @@ def reverse(primal: Function, request: Request, environment: Environment) -> Rev
 def _reverse(
     primal: Function, request: Request, environment: Environment, undone: Sequence[Value]
 ) -> tuple[Reversed, dict[Value, Value]]:
-    """Also return the value of `primal` for which each forward value stands."""
+    """Return the adjoint, and the value of `primal` for which each forward value stands."""
     copies: dict[Value, Value] = {}
     function = Function(primal.name, clone_region(primal.body, copies), Region(), primal.position)
     t = Tracer.for_derivative(function, copies, environment)
@@ -102,8 +106,8 @@ class _ReverseSweep:
         self.mirrors: dict[Loop, Loop] = {}
         self.indexed = {
             self.aliases.root(op.args[0])
-            for op in walk(function.body)
-            if isinstance(op, Call) and op.function in (operator.getitem, *WRITES)
+            for op in calls_in(function.body)
+            if op.function in (operator.getitem, *WRITES)
         }
         for op in subroutine_calls(function):
             self.indexed.update(map(self.aliases.root, written_by(op)))
@@ -115,8 +119,8 @@ class _ReverseSweep:
         seeds = [k for k in request.outputs if results[k] in self.active]
         buffers: list[int] = []
         if request.in_place:
-            buffers = [k for k, p in enumerate(params) if p in self.active and _is_array(p)]
-            seeds = [k for k in seeds if not (_is_array(results[k]) and self._is_view(results[k]))]
+            buffers = [k for k, p in enumerate(params) if p in self.active and is_array(p)]
+            seeds = [k for k in seeds if not (is_array(results[k]) and self._is_view(results[k]))]
         wanted = (k for k in request.inputs if not request.in_place or params[k] in self.active)
         returned = [k for k in wanted if k not in buffers]
 
@@ -137,7 +141,7 @@ class _ReverseSweep:
 
         self.snapshots.insert(function.body, self.pullbacks.removed)
         function.body.operations += ending.operations
-        inherit(pullback, expanded := _resolved(self.pullbacks.expanded))
+        inherit(pullback, expanded := resolved(self.pullbacks.expanded))
         for region in function.regions:
             substitute(region, expanded)
         connect(function, self.mirrors, request.exposed, request.budget, self.t)
@@ -153,7 +157,7 @@ class _ReverseSweep:
     def _sweep(self, operations: Sequence[Operation]) -> None:
         for k, op in reversed(list(enumerate(operations))):
             old, new = self.t.position, op.position
-            if not isinstance(op, Call) or (old is not new and _statement(old) != _statement(new)):
+            if not isinstance(op, Call) or not (old is new or same_statement(old, new)):
                 self.adjoints.settle()
             self.t.position = new
             if isinstance(op, Call) and isinstance(op.function, Subroutine):
@@ -225,7 +229,7 @@ class _ReverseSweep:
         read = {a for each in walk(op.body) for a in arrays_read(each)} | set(following)
         outer = [value for value in free_variables(op.body) if value in self.active]
         for array in dict.fromkeys(
-            root(v) for v in outer if _is_array(v) and self._is_used(v, op, read)
+            root(v) for v in outer if is_array(v) and self._is_used(v, op, read)
         ):
             if self._needs_double(array, op):
                 afterwards.enter_context(adjoints.in_double(array))
@@ -286,8 +290,11 @@ class _ReverseSweep:
         return adjoint.base
 
     def _wants_buffer(self, value: Value) -> bool:
-        """Where single elements are touched, a copy in each iteration would cost too much."""
-        if not _is_array(value) or type(value) is not Value:
+        """Tell whether a loop should update the adjoint of an array in place.
+
+        Where single elements are touched, a copy in each iteration would cost too much.
+        """
+        if not is_array_variable(value):
             return False
         return not self.indexed.isdisjoint(self.aliases.sharing(value))
 
@@ -295,20 +302,3 @@ class _ReverseSweep:
 def _differs(root: Value, before: dict[Value, Sum], ends: Sequence[dict[Value, Sum]]) -> bool:
     """Tell whether an arm of a branch leaves an adjoint in another variable than it found it."""
     return any(end.get(root, Sum()).base is not before.get(root, Sum()).base for end in ends)
-
-
-def _is_array(value: Value) -> bool:
-    return isinstance(value.type, Array)
-
-
-def _statement(position: object) -> tuple[object, ...]:
-    return getattr(position, "statement", None), getattr(position, "caller", None)
-
-
-def _resolved(replacements: dict[Value, Value]) -> dict[Value, Value]:
-    """Follow chains, as when one rule returns the result of another."""
-    final = dict(replacements)
-    for key in final:
-        while final[key] in replacements:
-            final[key] = replacements[final[key]]
-    return final

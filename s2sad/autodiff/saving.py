@@ -27,6 +27,7 @@ from s2sad.ir.nodes import (
     Region,
     Undefined,
     Value,
+    calls_in,
     free_variables,
     reads,
     substitute,
@@ -90,7 +91,7 @@ def _measure_forward(function: Function) -> None:
     No array is then kept, or copied, for its shape alone.
     """
     assert function.pullback is not None
-    calls = [op for op in walk(function.pullback) if isinstance(op, Call)]
+    calls = list(calls_in(function.pullback))
     if not (measures := [op for op in calls if op.function in MEASURES]):
         return
     shapes = Shapes(Function(function.name, function.body))
@@ -141,6 +142,8 @@ def _weight(kind: Type) -> int:
 
 
 class _Planner:
+    """The choice, for one adjoint, of what is saved and what is computed again."""
+
     def __init__(
         self,
         function: Function,

@@ -16,18 +16,29 @@ from dataclasses import dataclass, replace
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import is_observable, written_by
 from s2sad.autodiff.adjoints import copy_of
-from s2sad.autodiff.metering import meter, new_counters, size_in_bytes, strip
+from s2sad.autodiff.metering import meter, new_counters, size_in_bytes
 from s2sad.autodiff.snapshots import Exposure
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_operation
-from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, free_variables, walk
+from s2sad.ir.nodes import (
+    Const,
+    If,
+    Loop,
+    Operation,
+    Region,
+    Value,
+    calls_in,
+    free_variables,
+    range_bounds,
+    walk,
+)
 from s2sad.ir.printer import describe
+from s2sad.ir.pruning import remove_operations
 from s2sad.ir.types import BOOL, INT, RANGE, Array, TapeType
 from s2sad.specialise import Tracer
+from s2sad.specialise.values import ONE, ZERO
 from s2sad.support.errors import Position, refusal
 from s2sad.support.frozen import frozen
-
-ZERO, ONE = Const(0), Const(1)
 
 
 @frozen()
@@ -53,6 +64,8 @@ class Taped:
 
 
 class Segmenter:
+    """The checkpointing of one loop."""
+
     def __init__(self, t: Tracer, aliases: Aliases, exposure: Exposure, loop: Loop) -> None:
         self.t, self.aliases, self.position = t, aliases, loop.position
         t.position = loop.position
@@ -66,8 +79,8 @@ class Segmenter:
     def _check(self, loop: Loop) -> None:
         arrays = [v for v in (*free_variables(loop.body), *loop.state) if isinstance(v.type, Array)]
         roots = set(map(self.aliases.root, arrays))
-        for op in walk(loop.body):
-            if isinstance(op, Call) and op.results and is_observable(op):
+        for op in calls_in(loop.body):
+            if op.results and is_observable(op):
                 self._refuse(op.position, f"{describe(op.function)} would give another result.")
             for array in written_by(op):
                 if len(self.aliases.sharing(array) & roots) > 1:
@@ -82,7 +95,7 @@ class Segmenter:
         )
 
     def run(self, taped: Taped, budget: Budget | None, sharers: int) -> Taped:
-        """With no budget, n iterations make about sqrt(n) segments."""
+        """Return the loop in segments. With no budget, n iterations make about sqrt(n) of them."""
         with self.t.inside(Region()) as before:
             steady = {array: copy_of(self.t, array) for array in self.changing}
         levels = budget.levels if budget else 1
@@ -132,7 +145,7 @@ class Segmenter:
                 if share:
                     meter(t, body, used, lambda *saved: 0)
                 else:
-                    strip(body)
+                    remove_operations(body, primitives.is_push)
                     t.emit_effect(primitives.add_item, used, ZERO, ONE)
                 t.region.operations += body.operations
                 goes_on, *leaving = (copies.get(value, value) for value in loop.body.results)
@@ -177,13 +190,10 @@ class Segmenter:
             self._rebuild(view, copies)
         *setup, loop = (clone_operation(op, copies) for op in taped.forward if _is_tape_or_loop(op))
         assert isinstance(loop, Loop)
-        loop.iterable, loop.reverse, loop.initial = (
-            numbering.span(first, last),
-            False,
-            private[:count],
-        )
+        loop.iterable, loop.reverse = numbering.span(first, last), False
+        loop.initial = private[:count]
         loop.condition = loop.body.results[0] = Const(True)
-        _silence(loop.body)
+        remove_operations(loop.body, is_observable)  # so that nothing is printed twice
         tapes = {old: new for old, new in copies.items() if isinstance(old.type, TapeType)}
         *rewinding, mirror = (clone_operation(op, tapes) for op in taped.backward)
         assert isinstance(mirror, Loop)
@@ -209,9 +219,7 @@ class _Numbering:
         self.first: Value = ZERO
         self.step: Value = ONE
         if loop.iterable is not None:
-            bounds = t.definitions[loop.iterable].args
-            self.first = bounds[0] if len(bounds) > 1 else ZERO
-            self.step = bounds[2] if len(bounds) > 2 else ONE
+            self.first, _, self.step = range_bounds(t.definitions[loop.iterable].args)
             self.count = t.emit(len, INT, loop.iterable)
             if loop.reverse:
                 self.first = self.item(t.compute(operator.sub, self.count, ONE))
@@ -244,14 +252,6 @@ def _both(t: Tracer, a: Value, b: Value) -> Value:
 
 def _copied(t: Tracer, value: Value) -> Value:
     return copy_of(t, value) if isinstance(value.type, Array) else value
-
-
-def _silence(region: Region) -> None:
-    """What was printed once is not printed again."""
-    region.operations = [op for op in region.operations if not is_observable(op)]
-    for op in region.operations:
-        for inner in op.regions:
-            _silence(inner)
 
 
 def _loop(

@@ -64,7 +64,7 @@ def _power_slope(t: Tracer, base: Value, exponent: Any, result: Value) -> list[V
 
 
 def _pick_partials(a: Any, b: Any, pick: Any) -> tuple[Any, Any]:
-    """Python's min and max keep the first argument unless the second is strictly better."""
+    """Return the slopes of `min` or `max`, which keep `a` unless `b` is strictly better."""
     second = b < a if pick is min else b > a
     return not second, second
 

@@ -83,7 +83,10 @@ class Tangents:
         return zeros
 
     def define(self, primal: Value, tangent: Value, is_shared: bool = False) -> None:
-        """`is_shared` says that a write to either memory would spoil another array's tangent."""
+        """Record the tangent of a value.
+
+        `is_shared` says that a write to either memory would spoil another array's tangent.
+        """
         made = fitted(self.t, tangent, primal)
         if is_shared and made is tangent and isinstance(primal.type, Array):
             made = copy_of(self.t, tangent)
@@ -132,7 +135,10 @@ class Tangents:
         self.define(result, part)
 
     def _scaled(self, op: Call) -> None:
-        """A product of matrices is linear if only one varies. Other general rules are expanded."""
+        """Trace the tangent of a product of matrices of which only one varies.
+
+        Other general rules are expanded.
+        """
         if function_of(op) not in MATRIX_PRODUCTS:
             no_rule(self.t, op, "forward")
         product = self.t.compute(chain_matmul, *(self.known.get(arg, arg) for arg in op.args))
@@ -147,10 +153,8 @@ class Tangents:
 
     def _deferred(self, op: Call) -> None:
         varied = [k for k, arg in enumerate(op.args) if arg in self.known]
-        pushed, args = (
-            op.function.pushed(varied),
-            [*op.args, *(self.of(op.args[k]) for k in varied)],
-        )
+        pushed = op.function.pushed(varied)
+        args = [*op.args, *(self.of(op.args[k]) for k in varied)]
         for result, tangent in zip(op.results, call_deferred(self.t, pushed, args)):
             if result in self.active:
                 self.define(result, tangent)
@@ -211,7 +215,10 @@ class Tangents:
         return total, involved
 
     def _quotient(self, x: Value, y: Value, result: Value) -> Value:
-        """Both slopes have the factor `1 / y`, and divisions are what a loop waits for."""
+        """Return the tangent of `x / y`.
+
+        Both slopes have the factor `1 / y`, and divisions are what a loop waits for.
+        """
         t = self.t
         lost = t.compute(chain, result, self.known[y])
         if x in self.known:
@@ -281,7 +288,7 @@ class Tangents:
         return abstract(self.t, given) if isinstance(given, Value) else self.t.inputs.fixed(given)
 
     def _offered(self, given: Any) -> Value:
-        """A rule gets zeros for a float that is constant, and None for what is no float."""
+        """Return the tangent that a rule gets: zeros for a constant float, None for no float."""
         if isinstance(given, Pack):
             return Pack(given.kind, map(self._offered, given.items))
         value = given if isinstance(given, Value) else Const(given)

@@ -10,10 +10,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 
-import numpy as np
-
 from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import index_parts, is_basic
+from s2sad.analysis.effects import index_parts, is_basic, is_derived_copy
 from s2sad.autodiff.adjoints import copy_of
 from s2sad.ir.nodes import Call, Function, Operation, Region, Value, is_const, walk
 from s2sad.ir.types import Array, Scalar
@@ -23,6 +21,8 @@ from s2sad.specialise.numeric import abstract
 
 
 class Undoer:
+    """The backward pass's copies of the arrays whose writes it undoes."""
+
     def __init__(self, t: Tracer, aliases: Aliases, roots: Iterable[Value]) -> None:
         self.t, self.aliases = t, aliases
         self.copies = {root: root for root in roots}  # the backward pass's own, once it begins
@@ -45,7 +45,7 @@ class Undoer:
         return self.t.emit(view.function, array.type, whole, *view.args[1:], **view.keywords)
 
     def undo(self, write: Call, before: Region) -> None:
-        """`before` runs just before the write."""
+        """Undo a write. What it overwrites is saved in `before`, which runs just before it."""
         t, (array, index, _) = self.t, write.args
         with t.inside(before):
             old = t.compute(operator.getitem, array, abstract(t, index))
@@ -56,19 +56,15 @@ class Undoer:
 
 def worth_undoing(adjoint: Function) -> set[Value]:
     """Return the arrays of which an adjoint's loops copy more than they write."""
-    if not any(_is_copy(op) for op in walk(adjoint.body)):
+    if not any(map(is_derived_copy, walk(adjoint.body))):
         return set()
     remove_dead(adjoint)
     aliases, copied = Aliases(adjoint), dict[Value, int]()
-    for op in filter(_is_copy, walk(adjoint.body)):
+    for op in filter(is_derived_copy, walk(adjoint.body)):
         root, rank = aliases.root(op.operands[1]), getattr(op.operands[1].type, "ndim", 0)
         if aliases.moments[op].loops and root in aliases.writes:
             copied[root] = max(rank, copied.get(root, 0))
     return {root for root in copied if _can_undo(root, copied[root], adjoint, aliases)}
-
-
-def _is_copy(op: Operation) -> bool:
-    return isinstance(op, Call) and op.function is np.ndarray.copy and op.derived
 
 
 def _written_rank(op: Operation) -> int | None:

@@ -35,7 +35,7 @@ from s2sad.ir.dot import to_dot
 from s2sad.ir.verifier import InvalidIR
 from s2sad.specialise import Unroll
 from s2sad.support import cache
-from s2sad.support.errors import CannotCompile, DifferentiationError
+from s2sad.support.errors import CannotCompile, DifferentiationError, located, refusal
 
 STAGES = {
     "ir": "the function as IR, before types are known",
@@ -195,14 +195,9 @@ def _dump(
             return str(fuse(derivative.ir(*args, **keywords)))
         return llvm.llvm_text(derivative.ir(*args, **keywords))
     except CannotCompile as why:
-        raise UsageError(
-            f"{request.target} as a whole has no {request.stage} stage, because {why.reason}"
-            f"{_places(why)}\nIt is compiled piece by piece as it runs; `s2sad explain` shows how."
-        ) from None
-
-
-def _places(why: CannotCompile) -> str:
-    return "".join(f"\n  {place}" for place in (why.position.stack() if why.position else ()))
+        summary = f"{request.target} as a whole has no {request.stage} stage, because {why.reason}"
+        advice = "It is compiled piece by piece as it runs; `s2sad explain` shows how."
+        raise UsageError(located(summary, why.position, advice)) from None
 
 
 def _standalone(
@@ -212,7 +207,8 @@ def _standalone(
         return dump.source(derivative._example(args, keywords), derivative._mode, standalone=True)
     except CannotCompile as why:
         advice = "Change that" if args or keywords else f"Give example arguments, as {EXAMPLE}"
-        raise DifferentiationError(
-            f"cannot write {target} as a standalone module, because {why.reason}{_places(why)}\n"
-            f"{advice}, or let your package depend on s2sad."
+        raise refusal(
+            f"cannot write {target} as a standalone module, because {why.reason}",
+            why.position,
+            f"{advice}, or let your package depend on s2sad.",
         ) from None

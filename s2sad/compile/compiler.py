@@ -24,7 +24,7 @@ from s2sad.specialise import NOTHING, Loader, Unroll, specialise
 from s2sad.specialise.effort import TOO_LONG, any_call
 from s2sad.support.errors import CannotCompile
 from s2sad.support.failures import declining_on_failure
-from s2sad.support.identity import Transform
+from s2sad.support.identity import Transform, top_package
 from s2sad.support.properties import cached_property
 from s2sad.support.recursion import with_deep_stack
 from s2sad.support.switches import enabled
@@ -86,10 +86,7 @@ class Compiler:
         if isinstance(outcome, Piece) and _may_bet(variants):
             load, outcome = _with_bets(load, outcome, load(callee, args, keywords) or (), wrt)
         if len(variants) == MOST_VARIANTS and not wrt:
-            load, outcome = (
-                any_call,
-                CannotCompile("it is called in too many different ways"),
-            )
+            load, outcome = any_call, CannotCompile("it is called in too many different ways")
         if len(self._variants) > MOST_KINDS:
             self._variants.clear()
         self._variants[key] = [*variants[-MOST_VARIANTS:], (load, outcome)]
@@ -135,7 +132,10 @@ class Compiler:
 
 
 def _may_bet(variants: Sequence[tuple[Loader, Piece | CannotCompile]]) -> bool:
-    """A call whose arguments keep broadcasting in new ways gets a piece that serves them all."""
+    """Tell whether another variant may assume something of lengths.
+
+    A call whose arguments keep broadcasting in new ways gets a piece that serves them all.
+    """
     bets = [each for _, each in variants if isinstance(each, Piece) and each.assumptions]
     return len(bets) < MOST_BETS
 
@@ -153,7 +153,10 @@ def _with_bets(load: Loader, piece: Piece, leaves: Sequence[Any], wrt: Wrt) -> t
 
 
 def _kind_of(callee: Any) -> object:
-    """Closures that share their code share their pieces, as do the methods of instances."""
+    """Return what callees that share their pieces have in common.
+
+    Closures with the same code share them, as do the methods of instances.
+    """
     if issubclass(type(callee), Transform):  # it may have been made for this call alone
         return type(callee), _kind_of(callee._function)
     if type(callee) is MethodType:
@@ -162,7 +165,7 @@ def _kind_of(callee: Any) -> object:
         return id(callee.__code__)
     if isinstance(callee, type | Outlined | np.ufunc):
         return id(callee)
-    is_primitive = module_name(type(callee)).partition(".")[0] in ("builtins", "numpy")
+    is_primitive = top_package(module_name(type(callee))) in ("builtins", "numpy")
     return type(callee), getattr(callee, "__qualname__", None) if is_primitive else None
 
 

@@ -21,7 +21,7 @@ from s2sad.autodiff import Request, forward, reverse
 from s2sad.autodiff.slopes import fitted
 from s2sad.compile.tiering import Runner
 from s2sad.compile.ties.counting import counting
-from s2sad.ir.nodes import Call, Const, Function, Region, Value, variables, walk
+from s2sad.ir.nodes import Call, Const, Function, Region, Value, calls_in, variables
 from s2sad.ir.types import type_of
 from s2sad.passes import optimise
 from s2sad.passes.closures import joined
@@ -174,10 +174,8 @@ class _Pasting:
 
     def push(self, prepared: Tuple, d_last: Value, vector: Abstract) -> Abstract:
         point = cast(Tuple, prepared.items[0])
-        pairs, args = (
-            zip([*self._parts(vector), d_last], self._inputs(point)),
-            self._arguments(point),
-        )
+        pairs = zip([*self._parts(vector), d_last], self._inputs(point))
+        args = self._arguments(point)
         tangents = [fitted(self._t, tangent, args[k]) for tangent, k in pairs]
         return Tuple(tuple(self._second_stage(forward, prepared, tangents)))
 
@@ -197,7 +195,7 @@ class _Pasting:
     def may_jump(self, point: Tuple) -> Abstract:
         function = self._embedded.function
         varying = varying_values(function, self._inputs(point, only_states=True))
-        steps = (op for op in walk(function.body) if isinstance(op, Call) and _is_stepped(op))
+        steps = (op for op in calls_in(function.body) if _is_stepped(op))
         return Const(any(not varying.isdisjoint(variables(op.operands)) for op in steps))
 
 
@@ -247,7 +245,10 @@ def _scattered(count: int) -> Any:
 
 
 class CompiledModel(Model):
-    """Its directions are the axes of what is active, or else the one `direction` that is given."""
+    """A user's function as a solver's rule sees it, with compiled derivatives.
+
+    Its directions are the axes of what is active, or else the one `direction` that is given.
+    """
 
     def __init__(
         self,

@@ -36,6 +36,8 @@ def decode(data: bytes, objects: list[Any]) -> Function:
 
 
 class _Encoder:
+    """The writing of one function as rows."""
+
     def __init__(self) -> None:
         self.objects: list[Any] = []
         self.type_rows: list[Row] = []
@@ -118,6 +120,8 @@ class _Encoder:
 
 
 class _Decoder:
+    """The reading of one function from its rows."""
+
     def __init__(
         self, objects: list[Any], values: list[Row], types: list[Row], positions: list[Row]
     ) -> None:

@@ -29,7 +29,7 @@ def position_of(function: Any) -> Position | None:
     plain = getattr(function := underlying(function), "func", function)
     for candidate in (inspect.unwrap(plain), plain, type(plain).__call__):
         if code := getattr(candidate, "__code__", None):
-            return Position(code.co_filename, code.co_firstlineno, code.co_name)
+            return Position.of(code)
     return None
 
 
@@ -124,7 +124,9 @@ def check_keys(function: Any, keys: Sequence[Key], option: str) -> None:
         return
     kinds = [parameter.kind for parameter in parameters]
     count = sum(kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
-    names = _names(parameters) + ["self"] * isinstance(function, MethodType)
+    names = _names(parameters)
+    if isinstance(function, MethodType):
+        names.append("self")
     for key in keys:
         if isinstance(key, str):
             is_possible = key in names or inspect.Parameter.VAR_KEYWORD in kinds
@@ -162,7 +164,7 @@ class Options:
     diagonal: bool = False
 
     def __post_init__(self) -> None:
-        """Options are hashed."""
+        """Turn lists into tuples, since options are hashed."""
         if isinstance(self.wrt, list):
             object.__setattr__(self, "wrt", tuple(self.wrt))
         if isinstance(self.outputs, list):
@@ -211,11 +213,8 @@ def invoke(
     parameters = parameters or parameters_of(function, (*wrt, *outputs)) or []
     found = [_locate(function, call, parameters, key) for key in (*wrt, *outputs)]
     if isinstance(function, MethodType) and "self" in found:
-        call.callee, call.args, call.is_as_given = (
-            function.__func__,
-            (function.__self__, *call.args),
-            False,
-        )
+        call.callee, call.args = function.__func__, (function.__self__, *call.args)
+        call.is_as_given = False
         found = [0 if key == "self" else key + 1 if isinstance(key, int) else key for key in found]
     call.wrt, call.outputs = tuple(found[: len(wrt)]), tuple(found[len(wrt) :])
     if len(set(call.wrt)) < len(call.wrt):
@@ -257,7 +256,10 @@ def _locate(function: Any, call: Invocation, parameters: list[inspect.Parameter]
 def _require_fit(
     function: Any, call: Invocation, parameters: list[inspect.Parameter], name: str
 ) -> None:
-    """A decorator that adds or takes out an argument may move the others."""
+    """Check that the arguments fit the parameters beneath a decorator.
+
+    A decorator that adds or takes out an argument may move the others.
+    """
     positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     rest = positional[len(call.args) :]
     is_short = any(p.default is p.empty and p.name not in call.keywords for p in rest)

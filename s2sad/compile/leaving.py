@@ -20,8 +20,8 @@ import numpy as np
 from s2sad.analysis.effects import is_observable
 from s2sad.compile.tiering import Runnable
 from s2sad.ir.cloning import clone_function
-from s2sad.ir.nodes import Call, Const, Function, Operation, walk
-from s2sad.rules.call_backs import CallBack, Surprise, is_replayed, is_report
+from s2sad.ir.nodes import Call, Const, Function, Operation, calls_in, walk
+from s2sad.rules.call_backs import LEVELS, CallBack, Surprise, is_replayed, is_report
 from s2sad.rules.common import refuse, unsupported
 from s2sad.rules.registry import constant
 from s2sad.runtime.memory import Backup
@@ -30,8 +30,7 @@ from s2sad.specialise.traps import Exits, note_fired
 from s2sad.support.errors import CannotCompile, DifferentiationError, Trap
 from s2sad.support.failures import is_interruption
 
-_LEVELS = "debug", "info", "warning", "error", "critical", "exception", "log"
-_LOOK_AT_THE_STACK = {warnings.warn, *(getattr(logging.Logger, level) for level in _LEVELS)}
+_LOOK_AT_THE_STACK = {warnings.warn, *(getattr(logging.Logger, name) for name in (*LEVELS, "log"))}
 
 
 class Effect(NamedTuple):
@@ -59,9 +58,8 @@ class Log(deque[Effect]):
     def catch_up(self, function: Any) -> Any:
         """Replay the next call of the earlier attempt, which has to be this one."""
         assert self.ahead
-        if getattr(self.ahead[0].function, "site", self.ahead[0].function) is not getattr(
-            function, "site", function
-        ):
+        earlier = self.ahead[0].function
+        if getattr(earlier, "site", earlier) is not getattr(function, "site", function):
             raise Trap(_DIVERGES)
         self.append(effect := self.ahead.popleft()._replace(function=function))
         return effect.replay()
@@ -148,15 +146,15 @@ def _logging(made: CallBack, is_dropped: bool) -> CallBack:
     return made.within(body, **names, new=tuple.__new__, same=Effect(made, (), None))
 
 
-class Patience:
-    """Rests after each failure, for longer each time, so that what always fails costs little."""
+class Backoff:
+    """Exponential back-off: more calls are skipped after each failure, so that they cost little."""
 
     def __init__(self) -> None:
         self._penalty = self.calls_to_skip = 0
 
     def note(self, has_succeeded: bool) -> None:
         if has_succeeded:
-            self._penalty -= self._penalty > 0
+            self._penalty = max(self._penalty - 1, 0)
         else:
             self.calls_to_skip = self._penalty = 4 * self._penalty + 1
 
@@ -187,16 +185,16 @@ class Attempts:
 
     def __init__(self, exits: Exits) -> None:
         self.exits = exits
-        self._patience = Patience()
+        self._backoff = Backoff()
         self._why: CannotCompile | None = None
 
     @property
     def is_resting(self) -> bool:
-        return self._patience.calls_to_skip > 0
+        return self._backoff.calls_to_skip > 0
 
     def skips(self) -> CannotCompile | None:
         """Count a call that is about to be made, and return why it should not try the piece."""
-        return self._why if self._patience.skips() else None
+        return self._why if self._backoff.skips() else None
 
     def run(
         self,
@@ -226,7 +224,7 @@ class Attempts:
             before.restore()
             trap = self._fired(error)
         else:
-            self._patience.note(True)
+            self._backoff.note(True)
             return results
         finally:
             _log.reset(token)
@@ -237,7 +235,10 @@ class Attempts:
         raise trap
 
     def _modes(self) -> dict[str, Any]:
-        """If the caller wants to hear of an error, the interpreter has to tell where it lies."""
+        """Return the modes of `np.errstate` for a run.
+
+        If the caller wants to hear of an error, the interpreter has to tell where it lies.
+        """
         modes = np.geterr().items()
         silent = "ignore", "warn"
         return {k: "ignore" if m in silent else "raise" for k, m in modes if k in self.exits.quiet}
@@ -251,7 +252,7 @@ class Attempts:
             where = self.exits.catches.position if self.exits.catches else None
             trap = Trap(f"it raises {type(error).__name__}", where)
         self._why = CannotCompile(trap.reason, trap.position)
-        self._patience.note(self.exits.is_eager)  # whose caller has its own patience
+        self._backoff.note(self.exits.is_eager)  # whose caller has its own patience
         return trap.with_traceback(None)
 
 
@@ -281,8 +282,8 @@ constant(recalled, effect=True, view=True)
 def with_recall(function: Function) -> Function:
     """Return a copy that makes no call-backs, and takes their results from a log."""
     copy = clone_function(function)
-    for op in walk(copy.body):
-        if isinstance(op, Call) and op.results and is_replayed(op.function):
+    for op in calls_in(copy.body):
+        if op.results and is_replayed(op.function):
             op.callee, op.args, op.keywords = Const(recalled), [op.callee], {}
     return copy
 

@@ -10,7 +10,7 @@ from functools import cache, partial
 from itertools import combinations
 from typing import Any, TypeVar
 
-from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.aliases import written_parameters
 from s2sad.analysis.effects import has_loop, is_observable
 from s2sad.analysis.shapes.assumptions import Example, ShapeAssumptions
 from s2sad.autodiff import Pushed, Request, Reversed
@@ -105,19 +105,10 @@ class Piece:
         self.settings, self.is_whole = settings, is_whole
         self.pipeline = Pipeline(typed, settings.passes)
         self.function = self.pipeline.primal
-        self.inputs, self.sources, self.outputs = (
-            typed.environment.inputs,
-            typed.sources,
-            typed.outputs,
-        )
+        self.inputs, self.sources = typed.environment.inputs, typed.sources
+        self.outputs, self.packed = typed.outputs, typed.packed
 
-        # Each gathered column among the leaves, and the leaf that lists what it holds.
-        packed, given = self.outputs.packed, typed.function.body.params
-        first = len(given) - len(self.outputs.objects)
-        self.packed = [(k, first + packed[leaf]) for k, leaf in enumerate(given) if leaf in packed]
-
-        aliases, params = Aliases(self.function), self.function.body.params
-        self.written = tuple(k for k, param in enumerate(params) if aliases.is_written(param))
+        self.written, params = written_parameters(self.function), self.function.body.params
         arrays = [k for k, param in enumerate(params) if isinstance(param.type, Array)]
         self.array_pairs = list(combinations(arrays, 2))
         self._written_pairs = [pair for pair in self.array_pairs if {*pair} & {*self.written}]
@@ -272,7 +263,10 @@ class Piece:
     def _forward(
         self, function: Function, inputs: Places, outputs: Places, directions: int
     ) -> Pushforward:
-        """Of the results of `function`, only those that the piece itself has are kept."""
+        """Apply forward mode to a function that was made from the piece.
+
+        Of the results of `function`, only those that the piece itself has are kept.
+        """
         self._check(inputs)
         if self.inputs.on_device:
             raise CannotCompile("only grad, value_and_grad and vjp take CuPy arrays")
@@ -292,7 +286,7 @@ class Piece:
     # Runners
 
     def _load_adjoint(self, request: Request, adjoint: Function, fused: bool) -> Runnable:
-        """`adjoint` is what `request` gives when memory is no object."""
+        """Return the runner for a request. `adjoint` is what that gives with no budget."""
         if self.inputs.on_device:
             unfused = Runner(unchecked(adjoint), "numpy", fused, load=cuda.load)
             if not enabled("gpu_kernels"):
@@ -333,11 +327,12 @@ class Piece:
         return Watched(counted, self.examiner(inputs), self._histories[inputs], count)
 
     def _written_by(self, derivative: Function) -> Places:
-        """Under the interpreter, forward mode also writes the tangents that it is given."""
-        if self.is_whole or derivative.pullback:
-            return self.written
-        aliases = Aliases(derivative)
-        return tuple(k for k, p in enumerate(derivative.body.params) if aliases.is_written(p))
+        """Return the places of the arguments that a derivative may write.
+
+        Under the interpreter, forward mode also writes the tangents that it is given.
+        """
+        is_same = self.is_whole or derivative.pullback
+        return self.written if is_same else written_parameters(derivative)
 
     def _new_examiner(self, inputs: Places) -> Examiner:
         backend, keeps_results = self.settings.backend, not self.is_whole

@@ -12,28 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import is_observable
+from s2sad.analysis.aliases import written_parameters
+from s2sad.analysis.effects import has_users_rule, is_observable
 from s2sad.compile.embedding import Embedded
 from s2sad.compile.solver_calls import differentiated
 from s2sad.compile.stand_ins import StandIn, counters_of
-from s2sad.ir.cloning import clone_region
+from s2sad.ir.cloning import writing_copies
 from s2sad.ir.nodes import (
     Call,
-    Const,
     Function,
     Operation,
     Region,
     Value,
+    calls_in,
     free_variables,
     reads,
     walk,
 )
+from s2sad.ir.pruning import remove_operations
 from s2sad.ir.types import Object
 from s2sad.passes import optimise, remove_dead
 from s2sad.passes.deferred import expand
 from s2sad.rules.call_backs import Expectation
-from s2sad.rules.registry import General, find_rule
+from s2sad.rules.registry import find_rule
 from s2sad.runtime.memory import overlap
 from s2sad.specialise import Loader, Specialisation, Tracer, Unroll, specialise
 from s2sad.specialise.handlers import handles
@@ -59,15 +60,16 @@ def _trace_repeatedly(t: Tracer, function: Abstract, *point: Abstract) -> Abstra
 
 
 class Purified:
-    """`read` and `written` are places among all the leaves, those of the point included."""
+    """A function with its effects taken out.
+
+    `read` and `written` are places among all the leaves, those of the point included.
+    """
 
     def __init__(self, typed: Specialisation) -> None:
         self.texts, params = typed.environment.inputs.texts, list(typed.function.body.params)
         arguments = enumerate(source.argument for source in typed.sources)
         places = {k: place - 1 for k, place in arguments if isinstance(place, int) and place}
-        packed, first = typed.outputs.packed, len(params) - len(typed.outputs.objects)
-        self.packed = [(k, first + packed[leaf]) for k, leaf in enumerate(params) if leaf in packed]
-        counters = counters_of(typed)
+        self.packed, counters = typed.packed, counters_of(typed)
         self.stand_in = None if counters is None else StandIn(typed, places, counters)
         self.written = _keep_only_the_result(typed)
         function = expand(optimise(typed.function))
@@ -76,8 +78,7 @@ class Purified:
             raise CannotCompile("its result depends on a draw, or on a call with effects")
         used = set(free_variables(Region([], body.operations, body.results)))
         _require_no_memory(typed, used)
-        rules = (find_rule(op.function) for op in walk(body) if isinstance(op, Call))
-        if any(isinstance(rule, General) and rule.is_users for rule in rules):
+        if any(has_users_rule(op.function) for op in calls_in(body)):
             used.update(param for param in params if not isinstance(param.type, Object))
         self.read = [k for k, param in enumerate(params) if param in used and k not in places]
         body.params = [body.params[k] for k in (*places, *self.read)]
@@ -93,20 +94,13 @@ class Purified:
         return [loaded[k] for k in self.read]
 
 
-def _keep_only_the_result(typed: Specialisation) -> list[int]:
+def _keep_only_the_result(typed: Specialisation) -> Sequence[int]:
     """Drop what a function stores or prints, and let it write copies. Return what it wrote."""
     function = typed.function
-    body, aliases = function.body, Aliases(function)
-    written = [k for k, param in enumerate(body.params) if aliases.is_written(param)]
+    body, written = function.body, written_parameters(function)
     del body.results[1:]
     _drop_effects(function)
-    copies = {body.params[k]: Value(body.params[k].type) for k in written}
-    entry = [
-        Call(Const(np.ndarray.copy), [param], results=[copy], position=function.position)
-        for param, copy in copies.items()
-    ]
-    rest = clone_region(Region([], body.operations, body.results), copies)
-    body.operations, body.results = [*entry, *rest.operations], rest.results
+    function.body = writing_copies(function, written)[0]
     return written
 
 
@@ -117,7 +111,6 @@ def _drop_effects(function: Function) -> None:
     """
     while True:
         remove_dead(function)
-        regions = [function.body, *(inner for op in walk(function.body) for inner in op.regions)]
         read = {value for op in function.body.operations for value in reads(op)}
         read.update(function.body.results)
         unread = {
@@ -125,8 +118,7 @@ def _drop_effects(function: Function) -> None:
         }
         if not unread:
             return
-        for region in regions:
-            region.operations = [op for op in region.operations if op not in unread]
+        remove_operations(function.body, unread.__contains__)
 
 
 def _is_effect(op: Operation) -> bool:
@@ -137,7 +129,7 @@ def _is_effect(op: Operation) -> bool:
 
 
 def _require_no_memory(typed: Specialisation, used: set[Value]) -> None:
-    """The result may not depend on what an earlier call has stored."""
+    """Check that the result does not depend on what an earlier call has stored."""
     for record, fields in typed.environment.heap.items():
         for key in fields if record.source else ():
             old = record.loaded.get(key)
@@ -183,7 +175,10 @@ def _extended(variants: list[Prepared], function: Any, point: Point) -> Iterator
 
 @with_deep_stack
 def _new_variant(function: Any, point: Point) -> Prepared:
-    """It may have exits, since whatever it raises makes the interpreter take over."""
+    """Purify a function for the types of a point.
+
+    It may have exits, since whatever it raises makes the interpreter take over.
+    """
     typed, load = specialise(
         _repeatedly, (function, *point), {}, (), True, Unroll.IF_NEEDED, may_leave=True
     )

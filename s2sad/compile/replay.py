@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-import numpy as np
-
 from s2sad.autodiff import Pushed, Request
 from s2sad.compile.pipeline import Pipeline
 from s2sad.compile.tiering import Runnable, Runner
 from s2sad.compile.ties.watching import Counted, Suspects
-from s2sad.ir.cloning import clone_region
-from s2sad.ir.nodes import Call, Const, Function, Region, Value, walk
+from s2sad.ir.cloning import writing_copies
+from s2sad.ir.nodes import Function, Value, calls_in
 from s2sad.passes.closures import joined
 from s2sad.passes.deferred import expand
 from s2sad.rules.registry import find_rule
@@ -72,7 +70,7 @@ class Replay:
         """The call itself, which gives its results and the ties that it suspects."""
         function = expand(self._pipeline.primal)
         count = len(function.body.results)
-        rules = (find_rule(op.function) for op in walk(function.body) if isinstance(op, Call))
+        rules = (find_rule(op.function) for op in calls_in(function.body))
         if not any(rule and rule.turns for rule in rules):
             load = partial(Runner, backend=self._backend, guarded=True, shown=count)
             return Counted(function, self.inputs, load, flat=True).call
@@ -86,17 +84,9 @@ class Replay:
 
     def _writing_copies(self, written: Sequence[int]) -> Function:
         function = self._pipeline.primal
-        params = function.body.params
-        copies = {params[k]: Value(params[k].type, params[k].name) for k in written}
-        copy = Const(np.ndarray.copy)
-        entry = [
-            Call(copy, [param], results=[made], position=function.position, derived=True)
-            for param, made in copies.items()
-        ]
-        body = clone_region(Region([], function.body.operations, function.body.results), copies)
-        results = [body.results[k] for k in self.given] + [copies[params[k]] for k in self.changed]
-        whole = Region(params, [*entry, *body.operations], results)
-        return Function(function.name, whole, None, function.position)
+        body, copies = writing_copies(function, written)
+        body.results = [body.results[k] for k in self.given] + [copies[k] for k in self.changed]
+        return Function(function.name, body, None, function.position)
 
     def _forward(self, function: Function, first_output: int = 0) -> Pushed:
         outputs = range(first_output, len(function.body.results))

@@ -29,7 +29,10 @@ def no_shortcut(callee: Any, args: Any, keywords: Any) -> None:
 
 
 class Shortcuts:
-    """Those of one transform of one code, the newest first. Each gives None if it does not fit."""
+    """The shortcuts of one transform of one code, the newest first.
+
+    Each gives None if it does not fit.
+    """
 
     def __init__(self) -> None:
         self._by_key: dict[Hashable, Shortcut] = {}
@@ -99,7 +102,7 @@ class ShortcutWriter(TreeCode):
         return pull_back
 
     def _call(self, derivative: Derivative, tangents: Sequence[str], targets: str) -> None:
-        """`targets` has a field for the counts of suspected ties, which are tested here."""
+        """Write the run of a derivative. `targets` has a field for the counts of suspected ties."""
         piece, given = self._piece, listed([*self.leaves, *tangents])
         if piece.outputs.stores:
             arguments = f"{self.name(derivative)}, ({given}), {self._invocation()}"
@@ -125,13 +128,9 @@ class ShortcutWriter(TreeCode):
     def build_value(self) -> None:
         """Assign the variable `value`, and make the call's stores."""
         piece, results = self._piece, self.results
-        outputs = piece.outputs
+        outputs, body = piece.outputs, piece.function.body
         is_lone = len(results) == 1 and outputs.is_nested_tuples and outputs.text(results) == "r0"
-        if (
-            is_lone
-            and not outputs.stores
-            and piece.function.body.results[0] not in (piece.function.body.params)
-        ):
+        if is_lone and not outputs.stores and body.results[0] not in body.params:
             self.lines.append("value = r0")
         else:
             finish = self.name(piece.finish)
@@ -182,7 +181,7 @@ class ShortcutWriter(TreeCode):
             return self.by_argument(lambda k, leaf: self.like(leaf, flat[k]))
 
         def general(flat: Sequence[str]) -> str:
-            item = "[0]" * self.call.options.is_bare
+            item = "[0]" if self.call.options.is_bare else ""
             return f"{self._whole}.gradients({trees}, ({listed(flat)})){item}"
 
         try:
@@ -231,7 +230,7 @@ class ShortcutWriter(TreeCode):
         is_steady = len(steady) == len(self.results) and len(whole.paths) == len(whole.seeded)
         if outputs.stores or self._piece.inputs.on_device or not is_steady:
             raise Irregular
-        return {path[whole.has_aux :]: k for path, k, _ in whole.paths}
+        return {path[1:] if whole.has_aux else path: k for path, k, _ in whole.paths}
 
     def by_result(self, main: Any, part: Callable[[int, Any], str]) -> tuple[str, str]:
         """Return a tree like the gradient of `main`, given the text for each result by its number.
@@ -267,7 +266,7 @@ def of_value(writer: ShortcutWriter, returned: Returned) -> Shortcut:
 
 
 def of_gradient(writer: ShortcutWriter, returned: Returned) -> Shortcut:
-    """This needs a call that `is_fused`."""
+    """Return the shortcut for the gradient of a call that `is_fused`."""
     gradient = writer.gradient_writer()
     flat = writer.run_both_sweeps()
     writer.build_value()
@@ -275,7 +274,7 @@ def of_gradient(writer: ShortcutWriter, returned: Returned) -> Shortcut:
 
 
 def of_pullback(writer: ShortcutWriter, returned: Returned, main: Any) -> Shortcut:
-    """The derivative is a function of the seed of the value's `main` part."""
+    """Return the shortcut for a pullback, which takes the seed of the value's `main` part."""
     whole = writer.whole
     if whole.piece.inputs.on_device:
         raise Irregular
@@ -313,7 +312,10 @@ def of_pullback(writer: ShortcutWriter, returned: Returned, main: Any) -> Shortc
 def of_directional(
     writer: ShortcutWriter, returned: Returned, main: Any, checked: Callable[[Any], Any]
 ) -> Shortcut:
-    """`checked` takes what is given as `tangent=`, and gives a tangent for each argument."""
+    """Return the shortcut for a derivative along a tangent.
+
+    `checked` takes what is given as `tangent=`, and gives a tangent for each argument.
+    """
     whole, start = writer.whole, len(writer.lines)
     writer.lines.append("tangent = keywords['tangent']")
     tangents = writer.tangents("tangent", f"{writer.name(checked)}(tangent)")
@@ -329,7 +331,8 @@ def of_directional(
 
 def _tangent_of_value(writer: ShortcutWriter, main: Any, flat: Sequence[str]) -> str:
     whole = writer.whole
-    arguments = f"[], value{'[0]' * whole.has_aux}, ({listed(writer.results)}), ({listed(flat)})"
+    value = "value[0]" if whole.has_aux else "value"
+    arguments = f"[], {value}, ({listed(writer.results)}), ({listed(flat)})"
     general = f"{writer.name(whole)}.structured({arguments})"
 
     def part(k: int, leaf: Any) -> str:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from s2sad.analysis.activity import varying_values
-from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.aliases import writes_outside
 from s2sad.analysis.effects import MEASURES, has_loop, is_basic, is_observable
 from s2sad.autodiff import Pushed, Request, Reversed
 from s2sad.compile.embedding import CompiledModel, Embedded, as_vector
@@ -30,6 +30,7 @@ from s2sad.ir.nodes import (
     Pack,
     Region,
     Value,
+    all_calls,
     free_variables,
     substitute,
     variables,
@@ -66,9 +67,7 @@ class SolverCall:
         self, method: Method, functions: list[Function], names: list[str], model: Embedded | None
     ) -> None:
         self.method, self._functions, self._names, self.model = method, functions, names, model
-        self.has_exact_operands = (
-            False  # the piece runs as Python, and so rounds as the user's code
-        )
+        self.has_exact_operands = False  # the piece runs as Python, and rounds as that does
         self._is_sensitive = False
 
     @cached_property
@@ -80,7 +79,10 @@ class SolverCall:
         return [Runner(each, "numpy").as_written() for each in self._functions]
 
     def solve(self, captured: Values, given: Values, options: dict[str, Any]) -> Any:
-        """Where the result depends on the last bits, only Python's own rounding will do."""
+        """Run the solver.
+
+        Where the result depends on the last bits, only Python's own rounding will do.
+        """
         first, *others = map(_bound, self._python if self._is_sensitive else self._native, captured)
         found = self.method.solve(first, *given, **dict(zip(self._names, others)), **options)
         if self._is_sensitive or not (
@@ -197,12 +199,11 @@ def _traced_apart(t: Tracer, function: Abstract, point: Sequence[Abstract]) -> R
             body.results = [operand(t, t.call(function, list(body.params), {}))]
         except Unreachable:
             t.give_up("the function of a solver always raises")
-    if any(t.heap[r] is not before.get(r) for r in t.heap if r in before or not t.born(r)):
+    if t.has_changed_since(before):
         t.give_up("the function of a solver changes an object")
     if any(map(is_observable, walk(body))):
         t.give_up("the function of a solver has effects")
-    whole = Region([*body.params, *free_variables(body)], body.operations, body.results)
-    if any(map(Aliases(Function("apart", whole)).is_written, whole.params)):
+    if writes_outside(body):
         t.give_up("the function of a solver writes an array that it did not make")
     return body
 
@@ -244,7 +245,7 @@ def backend_for(function: Function, backend: str, memory: int | None) -> str:
 
     With no loop, native code would gain nothing beside the solver, and might change its operands.
     """
-    calls = [op for op in _calls(function) if op.function in (solution, constant_solution)]
+    calls = [op for op in all_calls(function) if op.function in (solution, constant_solution)]
     if calls and (backend == "numpy" or memory is not None):  # it has kernels and tables of its own
         raise CannotCompile("it calls a solver", calls[0].position)
     solvers = [cast(Const, op.args[0]).value for op in calls]
@@ -255,10 +256,6 @@ def backend_for(function: Function, backend: str, memory: int | None) -> str:
     return "numpy"
 
 
-def _calls(function: Function) -> list[Call]:
-    return [op for region in function.regions for op in walk(region) if isinstance(op, Call)]
-
-
 def differentiated(
     transform: Callable[[Function, Request, Environment], D],
     function: Function,
@@ -266,10 +263,10 @@ def differentiated(
     environment: Environment,
 ) -> D:
     """Apply forward or reverse mode to a function that may call solvers."""
-    if not any(op.function is solution for op in _calls(function)):
+    if not any(op.function is solution for op in all_calls(function)):
         return transform(function, request, environment)
     made = transform(_linearised(function, request.inputs), request, environment)
-    for op in _calls(made.function):
+    for op in all_calls(made.function):
         if op.function is solution_and_slopes:
             op.callee = Const(linear_solution)
     return made
@@ -319,7 +316,7 @@ def _linearised_call(t: Tracer, op: Call, varying: set[Value]) -> list[Value]:
 
 
 def _finite_variation(inputs: Any) -> Any:
-    """The limit of an integral may be infinite, and must still add zero."""
+    """Return a variation that is zero even for an infinite input, as a limit of an integral is."""
     return variation(np.where(np.isfinite(inputs), inputs, 0.0))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.aliases import written_parameters
 from s2sad.analysis.effects import is_observable
 from s2sad.compile.tiering import Runner
 from s2sad.ir.cloning import clone_function
@@ -36,11 +36,14 @@ def counters_of(typed: Specialisation) -> list[tuple[int, int]] | None:
             pairs.append((params.index(old), results.index(new)))
     if len(results) != 1 + len(pairs) or any(map(is_observable, walk(function.body))):
         return None
-    return None if any(map(Aliases(function).is_written, params)) else pairs
+    return None if written_parameters(function) else pairs
 
 
 class StandIn:
-    """`point` gives, for the place of a parameter, its place among the solver's arguments."""
+    """A function whose only effect is to count, compiled with its counters.
+
+    `point` gives, for the place of a parameter, its place among the solver's arguments.
+    """
 
     def __init__(
         self, typed: Specialisation, point: dict[int, int], counters: list[tuple[int, int]]

@@ -30,7 +30,7 @@ from s2sad.rules import registry
 from s2sad.support import cache
 from s2sad.support.errors import Position
 from s2sad.support.failures import pass_on_interruption
-from s2sad.support.identity import is_own_module
+from s2sad.support.identity import is_own_module, top_package
 
 T = TypeVar("T")
 WORTH_STORING = 0.005  # seconds that a stage has taken
@@ -75,13 +75,15 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
+    """The reader of what `_Pickler` writes."""
+
     def persistent_load(self, number: int) -> Any:
         return registry.claims()[number][0]
 
 
 def _is_of_a_library(item: Any) -> bool:
     module = getattr(item, "__module__", None) or type(item).__module__
-    is_shipped = is_own_module(module) or str(module).partition(".")[0] in _LIBRARIES
+    is_shipped = is_own_module(module) or top_package(module) in _LIBRARIES
     return is_shipped and "<" not in getattr(item, "__qualname__", "<")
 
 

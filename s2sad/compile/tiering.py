@@ -16,7 +16,7 @@ import numpy as np
 from s2sad.analysis.effects import has_loop
 from s2sad.backends import llvm, python
 from s2sad.compile.storing import stored
-from s2sad.ir.nodes import Function, walk
+from s2sad.ir.nodes import Function, walk_all
 from s2sad.passes.closures import fuse, separate
 from s2sad.support.background import Job
 from s2sad.support.errors import CannotCompile, refusal
@@ -32,6 +32,8 @@ Run = Callable[..., Any]
 
 
 class Runnable(Protocol):
+    """What runs a derivative."""
+
     @property
     def call(self) -> Run: ...
 
@@ -70,9 +72,9 @@ class Runner:
         if self._backend == "numpy":
             self.call = self._python()
         elif has_loop(self._adjoint) or (size >= LARGE and not self._in_place):
-            self._take_up(self._load_native)
+            self._switch_to(self._load_native)
         else:
-            count = sum(1 for region in self._adjoint.regions for _ in walk(region))
+            count = sum(1 for _ in walk_all(self._adjoint))
             self._patience += COMPILING * max(count - MANY, 0)
             self.call = self._timed_call
             return self._timed_call(*leaves, is_first=True)
@@ -82,7 +84,7 @@ class Runner:
         """Have the first call compile for its own sizes, as suits code that a solver calls."""
 
         def first_call(*leaves: Any) -> Any:
-            self._take_up(partial(self._load_native, llvm.expectations(leaves)))
+            self._switch_to(partial(self._load_native, llvm.expectations(leaves)))
             return self.call(*leaves)
 
         self.call = first_call
@@ -103,14 +105,14 @@ class Runner:
                 self.call = partial(self._call_meanwhile, job := Job(load))
                 job.poll()
             else:
-                self._take_up(load)
+                self._switch_to(load)
         return results
 
     def _call_meanwhile(self, job: Job[Run], *leaves: Any) -> Any:
         if not job.poll():
             return self._python()(*leaves)
         self.call = self._python()  # should the job's error be raised, it is so only once
-        self._take_up(job.result)
+        self._switch_to(job.result)
         return self.call(*leaves)
 
     @with_deep_stack
@@ -119,18 +121,18 @@ class Runner:
 
     def _load_native(self, expected: tuple[llvm.Expected, ...] | None = None) -> Run:
         function = self._fused_adjoint() if self._fused else self._adjoint
-        options = self._shown, self._insist, self._in_background, self._gives_up
+        options = self._shown, self._refuse_if_native, self._in_background, self._gives_up
         return llvm.load(function, _fallback, expected, *options)
 
-    def _take_up(self, load: Callable[[], Run]) -> None:
+    def _switch_to(self, load: Callable[[], Run]) -> None:
         try:
             with declining_on_failure(self._adjoint.position):
                 self.call = load()
         except CannotCompile as why:
-            self._insist(why)
+            self._refuse_if_native(why)
             self.call = self._python()
 
-    def _insist(self, why: CannotCompile) -> None:
+    def _refuse_if_native(self, why: CannotCompile) -> None:
         """Refuse to run loops as Python if the user has asked for native code."""
         if self._backend == "native" and has_loop(self._adjoint):
             raise refusal(
@@ -152,7 +154,10 @@ class Runner:
 
 
 def _quietly(run: Run, *leaves: Any) -> Any:
-    """Tangents must not warn, and like a kernel this cannot tell them from the values."""
+    """Run a function with no warnings from NumPy.
+
+    Tangents must not warn, and like a kernel this cannot tell them from the values.
+    """
     with np.errstate(**{kind: "ignore" for kind, how in np.geterr().items() if how == "warn"}):  # type: ignore[arg-type]
         return run(*leaves)
 

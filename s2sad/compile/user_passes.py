@@ -16,15 +16,25 @@ import numpy as np
 from s2sad.analysis.effects import may_fail, written_by
 from s2sad.ir import primitives
 from s2sad.ir.cloning import clone_function
-from s2sad.ir.nodes import Call, Const, Function, Loop, Operation, Pack, Value, substitute, walk
-from s2sad.ir.printer import describe
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Loop,
+    Pack,
+    Value,
+    all_calls,
+    substitute,
+    walk_all,
+)
 from s2sad.ir.types import Array, Scalar, TapeType, Type
-from s2sad.ir.verifier import InvalidIR, verify
+from s2sad.ir.verifier import InvalidIR, place_of, verify
 from s2sad.loops.fusion.expansion import expand_maps
 from s2sad.passes.dead import remove_dead
 from s2sad.passes.deferred import expand
 from s2sad.rules.registry import find_rule
 from s2sad.specialise.inference import Untyped, infer
+from s2sad.support.identity import top_package
 
 Pass = Callable[[Function], Function | None]
 MOST_WATCHED = 2000  # objects that are compared on each call
@@ -129,7 +139,7 @@ def _parts(item: Any) -> Iterator[object]:
 def _is_library(item: Any) -> bool:
     owner = item if isinstance(item, FunctionType | type) else type(item)
     module = item.__name__ if isinstance(item, ModuleType) else owner.__module__
-    package = str(module).partition(".")[0]
+    package = top_package(module)
     return package in ("s2sad", "numpy", "scipy") or package in sys.stdlib_module_names
 
 
@@ -146,7 +156,7 @@ def _checked(run: Pass, function: Function) -> Function:
     named = getattr(named, "func", named)
     name = getattr(named, "__name__", type(named).__name__)
     copy = clone_function(expand(function))  # or the pass would not see all of it
-    trusted = {_form(op) for op in _calls(copy)}
+    trusted = {_form(op) for op in all_calls(copy)}
     try:
         result = run(copy)
         if not isinstance(result, Function | None):
@@ -161,27 +171,17 @@ def _checked(run: Pass, function: Function) -> Function:
 
 def check(function: Function, trusted: Iterable[Hashable] = ()) -> Function:
     """Verify edited IR, and also its types and its tapes, on which native code relies."""
-    for region in function.regions:
-        for op in walk(region):
-            for value in (*op.operands, *(v for inner in op.regions for v in inner.results)):
-                if not isinstance(value, Value):
-                    raise InvalidIR(f"{_place(op)} is given {value!r}; write ir.Const({value!r})")
+    for op in walk_all(function):
+        for value in (*op.operands, *(v for inner in op.regions for v in inner.results)):
+            if not isinstance(value, Value):
+                raise InvalidIR(f"{place_of(op)} is given {value!r}; write ir.Const({value!r})")
     verify(function)
     known = set(trusted)
-    for op in _calls(function):
+    for op in all_calls(function):
         if _form(op) not in known:
             _check_type(op)
     _check_tapes(function)
     return function
-
-
-def _calls(function: Function) -> Iterator[Call]:
-    return (op for region in function.regions for op in walk(region) if isinstance(op, Call))
-
-
-def _place(op: Operation) -> str:
-    name = describe(op.function) if isinstance(op, Call) else type(op).__name__.lower()
-    return f"`{name}`" + (f" at {op.position}" if op.position else "")
 
 
 def _form(op: Call) -> Hashable:
@@ -208,7 +208,7 @@ def _check_type(op: Call) -> None:
         found = infer(op.function, op.args, op.keywords, lenient=True)
     except Untyped as why:
         if isinstance(why.error, TypeError) and not may_fail(op):
-            raise InvalidIR(f"{_place(op)} does not take its operands ({why.error})") from None
+            raise InvalidIR(f"{place_of(op)} does not take its operands ({why.error})") from None
         return
     declared = op.results[0].type
     if op.function is np.where and isinstance(declared, Scalar) and isinstance(found, Array):
@@ -217,27 +217,27 @@ def _check_type(op: Call) -> None:
         is_widened = op.function is operator.pow or op.derived
         has_rank = type(found) is type(declared) and found.ndim == declared.ndim
         if not (same_kind(found, declared) or (is_widened and has_rank)):
-            raise InvalidIR(f"{_place(op)} gives {found}, but its result is typed {declared}")
+            raise InvalidIR(f"{place_of(op)} gives {found}, but its result is typed {declared}")
 
 
 def _check_tapes(function: Function) -> None:
-    loops = [op for region in function.regions for op in walk(region) if isinstance(op, Loop)]
+    loops = [op for op in walk_all(function) if isinstance(op, Loop)]
     first = {op for loop in loops for op in loop.body.operations[:1]}
     last = {op for loop in loops for op in loop.body.operations[-1:]}
-    pushed = {op.args[0] for op in _calls(function) if op.function is primitives.push}
-    for op in _calls(function):
+    pushed = {op.args[0] for op in all_calls(function) if op.function is primitives.push}
+    for op in all_calls(function):
         if op.function is primitives.new_tape and not pushed.issuperset(op.results):
-            raise InvalidIR(f"nothing is pushed on the tape of {_place(op)}")
+            raise InvalidIR(f"nothing is pushed on the tape of {place_of(op)}")
         if op.function is primitives.push or op.function is primitives.pop:
             is_push, tape = op.function is primitives.push, op.args[0].type
             if op not in (last if is_push else first):
                 raise InvalidIR(
-                    f"{_place(op)} must come {'last' if is_push else 'first'} in a loop"
+                    f"{place_of(op)} must come {'last' if is_push else 'first'} in a loop"
                 )
             kinds = [value.type for value in (op.args[1:] if is_push else op.results)]
             fields = tape.fields if isinstance(tape, TapeType) else ()
             if len(kinds) != len(fields) or not all(map(same_kind, kinds, fields)):
-                raise InvalidIR(f"{_place(op)} does not fit its {tape}")
+                raise InvalidIR(f"{place_of(op)} does not fit its {tape}")
 
 
 def _check_interface(new: Function, old: Function) -> None:

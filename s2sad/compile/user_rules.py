@@ -72,7 +72,10 @@ def _parts(function: Any) -> list[Any]:
 
 
 def _may_reach_a_rule(source: Source) -> bool:
-    """A rule is given only numbers and arrays, so it cannot see the call's own objects."""
+    """Tell whether a rule could read an object.
+
+    A rule is given only numbers and arrays, so it cannot see the call's own objects.
+    """
     return source.argument is None and source.path[:1] != (("attr", "__self__"),)
 
 

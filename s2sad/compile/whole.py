@@ -162,9 +162,10 @@ class WholeCall:
             self.blame_tapes(error)
 
     def _run_undoably(self, derivative: Derivative, args: Leaves, call: Invocation | None) -> Any:
-        """Attributes are stored only at the end, so after an exception the arrays go back too.
+        """Run a derivative, and undo its writes if it raises.
 
-        The plain `call` then gets as far again, unless that would repeat a print or a draw.
+        Attributes are stored only at the end, so after an exception the arrays go back too. The
+        plain `call` then gets as far again, unless that would repeat a print or a draw.
         """
         before = self.piece.backup(args)
         try:

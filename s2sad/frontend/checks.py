@@ -6,15 +6,23 @@ A *check* is an `assert`, or an `if` that does nothing but raise or go on.
 from __future__ import annotations
 
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Function, If, Operation, Region, Value, variables, walk
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    If,
+    Operation,
+    Region,
+    Value,
+    calls_in,
+    variables,
+)
 
 
 def mark_watched(function: Function) -> Function:
     """Mark every call of untyped IR, but for those whose results go only to such places."""
     names = {
-        op.results[0]
-        for op in walk(function.body)
-        if isinstance(op, Call) and op.results and _is_stop_gradient(op)
+        op.results[0] for op in calls_in(function.body) if op.results and _is_stop_gradient(op)
     }
     _Marker(names).scan(function.body, function.body.results)
     return function
@@ -31,6 +39,8 @@ def _only_raises(region: Region) -> bool:
 
 
 class _Marker:
+    """The marking of the calls in one function."""
+
     def __init__(self, stoppers: set[Value]) -> None:
         self.stoppers = stoppers
         self.matter: set[Value] = set()

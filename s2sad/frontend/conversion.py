@@ -22,6 +22,8 @@ _ALIKE: dict[type, tuple[Any, dict[str, None]]] = {
 
 
 class _Converter(Ast3ToGAst):  # type: ignore[misc]
+    """A converter like gast's own, which copies the commonest nodes directly."""
+
     def visit(self, node: ast.AST) -> Any:
         if (alike := _ALIKE.get(type(node))) is None:
             return _SHARED.get(type(node)) or super().visit(node)

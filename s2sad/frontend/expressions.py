@@ -41,13 +41,15 @@ def _is_starred(node: Node) -> bool:
 
 
 def _constant_set(node: Node) -> Value | None:
-    """A set of literals that is only searched is a constant, as Python's own compiler has it."""
+    """Return a searched set of literals as a constant, as Python's own compiler does."""
     if isinstance(node, gast.Set) and all(isinstance(item, gast.Constant) for item in node.elts):
         return Const(frozenset(item.value for item in node.elts))
     return None
 
 
 class Expressions(Names):
+    """The lowering of one function's expressions."""
+
     def unsupported(self, what: str) -> NoSource:
         return NoSource(f"{self.definition.code.co_name} uses {what}", self.position)
 

@@ -41,7 +41,8 @@ def bound(key: str) -> str:
 
 
 def _name(key: str) -> str:
-    return key.removesuffix("?").partition("#")[0].strip("<>") + "_bound" * key.endswith("?")
+    name = key.removesuffix("?").partition("#")[0].strip("<>")
+    return f"{name}_bound" if key.endswith("?") else name
 
 
 def _split(tests: Sequence[Test]) -> tuple[Sequence[Test], Sequence[Test]]:
@@ -71,6 +72,8 @@ class Path:
 
 
 class PathBuilder:
+    """The builder of a function's untyped IR, which appends to one path at a time."""
+
     def __init__(self, position: Position) -> None:
         self.position = position
         self.path = Path(dict.fromkeys(FLAGS, TRUE))

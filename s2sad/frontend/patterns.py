@@ -22,6 +22,8 @@ def _capture(name: str) -> str:
 
 
 class Patterns(Expressions):
+    """The lowering of one function's patterns."""
+
     def matches(self, case: Node, subject: Value) -> Value:
         """Test a case, and bind its names if its pattern fits."""
 

@@ -56,6 +56,8 @@ class NoSource(CannotCompile):
 
 @frozen()
 class Definition:
+    """The syntax of one code object, with its source."""
+
     code: CodeType
     node: Node
     lines: list[str]
@@ -170,7 +172,7 @@ def _search(code: CodeType, lines: list[str]) -> Definition | None:
         try:
             unit = _compile(text, future)
         except RecursionError:  # Python builds a syntax tree less deeply than it compiles one
-            where = Position(code.co_filename, code.co_firstlineno, code.co_name)
+            where = Position.of(code)
             raise NoSource(f"{code.co_name} has too long an expression to parse", where) from None
         if unit is not None and (fresh := unit.find(code)) is not None:
             return unit.definition(fresh, _twins(fresh, code), code, lines, code.co_filename)
@@ -267,7 +269,10 @@ class _Unit:
         file: str,
         numbers: list[int] | None = None,
     ) -> Definition:
-        """`twins` pairs the code that `fresh` creates with the code that `live` does."""
+        """Return the definition of live code.
+
+        `twins` pairs the code that `fresh` creates with the code that `live` does.
+        """
         node, owner = self.syntax[id(fresh)]
         if unknown := not all(map(is_known, self.kinds)) and unknown_syntax(node):
             reason = f"{live.co_name} uses syntax that is not supported ({unknown[0]})"

@@ -74,7 +74,8 @@ def _header(definition: Definition, node: Node) -> str:
     match node:
         case gast.If() | gast.While():
             is_elif = definition.lines[node.lineno - 1].startswith("elif", node.col_offset)
-            return f"{'el' * is_elif}{type(node).__name__.lower()} {text(node.test)}:"
+            keyword = "elif" if is_elif else type(node).__name__.lower()
+            return f"{keyword} {text(node.test)}:"
         case gast.For():
             return f"for {text(node.target)} in {text(node.iter)}:"
         case gast.With():
@@ -93,6 +94,8 @@ def _ladder(node: Node) -> list[Node]:
 
 
 class Statements(Patterns):
+    """The lowering of one function's statements."""
+
     def __init__(self, definition: Definition, body: list[Node], position: Position) -> None:
         super().__init__(definition, body, position)
         self.handled: list[Value] = []  # the exceptions of the enclosing `except` clauses
@@ -115,7 +118,7 @@ class Statements(Patterns):
             self._run(nodes)
 
     def _run(self, nodes: list[Node]) -> None:
-        """The statements after a possible jump go inside a branch that has none."""
+        """Lower statements. Those after a possible jump go inside a branch that has none."""
         for index, node in enumerate(nodes):
             if self.path.raised or self.path.jumped:
                 return

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.compile.leaving import Patience, retrying
+from s2sad.compile.leaving import Backoff, retrying
 from s2sad.compile.piece import Piece
 from s2sad.interpreter.frames import followed_frames, function_of
 from s2sad.interpreter.handlers import Args
@@ -36,7 +36,7 @@ class _History:
     """What is kept of one loop from call to call."""
 
     def __init__(self, loop: Outlined) -> None:
-        self.parts, self.patience = LoopParts(loop.function), Patience()
+        self.parts, self.patience = LoopParts(loop.function), Backoff()
         self.iterations: dict[tuple[object, ...], Instrumented] = {}
         self.way: Callable[[Recording, Outlined, _History, Args], Any] | None = None  # that paid
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeVar, cast
 
-from s2sad.ir.nodes import Call, Function, Operation, Region, Value, replaced
+import numpy as np
+
+from s2sad.ir.nodes import Call, Const, Function, Operation, Region, Value, replaced
 from s2sad.support.recursion import with_deep_stack
 
 Op = TypeVar("Op", bound=Operation)
@@ -60,6 +62,19 @@ def sharing_params(function: Function, model: Function) -> Function:
     body = Region([], function.body.operations, function.body.results)
     params = [shared.get(param, param) for param in function.body.params]
     return replace(function, body=replace(clone_region(body, shared), params=params))
+
+
+def writing_copies(function: Function, places: Sequence[int]) -> tuple[Region, dict[int, Value]]:
+    """Return a body that works on copies of the arrays in some places, and those copies."""
+    body, copies = function.body, dict[Value, Value]()
+    arrays = [body.params[k] for k in places]
+    made, copy = fresh_values(arrays, copies), Const(np.ndarray.copy)
+    entry = [
+        Call(copy, [array], results=[result], position=function.position, derived=True)
+        for array, result in zip(arrays, made)
+    ]
+    rest = clone_region(Region([], body.operations, body.results), copies)
+    return Region(body.params, [*entry, *rest.operations], rest.results), dict(zip(places, made))
 
 
 @with_deep_stack

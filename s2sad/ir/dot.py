@@ -34,7 +34,10 @@ _WIDTH = 48  # of a label, in characters
 
 
 def _quoted(*lines: str) -> str:
-    """Graphviz reads backslashes and entities in a label, and a user's text must stay text."""
+    """Return lines of text as a label.
+
+    Graphviz reads backslashes and entities in a label, and a user's text must stay text.
+    """
     pieces = (piece for line in lines for piece in textwrap.wrap(line, _WIDTH))
     printable = ("".join(c if c.isprintable() else "?" for c in piece) for piece in pieces)
     escaped = (re.sub(r'(["\\])', r"\\\1", piece).replace("&", "&amp;") for piece in printable)
@@ -47,6 +50,8 @@ def to_dot(function: Function) -> str:
 
 
 class _Drawing:
+    """The DOT text of one function."""
+
     def __init__(self, function: Function) -> None:
         self.function, self.printer, self.numbers = function, Printer(), count()
         list(self.printer.function(function))  # so that values are numbered as in the text
@@ -60,7 +65,7 @@ class _Drawing:
 
     def lines(self) -> Iterator[str]:
         function = self.function
-        key = ["orange: saved for the pullback"] * bool(self.saved)
+        key = ["orange: saved for the pullback"] if self.saved else []
         yield "digraph {"
         yield f'  graph [label={_quoted(function.name, *key)}, labelloc="t", fontname="Helvetica",'
         yield "    newrank=true, ranksep=0.3, nodesep=0.25];"
@@ -88,7 +93,9 @@ class _Drawing:
         name = f"n{next(self.numbers)}"
         self._link(reads, name)
         self.sources.update(dict.fromkeys(defines, name))
-        styles = [f"label={_quoted(*label)}", style, _SAVED * any(v in self.saved for v in defines)]
+        styles = [f"label={_quoted(*label)}", style]
+        if not self.saved.isdisjoint(defines):
+            styles.append(_SAVED)
         return name, f"  {name} [{', '.join(filter(None, styles))}];"
 
     def _link(self, reads: Sequence[Value], name: str, style: str = "") -> None:
@@ -99,10 +106,14 @@ class _Drawing:
 
     def _typed(self, value: Value) -> str:
         kind = str(value.type).partition("(")[0]
-        return self.printer.operand(value) + f": {kind}" * (value.type != ANY)
+        name = self.printer.operand(value)
+        return name if value.type == ANY else f"{name}: {kind}"
 
     def _region(self, region: Region, end: str, loop: Loop | None = None) -> Iterator[str]:
-        """Each parameter and each result is a node, and a dashed edge takes state round a loop."""
+        """Yield the lines that draw a region.
+
+        Each parameter and each result is a node, and a dashed edge takes state round a loop.
+        """
         starts = [loop.iterable, *loop.initial] if loop else [None] * len(region.params)
         names = []
         for param, start in zip(region.params, starts):
@@ -118,7 +129,9 @@ class _Drawing:
             for state, result, value in zip(loop.state, loop.results, loop.next_state):
                 self._link([value], self.sources[state], 'style="dashed", constraint=false')
                 self.sources[result] = self.sources.get(value, self.sources[state])
-        results = region.results[:1] * (not loop.is_counted) if loop else region.results
+        results = region.results
+        if loop:
+            results = [] if loop.is_counted else results[:1]
         if end and results:
             label = [f"{end} {self.printer.operands(results)}"]
             reads = [loop.condition, *results] if loop else results
@@ -132,13 +145,13 @@ class _Drawing:
             is_tape = op.function is primitives.push or op.function is primitives.pop
             is_write = any(op.function is write for write in primitives.WRITES)
             text = printer.call(op).replace(f"{operator.__name__}.", "", 1)
-            style = f'shape="cylinder", {_SAVED}' if is_tape else "penwidth=2" * is_write
+            style = f'shape="cylinder", {_SAVED}' if is_tape else "penwidth=2" if is_write else ""
             name, line = self._node([text, results], op.operands, op.results, style)
             if is_write or op.function is primitives.push:
                 self.sources[op.args[0]] = name  # what reads it later depends on this
             yield line
         elif isinstance(op, Loop):
-            heading = ["loop" + ", backwards" * op.reverse, *written]
+            heading = ["loop, backwards" if op.reverse else "loop", *written]
             yield from self._box("loop", heading, self._region(op.body, "again if", op))
         elif isinstance(op, Map):
             yield from self._box("loop", ["map", *written], self._region(op.body, ""))

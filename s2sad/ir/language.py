@@ -49,7 +49,7 @@ def unpack(iterable: Iterable[Any], count: int, star: int | None = None) -> tupl
         raise ValueError(f"too many values to unpack (expected {count})")
     needed = count if star is None else count - 1
     if len(items) < needed:
-        expected = f"{'at least ' * (star is not None)}{needed}"
+        expected = needed if star is None else f"at least {needed}"
         raise ValueError(f"not enough values to unpack (expected {expected}, got {len(items)})")
     if star is None:
         return tuple(items)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar
 
 from s2sad.ir.types import ANY, INT, Array, Object, Scalar, Type, scalar, type_of
@@ -72,6 +73,8 @@ class Region:
 
 @dataclass(eq=False, slots=True, kw_only=True)
 class Operation:
+    """A step of a program. It reads operands, defines results, and may own regions."""
+
     results: list[Value] = field(default_factory=list)
     position: Position | None = None
     derived: bool = False  # added by the compiler, so it may be dropped even if it could raise
@@ -141,7 +144,7 @@ class Call(Operation):
 
 @dataclass(eq=False, slots=True)
 class If(Operation):
-    """Its results are those of the branch that runs. The condition is a bool."""
+    """A branch. Its results are those of the branch that runs. The condition is a bool."""
 
     condition: Value
     then: Region
@@ -354,6 +357,17 @@ def is_const(value: Value, expected: object) -> bool:
     return value.value is expected
 
 
+def is_array_variable(value: Value) -> bool:
+    return type(value) is Value and isinstance(value.type, Array)
+
+
+def range_bounds(args: Sequence[Value]) -> tuple[Value, Value, Value]:
+    """Return the start, the stop and the step that the arguments of `range` give."""
+    if len(args) == 1:
+        return Const(0), args[0], Const(1)
+    return args[0], args[1], args[2] if len(args) == 3 else Const(1)
+
+
 def variables(operands: Iterable[Value]) -> Iterator[Value]:
     """Yield the SSA values among the operands, looking inside packs."""
     for operand in operands:
@@ -374,6 +388,24 @@ def walk(region: Region) -> Iterator[Operation]:
                 break
         else:
             pending.pop()
+
+
+def walk_all(function: Function) -> Iterator[Operation]:
+    """Yield every operation of a function, and then those of its pullback."""
+    return chain.from_iterable(map(walk, function.regions))
+
+
+def calls_in(region: Region) -> Iterator[Call]:
+    return (op for op in walk(region) if isinstance(op, Call))
+
+
+def all_calls(function: Function) -> Iterator[Call]:
+    return chain.from_iterable(map(calls_in, function.regions))
+
+
+def regions_within(region: Region) -> list[Region]:
+    """Return a region, and all those that it encloses."""
+    return [region, *(inner for op in walk(region) for inner in op.regions)]
 
 
 def reads(op: Operation) -> Iterator[Value]:
@@ -408,6 +440,15 @@ def replaced(value: Value, replacements: Mapping[Value, Value]) -> Value:
     if type(value) is Pack:
         return Pack(value.kind, (replaced(item, replacements) for item in value.items))
     return replacements.get(value, value)
+
+
+def resolved(replacements: Mapping[Value, Value]) -> dict[Value, Value]:
+    """Return where each chain of replacements ends."""
+    final = dict(replacements)
+    for key in final:
+        while final[key] in replacements:
+            final[key] = replacements[final[key]]
+    return final
 
 
 def substitute(region: Region, replacements: Mapping[Value, Value]) -> None:

@@ -13,7 +13,7 @@ Function = Callable[..., Any]
 
 
 class Operator(NamedTuple):
-    """The `name` of an operator's special method, its `symbol`, and the ufunc that arrays use."""
+    """A binary operator: the name of its special method, its symbol, and its ufunc."""
 
     name: str
     symbol: str
@@ -68,10 +68,10 @@ def turns(name: str, left: type, right: type) -> list[tuple[str, bool]]:
     forward, reflected = (f"__{name}__", False), (f"__r{name}__", True)
     if left is right:
         return [forward]
-    is_heir = issubclass(right, left) and _member(right, reflected[0]) is not _member(
+    overrides = issubclass(right, left) and _member(right, reflected[0]) is not _member(
         left, reflected[0]
     )
-    return [reflected, forward] if is_heir else [forward, reflected]
+    return [reflected, forward] if overrides else [forward, reflected]
 
 
 def _member(cls: type, name: str) -> Any:

@@ -12,6 +12,8 @@ from typing import Protocol, TypeVar
 
 
 class Numbered(Protocol):
+    """An unknown, which has a place in a fixed order."""
+
     @property
     def serial(self) -> int: ...
 

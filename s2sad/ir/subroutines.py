@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from s2sad.ir.nodes import Call, Function, Operation, Value, walk
+from s2sad.ir.nodes import Call, Function, Operation, Value, all_calls
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -71,7 +71,4 @@ def with_callees(functions: Iterable[Function]) -> list[Function]:
 
 def subroutine_calls(function: Function) -> Iterator[Call]:
     """Yield the calls of subroutines that a function makes itself."""
-    for region in function.regions:
-        for op in walk(region):
-            if isinstance(op, Call) and isinstance(op.function, Subroutine):
-                yield op
+    return (op for op in all_calls(function) if isinstance(op.function, Subroutine))

@@ -130,6 +130,11 @@ def type_of(value: object) -> Type:
     return Object(type(value))
 
 
+def python_class(dtype: np.dtype[Any]) -> type:
+    """Return the class of Python's numbers that `item` gives for a dtype."""
+    return type(dtype.type(0).item())
+
+
 def is_inexact(kind: Type) -> bool:
     """Tell whether values of this type have a derivative."""
     return isinstance(kind, (Scalar, Array)) and kind.dtype.kind in "fc"

@@ -9,7 +9,7 @@ from s2sad.runtime import assume
 
 
 def unchecked(function: Function) -> Function:
-    """The function itself is left as it is."""
+    """Return a function with no `assume`: itself, or else a copy."""
     if not any(map(_is_assume, function.body.operations)):
         return function
     copy = clone_function(function)

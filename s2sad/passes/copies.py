@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import is_derived_copy
 from s2sad.ir.nodes import (
     Call,
     Function,
-    Operation,
     Region,
     Value,
     replaced,
@@ -26,19 +26,19 @@ from s2sad.support.frozen import frozen
 
 
 @frozen()
-class _Home:
+class _CopySite:
     """What is known of the region in which a copy is made."""
 
     makers: dict[Value, Call]
     leaving: set[Value]  # the roots of its results
 
 
-Test = Callable[[Aliases, Call, _Home], bool]
+Test = Callable[[Aliases, Call, _CopySite], bool]
 
 
 def elide_copies(function: Function) -> bool:
     pullback = function.pullback
-    if pullback is None or not any(map(_is_copy, walk(pullback))):
+    if pullback is None or not any(map(is_derived_copy, walk(pullback))):
         return False
     aliases = Aliases(function)
     if has_moved := _elide(pullback, aliases, _source_can_move)[0]:
@@ -50,16 +50,12 @@ def elide_copies(function: Function) -> bool:
     return has_moved or has_dropped
 
 
-def _is_copy(op: Operation) -> bool:
-    return isinstance(op, Call) and op.function is np.ndarray.copy and op.derived
-
-
-def _copies(region: Region, aliases: Aliases) -> Iterator[tuple[Call, _Home]]:
+def _copies(region: Region, aliases: Aliases) -> Iterator[tuple[Call, _CopySite]]:
     makers = {value: op for op in region.operations if isinstance(op, Call) for value in op.results}
-    home = _Home(makers, set(map(aliases.root, variables(region.results))))
+    site = _CopySite(makers, set(map(aliases.root, variables(region.results))))
     for op in region.operations:
-        if isinstance(op, Call) and _is_copy(op):
-            yield op, home
+        if isinstance(op, Call) and is_derived_copy(op):
+            yield op, site
         for inner in op.regions:
             yield from _copies(inner, aliases)
 
@@ -69,19 +65,19 @@ def _elide(pullback: Region, aliases: Aliases, is_needless: Test) -> tuple[bool,
     replacements: dict[Value, Value] = {}
     tainted: set[Value] = set()  # what may share memory with a copy that is gone
     has_skipped = False
-    for op, home in _copies(pullback, aliases):
+    for op, site in _copies(pullback, aliases):
         if is_needless is not _source_can_move and aliases.root(op.args[0]) in tainted:
             has_skipped = True
-        elif is_needless(aliases, op, home):
+        elif is_needless(aliases, op, site):
             replacements[op.results[0]] = replaced(op.args[0], replacements)
             tainted |= aliases.sharing(op.results[0])
     substitute(pullback, replacements)
     return bool(replacements), has_skipped
 
 
-def _source_can_move(aliases: Aliases, op: Call, home: _Home) -> bool:
-    """The source is new memory, made beside the copy and never used again."""
-    source, makers = op.args[0], home.makers
+def _source_can_move(aliases: Aliases, op: Call, site: _CopySite) -> bool:
+    """Tell whether the source is new memory, made beside the copy and never used again."""
+    source, makers = op.args[0], site.makers
     view = aliases.views.get(source)
     if aliases.is_taped(source) or (view is not None and view.function is operator.getitem):
         return False
@@ -97,11 +93,11 @@ def _owns_its_result(op: Call) -> bool:
     return op.derived and rule is not None and (is_whole or not rule.view)
 
 
-def _source_stays_intact(aliases: Aliases, op: Call, home: _Home) -> bool:
-    """The copy is only read, and only until the source next changes."""
+def _source_stays_intact(aliases: Aliases, op: Call, site: _CopySite) -> bool:
+    """Tell whether the copy is only read, and only until the source next changes."""
     (source,), (copy,) = op.args, op.results
     holders = aliases.sharing(copy)
-    is_local = all(root in home.makers and root not in home.leaving for root in holders)
+    is_local = all(root in site.makers and root not in site.leaving for root in holders)
     if not is_local or aliases.is_written(copy) or aliases.is_taped(copy):
         return False
     start = aliases.moments[op]

@@ -18,7 +18,10 @@ _LEFT_ALONE = {*MEASURES, range, np.empty, np.zeros, primitives.new_tape, primit
 
 
 def share_common(function: Function) -> bool:
-    """The user's own scalar arithmetic stays as written; LLVM shares that by itself."""
+    """Replace each call that repeats an earlier one by that one's results.
+
+    The user's own scalar arithmetic stays as written; LLVM shares that by itself.
+    """
     sharing = _Sharing(function)
     for region in function.regions:
         sharing.run(region)
@@ -33,6 +36,8 @@ def share_forward(function: Function) -> dict[Value, Value]:
 
 
 class _Sharing:
+    """The search for repeated calls in one function."""
+
     def __init__(self, function: Function) -> None:
         self.function, self.is_plain = function, PlainCalls()
         self.replacements: dict[Value, Value] = {}

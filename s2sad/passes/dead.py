@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import compress
-
 from s2sad.analysis.effects import has_effects, may_fail
-from s2sad.ir.nodes import Call, Function, Loop, Map, Operation, Pack, Region, Value, variables
+from s2sad.ir.nodes import Call, Function, Loop, Operation, Pack, Region, Value, variables
+from s2sad.ir.pruning import keep_results
 
 Item = Value | Operation
 
@@ -65,20 +64,6 @@ def _prune(region: Region, live: set[Item]) -> None:
     region.operations = [op for op in region.operations if op in live]
     for op in region.operations:
         if op.regions:
-            keep_results(
-                op, [v in live for v in (op.state if isinstance(op, Loop) else op.results)]
-            )
+            keep_results(op, live.__contains__)
         for inner in op.regions:
             _prune(inner, live)
-
-
-def keep_results(op: Operation, kept: list[bool]) -> None:
-    """Drop some results of a branch or a map, or some of a loop's state."""
-    op.results = list(compress(op.results, kept))
-    if isinstance(op, Map):
-        op.outputs = list(compress(op.outputs, kept))
-    if isinstance(op, Loop):
-        op.initial, kept = list(compress(op.initial, kept)), [True, *kept]
-        op.body.params = list(compress(op.body.params, kept))
-    for region in op.regions:
-        region.results = list(compress(region.results, kept))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from s2sad.ir.cloning import clone_function, clone_region
-from s2sad.ir.nodes import Call, Function, Operation, Region, Value, substitute, walk
+from s2sad.ir.nodes import Call, Function, Operation, Region, Value, substitute, walk_all
 from s2sad.ir.primitives import Deferred, turn
 
 
 def expand(function: Function) -> Function:
     """Return a function with no `Deferred` operation: itself, or else a copy."""
-    if not any(_is_deferred(op) for region in function.regions for op in walk(region)):
+    if not any(_is_deferred(op) for op in walk_all(function)):
         return function
     function, replacements = clone_function(function), dict[Value, Value]()
     for region in function.regions:

@@ -27,14 +27,17 @@ from s2sad.ir.nodes import (
     Region,
     Value,
     variables,
-    walk,
+    walk_all,
 )
 from s2sad.ir.types import Array
 
 
 def hoist(function: Function) -> bool:
-    """Numbers stay where the user wrote them, unless an array needs them; LLVM hoists those."""
-    if not any(isinstance(op, Loop) for region in function.regions for op in walk(region)):
+    """Move loop invariants in front of their loops.
+
+    Numbers stay where the user wrote them, unless an array needs them; LLVM hoists those.
+    """
+    if not any(isinstance(op, Loop) for op in walk_all(function)):
         return False
     aliases = Aliases(function)
     return sum(_hoist_within(region, aliases) for region in function.regions) > 0
@@ -89,7 +92,10 @@ def _flattened_first(op: Operation, varying: set[Value], aliases: Aliases) -> li
 
 
 def _can_move(op: Operation, aliases: Aliases) -> bool:
-    """It must not raise, as the loop may not run at all; and nobody may rely on a new array."""
+    """Tell whether an invariant call may leave its loop.
+
+    It must not raise, as the loop may not run at all; and nobody may rely on a new array.
+    """
     if not isinstance(op, Call) or len(op.results) != 1 or has_effects(op):
         return False
     if is_view(op) and op.function is operator.getitem:

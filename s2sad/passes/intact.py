@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
-import numpy as np
-
 from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import is_derived_copy
 from s2sad.ir.cloning import clone_function
-from s2sad.ir.nodes import Call, Function, Region, Value, substitute, walk
+from s2sad.ir.nodes import Call, Function, Value, calls_in, substitute
+from s2sad.ir.pruning import remove_operations
 
 
 def copied_parameters(adjoint: Function) -> tuple[int, ...]:
@@ -24,27 +24,20 @@ def without_copies_of(adjoint: Function, intact: Container[int]) -> Function:
     adjoint = clone_function(adjoint)
     dropped = {op for k, op in _copies(adjoint) if k in intact}
     sources: dict[Value, Value] = {}
-    for op in walk(adjoint.body):
-        if op in dropped and isinstance(op, Call):
+    for op in calls_in(adjoint.body):
+        if op in dropped:
             sources[op.results[0]] = sources.get(op.args[0], op.args[0])
     for region in adjoint.regions:
         substitute(region, sources)
-    _remove(adjoint.body, dropped)
+    remove_operations(adjoint.body, dropped.__contains__)
     return adjoint
 
 
 def _copies(adjoint: Function) -> Iterator[tuple[int, Call]]:
     """Yield each copy that is only read, of a parameter that is only read or of a view of one."""
     aliases, places = Aliases(adjoint), {param: k for k, param in enumerate(adjoint.body.params)}
-    for op in walk(adjoint.body):
-        if isinstance(op, Call) and op.function is np.ndarray.copy and op.derived and op.results:
+    for op in calls_in(adjoint.body):
+        if is_derived_copy(op) and op.results:
             source = aliases.root(op.args[0])
             if source in places and all(map(aliases.is_only_read, (source, op.results[0]))):
                 yield places[source], op
-
-
-def _remove(region: Region, dropped: Container[object]) -> None:
-    region.operations = [op for op in region.operations if op not in dropped]
-    for op in region.operations:
-        for inner in op.regions:
-            _remove(inner, dropped)

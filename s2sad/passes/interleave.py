@@ -40,7 +40,7 @@ _NEVER_RAISING = {operator.truediv: np.divide, operator.pow: np.power, operator.
 
 
 def interleave(function: Function) -> None:
-    """`function` is a fused adjoint."""
+    """Merge backward loops into their forward ones, in a fused adjoint."""
     _interleave(function.body, Aliases(function))
 
 
@@ -82,7 +82,7 @@ def _commutes(mirror: Loop, aliases: Aliases) -> bool:
                 return False
             targets |= outer
         if not is_view(op):
-            read.update(map(aliases.root, arrays_read(op)[is_additive:]))
+            read.update(map(aliases.root, arrays_read(op)[1 if is_additive else 0 :]))
         read.update(aliases.root(v) for inner in op.regions for v in variables(inner.results))
     users = cache(_users)
     return targets.isdisjoint(read) and all(
@@ -107,7 +107,7 @@ def _accumulates(region: Region, total: Value, place: int, users: Users) -> bool
             is_sum = op.function is operator.add or (
                 op.function is operator.sub and op.args[0] is total
             )
-            places = [0] * (is_sum and uses == 1)
+            places = [0] if is_sum and uses == 1 else []
         elif isinstance(op, Loop):
             places = [k for k, value in enumerate(op.initial) if value is total and uses == 1]
             places = [k for k in places if _accumulates(op.body, op.state[k], k + 1, users)]

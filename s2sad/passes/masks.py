@@ -28,7 +28,7 @@ from s2sad.ir.nodes import (
     is_const,
     reads,
     variables,
-    walk,
+    walk_all,
 )
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import BOOL, INT, Array, Scalar, Shape, Type
@@ -66,7 +66,7 @@ constant(require_fit, vector_shape)
 
 def spread_selections(function: Function) -> Function:
     """Return a copy in which selections have their mask's shape, wherever they all can."""
-    if not any(_mask_of(op) for region in function.regions for op in walk(region)):
+    if not any(_mask_of(op) for op in walk_all(function)):
         return function
     if not enabled("masks"):
         return function
@@ -153,9 +153,7 @@ class _Spreader:
 
     def __init__(self, function: Function) -> None:
         self._aliases = Aliases(function)
-        self._makers = {
-            value: op for region in function.regions for op in walk(region) for value in op.results
-        }
+        self._makers = {value: op for op in walk_all(function) for value in op.results}
         self._uses = Counter[Value]()
         for region in function.regions:
             self._uses.update(value for op in region.operations for value in reads(op))
@@ -176,7 +174,10 @@ class _Spreader:
         region.operations = _with_late_shapes(operations) if written else operations
 
     def _selections(self, region: Region) -> list[_Selections]:
-        """A mask that is written counts as another one from then on."""
+        """Group a region's calls by their mask.
+
+        A mask that is written counts as another one from then on.
+        """
         found: dict[tuple[Value, int | None], _Selections] = {}
         owners: dict[Value, _Selections] = {}
         for op in region.operations:
@@ -195,7 +196,10 @@ class _Spreader:
         return list(found.values())
 
     def _fill_with_number(self, op: Call) -> None:
-        """The adjoint of `x[m].sum()` adds one number throughout, and needs no vector of it."""
+        """Write a number in the place of its broadcast.
+
+        The adjoint of `x[m].sum()` adds one number throughout, and needs no vector of it.
+        """
         maker = self._makers.get(op.args[2])
         if op.derived and _mask_of(op) and getattr(maker, "function", None) is np.broadcast_to:
             assert isinstance(maker, Call)

@@ -15,6 +15,7 @@ import numpy as np
 
 from s2sad.analysis.activity import varying_values
 from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.effects import has_users_rule
 from s2sad.analysis.shapes.callees import CallerShapes, InlinedCall
 from s2sad.analysis.summaries import summarise
 from s2sad.ir.cloning import clone_region
@@ -30,6 +31,7 @@ from s2sad.ir.nodes import (
     Value,
     free_variables,
     reads,
+    regions_within,
     substitute,
     variables,
     walk,
@@ -38,7 +40,6 @@ from s2sad.ir.primitives import Deferred
 from s2sad.ir.subroutines import Subroutine
 from s2sad.ir.types import Array, Scalar, Shape, Type
 from s2sad.passes import optimise
-from s2sad.rules.registry import General, find_rule
 from s2sad.specialise.call_sites import HelperCall
 
 FEWEST_OPERATIONS = 3  # a shorter helper reads better as the formula that it is
@@ -83,30 +84,32 @@ class _Inlined:
 
 
 class _Outliner:
+    """The making of calls in one function."""
+
     def __init__(self, function: Function, sites: Sequence[HelperCall]) -> None:
         body = function.body
         self._aliases = Aliases(function)
-        regions = [body, *(inner for op in walk(body) for inner in op.regions)]
-        self._homes = {op: region for region in regions for op in region.operations}
-        self._heirs: dict[Operation, Call] = {}  # the call that an operation has gone into
+        regions = regions_within(body)
+        self._regions = {op: region for region in regions for op in region.operations}
+        self._absorbed_by: dict[Operation, Call] = {}  # the call that an operation has gone into
         self._uses = _uses(body.operations) + Counter(variables(body.results))
-        self._defined = {value for op in self._homes for value in op.results}
+        self._defined = {value for op in self._regions for value in op.results}
         self._defined.update(*(region.params for region in regions), *(s.stand_ins for s in sites))
         self.calls: dict[Subroutine, list[InlinedCall]] = {}
         self._made: dict[Hashable, Subroutine] = {}
 
     def visit(self, site: HelperCall) -> None:
-        """The calls that this one makes have been visited."""
-        surviving = [op for op in site.operations if op in self._homes]
+        """Make a call of one helper, if that can be done. Those that it calls have been visited."""
+        surviving = [op for op in site.operations if op in self._regions]
         if surviving:
-            operations = self._homes[surviving[0]].operations
-            first, last = (operations.index(self._heir(surviving[k])) for k in (0, -1))
+            operations = self._regions[surviving[0]].operations
+            first, last = (operations.index(self._outermost(surviving[k])) for k in (0, -1))
             run = operations[first : last + 1]
             if call := self._call_for(site, run, surviving[-1]):
                 self.calls.setdefault(call.function, []).append((surviving[0], list(call.args)))
                 self._uses.subtract(_uses(run))
                 self._uses.update(variables(call.args))
-                self._heirs.update(dict.fromkeys(run, call))
+                self._absorbed_by.update(dict.fromkeys(run, call))
                 operations[first : last + 1] = run = [call]
                 for value in site.unnamed:
                     value.name = ""
@@ -117,9 +120,9 @@ class _Outliner:
             substitute(Region([], run), site.stand_ins)
             self._uses.update(_uses(run))
 
-    def _heir(self, op: Operation) -> Operation:
-        while op in self._heirs:
-            op = self._heirs[op]
+    def _outermost(self, op: Operation) -> Operation:
+        while op in self._absorbed_by:
+            op = self._absorbed_by[op]
         return op
 
     def _call_for(self, site: HelperCall, run: list[Operation], last: Operation) -> Call | None:
@@ -181,8 +184,7 @@ def _uses(operations: Sequence[Operation]) -> Counter[Value]:
 def _reads_the_environment(op: Operation) -> bool:
     """Tell whether a derivative of an operation may read any input of the whole function."""
     function = op.function if isinstance(op, Call) else None
-    rule = find_rule(function)
-    return isinstance(function, Deferred) or (isinstance(rule, General) and rule.is_users)
+    return isinstance(function, Deferred) or has_users_rule(function)
 
 
 def _form(region: Region, numbers: dict[Value, int]) -> Hashable:
@@ -213,6 +215,6 @@ def _form(region: Region, numbers: dict[Value, int]) -> Hashable:
 
 
 def _kind(kind: Type) -> Hashable:
-    """Python's floats and NumPy's doubles are differentiated alike."""
+    """Return a type as far as it matters here: Python's floats are like NumPy's doubles."""
     is_double = isinstance(kind, Scalar) and kind.classes <= {int, float, np.float64}
     return float if is_double and kind != Scalar(frozenset([int])) else kind

@@ -11,8 +11,20 @@ from collections.abc import Iterator
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import is_basic
-from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, is_const, reads, walk
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Pack,
+    Region,
+    Value,
+    is_const,
+    reads,
+    regions_within,
+    walk,
+)
 from s2sad.ir.primitives import add_item
+from s2sad.ir.pruning import remove_operations
 from s2sad.ir.types import Array
 
 _REACH = 32  # operations between the two
@@ -22,8 +34,7 @@ def join_overwrites(function: Function) -> bool:
     pullback = function.pullback
     if pullback is None or not any(map(_is_zeroing, walk(pullback))):
         return False
-    regions = [pullback, *(inner for op in walk(pullback) for inner in op.regions)]
-    pairs = [(region, *pair) for region in regions for pair in _candidates(region)]
+    pairs = [(region, *pair) for region in regions_within(pullback) for pair in _candidates(region)]
     aliases = Aliases(function) if pairs else None
     dropped = set()
     for region, start, end in pairs:
@@ -34,8 +45,7 @@ def join_overwrites(function: Function) -> bool:
         if not any(aliases.may_alias(zeroing.args[0], array) for array in arrays):
             addition.callee = Const(operator.setitem)
             dropped.add(zeroing)
-    for region in regions if dropped else ():
-        region.operations = [op for op in region.operations if op not in dropped]
+    remove_operations(pullback, dropped.__contains__)
     return bool(dropped)
 
 

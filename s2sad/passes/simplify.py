@@ -21,8 +21,8 @@ from s2sad.ir.nodes import (
     substitute,
     substitute_operands,
 )
+from s2sad.ir.pruning import keep_results
 from s2sad.ir.types import BOOL, INT, Scalar, is_inexact
-from s2sad.passes.dead import keep_results
 from s2sad.runtime import chain
 from s2sad.specialise.values import is_same
 
@@ -91,9 +91,8 @@ def _without_unit(op: Call) -> Value | None:
     if not isinstance(kind, Scalar) or not (op.derived or kind is INT or kind is BOOL):
         return None
     unit = _UNITS.get(op.function, True)
-    for constant, other in (
-        [op.args[::-1]] if op.function is operator.sub else (op.args, op.args[::-1])
-    ):
+    orders = [op.args[::-1]] if op.function is operator.sub else [op.args, op.args[::-1]]
+    for constant, other in orders:
         if is_const(constant, unit) and isinstance(other.type, Scalar):
             is_exact = op.derived and is_inexact(kind) and kind.dtype == other.type.dtype
             return other if is_exact or other.type is kind else None
@@ -107,9 +106,8 @@ def _simplify_branch(op: If, replacements: Replacements) -> list[Operation]:
     for result, yes, no in zip(op.results, op.then.results, op.otherwise.results):
         is_scalar = isinstance(result.type, Scalar)
         only = no if isinstance(yes, Undefined) and is_scalar else yes
-        if (is_same(yes, no) or (is_scalar and Undefined in (type(yes), type(no)))) and (
-            only not in inside and not isinstance(only, Undefined)
-        ):
+        has_one_source = is_same(yes, no) or (is_scalar and Undefined in (type(yes), type(no)))
+        if has_one_source and only not in inside and not isinstance(only, Undefined):
             replacements[result] = only
         elif is_const(yes, True) and is_const(no, False) and result.type == BOOL:
             replacements[result] = op.condition
@@ -122,17 +120,16 @@ def _simplify_branch(op: If, replacements: Replacements) -> list[Operation]:
             first.setdefault((yes, no), result) is not result and first[yes, no].type == result.type
         ):
             replacements[result] = first[yes, no]
-    keep_results(op, [result not in replacements for result in op.results])
+    keep_results(op, lambda result: result not in replacements)
     return [op, *later]
 
 
 def _simplify_loop(op: Loop, replacements: Replacements) -> None:
     steady = {}
     for result, state, initial, following in zip(op.results, op.state, op.initial, op.next_state):
-        if (following is state or is_same(following, initial)) and not isinstance(
-            initial, Undefined
-        ):
+        is_unchanged = following is state or is_same(following, initial)
+        if is_unchanged and not isinstance(initial, Undefined):
             steady[state] = replacements[result] = initial
     if steady:
-        keep_results(op, [state not in steady for state in op.state])
+        keep_results(op, lambda state: state not in steady)
         substitute(op.body, steady)

@@ -29,7 +29,10 @@ def staged(function: Function, count: int) -> tuple[Function, Function]:
 def _late_operations(
     operations: list[Operation], unknown: Iterable[Value], aliases: Aliases
 ) -> set[Operation]:
-    """An array is late for all its life if a late operation writes it, or reads it too early."""
+    """Return the operations that have to wait for the unknown values.
+
+    An array is late for all its life if a late operation writes it, or reads it too early.
+    """
 
     def memory(arrays: Iterable[Value]) -> set[Value]:
         return aliases.sharing_any(map(aliases.root, arrays))

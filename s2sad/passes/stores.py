@@ -6,8 +6,19 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import arrays_read, is_view
-from s2sad.ir.nodes import Call, Function, Operation, Region, Value, reads, variables, walk
+from s2sad.ir.nodes import (
+    Call,
+    Function,
+    Operation,
+    Region,
+    Value,
+    calls_in,
+    reads,
+    variables,
+    walk,
+)
 from s2sad.ir.primitives import WRITES
+from s2sad.ir.pruning import remove_operations
 
 
 def remove_dead_stores(function: Function) -> bool:
@@ -27,20 +38,19 @@ def remove_unread_buffers(function: Function) -> None:
     That is the fate of a gradient of which only the tangent is wanted.
     """
     aliases, body = Aliases(function), function.body
-    calls = [op for op in walk(body) if isinstance(op, Call)]
+    calls = list(calls_in(body))
     unread = {op.results[0] for op in calls if op.function is np.zeros and op.derived}
     unread -= set(map(aliases.root, variables(body.results)))
     for op in walk(body):
         passed = variables(value for region in op.regions for value in region.results)
-        read = arrays_read(op)[_is_write(op) :]
+        read = arrays_read(op)[1:] if _is_write(op) else arrays_read(op)
         unread -= set(map(aliases.root, [*passed, *([] if is_view(op) else read)]))
     dead = {op for op in calls if op.function in WRITES and aliases.root(op.args[0]) in unread}
-    for region in [body, *(inner for op in walk(body) for inner in op.regions)]:
-        region.operations = [op for op in region.operations if op not in dead]
+    remove_operations(body, dead.__contains__)
 
 
 def _prune(region: Region, aliases: Aliases) -> bool:
-    """Only a buffer that this region makes can be seen to die in it."""
+    """Remove the dead writes to buffers that a region makes, and tell whether there were any."""
     made = {
         op.results[0]
         for op in region.operations

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.ir.nodes import Call, Const, Function, variables, walk
+from s2sad.ir.nodes import Const, Function, all_calls, reads, variables
 
 # The function that gives the values alone, their place among the results, and what it leaves out.
 _VALUES_ALONE: dict[Any, tuple[Any, int, str]] = {
@@ -16,14 +16,14 @@ _VALUES_ALONE: dict[Any, tuple[Any, int, str]] = {
 
 
 def drop_unread_vectors(function: Function) -> bool:
-    """That is faster, and the values alone have derivatives where they repeat."""
-    operations = [op for region in function.regions for op in walk(region)]
-    calls = [op for op in operations if isinstance(op, Call) and op.function in _VALUES_ALONE]
-    if not calls:
+    """Replace a factorisation whose vectors are unread by one that gives only its values.
+
+    That is faster, and the values alone have derivatives where they repeat.
+    """
+    if not (calls := [op for op in all_calls(function) if op.function in _VALUES_ALONE]):
         return False
-    regions = [*function.regions, *(region for op in operations for region in op.regions)]
-    read = set(variables(value for op in operations for value in op.operands))
-    read.update(variables(value for region in regions for value in region.results))
+    read = {v for region in function.regions for op in region.operations for v in reads(op)}
+    read.update(variables(value for region in function.regions for value in region.results))
     for op in calls:
         alone, place, option = _VALUES_ALONE[op.function]
         if op.unpacks and read.intersection(op.results) <= {op.results[place]}:

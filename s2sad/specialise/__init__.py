@@ -96,6 +96,13 @@ class Specialisation:
     environment: Environment
     exits: Exits
 
+    @property
+    def packed(self) -> list[tuple[int, int]]:
+        """The place of each gathered column among the leaves, and of the list of what it holds."""
+        packed, params = self.outputs.packed, self.function.body.params
+        first = len(params) - len(self.outputs.objects)
+        return [(k, first + packed[leaf]) for k, leaf in enumerate(params) if leaf in packed]
+
 
 def _code_of(callee: Any) -> CodeType | None:
     callee = underlying(callee)
@@ -109,7 +116,8 @@ def argument_names(callee: Any, count: int) -> list[str]:
     if isinstance(callee, Outlined):
         known = [param.name for param in callee.function.body.params]
     elif code := _code_of(callee):
-        known = code.co_varnames[isinstance(underlying(callee), MethodType) : code.co_argcount]
+        first = 1 if isinstance(underlying(callee), MethodType) else 0
+        known = code.co_varnames[first : code.co_argcount]
     return [*known, *(f"arg{k}" for k in range(len(known), count))][:count]
 
 
@@ -117,7 +125,7 @@ def _origin(callee: Any) -> tuple[str, Position | None]:
     if isinstance(callee, Outlined):
         return callee.function.name, callee.function.position
     if code := _code_of(callee):
-        return code.co_name, Position(code.co_filename, code.co_firstlineno, code.co_name)
+        return code.co_name, Position.of(code)
     return getattr(callee, "__name__", "call"), None
 
 
@@ -155,7 +163,7 @@ def specialise(
             loops.looped_over.update(t.inputs.long_lists() if loops.makes_arrays else ())
             return Merit.FAILED, (found, load)
         dislikes_arrays = found.outputs.has_series or t.inputs.on_device
-        is_doubtful = dislikes_arrays and (loops.has_bet or loops.data)
+        is_doubtful = dislikes_arrays and (loops.has_speculated or loops.data)
         return Merit.DOUBTFUL if is_doubtful else Merit.TYPED, (found, load)
 
     for _ in range(MOST_RETRACES):

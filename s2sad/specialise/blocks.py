@@ -10,7 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, reads, replaced, walk
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    If,
+    Loop,
+    Operation,
+    Region,
+    Value,
+    range_bounds,
+    reads,
+    replaced,
+    walk,
+)
 from s2sad.ir.types import BOOL, INT
 from s2sad.support.errors import CannotCompile
 
@@ -29,6 +41,8 @@ class Jump:
 
 @dataclass(eq=False)
 class Fork:
+    """The end of a path at which a condition picks one of two others."""
+
     condition: Value
     then: BlockPath
     otherwise: BlockPath
@@ -36,6 +50,8 @@ class Fork:
 
 @dataclass(eq=False)
 class BlockPath:
+    """Operations that run in order, and the jump or the fork at their end."""
+
     operations: list[Operation]
     end: Jump | Fork
 
@@ -101,6 +117,8 @@ def _needs(block: Block) -> Iterator[Value]:
 
 
 class _BlockCutter:
+    """The cutting of one recursive function into blocks."""
+
     def __init__(self, t: Tracer, callee: object, body: Region) -> None:
         self._t, self._callee = t, callee
         self.blocks: list[Block] = []
@@ -140,7 +158,10 @@ class _BlockCutter:
         return self._cut_loop(before, op, go_on)
 
     def _cut_loop(self, before: list[Operation], loop: Loop, finish: Finish) -> BlockPath:
-        """The head of a loop is a block, which also takes the number of iterations so far."""
+        """Cut a loop that holds an inner call.
+
+        The head of a loop is a block, which also takes the number of iterations so far.
+        """
         t, body = self._t, loop.body
         done, goes_on = t.new_value(INT), t.new_value(BOOL)
         head = self._new_block([done, goes_on, *loop.state])
@@ -165,8 +186,8 @@ class _BlockCutter:
         t = self._t
         if loop.iterable is None or (span := t.definitions.get(loop.iterable)) is None:
             t.give_up("a function calls itself in a loop over a range that it was given")
-        bounds = [Const(0), *span.args] if len(span.args) == 1 else span.args
-        first, step = (t.compute(int, v) for v in (bounds[0], [*bounds, Const(1)][2]))
+        first, _, step = range_bounds(span.args)
+        first, step = t.compute(int, first), t.compute(int, step)
         offset = t.compute(operator.mul, step, index)
         t.append(Call(Const(operator.add), [first, offset], results=[loop.item]))
 

@@ -52,8 +52,8 @@ def _holders(loop: Loop, place: int) -> list[int]:
     """Return the places that may come to hold what starts at one."""
     found = [place]
     for k in found:  # grows as it goes
-        heirs = (j for j, value in enumerate(loop.next_state) if value is loop.state[k])
-        found += [j for j in heirs if j not in found]
+        successors = (j for j, value in enumerate(loop.next_state) if value is loop.state[k])
+        found += [j for j in successors if j not in found]
     return found
 
 
@@ -76,7 +76,10 @@ def _followed(t: Tracer, loop: Loop, aliases: Aliases) -> list[int]:
 
 
 def _is_contiguous(t: Tracer, leaf: Value) -> bool:
-    """A copy must be laid out as the array is, or `ravel` might give a view of only one of them."""
+    """Tell whether an array from outside is in C order, and guard the answer.
+
+    A copy must be laid out as the array is, or `ravel` might give a view of only one of them.
+    """
     source = t.inputs.leaves[leaf]
     if not isinstance(source.example, np.ndarray):
         return False
@@ -86,7 +89,10 @@ def _is_contiguous(t: Tracer, leaf: Value) -> bool:
 
 
 def _rewrite(t: Tracer, loop: Loop, places: list[int]) -> None:
-    """A tag is the place at which the array started, or -1 for any other array."""
+    """Make a loop work on copies of the arrays in some places of its state.
+
+    A tag is the place at which the array started, or -1 for any other array.
+    """
     traps.expect_exceptions(t, "a loop raises before it has written its arrays back")
     arrays = {place: loop.initial[place] for place in places}
     held = [(k, place) for place in places for k in _holders(loop, place)]

@@ -110,7 +110,7 @@ class CallSites:
                 reached.setdefault(part, local.get(part) or path or part.name)
         site = HelperCall(
             name=_name_of(code),
-            origin=Position(code.co_filename, code.co_firstlineno, code.co_name),
+            origin=Position.of(code),
             position=frame.caller,
             operations=t.region.operations[start:],
             reached=reached,
@@ -131,7 +131,7 @@ def is_helper(closure: Closure) -> bool:
 
 
 def _name_of(code: CodeType) -> str:
-    """A method is named after its class too."""
+    """Return the name of a helper in a dump. That of a method starts with its class."""
     *outer, name = code.co_qualname.split(".")
     is_method = bool(outer) and outer[-1] != "<locals>"
     return f"{outer[-1].strip('_')}_{name.strip('_')}" if is_method else name

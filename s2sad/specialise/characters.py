@@ -82,7 +82,7 @@ def _identity(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
 
 
 def _search(t: Tracer, function: Any, alphabet: Abstract, character: Abstract) -> Abstract | None:
-    """A string, tuple or list of characters is searched as a dict of their first positions."""
+    """Trace a search for a character, as one in a dict of each character's first position."""
     known = constant_of(t, alphabet, pin=True)
     if not isinstance(character, Character) or type(known) not in (str, tuple, list):
         return None

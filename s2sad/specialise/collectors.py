@@ -116,10 +116,10 @@ def have_slot(objects: Objects, slot: Any) -> str:
     try:
         return _how_many(len(list(map(slot.__get__, objects))), len(objects))
     except AttributeError:
-        return SOME if any(_has_slot(item, slot) for item in objects) else NONE
+        return SOME if any(has_slot(item, slot) for item in objects) else NONE
 
 
-def _has_slot(item: Any, slot: Any) -> bool:
+def has_slot(item: Any, slot: Any) -> bool:
     try:
         slot.__get__(item)
     except AttributeError:
@@ -154,7 +154,7 @@ def items(objects: Objects, key: Any, *default: Any) -> list[Any]:
 
 def slots(objects: Objects, slot: Any, *default: Any) -> list[Any]:
     if default:
-        return [slot.__get__(item) if _has_slot(item, slot) else default[0] for item in objects]
+        return [slot.__get__(item) if has_slot(item, slot) else default[0] for item in objects]
     return list(map(slot.__get__, objects))
 
 

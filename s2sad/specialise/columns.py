@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.ir.nodes import Call, Const, Value, is_const
-from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Object, Scalar, Type
+from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Object, Scalar, Type, python_class
 from s2sad.rules.common import size_of
 from s2sad.specialise import room, shelves, traps
 from s2sad.specialise.handlers import handles
@@ -37,11 +37,13 @@ from s2sad.specialise.values import (
     ELEMENT,
     EMPTY,
     NONE,
+    ZERO,
     Abstract,
     Fields,
     Heap,
     Record,
     Table,
+    dtype_option,
     is_number,
     lift,
 )
@@ -51,7 +53,6 @@ if TYPE_CHECKING:
 
 _PARTS = {Scalar: ("values",), Array: ("values", "layout", "used")}  # the fields of a column
 _SHELVED = "values", "shelf"
-ZERO = Const(0)
 ABSENT = Fixed(EMPTY, {})  # the layout of a field that no row has
 OWNER = object()  # the columns of a table have this field: the record that counts its rows
 IN_TABLE = object()  # and this one, which tells whether the table can get more rows
@@ -162,7 +163,7 @@ def can_hold(kind: Type) -> bool:
 def _columns(layout: Layout) -> list[tuple[Any, tuple[str, ...]]]:
     """Return the type of each leaf, with the names of the fields that make up its column."""
     return [
-        (kind, tuple(name + f"_{k}" * (k > 0) for name in _PARTS.get(type(kind), _SHELVED)))
+        (kind, tuple(f"{name}_{k}" if k else name for name in _PARTS.get(type(kind), _SHELVED)))
         for k, kind in enumerate(leaf_types(layout))
     ]
 
@@ -185,8 +186,7 @@ def empty(t: Tracer, layout: Layout, size: Value = ZERO) -> Fields:
             shelf = t.emit(shelves.new_shelf, Object(list))
             fields |= zip(names, (t.compute(np.empty, size, dtype=Const(np.intp)), shelf))
             continue
-        dtype = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-        state = [t.compute(np.empty, ZERO if kind.ndim else size, **dtype)]
+        state = [t.compute(np.empty, ZERO if kind.ndim else size, **dtype_option(kind.dtype))]
         if kind.ndim:
             state += [t.compute(_blank_table, size, Const(1 + kind.ndim)), ZERO]
         fields |= zip(names, state)
@@ -254,8 +254,7 @@ def take(t: Tracer, record: Record, position: Value, count: Value) -> Abstract:
 
 def number_at(t: Tracer, kind: Scalar, values: Value, position: Value) -> Value:
     number = t.compute(operator.getitem, values, position)
-    python_class = type(kind.dtype.type(0).item())
-    return number if kind.classes & NUMPY_NUMBERS else t.compute(python_class, number)
+    return number if kind.classes & NUMPY_NUMBERS else t.compute(python_class(kind.dtype), number)
 
 
 def put(t: Tracer, record: Record, position: Value | None, count: Value, item: Abstract) -> None:
@@ -345,7 +344,10 @@ def is_numpy_int(kind: Any) -> bool:
 
 
 def require_int64(t: Tracer, item: Value) -> None:
-    """NumPy raises when it is given an int that is too large, and the interpreter takes over."""
+    """Provide for an int that is too large for a column.
+
+    NumPy raises when it is given an int that is too large, and the interpreter takes over.
+    """
     assert isinstance(item.type, Scalar)
     if item.type.dtype.kind == "i" and int in item.type.classes and not fits_int64(t, item):
         traps.expect_exceptions(t, "a list that changes its length is given an int of any size")
@@ -399,7 +401,7 @@ def _note_last(t: Tracer, function: Any, start: int) -> None:
     """Note the operation that copies an array into a column or out of it; see `sharing`."""
     calls = [op for op in t.region.operations[start:] if isinstance(op, Call)]
     op = next(op for op in reversed(calls) if op.function is function)
-    t.listed.append((op.args[0], op))
+    t.array_copies.append((op.args[0], op))
 
 
 # What follows is traced, not run.

@@ -15,7 +15,7 @@ import numpy as np
 from s2sad.analysis.effects import BINARY
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Value
-from s2sad.ir.types import Array, scalar
+from s2sad.ir.types import Array, python_class, scalar
 from s2sad.specialise import intrinsics, jumps, lookups, mappings, operators, pulling, series
 from s2sad.specialise.handlers import extends, handles
 from s2sad.specialise.iteration import MOST_UNROLLED
@@ -28,6 +28,7 @@ from s2sad.specialise.records import (
     set_fields,
 )
 from s2sad.specialise.text import throw_new
+from s2sad.specialise.traced import as_list, extend
 from s2sad.specialise.values import (
     NONE,
     Abstract,
@@ -104,7 +105,7 @@ def _new_deque(t: Tracer, iterable: Abstract = _NOTHING, maxlen: Abstract = NONE
     record = t.new_record(deque, {})
     series.start(t, record)
     set_fields(t, record, t.heap[record] | {"maxlen": t.apply(_checked_limit, maxlen)})
-    t.apply(_extend, record, iterable)
+    t.apply(extend, record, iterable)
     return record
 
 
@@ -122,7 +123,7 @@ def _deque_attribute(t: Tracer, owner: Abstract, name: Abstract) -> Abstract | N
 def _collect(t: Tracer, cls: type, iterable: Abstract) -> Abstract | None:
     if not (t.loops.makes_arrays and is_long(t, iterable)):
         return None
-    return t.apply(_copy, iterable)
+    return t.apply(as_list, iterable)
 
 
 @extends(np.ndarray.tolist)
@@ -130,10 +131,10 @@ def _to_list(t: Tracer, array: Abstract) -> Abstract | None:
     kind = array.type if isinstance(array, Value) else None
     if not (isinstance(kind, Array) and kind.ndim and t.loops.makes_arrays):
         return None
-    t.loops.has_bet = True
+    t.loops.has_speculated = True
     if kind.ndim > 1:
         return t.apply(_rows_to_lists, array)
-    cls = type(kind.dtype.type(0).item())
+    cls = python_class(kind.dtype)
     if not np.can_cast(kind.dtype, cls):
         return None
     return series.of_numbers(t, t.compute(np.ndarray.astype, array, Const(cls)), scalar(cls))
@@ -155,13 +156,13 @@ def _repeat(t: Tracer, a: Abstract, b: Abstract) -> Abstract | None:
     count = source.example if source else constant_of(t, times)
     if count is not VARIES and not is_series(t, items) and count <= operators.MOST_REPEATED:
         return None
-    t.loops.has_bet = True
+    t.loops.has_speculated = True
     return t.apply(_repeated, items, times)
 
 
 @extends(*BINARY, named=True)
 def _with_array(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract | None:
-    """An array takes the other operand for an array too."""
+    """Trace an operator on an array and a series, which NumPy takes for an array too."""
     if (is_array(a) and is_sequence(t, b)) or (is_array(b) and is_sequence(t, a)):
         return t.apply(function, t.apply(np.asarray, a), t.apply(np.asarray, b))
     return None
@@ -169,10 +170,8 @@ def _with_array(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract 
 
 @extends(operator.add)
 def _join_tuples(t: Tracer, a: Abstract, b: Abstract) -> Abstract | None:
-    if {getattr(a, "cls", None), getattr(b, "cls", None)} == {tuple} and Record in (
-        type(a),
-        type(b),
-    ):
+    are_tuples = all(getattr(each, "cls", None) is tuple for each in (a, b))
+    if are_tuples and (isinstance(a, Record) or isinstance(b, Record)):
         return t.apply(tuple, t.apply(_joined, a, b))
     return None
 
@@ -244,7 +243,10 @@ def _append(t: Tracer, target: Abstract, item: Abstract) -> None:
 
 @extends(getattr, setattr, operator.getitem, operator.setitem, len, named=True)
 def _on_none(t: Tracer, function: Any, owner: Abstract, *args: Abstract) -> None:
-    """A reference that may be None is used only where it is not, so this path need not compile."""
+    """Trace a use of None as the exception that it raises.
+
+    A reference that may be None is used only where it is not, so this path need not compile.
+    """
     if is_same(owner, NONE) and t.facts and not jumps.can_raise(t):
         name = getattr(args[0], "value", None) if function in (getattr, setattr) else None
         if isinstance(name, str) and not hasattr(None, name):
@@ -254,7 +256,10 @@ def _on_none(t: Tracer, function: Any, owner: Abstract, *args: Abstract) -> None
 
 
 def _method(t: Tracer, method: Any, target: Abstract, *args: Abstract) -> Abstract | None:
-    """A short list is left to the handler that moves its items while tracing, if that can."""
+    """Trace a method of a list or a deque.
+
+    A short list is left to the handler that moves its items while tracing, if that can.
+    """
     if not isinstance(target, Record):
         return None
     if method not in _READING:
@@ -276,7 +281,7 @@ def _method(t: Tracer, method: Any, target: Abstract, *args: Abstract) -> Abstra
     if method is list.pop and len(args) == 1 and constant_of(t, args[0]) == 0:
         return t.apply(_pop_left, target)
     if method is list.extend and args and args[0] is target:
-        args = (t.apply(_copy, target),)
+        args = (t.apply(as_list, target),)
     return t.apply(_METHODS[method], target, *args)
 
 
@@ -298,27 +303,18 @@ def _require_length(items: list[Any], count: int) -> None:
         raise ValueError("wrong number of values to unpack")
 
 
-def _copy(iterable: Any) -> list[Any]:
-    return [item for item in iterable]  # noqa: C416
-
-
 def _rows_to_lists(array: Any) -> list[Any]:
     return [row.tolist() for row in array]
 
 
 def _joined(a: list[Any], b: list[Any]) -> list[Any]:
-    both = _copy(a)
-    _extend(both, b)
+    both = as_list(a)
+    extend(both, b)
     return both
 
 
 def _repeated(items: list[Any], times: int) -> list[Any]:
     return [item for _ in range(times) for item in items]
-
-
-def _extend(target: Any, iterable: Any) -> None:
-    for item in iterable:
-        target.append(item)
 
 
 def _assign_all(target: list[Any], iterable: Any) -> None:
@@ -444,12 +440,12 @@ def _copy_deque(items: Any) -> Any:
 
 
 _READING = list.index, list.count, list.copy
-_SHARED = {"extend": _extend, "clear": _clear, "pop": _pop, "reverse": _reverse}
+_SHARED = {"extend": extend, "clear": _clear, "pop": _pop, "reverse": _reverse}
 _SHARED |= {"index": _index, "count": _count, "remove": _remove}
 _METHODS: dict[Any, Any] = {
     **{getattr(cls, name): model for name, model in _SHARED.items() for cls in (list, deque)},
     list.insert: _insert,
-    list.copy: _copy,
+    list.copy: as_list,
     deque.append: _append_right,
     deque.appendleft: _append_left,
     deque.extendleft: _extend_left,

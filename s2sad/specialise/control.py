@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Arm = Callable[[], list[Abstract]]
 Body = Callable[[Value, list[Abstract]], list[Abstract]]  # item, state -> condition, *state
+Step = Callable[[Abstract, list[Abstract]], list[Abstract]]  # likewise, for any kind of item
 Slot = tuple[Record, Any]
 MOST_PASSES = 16
 
@@ -31,7 +32,10 @@ class NewKeys(CannotCompile):
 
 
 def _has_new_keys(record: Record, assigned: set[Any]) -> bool:
-    """Of a dict from outside, the heap has only the items that have been assigned."""
+    """Tell whether these assignments give a container new keys.
+
+    Of a dict from outside, the heap has only the items that have been assigned.
+    """
     if record.source is None:
         return not is_instance(record)
     return record.cls is dict and not assigned <= record.source.example.keys()
@@ -53,12 +57,15 @@ def changed(t: Tracer, before: Heap, after: Heap, start: int) -> list[Slot]:
 
 
 def _fields(record: Record, heap: Heap) -> Fields:
-    """The records of a table have fields before the trace reaches them."""
+    """Return the fields of a record in a heap.
+
+    The records of a table have fields before the trace reaches them.
+    """
     return heap.get(record, {} if record.source else record.loaded)
 
 
 def contents(t: Tracer, slots: list[Slot], heap: Heap) -> list[Abstract]:
-    """An attribute that is not set yet is `EMPTY`."""
+    """Return what the slots hold in a heap. An attribute that is not set yet is `EMPTY`."""
     return [
         (held_by if is_instance(record) and type(key) is str else field_of)(t, record, key, heap)
         for record, key in slots
@@ -133,14 +140,12 @@ def _merge(
     slots = [s for _, heap in ends.values() for s in changed(t, before, heap, start)]
     slots = list(dict.fromkeys(slots))
     flows = {k: values + contents(t, slots, heap) for k, (values, heap) in ends.items()}
-    if not any(region.operations for region in regions) and len(flows) == 2 and not slots:
-        answers = [[getattr(value, "value", None) for value in flow] for flow in flows.values()]
-        if (
-            len(answers[0]) == 1
-            and {type(a[0]) for a in answers} == {bool}
-            and answers[0] != answers[1]
-        ):
-            return [condition if answers[0][0] else t.compute(operator.not_, condition)]
+    if not any(region.operations for region in regions) and not slots:
+        match list(flows.values()):
+            case [[Const(value=True)], [Const(value=False)]]:
+                return [condition]
+            case [[Const(value=False)], [Const(value=True)]]:
+                return [t.compute(operator.not_, condition)]
     merger = Merger(t, start)
     layouts: list[Layout] = [None] * len(next(iter(flows.values())))
     for k, values in flows.items():
@@ -227,7 +232,10 @@ def loop(
 
 
 def _first_guess(layout: Layout) -> Layout:
-    """A number that a loop assigns will change; an array may well be updated in place."""
+    """Guess how a loop's state will widen.
+
+    A number that a loop assigns will change; an array may well be updated in place.
+    """
     if isinstance(layout, Fixed) and isinstance(layout.value, Value):
         return Leaf(layout.value.type) if isinstance(layout.value.type, Scalar) else None
     return None

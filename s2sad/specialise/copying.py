@@ -112,7 +112,10 @@ def _deep_copy(t: Tracer, root: Abstract) -> Abstract:
 
 
 def _require_distinct(t: Tracer, originals: list[Any]) -> None:
-    """A deep copy makes one object of what is one object, so what seem to be two have to be."""
+    """Require that the originals of a deep copy are different objects.
+
+    A deep copy makes one object of what is one object, so what seem to be two have to be.
+    """
     sources: list[Source] = []
     for each in originals:
         sources += filter(
@@ -137,7 +140,10 @@ def _require_distinct(t: Tracer, originals: list[Any]) -> None:
 
 
 def _may_be_one(t: Tracer, a: Value, b: Value) -> bool:
-    """The later of two arrays can be the earlier only if it need not be new."""
+    """Tell whether two values may be one array.
+
+    The later of two arrays can be the earlier only if it need not be new.
+    """
     later = max(a, b, key=t.born)
     if a.type != b.type or later in t.inputs.leaves:
         return False

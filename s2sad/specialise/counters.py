@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Container, Mapping
 
-from s2sad.ir.nodes import Call, Const, Loop, Region, Value, is_const, walk
+from s2sad.ir.nodes import Call, Const, Loop, Region, Value, is_const, range_bounds, walk
 from s2sad.ir.types import INT
 
 Form = dict[Value | None, int]  # the nonzero coefficient of each variable; under None, the constant
@@ -61,7 +61,7 @@ class Counters:
         span = self._definitions.get(loop.iterable) if loop.iterable else None
         if span is None or span.function is not range or len(span.args) == 3 or loop.reverse:
             return None
-        return span.args[0] if len(span.args) == 2 else Const(0), span.args[-1]
+        return range_bounds(span.args)[:2]
 
     def _find_in(self, loop: Loop, start: Value, stop: Value) -> None:
         done = combined({loop.item: 1}, -1, self.form(start))

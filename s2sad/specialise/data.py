@@ -68,10 +68,8 @@ def identity(inputs: Inputs, source: Source) -> Value:
 
 
 def text(inputs: Inputs, source: Source) -> Text:
-    codes, code = (
-        as_code_points(source.example),
-        f"{inputs.name(as_code_points)}({source.variable})",
-    )
+    codes = as_code_points(source.example)
+    code = f"{inputs.name(as_code_points)}({source.variable})"
     return Text(_leaf(inputs, source, codes, code, "_codes", _CODE_POINTS))
 
 

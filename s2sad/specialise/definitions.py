@@ -83,7 +83,10 @@ def _pinned(t: Tracer, value: Abstract) -> Abstract:
 
 @handles(definitions.known)
 def _known(t: Tracer, function: Abstract, *args: Abstract) -> Abstract:
-    """If an argument comes from outside, the guards make the call again."""
+    """Make a call while tracing.
+
+    If an argument comes from outside, the guards make the call again.
+    """
     (call, code), *parts = [_real(t, each) for each in (function, *args)]
     result = call(*[part for part, _ in parts])
     if not all(isinstance(arg, Const | Closure | Tuple) for arg in args):

@@ -28,12 +28,15 @@ class Exhausted(BaseException):
 
 
 class Effort:
+    """A count of the operations that have been traced in installed libraries."""
+
     def __init__(self) -> None:
         self.operations = 0
 
     def count(self, file: str) -> None:
         """Count an operation that is traced in a file."""
-        self.operations += library_of(file) not in (None, "s2sad")
+        if library_of(file) not in (None, "s2sad"):
+            self.operations += 1
         if self.operations > MOST_OPERATIONS:
             raise Exhausted
 
@@ -46,5 +49,5 @@ def has_dear_guards(inputs: Inputs, function: Function | None) -> bool:
 
 
 def any_call(*call: Any) -> tuple[()]:
-    """A loader with no guards."""
+    """Accept every call, as a loader with no guards does."""
     return ()

@@ -16,7 +16,7 @@ import numpy as np
 
 from s2sad.analysis.effects import is_observable
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Operation, Region, Try, Undefined, Value, walk
+from s2sad.ir.nodes import Call, Const, Operation, Region, Try, Undefined, Value, calls_in, walk
 from s2sad.ir.types import Object
 from s2sad.runtime.reach import library_of
 from s2sad.specialise import control, jumps, traps
@@ -75,7 +75,7 @@ def trace_try(t: Tracer, frame: Frame, op: Try) -> list[Abstract]:
 
 def _is_bare(handler: Region) -> bool:
     """Tell an `except` that takes every exception. It throws again only s2sad's refusals."""
-    calls = [op for op in walk(handler) if isinstance(op, Call)]
+    calls = list(calls_in(handler))
     again = [op for op in calls if op.function is language.throw and op.args[0] in handler.params]
     return len(again) == 1 and calls[0].function is isinstance
 
@@ -86,7 +86,10 @@ def _warnings_are_errors() -> bool:
 
 
 def _require_no_warning_to_raise(t: Tracer) -> None:
-    """Kernels give no warnings, so a handler must not be waiting for one."""
+    """Guard that no filter makes a warning an error.
+
+    Kernels give no warnings, so a handler must not be waiting for one.
+    """
     are_errors, t.exits.catches_warnings = _warnings_are_errors(), True
     t.inputs.require(f"{t.inputs.name(_warnings_are_errors)}() is {are_errors}")
     if are_errors:
@@ -103,7 +106,7 @@ def require_steady_filters(t: Tracer) -> None:
 
 def _words(region: Region) -> set[str]:
     """Return the globals, attributes and keywords that untyped IR names."""
-    calls = [op for op in walk(region) if isinstance(op, Call)]
+    calls = list(calls_in(region))
     lookups = (op.args[1] for op in calls if op.function in (getattr, language.load_global))
     names = {name.value for name in lookups if isinstance(name, Const)}
     return names.union(*(op.keywords for op in calls))
@@ -148,7 +151,10 @@ def _throw(t: Tracer, exception: Abstract, *cause: Abstract) -> Abstract:
 def _throw_each(
     t: Tracer, target: jumps.Target | None, exception: Abstract, *cause: Abstract
 ) -> Abstract:
-    """A `finally` may throw on an exception of one of several classes."""
+    """Trace a `raise`, once for each alternative of a choice.
+
+    A `finally` may throw on an exception of one of several classes.
+    """
     if isinstance(exception, Undefined):
         return exception
     if isinstance(exception, Choice):
@@ -181,7 +187,10 @@ class _Unchanged:
 
 @handles(np.errstate)
 def _errstate(t: Tracer, **modes: Abstract) -> Abstract:
-    """Kernels never warn, and the Python form of the piece ignores these errors throughout."""
+    """Trace `np.errstate`.
+
+    Kernels never warn, and the Python form of the piece ignores these errors throughout.
+    """
     chosen = {kind: require_constant(t, mode, "a mode") for kind, mode in modes.items()}
     chosen = dict.fromkeys(_ERROR_KINDS, chosen.pop("all", None)) | chosen
     if len(chosen) > len(_ERROR_KINDS) or not {*chosen.values()} <= {None, "ignore", "warn"}:
@@ -197,7 +206,10 @@ class _FormerMode:
 
 @handles(np.seterr)
 def _seterr(t: Tracer, **modes: Abstract) -> Abstract:
-    """In a library, a call and the one that undoes it in the same block act as `np.errstate`."""
+    """Trace `np.seterr`.
+
+    In a library, a call and the one that undoes it in the same block act as `np.errstate`.
+    """
     if t.position is None or library_of(t.position.file) is None:
         t.give_up("np.seterr has no rule")
     former = {kind: t.new_record(_FormerMode, {PARTIAL: Const(True)}) for kind in _ERROR_KINDS}

@@ -53,7 +53,10 @@ def _single(t: Tracer, *classes: type) -> list[Source]:
 
 
 def _check_instances(t: Tracer) -> None:
-    """An object may also be read by itself, if neither route sees what the other assigns."""
+    """Guard that no instance is changed both by itself and as part of a population.
+
+    An object may also be read by itself, if neither route sees what the other assigns.
+    """
     assigned = {id(r.source): set(fields) for r, fields in t.heap.items() if r.source is not None}
     read = {id(record.source): set(record.loaded) for record in t.inputs.instances}
     varied = {id(r.source) for r in t.inputs.instances if r.source and _is_varied(t, r.source)}
@@ -99,7 +102,7 @@ def _check_lists(t: Tracer) -> None:
 
 
 def _check_dicts(t: Tracer) -> None:
-    """No item is assigned in a dict that is read whole, which may be an instance's namespace."""
+    """Guard that no item is assigned in a dict that is read whole, or in such a namespace."""
     changed = [record.source for record in t.heap if record.source is not None]
     changed = [each for each in changed if type(each.example) is dict or _has_namespace(each)]
     for found in t.loops.tables.values() if changed else ():

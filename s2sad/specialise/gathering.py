@@ -163,7 +163,10 @@ class Population:
         return lambda t, position: shared
 
     def _by_kind(self, kinds: list[Hashable]) -> Reader:
-        """Each kind is a population of its own, in which an object has a rank."""
+        """Return the reader for objects of several kinds.
+
+        Each kind is a population of its own, in which an object has a rank.
+        """
         self.ask(collectors.are_among, kinds)
         arms: list[tuple[Value, Population]] = []
         for k, kind in enumerate(kinds):
@@ -225,7 +228,10 @@ class Population:
         return partial(_array, kind, values, count, table)
 
     def _pooled(self, kind: Array) -> Reader:
-        """Arrays that may be written are gathered once each, with their like from elsewhere."""
+        """Return the reader for arrays that may be written.
+
+        They are gathered once each, with their like from elsewhere.
+        """
         tables = self._t.loops.tables
         require_writable(self._t, self)
         if (key := (Pool, self.key, kind)) not in tables:
@@ -276,7 +282,7 @@ def _array(kind: Array, values: Value, count: Value, layout: Value, t: Tracer, a
 
 
 def _text(shelf: Value, t: Tracer, position: Value) -> Value:
-    """Many different strings stay Python's."""
+    """Read one of many different strings, which stay Python's."""
     t.python.has_opaque = True
     with columns.droppable(t):
         return t.emit(shelves.fetch, OPAQUE, shelf, position)

@@ -6,14 +6,15 @@ If the loop ends early, a jump skips the rest of the generator, which may theref
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from types import CellType
 from typing import TYPE_CHECKING, Any
 
 from s2sad import frontend
 from s2sad.ir.nodes import Const, Value
-from s2sad.specialise import control, exceptions, jumps, traps
+from s2sad.specialise import control, exceptions, jumps, traced, traps
+from s2sad.specialise.control import Step
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.records import field_of, set_field
 from s2sad.specialise.values import (
@@ -31,7 +32,6 @@ from s2sad.support.errors import Position
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
 
-Step = Callable[[Abstract, list[Abstract]], list[Abstract]]  # item, state -> condition, *state
 _NO = Const(False)
 
 
@@ -84,7 +84,7 @@ def drive(
     closing = t.new_record(CellType, {CONTENTS: _NO})
 
     def close() -> list[Abstract]:
-        """Python throws this into a generator that it collects, and so runs its clean-up."""
+        """Throw what Python throws into a generator that it collects, to run its clean-up."""
         assert t.target is not None
         set_field(t, closing, CONTENTS, Const(True))
         t.target.jump(t, exceptions.new(t, GeneratorExit))
@@ -122,8 +122,10 @@ def _is_in_the_header(source: Generator, loop: Position | None) -> bool:
 
 def delegate(t: Tracer, frame: Frame, iterable: Abstract) -> None:
     """Trace `yield from iterable`."""
-    function = frontend.lower(_each.__code__)
-    t.inline(function, [t.inputs.fixed(_each), iterable], True, frame.on_yield, frame.target)
+    function = frontend.lower(traced.each_item.__code__)
+    t.inline(
+        function, [t.inputs.fixed(traced.each_item), iterable], True, frame.on_yield, frame.target
+    )
 
 
 def zipped(t: Tracer, columns: Sequence[Abstract]) -> Abstract:
@@ -159,13 +161,8 @@ def _trace_row(t: Tracer, rows: Items | Const, k: Value) -> Abstract:
 # What follows is traced, not run.
 
 
-def _each(iterable: Any) -> Iterator[Any]:
-    for item in iterable:  # noqa: UP028
-        yield item
-
-
 def _zip_around(before: Any, source: Any, after: Any) -> Iterator[tuple[Any, ...]]:
-    """Like `zip`, this asks from left to right, and stops at the first that has no more."""
+    """Yield as `zip` does: ask from left to right, and stop at the first that has no more."""
     if before is None or _count(before) > 0:
         k, head = 0, _row(before, 0)
         for item in source:

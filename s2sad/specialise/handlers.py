@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
-from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from s2sad.specialise.values import Abstract
+from s2sad.support.signatures import accepts
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -23,7 +22,7 @@ def handles(*functions: Any, moves: bool = False, named: bool = False) -> Callab
     """Register `handler(tracer, *args)`; if `named`, `handler(tracer, function, *args)`."""
 
     def decorate(handler: H) -> H:
-        HANDLERS.update((f, _checked(handler, f, (f,) * named)) for f in functions)
+        HANDLERS.update((f, _checked(handler, f, (f,) if named else ())) for f in functions)
         takes_choices.update(functions if moves else ())
         return handler
 
@@ -35,25 +34,18 @@ def extends(*functions: Any, named: bool = False) -> Callable[[E], E]:
 
     def decorate(handler: E) -> E:
         for f in functions:
-            HANDLERS[f] = _before(handler, f, (f,) * named, HANDLERS.get(f))
+            HANDLERS[f] = _before(handler, f, (f,) if named else (), HANDLERS.get(f))
         return handler
 
     return decorate
 
 
 def _before(handler: Any, function: Any, first: tuple[Any, ...], other: Handler | None) -> Handler:
-    @cache
-    def fits(count: int, *names: str) -> bool:
-        try:
-            inspect.signature(handler).bind(None, *first, *range(count), **dict.fromkeys(names))
-        except TypeError:
-            return False
-        return True
 
     def call(t: Tracer, args: list[Abstract], keywords: dict[str, Abstract]) -> Abstract:
-        result = handler(t, *first, *args, **keywords) if fits(len(args), *keywords) else None
-        if result is not None:
-            return result  # type: ignore[no-any-return]
+        if accepts(handler, 1 + len(first) + len(args), *keywords):
+            if (result := handler(t, *first, *args, **keywords)) is not None:
+                return result  # type: ignore[no-any-return]
         if other is None:
             t.give_up(f"{function.__name__} has no rule for these arguments")
         return other(t, args, keywords)
@@ -62,15 +54,10 @@ def _before(handler: Any, function: Any, first: tuple[Any, ...], other: Handler 
 
 
 def _checked(handler: Callable[..., Abstract], function: Any, first: tuple[Any, ...]) -> Handler:
-    accepted: set[tuple[Any, ...]] = set()
 
     def call(t: Tracer, args: list[Abstract], keywords: dict[str, Abstract]) -> Abstract:
-        if (form := (len(args), *keywords)) not in accepted:
-            try:
-                inspect.signature(handler).bind(t, *first, *args, **keywords)
-            except TypeError:
-                t.give_up(f"{function.__name__} is called with unusual arguments")
-            accepted.add(form)
+        if not accepts(handler, 1 + len(first) + len(args), *keywords):
+            t.give_up(f"{function.__name__} is called with unusual arguments")
         return handler(t, *first, *args, **keywords)
 
     return call

@@ -239,7 +239,8 @@ class Handover:
         layout, items = layout_of(fields), self._items(overlay)
         while isinstance(layout, Either):
             layout, tags = layout.yes, tags + 1
-        tags *= layout == ABSENT  # otherwise it was emptied, and all that it has is new
+        if layout != ABSENT:  # it was emptied, and all that it has is new
+            tags = 0
         flags = [self._plan(parts[0]) for parts in column_fields(fields)[:tags]]
         count = self._plan(count_of(self._t, overlay))
 

@@ -50,13 +50,16 @@ def _index_for(t: Tracer, mapping: Abstract, key: Abstract) -> Abstract | None:
     if not (isinstance(mapping, Record) and mapping.cls is dict) or mapping.source is not None:
         return None
     if not is_series(t, mapping) and not place_of(t, mapping) and _needs_index(t, mapping, key):
-        t.loops.has_bet = True
+        t.loops.has_speculated = True
         series.start(t, mapping, None, series.HASHED)
     return _index(t, mapping)
 
 
 def _check_float_keys(t: Tracer, mapping: Abstract, key: Abstract) -> None:
-    """A dict from the interpreter may have active keys, and only that can tell what a hit means."""
+    """Give up on a search of a dict from the interpreter by a float.
+
+    Its keys may be active, and only the interpreter can tell what a hit means.
+    """
     if t.inputs.is_whole or not isinstance(mapping, Record) or mapping.source is None:
         return
     if isinstance(table := mapping.source.example, dict):
@@ -117,7 +120,10 @@ def _contains(t: Tracer, mapping: Abstract, key: Abstract) -> Abstract | None:
 
 
 def _index_to_search(t: Tracer, mapping: Abstract, key: Abstract) -> Abstract | None:
-    """A fixed dict can be searched for an integer as it is."""
+    """Return the hash table with which to search a dict, if any.
+
+    A fixed dict can be searched for an integer as it is.
+    """
     _check_float_keys(t, mapping, key)
     is_simple = is_integer(key) or isinstance(key, Character | Choice)
     return _index(t, mapping) if is_simple else _index_for(t, mapping, key)

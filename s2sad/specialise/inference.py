@@ -38,7 +38,7 @@ class Untyped(CannotCompile):
 
 @cache
 def _sample_array(dtype: np.dtype[Any], ndim: int, length: int) -> Any:
-    """Floats make positive definite matrices; integers are valid indices."""
+    """Return a sample. Floats make positive definite matrices, and integers are valid indices."""
     shape = (length,) * ndim
     if dtype.kind not in "fc":
         return np.full(shape, dtype.kind == "b", dtype)

@@ -47,19 +47,14 @@ from s2sad.specialise.values import (
     reads_as_a_dict,
 )
 from s2sad.support.errors import CannotCompile
+from s2sad.support.identity import top_package
 from s2sad.support.versions import PLACEHOLDER
 
 Loader = Callable[[Any, tuple[Any, ...], dict[str, Any]], Sequence[Any] | None]
 MOST_ITEMS = 64  # a longer container is data, and not structure to be unrolled
 MOST_DEPTH, MOST_READS = 64, 100_000  # of the parts of objects from outside
-_STEADY = (
-    "abc",
-    "enum",
-    "typing",
-    "numpy",
-    "scipy",
-    "s2sad",
-)  # nobody adds members to their classes
+# Nobody adds members to the classes of these packages.
+_STEADY = "abc", "enum", "typing", "numpy", "scipy", "s2sad"
 _SINGLETONS = (
     *(type, ModuleType, Enum, np.ufunc, Outlined, property),
     *(type(None), type(...), type(NotImplemented), type(PLACEHOLDER), *SYSTEM_FACTS),
@@ -84,9 +79,9 @@ def is_plain_namedtuple(cls: type) -> bool:
     is_usual = all(getattr(cls, name, None) is getattr(tuple, name, None) for name in protocol)
     if not (issubclass(cls, tuple) and hasattr(cls, "_fields") and is_usual):
         return False
-    heirs = takewhile(lambda base: "_fields" not in vars(base), cls.__mro__)
+    subclasses = takewhile(lambda base: "_fields" not in vars(base), cls.__mro__)
     generated = {*cls._fields, "_replace", "_make", "__init__"}
-    return all(generated.isdisjoint(vars(heir)) for heir in heirs)
+    return all(generated.isdisjoint(vars(base)) for base in subclasses)
 
 
 class Inputs:
@@ -172,7 +167,9 @@ class Inputs:
         What a class lacks, such as `__iadd__`, decides what runs as much as what it has.
         """
         bases = (base for base in (*cls.__mro__, *type(cls).__mro__) if base.__flags__ & HEAP_TYPE)
-        self._classes.update((base, None) for base in bases if _package(base) not in _STEADY)
+        self._classes.update(
+            (base, None) for base in bases if top_package(base.__module__) not in _STEADY
+        )
 
     def read(
         self,
@@ -275,7 +272,7 @@ class Inputs:
         return value
 
     def _type_of(self, source: Source) -> Type:
-        """Only a whole call can run on the device, since the interpreter's adjoints cannot."""
+        """Return the type of a leaf. Only a whole call can run on a device."""
         example = source.example
         if id(example) in self._as_opaque:
             return OPAQUE
@@ -406,7 +403,7 @@ class Inputs:
         return id(source.example) in self._instances
 
     def _instance(self, source: Source) -> Record:
-        """An instance has an identity: one that two routes reach is one record."""
+        """Return the record of an instance. One that two routes reach is one record."""
         if known := self._instances.get(id(source.example)):
             assert known.source is not None
             self.require(f"{source.variable} is {known.source.variable}")
@@ -461,10 +458,6 @@ class Inputs:
             source.example = None
 
 
-def _package(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
-
-
 def _has_parts(constant: Any) -> bool:
     """Tell whether an object's contents are read. Those of `np.r_` are, by its definition."""
     return _is_defined(type(constant)) or isinstance(constant, np.ndarray | list | dict | partial)
@@ -473,7 +466,7 @@ def _has_parts(constant: Any) -> bool:
 def _is_defined(cls: type) -> bool:
     """Tell whether a definition says what a call or a subscript of a library's object does."""
     methods = (getattr(cls, name, None) for name in ("__call__", "__getitem__"))
-    return _package(cls) in _STEADY and any(map(definition_of, methods))
+    return top_package(cls.__module__) in _STEADY and any(map(definition_of, methods))
 
 
 def _defined_method(bound: Any) -> Any:
@@ -492,8 +485,8 @@ def _is_primitive(example: Any) -> bool:
         return isinstance(example.__self__, ModuleType | np.ufunc | type | None) or bool(
             find_rule(example)
         )
-    module = str(getattr(example, "__module__", None)).partition(".")[0]
+    module = getattr(example, "__module__", None)
     is_descriptor = hasattr(example, "__objclass__")
-    is_language = getattr(example, "__module__", None) == "s2sad.ir.language"
-    is_library = module == "numpy" and not isinstance(example, MethodType)
+    is_language = module == "s2sad.ir.language"
+    is_library = top_package(module) == "numpy" and not isinstance(example, MethodType)
     return is_descriptor or is_language or is_library or find_rule(example) is not None

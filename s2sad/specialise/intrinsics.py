@@ -18,9 +18,9 @@ import numpy as np
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Object, Scalar, Shape
-from s2sad.specialise import control, series, tables
+from s2sad.specialise import control, series, tables, traced
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import ONE, all_items, iterator_of, listed
+from s2sad.specialise.iteration import all_items, iterator_of, listed
 from s2sad.specialise.merging import merged_type
 from s2sad.specialise.numeric import as_number
 from s2sad.specialise.opaque import stores
@@ -40,6 +40,7 @@ from s2sad.specialise.values import (
     CONTENTS,
     EMPTY,
     NONE,
+    ONE,
     Abstract,
     Choice,
     Closure,
@@ -86,7 +87,7 @@ def _collect(t: Tracer, cls: type, iterable: Abstract = NOTHING) -> Abstract:
     if cls is tuple and isinstance(iterable, Value) and isinstance(iterable.type, Shape):
         return iterable
     if isinstance(iterable := iterator_of(t, iterable), Generator) and cls is list:
-        return t.apply(_collected, iterable)
+        return t.apply(traced.as_list, iterable)
     items = all_items(t, iterable)
     return Tuple(tuple(items)) if cls is tuple else new_list(t, items)
 
@@ -158,7 +159,7 @@ def _list_method(t: Tracer, method: Any, target: Record, *args: Abstract) -> Abs
     if method is list.append and is_series(t, target) and len(args) == 1:
         return series.append(t, target, args[0])
     if method is list.extend and len(args) == 1 and isinstance(args[0], Generator):
-        return t.apply(_extend, target, args[0])
+        return t.apply(traced.extend, target, args[0])
     items = list(fields_of(t, target).values())
     given: list[Any] = list(args)
     if method is list.extend:
@@ -384,17 +385,8 @@ def _quantify(t: Tracer, which: Any, iterable: Abstract) -> Abstract:
 # What follows is traced, not run.
 
 
-def _collected(iterable: Any) -> list[Any]:
-    return [item for item in iterable]  # noqa: C416
-
-
 def _by_keys(mapping: Any) -> dict[Any, Any]:
     return {key: mapping[key] for key in mapping.keys()}  # noqa: SIM118
-
-
-def _extend(target: list[Any], iterable: Any) -> None:
-    for item in iterable:
-        target.append(item)
 
 
 def _accumulate(function: Any, iterable: Any, total: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.ir import language
-from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const, walk
+from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value, is_const, range_bounds, walk
 from s2sad.ir.types import BOOL, INT, RANGE, Array, Shape
 from s2sad.runtime.checkpoints import call_checkpointed, checkpoint
 from s2sad.specialise import (
@@ -26,6 +26,7 @@ from s2sad.specialise import (
     tables,
     traps,
 )
+from s2sad.specialise.control import Step
 from s2sad.specialise.handlers import handles
 from s2sad.specialise.inputs import MOST_ITEMS, is_plain_namedtuple
 from s2sad.specialise.objects import has_method, special_method
@@ -42,7 +43,9 @@ from s2sad.specialise.records import (
 from s2sad.specialise.text import throw_new
 from s2sad.specialise.values import (
     NONE,
+    ONE,
     PAUSE,
+    ZERO,
     Abstract,
     Choice,
     Closure,
@@ -65,8 +68,6 @@ if TYPE_CHECKING:
     from s2sad.specialise.tracer import Frame, Tracer
 
 MOST_UNROLLED = 32
-Step = Callable[[Abstract, list[Abstract]], list[Abstract]]  # item, state -> condition, *state
-ZERO, ONE = Const(0), Const(1)
 
 
 def as_condition(t: Tracer, value: Abstract) -> Value:
@@ -198,9 +199,9 @@ def all_items(t: Tracer, value: Abstract) -> list[Abstract]:
 def _range(t: Tracer, *args: Abstract) -> Abstract:
     if not 1 <= len(args) <= 3 or not all(map(is_integer, args)):
         t.give_up("range is not given one to three integers")
-    start, stop, step = (ZERO, *args, ONE) if len(args) == 1 else (*args, ONE)[:3]
+    start, stop, step = range_bounds([arg for arg in args if isinstance(arg, Value)])
     # Items are computed from these two, and must not wrap round as NumPy's integers do.
-    start, step = (v if getattr(v, "type", None) == INT else t.apply(int, v) for v in (start, step))
+    start, step = (v if v.type == INT else t.compute(int, v) for v in (start, step))
     return Tuple((start, stop, step), range)
 
 
@@ -312,7 +313,7 @@ def _unpack(t: Tracer, value: Abstract, count: Const, star: Const = NONE) -> Abs
 
 @handles(tuple.__new__)
 def _new_tuple(t: Tracer, cls: Const, iterable: Abstract) -> Abstract:
-    """A row of an array is taken to have a value for each field of a namedtuple."""
+    """Trace the making of a namedtuple. An array is taken to have a value for each field."""
     if not (isinstance(cls, Const) and is_plain_namedtuple(cls.value)):
         t.give_up("it makes a special kind of tuple")
     t.inputs.watch(cls.value)
@@ -401,10 +402,10 @@ def _loop_or_unroll(
                 most = growth.most_unrolled(t, why, count, small if is_range else 0)
                 if most != 0 and (state := unrolled(most)) is not None:
                     return state
-                t.loops.has_bet = True
+                t.loops.has_speculated = True
                 raise
         else:
-            t.loops.has_bet |= not is_range
+            t.loops.has_speculated |= not is_range
             return state
     return _within(t, unrolled, count, t.loops.most_operations(count, t.loop_depth))
 
@@ -417,14 +418,14 @@ def _within(t: Tracer, unrolled: Unrolled, count: int, most: int | None) -> list
 
 def _can_index(t: Tracer, items: Items) -> bool:
     """Tell whether an item can be had by a number that only the run knows."""
-    restore, has_bet = t.checkpoint(), t.loops.has_bet
+    restore, has_speculated = t.checkpoint(), t.loops.has_speculated
     try:
         items.get(t.new_value(INT))
     except CannotCompile:
         return False
     finally:
         restore()
-        t.loops.has_bet = has_bet
+        t.loops.has_speculated = has_speculated
     return True
 
 

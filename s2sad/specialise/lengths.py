@@ -165,7 +165,7 @@ def _first(t: Tracer, value: Abstract, count: int, length: Value) -> list[Abstra
 
 @extends(tuple)
 def _tuple(t: Tracer, iterable: Abstract) -> Abstract | None:
-    """The tuple of a long series is a series too."""
+    """Trace `tuple(iterable)`. That of a long series is a series too."""
     if isinstance(iterable, Generator) and t.loops.makes_arrays and not t.in_rule:
         restore = t.checkpoint()
         try:
@@ -207,7 +207,7 @@ def _apply(t: Tracer, callee: Abstract, args: Abstract, keywords: Abstract) -> A
 
 
 def _column(rows: Any, k: int) -> Any:
-    """Traced, not run."""
+    """Return one part of every row. This is traced, not run."""
     return tuple([row[k] for row in rows])
 
 

@@ -63,7 +63,7 @@ def _long(t: Tracer, mapping: Abstract, most: int = MOST_ITEMS) -> LongDict | No
     if not (is_allowed and t.loops.makes_arrays and enabled("tables")):
         return None
     if mapping not in t.loops.tables:
-        t.loops.tables[mapping], t.loops.has_bet = LongDict(t, source), True
+        t.loops.tables[mapping], t.loops.has_speculated = LongDict(t, source), True
     found: LongDict = t.loops.tables[mapping]
     return found
 
@@ -96,7 +96,7 @@ def _length(t: Tracer, mapping: Abstract) -> Abstract | None:
 def _search(
     t: Tracer, how: Any, mapping: Abstract, key: Abstract, default: Abstract = NONE
 ) -> Abstract | None:
-    """A short dict is searched for an integer in `tables`."""
+    """Trace a search of a long dict. A short one is searched for an integer in `tables`."""
     if type(mapping) is not Record or not _is_plain(key) or constant_of(t, key) is not VARIES:
         return None
     if (found := _long(t, mapping, MOST_ITEMS if is_integer(key) else 0)) is None:
@@ -118,7 +118,7 @@ def _value_at(t: Tracer, found: Const, position: Value) -> Abstract:
 
 
 def _found(found: LongDict, position: int, key: Any, has_default: bool, default: Any) -> Any:
-    """Traced, not run."""
+    """Return the value at a position, or the default. This is traced, not run."""
     if position >= 0:
         return _value(found, position)
     if has_default:

@@ -81,7 +81,7 @@ def _is_own_namespace(t: Tracer, record: Record) -> bool:
 
 
 def _as_instance(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
-    """A function from outside is an instance, as far as the user's own attributes go."""
+    """Return a function from outside as an instance, if the attribute is the user's own."""
     if type(owner) is not Closure or owner.source is None or not t.exits.is_allowed:
         return owner
     is_users = isinstance(name := getattr(attribute, "value", None), str) and name[:2] != "__"
@@ -246,7 +246,10 @@ def _delete(t: Tracer, owner: Abstract, attribute: Abstract) -> Abstract:
 
 @handles(functools.update_wrapper)
 def _update_wrapper(t: Tracer, wrapper: Abstract, wrapped: Abstract, **which: Abstract) -> Abstract:
-    """No attribute of a function that is made here can be read, so none need be copied."""
+    """Trace `functools.update_wrapper` as doing nothing.
+
+    No attribute of a function that is made here can be read, so none need be copied.
+    """
     if not isinstance(wrapper, Closure) or wrapper.source is not None:
         t.give_up(f"it copies the attributes of {describe(wrapped)} to {describe(wrapper)}")
     return wrapper

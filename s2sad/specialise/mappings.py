@@ -61,7 +61,7 @@ _REDEFINED = [
 ]
 
 
-def _is_heir(value: Abstract) -> bool:
+def _is_subclass(value: Abstract) -> bool:
     return type(value) is Record and is_dict_subclass(value.cls)
 
 
@@ -73,7 +73,7 @@ def _operation(t: Tracer, function: Any, owner: Abstract, *args: Abstract) -> Ab
     if type(owner) is not Record:
         return None
     name = _SLOTS[function].__name__
-    is_inherited = _is_heir(owner) and not has_method(owner, name)  # others go the usual way
+    is_inherited = _is_subclass(owner) and not has_method(owner, name)  # others go the usual way
     if is_inherited or (function is operator.contains and has_method(owner, name)):
         result = t.call(special_method(t, owner, name), list(args), {})
         return t.apply(bool, result) if function is operator.contains else result
@@ -109,7 +109,7 @@ def _or_missing(owner: Any, items: dict[Any, Any], key: Any) -> Any:
 def _method(
     t: Tracer, method: Any, owner: Abstract, /, *args: Abstract, **keywords: Abstract
 ) -> Abstract | None:
-    if not _is_heir(owner):
+    if not _is_subclass(owner):
         return None
     if method is dict.copy:
         return t.apply(dict, owner)
@@ -153,6 +153,9 @@ def _with_new_item(owner: Any, key: Any, factory: Any) -> Any:
 
 @extends(setattr)
 def _keep_items_apart(t: Tracer, owner: Abstract, name: Abstract, value: Abstract) -> None:
-    """What is stored into one of these at the end of a piece is taken for an item."""
+    """Give up on an attribute of a standard dict.
+
+    What is stored into one of these at the end of a piece is taken for an item.
+    """
     if type(owner) is Record and owner.cls in STANDARD_DICTS:
         t.give_up(f"it assigns an attribute of {describe(owner)}")

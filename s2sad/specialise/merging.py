@@ -29,6 +29,7 @@ from s2sad.specialise.values import (
     Text,
     Tuple,
     describe,
+    dtype_option,
     is_same,
     lift,
 )
@@ -289,8 +290,7 @@ class Merger:
         if not isinstance(kind, Array):
             return Undefined(kind)
         shape = Const((0,) * (kind.ndim or 0))
-        typed = {} if kind.dtype == float else {"dtype": Const(kind.dtype)}
-        return self.builder.emit(np.empty, kind, shape, **typed)
+        return self.builder.emit(np.empty, kind, shape, **dtype_option(kind.dtype))
 
     def _select(self, flag: Value, kind: Type, yes: Value, no: Value) -> Value:
         if isinstance(yes, Undefined) or is_same(yes, no):
@@ -310,14 +310,11 @@ class Merger:
             case Parts(_, parts, rebuild):
                 return rebuild([self.unpack(part, leaves) for part in parts])
             case Either(yes, no):
-                flag, first, second = (
-                    next(leaves),
-                    self.unpack(yes, leaves),
-                    self.unpack(no, leaves),
-                )
-                return (
-                    first if no is None else second if yes is None else Choice(flag, first, second)
-                )
+                flag = next(leaves)
+                first, second = self.unpack(yes, leaves), self.unpack(no, leaves)
+                if yes is None or no is None:
+                    return first if no is None else second
+                return Choice(flag, first, second)
         return Undefined()
 
     def variables(self, layouts: list[Layout], names: list[str]) -> list[Value]:
@@ -339,7 +336,7 @@ class Merger:
 
 
 def _record_form(record: Record, fields: Fields) -> tuple[Any, ...]:
-    """The form of a series includes the type of its items."""
+    """Return the form of a record. That of a series includes the type of its items."""
     return Record, record.cls, getattr(fields.get(ELEMENT), "value", None), *fields
 
 

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.analysis.aliases import Aliases
-from s2sad.analysis.effects import COMPARISONS, is_observable
+from s2sad.analysis.aliases import writes_outside
+from s2sad.analysis.effects import COMPARISONS, has_users_rule, is_observable
 from s2sad.ir.nodes import (
     Const,
-    Function,
     Pack,
     Region,
     Value,
-    free_variables,
     is_const,
     variables,
     walk,
@@ -33,6 +31,7 @@ from s2sad.ir.types import (
     Type,
     is_complex,
     is_inexact,
+    python_class,
     scalar,
 )
 from s2sad.rules.common import stand_ins
@@ -169,6 +168,7 @@ def _pinned(t: Tracer, rule: Rule, name: str, value: Abstract) -> Abstract:
 
 
 def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywords) -> Abstract:
+    """Trace a call of a library's function, or of one to which the user has given a rule."""
     if (rule := find_rule(function)) is None:
         t.give_up(f"{name_of(function)} has no rule")
     if isinstance(function, np.ufunc) and len(args) == function.nin + 1 == function.nargs:
@@ -183,7 +183,7 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
         if keywords.keys() != {"dtype"}:
             t.give_up(f"{name_of(function)} is given {', '.join(keywords)}")
         args, keywords = [t.apply(np.asarray, arg, keywords["dtype"]) for arg in args], {}
-    if not isinstance(rule, Composite) and function is not np.concatenate and not _is_users(rule):
+    if not (isinstance(rule, Composite) or function is np.concatenate or has_users_rule(function)):
         for k, arg in enumerate(args):
             if precision.is_mixed(t, arg):
                 given = *args[:k], precision.as_array(t, arg), *args[k + 1 :]
@@ -191,7 +191,17 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
     if function in series.JOINS and args and is_series(t, args[0]):
         if (joined := series.join(t, function, args, keywords)) is not None:
             return joined
-    first = args[0] if args and not isinstance(rule, Composite) else None
+    if isinstance(rule, Composite):
+        args, keywords = _normalise(t, rule, args, keywords)
+        return t.apply(rule.definition, *args, **keywords)
+    return _call_on_sequences(t, rule, function, args, keywords)
+
+
+def _call_on_sequences(
+    t: Tracer, rule: Rule, function: Any, args: list[Abstract], keywords: Keywords
+) -> Abstract:
+    """Trace a call, with arrays in the place of the sequences whose length only the run knows."""
+    first = args[0] if args else None
     if isinstance(first, Record) and first.cls is np.matrix and function in (np.array, np.asarray):
         args = [t.apply(getattr, first, Const("A")), *args[1:]]  # one that a definition has made
     if isinstance(first, Record) and is_series(t, first):
@@ -200,11 +210,14 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
             return series.as_array(t, first, joined=function is np.concatenate)
         if function not in (np.stack, np.concatenate):
             args = [series.as_array(t, first), *args[1:]]
-    if not isinstance(rule, Composite):
-        args = [*args[:1], *(series.as_data(t, arg) for arg in args[1:])]
-    args, keywords = _normalise(t, rule, args, keywords)
-    if isinstance(rule, Composite):
-        return t.apply(rule.definition, *args, **keywords)
+    args = [*args[:1], *(series.as_data(t, arg) for arg in args[1:])]
+    return _emit_ruled(t, rule, function, *_normalise(t, rule, args, keywords))
+
+
+def _emit_ruled(
+    t: Tracer, rule: Rule, function: Any, args: list[Abstract], keywords: Keywords
+) -> Abstract:
+    """Append the call of a function that has a rule, once the type of its result is found."""
     if isinstance(rule, Elementwise) or function in COMPARISONS:
         args = [as_number(t, arg) for arg in args]
     if isinstance(rule, Elementwise) and rule.complex_definition:
@@ -223,17 +236,10 @@ def call_by_rule(t: Tracer, function: Any, args: list[Abstract], keywords: Keywo
     if function in (np.asarray, np.asanyarray) and named.keys() <= {"dtype"}:
         if isinstance(result, Array) and result.ndim is not None and result == operands[0].type:
             return operands[0]  # the very array
-    if (
-        function in (operator.pow, pow)
-        and isinstance(result, Scalar)
-        and not any(map(is_array, args))
-    ):
+    is_power = function in (operator.pow, pow) and not any(map(is_array, args))
+    if is_power and isinstance(result, Scalar):
         function, result = _python_power(t, operands, result)
     return emit_typed(t, function, result, operands, named)
-
-
-def _is_users(rule: Rule) -> bool:
-    return isinstance(rule, General) and rule.is_users
 
 
 def _is_data(t: Tracer, rule: General, value: Abstract) -> bool:
@@ -248,9 +254,10 @@ def _is_data(t: Tracer, rule: General, value: Abstract) -> bool:
 
 
 def _type_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keywords) -> Result:
-    """A user's function may not be run on samples, so its rule is traced and then taken back.
+    """Return the type of the result of a function that has a user's rule.
 
-    This also finds what the rule reads from outside, which must be known before it is needed.
+    A user's function may not be run on samples, so its rule is traced and then taken back. This
+    also finds what the rule reads from outside, which must be known before it is needed.
     """
     restore, start = t.checkpoint(), len(t.region.operations)
     if rule in t.rules_in_use:  # the rule calls its own function, whose source has to tell
@@ -267,8 +274,7 @@ def _type_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Keyw
     if any(isinstance(kind, Object) for kind in kinds):
         t.give_up(f"{name_of(rule.function)} returns more than numbers and arrays")
     traced = Region([], t.region.operations[start:])
-    traced.params = free_variables(traced)
-    if any(map(Aliases(Function("rule", traced)).is_written, traced.params)):
+    if writes_outside(traced):
         t.give_up(f"{name_of(rule.function)} has a rule, and writes an array that it did not make")
     if any(map(is_observable, walk(traced))):  # two like calls of it would be made only once
         t.give_up(f"{name_of(rule.function)} has a rule, and prints or draws")
@@ -301,7 +307,10 @@ def _value_by_rule(t: Tracer, rule: General, args: list[Abstract], keywords: Key
 
 
 def _python_power(t: Tracer, operands: list[Value], result: Scalar) -> tuple[Any, Scalar]:
-    """Between Python's numbers, the type of a power depends on their signs."""
+    """Return the function and the type for a power of two numbers.
+
+    Between Python's numbers, the type of a power depends on their signs.
+    """
     base, exponent = operands[:2]
     if not (isinstance(base.type, Scalar) and isinstance(exponent.type, Scalar)):
         return operator.pow, result
@@ -357,7 +366,10 @@ def _call_with_out(t: Tracer, function: Any, args: list[Abstract], keywords: Key
 def _draw_into(
     t: Tracer, function: Any, args: list[Abstract], keywords: Keywords, out: Value
 ) -> Abstract:
-    """A generator takes its size from `out`, and fills that in the order of its memory."""
+    """Trace a draw into an array.
+
+    A generator takes its size from `out`, and fills that in the order of its memory.
+    """
     if len(args) == 1 and "size" not in keywords and getattr(out.type, "ndim", None) == 1:
         value = t.compute(function, *args, **keywords, size=t.apply(np.shape, out))
         if value.type == out.type:
@@ -377,7 +389,7 @@ def _kind_for_numpy(kind: Type) -> Any:
     """Return a dtype or, for a weakly typed number, its class."""
     assert isinstance(kind, Scalar | Array)
     is_weak = isinstance(kind, Scalar) and kind.classes.issubset(PYTHON_NUMBERS)
-    return type(kind.dtype.type(0).item()) if is_weak else kind.dtype
+    return python_class(kind.dtype) if is_weak else kind.dtype
 
 
 def require_cast(t: Tracer, value: Value, target: Value) -> None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.ir.nodes import Const, Value
-from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar
+from s2sad.ir.types import NUMPY_NUMBERS, Array, Object, Scalar, python_class
 from s2sad.rules.definitions import definition_of, is_followed
 from s2sad.runtime.structure import (
     HEAP_TYPE,
@@ -35,7 +35,7 @@ from s2sad.specialise.values import (
     is_dict_subclass,
 )
 from s2sad.support.generated import is_generated
-from s2sad.support.identity import is_own_module
+from s2sad.support.identity import is_own_module, top_package
 from s2sad.support.versions import PLACEHOLDER, module_name
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ _STEADY_MODULES = ("numpy", "math", "cmath", "operator", "builtins", "functools"
 
 def is_unread(module: str) -> bool:
     """Tell whether a module's functions are known here by their rules, and never by source."""
-    return module.partition(".")[0] in ("numpy", "scipy") and not is_followed(module)
+    return top_package(module) in ("numpy", "scipy") and not is_followed(module)
 
 
 def lookup(cls: type, name: str, after: type | None = None) -> Any:
@@ -156,8 +156,9 @@ def _array_attribute(t: Tracer, array: Value, kind: Scalar | Array, name: str) -
     if name in ("shape", "ndim", "size"):
         return t.apply(getattr(np, name), array)
     if isinstance(kind, Scalar) and name in ("copy", "item"):
-        convert = {"f": float, "c": complex, "b": bool}.get(kind.dtype.kind, int)
-        return Partial(Const(convert if name == "item" else operator.pos), (array,))
+        return Partial(
+            Const(python_class(kind.dtype) if name == "item" else operator.pos), (array,)
+        )
     member = getattr(np.ndarray, name)
     return Partial(Const(member), (array,)) if callable(member) else t.apply(member, array)
 
@@ -174,7 +175,7 @@ def _constant_attribute(t: Tracer, constant: Any, name: str) -> Abstract:
         t.give_up(f"{describe(Const(constant))} has no attribute {name}")
     member = getattr(constant, name)
     if isinstance(constant, ModuleType):
-        is_steady = constant.__name__.partition(".")[0] in _STEADY_MODULES
+        is_steady = top_package(constant.__name__) in _STEADY_MODULES
         if not (t.in_rule or is_steady and constant.__name__ != "numpy.random"):  # that is mocked
             code = f"{t.inputs.name(constant)}.{name}"
             t.inputs.namespaces[id(vars(constant))] = vars(constant)

@@ -101,20 +101,23 @@ def _binary(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     t.give_up(f"{function.__name__} is applied to {describe(a)} and {describe(b)}")
 
 
-def _require_no_heir(t: Tracer, a: Abstract, b: Abstract, reflection: str) -> None:
-    """Python may ask the right operand first, if its class derives from that of the left."""
+def _require_no_override(t: Tracer, a: Abstract, b: Abstract, reflection: str) -> None:
+    """Give up if the right operand's class derives from the left's, and has a reflection.
+
+    Python may then ask the right operand first.
+    """
     if isinstance(a, Record | Tuple) and isinstance(b, Record | Tuple):
         if b.cls is not a.cls and issubclass(b.cls, a.cls) and has_method(b, reflection):
             t.give_up(f"an operator meets {describe(a)} and its subclass {b.cls.__name__}")
 
 
 def _defers(owner: Record | Tuple) -> bool:
-    """NumPy's scalars leave an operator to any object that does not look like an array."""
+    """Tell whether NumPy's scalars leave an operator to an object, which is unlike an array."""
     return not any(hasattr(owner.cls, name) for name in ("__array__", "__len__", "__getitem__"))
 
 
 def _outranks_arrays(owner: Record | Tuple) -> bool:
-    """An array leaves an operator to a library's class of higher priority, as a sparse one is."""
+    """Tell whether an array leaves an operator to a library's class, as to a sparse one."""
     if hasattr(owner.cls, "__array_ufunc__") or not is_unread(owner.cls.__module__):
         return False
     return bool(getattr(owner.cls, "__array_priority__", 0) > 0)
@@ -160,7 +163,7 @@ def _unary(t: Tracer, function: Any, a: Abstract, *more: Abstract) -> Abstract:
 @handles(*COMPARISONS, named=True)
 def _compare(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract:
     if isinstance(a, Record | Tuple) and has_method(a, name := _dunder(function)):
-        _require_no_heir(t, a, b, _dunder(MIRRORED[function]))
+        _require_no_override(t, a, b, _dunder(MIRRORED[function]))
         answer = t.call(special_method(t, a, name), [b], {})
         if is_same(answer, Const(NotImplemented)):
             t.give_up(f"{describe(a)} declines a comparison")

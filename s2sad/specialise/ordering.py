@@ -15,20 +15,30 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.analysis.effects import COMPARISONS, has_effects
-from s2sad.ir.nodes import Const, Value
+from s2sad.ir.nodes import Const
 from s2sad.rules.common import refuse
 from s2sad.specialise import containers, data, series, traps
 from s2sad.specialise.handlers import extends, handles
 from s2sad.specialise.objects import has_method, lookup
 from s2sad.specialise.records import is_series, needs_identity, place_of
-from s2sad.specialise.values import NONE, Abstract, Partial, Record, Tuple, is_number, is_same
+from s2sad.specialise.values import (
+    NONE,
+    ZERO,
+    Abstract,
+    Partial,
+    Record,
+    Tuple,
+    dtype_of,
+    is_number,
+    is_same,
+)
 from s2sad.support.generated import is_generated
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
 
 _EXTENDED = containers  # its handlers must be there first
-_FALSE, _ZERO = Const(False), Const(0)
+_FALSE = Const(False)
 _NO_DEFAULT = Const(type("NoDefault", (), {})())
 
 
@@ -52,7 +62,7 @@ def number_of(t: Tracer, record: Record) -> tuple[object, Abstract]:
     if (source := record.source) is not None:
         return id, data.identity(t.inputs, source)
     place = place_of(t, record)
-    return place[0].identity(t, place[1]) if place else (record, _ZERO)
+    return place[0].identity(t, place[1]) if place else (record, ZERO)
 
 
 @extends(*COMPARISONS, named=True)
@@ -65,7 +75,7 @@ def _compare(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract | N
         is_plain = all(lookup(x.cls, name) is vars(tuple)[name] for x in (a, b))
         is_equality = function in (operator.eq, operator.ne)
         if is_plain and not (is_equality and all(map(_is_integer, (*a.items, *b.items)))):
-            return t.apply(_in_order, Const(function), a, b, _ZERO)
+            return t.apply(_in_order, Const(function), a, b, ZERO)
         return None
     if not (isinstance(a, Record) and isinstance(b, Record)):
         return None
@@ -84,7 +94,7 @@ def _compare(t: Tracer, function: Any, a: Abstract, b: Abstract) -> Abstract | N
 
 
 def _is_integer(value: Abstract) -> bool:
-    return isinstance(value, Value) and is_number(value) and value.type.dtype.kind in "iu"  # type: ignore[union-attr]
+    return (dtype := dtype_of(value)) is not None and dtype.kind in "iu"
 
 
 @extends(operator.itemgetter, operator.attrgetter, named=True)
@@ -126,9 +136,7 @@ def _sorted(
         series.require(t, record, "it sorts a list")
     restore, start, heap = t.checkpoint(), len(t.region.operations), dict(t.heap)
     t.apply(_compares_two, keys)
-    older = (record for record in t.heap if record in heap or not t.born(record))
-    is_changed = any(t.heap[record] is not heap.get(record) for record in older)
-    if is_changed or any(map(_acts, t.region.operations[start:])):
+    if t.has_changed_since(heap) or any(map(_acts, t.region.operations[start:])):
         t.give_up("it sorts by a comparison that has effects")
     restore()
     return t.apply(_picked, items, t.apply(_sorting_order, keys, reverse))
@@ -188,7 +196,7 @@ def _search(
     function: Any,
     a: Abstract,
     x: Abstract,
-    lo: Abstract = _ZERO,
+    lo: Abstract = ZERO,
     hi: Abstract = NONE,
     *,
     key: Abstract = NONE,

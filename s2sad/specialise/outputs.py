@@ -32,8 +32,13 @@ from s2sad.specialise.values import (
 
 
 class Outputs:
+    """The IR results of a traced call, and the way back from them to its value and its stores."""
+
     def __init__(self, builder: Tracer, returned: Abstract, is_piece: bool) -> None:
-        """More of the program follows a piece, and may ask whether a tuple is the one it gave."""
+        """Plan the outputs.
+
+        More of the program follows a piece, and may ask whether a tuple is the one it gave.
+        """
         self.results: list[Value] = []
         self.objects: list[Value] = []  # leaves that are handed back, or stored into
         # Where each result sits in the returned value: its path, its number, and the flags (by
@@ -140,7 +145,7 @@ class Outputs:
         self._builder.give_up(f"{describe(value)} outlives the call that made it")
 
     def _plan_tuple(self, value: Tuple) -> Recipe:
-        """One from outside is handed back itself, and one that is made here is built once."""
+        """Return the recipe for a tuple. One from outside is handed back itself."""
         self.has_special_tuples |= value.cls is not tuple
         origin, sources = value.origin, self._builder.inputs.tuples
         if not self._keeps_identity:
@@ -230,7 +235,7 @@ class Outputs:
             return "{" + ", ".join(f"{key!r}: {text}" for key, text in fields.items()) + "}"
 
         def write_series(fields: Fields) -> str:
-            """One of records is written as its columns."""
+            """Write a series. One of records is written as its columns."""
             first, count = write(fields["first"]), write(fields["count"])
             part = f"[{'' if first == '0' else first}:{count}]"
             texts = [

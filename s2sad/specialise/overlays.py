@@ -22,9 +22,9 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import INT
 from s2sad.runtime.structure import Path
 from s2sad.specialise import collectors, columns, control, rows
-from s2sad.specialise.columns import ABSENT, OWNER, ZERO, count_of, state_of
+from s2sad.specialise.columns import ABSENT, OWNER, count_of, state_of
 from s2sad.specialise.records import field_of
-from s2sad.specialise.values import ELEMENT, EMPTY, Abstract, Choice, Record, Source, Table
+from s2sad.specialise.values import ELEMENT, EMPTY, ZERO, Abstract, Choice, Record, Source, Table
 from s2sad.support.properties import cached_property
 from s2sad.support.switches import enabled
 
@@ -45,7 +45,10 @@ def integer_at(t: Tracer, values: Value, position: Value) -> Value:
 
 
 def require_writable(t: Tracer, population: Population) -> None:
-    """A dump could not make the change, and the interpreter is quicker to make just one."""
+    """Give up unless a change to a population is worth compiling.
+
+    A dump could not make the change, and the interpreter is quicker to make just one.
+    """
     is_worthwhile = t.inputs.is_whole or t.loop_depth
     if not (t.exits.is_allowed and is_worthwhile and enabled("tables")):
         t.give_up(f"{population.source.text}, which is from outside, is changed")
@@ -146,12 +149,8 @@ class Gathered(Table):
         return value
 
     def set(self, t: Tracer, row: Value, key: Any, value: Abstract) -> None:
-        is_read_there = isinstance(value, Value) and t.loops.positions.get(value) == (
-            self,
-            row,
-            key,
-        )
-        if is_read_there and self._overlay(t, key) is None:
+        read_at = t.loops.positions.get(value) if isinstance(value, Value) else None
+        if read_at == (self, row, key) and self._overlay(t, key) is None:
             return  # the end of `item.array += change`
         require_writable(t, self.population)
         if (Roster, self.cls) not in t.loops.tables:

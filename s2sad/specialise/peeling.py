@@ -10,7 +10,7 @@ import operator
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
-from s2sad.ir.nodes import Const, Loop, Region, Value
+from s2sad.ir.nodes import Const, Loop, Region, Value, range_bounds
 from s2sad.ir.types import INT, RANGE
 from s2sad.specialise import control, growth, traps
 from s2sad.specialise.values import Abstract
@@ -50,7 +50,7 @@ def loop(
 def _split(t: Tracer, span: Value, reason: str) -> tuple[Value, Value]:
     """Return the first item of a range, which must have one, and the range of the others."""
     given = t.definitions[span].args
-    start, stop, step = (Const(0), *given, Const(1)) if len(given) == 1 else (*given, Const(1))[:3]
+    start, stop, step = range_bounds(given)
     known = [part.value for part in (start, stop, step) if isinstance(part, Const)]
     length = Const(len(range(*known))) if len(known) == 3 else t.emit(len, INT, span)
     traps.require(t, t.compute(operator.gt, length, Const(0)), reason)

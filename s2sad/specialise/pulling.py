@@ -31,11 +31,13 @@ from s2sad.ir.nodes import (
 )
 from s2sad.specialise import control, exceptions, jumps, traps
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import ONE, ZERO, as_condition, items_of
+from s2sad.specialise.iteration import as_condition, items_of
 from s2sad.specialise.objects import has_method, special_method
 from s2sad.specialise.values import (
     NONE,
+    ONE,
     PAUSE,
+    ZERO,
     Abstract,
     Choice,
     Generator,
@@ -109,7 +111,7 @@ class _Advance:
         self.t, self.source, self.on_end, self.sent = t, source, on_end, sent
 
     def start(self, frame: Frame, state: Abstract, error: Abstract | None) -> list[Abstract]:
-        """`error` is thrown into the generator where it stands."""
+        """Resume the generator from a state. `error` is thrown into it where it stands."""
         t, body = self.t, self.source.function.body
         if isinstance(state, Choice):
             sides = (partial(self.start, frame, side, error) for side in (state.yes, state.no))
@@ -130,7 +132,7 @@ class _Advance:
         return self._go(frame, (_Level(None, body, 0),))
 
     def _go(self, frame: Frame, place: Place, laps: tuple[Loop, ...] = ()) -> list[Abstract]:
-        """`laps` are the loops of which this advance has begun an iteration."""
+        """Trace on to the next yield. `laps` are the loops of which an iteration has begun."""
         frame = replace(frame, values=dict(frame.values))
         while True:
             owner, region, k = place[-1]

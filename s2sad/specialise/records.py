@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.specialise.builder import Builder
+from s2sad.specialise.collectors import has_slot
 from s2sad.specialise.unrolling import MOST_INNER_STEPS
 from s2sad.specialise.values import (
     CONTENTS,
@@ -111,8 +112,8 @@ def held_by(b: Builder, record: Record, name: str, heap: Heap | None = None) -> 
     if name in fields or name in record.loaded:
         return field_of(b, record, name, heap)
     if source and isinstance(slot := getattr(record.cls, name, None), MemberDescriptorType):
-        is_set = _is_set(slot, source.example)
-        test = f"{b.inputs.name(_is_set)}({b.inputs.name(slot)}, {source.variable})"
+        is_set = has_slot(source.example, slot)
+        test = f"{b.inputs.name(has_slot)}({source.variable}, {b.inputs.name(slot)})"
         if not is_set or hasattr(record.cls, "__getattr__"):  # else the read is the guard
             b.inputs.require(f"{test} is {is_set}")
         return field_of(b, record, name, heap) if is_set else EMPTY
@@ -123,14 +124,6 @@ def held_by(b: Builder, record: Record, name: str, heap: Heap | None = None) -> 
         return held_by(b, record, name)
     finally:
         b.heap = present
-
-
-def _is_set(slot: Any, instance: Any) -> bool:
-    try:
-        slot.__get__(instance)
-    except AttributeError:
-        return False
-    return True
 
 
 def plain_dict(b: Builder, value: Abstract) -> Record:
@@ -178,7 +171,7 @@ def set_fields(b: Builder, record: Record, fields: Fields) -> None:
 
 
 def set_field(b: Builder, record: Record, key: Any, value: Abstract) -> None:
-    """Storing what is there already, as `self.u += du` does, changes nothing."""
+    """Assign a field. Storing what is there already, as `self.u += du` does, changes nothing."""
     fields = b.heap.get(record, {})
     if place := place_of(b, record):
         place[0].set(b, place[1], key, value)

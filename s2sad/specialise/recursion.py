@@ -95,9 +95,9 @@ class _Recursion:
 
     def trace(self) -> Abstract:
         """Trace the outermost call."""
-        t, position, listed = self._t, self._t.position, len(self._t.listed)
+        t, position, count = self._t, self._t.position, len(self._t.array_copies)
         for _ in range(MOST_PASSES):
-            del t.listed[listed:]
+            del t.array_copies[count:]
             try:
                 region = self._trace_body()
                 break

@@ -16,13 +16,14 @@ from typing import TYPE_CHECKING, Any
 from s2sad.ir.nodes import Const, Operation, Value
 from s2sad.ir.types import INT
 from s2sad.specialise import columns
-from s2sad.specialise.columns import IN_TABLE, OWNER, ZERO, count_of, layout_of
+from s2sad.specialise.columns import IN_TABLE, OWNER, count_of, layout_of
 from s2sad.specialise.inputs import is_plain_class
 from s2sad.specialise.merging import Either, Fixed, Layout, Leaf
 from s2sad.specialise.records import is_partial, place_of
 from s2sad.specialise.values import (
     ELEMENT,
     EMPTY,
+    ZERO,
     Abstract,
     Choice,
     Fields,
@@ -185,7 +186,7 @@ def enter(t: Tracer, value: Abstract) -> None:
         if ahead := sum(other is table for _, other, _ in entries):
             row = t.compute(operator.add, row, Const(ahead))
         entries.append((record, table, t.heap[record]))
-        t.heap[record], t.loops.has_bet = {table: row}, True
+        t.heap[record], t.loops.has_speculated = {table: row}, True
     for _, table, fields in entries:
         table.add(t, fields)
 
@@ -208,12 +209,6 @@ def _reached(t: Tracer, value: Abstract) -> Iterator[Record]:
 
 
 # What follows is traced, not run.
-
-
-def each_item(iterable: Any) -> Iterator[Any]:
-    """An iterator cannot leave a branch, but a loop can run over either of two lists."""
-    for item in iterable:  # noqa: UP028
-        yield item
 
 
 def _refill(target: list[Any], items: list[Any]) -> None:

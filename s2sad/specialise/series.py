@@ -16,7 +16,7 @@ from s2sad.ir.nodes import Const, Value, is_const
 from s2sad.ir.types import INT, Array, Scalar, is_inexact
 from s2sad.rules.common import refuse
 from s2sad.specialise import columns, rows, traps
-from s2sad.specialise.columns import ZERO, count_of, layout_of, state_of
+from s2sad.specialise.columns import count_of, layout_of, state_of
 from s2sad.specialise.counters import Counters
 from s2sad.specialise.merging import Layout, Leaf, join_types, leaf_types, note_precisions
 from s2sad.specialise.records import (
@@ -31,6 +31,7 @@ from s2sad.specialise.records import (
 from s2sad.specialise.values import (
     ELEMENT,
     NONE,
+    ZERO,
     Abstract,
     Fields,
     Items,
@@ -94,7 +95,7 @@ def start(
         layout = columns.joined(t, layout, columns.item_layout(t, item))
     fields = columns.empty(t, layout)
     kind = plain_type(fields)
-    t.loops.has_bet |= record.cls is dict or kind is None or not is_inexact(kind)
+    t.loops.has_speculated |= record.cls is dict or kind is None or not is_inexact(kind)
     count, is_numbers = ZERO, isinstance(kind, Scalar) and len(items) > 1
     if kind and is_numbers and (is_inexact(kind) or is_plain(t, t.heap[record])):
         has_double = any(isinstance(x, Value) and _is_double(x.type) for x in items)
@@ -128,7 +129,7 @@ def require(t: Tracer, record: Record, reason: str) -> None:
     if not is_series(t, record):
         if record.source is not None or not t.loops.makes_arrays:
             t.give_up(reason)
-        t.loops.has_bet = True
+        t.loops.has_speculated = True
         start(t, record)
 
 
@@ -279,7 +280,7 @@ def get(t: Tracer, record: Record, index: Abstract) -> Abstract:
         t.give_up(f"{describe(record)} of varying length is indexed by {describe(index)}")
     first_key = fields.get(FIRST_KEY, NONE)
     if kind and type(last := fields.get("last")) is Value and is_const(fields["first"], 0):
-        t.loops.has_bet = True
+        t.loops.has_speculated = True
         state = fields["values"], fields["count"], fields["layout"]
         return t.emit(columns.read, kind, index, first_key, last, *state)
     if record.cls is dict:
@@ -303,8 +304,7 @@ def _filled_part(t: Tracer, record: Record) -> Value:
 
 def items(t: Tracer, record: Record) -> Items:
     """Return the items of a list, or the keys of a dict."""
-    count, first = count_of(t, record), first_of(t, record)
-    size = count if is_const(first, 0) else t.compute(operator.sub, count, first)
+    count, first, size = count_of(t, record), first_of(t, record), length(t, record)
     place = place_of(t, record)
     version = place and place[0].version(t)
 
@@ -324,11 +324,11 @@ def items(t: Tracer, record: Record) -> Items:
             return t.apply(operator.add, k, state_of(t, record)[FIRST_KEY])
         return value_at(t, record, k if is_const(first, 0) else t.compute(operator.add, first, k))
 
-    def length() -> Value:
+    def checked_size() -> Value:
         check()
         return size
 
-    return Items(length, item)
+    return Items(checked_size, item)
 
 
 def as_data(t: Tracer, value: Abstract) -> Abstract:
@@ -369,7 +369,8 @@ def join(
 ) -> Abstract | None:
     """Trace one of NumPy's functions that join a sequence of arrays, or return None."""
     record, *others = args
-    if keywords.keys() - {"axis"} or len(others) + len(keywords) > (function is np.stack):
+    most_options = 1 if function is np.stack else 0
+    if keywords.keys() - {"axis"} or len(others) + len(keywords) > most_options:
         return None
     if function is np.stack:
         axis = [*others, *keywords.values()]
@@ -379,9 +380,9 @@ def join(
         return as_array(t, record, joined=rank > 1)
     if function is np.column_stack and rank == 1:
         return t.apply(np.transpose, as_array(t, record))
-    return (
-        as_array(t, record, joined=rank == 1) if function is np.hstack and rank in (0, 1) else None
-    )
+    if function is np.hstack and rank in (0, 1):
+        return as_array(t, record, joined=rank == 1)
+    return None
 
 
 # What follows is traced, not run.

@@ -11,10 +11,12 @@ from collections import Counter
 from typing import TYPE_CHECKING, NoReturn
 
 from s2sad.analysis.aliases import Aliases
-from s2sad.ir.nodes import Call, Function, Operation, Value, substitute, walk
+from s2sad.ir.nodes import Call, Function, Operation, Value, substitute
+from s2sad.ir.pruning import remove_operations
 from s2sad.ir.types import Array
 from s2sad.specialise.gathering import POOLED, Pool
 from s2sad.support.errors import CannotCompile
+from s2sad.support.graphs import closure
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -25,10 +27,10 @@ def check_sharing(t: Tracer, function: Function, is_strict: bool) -> None:
 
     If it `is_strict`, what the function hands on may be written afterwards.
     """
-    if not t.listed:
+    if not t.array_copies:
         return
     aliases = Aliases(function)
-    copies = [op for _, op in t.listed if isinstance(op, Call) and op in aliases.moments]
+    copies = [op for _, op in t.array_copies if isinstance(op, Call) and op in aliases.moments]
     loads, stores = [op for op in copies if op.results], [op for op in copies if not op.results]
     _check_handed_on(aliases, function, loads, stores, is_strict)
     written = [op for op in loads if aliases.is_written_after(op.results[0], op)]
@@ -54,7 +56,7 @@ def check_sharing(t: Tracer, function: Function, is_strict: bool) -> None:
 def _check_handed_on(
     aliases: Aliases, function: Function, loads: list[Call], stores: list[Call], is_strict: bool
 ) -> None:
-    """No array may leave the function both as itself and as a copy, or as two copies."""
+    """Check that no array leaves both as itself and as a copy, or as two copies."""
     params = set(function.body.params)
     results = [value for value in function.body.results if isinstance(value.type, Array)]
     handed = _versions(aliases, results)
@@ -86,7 +88,10 @@ def _decline_to_hand_on(op: Operation) -> NoReturn:
 
 
 def _note_written_pools(t: Tracer, leaves: set[Value], op: Call) -> None:
-    """Arrays from outside can be written only if they are in a pool, which is written back."""
+    """Note that the pools of some leaves are written.
+
+    Arrays from outside can be written only if they are in a pool, which is written back.
+    """
     pools = {pool.leaves[0]: pool for pool in t.loops.tables.values() if isinstance(pool, Pool)}
     for leaf in leaves:
         if leaf not in pools:
@@ -102,12 +107,7 @@ def _decline(op: Operation) -> NoReturn:
 
 def _versions(aliases: Aliases, arrays: list[Value]) -> set[Value]:
     """Return all the roots that stand for the same columns, at one time or another."""
-    found, pending = set[Value](), [aliases.root(array) for array in arrays]
-    while pending:
-        if (root := pending.pop()) not in found:
-            found.add(root)
-            pending += aliases.sharing(root)
-    return found
+    return closure(map(aliases.root, arrays), aliases.sharing)
 
 
 def _first_unmoved(
@@ -124,13 +124,15 @@ def _first_unmoved(
 
 
 def _leave_out(function: Function, copies: set[Call]) -> None:
-    for region in [function.body, *(inner for op in walk(function.body) for inner in op.regions)]:
-        region.operations = [op for op in region.operations if op not in copies]
+    remove_operations(function.body, copies.__contains__)
     substitute(function.body, {op.results[0]: op.args[0] for op in copies})
 
 
 def _require_current(aliases: Aliases, columns: set[Value]) -> None:
-    """A column moves when it grows, so no view may outlast a change through a later version."""
+    """Check that no view of a column outlasts a change through a later version.
+
+    A column moves when it grows.
+    """
     for root in columns:
         for op in aliases.writes.get(root, ()):
             if any(aliases.is_read_after(other, op) for other in aliases.sharing(root) - {root}):

@@ -21,7 +21,6 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.ir.nodes import (
-    Call,
     Const,
     Function,
     If,
@@ -29,12 +28,13 @@ from s2sad.ir.nodes import (
     Region,
     Undefined,
     Value,
+    calls_in,
     free_variables,
     replaced,
     substitute,
     walk,
 )
-from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Scalar, Type
+from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Scalar, Type, python_class
 from s2sad.rules.common import size_of
 from s2sad.specialise import traps
 from s2sad.specialise.blocks import Block, BlockPath, Fork, Jump, cut_into_blocks
@@ -76,12 +76,14 @@ def run_on_stack(t: Tracer, callee: object, body: Region, args: list[Value]) -> 
 
 
 class _Machine:
+    """The writing of the loop that runs one recursive function."""
+
     def __init__(self, t: Tracer, callee: object, body: Region) -> None:
         self._t, self._position = t, t.position
-        calls = [op for op in walk(body) if isinstance(op, Call) and op.function is callee]
+        calls = [op for op in calls_in(body) if op.function is callee]
         given = [*free_variables(body), *body.params]
         self._aliases = Aliases(Function("", replace(body, params=given)))
-        self._foreign = [*given, *(array for array, _ in t.listed)]
+        self._foreign = [*given, *(array for array, _ in t.array_copies)]
         self._foreign += [value for op in calls for value in (*op.args, *op.results)]
         self._blocks = cut_into_blocks(t, callee, body)
         limit = sys.getrecursionlimit
@@ -176,7 +178,9 @@ class _Machine:
         t, moved = self._t, Region([], path.operations)
         substitute(moved, popped)
         inside = set(walk(moved))
-        t.listed[:] = [(popped.get(v, v) if op in inside else v, op) for v, op in t.listed]
+        t.array_copies[:] = [
+            (popped.get(v, v) if op in inside else v, op) for v, op in t.array_copies
+        ]
         t.region.operations += path.operations
         t.last_write = t.now()
         if isinstance(end := path.end, Fork):
@@ -221,7 +225,7 @@ class _Machine:
                 continue
             stacks[dtype] = self._apply(_push_array, *stacks[dtype], value)
             if not are_sole[k]:
-                t.listed.append((value, t.region.operations[-1]))
+                t.array_copies.append((value, t.region.operations[-1]))
             numbers.setdefault(_INTEGERS, []).extend(self._apply(_lengths, value))
         for dtype, group in numbers.items():
             stacks[dtype] = self._apply(_push_numbers, *stacks[dtype], *group)
@@ -252,7 +256,7 @@ class _Machine:
                 array, top = self._apply(_pop_array, stack, top, *part)
                 stacks[kind.dtype], part = (stack, top), [array]
                 if not is_sole:
-                    t.listed.append((array, t.region.operations[-1]))
+                    t.array_copies.append((array, t.region.operations[-1]))
             values.insert(0, part[0])
         return replace(state, stacks=stacks), values
 
@@ -263,8 +267,7 @@ class _Machine:
 
 def _class_for(kind: Scalar) -> type:
     """Return the one class that a number has after it was on the stack."""
-    cls: type = kind.dtype.type
-    return cls if kind.classes & NUMPY_NUMBERS else type(cls(0).item())
+    return kind.dtype.type if kind.classes & NUMPY_NUMBERS else python_class(kind.dtype)
 
 
 # What follows is traced, not run.

@@ -8,7 +8,6 @@ is stored, and the list has become a variable that its loop carries.
 from __future__ import annotations
 
 import operator
-from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -17,16 +16,14 @@ import numpy as np
 from s2sad.ir.nodes import (
     Call,
     Const,
-    If,
-    Loop,
     Operation,
     Region,
     Value,
     substitute,
     substitute_operands,
-    variables,
     walk,
 )
+from s2sad.ir.pruning import keep_results, live_values, remove_operations
 from s2sad.specialise import columns, series, shelves
 from s2sad.specialise.counters import Counters
 from s2sad.support.errors import CannotCompile
@@ -102,51 +99,10 @@ def _is_optional(op: Operation) -> bool:
     return op.function in _STORES or (op.derived and op.function in _READS)
 
 
-def _needed_values(body: Region) -> set[Value]:
-    """Return what some call reads, other than an optional one whose own results are not needed."""
-    sources: dict[Value, list[Value]] = defaultdict(list)
-    pending = list(body.results)
-    for op in walk(body):
-        if isinstance(op, Loop):
-            pending += [op.condition, op.body.results[0], *filter(None, [op.iterable])]
-            for last, state, *given in zip(op.results, op.state, op.initial, op.next_state):
-                sources[last], sources[state] = [state], given
-        elif isinstance(op, If):
-            pending.append(op.condition)
-            for result, *given in zip(op.results, op.then.results, op.otherwise.results):
-                sources[result] = given
-        elif _is_optional(op):
-            sources.update((result, [*variables(op.operands)]) for result in op.results)
-        else:
-            pending += variables(op.operands)
-    needed: set[Value] = set()
-    while pending:
-        if (value := pending.pop()) not in needed:
-            needed.add(value)
-            pending += sources[value]
-    return needed
-
-
 def _drop_unread(body: Region) -> None:
     """Drop the stores that nothing needs, and likewise what loops and branches only hand on."""
-    needed = _needed_values(body)
-
-    def kept(values: list[Any], judges: list[Value]) -> list[Any]:
-        return [value for value, judge in zip(values, judges) if judge in needed]
-
-    for region in [body, *(inner for op in walk(body) for inner in op.regions)]:
-        region.operations = [
-            op
-            for op in region.operations
-            if not (_is_optional(op) and needed.isdisjoint(op.results))
-        ]
+    live = live_values(body, _is_optional)
+    remove_operations(body, lambda op: _is_optional(op) and live.isdisjoint(op.results))
     for op in walk(body):
-        if isinstance(op, Loop):
-            state = op.state
-            op.initial, op.results = kept(op.initial, state), kept(op.results, state)
-            op.body.results[1:] = kept(op.next_state, state)
-            op.body.params[1:] = kept(state, state)
-        elif isinstance(op, If):
-            for region in op.regions:
-                region.results = kept(region.results, op.results)
-            op.results = kept(op.results, op.results)
+        if op.regions:
+            keep_results(op, live.__contains__)

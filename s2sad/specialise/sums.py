@@ -15,8 +15,7 @@ from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Scalar
 from s2sad.runtime import rounding_error
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import ZERO
-from s2sad.specialise.values import Abstract
+from s2sad.specialise.values import ZERO, Abstract
 from s2sad.support.versions import COMPENSATED
 
 if TYPE_CHECKING:

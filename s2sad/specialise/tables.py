@@ -95,7 +95,7 @@ def _fits_int64(t: Tracer, item: Any) -> bool:
 
 
 def _from_column(t: Tracer, items: Sequence[Any], index: Value) -> Abstract:
-    t.loops.has_bet = True
+    t.loops.has_speculated = True
     if items[0].type == TEXT:
         codes = _array_of(t, [ord(item.value) for item in items])
         return Character(t.compute(operator.getitem, codes, index))
@@ -171,7 +171,7 @@ class _Search:
     """The comparison of one key with all those of a dict."""
 
     def __init__(self, t: Tracer, mapping: Record, key: Any) -> None:
-        self._t, t.loops.has_bet = t, True
+        self._t, t.loops.has_speculated = t, True
         by_character = isinstance(key, Character)
         self._value_at: Callable[[Value], Abstract]
         if mapping.source and (table := data.table(t.inputs, mapping.source, by_character)):

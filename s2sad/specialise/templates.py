@@ -17,10 +17,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.analysis.aliases import Aliases
+from s2sad.analysis.aliases import writes_outside
 from s2sad.analysis.effects import BINARY, COMPARISONS
 from s2sad.ir.cloning import clone_operation
-from s2sad.ir.nodes import Call, Const, Function, Pack, Region, Value, replaced, variables, walk
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Pack,
+    Region,
+    Value,
+    calls_in,
+    replaced,
+    variables,
+    walk,
+)
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import NUMBERS, Array, Object, Scalar, is_inexact
 from s2sad.rules import registry
@@ -245,13 +255,11 @@ def _new_template(
 
 def _needs_its_context(alone: Tracer, body: Region) -> bool:
     """Tell whether a trace has done more than append operations that spare its arguments."""
-    if alone.inputs.has_guards or alone.needed_by_rules or alone.reserves or alone.listed:
+    if alone.inputs.has_guards or alone.needed_by_rules or alone.reserves or alone.array_copies:
         return True
     if any(op.position is not None for op in walk(body)):  # it has run the user's code
         return True
-    if not any(isinstance(op, Call) and op.function in WRITES for op in walk(body)):
-        return False
-    return any(map(Aliases(Function("rule", body)).is_written, body.params))
+    return any(op.function in WRITES for op in calls_in(body)) and writes_outside(body)
 
 
 def _would_fold(body: Region, constants: set[Value]) -> bool:
@@ -268,7 +276,10 @@ def _would_fold(body: Region, constants: set[Value]) -> bool:
 
 
 def present_templates() -> Templates:
-    """A plugin's rules arrive without advancing the version, so they are counted too."""
+    """Return the templates for the present rules and switches.
+
+    A plugin's rules arrive without advancing the version, so they are counted too.
+    """
     return _templates(registry.version[0], len(registry.claims()), os.environ.get("S2SAD_DISABLE"))
 
 

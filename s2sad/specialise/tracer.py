@@ -24,7 +24,7 @@ from s2sad.ir.nodes import (
     Try,
     Undefined,
     Value,
-    walk,
+    calls_in,
 )
 from s2sad.rules.comparisons import TESTS
 from s2sad.rules.definitions import definition_of
@@ -41,6 +41,7 @@ from s2sad.specialise import (
     numeric,
     objects,
     rows,
+    traced,
 )
 from s2sad.specialise.binding import bind
 from s2sad.specialise.builder import Builder, Environment
@@ -75,6 +76,7 @@ from s2sad.specialise.values import (
     lift,
 )
 from s2sad.support.errors import CannotCompile, Position
+from s2sad.support.identity import top_package
 from s2sad.support.switches import enabled
 from s2sad.support.versions import partial_arguments
 
@@ -109,12 +111,8 @@ class Frame:
         assert len(targets) == len(values)
         for target, value in zip(targets, values):
             self.values[target] = value
-            if (
-                not self.is_rule
-                and (type(value) is Value or type(value) is Record)
-                and not value.name
-            ):
-                value.name = target.name
+            if not self.is_rule and (type(value) is Value or type(value) is Record):
+                value.name = value.name or target.name
 
 
 class Tracer(Builder):
@@ -132,7 +130,7 @@ class Tracer(Builder):
         self.adopted: dict[Value, Value] = {}  # in a derivative, the parameter for each leaf
         self.loop_hints: dict[Hashable, list[Layout]] = {}
         self.needed_by_rules = False  # leaves that no operation reads may be read by a user's rule
-        self.listed: list[tuple[Value, Operation]] = []  # arrays in growing lists, and since when
+        self.array_copies: list[tuple[Value, Operation]] = []  # into columns and out of them
         self.reserves = False  # some list grows
         self.rules_in_use: list[Rule] = []  # those of users that are being traced for a type
         self.watches = False  # the user's call that is being traced is one whose ties matter
@@ -153,7 +151,7 @@ class Tracer(Builder):
         """Return a tracer that adds derivatives to `function`, a copy of one that was traced."""
         t = cls(environment.inputs.closed())
         t.heap, t.position, t.in_adjoint = dict(environment.heap), function.position, True
-        calls = (op for op in walk(function.body) if isinstance(op, Call))
+        calls = calls_in(function.body)
         t.definitions = {result: op for op in calls for result in op.results}
         t.adopted = {leaf: copies[leaf] for leaf in t.inputs.leaves if leaf in copies}
         return t
@@ -218,7 +216,7 @@ class Tracer(Builder):
                     if (answer := characters.call(self, function, args)) is not None:
                         return answer
                 if isinstance(arg, Choice) and function in (iter, enumerate, zip):
-                    items = self.apply(rows.each_item, arg)
+                    items = self.apply(traced.each_item, arg)  # an iterator cannot leave a branch
                     return self.apply(function, *args[:k], items, *args[k + 1 :], **keywords)
                 if isinstance(arg, Choice) and not rows.is_instance_class(function):
                     return control.split(
@@ -257,7 +255,7 @@ class Tracer(Builder):
         if objects.is_unread(module) or missing_rules(module):
             if closure.code is exceptions.UNDER_ERRSTATE:
                 return exceptions.call_under_errstate(self, closure, args, keywords)
-            self.give_up(f"{closure.code.co_qualname} of {module.partition('.')[0]} has no rule")
+            self.give_up(f"{closure.code.co_qualname} of {top_package(module)} has no rule")
         try:
             function = frontend.lower(closure.code)
         except CannotCompile as error:

@@ -41,7 +41,7 @@ class LoopPolicy:
     has_interpreter: bool = False
     data: frozenset[int] = frozenset()  # the ids of lists and strings to be read as arrays
     tabled: frozenset[Hashable] = frozenset()  # the kinds of records that are kept in tables
-    has_bet: bool = False  # it has made such an array
+    has_speculated: bool = False  # it has made such an array
     wanted: set[Hashable] = field(default_factory=set)  # candidates for `tabled`
     last_resorts: set[Hashable] = field(default_factory=set)  # likewise, if the trace fails
     with_arrays: set[Hashable] = field(default_factory=set)  # likewise, if those are written
@@ -113,7 +113,7 @@ def best_trace(trace: Callable[[LoopPolicy], tuple[Merit, T]], unroll: Unroll) -
     for merit, outcome in (*with_data, plain):
         if merit is Merit.TYPED:
             return outcome
-    unrolled = [trace(LoopPolicy(False, has_interpreter))] if first.has_bet else []
+    unrolled = [trace(LoopPolicy(False, has_interpreter))] if first.has_speculated else []
     if max(merit for merit, _ in (*unrolled, plain, *with_data)) is Merit.FAILED:
         return (*with_data, plain)[0][1]  # it has got furthest
     return max((*unrolled, plain, *with_data), key=itemgetter(0))[1]

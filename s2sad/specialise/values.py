@@ -206,7 +206,7 @@ Abstract: TypeAlias = (
 Fields = dict[Any, Abstract]
 Heap = dict[Record, Fields]
 
-NONE = Const(None)
+NONE, ZERO, ONE = Const(None), Const(0), Const(1)
 EMPTY = Const(type("Empty", (), {})())  # what a cell or attribute holds before it is set
 ELEMENT = object()  # the key under which columns have the type or the layout of their items
 CONTENTS = "cell_contents"
@@ -268,6 +268,11 @@ def dtype_of(value: Abstract) -> np.dtype[Any] | None:
     """Return the dtype of a number or an array; for anything else, None."""
     kind = value.type if isinstance(value, Value) else None
     return kind.dtype if isinstance(kind, Scalar | Array) else None
+
+
+def dtype_option(dtype: np.dtype[Any]) -> dict[str, Value]:
+    """Return the keywords with which NumPy makes an array of a dtype. Its default needs none."""
+    return {} if dtype == np.dtype(float) else {"dtype": Const(dtype)}
 
 
 def is_integer(value: Abstract) -> bool:

@@ -56,7 +56,7 @@ def _checksum(key: str, payload: bytes) -> bytes:
 
 
 def _is_private(status: os.stat_result) -> bool:
-    """An entry is machine code, so nobody else may have been able to write it."""
+    """Tell whether nobody else could have written an entry, which is machine code."""
     return not hasattr(os, "geteuid") or (
         status.st_uid == os.geteuid() and not status.st_mode & 0o022
     )
@@ -120,7 +120,10 @@ def _remove(path: Path) -> bool:
 
 
 def _trim_now_and_then(written: int) -> None:
-    """Listing a full folder takes longer than compiling a kernel, so not every write does it."""
+    """Remove the oldest entries, once enough has been written.
+
+    Listing a full folder takes longer than compiling a kernel, so not every write does it.
+    """
     global _unchecked
     _unchecked += written
     if _unchecked < SIZE_LIMIT // 256:

@@ -6,6 +6,7 @@ import linecache
 import os
 from collections import deque
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any
 
 _LONGEST_QUOTE = 200  # characters; a generated line can fill the screen
@@ -20,6 +21,11 @@ class Position:
     function: str
     statement: str = ""  # the enclosing statement on one line; of a compound one, its header
     caller: Position | None = None
+
+    @staticmethod
+    def of(code: CodeType) -> Position:
+        """Return where a function begins."""
+        return Position(code.co_filename, code.co_firstlineno, code.co_name)
 
     def called_from(self, caller: Position | None) -> Position:
         if self.caller is not None:
@@ -36,6 +42,11 @@ class Position:
         return f"{os.path.basename(self.file)}:{self.line}, in {self.function}:  {text}"
 
 
+def same_statement(a: Position | None, b: Position | None) -> bool:
+    """Tell whether two positions are known, and lie in one statement of one call."""
+    return a is not None and b is not None and (a.statement, a.caller) == (b.statement, b.caller)
+
+
 class DifferentiationError(Exception):
     """The code cannot be differentiated. The message gives the place, the cause and a way out."""
 
@@ -48,10 +59,15 @@ class GradientWarning(UserWarning):
     __module__ = "s2sad"
 
 
+def located(summary: str, position: Position | None, *advice: str) -> str:
+    """Return a message in lines: its summary, the calls that led to a place, and then advice."""
+    places = [f"  {place}" for place in position.stack()] if position else []
+    return "\n".join([summary, *places, *advice])
+
+
 def refusal(summary: str, position: Position | None, *advice: str) -> DifferentiationError:
     """Build the error for users. `advice` is the cause and then a way out, a sentence each."""
-    places = [f"  {place}" for place in position.stack()] if position else []
-    return DifferentiationError("\n".join([summary, *places, *advice]))
+    return DifferentiationError(located(summary, position, *advice))
 
 
 class CannotCompile(Exception):

@@ -21,7 +21,10 @@ def is_interruption(error: BaseException) -> bool:
 
 
 def _handles_a_signal(frame: FrameType) -> bool:
-    """A handler is given the number of its signal, and then the frame that it interrupts."""
+    """Tell whether a frame is that of a signal handler.
+
+    A handler is given the number of its signal, and then the frame that it interrupts.
+    """
     given = [x for v in frame.f_locals.values() for x in (v if type(v) is tuple else [v])]
     return frame.f_back is not None and any(
         type(number) is int and other is frame.f_back for number, other in zip(given, given[1:])
@@ -59,7 +62,7 @@ def declining_on_failure(position: Position | None) -> Iterator[None]:
 
 @contextmanager
 def refusing_on_failure(position: Position | None) -> Iterator[None]:
-    """Likewise for a stage after which no other route is open."""
+    """Enclose a stage after which no other route is open, so that a fault is a refusal."""
     try:
         with declining_on_failure(position):
             yield

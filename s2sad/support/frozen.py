@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(*, eq: bool = True, kw_only: bool = False) -> Callable[[type[T]], type[T]]:
-    """With `eq`, instances compare and hash by their fields, and otherwise by identity."""
+    """Return the decorator of an immutable dataclass.
+
+    With `eq`, instances compare and hash by their fields, and otherwise by identity.
+    """
 
     def decorate(cls: Any) -> Any:
         cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out a signature

@@ -15,8 +15,13 @@ def is_own_file(file: str) -> bool:
     return file.startswith(FOLDER)
 
 
+def top_package(module: object) -> str:
+    """Return the first part of a module's name."""
+    return str(module).partition(".")[0]
+
+
 def is_own_module(name: object) -> bool:
-    return str(name).partition(".")[0] == "s2sad"
+    return top_package(name) == "s2sad"
 
 
 def is_own(value: Any) -> bool:

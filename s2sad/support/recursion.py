@@ -80,9 +80,9 @@ if hasattr(os, "register_at_fork"):
 
 
 class _ThisThread(threading.local):
-    is_background = (
-        False  # the user's program runs meanwhile, so its settings must stay as they are
-    )
+    """What each thread knows of itself."""
+
+    is_background = False  # the user's program runs meanwhile, so its settings must stay
 
 
 this_thread = _ThisThread()

@@ -27,7 +27,10 @@ _SLACK = 100  # rounding errors in a row that are put down to chance
 
 @frozen()
 class Pattern:
-    """The `heavy` rows have too many entries to colour, so each takes a product of its own."""
+    """Where a sparse matrix has entries, and the colour of each column.
+
+    The `heavy` rows have too many entries to colour, so each takes a product of its own.
+    """
 
     shape: tuple[int, int]
     rows: Any
@@ -140,7 +143,10 @@ def _search(shape: tuple[int, int], push: Product, can_pull: bool, rng: Any) -> 
 
 
 def _heavy_rows(lengths: Any) -> Any:
-    """The longest row that is left decides the number of colours. Weigh that against pulls."""
+    """Return the rows that are cheaper to find by a product with the transpose.
+
+    The longest row that is left decides the number of colours. Weigh that against pulls.
+    """
     order = np.argsort(-lengths, kind="stable")
     taken = np.arange(len(order) + 1)
     costs = np.append(lengths[order], 0) + _PULL_COST * taken + _FIRST_PULL_COST * (taken > 0)

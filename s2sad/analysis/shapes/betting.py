@@ -141,7 +141,10 @@ class Bettor(Shapes):
 
 
 def _innermost_operator(length: Length) -> Symbol | None:
-    """The arguments of a broadcast or a branch may agree while they are still unsettled."""
+    """Return the operator in a length that has to be settled first.
+
+    The arguments of a broadcast or a branch may agree while they are still unsettled.
+    """
     for x in length.symbols:
         if x.operator in (LengthOperator.BROADCAST, LengthOperator.EITHER):
             return x

@@ -18,6 +18,7 @@ from s2sad.analysis.shapes.lengths import (
 from s2sad.ir import polynomials
 from s2sad.support.properties import cached_property
 
+Application = tuple[LengthOperator, Dimensions]
 MOST_DEPTH = 6  # of operators within operators; beyond it, a length is a plain unknown
 MOST_ARGUMENTS = 16
 PROOF_STEPS, BOUNDS_TRIED = 3, 4  # in a search for a proof, and at each of its steps
@@ -34,11 +35,9 @@ class Facts:
         self._images: dict[Symbol, Length] = {}
         self._exact: frozenset[Symbol] = frozenset()  # quotients, such as n // 4 if n is 4 of it
         self._bounds: tuple[Length, ...] = ()  # none of them is negative
-        self._symbols: dict[
-            tuple[LengthOperator, Dimensions], Symbol
-        ] = {}  # shared by all extensions
+        self._symbols: dict[Application, Symbol] = {}  # shared by all extensions
         self._reduced: dict[Length, Length] = {}
-        self._applied: dict[tuple[LengthOperator, Dimensions], Length] = {}
+        self._applied: dict[Application, Length] = {}
 
     def given(self, condition: Condition) -> Facts:
         """Return these facts and one more."""
@@ -205,7 +204,10 @@ def solved(gap: Length) -> tuple[Symbol, Length] | None:
 
 
 def _is_natural(operator: LengthOperator, args: Dimensions) -> bool:
-    """Judge by the arguments alone, as the symbol outlives the facts under which it was made."""
+    """Tell whether an operator's result is never negative.
+
+    This goes by the arguments alone, as a symbol outlives the facts under which it was made.
+    """
     if operator is LengthOperator.MAXIMUM:
         return any(arg.is_plainly_natural for arg in args)
     if operator in (LengthOperator.QUOTIENT, LengthOperator.EITHER):

@@ -16,8 +16,10 @@ def selected(table: LengthTable, array: Value, index: Value) -> Dimensions:
 
 
 def indexed(table: LengthTable, shape: Dimensions, index: Value) -> Dimensions:
-    """Index arrays broadcast together. Their axes stay in place if they are adjacent, and else
-    come first. Beside an index array, an integer counts as one too.
+    """Return the shape of what an index selects from an array of some shape.
+
+    Index arrays broadcast together. Their axes stay in place if they are adjacent, and else come
+    first. Beside an index array, an integer counts as one too.
     """
     parts, remaining = index_parts(index), list(shape)
     widths = [_width(part) for part in parts]

@@ -23,7 +23,7 @@ from s2sad.analysis.shapes.lengths import (
     LengthOperator,
     Symbol,
 )
-from s2sad.analysis.shapes.rules import range_bounds, result_lengths
+from s2sad.analysis.shapes.rules import range_lengths, result_lengths
 from s2sad.analysis.shapes.table import (
     Indeterminate,
     LengthTable,
@@ -33,7 +33,7 @@ from s2sad.analysis.shapes.table import (
     rank,
 )
 from s2sad.ir import language
-from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Value, walk
+from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Region, Value, walk, walk_all
 from s2sad.ir.primitives import WRITES, pop, push, rewind
 from s2sad.ir.subroutines import Subroutine
 from s2sad.ir.types import Array, Scalar, Shape
@@ -55,7 +55,7 @@ class Shapes:
     def __init__(self, function: Function, sizes: Mapping[InputAxis, int] | None = None) -> None:
         self._known_sizes: Mapping[Any, int] = sizes or {}  # of the arguments
         self._changing: set[tuple[Value, int]] = set()  # axes of the state of loops
-        operations = [op for region in function.regions for op in walk(region)]
+        operations = list(walk_all(function))
         self._start(function)
         values = (*function.body.params, *(v for op in operations for v in op.results))
         if not any(type(value.type) is Array for value in values):
@@ -228,7 +228,7 @@ class Shapes:
         self._facts[op] = self.table.facts
 
     def _pop(self, op: Call) -> None:
-        """A saved value has the lengths that are the same in every iteration."""
+        """Give each saved value the lengths that are the same in every iteration."""
         table = self.table
         for result, source in zip(op.results, self._records.get(op.args[0], ())):
             if source in self._records:
@@ -349,7 +349,7 @@ class Shapes:
         if isinstance(op.iterable, Const) and isinstance(known := op.iterable.value, range):
             bounds = [Const(known.start), Const(known.stop), Const(known.step)]
         with suppress(Indeterminate):
-            start, stop, step = range_bounds(self.table, bounds)
+            start, stop, step = range_lengths(self.table, bounds)
             if step.value:
                 low, high = (start, stop - 1) if step.value > 0 else (stop + 1, start)
                 counter.low, counter.high, counter.is_natural = low, high, low.is_plainly_natural

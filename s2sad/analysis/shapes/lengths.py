@@ -190,7 +190,10 @@ def cases(operator: LengthOperator, args: Dimensions) -> Iterator[tuple[list[Len
 
 
 def _places(bound: Length, length: Length) -> Iterator[tuple[list[Length], Length]]:
-    """A bound of a slice lies within the axis, counts from its end, or lies past its end."""
+    """Yield where a bound of a slice may point, each place with what must not be negative.
+
+    It lies within the axis, counts from its end, or lies past its end.
+    """
     number = bound.value
     if number is None or number >= 0:
         yield [bound, length - bound], bound

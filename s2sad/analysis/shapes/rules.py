@@ -6,11 +6,10 @@ raise. A function with no rule here gives new symbols, which is always safe.
 
 from __future__ import annotations
 
-import inspect
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,10 +26,11 @@ from s2sad.analysis.shapes.table import (
     product,
     rank,
 )
-from s2sad.ir.nodes import Call, Const, Value, is_const
+from s2sad.ir.nodes import Call, Const, Value, is_const, range_bounds
 from s2sad.ir.types import Array, Object, Scalar, Shape
 from s2sad.rules.registry import Elementwise, find_rule, is_foreign
 from s2sad.runtime import chain_matmul, last_writes, unbroadcast
+from s2sad.support.signatures import accepts
 
 ShapeRule = Callable[..., Dimensions | list[Dimensions]]  # a list if the call unpacks
 R = TypeVar("R", bound=ShapeRule)
@@ -55,21 +55,12 @@ def result_lengths(table: LengthTable, op: Call) -> list[Dimensions]:
         return [(_integer(table, op),)]
     if rank(first) is None:
         return [_whole_shape(table, op)]
-    if (rule := _RULES.get(op.function)) and _takes(rule, len(op.args), tuple(op.keywords)):
+    if (rule := _RULES.get(op.function)) and accepts(rule, 1 + len(op.args), *op.keywords):
         found = rule(table, *op.args, **op.keywords)
         return found if isinstance(found, list) else [found]
     if is_elementwise(op) and not op.unpacks:
         return [table.broadcast(map(table.shape, op.operands[1:]))]
     return [_drawn(table, op)]
-
-
-@cache
-def _takes(rule: ShapeRule, count: int, keywords: tuple[str, ...]) -> bool:
-    try:
-        inspect.signature(rule).bind(*range(count + 1), **dict.fromkeys(keywords))
-    except TypeError:
-        return False
-    return True
 
 
 def _gives(*functions: Any) -> Callable[[R], R]:
@@ -81,7 +72,7 @@ def _gives(*functions: Any) -> Callable[[R], R]:
 
 
 def _whole_shape(table: LengthTable, op: Call) -> Dimensions:
-    """Where a rank is unknown, whole shapes broadcast as single lengths do."""
+    """Return the one length that stands for a shape of unknown rank. It broadcasts as any does."""
     is_numeric = all(isinstance(arg.type, Array | Scalar) for arg in op.operands[1:])
     if op.unpacks or not (is_numeric and (is_elementwise(op) or op.function in IN_PLACE)):
         raise Indeterminate
@@ -127,7 +118,8 @@ def _integer(table: LengthTable, op: Call) -> Length:
     if function is operator.getitem and isinstance(args[0].type, Shape):
         return _axis(table.dimensions(args[0]), constant(args[1]))
     rule = _ARITHMETIC.get(function)
-    if rule and not op.keywords and all(map(is_wide_integer, args)) and _takes(rule, len(args), ()):
+    are_integers = not op.keywords and all(map(is_wide_integer, args))
+    if rule and are_integers and accepts(rule, 1 + len(args)):
         return rule(table, *map(table.integer, args))
     raise Indeterminate
 
@@ -188,9 +180,10 @@ def _to_shape(table: LengthTable, array: Value, shape: Value) -> Dimensions:
 
 
 def _drawn(table: LengthTable, op: Call) -> Dimensions:
-    """Random numbers have the shape of their `size`, if they have its rank.
+    """Return the shape of a draw.
 
-    These functions are not in the table, since naming them would import `numpy.random`.
+    Random numbers have the shape of their `size`, if they have its rank. These functions are not in
+    the table, since naming them would import `numpy.random`.
     """
     rule, name = find_rule(op.function), getattr(op.function, "__name__", "")
     if rule is None or not (rule.effect and rule.fixed) or is_foreign(op.function):
@@ -217,18 +210,17 @@ def _identity(table: LengthTable, n: Value, dtype: Option = None) -> Dimensions:
 
 @_gives(np.arange)
 def _arange(table: LengthTable, *bounds: Value, dtype: Option = None) -> Dimensions:
-    start, stop, step = range_bounds(table, bounds)
+    start, stop, step = range_lengths(table, bounds)
     if dtype is not None or step.value is None or step.value <= 0:
         raise Indeterminate
     return (table.quotient(table.maximum(stop - start, ZERO) + (step.value - 1), step),)
 
 
-def range_bounds(table: LengthTable, bounds: Sequence[Value]) -> Dimensions:
+def range_lengths(table: LengthTable, bounds: Sequence[Value]) -> Dimensions:
     """Return the start, the stop and the step that the arguments of `range` give."""
     if not (1 <= len(bounds) <= 3 and all(map(is_wide_integer, bounds))):
         raise Indeterminate
-    given = tuple(map(table.integer, bounds))
-    return (ZERO, *given, ONE) if len(given) == 1 else (*given, ONE)[:3]
+    return tuple(map(table.integer, range_bounds(bounds)))
 
 
 @_gives(np.ix_)
@@ -280,7 +272,7 @@ def _flattened(table: LengthTable, a: Value) -> Dimensions:
 
 @_gives(np.reshape)
 def _reshaped(table: LengthTable, a: Value, shape: Value) -> Dimensions:
-    """NumPy works out a length that is given as negative. There can be only one."""
+    """Return the new shape. NumPy works out a length that is given as negative."""
     wanted = table.dimensions(shape)
     if isinstance(shape.type, Shape):
         return wanted
@@ -351,7 +343,7 @@ def _diagonal(table: LengthTable, a: Value, **options: Value) -> Dimensions:
 
 
 def _along(table: LengthTable, a: Value, axis: Option) -> tuple[Dimensions, Any]:
-    """With no axis, an array is flattened."""
+    """Return a shape and an axis of it. With no axis, the array is flattened."""
     shape, along = table.shape(a), constant(axis)
     return ((product(shape),), 0) if along is None else (shape, along)
 
@@ -392,7 +384,7 @@ def _transformed(
     axis: Option = None,
     norm: Option = None,
 ) -> Dimensions:
-    """A Fourier transform of `n` points, which by default are `usual` for the length given."""
+    """Return the shape of a Fourier transform. By default, `n` is `usual` for the length given."""
     shape, along = table.shape(a), -1 if axis is None else constant(axis)
     points = usual(_axis(shape, along)) if n is None or is_const(n, None) else table.integer(n)
     return _with_axis(shape, along, table.quotient(points, 2) + 1 if is_half else points)

@@ -134,9 +134,8 @@ class LengthTable:
         if len(distinct) < 2:
             return distinct[0] if distinct else ()
         columns = zip_longest(*(shape[::-1] for shape in distinct), fillvalue=ONE)
-        return tuple(self.facts.apply(LengthOperator.BROADCAST, *column) for column in columns)[
-            ::-1
-        ]
+        backwards = [self.facts.apply(LengthOperator.BROADCAST, *column) for column in columns]
+        return tuple(reversed(backwards))
 
     def maximum(self, a: Length, b: Length) -> Length:
         return self.facts.apply(LengthOperator.MAXIMUM, a, b)

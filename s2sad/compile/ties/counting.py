@@ -24,6 +24,7 @@ from s2sad.ir.nodes import (
     Operation,
     Region,
     Value,
+    calls_in,
     reads,
     replaced,
     variables,
@@ -71,12 +72,12 @@ class Examining:
 
 
 def has_tests(function: Function) -> bool:
-    return any(isinstance(op, Call) and op.is_watched for op in walk(function.body))
+    return any(op.is_watched for op in calls_in(function.body))
 
 
 @with_deep_stack
 def counting(function: Function, inputs: Sequence[int]) -> Counting:
-    """`inputs` are the places of the differentiated parameters."""
+    """Return a copy that counts its suspects. `inputs` are the places that are differentiated."""
     function = clone_function(function)
     counter = _Counter(function, varying_values(function, inputs))
     sites = counter.run()
@@ -100,6 +101,8 @@ def examining(primal: Function, inputs: Sequence[int], keeps_results: bool) -> E
 
 
 class _Counter:
+    """The adding of counts to one function."""
+
     def __init__(
         self,
         function: Function,
@@ -188,10 +191,7 @@ class _Counter:
 
     def _selects_state(self, loop: Loop) -> bool:
         """Tell whether a mask picks what a loop carries, as in a bisection of whole arrays."""
-        start, calls = (
-            self.aliases.moments[loop].time,
-            [op for op in walk(loop.body) if isinstance(op, Call)],
-        )
+        start, calls = self.aliases.moments[loop].time, list(calls_in(loop.body))
         kept = [
             op
             for op in calls
@@ -248,9 +248,10 @@ class _Counter:
             totals[key] = t.compute(operator.add, totals[key], count)
 
     def _is_kink_unless_special(self, op: Call, threshold: Value) -> bool:
-        """In a nest of loops, looking for every exact tie would cost half as much again.
+        """Tell whether a comparison needs watching only at special values.
 
-        It is needless for a lone inequality, whose branch also holds on one side of the tie.
+        In a nest of loops, looking for every exact tie would cost half as much again. It is
+        needless for a lone inequality, whose branch also holds on one side of the tie.
         """
         if isinstance(threshold, Const) and comparisons.is_special(threshold.value):
             return False
@@ -273,5 +274,8 @@ def _is_ordered(op: Operation) -> bool:
 
 
 def _causes_if_any(count: float, *given: Any) -> float:
-    """Traced, not run. Sides that do not tie need not even have shapes that fit each other."""
+    """Count the causes, if there are suspects. This is traced, not run.
+
+    Sides that do not tie need not even have shapes that fit each other.
+    """
     return comparisons.causes(*given) if count > 0 else 0.0

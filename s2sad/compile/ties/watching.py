@@ -21,7 +21,7 @@ from s2sad.ir.nodes import Function
 from s2sad.rules.comparisons import LARGER_NUDGE
 from s2sad.runtime.structure import float_fields
 from s2sad.specialise.opaque.checks import unrepeatable
-from s2sad.support.errors import CannotCompile, DifferentiationError, GradientWarning
+from s2sad.support.errors import CannotCompile, DifferentiationError, GradientWarning, located
 from s2sad.support.failures import declining_on_failure, pass_on_interruption, refusing_on_failure
 from s2sad.support.properties import cached_property
 from s2sad.support.switches import enabled
@@ -50,8 +50,7 @@ def warn(site: Site, summary: str, *advice: str) -> None:
 
 @lru_cache(maxsize=64)
 def _message(site: Site, summary: str, advice: tuple[str, ...]) -> str:
-    places = [f"  {place}" for place in site.stack()] if site else []
-    return "\n".join([f"the gradient may be wrong, because {summary}", *places, *advice])
+    return located(f"the gradient may be wrong, because {summary}", site, *advice)
 
 
 def warn_of_ties(sites: Collection[Site]) -> None:
@@ -86,14 +85,9 @@ class Nudge:
             sizes = np.abs(start[np.isfinite(start) & (start != 0)])
             way = np.where(start == 0, sizes.mean() if sizes.size else 1.0, -start)
             way = np.where(np.isfinite(way), way, 0) * self._rng.uniform(0.5, 1, start.shape)
+            phase = 1 + 0.5j if start.dtype.kind == "c" else 1
             for other, steps in zip(others, (1, LARGER_NUDGE)):
-                other += (
-                    self._sign
-                    * steps
-                    * self.step
-                    * way
-                    * (1 + 0.5j if start.dtype.kind == "c" else 1)
-                )
+                other += self._sign * steps * self.step * way * phase
         if isinstance(value, np.ndarray | np.generic):
             return lanes if isinstance(value, np.ndarray) else [lane[()] for lane in lanes]
         return [lane.item() for lane in lanes]
@@ -116,7 +110,10 @@ class History:
         inputs: Sequence[Any],
         examine: Callable[[int], Collection[Site]],
     ) -> Collection[Site]:
-        """Zero is the commonest special point, so what is known holds for so many zeros only."""
+        """Return the sites whose suspects prove to be causes.
+
+        Zero is the commonest special point, so what is known holds for so many zeros only.
+        """
         point = dict(suspects), _bits(inputs)
         if point[1] is not None and point == self._flagged[0]:
             return self._flagged[1]
@@ -242,11 +239,8 @@ class Counted:
         if not self.sites:
             return outcome, suspects
         results = outcome if self._flat else outcome[0]
-        counts, rest = (
-            results[self._start : self._end],
-            results[: self._start] + results[self._end :],
-        )
-        suspects.update(self.suspects(counts))
+        suspects.update(self.suspects(results[self._start : self._end]))
+        rest = results[: self._start] + results[self._end :]
         return rest if self._flat else (rest, outcome[1]), suspects
 
     def suspects(self, counts: Sequence[float]) -> Suspects:
@@ -271,7 +265,7 @@ class Watched:
         return outcome
 
     def report(self, leaves: Sequence[Any], suspects: Suspects) -> None:
-        """`leaves` are as they were before the call."""
+        """Examine the suspects, and warn of causes. `leaves` are as they were before the call."""
         inputs = [leaves[k] for k in self._examiner.inputs]
         examine = partial(self._examine, leaves, inputs, suspects)
         warn_of_ties(self._history.causes(suspects, inputs, examine))

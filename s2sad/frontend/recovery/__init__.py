@@ -40,6 +40,8 @@ _MISREADINGS = (
 
 
 class Recovered(NamedTuple):
+    """Source that was recovered from a code object, and what it compiles to."""
+
     text: str
     tree: ast.Module
     module: CodeType  # the compiled text

@@ -67,7 +67,10 @@ def stands_alone(nested: CodeType) -> bool:
 
 
 def _past_nulls(step: FlowStep) -> FlowStep:
-    """Where the null of a call stands depends on whether the compiler saw the module's imports."""
+    """Return the first step that pushes no null.
+
+    Where the null of a call stands depends on whether the compiler saw the module's imports.
+    """
     while step.op == "PUSH_NULL":
         step = step.next
     return step

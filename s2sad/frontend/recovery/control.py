@@ -26,6 +26,8 @@ _VISITS_PER_STEP = 100  # more mean that the graph has no structure, and is bein
 
 @dataclass
 class _Loop:
+    """A loop that is being read."""
+
     header: FlowStep
     follow: FlowStep | None = None  # where `break` leads
 
@@ -49,6 +51,8 @@ class _Enclosure:
 
 
 class _Test(NamedTuple):
+    """A condition, and the two steps to which it leads."""
+
     condition: Node
     yes: FlowStep
     no: FlowStep
@@ -88,6 +92,8 @@ def _topological_order(entry: FlowStep) -> dict[FlowStep, int]:
 
 
 class _Reader:
+    """The reading of one flow graph as statements."""
+
     def __init__(self, entry: FlowStep, read: Any) -> None:
         self.read = read
         self.sources: dict[FlowStep, list[FlowStep]] = {step: [] for step in reachable(entry)}

@@ -46,6 +46,8 @@ class _Chain(ast.Compare):
 
 
 class Machine:
+    """A stack of syntax, and the statements that it has given so far."""
+
     def __init__(self, read: Callable[[CodeType], list[Node]], stack: list[Node]) -> None:
         self.read = read  # gives the statements of a nested function
         self.stack = stack

@@ -51,7 +51,7 @@ def is_marked(function: Any) -> bool:
 
 
 def copies_its_arguments(function: Any) -> bool:
-    """The built-in functions and the methods of strings change no list or dict that they get."""
+    """Tell whether a function changes no list or dict that it gets, as most built-in ones do."""
     owner = getattr(function, "__objclass__", None)
     is_built_in = owner is None and getattr(function, "__module__", None) == "builtins"
     is_built_in = (is_built_in and function not in _BY_IDENTITY) or function in _READING

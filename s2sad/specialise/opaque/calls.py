@@ -94,7 +94,7 @@ def trace(t: Tracer, op: Call, callee: Abstract, args: list[Abstract], named: Ke
 def _blamed(t: Tracer, call: UserCall, why: CannotCompile) -> CannotCompile:
     """Return, for a failure on opaque values, the one that made them opaque."""
     cause = cause_of(t, call.op, [call.callee, *call.operands], why)
-    first = CannotCompile(cause.reason, cause.position)
+    first = cause.failure()
     is_denied = call.op in t.python.escapes.denied and cause.site is not call.op
     if is_denied and is_opaque(call.callee):
         return CannotCompile("it gives a differentiated value to what stays Python", t.position)

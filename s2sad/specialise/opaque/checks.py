@@ -25,7 +25,9 @@ from s2sad.ir.nodes import (
     Pack,
     Region,
     Value,
+    calls_in,
     free_variables,
+    regions_within,
     variables,
     walk,
 )
@@ -39,6 +41,7 @@ from s2sad.specialise.opaque import stores
 from s2sad.specialise.opaque.state import Escapes, Escaping
 from s2sad.specialise.values import Source
 from s2sad.support.errors import CannotCompile
+from s2sad.support.identity import top_package
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -53,9 +56,7 @@ _WRITING = setattr, delattr, operator.setitem, operator.delitem, map, *IN_PLACE
 def settle(t: Tracer, function: Function, has_stores: bool) -> None:
     """Add the guards that call-backs need, or raise why they cannot be made."""
     stores.require_one_route(t)
-    calls = (
-        [op for op in walk(function.body) if isinstance(op, Call)] if t.python.has_opaque else []
-    )
+    calls = list(calls_in(function.body)) if t.python.has_opaque else []
     if not (made := [op for op in calls if isinstance(op.function, CallBack)]):
         return
     t.position = made[0].position
@@ -73,7 +74,10 @@ def settle(t: Tracer, function: Function, has_stores: bool) -> None:
 
 
 def _check_activity(t: Tracer, function: Function, made: list[Call]) -> None:
-    """Only a whole call knows by now what varies. Each derivative of a piece checks its own."""
+    """Check that no call-back is given a value that varies.
+
+    Only a whole call knows by now what varies. Each derivative of a piece checks its own.
+    """
     fixed = [op for op in made if not op.function.may_vary and _takes_reals(op)]
     if fixed and t.inputs.is_whole:
         sources = enumerate(t.inputs.leaves[param] for param in function.body.params)
@@ -89,7 +93,7 @@ def _takes_reals(op: Call) -> bool:
 
 
 def _check_arrays(function: Function, calls: list[Call]) -> None:
-    """Arrays pass to and from Python as copies, so nothing may tell those from the originals."""
+    """Check that nothing can tell the copies that pass to and from Python from the originals."""
     aliases = cache(partial(Aliases, function))
     for op in calls:
         if isinstance(op.function, Expectation) and isinstance(op.function.kind, Array):
@@ -105,7 +109,7 @@ def _check_arrays(function: Function, calls: list[Call]) -> None:
 
 def _is_read_as_a_number(function: Function, value: Value) -> bool:
     """Tell whether an opaque value is used only in ways that a view of an array would not suit."""
-    regions = [function.body, *(region for op in walk(function.body) for region in op.regions)]
+    regions = regions_within(function.body)
     return not any(value in region.results for region in regions) and all(
         isinstance(op, Call)
         and getattr(op.function, "function", op.function) is not operator.getitem
@@ -116,7 +120,7 @@ def _is_read_as_a_number(function: Function, value: Value) -> bool:
 
 
 def _check_text(function: Function, calls: list[Call]) -> None:
-    """Text that was made from numbers may go to Python only if no real number comes back."""
+    """Check that no real number comes back, if text that was made from numbers goes to Python."""
     reason = "it may parse text that was made from a differentiated value"
     is_captured = any(getattr(op.function, "method", "") == "getvalue" for op in calls)
     printing = (op for op in calls if is_captured and _prints(op) and _takes_reals(op))
@@ -153,7 +157,7 @@ def _writes_numbers(op: Operation) -> bool:
 
 def takes_reals_from_python(function: Function) -> bool:
     """Tell whether a real number can come out of a call-back, into the piece or its results."""
-    calls = (op for op in walk(function.body) if isinstance(op, Call))
+    calls = calls_in(function.body)
     given = (v for op in calls if type(op.function) in (CallBack, Expectation) for v in op.results)
     is_returned = any(value.type == OPAQUE for value in function.body.results)
     return is_returned or any(is_inexact(value.type) for value in given)
@@ -161,8 +165,8 @@ def takes_reals_from_python(function: Function) -> bool:
 
 def unrepeatable(region: Region) -> Iterator[Call]:
     """Yield the call-backs whose results are used, so that their code cannot be run again."""
-    for op in walk(region):
-        if isinstance(op, Call) and isinstance(op.function, CallBack) and op.results:
+    for op in calls_in(region):
+        if isinstance(op.function, CallBack) and op.results:
             yield op
 
 
@@ -184,8 +188,8 @@ def _constants(operands: Sequence[Value]) -> Iterator[Any]:
 def constants_handed(function: Function) -> list[Any]:
     """Return the functions, classes and the like that call-backs name."""
     found: list[Any] = []
-    for op in walk(function.body):
-        if isinstance(op, Call) and isinstance(op.function, CallBack):
+    for op in calls_in(function.body):
+        if isinstance(op.function, CallBack):
             found += [op.function.function, *_constants(op.operands[1:])]
     return list({id(each): each for each in found}.values())
 
@@ -298,12 +302,12 @@ def _tables_only_read(t: Tracer, used: list[Value], made: list[Call]) -> list[So
 
 
 def _is_of_tables(op: Call) -> bool:
-    return home_of(op.function.function).partition(".")[0] in _OF_TABLES
+    return top_package(home_of(op.function.function)) in _OF_TABLES
 
 
 def _may_write(op: Call) -> bool:
     function = op.function.function
     is_for_effect = not op.results or not {"inplace", "out"}.isdisjoint(op.keywords)
-    is_known = op.function.method or home_of(function).partition(".")[0] in _OF_READERS
+    is_known = op.function.method or top_package(home_of(function)) in _OF_READERS
     is_known = function is language.unpack or (is_known and function not in _WRITING)
     return is_for_effect or not is_known or (function is operator.call and not op.function.method)

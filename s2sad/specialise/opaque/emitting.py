@@ -48,6 +48,7 @@ from s2sad.specialise.values import (
     is_array,
 )
 from s2sad.support.errors import CannotCompile
+from s2sad.support.identity import top_package
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Keywords, Tracer
@@ -99,7 +100,7 @@ def call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     operands.borrows = lent is not None
     args = [*map(operands.of, first), *map(operands.of, call.args, op.args)]
     keywords = {name: operands.of(arg, op.keywords[name]) for name, arg in call.keywords.items()}
-    if not only_reads and home_of(function).partition(".")[0] not in _NUMERICAL:
+    if not only_reads and top_package(home_of(function)) not in _NUMERICAL:
         _require_one_kind(t, [*args, *keywords.values()])
     if lent:
         traps.expect_exceptions(t, why.reason)
@@ -107,7 +108,7 @@ def call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
     stack, has_arrays = places(t, has_callers="stacklevel" in keywords), operands.has_arrays
     spelling = Spelling(function, method, stack, len(args), bool(keywords), has_arrays, lent)
     cause = cause_of(t, op, [*given, *call.keywords.values()], why)
-    callee = CallBack.of(spelling, op, CannotCompile(cause.reason, cause.position), only_reads)
+    callee = CallBack.of(spelling, op, cause.failure(), only_reads)
     if op.unpacks:
         kinds: list[Type] = [OPAQUE] * len(op.results)
     else:
@@ -120,7 +121,10 @@ def call_back(t: Tracer, call: UserCall, why: CannotCompile) -> Abstract:
 
 
 def _require_one_kind(t: Tracer, operands: list[Value]) -> None:
-    """Native code keeps a number in the widest of its classes, and Python could tell."""
+    """Give up on an operand that may be an int or a float.
+
+    Native code keeps a number in the widest of its classes, and Python could tell.
+    """
     for value in variables(operands):
         kinds = {np.dtype(cls).kind for cls in getattr(value.type, "classes", ())}
         if len(kinds) > 1:
@@ -128,7 +132,10 @@ def _require_one_kind(t: Tracer, operands: list[Value]) -> None:
 
 
 def _may_stay_python(t: Tracer, function: Any, given: list[Abstract]) -> bool:
-    """Outside a loop, a function of the user's is better offered to the compiler in its parts."""
+    """Tell whether a call may be a call-back.
+
+    Outside a loop, a function of the user's is better offered to the compiler in its parts.
+    """
     is_users = isinstance(function, FunctionType) and not is_marked(function)
     if is_users and library_of(function.__code__.co_filename) in t.python.followed:
         return is_repeated(t) and is_users_code(t)
@@ -137,7 +144,10 @@ def _may_stay_python(t: Tracer, function: Any, given: list[Abstract]) -> bool:
 
 
 def _opens_without_closing(t: Tracer, name: str) -> bool:
-    """Results are kept until the piece ends, so a file would not be closed by being dropped."""
+    """Tell whether this opens a file outside a `with`.
+
+    Results are kept until the piece ends, so a file would not be closed by being dropped.
+    """
     return name == "open" and not (t.position and t.position.statement.startswith("with "))
 
 
@@ -214,7 +224,10 @@ def _method_just_read(t: Tracer, call: UserCall) -> tuple[Any, str, list[Abstrac
 
 
 def is_users_code(t: Tracer) -> bool:
-    """The interpreter runs a library's function as one call, and so must a piece."""
+    """Tell whether this line, and every call that led to it, is the user's.
+
+    The interpreter runs a library's function as one call, and so must a piece.
+    """
     places = t.position.stack() if t.position else []
     return bool(places) and all(library_of(place.file) in t.python.followed for place in places)
 
@@ -236,7 +249,10 @@ def _note_origins(t: Tracer, is_a_read: bool, results: Sequence[Value], given: l
 
 
 def new_cause(t: Tracer, site: Operation, why: CannotCompile) -> Cause:
-    """A failure inside a library is told as that of the user's line."""
+    """Return a failure as a cause.
+
+    A failure inside a library is told as that of the user's line.
+    """
     library = library_of(why.position.file) if why.position else None
     if library not in (*t.python.followed, "s2sad"):
         name = "the standard library" if library == "python" else library

@@ -78,9 +78,10 @@ def learn(t: Tracer, value: Value, seen: Observed) -> NoReturn:
 
 
 def _is_worth_a_guard(t: Tracer, value: Value) -> bool:
-    """Otherwise the interpreter runs the set-up and the reporting, and the loops are pieces.
+    """Tell whether to guard the type of an opaque value here.
 
-    A loop then reads its settings with no call-back, and is not compiled again for each type.
+    Otherwise the interpreter runs the set-up and the reporting, and the loops are pieces. A loop
+    then reads its settings with no call-back, and is not compiled again for each type.
     """
     if t.loop_depth:
         return value not in t.python.set_up

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from s2sad.ir.nodes import Const, Loop, Region, Undefined, Value
 from s2sad.ir.types import BOOL, INT
 from s2sad.rules.call_backs import OPAQUE, CallBack, Spelling
 from s2sad.specialise import control, peeling
+from s2sad.specialise.control import Step
 from s2sad.specialise.opaque import guards
 from s2sad.specialise.opaque.calls import is_python
 from s2sad.specialise.opaque.emitting import cause_of, is_users_code, places
@@ -37,7 +37,7 @@ def trace_loop(
     op: Loop,
     iterable: Value,
     initial: list[Abstract],
-    step: Callable[[Abstract, list[Abstract]], list[Abstract]],
+    step: Step,
 ) -> list[Abstract]:
     """Trace a `while` loop that fetches each item at the end of the iteration before it."""
     cause = cause_of(t, op, [iterable], CannotCompile(f"it iterates over {describe(iterable)}"))

@@ -18,7 +18,6 @@ from s2sad.runtime.reach import library_of_class
 from s2sad.specialise.opaque.state import Cause, Escaping
 from s2sad.specialise.records import fields_of, is_series
 from s2sad.specialise.values import Abstract, Closure, Partial, Record, Source, Tuple, is_array
-from s2sad.support.errors import CannotCompile
 
 if TYPE_CHECKING:
     from s2sad.specialise.tracer import Tracer
@@ -64,7 +63,7 @@ class Operands:
 
     def __init__(self, t: Tracer, cause: Cause, only_reads: bool, copies: bool) -> None:
         self._t, self._cause, self._only_reads, self._copies = t, cause, only_reads, copies
-        self._why = CannotCompile(cause.reason, cause.position)
+        self._why = cause.failure()
         self.has_arrays = self.borrows = False  # with the latter it may be given constant arrays
 
     def of(self, value: Abstract, written: Value | None = None) -> Value:
@@ -109,12 +108,18 @@ class Operands:
         return is_array(value) and op is not None and is_operation and not may_return_a_view(op)
 
     def _can_lend(self, array: Value) -> bool:
-        """An array from outside may be long, and is better left to Python than copied each time."""
+        """Tell whether the callee may be given one of the piece's arrays.
+
+        An array from outside may be long, and is better left to Python than copied each time.
+        """
         is_long = self._t.loop_depth and array in self._t.inputs.leaves and is_inexact(array.type)
         return self.borrows and not is_long and not may_vary(self._t, array)
 
     def _is_plain(self, value: Value, cls: type) -> bool:
-        """What a typed call has made, such as an exception, may hold the piece's numbers."""
+        """Tell whether an object holds none of the piece's numbers.
+
+        What a typed call has made, such as an exception, may hold some.
+        """
         if value in self._t.definitions:
             return value.type in (OPAQUE, TEXT, RANGE) or cls in _GENERATORS
         return not issubclass(cls, BaseException)
@@ -163,7 +168,10 @@ class Operands:
         raise self._why
 
     def _is_surely_needed(self, value: Abstract) -> bool:
-        """What a loop's own line makes, as in `tqdm(x[1:])`, is worth a try in any case."""
+        """Tell whether a value varies, so that leaving it to Python cannot help.
+
+        What a loop's own line makes, as in `tqdm(x[1:])`, is worth a try in any case.
+        """
         return bool(self._t.loop_depth) and may_vary(self._t, value, arrays_only=True)
 
 

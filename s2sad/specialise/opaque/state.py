@@ -28,6 +28,9 @@ class Cause:
     position: Position | None
     is_conditional: bool
 
+    def failure(self) -> CannotCompile:
+        return CannotCompile(self.reason, self.position)
+
 
 @frozen()
 class Escapes:
@@ -60,7 +63,7 @@ class Escaping(CannotCompile):
 
     @staticmethod
     def of(thing: Operation | int, cause: Cause) -> Escaping:
-        why = CannotCompile(cause.reason, cause.position)
+        why = cause.failure()
         return Escaping(why, Escapes(left=frozenset([(thing, cause)])))
 
 
