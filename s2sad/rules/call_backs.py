@@ -80,7 +80,7 @@ class Spelling:
         given = [*args, "**keywords"] if self.has_keywords else args
         is_first_called = bool(self.method) or self.function is operator.call
         callee = "a0.method" if self.method else "a0" if is_first_called else "function"
-        call = f"{callee}({', '.join(given[is_first_called:])})"
+        call = f"{callee}({', '.join(given[1:] if is_first_called else given)})"
         body = body.format(call=call, args=f"({''.join(arg + ', ' for arg in args)})")
         *callers, place = self.places
         parameters = [*args, "/", *given[len(args) :]] if args else given
@@ -140,7 +140,10 @@ class CallBack(partial[Any], HasRule):
 
 
 def _with_copies(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The callee may keep an array, while compiled code is free to use its memory again."""
+    """Return a function that gets copies of its arrays.
+
+    The callee may keep an array, while compiled code is free to use its memory again.
+    """
     return lambda *args, **keywords: function(*_copied(args), **_copied(keywords))
 
 

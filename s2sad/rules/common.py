@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NoReturn, TypeAlias
@@ -21,6 +23,13 @@ Option: TypeAlias = Any  # an argument that is never differentiated
 Instance: TypeAlias = Any  # an argument of a composite that is not to be turned into an array
 Pullback: TypeAlias = Callable[[Any], tuple[Any, ...]]
 Reversed: TypeAlias = tuple[Any, Pullback]
+
+UFUNCS_OF_MATH: dict[Callable[..., Any], np.ufunc] = {
+    getattr(math, name): ufunc
+    for name in dir(math)
+    if isinstance(ufunc := vars(np).get(name), np.ufunc)
+    and name != "remainder"  # NumPy's is another function
+}
 
 
 def as_array(x: Any) -> Array:
@@ -126,6 +135,16 @@ def sliced(a: Array, axis: int, start: Any = None, stop: Any = None, step: Any =
     return a[along(a, axis, slice(start, stop, step))]
 
 
+def with_rank(a: Array, ndim: int) -> Array:
+    """Add leading axes until there are `ndim`."""
+    return a[(None,) * (ndim - a.ndim)] if a.ndim < ndim else a
+
+
+def with_trailing_axes(a: Array, count: int) -> Array:
+    """Add axes of length 1 at the end, so that each element meets that many axes of another."""
+    return as_array(a)[(..., *[None] * count)] if count else a
+
+
 def lying_along(vector: Array, axis: int, ndim: int) -> Array:
     """Shape a vector so that it broadcasts along one axis of an array of this rank."""
     later = ndim - 1 - axis_index(axis, ndim)
@@ -158,6 +177,16 @@ def strided_view(flat: Array, shape: Option, steps: Option, writeable: bool) -> 
     """Return a view of a vector, whose strides are given as `steps` of whole elements."""
     strides = [step * flat.strides[0] for step in steps]
     return as_strided(flat, shape, strides, writeable=writeable)
+
+
+def tensor_product_sum(table: Array, taps: Sequence[Sequence[Pair]]) -> Array:
+    """Interpolate in a table. For each axis, `taps` has pairs of indices and their weights."""
+    return sum(
+        [
+            math.prod([w for _, w in corner]) * table[tuple([i for i, _ in corner])]
+            for corner in itertools.product(*taps)
+        ]
+    )
 
 
 def chain_bilinear(product: Callable[[Array, Array], Array], x: Array, y: Array) -> Array:
@@ -233,14 +262,14 @@ def returning(sample: Any) -> Callable[..., Any]:
 
 
 def tiny(a: Any) -> Any:
-    """For probes: return a value of the same type that has one element."""
+    """Return a value of the same type that has one element, for a probe."""
     if isinstance(a, (list, tuple)):
         return np.ones((1,) * nested_rank(a), np.result_type(*nested_leaves(a) or [float]))
     return np.ones((1,) * a.ndim, a.dtype) if isinstance(a, np.ndarray) else a
 
 
 def unit_shape(shape: Any) -> tuple[int, ...]:
-    """For probes: return a shape of the same rank that has one element."""
+    """Return a shape of the same rank that has one element, for a probe."""
     if isinstance(shape, np.ndarray) and shape.ndim:
         raise CannotCompile("a shape is given as an array")
     return (1,) * len(as_tuple(shape))

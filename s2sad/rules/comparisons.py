@@ -54,7 +54,7 @@ def nearness(a: float, b: float) -> float:
 
 
 def special_nearness(a: float, b: float) -> float:
-    """Likewise, but pass over a tie at an ordinary threshold, which gives a one-sided slope."""
+    """Return `nearness` at a special point, and else 0: other ties give a one-sided slope."""
     return nearness(a, b) if is_special(b) else 0.0
 
 
@@ -156,5 +156,5 @@ def causes(ties: Array, sides: Any, leaning: int, step: float, fast: float, slow
 
 
 def _is_motion(small: Array, large: Array, step: float) -> Array:
-    """Rounding errors are tiny, and do not grow with the nudge."""
+    """Tell a real change from rounding errors, which are tiny and do not grow with the nudge."""
     return (small > step) | (large > 0.5 * LARGER_NUDGE * small)

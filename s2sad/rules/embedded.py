@@ -70,7 +70,7 @@ def compiled_variation(
 
 
 def compiled_constant(compute: Callable[[Model], Array], function: Function, *point: Any) -> Array:
-    """Likewise return what `compute` does, with no variables, as a constant; or None.
+    """Return what `compute` does, with no variables, as a constant; or None.
 
     It is None wherever second derivatives may be taken, since a constant would spoil them.
     """

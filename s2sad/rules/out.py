@@ -25,7 +25,10 @@ def with_out_named(function: Any, args: S, keywords: dict[str, Any]) -> tuple[S,
 
 @cache
 def _from_out_on(function: Any) -> tuple[int, list[str]]:
-    """The methods of arrays are left out, since they pass their arguments on to functions."""
+    """Return the position of a function's `out`, and the names of its parameters from there on.
+
+    The methods of arrays are left out, since they pass their arguments on to functions.
+    """
     if not str(getattr(function, "__module__", "")).startswith("numpy"):
         return 0, []
     try:

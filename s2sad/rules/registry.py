@@ -91,11 +91,13 @@ class Rule:
 
 @frozen()
 class Elementwise(Rule):
-    """`partials(*args, result)` gives the derivative by each argument: a tuple if several.
+    """The rule of a function that treats each element by itself.
 
-    `s2sad.rules.partials` has their forms. For complex arguments they are the complex
-    derivatives, so a function that is not holomorphic needs `complex_definition`, a composite that
-    serves in that case. The compiler calls `slopes`: the partials, in the precision that they need.
+    `partials(*args, result)` gives the derivative by each argument: a tuple if several.
+
+    `s2sad.rules.partials` has their forms. For complex arguments they are the complex derivatives,
+    so a function that is not holomorphic needs `complex_definition`, a composite that serves in
+    that case. The compiler calls `slopes`: the partials, in the precision that they need.
     """
 
     partials: Function
@@ -106,7 +108,7 @@ class Elementwise(Rule):
 
 @frozen()
 class Linear(Rule):
-    """Linear in its first argument, an array or a sequence of them; the others are options.
+    """The rule of a function that is linear in its first argument: an array or a sequence of them.
 
     `transpose(d_result, *args, **keywords)` gives the first argument's adjoint, in its shape.
     """
@@ -116,14 +118,16 @@ class Linear(Rule):
 
 @frozen()
 class Composite(Rule):
-    """`definition` computes the same value through functions that have rules."""
+    """A rule whose `definition` computes the same value through functions that have rules."""
 
     definition: Function
 
 
 @frozen()
 class General(Rule):
-    """`reverse(*args)` returns `(value, pullback)`, and `forward(*args, *tangents)` returns
+    """A rule that is written out for reverse mode, forward mode or both.
+
+    `reverse(*args)` returns `(value, pullback)`, and `forward(*args, *tangents)` returns
     `(value, tangent)`. A pullback gives one gradient for each positional parameter, or None.
     """
 
@@ -138,7 +142,7 @@ class General(Rule):
 
 @frozen()
 class Constant(Rule):
-    """The result has no derivative, and no argument is written."""
+    """The rule of a function whose result has no derivative, and that writes no argument."""
 
 
 class HasRule:
@@ -236,7 +240,10 @@ def _load_families(*, everything: bool = False) -> None:
 
 
 def _load(family: str, library: str) -> None:
-    """A family that fails leaves none of its rules, since they may need what it did not define."""
+    """Import a family of rules.
+
+    A family that fails leaves none of its rules, since they may need what it did not define.
+    """
     before = dict(_rules)
     _loading.append([])
     try:
@@ -329,7 +336,10 @@ def elementwise(
     is_special: bool = False,
     **traits: Unpack[Traits],
 ) -> Callable[[F], F]:
-    """The partials of a special function work in double precision, and may refuse."""
+    """Return a decorator that registers partial derivatives.
+
+    The partials of a special function work in double precision, and may refuse.
+    """
 
     def decorate(partials: F) -> F:
         for function in functions:

@@ -64,7 +64,7 @@ def _takes_keyword(signature: Signature, name: str) -> bool:
 
 
 def _is_default(value: Any, default: Any) -> bool:
-    """A float is never dropped, since it may be differentiated."""
+    """Tell whether an option can be dropped. A float never can, as it may be differentiated."""
     if default is None or type(default) not in (int, str, float):
         return value is default
     return type(default) is not float and type(value) is type(default) and value == default

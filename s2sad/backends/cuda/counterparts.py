@@ -57,7 +57,7 @@ def check(function: Function) -> None:
 
 
 def load(function: Function, *, guarded: bool = False, own: Mapping[Any, Run] | None = None) -> Run:
-    """As `python.load`, for arrays on the device. `own` overrides some counterparts."""
+    """Compile IR as `python.load` does, for the device. `own` overrides some counterparts."""
     function = clone_function(function)
     for region in function.regions:
         for op in walk(region):
@@ -152,7 +152,10 @@ def _as_array(data: Any) -> Any:
 
 
 def _on_data(function: Run, results: list[Value], /, data: Any, *args: Any, **keywords: Any) -> Any:
-    """CuPy takes no host number for an array, and one that has been moved is no longer weak."""
+    """Call a function whose first argument is data, and give its result the declared dtype.
+
+    CuPy takes no host number for an array, and one that has been moved is no longer weak.
+    """
     result = function(_mapped(_as_array, data), *args, **keywords)
     dtype = getattr(results[0].type, "dtype", None) if results else None
     return result.astype(dtype, copy=False) if is_on_device(result) and dtype else result
@@ -189,7 +192,7 @@ def _mapped(function: Run, tree: Any) -> Any:
 
 
 def _copied(function: Run, /, *args: Any) -> Any:
-    """An element is a view in CuPy, so a later write would change it."""
+    """Copy the element that a call returns: in CuPy it is a view, which a write would change."""
     return function(*args).copy()
 
 
@@ -212,7 +215,7 @@ def chain_matmul(a: Any, b: Any) -> Any:
 
 
 def _last_writes(position: Position | None, shape: tuple[int, ...], index: Any) -> Any:
-    """On the device, writes to one element race, so none of them is the last."""
+    """Refuse repeated indices. On the device, writes to one element race, so none is the last."""
     writes = cupy().zeros(shape, np.int32)
     places = cupy().arange(writes.size).reshape(shape)[index]
     cupy().add.at(writes.ravel(), places, 1)

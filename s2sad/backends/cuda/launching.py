@@ -70,7 +70,7 @@ class NestLauncher:
         return made
 
     def _inputs(self, operands: Sequence[Any]) -> list[Any]:
-        """CuPy checks nothing that it passes to a kernel, so the types are made sure of here."""
+        """Return a kernel's arguments, with their types checked, since CuPy checks none."""
         source, args = self._source, list[Any]()
         for value, array in zip(source.arrays, operands):
             kind: Any = value.type

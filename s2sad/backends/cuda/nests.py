@@ -27,7 +27,10 @@ class NestResult(NamedTuple):
 
 @dataclass(eq=False)
 class PerfectNest:
-    """Iterators are numbered from the outermost. Every reduction runs along those in `reduced`."""
+    """One iteration space, and a body that handles single elements.
+
+    Iterators are numbered from the outermost. Every reduction runs along those in `reduced`.
+    """
 
     lengths: list[Value] = field(default_factory=list)
     accesses: dict[Value, ElementAccess] = field(default_factory=dict)  # by their names in the body

@@ -57,16 +57,19 @@ class ChainProducts:
         return self._repaired(a @ b, a, b)
 
     def _repaired(self, product: Any, a: Any, b: Any) -> Any:
-        """A vector is a row on the left and a column on the right. A number is both."""
+        """Recompute each NaN of a product by a kernel.
+
+        A vector is a row on the left and a column on the right. A number is both.
+        """
         if product.size and product.dtype.kind in "fc":
             rows, terms = (1, 1, *a.shape)[-2:]
             columns = product.size // rows
-            strides = (0,) * (a.ndim < 2) + product.strides + (0,) * (b.ndim < 2)
+            strides = product.strides if a.ndim == 2 else (0, *product.strides)
             args = (
                 *(rows, columns, terms),
                 *(a, *(0, 0, *a.strides)[-2:]),
                 *(b, *(*b.strides, 0, 0)[:2]),
-                *(product, *strides),
+                *(product, *(*strides, 0)[:2]),
             )
             kernel = self._kernel_for(a.dtype, b.dtype, product.dtype)
             kernel((-(-product.size // THREADS),), (THREADS,), args)

@@ -50,10 +50,8 @@ class KernelSource:
         self.numbers = [v for v in dict.fromkeys(variables(used)) if v not in self._names]
         self._names |= {value: f"x{k}" for k, value in enumerate(self.numbers)}
         parameters = list(self._parameters())
-        if (
-            sum(16 if p.startswith("Complex<double> x") else 8 for p in parameters)
-            > _PARAMETER_BYTES
-        ):
+        size = sum(16 if p.startswith("Complex<double> x") else 8 for p in parameters)
+        if size > _PARAMETER_BYTES:
             raise CannotCompile("it has too many operands for one kernel")
         body = [*self._numbers(), *(self._reducing() if nest.reduced else self._elementwise())]
         self.text = "\n".join(

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from s2sad.backends.onnx.graph import BOOL, SINGLE, Inexpressible, Tensor
+from s2sad.rules.common import UFUNCS_OF_MATH
 from s2sad.runtime import chain, real_power, rounding_error
 
 
 def _operator(name: str) -> Callable[[Tensor], Tensor]:
-    """Rounding, the one use of these on integers, leaves them as they are."""
+    """Return one of ONNX's unary operators. It leaves integers, which are only ever rounded."""
     return lambda x: x.op(name) if x.dtype.kind == "f" else x
 
 
@@ -24,7 +25,10 @@ floor, ceil, rint = map(_operator, ("Floor", "Ceil", "Round"))
 
 
 def cos(x: Tensor) -> Tensor:
-    """Older releases of onnxruntime have only a sine for doubles. No digits cancel in this form."""
+    """Return the cosine, of doubles through the sine.
+
+    Older releases of onnxruntime have only a sine for doubles. No digits cancel in this form.
+    """
     if x.dtype == SINGLE:
         return x.op("Cos")
     return x.equals(0).choose(1, sin(2 * x) / (2 * sin(x)))
@@ -79,7 +83,7 @@ def _arcsinh(x: Tensor) -> Tensor:
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
-    """ONNX's has the sign of the divisor, as Python's, only for integers."""
+    """Return Python's remainder. ONNX's has the sign of the divisor only for integers."""
     rest = a.op("Mod", b, ndim=max(a.ndim, b.ndim), fmod=int(a.dtype.kind == "f"))
     return (rest * b.op("Sign") < 0).choose(rest + b, rest) if a.dtype.kind == "f" else rest
 
@@ -170,9 +174,7 @@ _FORMULAS: list[tuple[tuple[Any, ...], Callable[..., Tensor]]] = [
     ((np.arctanh,), lambda x: (_log1p(x) - _log1p(-x)) / 2),
 ]
 ELEMENTWISE = {function: formula for functions, formula in _FORMULAS for function in functions}
-ELEMENTWISE.update(
-    (getattr(math, name), ELEMENTWISE[getattr(np, name)])
-    for name in set(dir(math)) - {"remainder"}  # NumPy's is another function
-    if isinstance(getattr(np, name, None), np.ufunc) and getattr(np, name) in ELEMENTWISE
-)
+ELEMENTWISE |= {
+    f: ELEMENTWISE[ufunc] for f, ufunc in UFUNCS_OF_MATH.items() if ufunc in ELEMENTWISE
+}
 ELEMENTWISE[math.log] = lambda x, base=None: log(x) if base is None else log(x) / log(base)

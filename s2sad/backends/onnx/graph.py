@@ -19,7 +19,7 @@ Kind = tuple[DType, int]  # a dtype and a rank
 
 
 class Inexpressible(Exception):
-    """ONNX has nothing for this. The message completes "... because"."""
+    """The error for what ONNX cannot express. Its message completes "... because"."""
 
 
 def element_type(dtype: DType) -> int:
@@ -29,7 +29,7 @@ def element_type(dtype: DType) -> int:
 
 
 def widened(dtype: DType) -> DType:
-    """Runtimes compute in few types, so bools and short integers count as int64."""
+    """Return the dtype to compute in. Runtimes have few, so bools and short integers take int64."""
     return dtype if dtype.kind in "fc" else INT
 
 
@@ -183,7 +183,10 @@ class Steps(NamedTuple):
 
 
 class Graph:
-    """Nodes go into the innermost subgraph that is open. Those that nothing reads are dropped."""
+    """An ONNX graph under construction.
+
+    Nodes go into the innermost subgraph that is open. Those that nothing reads are dropped.
+    """
 
     def __init__(self, reserved: Iterable[str]) -> None:
         self._reserved, self._numbers = set(reserved), count()
@@ -253,7 +256,7 @@ class Graph:
 
     @contextmanager
     def subgraph(self) -> Iterator[None]:
-        """What follows goes into a graph of its own, which `finish` returns."""
+        """Open a subgraph for the nodes that follow. `finish` returns it."""
         self._nodes.append([])
         yield
         self._nodes.pop()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -23,9 +23,9 @@ from s2sad.backends.onnx.graph import (
     widened,
 )
 from s2sad.rules.directives import stop_gradient
+from s2sad.rules.registry import F
 from s2sad.runtime import chain_matmul, last_writes, unbroadcast
 
-F = TypeVar("F", bound=Callable[..., Any])
 LIBRARY: dict[Any, Callable[..., Any]] = {}  # a result is afterwards cast to its declared dtype
 
 
@@ -95,10 +95,15 @@ def _arange(g: Graph, *limits: Any, dtype: Any = None) -> Tensor:
     return g.arange(*_range(g, *limits))
 
 
-@lowers(np.eye, np.identity)
+@lowers(np.eye)
 def _eye(g: Graph, N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Tensor:
     diagonal: Tensor = g.arange(0, N).unsqueeze(1) + k
     return diagonal.equals(g.arange(0, N if M is None else M))
+
+
+@lowers(np.identity)
+def _identity(g: Graph, n: Any, dtype: Any = None) -> Tensor:
+    return _eye(g, n)
 
 
 @lowers(np.can_cast)
@@ -213,7 +218,7 @@ def _reduce(
     axes = range(x.ndim) if axis is None else [each % x.ndim for each in _tuple(axis)]
     if not axes:
         return x
-    ndim = x.ndim - len(axes) * (not keepdims)
+    ndim = x.ndim if keepdims else x.ndim - len(axes)
     result = x.op(op_type, g.vector(list(axes)), ndim=ndim, keepdims=int(keepdims))
     if op_type in ("ReduceMax", "ReduceMin") and x.dtype.kind == "f":  # a runtime may skip NaN
         return _any(g, is_nan(x), axis, keepdims=keepdims).choose(np.nan, result)
@@ -310,7 +315,7 @@ def _matmul(g: Graph, a: Any, b: Any) -> Tensor:
     x, y = g.common(g.tensor(a), g.tensor(b))
     rows, columns = (factor.reshape(factor.shape) for factor in _as_matrices(x, y))
     product = rows.op("MatMul", columns, ndim=max(rows.ndim, columns.ndim))
-    if added := [-2] * (x.ndim == 1) + [-1] * (y.ndim == 1):
+    if added := [axis for axis, factor in ((-2, x), (-1, y)) if factor.ndim == 1]:
         return product.op("Squeeze", g.vector(added), ndim=product.ndim - len(added))
     return product
 

@@ -33,11 +33,12 @@ def kinds_of(kind: Type) -> list[Kind]:
 
 
 def _columns(kind: Kind) -> list[Kind]:
-    return [(kind[0], 1), *[(INT, 1), (INT, 2)] * bool(kind[1])]
+    dtype, ndim = kind
+    return [(dtype, 1), (INT, 1), (INT, 2)] if ndim else [(dtype, 1)]
 
 
 def flattened(g: Graph, value: Any, kind: Type) -> list[Tensor]:
-    """None stands for a value that is never read."""
+    """Return the tensors of a value. None stands for one that is never read."""
     kinds = kinds_of(kind)
     if value is None:
         return [g.tensor(np.zeros((0,) * ndim, dtype)) for dtype, ndim in kinds]
@@ -73,7 +74,7 @@ class TapeFiller:
         ]
 
     def initial(self) -> list[Tensor]:
-        """A sequence starts with an empty tensor, since one with none cannot be joined."""
+        """Return the first sequences. Each holds an empty tensor, as none could not be joined."""
         sequences = [self.g.fresh(each.dtype, 1, is_sequence=True) for each in self.state]
         for each in sequences:
             self.g.emit("SequenceConstruct", [np.zeros(0, each.dtype)], [each])

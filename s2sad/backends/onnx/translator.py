@@ -57,7 +57,10 @@ def _raises(op: Operation) -> bool:
 
 
 def _may_overflow(op: Call) -> bool:
-    """Python's integers grow where ONNX's wrap round. Counting by a constant never gets so far."""
+    """Tell whether integer arithmetic needs a check of its range.
+
+    Python's integers grow where ONNX's wrap round. Counting by a constant never gets so far.
+    """
     kind = op.results[0].type if op.results else None
     if op.derived or not (isinstance(kind, Scalar) and int in kind.classes and kind.dtype == INT):
         return False
@@ -223,7 +226,8 @@ class Translator:
         """Return what exists before an operation and is written in it."""
         roots = dict.fromkeys(map(self.aliases.root, written_by(op)))
         may_raise = any(_raises(inner) for region in op.regions for inner in walk(region))
-        return [root for root in roots if root in self.values] + [self.fault] * may_raise
+        changed = [root for root in roots if root in self.values]
+        return [*changed, self.fault] if may_raise else changed
 
     def _branch(self, op: If) -> None:
         g, changed = self.g, self._changed(op)
@@ -250,7 +254,10 @@ class Translator:
     def _passed(
         self, sources: Sequence[Value], results: Sequence[Value], changed: Sequence[Value]
     ) -> list[Tensor]:
-        """What is merely written may be stale, as long as nobody reads it afterwards."""
+        """Return the tensors that a region passes on.
+
+        What is merely written may be stale, as long as nobody reads it afterwards.
+        """
         kept = [t for root in changed for t in flattened(self.g, self.values[root], root.type)]
         return [*self._flat(sources, results), *kept]
 
@@ -297,8 +304,6 @@ class Translator:
 
     def _goes_on(self, condition: Value, changed: Sequence[Value]) -> Tensor:
         test = self.g.tensor(self._read(condition), BOOL)
-        return (
-            test & self.g.tensor(self.values[self.fault]).equals(0)
-            if self.fault in changed
-            else test
-        )
+        if self.fault not in changed:
+            return test
+        return test & self.g.tensor(self.values[self.fault]).equals(0)

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.backends.python.helpers import copied, has_source
-from s2sad.backends.python.program import Comment, call, load
+from s2sad.backends.python.program import Comment, call, load, store
 from s2sad.ir.types import NUMPY_NUMBERS
 from s2sad.support.errors import CannotCompile
 from s2sad.support.identity import is_own
@@ -37,7 +37,7 @@ def identifier(name: str) -> str:
     if not name.isidentifier():
         name = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")
         name = name if name.isidentifier() else f"value{name}"
-    return name + "_" * (keyword.iskeyword(name) or name == "__debug__")
+    return f"{name}_" if keyword.iskeyword(name) or name == "__debug__" else name
 
 
 def is_dotted_name(name: str) -> bool:
@@ -162,7 +162,7 @@ class WrittenConstants(Constants):
     def _import(self, module: str, member: str | None) -> ast.expr:
         if (module, member) not in self.imported:
             name = member or _CUSTOMARY.get(module, module)
-            line = f"import {module}" + f" as {name}" * (name != module)
+            line = f"import {module}" if name == module else f"import {module} as {name}"
             given = (f"from {module} import {member}" if member else line) in self.given
             self.imported[module, member] = name if given else self.claim(name)
         return load(self.imported[module, member])
@@ -251,5 +251,5 @@ class WrittenConstants(Constants):
                 text = ast.Constant(...)
                 kind = type(value).__name__
                 self.definitions.append(Comment(f"Set this to its {kind}, which has no source."))
-            self.definitions.append(ast.Assign([ast.Name(name, ast.Store())], text))
+            self.definitions.append(ast.Assign([store(name)], text))
         return load(self.defined[id(value)][0])

@@ -7,6 +7,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from s2sad.analysis.effects import MEASURES
+from s2sad.backends.python.syntax import WRITES
 from s2sad.backends.python.usage import Usage
 from s2sad.backends.python.vocabulary import ADJOINTS, is_telling
 from s2sad.ir import primitives
@@ -14,10 +16,9 @@ from s2sad.ir.nodes import Call, Const, Function, If, Loop, Operation, Value, va
 from s2sad.ir.types import BOOL
 
 FARTHEST = 16  # operations between a value and another that its name mentions
-_MEASURES = {id(np.shape), id(np.size), id(len)}
+_MEASURES = set(map(id, MEASURES))
 _ASIDES = {*_MEASURES, id(np.ndarray.copy), id(np.copy)}  # these do not tell what a value is for
 _TESTS = {id(operator.truth), id(operator.not_)}
-_WRITES = set(map(id, primitives.WRITES))
 
 
 class DataFlow:
@@ -98,7 +99,7 @@ class DataFlow:
             uses = [op for op in self.uses(value) if _statement(op) == statement]
             if value in self._results:
                 return value
-            if uses and id(uses[0].function) in _WRITES and uses[0].args[0] is not value:
+            if uses and id(uses[0].function) in WRITES and uses[0].args[0] is not value:
                 return self._whole(uses[0].args[0])
             following = next((op.results[0] for op in uses if op.results), self.becomes.get(value))
             if following is None or following.name:

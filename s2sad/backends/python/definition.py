@@ -75,20 +75,8 @@ def define(
     value = _returned(forward, templates[0], bare)
     if function.pullback:
         parameters = [names[param] for param in function.pullback.params]
-        if signature and signature.seed_parts:
-            parts = signature.seed_parts(seed := local.claim("seed"))
-            lines = (f"{name} = {part}" for name, part in zip(parameters, parts))
-            bodies[1][:0], parameters = ast.parse("\n".join(lines)).body, [seed]
-        elif (
-            signature
-            and signature.seed
-            and not (target := signature.seed(parameters)).isidentifier()
-        ):
-            parameters = [local.claim("seed")]
-            if target.strip("(_, )"):
-                bodies[1][:0] = ast.parse(f"{target} = {parameters[0]}").body
-        elif signature and signature.seed:
-            parameters = [target]
+        if signature:
+            parameters, bodies[1][:0] = _one_seed(parameters, signature, local)
         bodies[1].append(ast.Return(_returned(scopes[1], templates[1], is_dump)))
         gap = [Comment()] if is_dump else []
         pullback = definition(pullback_name, _arguments(parameters), finished(bodies[1], lives[1]))
@@ -102,6 +90,22 @@ def define(
         arguments = _arguments([names[param] for param in forward.params])
     node = definition(function.name, arguments, finished([*bodies[0], ast.Return(value)], lives[0]))
     return locate(node, function.position, writer.file)
+
+
+def _one_seed(
+    parameters: list[str], signature: Signature, local: LocalNames
+) -> tuple[list[str], list[ast.stmt]]:
+    """Return the parameters that a dump's pullback shows, and what unpacks them into its own."""
+    if signature.seed_parts:
+        parts = signature.seed_parts(seed := local.claim("seed"))
+        lines = (f"{name} = {part}" for name, part in zip(parameters, parts))
+        return [seed], ast.parse("\n".join(lines)).body
+    if not signature.seed:
+        return parameters, []
+    if (target := signature.seed(parameters)).isidentifier():
+        return [target], []
+    seed = local.claim("seed")
+    return [seed], ast.parse(f"{target} = {seed}").body if target.strip("(_, )") else []
 
 
 def _has_guards(region: Region) -> bool:

@@ -20,10 +20,12 @@ from s2sad.backends.python.program import (
     Statement,
     Turn,
     Update,
+    joined,
     load,
     locate,
     negated,
     statements,
+    store,
 )
 from s2sad.backends.python.statements import Writer
 from s2sad.ir.nodes import Const, Undefined, Value, variables
@@ -33,10 +35,6 @@ from s2sad.support.identity import is_own_file
 
 _CHAINED = 64  # columns for the targets in `a = b = 0.0`
 _ARITHMETIC = ast.Compare, ast.BoolOp, ast.UnaryOp, ast.Constant, ast.cmpop, ast.boolop, ast.unaryop
-
-
-def store(name: str) -> ast.Name:
-    return ast.Name(name, ast.Store())
 
 
 def _users_statement(position: Position | None) -> Position | None:
@@ -105,7 +103,8 @@ class Emitter:
         for statement in block:
             if isinstance(statement, Turn):
                 self.backward = True
-                nodes += [Comment()] * self.comments
+                if self.comments:
+                    nodes.append(Comment())
                 continue
             comment = self._comment(statement) if self.comments and self.backward else []
             made = [locate(n, statement.position, self.writer.file) for n in self._emit(statement)]
@@ -218,8 +217,7 @@ class Emitter:
                 return ast.While(test, body or [ast.Pass()], [])
             if isinstance(again, ast.BoolOp) and isinstance(again.op, ast.And):
                 flag, *rest = again.values  # as after a `break`
-                rest_alone = ast.BoolOp(ast.And(), rest) if rest[1:] else rest[0]
-                if test := self._common_test(loop, rest_alone):
+                if test := self._common_test(loop, joined(ast.And(), rest)):
                     return ast.While(test, [*body, ast.If(negated(flag), [ast.Break()], [])], [])
         if loop.again is not None:
             test = loop.again.test
@@ -248,6 +246,6 @@ class Emitter:
         if isinstance(at_first, ast.BoolOp) and isinstance(at_first.op, ast.And):
             flag, *rest = at_first.values  # `looping and ...`, which starts as `True and ...`
             if isinstance(flag, ast.Constant) and flag.value is True:
-                at_first = rest[0] if len(rest) == 1 else ast.BoolOp(ast.And(), rest)
+                at_first = joined(ast.And(), rest)
         first = substituted(loop.first.test, entered)
         return test if ast.dump(first) == ast.dump(at_first) else None

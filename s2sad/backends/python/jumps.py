@@ -1,7 +1,7 @@
 """Turns flags back into `break`, `continue` and `return`, in the syntax tree of a dump.
 
 The IR has no jumps: a branch sets a flag, and a later one tests it. Where the flags that are
-known at the end of a branch decide the way to a jump, that way is copied into the branch. This is
+known at the end of a branch decide the path to a jump, that path is copied into the branch. This is
 jump threading. The later tests then have only one outcome, and go.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
-from s2sad.backends.python.program import Comment, negated
+from s2sad.backends.python.program import Comment, joined, names_in, negated
 
 Block = list[ast.stmt]
 # The outcomes of flags, by name, and of comparisons that are written more than once, by node.
@@ -30,24 +30,26 @@ class _Exits:
 
 
 @dataclass(frozen=True)
-class _Sequel:
+class _Continuation:
     """What runs next: a block from `start` on, and then `outer`."""
 
     block: Block
     start: int = 0
-    outer: _Sequel | None = None
+    outer: _Continuation | None = None
 
     def __iter__(self) -> Iterator[ast.stmt]:
-        sequel: _Sequel | None = self
-        while sequel is not None:
-            yield from map(sequel.block.__getitem__, range(sequel.start, len(sequel.block)))
-            sequel = sequel.outer
+        continuation: _Continuation | None = self
+        while continuation is not None:
+            yield from map(
+                continuation.block.__getitem__, range(continuation.start, len(continuation.block))
+            )
+            continuation = continuation.outer
 
 
 @dataclass(frozen=True)
 class _Place:
-    sequel: _Sequel
-    after_loop: _Sequel
+    continuation: _Continuation
+    after_loop: _Continuation
     exits: _Exits
     is_protected: bool = False  # by a `try`, into which nothing that may raise can be copied
 
@@ -58,17 +60,13 @@ def _common(paths: Iterable[Facts | None]) -> Facts | None:
     return dict(set(taken[0]).intersection(*taken[1:])) if taken else None
 
 
-def _names(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
-    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, context)}
-
-
 def _without(facts: Facts, node: ast.AST) -> Facts:
     """Forget what the assignments in a node may change."""
-    changed = _names(node, ast.Store) if facts else set()
+    changed = names_in(node, ast.Store) if facts else set()
     return {
         key: outcome
         for key, outcome in facts.items()
-        if changed.isdisjoint([key] if isinstance(key, str) else _names(key, ast.Load))
+        if changed.isdisjoint([key] if isinstance(key, str) else names_in(key, ast.Load))
     }
 
 
@@ -79,17 +77,15 @@ def _simplified(test: ast.expr, facts: Facts) -> ast.expr:
             return ast.Constant(facts[test.id])
         case ast.Compare() if test in facts:
             return ast.Constant(facts[test])
-        case ast.UnaryOp(ast.Not()) if (
-            inner := _simplified(test.operand, facts)
-        ) is not test.operand:
-            return (
-                ast.Constant(not inner.value) if isinstance(inner, ast.Constant) else negated(inner)
-            )
+        case ast.UnaryOp(ast.Not()):
+            inner = _simplified(test.operand, facts)
+            if inner is test.operand:
+                return test
+            return ast.Constant(not inner.value) if type(inner) is ast.Constant else negated(inner)
         case ast.BoolOp() if (first := _outcome(test.values[0], facts)) is not None:
             if first is isinstance(test.op, ast.Or):
                 return ast.Constant(first)
-            rest = test.values[1:]
-            return _simplified(ast.BoolOp(test.op, rest) if rest[1:] else rest[0], facts)
+            return _simplified(joined(test.op, test.values[1:]), facts)
     return test
 
 
@@ -109,13 +105,16 @@ def is_trivial(statement: ast.stmt) -> bool:
 
 
 class JumpThreading:
-    """`flags` are the variables that only ever hold a bool, and that only this function assigns."""
+    """The pass that copies the path to a jump into each branch that decides it.
+
+    `flags` are the variables that only ever hold a bool, and that only this function assigns.
+    """
 
     def __init__(self, flags: set[str]) -> None:
         self._flags = flags
 
     def run(self, body: Block) -> Block:
-        nothing = _Sequel([])
+        nothing = _Continuation([])
         return self._block(body, {}, _Place(nothing, nothing, _Exits()))[0]
 
     def _block(self, block: Block, known: Facts, place: _Place) -> tuple[Block, Facts | None]:
@@ -125,7 +124,7 @@ class JumpThreading:
         index = 0
         while facts is not None and index < len(block):
             statement, index = block[index], index + 1
-            here = replace(place, sequel=_Sequel(block, index, place.sequel))
+            here = replace(place, continuation=_Continuation(block, index, place.continuation))
             match statement:
                 case ast.If():
                     new, facts = self._branch(statement, facts, here)
@@ -181,12 +180,12 @@ class JumpThreading:
             return None
         if _outcome(statement.value, facts) is not None or isinstance(statement.value, ast.Name):
             return None
-        if isinstance(next(iter(place.sequel), None), ast.If):
+        if isinstance(next(iter(place.continuation), None), ast.If):
             return None
         for outcome in False, True:
             after = _without(facts, statement) | dict.fromkeys(names, outcome)
-            way = self._way(place.sequel, after, place.is_protected)
-            if way and _names(ast.Module(way, []), ast.Load).isdisjoint(names):
+            path = self._path_to_jump(place.continuation, after, place.is_protected)
+            if path and names_in(ast.Module(path, []), ast.Load).isdisjoint(names):
                 yes, no = (ast.Assign(statement.targets, ast.Constant(c)) for c in (True, False))
                 return ast.If(statement.value, [yes], [no])
         return None
@@ -201,40 +200,45 @@ class JumpThreading:
             arms.append(arm)
             ends.append(end)
         for k, end in enumerate(ends):
-            if end is not None and (way := self._way(place.sequel, end, place.is_protected)):
-                more, ends[k] = self._block(way, end, place)
+            if end is not None and (
+                path := self._path_to_jump(place.continuation, end, place.is_protected)
+            ):
+                more, ends[k] = self._block(path, end, place)
                 arms[k] = arms[k] + more
         return [ast.If(test, *arms)], _common(ends)
 
-    def _way(self, sequel: Iterable[ast.stmt], facts: Facts, is_protected: bool) -> Block | None:
+    def _path_to_jump(
+        self, continuation: Iterable[ast.stmt], facts: Facts, is_protected: bool
+    ) -> Block | None:
         """Return the statements up to a jump, if the facts decide them and it pays to copy."""
-        way: Block = []
-        pending, room, has_skipped = iter(sequel), 0 if is_protected else _MOST_COPIED, False
+        path: Block = []
+        pending, room, has_skipped = iter(continuation), 0 if is_protected else _MOST_COPIED, False
         while statement := next(pending, None):
             if isinstance(statement, ast.If):
                 if (outcome := _outcome(statement.test, facts)) is None:
                     return None
-                taken, other = (statement.body, statement.orelse)[:: 1 if outcome else -1]
+                taken = statement.body if outcome else statement.orelse
+                other = statement.orelse if outcome else statement.body
                 has_skipped |= not all(map(is_trivial, other))
                 has_skipped |= any(isinstance(each, ast.Break) for each in taken)
                 pending = chain(taken, pending)
             elif isinstance(statement, (ast.Assign, ast.AugAssign, ast.Expr, *JUMPS)):
                 statement, facts = self._step(statement, facts)
-                way.append(statement)
+                path.append(statement)
                 room -= 0 if is_trivial(statement) else len(ast.dump(statement)) // 6
-                if room < 0 or len(way) > 12:
+                if room < 0 or len(path) > 12:
                     return None
                 if isinstance(statement, JUMPS):
-                    return way if has_skipped or _returns_result(way) else None
+                    return path if has_skipped or _returns_result(path) else None
             elif not isinstance(statement, Comment):
                 return None
         return None
 
     def _jump(self, node: ast.stmt, facts: Facts, place: _Place) -> Block:
         if isinstance(node, ast.Break):
-            way = self._way(place.after_loop, facts, is_protected=True)
-            if way and isinstance(way[-1], ast.Return):
-                return way
+            path = self._path_to_jump(place.after_loop, facts, is_protected=True)
+            if path and isinstance(path[-1], ast.Return):
+                return path
             place.exits.breaks.append(facts)
         elif isinstance(node, ast.Continue):
             place.exits.continues.append(facts)
@@ -243,23 +247,25 @@ class JumpThreading:
     def _loop(
         self, node: ast.For | ast.While, facts: Facts, place: _Place
     ) -> tuple[ast.stmt, Facts | None, bool]:
-        """Also tell whether the branch that follows the loop has become its `else`."""
+        """Thread a loop's jumps. Also tell whether the branch after it has become its `else`."""
         header = node.target if isinstance(node, ast.For) else node.test
         head: Facts | None = _without(facts, header)
         while head is not None:  # facts are only ever dropped, so this ends
-            inside = _Place(_Sequel([ast.Continue()]), place.sequel, _Exits(), place.is_protected)
+            inside = _Place(
+                _Continuation([ast.Continue()]), place.continuation, _Exits(), place.is_protected
+            )
             body, end = self._block(node.body, facts := head, inside)
             head = _common([facts, end, *inside.exits.continues])
             head = None if head == facts else head
         breaks, orelse = inside.exits.breaks, node.orelse
-        following = next(islice(place.sequel.block, place.sequel.start, None), None)
+        following = next(islice(place.continuation.block, place.continuation.start, None), None)
         is_endless = isinstance(node, ast.While) and _outcome(node.test, {}) is True
         has_absorbed = False
         if breaks and not (orelse or is_endless) and isinstance(following, ast.If):
             outcomes = [_outcome(following.test, each) for each in (facts, *breaks)]
             if outcomes[0] and set(outcomes[1:]) == {False} and not following.orelse:
                 orelse, has_absorbed = following.body, True
-        nothing = replace(place, sequel=_Sequel([]))
+        nothing = replace(place, continuation=_Continuation([]))
         orelse, end = ([], None) if is_endless else self._block(orelse, facts, nothing)
         if isinstance(node, ast.While):
             return ast.While(node.test, body, orelse), _common([end, *breaks]), has_absorbed
@@ -274,9 +280,9 @@ class JumpThreading:
         return [ast.Try(body, [clause], [], [])], _common([end, handled])
 
 
-def _returns_result(way: Block) -> bool:
+def _returns_result(path: Block) -> bool:
     """Tell whether all that is left is to return what the user's `return` statements have given."""
-    match way:
+    match path:
         case [*before, ast.Return(ast.Name("result"))]:
-            return all(is_trivial(s) and "result" not in _names(s, ast.Store) for s in before)
+            return all(is_trivial(s) and "result" not in names_in(s, ast.Store) for s in before)
     return False

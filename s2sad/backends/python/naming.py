@@ -95,7 +95,7 @@ class Descriptions:
         return self._phrases.get(value, "")
 
     def _short(self, value: Value) -> str:
-        """In a phrase, `params_rate` is just `rate`."""
+        """Return a name as it stands in a phrase, where `params_rate` is just `rate`."""
         for prefix in self._prefixes if value in self._inputs else ():
             if value.name.startswith(prefix) and f"{value.name}_" not in self._prefixes:
                 if (rest := value.name.removeprefix(prefix))[:1].isalpha():
@@ -252,9 +252,8 @@ class Descriptions:
 def _key(op: Call) -> Any:
     """Return the callee as the vocabulary knows it. One of the user's may define `==`."""
     function = op.function
-    is_plain = isinstance(function, BuiltinFunctionType) or id(type(function).__eq__) == id(
-        object.__eq__
-    )
+    has_own_equality = id(type(function).__eq__) != id(object.__eq__)
+    is_plain = isinstance(function, BuiltinFunctionType) or not has_own_equality
     return IN_PLACE.get(function, function) if is_plain else None
 
 

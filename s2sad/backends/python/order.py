@@ -14,7 +14,10 @@ _REACH = 16  # in statements
 
 
 def delay_updates(block: Block, same_line: bool) -> Block:
-    """With `same_line`, the work of each source statement stays together under its comment."""
+    """Move each assignment past the last use of its variable's old value.
+
+    With `same_line`, the work of each source statement stays together under its comment.
+    """
     block = list(block)
     for index in reversed(range(len(block))):
         statement = block[index]

@@ -43,12 +43,30 @@ def load(name: str) -> ast.Name:
     return ast.Name(name, LOAD)
 
 
+def store(name: str) -> ast.Name:
+    return ast.Name(name, ast.Store())
+
+
 def call(callee: ast.expr, *args: ast.expr) -> ast.expr:
     return ast.Call(callee, list(args), [])
 
 
 def method(owner: ast.expr, name: str, *args: ast.expr) -> ast.expr:
     return call(ast.Attribute(owner, name, ast.Load()), *args)
+
+
+def joined(kind: ast.boolop, parts: list[ast.expr]) -> ast.expr:
+    """Join tests with `and` or `or`. A single one stays as it is."""
+    return ast.BoolOp(kind, parts) if len(parts) > 1 else parts[0]
+
+
+def is_negation(test: ast.expr) -> bool:
+    return isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not)
+
+
+def names_in(node: ast.AST, context: type[ast.expr_context]) -> set[str]:
+    """Return the variables that some syntax loads, or those that it stores."""
+    return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, context)}
 
 
 def negated(test: ast.expr) -> ast.expr:

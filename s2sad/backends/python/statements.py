@@ -35,7 +35,7 @@ from s2sad.backends.python.program import (
     negated,
 )
 from s2sad.backends.python.repetition import NEVER, cost_of_repeating, is_worth_repeating
-from s2sad.backends.python.syntax import BINARY, IN_PLACE, Syntax, evaluation_order
+from s2sad.backends.python.syntax import BINARY, IN_PLACE, WRITES, Syntax, evaluation_order
 from s2sad.backends.python.usage import Usage, first_pop
 from s2sad.ir import language, primitives
 from s2sad.ir.nodes import (
@@ -62,7 +62,6 @@ from s2sad.support.properties import cached_property
 # it only bounds the depth of the syntax tree.
 _WIDEST_SHOWN, _WIDEST = 150, 300
 _NAME_WIDTH = 8  # of a temporary
-_WRITES = set(map(id, primitives.WRITES))
 _TYPE = operator.attrgetter("type")
 
 
@@ -205,7 +204,7 @@ class BlockWriter:
 
     def _spared_by(self, op: Operation) -> list[Value]:
         """Return the pending parts of an adjoint that can wait until after a write to another."""
-        if not (isinstance(op, Call) and op.derived and id(op.function) in _WRITES):
+        if not (isinstance(op, Call) and op.derived and id(op.function) in WRITES):
             return []
         return [
             value
@@ -443,7 +442,7 @@ def _combine(node: ast.expr, parts: Sequence[Expression], width: int) -> Express
     return whole
 
 
-def _joined(kind: ast.boolop, left: ast.expr, right: ast.expr) -> ast.expr:
+def _merged_tests(kind: ast.boolop, left: ast.expr, right: ast.expr) -> ast.expr:
     parts: list[ast.expr] = []
     for side in left, right:
         is_alike = isinstance(side, ast.BoolOp) and type(side.op) is type(kind)
@@ -459,6 +458,6 @@ def _conditional(op: If, condition: Expression, then: Expression, other: Express
         for fixed, kind in (False, ast.And()), (True, ast.Or()):
             if is_const(region.results[0], fixed):
                 first = condition if fixed is taken_if else Expression(negated(condition.test))
-                value.shorter = _joined(kind, first.test, rest.test)
+                value.shorter = _merged_tests(kind, first.test, rest.test)
                 return value
     return value

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from s2sad.backends.python.constants import WrittenConstants, identifier
-from s2sad.backends.python.program import Comment
+from s2sad.backends.python.program import Comment, store
 from s2sad.ir.nodes import Const, Function
 from s2sad.ir.subroutines import Subroutine, subroutine_calls
 
@@ -53,8 +53,5 @@ class SubroutineDefinitions:
             match node:
                 case ast.Assign([ast.Tuple([*results, pullback]) as row], ast.Call(ast.Name(name))):
                     if name in self._adjoints and len(results) != 1:
-                        unused = ast.Name("_", ast.Store())
-                        row.elts = [
-                            ast.Tuple(results, ast.Store()) if results else unused,
-                            pullback,
-                        ]
+                        first = ast.Tuple(results, ast.Store()) if results else store("_")
+                        row.elts = [first, pullback]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import inspect
 import keyword
-import math
 import operator
 from typing import Any, cast
 
@@ -13,12 +12,13 @@ import numpy as np
 
 from s2sad.backends.python.constants import BoundConstants, Constants, WrittenConstants
 from s2sad.backends.python.numbers import as_formula
-from s2sad.backends.python.program import LOAD, Form, Spelt, call, method, negated
+from s2sad.backends.python.program import LOAD, Form, Spelt, call, is_negation, method, negated
 from s2sad.ir import language, operators, primitives
 from s2sad.ir.nodes import Call, Const, Value
 from s2sad.ir.subroutines import ApplyPullback
 from s2sad.ir.types import Array, Object, Scalar, is_inexact, is_single
 from s2sad.rules.call_backs import CallBack
+from s2sad.rules.common import UFUNCS_OF_MATH
 from s2sad.rules.registry import find_rule
 from s2sad.runtime import chain, chain_matmul, real_power
 from s2sad.runtime.lines import on_behalf_of
@@ -32,6 +32,11 @@ IN_PLACE = {id(update): BINARY[id(function)] for update, function in operators.I
 _COMPARE = {id(function): each.syntax for function, each in operators.COMPARISONS.items()}
 _COMPARE |= {id(operator.is_): ast.Is, id(operator.is_not): ast.IsNot}
 _UNARY = {id(getattr(operator, name)): node for name, node in _SIGNS.items()}
+_BUILT_INS = {
+    **{id(operator.truth): bool, id(operator.abs): abs},
+    **{id(primitives.rewind): reversed, id(primitives.pop): next},
+}
+WRITES = set(map(id, primitives.WRITES))
 _ATTRIBUTES = {id(np.transpose): "T", id(np.shape): "shape", id(np.size): "size"}
 _METHODS = {id(np.reshape): "reshape", id(np.astype): "astype", id(np.ravel): "ravel"}
 # These read well as functions, but as methods they skip microseconds of dispatch.
@@ -42,11 +47,7 @@ _NEVER_RAISING = {
     id(operator.mod): np.mod,
     id(operator.pow): np.power,
     id(real_power): np.power,
-    **{
-        id(getattr(math, name)): ufunc
-        for name in set(dir(math)) - {"remainder"}  # NumPy's is another function
-        if isinstance(ufunc := getattr(np, name, None), np.ufunc)
-    },
+    **{id(function): ufunc for function, ufunc in UFUNCS_OF_MATH.items()},
 }
 _PRODUCTS = {ast.Mult, ast.Div, ast.MatMult}
 
@@ -271,20 +272,13 @@ class Syntax:
         if id(function) in _UNARY:
             return ast.UnaryOp(_UNARY[id(function)](), operand)
         if function is operator.not_:
-            doubled = isinstance(operand, ast.UnaryOp) and isinstance(operand.op, ast.Not)
-            return ast.UnaryOp(ast.Not(), operand) if doubled else negated(operand)
+            return ast.UnaryOp(ast.Not(), operand) if is_negation(operand) else negated(operand)
         if function is language.yield_value:
             return ast.Yield(operand)
         if function is language.yield_from:
             return ast.YieldFrom(operand)
-        for special, builtin in (
-            (operator.truth, bool),
-            (operator.abs, abs),
-            (primitives.rewind, reversed),
-            (primitives.pop, next),
-        ):
-            if function is special:
-                return call(self.constants.node(builtin), operand)
+        if id(function) in _BUILT_INS:
+            return call(self.constants.node(_BUILT_INS[id(function)]), operand)
         return None
 
     def _binary(self, op: Call, function: Any, left: ast.expr, right: ast.expr) -> ast.expr | None:

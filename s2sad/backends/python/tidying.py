@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from s2sad.backends.python.dataflow import DataFlow
-from s2sad.backends.python.emit import store
 from s2sad.backends.python.jumps import JUMPS, Block, JumpThreading
-from s2sad.backends.python.program import Comment, load, negated
+from s2sad.backends.python.program import Comment, is_negation, load, names_in, negated, store
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import TapeType
 
@@ -67,8 +66,7 @@ def _reads(*nodes: ast.AST | None) -> set[str]:
 
 
 def _writes(target: ast.AST) -> set[str]:
-    names = (node for node in ast.walk(target) if isinstance(node, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return names_in(target, ast.Store)
 
 
 def _free(scope: ast.AST) -> set[str]:
@@ -116,27 +114,19 @@ class _Pruning:
         targets = self._targets
         match node:
             case ast.If():
-                (body, one), (orelse, other) = (
-                    self.block(b, live) for b in (node.body, node.orelse)
-                )
-                new = (
-                    ast.If(node.test, body, orelse)
-                    if body or orelse or not _is_inert(node.test)
-                    else None
-                )
+                body, one = self.block(node.body, live)
+                orelse, other = self.block(node.orelse, live)
+                is_needed = body or orelse or not _is_inert(node.test)
+                new = ast.If(node.test, body, orelse) if is_needed else None
                 return new, one | other | _reads(node.test), one | other
             case ast.For() | ast.While():
                 return self._loop(node, live)
             case ast.Try(handlers=[clause]):
                 handler, handled = self.block(clause.body, live)
-                self._targets = _Targets(
-                    targets.on_break, targets.on_continue, targets.on_error | handled
-                )
+                self._targets = replace(targets, on_error=targets.on_error | handled)
                 body, live = self.block(node.body, live)
-                self._targets, clause = (
-                    targets,
-                    ast.ExceptHandler(clause.type, clause.name, handler),
-                )
+                self._targets = targets
+                clause = ast.ExceptHandler(clause.type, clause.name, handler)
                 return ast.Try(body, [clause], [], []), live | handled, live | handled
             case ast.Break() | ast.Continue():
                 live = set(targets.on_break if isinstance(node, ast.Break) else targets.on_continue)
@@ -225,9 +215,7 @@ class _Pruning:
             case ast.Assign([ast.Name("result") as target]), ast.Return(ast.Name("result")):
                 return ast.Return(first.value) if self._is_dead(target, live) else None
             case ast.Assign([ast.Name(name) as target]), ast.If() if name in self._flags:
-                is_negated = isinstance(second.test, ast.UnaryOp) and isinstance(
-                    second.test.op, ast.Not
-                )
+                is_negated = is_negation(second.test)
                 test = negated(second.test) if is_negated else second.test
                 if isinstance(test, ast.Name) and test.id == name and self._is_dead(target, live):
                     test = negated(first.value) if is_negated else first.value
@@ -306,10 +294,8 @@ def _finished(block: Block, ends_iteration: bool = False) -> Block:
                 continue
             node.body, node.orelse = _finished(node.body), node.orelse and _finished(node.orelse)
         elif isinstance(node, ast.For | ast.While):
-            node.body, node.orelse = (
-                _finished(node.body, True),
-                node.orelse and _finished(node.orelse),
-            )
+            node.body = _finished(node.body, True)
+            node.orelse = node.orelse and _finished(node.orelse)
         elif isinstance(node, ast.Try):
             node.body, node.handlers = _finished(node.body), _clauses(node.handlers[0])
         if isinstance(node, ast.FunctionDef) and not (made and isinstance(made[-1], Comment)):
@@ -321,9 +307,8 @@ def _finished(block: Block, ends_iteration: bool = False) -> Block:
 
 def _is_guard(node: ast.If) -> bool:
     """Tell whether `if not test:` holds all the rest of an iteration, as after a `continue`."""
-    is_negated = isinstance(node.test, ast.UnaryOp) and isinstance(node.test.op, ast.Not)
     is_long = len(node.body) > 3 or any(isinstance(each, ast.If | ast.For) for each in node.body)
-    return is_negated and is_long and not node.orelse and not _ends_in_jump(node.body)
+    return is_negation(node.test) and is_long and not node.orelse and not _ends_in_jump(node.body)
 
 
 def _bare_test(test: ast.expr) -> ast.expr:

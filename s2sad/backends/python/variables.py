@@ -80,9 +80,8 @@ class Liveness:
                     live = self._define(list(statement.sources), live, statement)
                     live |= self._mask(variables(statement.sources.values()))
                 case Branch():
-                    live = self._block(statement.otherwise, live) | self._block(
-                        statement.then, live
-                    )
+                    otherwise = self._block(statement.otherwise, live)
+                    live = otherwise | self._block(statement.then, live)
                     live |= self._reads(statement.condition)
                 case Repeat():
                     live = self._loop(statement, live)

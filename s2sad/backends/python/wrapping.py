@@ -92,10 +92,8 @@ def _layouts(parts: list[_Part], indent: str) -> Iterator[list[str]]:
     """Yield the ways to break a statement. Its target and its value may be given brackets."""
     texts = [part.text for part in parts]
     end = len(parts) - 1 if texts[-1] == ":" else len(parts)
-    first, start = (
-        0,
-        max((k + 1 for k, text in enumerate(texts) if text in _ASSIGNMENTS), default=0),
-    )
+    first = 0
+    start = max((k + 1 for k, text in enumerate(texts) if text in _ASSIGNMENTS), default=0)
     if texts[0] == "for":
         first, start = 1, texts.index(" in") + 1
     elif texts[0] == "from":

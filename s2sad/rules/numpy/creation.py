@@ -19,6 +19,8 @@ from s2sad.rules.common import (
     nested_leaves,
     nested_rank,
     unsupported,
+    with_rank,
+    with_trailing_axes,
 )
 from s2sad.rules.registry import Function, composite, example, frule, linear, rrule
 from s2sad.rules.samples import positive, real, signed
@@ -51,7 +53,7 @@ def _array_with_options(
         a = np.array(object, dtype, order=order)
     else:
         a = np.asarray(object, dtype, order=order, copy=copy)
-    return a[(None,) * (ndmin - a.ndim)] if ndmin > a.ndim else a
+    return with_rank(a, ndmin)
 
 
 @linear(
@@ -205,7 +207,7 @@ def linspace(
     span, intervals = stop - start, num - 1 if endpoint else num
     step = span / max(intervals, 1)
     counts = np.arange(num, dtype=np.result_type(span))
-    points = (counts[(...,) + (None,) * np.ndim(span)] if np.ndim(span) else counts) * step + start
+    points = with_trailing_axes(counts, np.ndim(span)) * step + start
     if endpoint and num > 1:
         points[-1] = stop
     if axis != 0:

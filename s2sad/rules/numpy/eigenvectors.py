@@ -28,7 +28,6 @@ from s2sad.rules.common import (
 from s2sad.rules.numpy.linalg import from_triangle, to_triangle
 from s2sad.rules.numpy.repeated import (
     SUMMARY,
-    blurs,
     closeness,
     column,
     core_adjoint,
@@ -36,7 +35,6 @@ from s2sad.rules.numpy.repeated import (
     diagonal_matrix,
     epsilon,
     gaps_of,
-    marked,
     may_tie,
     no_ties,
     off_diagonal,
@@ -44,9 +42,11 @@ from s2sad.rules.numpy.repeated import (
     rotation,
     row,
     skew,
+    tie_tolerances,
     ties_within,
     top,
     turn,
+    undefined_where,
 )
 from s2sad.rules.numpy.spectra import SQUARES
 from s2sad.rules.registry import constant, frule, rrule
@@ -62,7 +62,7 @@ DEFECTIVE = (
 
 
 def hermitian_ties(a: Array, w: Array, v: Array, lower: bool) -> Array:
-    return ties_within(w, blurs(from_triangle(a, lower), v, w, v))
+    return ties_within(w, tie_tolerances(from_triangle(a, lower), v, w, v))
 
 
 constant(hermitian_ties)
@@ -86,7 +86,7 @@ def eigh_forward(a: Array, UPLO: Option, d_a: Array, _: None) -> tuple[Any, Pair
         d_v = d_v + v * phase_rates(v[..., k, :], d_v[..., k, :])
     if np.any(ties):
         lost = coupled(change, ties, change)
-        d_w, d_v = marked(d_w, lost), marked(d_v, row(lost))
+        d_w, d_v = undefined_where(d_w, lost), undefined_where(d_v, row(lost))
     return EighResult(w, v), (d_w, d_v)
 
 
@@ -148,7 +148,10 @@ def _offsets(w: Array, defective: Array) -> Array:
 
 
 class _Eigen(NamedTuple):
-    """`right` and `left` are the columns and the rows that are dual, and zero where `defective`."""
+    """An eigendecomposition of a general matrix.
+
+    `right` and `left` are the columns and the rows that are dual, and zero where `defective`.
+    """
 
     w: Array
     v: Array
@@ -185,7 +188,7 @@ def _resolved(a: Array, eigen: _Eigen, columns: Array, is_adjoint: bool) -> Arra
 
 
 def _phase_gauge(v: Array) -> Array:
-    """LAPACK keeps each vector's largest entry real. Return the rows that measure its phase."""
+    """Return the rows that measure each vector's phase. LAPACK keeps its largest entry real."""
     sizes = np.abs(v) * np.where(np.imag(v) == 0, 2, 1)  # of equal entries, it is the real one
     chosen = np.arange(v.shape[-1])[:, None] == row(np.argmax(sizes, axis=-2))
     return np.where(chosen, 1 / np.where(chosen, v, 1), 0)
@@ -217,8 +220,8 @@ def eig_forward(a: Array, d_a: Array) -> tuple[Any, Pair]:
     if np.iscomplexobj(v):
         stretch = stretch + 1j * np.imag(np.sum(_phase_gauge(v) * d_v, axis=-2))
     lost = coupled(change, ties, change)
-    d_w = _unless_defective(marked(np.linalg.diagonal(change), lost), defective, d_a)
-    d_v = _unless_defective(marked(d_v - v * row(stretch), row(lost)), row(defective), d_a)
+    d_w = _unless_defective(undefined_where(np.linalg.diagonal(change), lost), defective, d_a)
+    d_v = _unless_defective(undefined_where(d_v - v * row(stretch), row(lost)), row(defective), d_a)
     return EigResult(w, v), (d_w, d_v)
 
 

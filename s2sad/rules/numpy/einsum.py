@@ -123,7 +123,7 @@ def _needed(terms: list[Term], skipped: tuple[int, ...], output: Labels) -> Labe
 
 
 def _best_pair(terms: list[Term], output: Labels) -> tuple[int, int]:
-    """Sizes are not known yet, so choose the two terms whose product has the fewest axes."""
+    """Choose the two terms whose product has the fewest axes, since sizes are not known yet."""
     pairs = [(i, j) for j in range(len(terms)) for i in range(j)]
     ranks = []
     for i, j in pairs:

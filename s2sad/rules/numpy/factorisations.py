@@ -22,7 +22,7 @@ from s2sad.rules.definitions import bet, defines
 from s2sad.rules.directives import variation
 from s2sad.rules.numpy.linalg import from_triangle, half_lower
 from s2sad.rules.numpy.repeated import column, epsilon, may_tie, refuse_choice, row, skew, top
-from s2sad.rules.numpy.singular_vectors import completed, thinned
+from s2sad.rules.numpy.singular_vectors import completed, completed_transpose
 from s2sad.rules.numpy.spectra import RECTANGLES, may_vanish, outside
 from s2sad.rules.registry import composite, constant, frule, rrule
 from s2sad.rules.samples import real, signed
@@ -62,7 +62,7 @@ def qr_reverse(a: Array, mode: str = "reduced") -> Reversed:
 
     def pullback(seeds: Any) -> tuple[Array, None]:
         q, r = result[0][..., :k], result[1][..., :k, :k]
-        d_q = np.zeros_like(q) if mode == "r" else thinned(result[0], seeds[0], k)
+        d_q = np.zeros_like(q) if mode == "r" else completed_transpose(result[0], seeds[0], k)
         d_r = np.triu(seeds if mode == "r" else seeds[1][..., :k, :])
         d_q = d_q + a[..., k:] @ dagger(d_r[..., k:])  # columns beyond the square are q.T @ a
         inner = from_triangle(r @ dagger(d_r[..., :k]) - dagger(d_q) @ q, True)
@@ -74,7 +74,7 @@ def qr_reverse(a: Array, mode: str = "reduced") -> Reversed:
 
 
 def _reciprocals(s: Array, rcond: Array) -> Array:
-    kept = s > np.asarray(rcond)[..., None] * s[..., :1]
+    kept = s > np.asarray(1e-15 if rcond is None else rcond)[..., None] * s[..., :1]
     return np.where(kept, 1 / np.where(kept, s, 1), 0)
 
 
@@ -96,7 +96,7 @@ def _needs_no_vectors(s: Array, g: Array) -> bool:
 
 
 def _change_by_itself(a: Array, x: Array, g: Array, d: Array) -> Array:
-    """As `_pinv_change`, from the pseudo-inverse `x` alone, which is smooth where values repeat."""
+    """Return `_pinv_change` from the pseudo-inverse alone, which is smooth where values repeat."""
     if a.shape[-2] < a.shape[-1]:
         return dagger(_tall_change(dagger(a), dagger(x), g, dagger(d)))
     return _tall_change(a, x, g, d)
@@ -127,7 +127,7 @@ def _pinv_with_options(
 @frule(np.linalg.pinv)
 def pinv_forward(a: Array, rcond: Option, d_a: Array, _: Any) -> Pair:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    g = _reciprocals(s, 1e-15 if rcond is None else rcond)
+    g = _reciprocals(s, rcond)
     if _needs_no_vectors(s, g):
         x = np.linalg.pinv(a, rcond)
         return x, dagger(_change_by_itself(a, x, g, d_a))
@@ -141,7 +141,7 @@ def pinv_forward(a: Array, rcond: Option, d_a: Array, _: Any) -> Pair:
 )
 def pinv_reverse(a: Array, rcond: Option = None) -> Reversed:
     u, s, vh = np.linalg.svd(a, full_matrices=False)
-    g = _reciprocals(s, 1e-15 if rcond is None else rcond)
+    g = _reciprocals(s, rcond)
     is_tied = _needs_no_vectors(s, g)
     x = np.linalg.pinv(a, rcond) if is_tied else dagger(u * row(g) @ vh)
 
@@ -153,6 +153,10 @@ def pinv_reverse(a: Array, rcond: Option = None) -> Reversed:
     return x, pullback
 
 
+def _squared_residuals(a: Array, b: Array, x: Array) -> Array:
+    return np.atleast_1d(np.sum(squared_modulus(b - a @ x), axis=0))
+
+
 @composite(np.linalg.lstsq, examples=[(signed(5, 3), signed(5, 2)), (signed(2, 4), signed(2))])
 def lstsq(a: Array, b: Array, rcond: Option = None) -> tuple[Array, Array, Array, Array]:
     a, b = inexact(as_array(a)), as_array(b)
@@ -162,7 +166,7 @@ def lstsq(a: Array, b: Array, rcond: Option = None) -> tuple[Array, Array, Array
     rcond = epsilon(a) if rcond < 0 else rcond
     x, s = np.linalg.pinv(a, rcond) @ b, np.linalg.svdvals(a)
     rank = np.int32(np.count_nonzero(s > rcond * s[:1]))
-    residuals = np.atleast_1d(np.sum(squared_modulus(b - a @ x), axis=0))
+    residuals = _squared_residuals(a, b, x)
     count = len(residuals) if rank == n and m > n else 0
     return x, residuals[:count], rank, cast(s, residuals.dtype)
 
@@ -192,5 +196,6 @@ def lstsq_of_full_rank(a: Array, b: Array, rcond: Option = None) -> tuple[Array,
     x = start + basis @ np.linalg.solve(
         dagger(columns) @ columns, dagger(columns) @ (b - a @ start)
     )
-    residuals = np.atleast_1d(np.sum(squared_modulus(b - a @ x), axis=0))
-    return x, residuals[: len(residuals) * (m > n)], np.int32(n), cast(s, residuals.dtype)
+    residuals = _squared_residuals(a, b, x)
+    count = len(residuals) if m > n else 0
+    return x, residuals[:count], np.int32(n), cast(s, residuals.dtype)

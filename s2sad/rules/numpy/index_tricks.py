@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.rules.common import Array, as_array, cast, lying_along, unsupported
+from s2sad.rules.common import Array, as_array, cast, lying_along, unsupported, with_rank
 from s2sad.rules.definitions import defines, pinned
-from s2sad.rules.numpy.shapes import with_rank
 from s2sad.rules.registry import composite
 from s2sad.rules.samples import signed
 
@@ -20,7 +19,7 @@ def _bounds(span: slice) -> tuple[Any, Any, Any]:
 
 
 def _spanned(span: slice) -> Array:
-    """An imaginary step is a number of points, and then the stop is included."""
+    """Return a slice's points. An imaginary step is their number, and then the stop is included."""
     start, stop, step = _bounds(span)
     if np.iscomplexobj(step):
         return np.linspace(start, stop, int(abs(step)))
@@ -88,11 +87,8 @@ def _grid_dtype(spans: tuple[slice, ...]) -> Any:
 @defines(type(np.mgrid).__getitem__)
 def grid(self: Any, key: Any) -> Any:
     if isinstance(key, slice):
-        return (
-            _grid_line(key, _grid_dtype((key,)))
-            if np.iscomplexobj(_bounds(key)[2])
-            else _spanned(key)
-        )
+        is_counted = np.iscomplexobj(_bounds(key)[2])
+        return _grid_line(key, _grid_dtype((key,))) if is_counted else _spanned(key)
     dtype = _grid_dtype(key)
     lines = [_grid_line(span, dtype) for span in key]
     if pinned(self.sparse):

@@ -25,9 +25,9 @@ from s2sad.rules.common import (
     unit_shape,
     unsupported,
     with_length,
+    with_rank,
 )
 from s2sad.rules.numpy.constants import members
-from s2sad.rules.numpy.shapes import with_rank
 from s2sad.rules.registry import Function, composite, constant, example, linear, rearranging
 from s2sad.rules.samples import real, signed
 

@@ -109,7 +109,10 @@ def adjugate(a: Array) -> Array:
 
 
 def _adjugate_tangent(a: Array, d_a: Array) -> Array:
-    """In the singular bases the matrix is diagonal, and its cofactors are plain products."""
+    """Return the tangent of the adjugate.
+
+    In the singular bases the matrix is diagonal, and its cofactors are plain products.
+    """
     u, s, vh = np.linalg.svd(a)
     same = np.eye(a.shape[-1], dtype=bool)
     pairs = np.where(same, 0, products_of_others(np.where(same, 1, s[..., None, :])))
@@ -132,7 +135,10 @@ def adjugate_reverse(a: Array) -> Reversed:
 
 
 def _cofactors(a: Array, det: Array) -> Array:
-    """Near a singular matrix, the derivative of `det * inv(a)` would be lost to cancellation."""
+    """Return the matrix of cofactors, which is the gradient of the determinant.
+
+    Near a singular matrix, the derivative of `det * inv(a)` would be lost to cancellation.
+    """
     size = np.abs(det)
     if np.all((size > 0) & (size < np.inf)):
         inverse = np.linalg.inv(a)

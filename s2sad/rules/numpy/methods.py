@@ -110,19 +110,14 @@ def astype(
     return a if not copy and a.dtype == dtype else np.astype(a, dtype)
 
 
+_NUMBER_CLASSES = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
 def _python_number(x: Array) -> Any:
     kind = x.dtype.kind
-    if kind not in "biufc":
+    if kind not in _NUMBER_CLASSES:
         unsupported("the items of an array that does not hold numbers")
-    return (
-        float(x)
-        if kind == "f"
-        else complex(x)
-        if kind == "c"
-        else bool(x)
-        if kind == "b"
-        else int(x)
-    )
+    return _NUMBER_CLASSES[kind](x)
 
 
 @composite(

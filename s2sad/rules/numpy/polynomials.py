@@ -78,7 +78,10 @@ def _by_traces(a: Array) -> Array:
 
 
 def _is_accurate(a: Array, found: Array) -> bool:
-    """The recurrence cancels if the eigenvalues are many, or of very different sizes."""
+    """Tell whether the recurrence gives NumPy's coefficients.
+
+    The recurrence cancels if the eigenvalues are many, or of very different sizes.
+    """
     if len(a) > LARGEST:
         return False
     s = np.linalg.svdvals(a)
@@ -142,7 +145,7 @@ def _has_dropped_zeros(p: Any) -> bool:
 
 @defines(np.poly1d.__init__)
 def kept_whole(self: Instance, c_or_r: Instance) -> None:
-    """Only a call reads it, and there a leading zero changes no finite value."""
+    """Keep the coefficients untrimmed. Only a call reads them, and gets the same finite values."""
     if np.ndim(c_or_r) != 1:
         unsupported("np.poly1d of anything but a vector")
     self._whole = as_array(c_or_r)

@@ -24,10 +24,10 @@ from s2sad.rules.common import (
     is_integral,
     refuse,
     size_of,
+    with_rank,
 )
 from s2sad.rules.numpy.constants import members
 from s2sad.rules.numpy.reductions import delivered, reduce
-from s2sad.rules.numpy.shapes import with_rank
 from s2sad.rules.registry import Function, composite, example, frule, rrule
 from s2sad.rules.samples import signed
 from s2sad.runtime import chain, chain_matmul, unbroadcast
@@ -102,7 +102,7 @@ def _with_core_axes(product: Function, ranks: Function) -> Function:
         counts = ranks(a, b)
         if counts != (1, 1, 0) and (keepdims or axis is not None):
             raise TypeError("axis and keepdims need one shared core dimension")
-        last = [tuple(range(-count, 0)) for count in (*counts[:2], counts[2] + keepdims)]
+        last = [tuple(range(-count, 0)) for count in (*counts[:2], 1 if keepdims else counts[2])]
         if axes is not None:
             places = [*[as_tuple(each) for each in axes], last[2]]
         else:

@@ -137,7 +137,7 @@ def prod_reverse(
 
 
 def _register_extreme(function: Function, sample: Sample) -> None:
-    """The elements that equal the extreme share its slope equally."""
+    """Register a maximum or a minimum. The elements that equal it share its slope equally."""
 
     def with_options(
         a: Array,
@@ -190,11 +190,19 @@ def ptp(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
     return reduce(np.max, a, axis, keepdims) - reduce(np.min, a, axis, keepdims)
 
 
+def exponent_shift(largest: Array) -> Array:
+    """Return what to subtract from exponents. Any number near the largest will do.
+
+    This one is whole, and so has no slope.
+    """
+    return np.floor(np.where(np.isfinite(largest), largest, 0))
+
+
 def log_sum_exp(a: Array, axis: Axes = None, keepdims: bool = False) -> Array:
     if np.size(a) == 0:
         return reduce(np.sum, a, axis, keepdims) - np.inf
     top = reduce(np.max, a, axis, keepdims)
-    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
+    shift = exponent_shift(top)
     total = reduce(np.sum, np.exp(a - restored(shift, axis, keepdims)), axis, keepdims)
     empty = total == 0
     return np.log(total + empty) + np.where(empty, -np.inf, shift)
@@ -288,7 +296,7 @@ def cumsum(d: Array, a: Array, axis: Axes = None, dtype: Option = None) -> Array
 
 
 def _sums_from_the_end(a: Array, axis: int) -> Array:
-    """Single precision is summed in double, since the total would drift and then stall."""
+    """Return running sums from the end, taken in double precision, since single would drift."""
     wide = cast(a, np.result_type(a, np.float64))
     return cast(sliced(np.cumsum(sliced(wide, axis, step=-1), axis=axis), axis, step=-1), a.dtype)
 
@@ -313,11 +321,7 @@ def cumprod_forward(a: Array, axis: Axes, dtype: Option, d_a: Array, *_: None) -
     if _can_divide(products, a):
         return products, cast(products * np.cumsum(d_a / a, axis), products.dtype)
     tangents = np.astype(d_a, products.dtype)
-    x, y, d_y = (
-        np.moveaxis(a, axis, 0),
-        np.moveaxis(products, axis, 0),
-        np.moveaxis(tangents, axis, 0),
-    )
+    x, y, d_y = [np.moveaxis(each, axis, 0) for each in (a, products, tangents)]
     for i in range(1, len(x)):
         d_y[i] = chain(x[i], d_y[i - 1]) + chain(y[i - 1], d_y[i])
     return products, tangents

@@ -77,7 +77,7 @@ def may_tie(values: Array) -> bool:
     return bool(np.any(np.abs(np.diff(values)) <= closeness(values) * extent))
 
 
-def blurs(a: Array, u: Array, values: Array, v: Array) -> Array:
+def tie_tolerances(a: Array, u: Array, values: Array, v: Array) -> Array:
     """Return the distance within which each value of `a @ v = u * values` ties with another.
 
     The small values of a graded matrix can be far more accurate than its largest one suggests.
@@ -95,7 +95,7 @@ def no_ties(values: Array) -> Array:
     return np.zeros((*values.shape, values.shape[-1]), bool)
 
 
-def generic(shape: tuple[int, ...], like: Array, seed: int) -> Array:
+def perturbation(shape: tuple[int, ...], like: Array, seed: int) -> Array:
     """Return minute numbers with no pattern, and none much smaller than the others."""
     rng = np.random.default_rng(seed)
     sizes = epsilon(like) ** (2 / 3) * rng.uniform(0.5, 1, shape)
@@ -107,7 +107,7 @@ def generic(shape: tuple[int, ...], like: Array, seed: int) -> Array:
 
 def turn(vectors: Array, mask: Array, is_unitary: bool = True, seed: int = 0) -> Array:
     """Return what to add to some vectors, to turn those that a mask pairs towards each other."""
-    angles = generic(mask.shape[-2:], vectors, seed)
+    angles = perturbation(mask.shape[-2:], vectors, seed)
     if is_unitary:
         angles = np.triu(angles) - dagger(np.triu(angles))
     counts = np.sum(mask, axis=-1, dtype=np.real(vectors).dtype) + 1
@@ -118,7 +118,7 @@ def refuse_choice(cause: str) -> NoReturn:
     refuse(SUMMARY, cause, WAY_OUT)
 
 
-def marked(tangent: Array, mask: Array, cause: str = PARTING) -> Array:
+def undefined_where(tangent: Array, mask: Array, cause: str = PARTING) -> Array:
     """Return a tangent that is refused if the derivative depends on the masked part of it."""
     return tangent * nan_marks(mask, SUMMARY, cause, WAY_OUT) if np.any(mask) else tangent
 
@@ -177,18 +177,18 @@ def cancels(overlaps: Array, torque: Array) -> Array:
     return np.abs(torque) < closeness(torque) ** 0.5 * _weights(overlaps)
 
 
-def fragile(x: Array, mask: Array) -> Array:
+def ill_conditioned(x: Array, mask: Array) -> Array:
     """Return part of a derivative. Where the mask is true, rounding would swamp the next one."""
     return x.copy()
 
 
-@frule(fragile)
-def fragile_forward(x: Array, mask: Array, d_x: Array, _: Any) -> Pair:
-    return x.copy(), marked(d_x, mask, CANCELLING).copy()
+@frule(ill_conditioned)
+def ill_conditioned_forward(x: Array, mask: Array, d_x: Array, _: Any) -> Pair:
+    return x.copy(), undefined_where(d_x, mask, CANCELLING).copy()
 
 
-@rrule(fragile, examples=[(signed(2), np.zeros(2, bool))])
-def fragile_reverse(x: Array, mask: Array) -> Reversed:
+@rrule(ill_conditioned, examples=[(signed(2), np.zeros(2, bool))])
+def ill_conditioned_reverse(x: Array, mask: Array) -> Reversed:
     def pullback(d: Array) -> tuple[Array, None]:
         if np.any(mask & (d != 0)):
             refuse_choice(CANCELLING)
@@ -197,23 +197,26 @@ def fragile_reverse(x: Array, mask: Array) -> Reversed:
     return x.copy(), pullback
 
 
-def even(d_values: Array, values: Array, ties: Array, zeros: Array) -> Array:
+def equal_at_ties(d_values: Array, values: Array, ties: Array, zeros: Array) -> Array:
     """Return adjoints that agree at the ties and vanish at the zeros. So must their tangents."""
     return d_values.copy()
 
 
-@frule(even)
-def even_forward(
+@frule(equal_at_ties)
+def equal_at_ties_forward(
     d_values: Array, values: Array, ties: Array, zeros: Array, change: Array, *_: Any
 ) -> Pair:
     noise = 1024 * epsilon(values)
     is_lost = np.any(ties & is_uneven(change, values, noise), axis=-1)
     is_lost = is_lost | zeros & (np.abs(change) > noise * top(change))
-    return d_values.copy(), marked(change, is_lost).copy()
+    return d_values.copy(), undefined_where(change, is_lost).copy()
 
 
-@rrule(even, examples=[(signed(2), real(signed(2)), np.zeros((2, 2), bool), np.zeros(2, bool))])
-def even_reverse(d_values: Array, values: Array, ties: Array, zeros: Array) -> Reversed:
+@rrule(
+    equal_at_ties,
+    examples=[(signed(2), real(signed(2)), np.zeros((2, 2), bool), np.zeros(2, bool))],
+)
+def equal_at_ties_reverse(d_values: Array, values: Array, ties: Array, zeros: Array) -> Reversed:
     def pullback(d: Array) -> tuple[Array, None, None, None]:
         return d.copy(), None, None, None  # the values' own pullback will test what comes of it
 
@@ -223,7 +226,7 @@ def even_reverse(d_values: Array, values: Array, ties: Array, zeros: Array) -> R
 def rotation(change: Array, values: Array, ties: Array) -> Array:
     """Return how far a change, in the basis of the vectors, turns each towards each other one."""
     angles, near = over_gaps(change, values, ties), near_pairs(values) & ~ties
-    return fragile(angles, near) if np.any(near) else angles
+    return ill_conditioned(angles, near) if np.any(near) else angles
 
 
 def phase_rates(entries: Array, d_entries: Array) -> Array:
@@ -247,24 +250,24 @@ def core_adjoint(
         left = unresolved(overlaps, torque, values, d_values, ties)
     angles = over_gaps(torque, values, left)
     if np.any(ties | near):
-        angles = fragile(angles, ~left & (ties | near & cancels(overlaps, torque)))
-        d_values = even(d_values, values, left, np.zeros(values.shape, bool))
+        angles = ill_conditioned(angles, ~left & (ties | near & cancels(overlaps, torque)))
+        d_values = equal_at_ties(d_values, values, left, np.zeros(values.shape, bool))
     return angles + diagonal_matrix(d_values)
 
 
-def underived(value: Array, origin: Array) -> Array:
+def not_differentiable(value: Array, origin: Array) -> Array:
     """Return a value that was computed from `origin` at a tie, and has no derivative there."""
     return value.copy()
 
 
-@frule(underived)
-def underived_forward(value: Array, origin: Array, _: Array, d_origin: Array) -> Pair:
+@frule(not_differentiable)
+def not_differentiable_forward(value: Array, origin: Array, _: Array, d_origin: Array) -> Pair:
     zeros = np.zeros(value.shape, np.result_type(value, 1.0))
-    return value.copy(), marked(zeros, np.full(value.shape, np.any(d_origin != 0)))
+    return value.copy(), undefined_where(zeros, np.full(value.shape, np.any(d_origin != 0)))
 
 
-@rrule(underived, examples=[(np.arange(2), signed(2))])
-def underived_reverse(value: Array, origin: Array) -> Reversed:
+@rrule(not_differentiable, examples=[(np.arange(2), signed(2))])
+def not_differentiable_reverse(value: Array, origin: Array) -> Reversed:
     def pullback(d: Array) -> tuple[None, None]:
         if np.any(d != 0):
             refuse_choice(PARTING)

@@ -31,12 +31,8 @@ MATRIX = signed(3, 4)
 def bounded(indices: Any, length: int, mode: str) -> Array:
     """Apply the `mode` of `take`, `put` and `choose`."""
     indices = as_operand(indices)
-    if (
-        np.result_type(indices).kind == "b"
-        or np.ndim(indices) > 0
-        and not is_integral(indices)
-        and np.size(indices) == 0
-    ):
+    is_mask = np.result_type(indices).kind == "b"
+    if is_mask or (np.ndim(indices) > 0 and not is_integral(indices) and np.size(indices) == 0):
         indices = np.asarray(indices, np.intp)
     if mode == "wrap":
         return indices % length

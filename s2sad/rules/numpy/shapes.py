@@ -21,6 +21,7 @@ from s2sad.rules.common import (
     tiny,
     unit_shape,
     unsupported,
+    with_rank,
 )
 from s2sad.rules.definitions import bet, defines
 from s2sad.rules.registry import Function, composite, example, linear
@@ -144,7 +145,7 @@ def squeeze(a: Array, axis: Axes = None) -> Array:
 
 @defines(np.squeeze)
 def squeezed_by_bet(a: Array, axis: Axes = None) -> Array:
-    """Without an axis, the rank depends on the lengths. Most often one axis goes."""
+    """Squeeze, betting on the rank if no axis is given. Most often one axis goes."""
     shape = np.shape(a)
     if axis is None and len(shape) > 0:
         count = sum([int(length != 1) for length in shape])
@@ -160,11 +161,6 @@ def squeezed_by_bet(a: Array, axis: Axes = None) -> Array:
 def _each(lift: Function, arrays: tuple[Any, ...]) -> Any:
     lifted = tuple([lift(as_array(a)) for a in arrays])
     return lifted[0] if len(lifted) == 1 else lifted
-
-
-def with_rank(a: Array, ndim: int) -> Array:
-    """Add leading axes until there are `ndim`."""
-    return a[(None,) * (ndim - a.ndim)] if a.ndim < ndim else a
 
 
 RANKS = [(signed(),), (signed(2), signed(2, 3), BLOCK)]

@@ -26,26 +26,26 @@ from s2sad.rules.numpy.linalg import from_triangle
 from s2sad.rules.numpy.repeated import (
     BASIS,
     PARTING,
-    blurs,
     column,
     core_adjoint,
     coupled,
     epsilon,
-    even,
-    fragile,
-    generic,
+    equal_at_ties,
+    ill_conditioned,
     largest,
-    marked,
     may_tie,
     no_ties,
+    perturbation,
     phase_rates,
     refuse_choice,
     rotation,
     row,
     skew,
+    tie_tolerances,
     ties_within,
     top,
     turn,
+    undefined_where,
 )
 from s2sad.rules.numpy.spectra import RECTANGLES, is_lone, may_vanish, outside
 from s2sad.rules.registry import constant, frule, rrule
@@ -59,7 +59,7 @@ def completed(thin: Array, d_thin: Array, full: Array) -> Array:
     return np.concatenate((d_thin, -thin @ (dagger(d_thin) @ full[..., thin.shape[-1] :])), -1)
 
 
-def thinned(full: Array, d_full: Array, k: int) -> Array:
+def completed_transpose(full: Array, d_full: Array, k: int) -> Array:
     """The transpose of `completed`."""
     thin, rest, d_rest = full[..., :k], full[..., k:], d_full[..., k:]
     d_thin = d_full[..., :k].copy()
@@ -72,7 +72,7 @@ def thinned(full: Array, d_full: Array, k: int) -> Array:
 
 def ties_and_zeros(a: Array, u: Array, s: Array, v: Array) -> Pair:
     """Return the ties, and the values that are as good as zero and have no unique vectors."""
-    distances = blurs(a, u[..., : s.shape[-1]], s, v[..., : s.shape[-1]])
+    distances = tie_tolerances(a, u[..., : s.shape[-1]], s, v[..., : s.shape[-1]])
     zeros = s <= distances
     return ties_within(s, distances), zeros & ~is_lone(zeros, a)
 
@@ -86,7 +86,7 @@ def null_turn(basis: Array, ties: Array, exact: Array, is_longer: bool) -> Array
     if is_longer and np.any(exact):
         own, null = np.pad(exact, extra), np.pad(exact, extra, constant_values=True)
         mask = row(own) & column(null) | row(null) & column(own)
-        beyond = outside(basis, generic(basis.shape[-2:], basis, 2)) * row(own)
+        beyond = outside(basis, perturbation(basis.shape[-2:], basis, 2)) * row(own)
         change = change + turn(basis, mask, seed=1) + beyond
     return change
 
@@ -162,16 +162,23 @@ def svd_forward(a: Array, full_matrices: bool, d_a: Array, _: None) -> tuple[Any
         pulls = _by_column(np.where(both, change, 0), beyond_u, beyond_v)
         is_pulled = zeros & (pulls > epsilon(s) ** 0.5 * top(_by_column(d_a)))
         is_rising = np.any(is_pulled, axis=-1, keepdims=True)
-        d_s = marked(d_s, lost | zeros & is_rising)
-        d_u = marked(d_u, _lost_vectors(d_u, lost, zeros, is_rising, a.shape[-2] >= a.shape[-1]))
-        d_v = marked(d_v, _lost_vectors(d_v, lost, zeros, is_rising, a.shape[-2] < a.shape[-1]))
+        d_s = undefined_where(d_s, lost | zeros & is_rising)
+        d_u = undefined_where(
+            d_u, _lost_vectors(d_u, lost, zeros, is_rising, a.shape[-2] >= a.shape[-1])
+        )
+        d_v = undefined_where(
+            d_v, _lost_vectors(d_v, lost, zeros, is_rising, a.shape[-2] < a.shape[-1])
+        )
     return SVDResult(whole_u, s, vh), (d_u, d_s, dagger(d_v))
 
 
 def _lost_vectors(
     basis: Array, lost: Array, zeros: Array, is_rising: Array, is_longer: bool
 ) -> Any:
-    """A rising zero takes its vectors from the whole null space, if that is more than a line."""
+    """Return the mask of the vectors that have no tangent.
+
+    A rising zero takes its vectors from the whole null space, if that is more than a line.
+    """
     is_chosen = is_rising & (is_longer | (np.sum(zeros, axis=-1, keepdims=True) > 1))
     extra = np.broadcast_to(is_chosen, (*lost.shape[:-1], basis.shape[-1] - lost.shape[-1]))
     return row(np.concatenate((lost | zeros & is_chosen, extra), -1))
@@ -195,7 +202,12 @@ def svd_reverse(a: Array, full_matrices: bool = True) -> Reversed:
         u, v, k = whole_u, dagger(vh), s.shape[-1]
         d_u, d_s, d_v = seeds[0], seeds[1], dagger(seeds[2])
         if full_matrices:
-            u, d_u, v, d_v = u[..., :k], thinned(u, d_u, k), v[..., :k], thinned(v, d_v, k)
+            u, d_u, v, d_v = (
+                u[..., :k],
+                completed_transpose(u, d_u, k),
+                v[..., :k],
+                completed_transpose(v, d_v, k),
+            )
         left, right = dagger(u) @ d_u, dagger(v) @ d_v
         twist, beyond_u, beyond_v = 0.5 * skew(left - right), outside(u, d_u), outside(v, d_v)
         dropped = zeros
@@ -203,7 +215,7 @@ def svd_reverse(a: Array, full_matrices: bool = True) -> Reversed:
             pulls = _by_column(np.where(column(zeros), twist, 0), beyond_u, beyond_v)
             sizes = _by_column(seeds[0][..., :k], dagger(seeds[2])[..., :k])
             dropped = dropped_zeros(pulls, sizes, s, d_s, zeros)
-            d_s = fragile(even(d_s, s, ties, dropped), zeros & ~dropped)
+            d_s = ill_conditioned(equal_at_ties(d_s, s, ties, dropped), zeros & ~dropped)
         together = core_adjoint(left + right, 0.5 * skew(left + right), s, d_s, ties)
         apart = _over(twist, row(s) + column(s), row(dropped) & column(dropped))
         d_a = (u @ (together + apart) + _over(beyond_u, row(s), row(dropped))) @ dagger(v)

@@ -14,7 +14,6 @@ from s2sad.rules.common import Array, Option, Pair, Reversed, conj, dagger, real
 from s2sad.rules.numpy.linalg import from_triangle, per_matrix, to_triangle
 from s2sad.rules.numpy.repeated import (
     PARTING,
-    blurs,
     closeness,
     column,
     coupled,
@@ -22,16 +21,17 @@ from s2sad.rules.numpy.repeated import (
     epsilon,
     gaps_of,
     largest,
-    marked,
     may_tie,
     no_ties,
+    not_differentiable,
     off_diagonal,
     over_gaps,
     refuse_choice,
     row,
     skew,
+    tie_tolerances,
     top,
-    underived,
+    undefined_where,
 )
 from s2sad.rules.registry import constant, frule, rrule
 from s2sad.rules.samples import real, signed
@@ -41,9 +41,13 @@ SQUARES = [(signed(3, 3),), (signed(2, 3, 3),)]
 RECTANGLES = [signed(4, 2), signed(2, 2, 4), signed(3, 3)]
 
 
+def _beside(basis: Array, x: Array) -> Array:
+    return x - basis @ (dagger(basis) @ x)
+
+
 def outside(basis: Array, x: Array) -> Array:
     """Project onto the complement of a basis, exactly so if there is none."""
-    return (x - basis @ (dagger(basis) @ x)) * (basis.shape[-2] > basis.shape[-1])
+    return _beside(basis, x) * (basis.shape[-2] > basis.shape[-1])
 
 
 def may_vanish(s: Array) -> bool:
@@ -96,7 +100,7 @@ class _Parting(NamedTuple):
 
 def _parting(a: Array, e: Array, triangle: Option) -> _Parting:
     (u, values, v), is_hermitian = _factors(a, triangle), triangle is not None
-    distances, count = blurs(_as_read(a, triangle), u, values, v), values.shape[-1]
+    distances, count = tie_tolerances(_as_read(a, triangle), u, values, v), values.shape[-1]
     zeros = (values <= distances) & (not is_hermitian)
     is_step = np.abs(np.diff(values)) > np.maximum(distances[..., 1:], distances[..., :-1])
     labels = np.cumsum(np.insert(is_step | np.diff(zeros), 0, False, -1), axis=-1)
@@ -126,10 +130,6 @@ def _size(a: Array) -> Array:
     return top(np.max(np.abs(a), axis=-1, initial=0))
 
 
-def _beside(basis: Array, x: Array) -> Array:
-    return x - basis @ (dagger(basis) @ x)
-
-
 def parting_rates(a: Array, e: Array, triangle: Option) -> Array:
     return _parting(a, e, triangle).rates
 
@@ -140,7 +140,7 @@ def is_parted_anew(a: Array, e: Array, triangle: Option) -> bool:
 
 
 def _change(parting: _Parting, d: Array, e: Array, d_d: Array, triangle: Option) -> Array:
-    """Return the derivative of `assembled(a, d)` as `a` moves along `e`, and `d` along `d_d`."""
+    """Return the tangent of `with_spectrum(a, d)` as `a` moves along `e`, and `d` along `d_d`."""
     u, s, v, _, ties, _, zeros, rising = parting
     left, right = u * row(~rising), v * row(~rising)
     change = dagger(left) @ e @ right
@@ -162,7 +162,7 @@ def change_at_ties(a: Array, d: Array, e: Array, d_d: Array, triangle: Option) -
     noise = epsilon(a) ** 0.5 * (top(d) + curvature * top(s))
     is_kink = np.any(ties & (np.abs(gaps_of(d)) > column(noise)), axis=-1)
     lost = mixed & (is_kink | seeds_are_held()) | rising & ((np.abs(d) > noise) | seeds_are_held())
-    return marked(_change(parting, d, e, d_d, triangle), per_matrix(np.any(lost, axis=-1)))
+    return undefined_where(_change(parting, d, e, d_d, triangle), per_matrix(np.any(lost, axis=-1)))
 
 
 constant(parting_rates, is_parted_anew)
@@ -174,59 +174,61 @@ def _may_repeat(values: Array, triangle: Option) -> bool:
 
 
 def _derivatives(a: Array, d: Array, e: Array, d_d: Array, triangle: Option) -> Pair:
-    """Return the derivatives of `parted(a)` and `assembled(a, d)`. At a tie they have none."""
+    """Return the tangents of `spectrum_of(a)` and `with_spectrum(a, d)`. A tie has none."""
     u, values, v = _factors(a, triangle)
     if _may_repeat(values, triangle):
         origin = np.concatenate([np.reshape(each, -1) for each in (a, d, e, d_d)])
         rates, change = parting_rates(a, e, triangle), change_at_ties(a, d, e, d_d, triangle)
-        return underived(rates, origin), underived(change, origin)
+        return not_differentiable(rates, origin), not_differentiable(change, origin)
     rates, none = _rates(u, e, v), np.zeros(values.shape, bool)
     parting = _Parting(u, values, v, rates, no_ties(values), none, none, none)
     return rates, _change(parting, d, e, d_d, triangle)
 
 
-def parted(a: Array, triangle: Option) -> Array:
-    """Return the values of a matrix, in the form whose tangent suits that of `assembled`."""
+def spectrum_of(a: Array, triangle: Option) -> Array:
+    """Return the values of a matrix, in the form whose tangent suits that of `with_spectrum`."""
     return _factors(a, triangle)[1]
 
 
-def assembled(a: Array, d: Array, triangle: Option) -> Array:
+def with_spectrum(a: Array, d: Array, triangle: Option) -> Array:
     """Return the matrix that has the vectors of `a`, and the values `d`."""
     u, _, v = _factors(a, triangle)
     return u * row(d) @ dagger(v)
 
 
-@frule(parted)
-def parted_forward(a: Array, triangle: Option, d_a: Array, _: None) -> Pair:
-    values = parted(a, triangle)
+@frule(spectrum_of)
+def spectrum_of_forward(a: Array, triangle: Option, d_a: Array, _: None) -> Pair:
+    values = spectrum_of(a, triangle)
     zeros = np.zeros_like(values)
     return values, _derivatives(a, zeros, _as_read(d_a, triangle), zeros, triangle)[0]
 
 
-@rrule(parted, examples=[(signed(3, 3), "U"), *[(a, None) for a in RECTANGLES]])
-def parted_reverse(a: Array, triangle: Option) -> Reversed:
+@rrule(spectrum_of, examples=[(signed(3, 3), "U"), *[(a, None) for a in RECTANGLES]])
+def spectrum_of_reverse(a: Array, triangle: Option) -> Reversed:
     def pullback(d: Array) -> tuple[Array, None]:
-        return _as_gradient(assembled(a, d, triangle), triangle), None
+        return _as_gradient(with_spectrum(a, d, triangle), triangle), None
 
-    return parted(a, triangle), pullback
+    return spectrum_of(a, triangle), pullback
 
 
-@frule(assembled)
-def assembled_forward(
+@frule(with_spectrum)
+def with_spectrum_forward(
     a: Array, d: Array, triangle: Option, d_a: Array, d_d: Array, _: None
 ) -> Pair:
-    return assembled(a, d, triangle), _derivatives(a, d, _as_read(d_a, triangle), d_d, triangle)[1]
+    return with_spectrum(a, d, triangle), _derivatives(
+        a, d, _as_read(d_a, triangle), d_d, triangle
+    )[1]
 
 
 @rrule(
-    assembled,
+    with_spectrum,
     examples=[
         (signed(2, 3, 3), real(signed(2, 3)), "L"),
         (signed(4, 2), real(signed(2)), None),
         (signed(2, 3), real(signed(2)), None),
     ],
 )
-def assembled_reverse(a: Array, d: Array, triangle: Option) -> Reversed:
+def with_spectrum_reverse(a: Array, d: Array, triangle: Option) -> Reversed:
     def pullback(seed: Array) -> tuple[Array, Array, None]:
         """The derivative by `a` is a Hessian, and so its own transpose."""
         e = seed if triangle is None else (seed + dagger(seed)) / 2
@@ -235,7 +237,7 @@ def assembled_reverse(a: Array, d: Array, triangle: Option) -> Reversed:
         d_d, d_a = _derivatives(a, d, e, np.zeros_like(d), triangle)
         return _as_gradient(d_a, triangle), d_d, None
 
-    return assembled(a, d, triangle), pullback
+    return with_spectrum(a, d, triangle), pullback
 
 
 def _values_forward(a: Array, d_a: Array, triangle: Option) -> Pair:
@@ -248,10 +250,10 @@ def _values_reverse(a: Array, triangle: Option) -> Any:
     is_tied = _may_repeat(values, triangle)
 
     def gradient(d: Array) -> Array:
-        whole = assembled(a, d, triangle) if is_tied else u * row(d) @ dagger(v)
+        whole = with_spectrum(a, d, triangle) if is_tied else u * row(d) @ dagger(v)
         return _as_gradient(whole, triangle)
 
-    return parted(a, triangle) if is_tied else values, gradient
+    return spectrum_of(a, triangle) if is_tied else values, gradient
 
 
 @frule(np.linalg.eigvalsh)

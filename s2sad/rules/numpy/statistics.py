@@ -23,6 +23,7 @@ from s2sad.rules.common import (
     lying_along,
     merged_last,
     real_part,
+    with_trailing_axes,
 )
 from s2sad.rules.numpy.reductions import GAPS, over_axes, reduce
 from s2sad.rules.registry import Function, composite, constant, example
@@ -58,7 +59,7 @@ def average(
     if w.ndim != a.ndim:
         if w.ndim != len(axes):
             raise TypeError("Axis must be specified when shapes of a and weights differ.")
-        w = np.moveaxis(w[(..., *[None] * (a.ndim - w.ndim))], tuple(range(w.ndim)), axes)
+        w = np.moveaxis(with_trailing_axes(w, a.ndim - w.ndim), tuple(range(w.ndim)), axes)
     total = reduce(np.sum, np.broadcast_to(w, a.shape), axis, keepdims)
     if np.any(total == 0):
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
@@ -70,11 +71,7 @@ def _ranked(a: Array, axis: Axes, skip_nan: bool) -> tuple[Array, Array]:
     """Sort along a last axis. Return that, with a NaN for lines that give one, and the counts."""
     lines = np.sort(merged_last(as_array(a), axis))
     if lines.shape[-1] == 0:
-        lines = (
-            np.zeros((*lines.shape[:-1], 1), lines.dtype)
-            if is_integral(lines)
-            else np.full((*lines.shape[:-1], 1), np.nan, lines.dtype)
-        )
+        lines = np.full((*lines.shape[:-1], 1), 0 if is_integral(lines) else np.nan, lines.dtype)
     if is_integral(lines):
         return lines, lines.shape[-1]
     if skip_nan:
@@ -164,7 +161,7 @@ def _register_order_statistics(prefix: str, skip_nan: bool) -> None:
         if not np.all((q >= 0) & (q <= 1)):
             raise ValueError("Quantiles must be in the range [0, 1]")
         lines, n = _ranked(a, axis, skip_nan)
-        levels = q[(..., *[None] * (lines.ndim - 1))] if np.ndim(q) else q
+        levels = with_trailing_axes(q, lines.ndim - 1) if np.ndim(q) else q
         if method in _ALPHA_AND_BETA:
             alpha, beta = _ALPHA_AND_BETA[method]
             rank = levels * (n + 1 - alpha - beta) + (alpha - 1)

@@ -16,6 +16,7 @@ from s2sad.rules.common import (
     cast,
     merged_last,
     unsupported,
+    with_trailing_axes,
 )
 from s2sad.rules.numpy import elementary  # noqa: F401 - the ufuncs' own rules come first
 from s2sad.rules.numpy.constants import members
@@ -110,7 +111,7 @@ def _register_binary(ufunc: np.ufunc) -> None:
 
     @composite(ufunc.outer, examples=[(BLOCK, real(positive(2)))])
     def outer(A: Array, B: Array, /, **options: Any) -> Array:
-        return ufunc(as_array(A)[(..., *[None] * np.ndim(B))], as_array(B), **options)
+        return ufunc(with_trailing_axes(as_array(A), np.ndim(B)), as_array(B), **options)
 
     @composite(ufunc.reduceat, examples=[(BLOCK, [0, 3, 1, 1], 1)])
     def reduceat(array: Array, /, indices: Array, axis: int = 0, dtype: Option = None) -> Array:

@@ -116,7 +116,7 @@ def subtract_at(a: Array, indices: Any, b: Array, /) -> None:
 
 
 def register_at(ufunc: np.ufunc) -> None:
-    """Any other ufunc takes one element at a time, since a repeated index sees the last result."""
+    """Register a ufunc's `at`, by single elements, since a repeated index sees the last result."""
     operands = (real(positive(4)),) * (ufunc.nin - 1)
 
     @composite(ufunc.at, examples=[(real(positive(3)), [1, 1, 2, 0], *operands)])

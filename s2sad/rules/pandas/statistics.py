@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.rules.common import Array
 from s2sad.rules.directives import stop_gradient
 
-Array = Any
 MOMENTS = "sum", "mean", "var", "std", "sem", "skew", "kurt"
 _LOSS = {"skew": 1e6, "kurt": 1e6}  # of precision that is borne; higher powers lose more
 _WIDE = 32  # windows that hold a row, on average, from which running sums serve
@@ -35,10 +35,13 @@ def moment(
     n = _differences(is_there, start, end)
     if np.sum(end - start) > _WIDE * len(x) and suits_running_sums(name, x, start, end):
         return call(_by_running_sums, name, x, is_there, n, ddof, start, end)
-    if len(start) == 1 and end[0] - start[0] == len(x):
-        return call(_by_members, name, x, None if is_there.all() else is_there, n, ddof, None, None)
-    rows, windows = members(start, end)
+    rows, windows = (None, None) if _is_whole(x, start, end) else members(start, end)
     return call(_by_members, name, x, None if is_there.all() else is_there, n, ddof, rows, windows)
+
+
+def _is_whole(x: Array, start: Array, end: Array) -> bool:
+    """Tell whether there is one window, of all the rows."""
+    return bool(len(start) == 1 and end[0] - start[0] == len(x))
 
 
 def suits_running_sums(name: str, x: Array, start: Array, end: Array) -> bool:
@@ -51,9 +54,8 @@ def suits_running_sums(name: str, x: Array, start: Array, end: Array) -> bool:
         whole = np.sum(np.abs(shifted), axis=0)
     else:
         n = _differences(is_there, start, end)
-        own = _differences(shifted**2, start, end) - _differences(
-            shifted, start, end
-        ) ** 2 / np.maximum(n, 1)
+        total = _differences(shifted, start, end)
+        own = _differences(shifted**2, start, end) - total**2 / np.maximum(n, 1)
         changes = np.r_[x[1:] != x[:-1], np.zeros((1, x.shape[1]))]
         is_blank = (n < 2) | (_differences(changes, start, np.maximum(start, end - 1)) == 0)
         whole = np.sum(shifted**2, axis=0)
@@ -63,7 +65,10 @@ def suits_running_sums(name: str, x: Array, start: Array, end: Array) -> bool:
 def _by_members(
     name: str, x: Array, is_there: Array, n: Array, ddof: float, rows: Array, windows: Array
 ) -> Array:
-    """`n` counts the values in each window. With no `rows`, there is one window of them all."""
+    """Return a moment from the rows of each window.
+
+    `n` counts the values in each window. With no `rows`, there is one window of them all.
+    """
     x = x if is_there is None else np.where(is_there, x, 0.0)
     x = x if rows is None else x[rows]
     total = _totals(x, windows, len(n))
@@ -94,7 +99,7 @@ def _totals(x: Array, windows: Array, count: int) -> Array:
 def _by_running_sums(
     name: str, x: Array, is_there: Array, n: Array, ddof: float, start: Array, end: Array
 ) -> Array:
-    """As `_by_members`, in time that does not grow with the width of the windows."""
+    """Return a moment from running sums, in time that does not grow with the windows' width."""
     centre = _centre(x)
     x = np.where(is_there, x - centre, 0.0)
     first = _differences(x, start, end)
@@ -141,7 +146,7 @@ def _shape(name: str, n: Array, squares: Array, higher: Array) -> Array:
 
 
 def product(x: Array, start: Array, end: Array) -> Array:
-    """The windows do not overlap."""
+    """Return the product of each window. They do not overlap."""
     running = np.concatenate([np.ones((1, x.shape[1])), accumulated(x, start, end, True)])
     return running[np.where(end > start, end, 0)]
 
@@ -149,7 +154,7 @@ def product(x: Array, start: Array, end: Array) -> Array:
 def accumulated(x: Array, start: Array, end: Array, is_product: bool) -> Array:
     """Return running sums or products, which begin anew in each window. Those do not overlap."""
     x = np.where(np.isnan(x), 1.0 if is_product else 0.0, x)
-    if len(start) == 1 and end[0] - start[0] == len(x):
+    if _is_whole(x, start, end):
         return np.cumprod(x, axis=0) if is_product else np.cumsum(x, axis=0)
     for k in range(len(start)):
         for i in range(start[k] + 1, end[k]):

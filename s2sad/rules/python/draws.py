@@ -16,7 +16,7 @@ for owner in random, random.Random:
 
 
 def standard_normal(rng: Any, name: str) -> float:
-    """None stands for the module's own generator."""
+    """Draw a standard normal number. None stands for the module's own generator."""
     return float(getattr(rng or random, name)(0.0, 1.0))
 
 

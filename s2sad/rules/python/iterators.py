@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from s2sad.rules.common import unsupported
 from s2sad.rules.definitions import defines
-
-Function = Callable[..., Any]
+from s2sad.rules.registry import Function
 
 
 @defines(itertools.count)

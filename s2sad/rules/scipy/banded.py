@@ -23,7 +23,7 @@ from s2sad.rules.common import (
 from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import composite, example, frule, linear, rrule
 from s2sad.rules.samples import Sample, real, signed
-from s2sad.rules.scipy.linalg import SIDES, checked, single
+from s2sad.rules.scipy.linalg import SIDES, checked, require_unbatched
 from s2sad.runtime import chain
 
 
@@ -68,7 +68,7 @@ def _dominant_row(row: int, *shape: int) -> Sample:
     examples=[((2, 1), _dominant_row(1, 4, 3), b) for b in SIDES],
 )
 def solve_banded_reverse(l_and_u: Option, ab: Array, b: Array) -> Reversed:
-    single(ab, b)
+    require_unbatched(ab, b)
     x, (below, above) = linalg.solve_banded(l_and_u, ab, b), l_and_u
 
     def pullback(d_x: Array) -> tuple[None, Array, Array]:

@@ -43,9 +43,10 @@ def _less_growth(plain: Array, growth: int, v: Array, x: Array, result: Array) -
 def _register_bessel(
     general: Function, by_order: Function, below: float, above: float, growth: int, *fixed: Any
 ) -> None:
-    """The slope of order v is `below * f(v - 1) + above * f(v + 1)`, less any scaling's.
+    """Register a family of Bessel functions.
 
-    `fixed` are the functions of order 0 and 1, and perhaps one that takes whole orders.
+    The slope of order v is `below * f(v - 1) + above * f(v + 1)`, less any scaling's. `fixed` are
+    the functions of order 0 and 1, and perhaps one that takes whole orders.
     """
 
     def slope(v: Array, x: Array, result: Array) -> Array:

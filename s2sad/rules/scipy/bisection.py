@@ -10,7 +10,7 @@ import numpy as np
 from s2sad.rules.common import Array
 from s2sad.rules.embedded import Calls, Model
 from s2sad.rules.registry import Function
-from s2sad.rules.scipy.doubts import has_moving_jump, has_tie
+from s2sad.rules.scipy.discontinuities import has_moving_jump, has_tie
 from s2sad.rules.scipy.nodes import FEJER
 from s2sad.support.errors import CannotCompile
 
@@ -34,7 +34,7 @@ def integral_slopes(found: Quadrature, model: Model) -> Array:
     a, b, options, spans = float(found.a), float(found.b), found.options, found[-2:]
     if found.starts is None:
         ends = np.sort([[a], [b]], axis=0) if math.isfinite(b - a) else np.array([[0.0], [1.0]])
-        spans = tuple(ends[:, : int(a != b)].copy())
+        spans = tuple(ends[:, : 0 if a == b else 1].copy())
     doubt = 10 * found.error + options.get("epsabs", 1e-7)
     tolerance = max(options.get("epsrel", 0.0), 1e-7)
     algorithm, vectors = (
@@ -54,7 +54,7 @@ def _by_tangent(terms: Array, f: Calls, t: float, vectors: Array) -> None:
 
 
 def _by_gradient(terms: Array, f: Calls, t: float, vectors: Array) -> None:
-    """Likewise along the axes, in one pass of reverse mode."""
+    """Set the function's tangents along the axes, and its value, in one pass of reverse mode."""
     terms[-1], _, gradient = f.pull(f.for_pulling((t,)), 1.0)
     for k in range(len(gradient)):
         terms[k] = gradient[k]

@@ -19,12 +19,12 @@ from s2sad.rules.directives import variation
 from s2sad.rules.embedded import Method, Model, leave, solved_by
 from s2sad.rules.registry import Function
 from s2sad.rules.scipy.bisection import Quadrature, integral_slopes
-from s2sad.rules.scipy.courses import METHODS, Course, call_odeint, call_solve_ivp
+from s2sad.rules.scipy.primal_solutions import METHODS, PrimalSolution, call_odeint, call_solve_ivp
 from s2sad.rules.scipy.solver_functions import (
     MATRIX,
     VECTOR,
     Report,
-    real,
+    checked_doubles,
     scalar_valued,
     take_only,
     vector,
@@ -53,7 +53,7 @@ def _quad() -> Method:
 @defines(integrate.quad)
 def quad(func: Function, a: float, b: float, args: Any = (), **options: Any) -> Any:
     take_only(options, ("epsabs", "epsrel", "limit", "points"))
-    limits = float(real(a)), float(real(b))
+    limits = float(checked_doubles(a)), float(checked_doubles(b))
     return solved_by(_quad, scalar_valued(func, args), (0.0,), limits, **options)
 
 
@@ -76,7 +76,7 @@ def dblquad(
     """SciPy gives the value and its estimate of the error, and two `quad`s the derivatives."""
 
     def f(y: float, x: float) -> float:
-        return float(real(func(y, x, *args)))
+        return float(checked_doubles(func(y, x, *args)))
 
     def low(y: float, x: float) -> float:
         return float(gfun(x) if callable(gfun) else gfun)
@@ -92,23 +92,26 @@ def dblquad(
 
 
 def _of_a_float(f: Any) -> Any:
-    """SciPy may give the time as NumPy's number, and the compiled function takes Python's."""
+    """Adapt a compiled function, which takes the time as Python's float, to NumPy's."""
     return f and (lambda t, y: f(float(t), y))
 
 
-def _trajectory_slopes(notes: tuple[Course, Array], model: Model) -> Array:
+def _trajectory_slopes(notes: tuple[PrimalSolution, Array], model: Model) -> Array:
     return slopes_at(*notes, model)
 
 
-def _is_stiff(notes: tuple[Course, Array]) -> bool:
-    """On a stiff problem, LSODA turns a change in the last bit into one of the size of `rtol`."""
+def _is_stiff(notes: tuple[PrimalSolution, Array]) -> bool:
+    """Tell whether the solver has needed more than a few Jacobians.
+
+    On a stiff problem, LSODA turns a change in the last bit into one of the size of `rtol`.
+    """
     return notes[0].jacobians > FEW_JACOBIANS
 
 
 def _call_odeint(f: Function, y0: Array, t: Array, **options: Any) -> Any:
     with warnings.catch_warnings(action="ignore", category=integrate.ODEintWarning):
-        found, _, course = call_odeint(f, y0, t, (), True, options, leave)
-    return (found,), (course, course.times)
+        found, _, primal = call_odeint(f, y0, t, (), True, options, leave)
+    return (found,), (primal, primal.times)
 
 
 def _odeint() -> Method:
@@ -146,10 +149,10 @@ def _call_solve_ivp(
 ) -> Any:
     if jac is not None:
         options["jac"] = _of_a_float(jac) if callable(jac) else jac
-    run, course = call_solve_ivp((_of_a_float(f), span, y0, method, t_eval, False), options, leave)
+    run, primal = call_solve_ivp((_of_a_float(f), span, y0, method, t_eval, False), options, leave)
     times = np.array(run.t, float)
     counts = int(run.nfev), int(run.njev), int(run.nlu)
-    return (np.array(run.y.T, order="C"), times, *counts), (course, times)
+    return (np.array(run.y.T, order="C"), times, *counts), (primal, times)
 
 
 def _solve_ivp() -> Method:

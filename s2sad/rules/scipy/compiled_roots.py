@@ -17,12 +17,12 @@ from s2sad.rules.definitions import defines, new_partial
 from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.embedded import Method, leave, require_pure, solved_by
 from s2sad.rules.registry import Function
-from s2sad.rules.scipy.linearisation import MOST_CONDITION, MOST_UNKNOWNS
+from s2sad.rules.scipy.linearisation import MOST_CONDITION, MOST_UNKNOWNS, has_converged
 from s2sad.rules.scipy.solver_functions import (
     VECTOR,
     Report,
+    checked_doubles,
     matrix_valued,
-    real,
     scalar_valued,
     take_only,
     vector,
@@ -46,13 +46,13 @@ def _as_root(f: Function, x: float) -> float:
 
 
 def _as_roots(f: Function, x: Array) -> Array:
-    """Likewise for a vector of them."""
+    """Return a root of several equations, varying so that they keep their values."""
     if len(x) > MOST_UNKNOWNS:
         leave("a solver has too many unknowns for a dense Jacobian")
     slopes = stop_gradient(hooks.jacobian(f)(x))
     inverse = np.linalg.inv(slopes)
     is_regular = np.max(np.abs(inverse) @ np.abs(slopes)) < MOST_CONDITION
-    if not (is_regular and np.linalg.norm(inverse @ f(x)) <= 1e-3 * (1 + np.linalg.norm(x))):
+    if not (is_regular and has_converged(inverse @ f(x), x)):
         leave("a root is doubtful")
     for _ in range(derivative_order()):
         x = x - inverse @ variation(f(x))
@@ -140,19 +140,14 @@ def _bracketed(name: str, f: Function, a: float, b: float, args: Any, options: A
     return _as_root(equation, x)
 
 
-@defines(optimize.brenth)
-def brenth(f: Function, a: float, b: float, args: Any = (), **options: Any) -> float:
-    return _bracketed("brenth", f, a, b, args, options)
+def _define_bracketing(name: str) -> None:
+    @defines(getattr(optimize, name))
+    def solver(f: Function, a: float, b: float, args: Any = (), **options: Any) -> float:
+        return _bracketed(name, f, a, b, args, options)
 
 
-@defines(optimize.bisect)
-def bisect(f: Function, a: float, b: float, args: Any = (), **options: Any) -> float:
-    return _bracketed("bisect", f, a, b, args, options)
-
-
-@defines(optimize.ridder)
-def ridder(f: Function, a: float, b: float, args: Any = (), **options: Any) -> float:
-    return _bracketed("ridder", f, a, b, args, options)
+for _name in "brenth", "bisect", "ridder":
+    _define_bracketing(_name)
 
 
 @defines(optimize.toms748)
@@ -161,7 +156,7 @@ def toms748(f: Function, a: float, b: float, args: Any = (), **options: Any) -> 
 
 
 def _of_floats(options: dict[str, Any]) -> dict[str, Any]:
-    """SciPy hands NumPy's numbers to the functions among the options, which take Python's."""
+    """Adapt the functions among the options, which take Python's floats, to NumPy's."""
     return {k: (lambda x, f=f: f(float(x))) if callable(f) else f for k, f in options.items()}
 
 
@@ -185,7 +180,7 @@ def _with_slopes(options: dict[str, Any], args: Any) -> dict[str, Any]:
 @defines(optimize.newton)
 def newton(func: Function, x0: float, fprime: Any = None, args: Any = (), **options: Any) -> Any:
     take_only(options, ("tol", "maxiter", "fprime2", "x1", "rtol"))
-    if np.ndim(real(x0)):
+    if np.ndim(checked_doubles(x0)):
         unsupported("newton on an array")
     equation, options = scalar_valued(func, tuple(args)), {"fprime": fprime, **options}
     (x,) = solved_by(_newton, equation, (0.0,), (), x0, **_with_slopes(options, tuple(args)))

@@ -171,7 +171,10 @@ _FROZEN = type(stats.norm()), type(stats.bernoulli(0.5))
 
 
 def _is_scipys(cls: type) -> bool:
-    """SciPy freezes a new instance of the class, which for its own distributions behaves alike."""
+    """Tell whether a class of distributions is SciPy's own.
+
+    SciPy freezes a new instance of the class, which for its own distributions behaves alike.
+    """
     return is_followed(cls.__module__)
 
 

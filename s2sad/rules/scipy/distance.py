@@ -75,7 +75,7 @@ def _distances(
 
 
 def _with_spread(metric: str, options: dict[str, Any], *tables: Array) -> dict[str, Any]:
-    """Two metrics take their scale from the rows, unless it is given."""
+    """Complete the options of the two metrics that take their scale from the rows by default."""
     if metric == "seuclidean" and options.get("V") is None:
         return {**options, "V": np.var(np.concatenate(tables), axis=0, ddof=1)}
     if metric == "mahalanobis" and options.get("VI") is None:

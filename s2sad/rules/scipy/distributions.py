@@ -45,7 +45,7 @@ class Distribution:
 
 
 class Positive(Distribution):
-    """Those with a lower bound are not symmetric, and so give their own `sf` and `isf`."""
+    """A distribution with a lower bound. Not being symmetric, it gives its own `sf` and `isf`."""
 
     low, within = 0.0, 0.5
 
@@ -132,10 +132,10 @@ class HalfNormal(Positive):
         return 2 * special.ndtr(-x)
 
     def logcdf(self, x: Array, *shapes: Array) -> Array:
-        return _log_of(self.cdf(x), self.sf(x))
+        return _log_probability(self.cdf(x), self.sf(x))
 
     def logsf(self, x: Array, *shapes: Array) -> Array:
-        return _log_of(self.sf(x), self.cdf(x))
+        return _log_probability(self.sf(x), self.cdf(x))
 
     def ppf(self, q: Array) -> Array:
         return special.ndtri((1 + q) / 2)
@@ -162,7 +162,7 @@ class HalfCauchy(HalfNormal):
         return np.where(q > 0.5, tangent, 1 / np.where(q > 0.5, 1, tangent))
 
 
-def _log_of(p: Array, rest: Array) -> Array:
+def _log_probability(p: Array, rest: Array) -> Array:
     """Return the logarithm of a probability. Near one, it comes from `rest`, which is `1 - p`."""
     small = np.log(np.where((p < 0.5) & (p > 0), p, 1))
     return np.where(
@@ -205,7 +205,7 @@ class ChiSquared(Positive):
 
 
 class Weibull(Positive):
-    """With no shape it is the exponential distribution."""
+    """Weibull's distribution or, with no shape, the exponential one."""
 
     def logpdf(self, x: Array, c: Array = 1) -> Array:
         return np.log(c) + special.xlogy(c - 1, x) - x**c
@@ -284,7 +284,7 @@ class Uniform(Positive):
 
 
 class Poisson(Positive):
-    """For a discrete distribution, `pdf` is the mass at a whole number.
+    """Poisson's distribution. As for any discrete one, `pdf` is the mass at a whole number.
 
     It is not taken from its logarithm, which would lose the slope of a mass that is zero.
     """
@@ -307,32 +307,36 @@ class Poisson(Positive):
         return special.gammainc(x + 1, shapes[0])
 
 
+def _trials_and_chance(shapes: tuple[Array, ...]) -> tuple[Array, ...]:
+    return shapes if len(shapes) > 1 else (1, *shapes)
+
+
 class Binomial(Positive):
-    """With one shape it is Bernoulli's distribution."""
+    """The binomial distribution or, with one shape, Bernoulli's."""
 
     within = 0.0
 
     def allows(self, *shapes: Array) -> Array:
-        n = shapes[0] if len(shapes) > 1 else 1
-        return (shapes[-1] >= 0) & (shapes[-1] <= 1) & (n >= 0) & (n % 1 == 0)
+        n, p = _trials_and_chance(shapes)
+        return (p >= 0) & (p <= 1) & (n >= 0) & (n % 1 == 0)
 
     def logpdf(self, k: Array, *shapes: Array) -> Array:
-        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        n, p = _trials_and_chance(shapes)
         rest = np.maximum(n - k, 0)
         ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(rest + 1)
         return np.where(k > n, -np.inf, ways + special.xlogy(k, p) + special.xlog1py(rest, -p))
 
     def pdf(self, x: Array, *shapes: Array) -> Array:
-        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        n, p = _trials_and_chance(shapes)
         mass = beta_density(x + 1, np.maximum(n - x, 0) + 1, p, 1 - p) / (n + 1)
         return np.where(x > n, 0, mass)
 
     def cdf(self, k: Array, *shapes: Array) -> Array:
-        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        n, p = _trials_and_chance(shapes)
         return np.where(k < n, special.betainc(np.maximum(n - k, 1), k + 1, 1 - p), 1)
 
     def sf(self, x: Array, *shapes: Array) -> Array:
-        n, p = shapes if len(shapes) > 1 else (1, *shapes)
+        n, p = _trials_and_chance(shapes)
         return np.where(x < n, special.betainc(x + 1, np.maximum(n - x, 1), p), 0)
 
 

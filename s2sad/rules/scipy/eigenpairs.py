@@ -111,9 +111,10 @@ def _varying(a: Any, m: Any, w: Array, v: Array) -> Pair:
 
 
 def _with_vectors(a: Any, w: Array, v: Array) -> Pair:
-    """A function of two equal values may vanish, and so hide that it weights their vectors.
+    """Return values and vectors with their derivatives, also where values repeat.
 
-    The rule of `np.linalg.eigh` can tell, so it gets the matrix within the span of those vectors.
+    A function of two equal values may vanish, and so hide that it weights their vectors. The rule
+    of `np.linalg.eigh` can tell, so it gets the matrix within the span of those vectors.
     """
     is_equal = np.diff(w) == 0
     tied = np.flatnonzero(np.append(is_equal, False) | np.append(False, is_equal))
@@ -127,7 +128,7 @@ def _with_vectors(a: Any, w: Array, v: Array) -> Pair:
 
 
 def _values_only(found: Array, w: Array) -> Array:
-    """Without vectors, a solver may list the values in another order."""
+    """Give derivatives to values that a solver, asked for no vectors, may list in another order."""
     return found + variation(w)[np.argsort(w)[np.argsort(np.argsort(found))]]
 
 

@@ -25,7 +25,7 @@ from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import real, signed
 from s2sad.rules.scipy.implicit import estimate
 from s2sad.rules.scipy.kernels import substitute
-from s2sad.rules.scipy.linalg import DEFINITE, SQUARE, checked, single
+from s2sad.rules.scipy.linalg import DEFINITE, SQUARE, checked, require_unbatched
 
 
 def _aligned(v: Array, reference: Array) -> Array:
@@ -58,14 +58,14 @@ def eigh(
         unsupported("scipy.linalg.eigh with type=")
     standard = from_triangle(checked(a, options), lower)
     if b is not None:
-        single(a, b)
+        require_unbatched(a, b)
         low = np.linalg.cholesky(from_triangle(checked(b, options), lower))
         standard = substitute(low, dagger(substitute(low, standard, True, False)), True, False)
     kept, subset = slice(None), {"subset_by_index": subset_by_index}
     if subset_by_index is not None:
         kept = slice(subset_by_index[0], subset_by_index[1] + 1)
     if subset_by_value is not None:
-        single(a)
+        require_unbatched(a)
         subset["subset_by_value"] = subset_by_value
         spectrum, (start, stop) = held(np.linalg.eigvalsh, standard), subset_by_value
         kept = slice(np.sum(spectrum <= start), np.sum(spectrum <= stop))
@@ -83,7 +83,7 @@ def eigvalsh(a: Array, b: Array = None, **options: Option) -> Array:
 
 
 def _generalised(a: Array, b: Array, options: dict[str, Any]) -> Pair:
-    single(a, b)
+    require_unbatched(a, b)
     wanted = held(linalg.eigvals, a, b)
     if not np.all(np.isfinite(wanted)):
         unsupported("a generalised eigenproblem whose second matrix is singular")
@@ -132,8 +132,8 @@ def eig(
 
 
 def _left_vectors(a: Array, options: dict[str, Any]) -> Array:
-    """They are the right vectors of the conjugate transpose."""
-    single(a)
+    """Return the left eigenvectors, which are the right ones of the conjugate transpose."""
+    require_unbatched(a)
     w, v = np.linalg.eig(dagger(checked(a, options)))
     wanted, chosen = held(linalg.eig, a, left=True, right=False)
     v = _aligned(v[:, held(matching, conj(w), wanted)], chosen)
@@ -174,7 +174,7 @@ def qr(
     if mode not in ("full", "economic", "r"):
         unsupported(f"scipy.linalg.qr with mode={mode!r}")
     if pivoting:
-        single(a)
+        require_unbatched(a)
         order = held(linalg.qr, a, mode="r", pivoting=True)[1]
         return *qr(as_array(a)[:, order], mode=mode, **options), order
     q, r = np.linalg.qr(checked(a, options), "reduced" if mode == "economic" else "complete")
@@ -193,7 +193,7 @@ def pinv(
     a = checked(a, options)
     if atol is None and not return_rank:
         return np.linalg.pinv(a, rtol=rtol)
-    single(a)
+    require_unbatched(a)
     rank = held(linalg.pinv, a, atol=atol, rtol=rtol, return_rank=True)[1]
     s = np.append(held(np.linalg.svdvals, a), 0)
     between = (s[rank - 1] + s[rank]) / (2 * s[0]) if rank else 2.0
@@ -207,7 +207,7 @@ _IS_BATCHED = isinstance(linalg.lstsq(np.eye(2, 1), np.ones(2))[1], np.ndarray)
 
 @composite(linalg.lstsq, examples=[(signed(4, 2), signed(4)), (signed(2, 3), signed(2, 2))])
 def lstsq(a: Array, b: Array, cond: Option = None, **options: Option) -> Any:
-    single(a, b)
+    require_unbatched(a, b)
     if _IS_BATCHED:
         a, b = inexact(as_array(a)), inexact(as_array(b))
     x, residuals, rank, s = np.linalg.lstsq(checked(a, options), checked(b, options), cond or -1)
@@ -220,7 +220,7 @@ def lstsq(a: Array, b: Array, cond: Option = None, **options: Option) -> Any:
 
 @composite(linalg.block_diag, examples=[(signed(2, 3), signed(2), signed())])
 def block_diag(*arrs: Array) -> Array:
-    single(*arrs)
+    require_unbatched(*arrs)
     blocks = [np.atleast_2d(a) for a in arrs] or [np.zeros((1, 0))]
     shape = sum([a.shape[0] for a in blocks]), sum([a.shape[1] for a in blocks])
     matrix, i, j = np.zeros(shape, np.result_type(*blocks)), 0, 0
@@ -231,7 +231,7 @@ def block_diag(*arrs: Array) -> Array:
 
 
 def _vector(c: Array) -> Array:
-    single(as_array(c)[None])
+    require_unbatched(as_array(c)[None])
     return flattened(c)
 
 

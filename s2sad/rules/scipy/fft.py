@@ -67,7 +67,10 @@ def inverse_type(kind: int) -> int:
 
 
 def _register_trigonometric(name: str, *halved: tuple[int, ...]) -> None:
-    """Each is a sum of waves, in which some inputs count half: those in `halved`, by type."""
+    """Register the cosine or the sine transforms.
+
+    Each is a sum of waves, in which some inputs count half: those in `halved`, by type.
+    """
     forward: Function = getattr(fft, name)
 
     def weights(d: Array, kind: int, axis: int) -> Array:

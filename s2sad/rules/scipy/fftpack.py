@@ -29,7 +29,7 @@ def _register_block(name: str, default: Axes) -> None:
 
 
 def _register_trigonometric(prefix: str, name: str) -> None:
-    """Here an inverse is the transform of the other type, with no factor."""
+    """Register a cosine or sine transform. An inverse is that of the other type, unscaled."""
     function = getattr(fft, name)
 
     @composite(getattr(fftpack, prefix + name), examples=TYPES[:5])

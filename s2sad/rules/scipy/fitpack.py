@@ -14,7 +14,7 @@ from s2sad.rules.directives import variation
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import increasing, positive, real, signed
 from s2sad.rules.scipy.implicit import on_solution
-from s2sad.rules.scipy.interpolate import KNOTS, POINTS, VALUES, basis
+from s2sad.rules.scipy.interpolate import KNOTS, POINTS, VALUES, clamped, surface_values
 from s2sad.rules.scipy.smoothing import (
     NOISE,
     SITES,
@@ -117,6 +117,11 @@ def splprep(
     return (curve, found[1] + change, *found[2:]) if full_output else curve
 
 
+def _as_b_spline(tck: Any) -> Any:
+    t, c, k = tck
+    return BSpline.construct_fast(as_array(t), np.asarray(c, float), k)
+
+
 @composite(
     _fitpack_impl.splev,
     examples=[(POINTS, interpolate.splrep(KNOTS, VALUES[:, 0]), k % 2, k) for k in (0, 1, 3)],
@@ -125,11 +130,8 @@ def splev(x: Array, tck: Any, der: int = 0, ext: int = 0) -> Any:
     found, (t, c, k), x = held(_fitpack_impl.splev, x, tck, der, ext), tck, as_array(x)
     if isinstance(found, list):
         return [splev(x, (t, part, k), der, ext) for part in c]
-    t = as_array(t)
-    inside = np.where(x < t[k], t[k], np.where(x > t[-k - 1], t[-k - 1], x))
-    y = BSpline.construct_fast(t, np.asarray(c, float), k)(
-        inside if ext == 3 and not der else x, der
-    )
+    inside = clamped(x, as_array(t), k)
+    y = _as_b_spline(tck)(inside if ext == 3 and not der else x, der)
     return np.asarray(found + variation(np.where(x == inside, y, 0) if ext == 1 else y))
 
 
@@ -141,9 +143,7 @@ def splint(a: Array, b: Array, tck: Any) -> Any:
     found, (t, c, k) = held(_fitpack_impl.splint, a, b, tck), tck
     if isinstance(found, list):
         return [splint(a, b, (t, part, k)) for part in c]
-    area = BSpline.construct_fast(as_array(t), np.asarray(c, float), k).integrate(
-        a, b, extrapolate=False
-    )
+    area = _as_b_spline(tck).integrate(a, b, extrapolate=False)
     return found + float(variation(area))
 
 
@@ -250,16 +250,6 @@ def surface_through(
 )
 def surface_at(self: Any, x: Array, y: Array, dx: int = 0, dy: int = 0, grid: bool = True) -> Array:
     found = held(Surface.__call__, self, x, y, dx, dy, grid)
-    x, y = (
-        np.broadcast_arrays(flattened(x)[:, None], flattened(y))
-        if grid
-        else np.broadcast_arrays(x, y)
-    )
-    (tx, ty, c), (kx, ky) = self.tck[:3], self.degrees
-    (i, down), (j, across) = [
-        basis(t, k, np.clip(flattened(at), t[k], t[-k - 1]), order)
-        for t, k, at, order in ((tx, kx, x, dx), (ty, ky, y, dy))
-    ]
-    table = np.reshape(c, (len(tx) - kx - 1, -1))
-    terms = [u * v * table[i + m, j + n] for m, u in enumerate(down) for n, v in enumerate(across)]
-    return np.asarray(found + np.reshape(variation(sum(terms)), found.shape))
+    x, y = np.broadcast_arrays(*((flattened(x)[:, None], flattened(y)) if grid else (x, y)))
+    change = variation(surface_values(self.tck, self.degrees, x, y, dx, dy))
+    return np.asarray(found + np.reshape(change, found.shape))

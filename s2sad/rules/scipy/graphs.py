@@ -36,10 +36,8 @@ def _path_lengths(graph: Any, lengths: Array, before: Array, directed: bool) -> 
         return total
     edges = _weights(graph, starts, ends)
     if not directed:
-        rise, back = (
-            lengths[sources, ends] - lengths[sources, starts],
-            _weights(graph, ends, starts),
-        )
+        rise = lengths[sources, ends] - lengths[sources, starts]
+        back = _weights(graph, ends, starts)
         edges = np.where(np.abs(back - rise) < np.abs(edges - rise), back, edges)
     total[sources, ends] = edges
     earlier = np.where(before >= 0, before, np.arange(lengths.shape[1]))

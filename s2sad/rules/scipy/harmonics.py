@@ -34,10 +34,8 @@ def _register_legendre(function: Any, *degrees: int) -> None:
     @composite(function, examples=[(*degrees, POINTS)])
     def definition(*args: Any, diff_n: int = 0, **options: Option) -> Array:
         count = _needed(diff_n)
-        found, step = (
-            _with_derivatives(function, args, count, options),
-            variation(as_array(args[-1])),
-        )
+        found = _with_derivatives(function, args, count, options)
+        step = variation(as_array(args[-1]))
         series = found[count - diff_n :]
         for k in range(count - diff_n, 0, -1):
             series = found[k - 1 : k + diff_n] + chain(series, step / k)

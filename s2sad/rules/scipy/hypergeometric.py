@@ -143,7 +143,10 @@ def jacobi(n: Array, alpha: Array, beta: Array, x: Array, *, result: Array) -> t
 
 
 def _legendre_slope_near_one(m: Array, v: Array, x: Array) -> Array:
-    """The function is a multiple of `(1 - x**2) ** (abs(m) / 2)` times a hypergeometric series."""
+    """Return the slope of an associated Legendre function near 1.
+
+    The function is a multiple of `(1 - x**2) ** (abs(m) / 2)` times a hypergeometric series.
+    """
     k, square, z = np.abs(m), (1 - x) * (1 + x), (1 - x) / 2
     scale = np.where(m > 0, (1 - 2 * (k % 2)) * special.poch(v - k + 1, 2 * k), 1)
     a, b, c = k - v, k + v + 1, k + 1

@@ -23,7 +23,7 @@ from s2sad.rules.directives import variation
 from s2sad.rules.embedded import compiled_variation
 from s2sad.rules.registry import Function, frule, rrule
 from s2sad.rules.samples import positive, real
-from s2sad.rules.scipy.linearisation import root_slopes, separate_root_slopes
+from s2sad.rules.scipy.linearisation import has_converged, root_slopes, separate_root_slopes
 from s2sad.rules.scipy.slopes import Slopes, solved
 from s2sad.rules.scipy.solver_functions import as_args
 from s2sad.runtime import chain
@@ -78,7 +78,7 @@ def _require_solved(equations: Function, x: Array, slopes: Any) -> None:
         step = slopes.length_of_solution(left)
     else:
         step = float(np.linalg.norm(chain(left, 1 / slopes)))
-    if not step <= 1e-3 * (1 + np.linalg.norm(x)):
+    if not has_converged(step, x):
         refuse(
             "cannot differentiate a solve that did not converge",
             f"Newton's method would still move the solution by {step:.2g}.",

@@ -19,11 +19,14 @@ from s2sad.rules.scipy.gammas import TWO, digamma_difference
 from s2sad.runtime import chain
 
 FAR = 1e300  # stands in for infinity, where the formulas would subtract it from itself
-Slopes = tuple[Any, ...]
+Partials = tuple[Any, ...]
 
 
 def gamma_density(a: Array, x: Array) -> Array:
-    """For a large shape the logarithm's terms cancel, so Stirling's series takes them out."""
+    """Return the density of the gamma distribution.
+
+    For a large shape the logarithm's terms cancel, so Stirling's series takes them out.
+    """
     a, x = floating(a), np.minimum(x, FAR)
     plain = special.xlogy(a - 1, x) - x - special.gammaln(a)
     is_tall = (a > 1e3) & (np.abs(x - a) < 0.5 * a)
@@ -69,7 +72,10 @@ def _gamma_quantile_slopes(a: Array, x: Array, by_p: float) -> Pair:
 
 
 def beta_density(a: Array, b: Array, x: Array, y: Array) -> Array:
-    """`y` is `1 - x`. As a ratio of gamma densities this is accurate for large shapes too."""
+    """Return the density of the beta distribution.
+
+    `y` is `1 - x`. As a ratio of gamma densities this is accurate for large shapes too.
+    """
     n = floating(a) + b
     return n * gamma_density(a, n * x) * gamma_density(b, n * y) / gamma_density(n, n)
 
@@ -115,7 +121,7 @@ def _beta_kernel(a: Array, b: Array, x: Array, y: Array) -> Array:
     return a / n * (b / (n + 1)) * beta_density(a + 1, b + 1, x, y)
 
 
-def _beta_slopes(a: Array, b: Array, x: Array, sign: float) -> Slopes:
+def _beta_slopes(a: Array, b: Array, x: Array, sign: float) -> Partials:
     def by_shape(d_a: float, d_b: float) -> Array:
         return chain(_beta_kernel(a, b, x, 1 - x), _beta_by_shape(a, b, x, 1 - x, d_a, d_b))
 
@@ -126,7 +132,7 @@ def _beta_slopes(a: Array, b: Array, x: Array, sign: float) -> Slopes:
     )
 
 
-def _beta_quantile_slopes(a: Array, b: Array, x: Array, sign: float) -> Slopes:
+def _beta_quantile_slopes(a: Array, b: Array, x: Array, sign: float) -> Partials:
     return (
         lambda: -chain(x * (1 - x), _beta_by_shape(a, b, x, 1 - x, 1.0, 0.0)),
         lambda: -chain(x * (1 - x), _beta_by_shape(a, b, x, 1 - x, 0.0, 1.0)),
@@ -174,18 +180,18 @@ def chdtri(df: Array, p: Array, *, result: Array) -> Pair:
     return _gamma_quantile_slopes(df / 2, result / 2, -2)
 
 
-def _scaled_gamma_slopes(rate: Array, shape: Array, x: Array, sign: float) -> Slopes:
+def _scaled_gamma_slopes(rate: Array, shape: Array, x: Array, sign: float) -> Partials:
     by_shape, density = _gamma_slopes(shape, rate * x, sign, sign)
     return lambda: chain(x, density()), by_shape, lambda: rate * density()
 
 
 @special_function(special.gdtr, examples=[(positive(), *TWO[0])])
-def gdtr(rate: Array, shape: Array, x: Array, *, result: Array) -> Slopes:
+def gdtr(rate: Array, shape: Array, x: Array, *, result: Array) -> Partials:
     return _scaled_gamma_slopes(rate, shape, x, 1)
 
 
 @special_function(special.gdtrc, examples=[(positive(), *TWO[0])])
-def gdtrc(rate: Array, shape: Array, x: Array, *, result: Array) -> Slopes:
+def gdtrc(rate: Array, shape: Array, x: Array, *, result: Array) -> Partials:
     return _scaled_gamma_slopes(rate, shape, x, -1)
 
 
@@ -200,22 +206,22 @@ def pdtrc(k: Array, mean: Array, *, result: Array) -> Pair:
 
 
 @special_function(special.betainc, examples=BETAS)
-def betainc(a: Array, b: Array, x: Array, *, result: Array) -> Slopes:
+def betainc(a: Array, b: Array, x: Array, *, result: Array) -> Partials:
     return _beta_slopes(a, b, x, 1.0)
 
 
 @special_function(special.betaincc, examples=BETAS)
-def betaincc(a: Array, b: Array, x: Array, *, result: Array) -> Slopes:
+def betaincc(a: Array, b: Array, x: Array, *, result: Array) -> Partials:
     return _beta_slopes(a, b, x, -1.0)
 
 
 @special_function(special.betaincinv, examples=BETAS)
-def betaincinv(a: Array, b: Array, p: Array, *, result: Array) -> Slopes:
+def betaincinv(a: Array, b: Array, p: Array, *, result: Array) -> Partials:
     return _beta_quantile_slopes(a, b, result, 1)
 
 
 @special_function(special.betainccinv, examples=BETAS)
-def betainccinv(a: Array, b: Array, p: Array, *, result: Array) -> Slopes:
+def betainccinv(a: Array, b: Array, p: Array, *, result: Array) -> Partials:
     return _beta_quantile_slopes(a, b, result, -1)
 
 
@@ -236,7 +242,7 @@ def _fisher_density(m: Array, n: Array, x: Array) -> Array:
     return beta_density(m / 2, n / 2, share, rest) * rest * rest * m / n
 
 
-def _fisher_slopes(m: Array, n: Array, x: Array, sign: float) -> Slopes:
+def _fisher_slopes(m: Array, n: Array, x: Array, sign: float) -> Partials:
     def by_freedom(d_m: float, d_n: float) -> Array:
         kernel = np.where(x < np.inf, _beta_kernel(m / 2, n / 2, *_shares(m * x / n)), 0)
         return chain(kernel, _fisher_by_freedom(m, n, x, d_m, d_n))
@@ -249,17 +255,17 @@ def _fisher_slopes(m: Array, n: Array, x: Array, sign: float) -> Slopes:
 
 
 @special_function(special.fdtr, examples=[(positive(), 4.5, positive(3))])
-def fdtr(m: Array, n: Array, x: Array, *, result: Array) -> Slopes:
+def fdtr(m: Array, n: Array, x: Array, *, result: Array) -> Partials:
     return _fisher_slopes(m, n, x, 1.0)
 
 
 @special_function(special.fdtrc, examples=[(positive(), 4.5, positive(3))])
-def fdtrc(m: Array, n: Array, x: Array, *, result: Array) -> Slopes:
+def fdtrc(m: Array, n: Array, x: Array, *, result: Array) -> Partials:
     return _fisher_slopes(m, n, x, -1.0)
 
 
 @special_function(special.fdtri, examples=[(3.5, positive(), fraction(3))])
-def fdtri(m: Array, n: Array, p: Array, *, result: Array) -> Slopes:
+def fdtri(m: Array, n: Array, p: Array, *, result: Array) -> Partials:
     return (
         lambda: -chain(result, _fisher_by_freedom(m, n, result, 1.0, 0.0)),
         lambda: -chain(result, _fisher_by_freedom(m, n, result, 0.0, 1.0)),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from typing import Any
 
@@ -20,7 +19,9 @@ from s2sad.rules.common import (
     inexact,
     lying_along,
     source_of,
+    tensor_product_sum,
     unsupported,
+    with_trailing_axes,
 )
 from s2sad.rules.definitions import pinned
 from s2sad.rules.directives import variation
@@ -122,10 +123,8 @@ def evaluate_bernstein(self: Any, x: Array, nu: int, extrapolate: bool, out: Arr
     if nu < 0:
         raise NotImplementedError("Cannot do antiderivatives in the B-basis yet.")
     i = interval(self.x, x)
-    c, width = (
-        np.reshape(self.c[:, i], (len(self.c), *out.shape)),
-        (self.x[i + 1] - self.x[i])[:, None],
-    )
+    c = np.reshape(self.c[:, i], (len(self.c), *out.shape))
+    width = (self.x[i + 1] - self.x[i])[:, None]
     share = (x - self.x[i])[:, None] / width
     values = [c[k] * (nu < len(c)) for k in range(len(c))]
     for step in range(len(c) - 1):
@@ -161,6 +160,21 @@ def basis(t: Array, k: int, x: Array, nu: int) -> tuple[Array, list[Array]]:
             raised.append(rising * share)
         weights = raised
     return i - k, weights
+
+
+def clamped(x: Array, t: Array, k: int) -> Array:
+    """Move points into a spline's base interval. Unlike `np.clip`, its ends keep their slopes."""
+    return np.where(x < t[k], t[k], np.where(x > t[-k - 1], t[-k - 1], x))
+
+
+def surface_values(tck: Any, degrees: Any, x: Array, y: Array, dx: int, dy: int) -> Array:
+    """Evaluate a derivative of one of FITPACK's surfaces, at the flattened points."""
+    (tx, ty, c), (kx, ky) = tck[:3], degrees
+    i, down = basis(tx, kx, np.clip(flattened(x), tx[kx], tx[-kx - 1]), dx)
+    j, across = basis(ty, ky, np.clip(flattened(y), ty[ky], ty[-ky - 1]), dy)
+    table = np.reshape(c, (len(tx) - kx - 1, -1))
+    lines = [sum([v * table[i + m, j + n] for n, v in enumerate(across)]) for m in range(kx + 1)]
+    return sum([u * line for u, line in zip(down, lines)])
 
 
 SPLINE = interpolate.make_interp_spline(KNOTS, VALUES.T, axis=1)
@@ -233,8 +247,10 @@ def interpolant(x: Array, y: Array, k: int, t: Array, bc_type: Option, axis: int
     left, right = _conditions(ends[0]), _conditions(ends[1])
     order = len(left) + len(right)
     if t is None:
-        skipped, sites = (0, x) if order else (k // 2, x if k % 2 else (x[1:] + x[:-1]) / 2)
-        skipped += bool(order or k % 2)
+        if order:
+            skipped, sites = 1, x
+        else:  # not-a-knot
+            skipped, sites = (k + 1) // 2, x if k % 2 else (x[1:] + x[:-1]) / 2
         t = np.concatenate(([x[0]] * (k + 1), sites[skipped:-skipped], [x[-1]] * (k + 1)))
     t, blocks = as_array(t), [(x, 0)]
     if order:
@@ -277,7 +293,7 @@ def tensor_spline_at(
     ]
     shares: Array = math.prod([w[where] for (_, w), where in zip(sides, spread)])
     reached = c[tuple([i[where] for (i, _), where in zip(sides, spread)])]
-    values = np.sum(reached * shares[(..., *[None] * (c.ndim - rank))], tuple(range(1, rank + 1)))
+    values = np.sum(reached * with_trailing_axes(shares, c.ndim - rank), tuple(range(1, rank + 1)))
     return found + variation(np.where(np.isfinite(found), np.reshape(values, found.shape), 0))
 
 
@@ -302,12 +318,7 @@ def grid_at(self: Any, xi: Any, method: Option = None, *, nu: Option = None) -> 
         share = share if method == "linear" else np.where(np.isnan(share), np.nan, share > 0.5)
         sides.append([(i, 1 - share), (i + 1, share)])
         outside = outside | _beyond(knots, x, ndim)
-    values = sum(
-        [
-            math.prod([w for _, w in corner]) * self.values[tuple([i for i, _ in corner])]
-            for corner in itertools.product(*sides)
-        ]
-    )
+    values = tensor_product_sum(self.values, sides)
     if self.fill_value is not None:
         values = np.where(outside, self.fill_value, values)
     return np.reshape(values, shape)

@@ -17,10 +17,17 @@ from s2sad.rules.common import (
     inexact,
     lying_along,
     unsupported,
+    with_trailing_axes,
 )
 from s2sad.rules.definitions import bet, defines, is_literal, new_partial, pinned
-from s2sad.rules.scipy.interpolate import basis, interpolant, interval, with_points_at
-from s2sad.rules.scipy.piecewise import as_points, checked_data, spread
+from s2sad.rules.scipy.interpolate import (
+    clamped,
+    interpolant,
+    interval,
+    surface_values,
+    with_points_at,
+)
+from s2sad.rules.scipy.piecewise import as_points, checked_data
 
 
 @defines(BSpline.t.fget)
@@ -100,21 +107,15 @@ def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Array:
             unsupported("splev of this B-spline")
         return tck(x, der, True)
     t, c, k = tck
-    t, c, k, x, der, ext = (
-        as_array(t),
-        as_array(c),
-        pinned(k),
-        as_points(x),
-        pinned(der),
-        pinned(ext),
-    )
+    t, c, x = as_array(t), as_array(c), as_points(x)
+    k, der, ext = pinned(k), pinned(der), pinned(ext)
     if c.ndim != 1 or not 0 <= der <= k or ext not in (0, 1, 2, 3):
         unsupported("splev with these arguments")
     is_outside = (x < t[k]) | (x > t[-k - 1])
     if np.size(x) == 0 or (ext == 2 and np.any(is_outside)):
         raise ValueError("Found x value not in the domain")
     if ext == 3 and not der:
-        x = np.where(x < t[k], t[k], np.where(x > t[-k - 1], t[-k - 1], x))
+        x = clamped(x, t, k)
     y = constructed(BSpline, t, c, k)(x, der)
     return np.where(is_outside, 0.0, y) if ext == 1 else y
 
@@ -128,15 +129,11 @@ def curve_at(self: Any, x: Any, nu: int = 0) -> Array:
 
 @defines(interpolate.RectBivariateSpline.ev)
 def surface_at(self: Any, xi: Any, yi: Any, dx: int = 0, dy: int = 0) -> Array:
-    (tx, ty, c), (kx, ky) = self.tck[:3], [pinned(k) for k in self.degrees]
+    kx, ky = [pinned(k) for k in self.degrees]
     if not (0 <= pinned(dx) < kx and 0 <= pinned(dy) < ky) and (pinned(dx) or pinned(dy)):
         unsupported("a derivative of this order")
     x, y = np.broadcast_arrays(as_points(xi), as_points(yi))
-    i, down = basis(tx, kx, np.clip(flattened(x), tx[kx], tx[-kx - 1]), pinned(dx))
-    j, across = basis(ty, ky, np.clip(flattened(y), ty[ky], ty[-ky - 1]), pinned(dy))
-    table = np.reshape(c, (len(tx) - kx - 1, -1))
-    lines = [sum([v * table[i + m, j + n] for n, v in enumerate(across)]) for m in range(kx + 1)]
-    return np.reshape(sum([u * line for u, line in zip(down, lines)]), x.shape)
+    return np.reshape(surface_values(self.tck, (kx, ky), x, y, pinned(dx), pinned(dy)), x.shape)
 
 
 @defines(interpolate.RectBivariateSpline.__call__)
@@ -196,10 +193,8 @@ def line_at(self: Any, x: Any) -> Array:
         below, above = points < self.x[0], points > self.x[-1]
         if self.bounds_error and np.any(below | above):
             raise ValueError("A value in x_new is outside the interpolation range.")
-        low, high = (
-            cast(self._fill_value_below, rows.dtype),
-            cast(self._fill_value_above, rows.dtype),
-        )
+        low = cast(self._fill_value_below, rows.dtype)
+        high = cast(self._fill_value_above, rows.dtype)
         rows = np.where(below[:, None], low, np.where(above[:, None], high, rows))
     values = np.reshape(rows, (*x.shape, *self._y_extra_shape))
     return with_points_at(pinned(self._y_axis), values, x.ndim)
@@ -321,6 +316,6 @@ def table_at(self: Any, xi: Any, method: Option = None) -> Array:
         if np.any(is_outside | is_void):
             raise ValueError("One of the requested xi is out of bounds")
     elif self.fill_value is not None:
-        result = np.where(spread(is_outside, extra), self.fill_value, result)
-    result = np.where(spread(is_void, extra), np.nan, result)
+        result = np.where(with_trailing_axes(is_outside, extra), self.fill_value, result)
+    result = np.where(with_trailing_axes(is_void, extra), np.nan, result)
     return np.reshape(result, (*coordinates[0].shape, *values.shape[len(grid) :]))

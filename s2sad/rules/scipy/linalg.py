@@ -70,7 +70,7 @@ def substitute_reverse(a: Array, b: Array, lower: bool, unit: bool) -> Reversed:
     return x, pullback
 
 
-def single(*matrices: Array) -> None:
+def require_unbatched(*matrices: Array) -> None:
     if any(np.ndim(a) > 2 for a in matrices):
         unsupported("this function of scipy.linalg on a stack of matrices")
 
@@ -91,7 +91,7 @@ def solve_triangular(
     unit_diagonal: bool = False,
     **options: Option,
 ) -> Array:
-    single(a, b)
+    require_unbatched(a, b)
     a, b = _oriented(checked(a, options), trans), checked(b, options)
     return substitute(a, b, lower == (trans in (0, "N")), unit_diagonal)
 
@@ -177,7 +177,7 @@ def cho_factor(a: Array, lower: bool = False, **options: Option) -> tuple[Array,
 @composite(linalg.cho_solve, examples=[((SQUARE, lower), SIDES[0]) for lower in (False, True)])
 def cho_solve(c_and_lower: tuple[Array, bool], b: Array, **options: Option) -> Array:
     c, lower = c_and_lower
-    single(c, b)
+    require_unbatched(c, b)
     low = checked(c, options) if lower else dagger(checked(c, options))
     return substitute(dagger(low), substitute(low, checked(b, options), True, False), False, False)
 
@@ -204,7 +204,7 @@ def _over_upper(x: Array, up: Array) -> Array:
 
 
 def _lu_factor_with_options(a: Array, **options: Option) -> Any:
-    single(a)
+    require_unbatched(a)
     return linalg.lu_factor(checked(a, options))
 
 
@@ -227,7 +227,7 @@ def lu_factor_forward(a: Array, d_a: Array) -> tuple[Any, tuple[Array, None]]:
     examples=[(signed(3, 3),), (signed(4, 2),), (signed(2, 4),)],
 )
 def lu_factor_reverse(a: Array) -> Reversed:
-    single(a)
+    require_unbatched(a)
     lu, pivots = linalg.lu_factor(a)
 
     def pullback(seeds: Pair) -> tuple[Array]:
@@ -252,7 +252,7 @@ def lu_factor_reverse(a: Array) -> Reversed:
 )
 def lu_solve(lu_and_piv: Pair, b: Array, trans: int = 0, **options: Option) -> Array:
     lu, pivots = lu_and_piv
-    single(lu, b)
+    require_unbatched(lu, b)
     b, order, lu = checked(b, options), row_order(pivots, len(lu)), _oriented(lu, trans)
     if trans == 0:
         return substitute(lu, substitute(lu, b[order], True, True), False, False)

@@ -14,8 +14,16 @@ MOST_UNKNOWNS = 300  # since the Jacobian is dense
 MOST_CONDITION = 1e12
 
 
+def has_converged(step: Array, root: Array) -> bool:
+    """Tell whether Newton's next step is small beside the root."""
+    return bool(np.linalg.norm(step) <= 1e-3 * (1 + np.linalg.norm(root)))
+
+
 def _tangents(f: Calls, x: Array, d_xs: Array, vectors: Array) -> tuple[Any, ...]:
-    """`d_xs` and `vectors` both end in a row of zeros."""
+    """Return a function's value, its tangents and its ties.
+
+    `d_xs` and `vectors` both end in a row of zeros.
+    """
     value, shared = f.value((x,), None), f.for_pushing((x,))
     n, count = len(d_xs) - 1, len(vectors) - 1
     rows = np.zeros((n + count, len(value)))
@@ -38,7 +46,7 @@ def _linearised(x: Array, model: Model, d_xs: Array = None) -> tuple[Array, Arra
 def separate_root_slopes(x: Array, model: Model) -> Array:
     """Do what `root_slopes` does, for a function that treats each element by itself."""
     left, (slopes,), by_variables = _linearised(x, model, np.outer([1.0, 0.0], np.ones(len(x))))
-    if not (slopes.all() and np.linalg.norm(left / slopes) <= 1e-3 * (1 + np.linalg.norm(x))):
+    if not (slopes.all() and has_converged(left / slopes, x)):
         raise CannotCompile("its root is doubtful")
     return -by_variables / slopes
 
@@ -50,13 +58,16 @@ def root_slopes(x: Array, model: Model) -> Array:
     except np.linalg.LinAlgError:
         raise CannotCompile("its Jacobian has no inverse") from None
     is_regular = np.max(np.abs(by_root) @ np.abs(inverse)) < MOST_CONDITION
-    if not (is_regular and np.linalg.norm(left @ inverse) <= 1e-3 * (1 + np.linalg.norm(x))):
+    if not (is_regular and has_converged(left @ inverse, x)):
         raise CannotCompile("its root is doubtful")
     return -by_variables @ inverse
 
 
 def event_slopes(where: Array, velocity: Array, model: Model) -> Array:
-    """The function takes `where`, a time followed by a state. That state is the start."""
+    """Return the tangents of the time at which an event happens.
+
+    The function takes `where`, a time followed by a state. That state is the start.
+    """
     _, by_where, by_variables = _linearised(where, model)
     rate = by_where[0] + velocity @ by_where[1:]
     if rate.shape != (1,) or rate[0] == 0:

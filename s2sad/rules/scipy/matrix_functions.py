@@ -25,7 +25,7 @@ from s2sad.rules.directives import variation
 from s2sad.rules.registry import Function, composite, constant, frule, rrule
 from s2sad.rules.samples import Sample, positive, real, signed, well_conditioned
 from s2sad.rules.scipy.implicit import estimate
-from s2sad.rules.scipy.linalg import SQUARE, single
+from s2sad.rules.scipy.linalg import SQUARE, require_unbatched
 
 STABLE = Sample((3, 3), -0.4, 0.4)
 
@@ -38,7 +38,10 @@ constant(magnitude)
 
 
 def _register_matrix_function(function: Function, *samples: Sample) -> None:
-    """The derivative along `e` is the upper right block of the function of `[[a, e], [0, a]]`."""
+    """Register an analytic function of a matrix.
+
+    The derivative along `e` is the upper right block of the function of `[[a, e], [0, a]]`.
+    """
 
     def change(a: Array, e: Array) -> Array:
         n, scale = a.shape[-1], magnitude(a) / magnitude(e)
@@ -128,12 +131,13 @@ def discrete_lyapunov_reverse(a: Array, q: Array) -> Reversed:
 def _riccati(
     solver: Function, gain: Function, cost: Function, matrices: tuple[Array, ...], balanced: bool
 ) -> Array:
-    """The solution is the cost of the best gain, so Newton's step from it gives its derivatives.
+    """Solve an algebraic Riccati equation.
 
-    Each step doubles the order to which they are exact, and the first is exact to first order.
-    With a matrix `e`, the steps find `e.T @ x @ e`, which solves the equation without one.
+    The solution is the cost of the best gain, so Newton's step from it gives its derivatives. Each
+    step doubles the order to which they are exact, and the first is exact to first order. With a
+    matrix `e`, the steps find `e.T @ x @ e`, which solves the equation without one.
     """
-    single(*matrices)
+    require_unbatched(*matrices)
     given: list[Array] = [m if m is None else inexact(np.atleast_2d(m)) for m in matrices]
     a, b, q, r, e, s = given
     q, r, x = 0.5 * (q + dagger(q)), 0.5 * (r + dagger(r)), held(solver, *matrices, balanced)

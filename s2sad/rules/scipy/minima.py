@@ -45,22 +45,26 @@ def _reach(x: Array) -> Array:
 
 
 def _resting(slope: Function, x: Array, low: Array, high: Array) -> Pair:
-    """Some methods stop short of a bound. It counts if the slope there still leads outward."""
+    """Return which variables rest on their lower bounds, and which on their upper ones.
+
+    Some methods stop short of a bound. It counts if the slope there still leads outward.
+    """
     at_low, at_high = x <= low, x >= high
     near_low, near_high = [np.abs(x - bound) <= _reach(x) for bound in (low, high)]
     if np.any((near_low | near_high) & ~(at_low | at_high)):
         is_lower = near_low & (x - low <= high - x)
         with np.errstate(all="ignore"):
             there = flattened(slope(np.where(is_lower, low, np.where(near_high, high, x))))
-        at_low, at_high = (
-            at_low | is_lower & (there > 0),
-            at_high | near_high & ~is_lower & (there < 0),
-        )
+        at_low = at_low | is_lower & (there > 0)
+        at_high = at_high | near_high & ~is_lower & (there < 0)
     return at_low, at_high
 
 
 def _minimum(slope: Function, found: Array, low: Array, high: Array) -> Array:
-    """A variable that rests on a bound follows it. The slope by each of the others vanishes."""
+    """Return a minimum within bounds, with its derivatives.
+
+    A variable that rests on a bound follows it. The slope by each of the others vanishes.
+    """
     at_low, at_high = held(_resting, slope, found, low, high)
     rests = at_low | at_high
     if not np.any(rests):
@@ -166,17 +170,8 @@ def minimize(
     constraints: Any = (),
     **options: Any,
 ) -> Any:
-    result = held(
-        optimize.minimize,
-        fun,
-        x0,
-        args,
-        method,
-        jac,
-        bounds=bounds,
-        constraints=constraints,
-        **options,
-    )
+    options = {"bounds": bounds, "constraints": constraints, **options}
+    result = held(optimize.minimize, fun, x0, args, method, jac, **options)
     objective, slope = first_result(fun, args, jac is True), _slope_of(fun, args, jac)
     name = method.lower() if isinstance(method, str) else None
     limits = UNBOUNDED if name in _IGNORE_BOUNDS else _limits(bounds)
@@ -220,13 +215,10 @@ def _register_minimiser(solver: Function, position: int, *start: Any) -> None:
         if isinstance(found, tuple):
             unsupported("this solver's full output")
         args = given[position - 1] if len(given) >= position else options.get("args", ())
-        objective = first_result(f, args, False)
         if solver is optimize.fminbound:
             low, high = [*given, *[options[name] for name in ("x1", "x2")[len(given) :]]][:2]
-            return _scalar_minimum(objective, found, low, high)
-        return _minimum(
-            lambda x: gradient(lambda x: flattened(objective(x))[0], x), found, *UNBOUNDED
-        )
+            return _scalar_minimum(first_result(f, args, False), found, low, high)
+        return _minimum(_slope_of(f, args, None), found, *UNBOUNDED)
 
 
 _register_minimiser(optimize.fmin, 2, [1])
@@ -258,11 +250,8 @@ def _fit(
         if not callable(jac):
             return gradient(lambda x: _cost(residuals(x), loss, scale), x)
         r, slopes = flattened(residuals(x)), jac(x)
-        return (
-            r
-            * loss((r / scale) ** 2)[1]
-            @ (slopes if np.ndim(slopes) == 2 else np.atleast_2d(slopes))
-        )
+        matrix = slopes if np.ndim(slopes) == 2 else np.atleast_2d(slopes)
+        return r * loss((r / scale) ** 2)[1] @ matrix
 
     low, high = (bounds.lb, bounds.ub) if isinstance(bounds, optimize.Bounds) else bounds
     return _minimum(slope, found, as_array(low), as_array(high))
@@ -389,10 +378,8 @@ def fmin_l_bfgs_b(
 def isotonic_regression(y: Array, *, weights: Array = None, increasing: bool = True) -> Any:
     """Each block of the result is the mean of its data."""
     result = held(optimize.isotonic_regression, y, weights=weights, increasing=increasing)
-    w, lengths = (
-        np.ones(len(y)) if weights is None else as_array(weights),
-        np.diff(result["blocks"]),
-    )
+    w = np.ones(len(y)) if weights is None else as_array(weights)
+    lengths = np.diff(result["blocks"])
     blocks = np.repeat(np.arange(len(lengths)), lengths)
     totals = np.bincount(blocks, w)
     result["x"] = result["x"] + variation(np.bincount(blocks, w * as_array(y)) / totals)[blocks]

@@ -63,7 +63,7 @@ def _mirrored_origin(length: int, origin: int) -> int:
     return -origin - (1 - length % 2)
 
 
-def floating(x: Array, output: Option) -> Array:
+def in_output_dtype(x: Array, output: Option) -> Array:
     """Return the input in the type of the output, which is an array, a dtype or None."""
     x = cast(as_array(x), output.dtype if isinstance(output, np.ndarray) else output)
     if is_integral(x):
@@ -109,7 +109,7 @@ def correlate(
     *,
     axes: Option = None,
 ) -> Array:
-    x = floating(input, output)
+    x = in_output_dtype(input, output)
     w, origins = _on_every_axis(as_array(weights), origin, axes, x.ndim)
     return delivered(_correlated(x, conj(w), mode, cval, origins), output)
 
@@ -125,7 +125,7 @@ def convolve(
     *,
     axes: Option = None,
 ) -> Array:
-    x = floating(input, output)
+    x = in_output_dtype(input, output)
     w, origins = _on_every_axis(as_array(weights), origin, axes, x.ndim)
     origins = [_mirrored_origin(m, k) for m, k in zip(w.shape, origins)]
     return delivered(_correlated(x, np.flip(w), mode, cval, origins), output)
@@ -141,11 +141,7 @@ def correlate1d(
     cval: Array = 0.0,
     origin: int = 0,
 ) -> Array:
-    x = floating(input, output)
-    axis = axis_index(axis, x.ndim)
-    w = conj(as_array(weights))[tuple([slice(None) if k == axis else None for k in range(x.ndim)])]
-    origins = [origin if k == axis else 0 for k in range(x.ndim)]
-    return delivered(_correlated(x, w, mode, cval, origins), output)
+    return correlate(input, weights, output, mode, cval, origin, axes=(axis,))
 
 
 @composite(ndimage.convolve1d, examples=LINES[:1])
@@ -202,7 +198,7 @@ def gaussian_filter(
     radius: Option = None,
     axes: Axes = None,
 ) -> Array:
-    x = floating(input, output).copy()
+    x = in_output_dtype(input, output).copy()
     axes = axis_indices(axes, x.ndim)
     settings = [per_axis(option, len(axes)) for option in (sigma, order, mode, radius)]
     for axis, width, n, edge, reach in zip(axes, *settings):
@@ -222,7 +218,7 @@ def uniform_filter1d(
     origin: int = 0,
 ) -> Array:
     """Keep a running sum, so that the width of the window costs nothing."""
-    x = np.moveaxis(floating(input, output), axis, -1)
+    x = np.moveaxis(in_output_dtype(input, output), axis, -1)
     lengths, origins = [*[1] * (x.ndim - 1), size], [*[0] * (x.ndim - 1), origin]
     line = _extended(cast(x, np.result_type(x, np.float64)), lengths, mode, cval, origins)
     first = np.sum(line[..., :size], axis=-1, keepdims=True)
@@ -241,7 +237,7 @@ def uniform_filter(
     *,
     axes: Axes = None,
 ) -> Array:
-    x = floating(input, output).copy()
+    x = in_output_dtype(input, output).copy()
     axes = axis_indices(axes, x.ndim)
     settings = [per_axis(option, len(axes)) for option in (size, mode, origin)]
     for axis, length, edge, shift in zip(axes, *settings):
@@ -259,7 +255,7 @@ def laplace(
     *,
     axes: Option = None,
 ) -> Array:
-    x, axes = floating(input, output), axis_indices(axes, np.ndim(input))
+    x, axes = in_output_dtype(input, output), axis_indices(axes, np.ndim(input))
     modes = per_axis(mode, len(axes))
     terms = [correlate1d(x, [1, -2, 1], k, None, m, cval) for k, m in zip(axes, modes)]
     return delivered(sum(terms), output)
@@ -275,7 +271,7 @@ def _register_edge_filter(function: Any, centre: int) -> None:
         cval: Array = 0.0,
     ) -> Array:
         axis, modes = axis_index(axis, np.ndim(input)), per_axis(mode, np.ndim(input))
-        x = correlate1d(floating(input, output), [-1, 0, 1], axis, None, modes[axis], cval)
+        x = correlate1d(in_output_dtype(input, output), [-1, 0, 1], axis, None, modes[axis], cval)
         for k in range(x.ndim):
             x = x if k == axis else correlate1d(x, [1, centre, 1], k, None, modes[k], cval)
         return delivered(x, output)
@@ -286,13 +282,16 @@ _register_edge_filter(ndimage.prewitt, 1)
 
 
 def _register_ranking(function: Any, *settings: Any) -> None:
-    """Such a filter picks the same elements from the ranks of the numbers as from the numbers."""
+    """Register a filter that picks by rank.
+
+    Such a filter picks the same elements from the ranks of the numbers as from the numbers.
+    """
     names = list(inspect.signature(function).parameters)[1:]
 
     @composite(function, examples=[(IMAGE, *settings), example(IMAGE, *settings, mode="constant")])
     def definition(input: Array, *args: Any, **options: Any) -> Array:
         given = {"output": None, "cval": 0.0, **dict(zip(names, args)), **options}
-        x = floating(input, given["output"])
+        x = in_output_dtype(input, given["output"])
         pool = np.append(x, cast(given["cval"], x.dtype))
         order = np.argsort(pool, kind="stable")
         ranks = np.argsort(order)

@@ -17,7 +17,7 @@ SMOOTH, ROOTS, SINGULAR = range(3)
 
 
 class _Rule(NamedTuple):
-    """On the unit interval. A node is given by its nearer end, 0 or 1, and its distance from that.
+    """A rule on the unit interval. A node is given by its nearer end, and its distance from that.
 
     The second row of `weights` is the excess of the first over the rule with every other node.
     """
@@ -97,7 +97,10 @@ def is_narrow(span: Span, share: float) -> bool:
 
 
 def nodes_on(spans: list[Span], low: float, high: float) -> Nodes:
-    """Each span's error gets a factor of its own, so that errors do not cancel by symmetry."""
+    """Return the nodes of several spans.
+
+    Each span's error gets a factor of its own, so that errors do not cancel by symmetry.
+    """
     factors = (1 + np.arange(len(spans)) * 0.618034 % 1) * (-1) ** np.arange(len(spans))
     parts = [_on_span(span, low, high, factor) for span, factor in zip(spans, factors)]
     return Nodes(*[np.concatenate(each, axis=-1) for each in zip(*parts)])

@@ -19,15 +19,15 @@ from s2sad.rules.embedded import Model, compiled_constant, compiled_variation, w
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import positive, real
 from s2sad.rules.scipy import compiled_integrals  # noqa: F401  (registers definitions)
-from s2sad.rules.scipy.courses import (
+from s2sad.rules.scipy.implicit import jacobian, on_solution
+from s2sad.rules.scipy.linearisation import event_slopes, values_at
+from s2sad.rules.scipy.primal_solutions import (
     STEADY_METHODS,
-    Course,
+    PrimalSolution,
     call_odeint,
     call_solve_ivp,
     real_parts,
 )
-from s2sad.rules.scipy.implicit import jacobian, on_solution
-from s2sad.rules.scipy.linearisation import event_slopes, values_at
 from s2sad.rules.scipy.stepping import Integration, moved
 from s2sad.rules.scipy.trajectories import slopes_at, solution
 from s2sad.rules.sensitivity import varies
@@ -36,11 +36,11 @@ RATE = real(positive())
 
 
 def _changes(
-    f: Function, t0: Array, y0: Array, times: Array, course: Course, options: dict[str, Any]
+    f: Function, t0: Array, y0: Array, times: Array, primal: PrimalSolution, options: dict[str, Any]
 ) -> Array:
     """Return zeros, with the derivatives of the state at each of some fixed times."""
     changes = _compiled_changes(
-        partial(slopes_at, course, times), f, _at_fixed_start(f, t0, y0), course
+        partial(slopes_at, primal, times), f, _at_fixed_start(f, t0, y0), primal
     )
     if changes is None:
         states = Integration(f, t0, y0, times, options).states()
@@ -48,9 +48,9 @@ def _changes(
     return changes
 
 
-def _compiled_changes(derive: Function, f: Function, start: Array, course: Course) -> Array:
+def _compiled_changes(derive: Function, f: Function, start: Array, primal: PrimalSolution) -> Array:
     """Return those changes from a compiled integrator, or None. That takes real numbers only."""
-    point, n = (0.0, course.states[0]), len(start)
+    point, n = (0.0, primal.states[0]), len(start)
     if len(point[1]) == n:
         return compiled_variation(derive, f, point, start)
 
@@ -171,27 +171,25 @@ def solve_ivp(
     is_only_function = not (events or vectorized or "jac" in options)
     if is_only_function and method in STEADY_METHODS and start.dtype == float and start.ndim == 1:
         found = with_stand_in(partial(_solve_compiled, given, options), f, 0.0, start)
-    run, course = found or held(call_solve_ivp, (fun, *given, events, vectorized, args), options)
+    run, primal = found or held(call_solve_ivp, (fun, *given, events, vectorized, args), options)
     events = [] if events is None else [events] if callable(events) else events
-    settings = {"method": method, **{k: options[k] for k in course.options}}
+    settings = {"method": method, **{k: options[k] for k in primal.options}}
     if callable(settings.get("jac")):
         settings["jac"] = _bound(settings["jac"], extra)
     fixed = np.concatenate([run.t, *(run.t_events or [])])
     if dense_output:
-        inner, changes = _dense_changes(f, t0, start, fixed, run.sol, course, settings)
+        inner, changes = _dense_changes(f, t0, start, fixed, run.sol, primal, settings)
         run["sol"] = Trajectory(run.sol, inner, changes[len(fixed) :])
     elif len(fixed):
-        changes = _changes(f, t0, start, fixed, course, settings)
+        changes = _changes(f, t0, start, fixed, primal, settings)
     times = np.array(run.t if t_eval is None else as_array(t_eval)[: len(run.t)], float)
     if t_eval is None:
         times[0], times[-1] = t0, end if run.status == 0 else times[-1]
     count = len(times)
     for k, event in enumerate(events):
         if found := run.t_events[k].tolist():
-            states, count = (
-                run.y_events[k] + changes[count : count + len(found)],
-                count + len(found),
-            )
+            states = run.y_events[k] + changes[count : count + len(found)]
+            count += len(found)
             equation = _bound(event, extra)
             at = np.array([_event_time(f, equation, t, states[j]) for j, t in enumerate(found)])
             run.t_events[k], run.y_events[k] = at, _at_varying_times(f, at, states)
@@ -207,24 +205,26 @@ def _solve_compiled(given: tuple[Any, ...], options: dict[str, Any], f: Function
 
 
 def _dense_changes(
-    f: Function, t0: Array, y0: Array, fixed: Array, path: Any, course: Course, options: Any
+    f: Function, t0: Array, y0: Array, fixed: Array, path: Any, primal: PrimalSolution, options: Any
 ) -> tuple[Array, Array]:
     """Return times inside steps that resolve the derivatives, and `_changes` at all the times."""
     inner: list[Array] = []
-    derive = partial(_dense_slopes, course, fixed, options["method"], inner)
-    changes = _compiled_changes(derive, f, _at_fixed_start(f, t0, y0), course)
+    derive = partial(_dense_slopes, primal, fixed, options["method"], inner)
+    changes = _compiled_changes(derive, f, _at_fixed_start(f, t0, y0), primal)
     if changes is not None:
         return inner[0], changes
-    integration, mesh = Integration(f, t0, y0, np.asarray(path.ts), options), course.times
+    integration, mesh = Integration(f, t0, y0, np.asarray(path.ts), options), primal.times
     times = _subdivided(np.array(list(integration.states())), options["method"])
     finer = np.union1d(times, fixed).tolist()
     states = integration.run(finer if mesh[-1] >= mesh[0] else finer[::-1])[0]
     return times, variation(np.array([states[t] for t in np.append(fixed, times).tolist()]))
 
 
-def _dense_slopes(course: Course, fixed: Array, method: Any, inner: Any, model: Model) -> Array:
-    inner.append(_subdivided(solution(course, course.times, model).mesh, method))
-    return slopes_at(course, np.append(fixed, inner[0]), model)
+def _dense_slopes(
+    primal: PrimalSolution, fixed: Array, method: Any, inner: Any, model: Model
+) -> Array:
+    inner.append(_subdivided(solution(primal, primal.times, model).mesh, method))
+    return slopes_at(primal, np.append(fixed, inner[0]), model)
 
 
 def _right_side(fun: Function, args: tuple[Any, ...], order: str) -> Function:
@@ -248,8 +248,8 @@ def odeint(
     func: Function, y0: Array, t: Array, args: Any = (), *, tfirst: bool = False, **options: Any
 ) -> Array:
     f = _right_side(func, args, "t, y" if tfirst else "y, t")
-    found, report, course = held(call_odeint, func, y0, t, args, tfirst, options)
+    found, report, primal = held(call_odeint, func, y0, t, args, tfirst, options)
     times, start = np.asarray(t, float), np.array(flattened(y0), float)
-    changes = _changes(f, times[0], start, course.times, course, course.options)
+    changes = _changes(f, times[0], start, primal.times, primal, primal.options)
     states = _at_varying_times(f, times, found + changes)
     return (states, report) if options.get("full_output") else states

@@ -28,9 +28,10 @@ def _coarse(x: Array) -> Array:
 
 
 def of_k(v: Array, x: Array, result: Array) -> Array:
-    """K is the integral of `exp(-x * cosh(t)) * cosh(v * t)` over positive t.
+    """Return the slope of K by its order.
 
-    Addition formulas carry `sinh(t / 2)`, `cosh(t / 2)` and `expm1(-2 * v * t)` to the next node.
+    K is the integral of `exp(-x * cosh(t)) * cosh(v * t)` over positive t. Addition formulas carry
+    `sinh(t / 2)`, `cosh(t / 2)` and `expm1(-2 * v * t)` to the next node.
     """
     exists, v, x = _admitted(v, x)
     sign = np.where(v < 0, -1.0, 1.0)
@@ -52,9 +53,10 @@ def of_k(v: Array, x: Array, result: Array) -> Array:
 
 
 def _log_slope_of_i(v: Array, x: Array) -> Array:
-    """I is Schläfli's integral of `exp(x * cosh(w) - v * w)`, for v that is not negative.
+    """Return the slope of `log(I)` by its order.
 
-    Here `exp(w)` runs along a parabola, as `(1 + 1j * t) ** 2` times a point just past the saddle.
+    I is Schläfli's integral of `exp(x * cosh(w) - v * w)`, for v that is not negative. Here
+    `exp(w)` runs along a parabola, as `(1 + 1j * t) ** 2` times a point just past the saddle.
     """
     size = np.hypot(v, x)
     step, outer = _coarse(0.25 / np.sqrt(size + 10)), 0.5 * (v + size) + 2
@@ -71,7 +73,10 @@ def _log_slope_of_i(v: Array, x: Array) -> Array:
 
 
 def _of_either_i(v: Array, x: Array, is_scaled: bool) -> Array:
-    """A negative order adds `2 / pi * sin(-pi * v)` times K to the I of the opposite order."""
+    """Return the slope of I, or of its scaled form, by the order.
+
+    A negative order adds `2 / pi * sin(-pi * v)` times K to the I of the opposite order.
+    """
     exists, order, point = _admitted(v, x)
     is_negative = order < 0
     order = np.where(is_negative, -order, order)
@@ -116,8 +121,10 @@ def _nicholson(v: Array, x: Array, log_scale: Array) -> Pair:
 
 
 def of_j_and_y(v: Array, x: Array) -> Pair:
-    """With `J + 1j * Y = M * exp(1j * theta)`, Nicholson's integrals give `M**2` and Watson's
-    the slope of theta.
+    """Return the slopes of J and Y by their order.
+
+    With `J + 1j * Y = M * exp(1j * theta)`, Nicholson's integrals give `M**2` and Watson's the
+    slope of theta.
     """
     j, y = special.jv(v, np.real(x)), special.yv(v, np.real(x))
     exists, order, point = _admitted(v, x, np.isfinite(j) & np.isfinite(y))

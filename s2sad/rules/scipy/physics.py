@@ -16,7 +16,10 @@ from s2sad.runtime import chain
 
 
 def _first_kind_slope(m: Array, rest: Array, k: Array) -> Array:
-    """`rest` is `1 - m`. Near zero the closed form cancels, so a series takes over."""
+    """Return the slope of the complete elliptic integral of the first kind.
+
+    `rest` is `1 - m`. Near zero the closed form cancels, so a series takes over.
+    """
     is_small = np.abs(m) < 0.1
     series = np.pi / 8 * special.hyp2f1(1.5, 1.5, 2, np.where(is_small, m, 0))
     e = special.ellipe(np.minimum(m, 1 - 2**-53))  # its slope is infinite where m rounds to 1

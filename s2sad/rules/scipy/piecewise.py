@@ -9,7 +9,15 @@ import numpy as np
 from scipy import linalg
 from scipy.interpolate import CubicHermiteSpline, CubicSpline, PchipInterpolator, PPoly
 
-from s2sad.rules.common import Array, Option, as_array, cast, lying_along, unsupported
+from s2sad.rules.common import (
+    Array,
+    Option,
+    as_array,
+    cast,
+    lying_along,
+    unsupported,
+    with_trailing_axes,
+)
 from s2sad.rules.definitions import bet, defines, new_partial, pinned
 from s2sad.rules.scipy.interpolate import interval, with_points_at
 
@@ -35,11 +43,6 @@ def _require_powers(self: Any) -> None:
         unsupported("a piecewise polynomial in another basis")
 
 
-def spread(a: Array, ndim: int) -> Array:
-    """Add trailing axes, so that what belongs to each point meets its `ndim` axes of values."""
-    return as_array(a)[(..., *[None] * ndim)] if ndim else a
-
-
 def as_points(x: Any) -> Array:
     """Return doubles. A number stays one, which native code keeps in a register."""
     if np.iscomplexobj(x):
@@ -57,7 +60,7 @@ def value_at(self: Any, x: Any, nu: int = 0, extrapolate: Option = None) -> Arra
     if extrapolate == "periodic":
         x, extrapolate = knots[0] + (x - knots[0]) % (knots[-1] - knots[0]), False
     i, extra = interval(knots, x), c.ndim - 2
-    offset = spread(x - knots[i], extra)
+    offset = with_trailing_axes(x - knots[i], extra)
     total, power = _filled(c[0, i], 0), _filled(offset, 1)
     for k in range(nu, pinned(len(c))):  # in SciPy's order, which decides what an inf gives
         total = total + c[-1 - k, i] * power * _falling(k, nu)
@@ -65,7 +68,7 @@ def value_at(self: Any, x: Any, nu: int = 0, extrapolate: Option = None) -> Arra
     is_void = np.isnan(x)
     if not extrapolate:
         is_void = is_void | (x < min(knots[0], knots[-1])) | (x > max(knots[0], knots[-1]))
-    values = np.where(spread(is_void, extra), np.nan, total)
+    values = np.where(with_trailing_axes(is_void, extra), np.nan, total)
     return with_points_at(pinned(self.axis), values, np.ndim(x))
 
 
@@ -96,10 +99,8 @@ def checked_data(x: Any, y: Any, axis: int) -> tuple[Array, Array]:
     x, y = as_array(x), as_array(y)
     if x.ndim != 1 or np.iscomplexobj(x):
         unsupported("a cubic through these points")
-    x, y = (
-        np.astype(x, float),
-        np.moveaxis(cast(y, complex if np.iscomplexobj(y) else float), axis, 0),
-    )
+    x = np.astype(x, float)
+    y = np.moveaxis(cast(y, complex if np.iscomplexobj(y) else float), axis, 0)
     if len(x) < 2 or len(x) != len(y):
         raise ValueError("`x` must contain at least 2 elements, and as many as `y` along `axis`.")
     if not (np.all(np.isfinite(x)) and np.all(np.isfinite(y))):

@@ -39,7 +39,7 @@ SOME, MANY, MOST = 20, 300, 3000  # splits: the tolerance is relaxed twice, and 
 
 
 class _Integral(NamedTuple):
-    """That of `f` upward between its `limits`, whose values are `low` and `high`."""
+    """The integral of `f` upward between its `limits`, whose values are `low` and `high`."""
 
     f: Function
     limits: tuple[Array, Array]
@@ -50,7 +50,10 @@ class _Integral(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    """`errors` and `sizes` have an entry for the value, and then one for each variable."""
+    """Some spans, with the estimated errors of the integral over them.
+
+    `errors` and `sizes` have an entry for the value, and then one for each variable.
+    """
 
     spans: list[Span]
     errors: Array
@@ -74,10 +77,8 @@ def _summed(integral: _Integral, spans: list[Span]) -> tuple[Array, _Piece]:
     mark, (times, weights, moves, stretches) = held(gauge.mark), held(nodes_on, spans, low, high)
     if varies(limits) and moves.any():
         for k, limit in enumerate(limits):
-            times, weights = (
-                times + _shift(limit) * moves[k],
-                weights + _shift(limit) * stretches[k],
-            )
+            shift = _shift(limit)
+            times, weights = times + shift * moves[k], weights + shift * stretches[k]
     values = _evaluated(f, times, value)
     sums = weights @ values
     return sums[0], held(_measured, gauge, mark, spans, weights[0], values, sums)
@@ -144,9 +145,8 @@ def _tolerance(pieces: list[_Piece], splits: int, error: float, epsrel: float) -
     """Return the relative error that a derivative may have. It grows with the effort spent."""
     reached = error / (sum(piece.sizes[0] for piece in pieces) or 1)
     is_hard = splits > MANY or any(is_narrow(piece.spans[0], 1e-11) for piece in pieces)
-    return max(1e-7, epsrel, min(10 * reached, 1e-5) if splits > SOME else 0) * (
-        100 if is_hard else 1
-    )
+    tolerance = max(1e-7, epsrel, min(10 * reached, 1e-5) if splits > SOME else 0)
+    return 100 * tolerance if is_hard else tolerance
 
 
 def _agrees(pieces: list[_Piece], gap: Array, error: float, allowed: Array, epsabs: float) -> bool:

@@ -22,7 +22,6 @@ from s2sad.rules.scipy.implicit import (
     jacobian,
     with_estimates,
 )
-from s2sad.rules.scipy.solver_functions import as_args
 
 PARAMETER, PARAMETERS = real(positive()), real(positive(2))
 
@@ -51,7 +50,7 @@ def _register_bracketing(solver: Function) -> None:
         f: Function, a: float, b: float, args: Any = (), *more: Any, **options: Any
     ) -> Any:
         found = held(solver, f, a, b, args, *more, **options)
-        return _with_details(lambda x: f(x, *as_args(args)), found)
+        return _with_details(first_result(f, args, False), found)
 
 
 for each in optimize.brentq, optimize.brenth, optimize.bisect, optimize.ridder, optimize.toms748:
@@ -69,7 +68,7 @@ def newton(
 @composite(optimize.fsolve, examples=[example(cubic, [1, 1], (PARAMETERS,), xtol=1e-12)])
 def fsolve(func: Function, x0: Array, args: Any = (), *more: Any, **options: Any) -> Any:
     found = held(optimize.fsolve, func, x0, args, *more, **options)
-    return _with_details(lambda x: func(x, *as_args(args)), found)
+    return _with_details(first_result(func, args, False), found)
 
 
 @composite(

@@ -100,7 +100,8 @@ def _nearest_rotation(matrix: Array) -> Array:
     while spare:
         inverse = transposed(np.linalg.inv(matrix))
         scale = (held(np.abs, np.linalg.det(matrix)) ** (1 / 3))[..., None, None]
-        spare -= not np.any(np.abs(matrix / scale - inverse * scale) > 1e-8)
+        if not np.any(np.abs(matrix / scale - inverse * scale) > 1e-8):
+            spare -= 1
         matrix = (matrix / scale + inverse * scale) / 2
     return matrix
 

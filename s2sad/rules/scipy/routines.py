@@ -38,7 +38,7 @@ def _left_in(target: Array, result: Array, overwrite: Option) -> Array:
     return target
 
 
-def _triangle(a: Array, lower: Option) -> Array:
+def _triangle_mask(a: Array, lower: Option) -> Array:
     return np.tri(len(a), dtype=bool) if lower else np.transpose(np.tri(len(a), dtype=bool))
 
 
@@ -66,7 +66,7 @@ def scal(a: Array, x: Array) -> Array:
 
 
 def _plus(product: Array, beta: Array, c: Array) -> Array:
-    """BLAS does not read `c` if `beta` is zero, so it may then hold anything."""
+    """Return `product + beta * c`. BLAS does not read `c` if `beta` is zero."""
     if c is None:
         return product
     return product + beta * np.where((beta == 0) & ~np.isfinite(c), 0, _doubles(c))
@@ -125,7 +125,9 @@ def syrk(
 ) -> Array:
     a = _matrix(a, trans)
     whole = _plus(alpha * (a @ np.transpose(a)), beta, c)
-    return _left_in(c, np.where(_triangle(a, lower), whole, 0.0 if c is None else c), overwrite_c)
+    return _left_in(
+        c, np.where(_triangle_mask(a, lower), whole, 0.0 if c is None else c), overwrite_c
+    )
 
 
 def _substituted(a: Array, b: Array, lower: Option, trans: Option, unit: Option) -> Array:
@@ -174,7 +176,7 @@ def trtrs(
 def trtri(c: Array, lower: Option = 0, *, overwrite_c: Option = 0) -> tuple[Array, int]:
     _require_success(lapack.dtrtri, c, lower)
     inverse = _substituted(c, np.eye(len(c)), lower, 0, 0)
-    return _left_in(c, np.where(_triangle(c, lower), inverse, c), overwrite_c), 0
+    return _left_in(c, np.where(_triangle_mask(c, lower), inverse, c), overwrite_c), 0
 
 
 @composite(lapack.dpotrf, examples=[(DEFINITE,), (DEFINITE, 1, 0)])
@@ -185,7 +187,9 @@ def potrf(
     if info:  # callers test for this, and try again with a larger diagonal
         return _left_in(a, estimate(found, a), overwrite_a), info
     factor = np.linalg.cholesky(_doubles(a), upper=not lower)
-    return _left_in(a, np.where(_triangle(a, lower), factor, 0.0 if clean else a), overwrite_a), 0
+    return _left_in(
+        a, np.where(_triangle_mask(a, lower), factor, 0.0 if clean else a), overwrite_a
+    ), 0
 
 
 def _over_factors(c: Array, b: Array, lower: Option) -> Array:
@@ -201,7 +205,7 @@ def potrs(c: Array, b: Array, lower: Option = 0, overwrite_b: Option = 0) -> tup
 def potri(c: Array, lower: Option = 0, overwrite_c: Option = 0) -> tuple[Array, int]:
     _require_success(lapack.dpotri, c, lower)
     inverse = _over_factors(c, np.eye(len(c)), lower)
-    return _left_in(c, np.where(_triangle(c, lower), inverse, c), overwrite_c), 0
+    return _left_in(c, np.where(_triangle_mask(c, lower), inverse, c), overwrite_c), 0
 
 
 @composite(lapack.dgesv, examples=[(SQUARE, VECTOR), (SQUARE, MATRIX)])

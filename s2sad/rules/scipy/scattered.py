@@ -14,7 +14,7 @@ from scipy import interpolate, sparse, spatial
 from scipy.interpolate._interpnd import _ndim_coords_from_arrays
 from scipy.sparse.linalg import spsolve
 
-from s2sad.rules.common import Array, Option, as_array, cast, held, unsupported
+from s2sad.rules.common import Array, Option, as_array, cast, held, unsupported, with_trailing_axes
 from s2sad.rules.directives import variation
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import Sample, real, signed
@@ -124,7 +124,7 @@ def _ambiguous(tri: Any, points: Array, cells: Array) -> tuple[Array, Array]:
 
 
 def _watch_triangles(tri: Any, points: Array, cells: Array) -> None:
-    """Where the triangulation is not unique, the least move of the points may change it."""
+    """Flag a triangulation that is not unique, if moving the points would change it."""
     cells, others = held(_ambiguous, tri, points, cells)
     if len(cells):
         flag_if_moving(_sphere_gaps(tri, points, cells, others))
@@ -215,7 +215,7 @@ def _neighbours(self: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Ar
 def at_nearest(self: Any, *args: Any, **query_options: Option) -> Array:
     numbers = held(_neighbours, self, args, query_options)
     values = self.values[np.astype(np.nan_to_num(numbers), np.intp)]
-    is_far = np.reshape(np.isnan(numbers), numbers.shape + (1,) * (self.values.ndim - 1))
+    is_far = with_trailing_axes(np.isnan(numbers), self.values.ndim - 1)
     return np.where(
         is_far, np.nan, values if np.iscomplexobj(values) else np.asarray(values, float)
     )

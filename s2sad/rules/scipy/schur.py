@@ -23,7 +23,7 @@ from s2sad.rules.common import (
 from s2sad.rules.directives import variation
 from s2sad.rules.registry import composite, example, frule, linear, rrule
 from s2sad.rules.samples import real, signed
-from s2sad.rules.scipy.linalg import checked, single
+from s2sad.rules.scipy.linalg import checked, require_unbatched
 from s2sad.runtime.undefined import nan_marks
 
 _PHASES = (
@@ -34,7 +34,7 @@ _PHASES = (
 
 
 def _require_unique(t: Array, pairs: Array) -> None:
-    """`pairs` are the first rows of the 2 by 2 blocks."""
+    """Refuse a Schur form that is not unique. `pairs` are the first rows of its 2 by 2 blocks."""
     w, least = np.linalg.eigvals(t), np.sqrt(np.finfo(t.dtype).eps) * np.max(np.abs(t))
     gaps = np.abs(w[:, None] - w)[np.triu_indices(len(w), 1)]
     if np.any(gaps <= least) or np.any(np.abs(t[pairs, pairs + 1] + t[pairs + 1, pairs]) <= least):
@@ -58,10 +58,8 @@ def clearing(change: Array, t: Array, adjoint: bool) -> Array:
     k, t = cuts[len(cuts) // 2], t.astype(x.dtype)
     first, between, last = t[:k, :k], t[:k, k:], t[k:, k:]
     if adjoint:
-        x[:k, :k], x[k:, k:] = (
-            clearing(change[:k, :k], first, True),
-            clearing(change[k:, k:], last, True),
-        )
+        x[:k, :k] = clearing(change[:k, :k], first, True)
+        x[k:, k:] = clearing(change[k:, k:], last, True)
         corner = change[k:, :k] + dagger(between) @ x[:k, :k] - x[k:, k:] @ dagger(between)
         x[k:, :k] = linalg.solve_sylvester(dagger(last), -dagger(first), -corner)
     else:
@@ -101,7 +99,7 @@ def schur(
     a: Array, output: str = "real", lwork: Option = None, *, sort: Option = None, **options: Option
 ) -> Any:
     """Each of Newton's steps leaves the basis as it is, and makes one more order exact."""
-    single(a)
+    require_unbatched(a)
     t, z, *count = held(linalg.schur, a, output, lwork, sort=sort)
     a, pairs = cast(checked(a, options), t.dtype), np.flatnonzero(np.diagonal(t, -1))
     held(_require_unique, t, pairs)

@@ -232,7 +232,10 @@ def _pearson3_ppf(q: Array, skew: Array) -> Array:
 
 
 def _register_pearson3(method: str, smooth: Function) -> None:
-    """Near no skew, SciPy's source cancels or gives the normal. The slopes come from `smooth`."""
+    """Register a method of the Pearson type III distribution.
+
+    Near no skew, SciPy's source cancels or gives the normal. The slopes come from `smooth`.
+    """
     function = getattr(type(stats.pearson3), method)
     source = source_of(function)
 

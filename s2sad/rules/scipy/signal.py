@@ -26,6 +26,7 @@ from s2sad.rules.common import (
     returning,
     source_of,
     unsupported,
+    with_rank,
 )
 from s2sad.rules.directives import variation
 from s2sad.rules.numpy.constants import members
@@ -114,7 +115,10 @@ def fftconvolve(in1: Array, in2: Array, mode: str = "full", axes: Axes = None) -
 
 
 def _convolve2d(a: Array, b: Array, mode: str, boundary: str, fill: Array, lean: int) -> Array:
-    """`lean` moves the centre of an even kernel, which differs for a correlation."""
+    """Convolve two images, with the first extended past its edges.
+
+    `lean` moves the centre of an even kernel, which differs for a correlation.
+    """
     if mode == "valid":
         return signal.convolve(a, b, mode, "direct")
     before = [m - 1 if mode == "full" else (m - lean) // 2 for m in b.shape]
@@ -333,7 +337,7 @@ def upfirdn(
         return np.moveaxis(rest + level, -1, axis)
     spread = np.zeros((*x.shape[:-1], (x.shape[-1] - 1) * up + 1), np.result_type(h, x, np.float32))
     spread[..., ::up] = x
-    full = signal.convolve(spread, h[(None,) * (x.ndim - 1)])
+    full = signal.convolve(spread, with_rank(h, x.ndim))
     return np.moveaxis(full[..., ::down], -1, axis)
 
 

@@ -33,10 +33,11 @@ def conjugate_gradients(matrix: Any, b: Array, preconditioner: Any = None) -> Ar
 
 
 class Slopes:
-    """`pull` multiplies by the conjugate transpose of a square matrix, and `push` by the matrix.
+    """A square Jacobian as a linear operator, which can be solved with.
 
-    A small or sparse matrix is factorised. A large dense one would cost a product for each
-    unknown, so a Krylov method is tried first, if there is the product that it needs.
+    `pull` multiplies by the conjugate transpose of a square matrix, and `push` by the matrix. A
+    small or sparse matrix is factorised. A large dense one would cost a product for each unknown,
+    so a Krylov method is tried first, if there is the product that it needs.
     """
 
     def __init__(
@@ -68,7 +69,9 @@ class Slopes:
         if not sparse.issparse(self._adjoint):
             with warnings.catch_warnings(action="ignore", category=linalg.LinAlgWarning):
                 lu = linalg.lu_factor(self._adjoint, check_finite=False)
-            return lambda b, adjoint: linalg.lu_solve(lu, b, 2 - 2 * adjoint, check_finite=False)
+            return lambda b, adjoint: linalg.lu_solve(
+                lu, b, 0 if adjoint else 2, check_finite=False
+            )
         try:
             factors = sparse_linalg.splu(self._adjoint)
         except RuntimeError:  # it is singular
@@ -92,7 +95,10 @@ class Slopes:
             return x if np.linalg.norm(image - b) <= 1e-3 * np.linalg.norm(b) else None
 
     def length_of_solution(self, b: Array) -> float:
-        """Where only the transpose is cheap, estimate it from two random components."""
+        """Return the norm of the solution with the matrix.
+
+        Where only the transpose is cheap, estimate it from two random components.
+        """
         if self._krylov and not self._products[False]:
             probes = np.random.default_rng(0).normal(size=(2, self._size))
             rows = [self.attempt(probe, True) for probe in probes]

@@ -57,7 +57,7 @@ class SplineFit:
     def __init__(self, data: Observations, t: Array, k: int, periodic: bool = False) -> None:
         x, y, w = [part[:-1] for part in data] if periodic else data
         first, weights = basis(t, k, x, 0)
-        count = len(t) - k - 1 - k * periodic
+        count = len(t) - k - 1 - (k if periodic else 0)
         self.repeated = np.arange(len(t) - k - 1) % count
         self.columns = self.repeated[first[:, None] + np.arange(k + 1)]
         self.values, self.sides = w[:, None] * np.stack(weights, axis=1), w[:, None] * y

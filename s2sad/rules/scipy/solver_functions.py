@@ -20,18 +20,18 @@ def as_args(args: Any) -> tuple[Any, ...]:
     return args if isinstance(args, tuple) else (args,)
 
 
-def real(y: Array) -> Array:
+def checked_doubles(y: Array) -> Array:
     if np.result_type(y, 1.0) != np.float64:
         unsupported("a solver whose numbers are not real, in double precision")
     return y
 
 
 def vector(y: Any) -> Array:
-    return real(inexact(flattened(y)))
+    return checked_doubles(inexact(flattened(y)))
 
 
 def scalar_valued(f: Function, args: Any) -> Function:
-    return lambda x: float(real(f(x, *as_args(args))))
+    return lambda x: float(checked_doubles(f(x, *as_args(args))))
 
 
 def vector_valued(f: Function, args: Any) -> Function:

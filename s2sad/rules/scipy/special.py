@@ -11,7 +11,8 @@ from scipy import special
 from s2sad.rules.common import Array, Axes, Pair, as_array, axis_indices, inexact, real_part
 from s2sad.rules.numpy import elementary
 from s2sad.rules.numpy.constants import members
-from s2sad.rules.numpy.reductions import log_sum_exp, over_axes, reduce
+from s2sad.rules.numpy.elementary import ROOT_PI
+from s2sad.rules.numpy.reductions import exponent_shift, log_sum_exp, over_axes, reduce
 from s2sad.rules.registry import composite, constant, elementwise, example, special_function
 from s2sad.rules.samples import fraction, positive, real, signed
 from s2sad.rules.scipy import incomplete  # noqa: F401 - its rules load with these
@@ -19,7 +20,7 @@ from s2sad.rules.scipy.gammas import TWO
 from s2sad.runtime import chain
 
 ANY, POSITIVE, FRACTION = [(signed(4),)], [(positive(4),)], [(fraction(4),)]
-ROOT_PI, ROOT_2_PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
+ROOT_2_PI = math.sqrt(2 * math.pi)
 
 constant(special.round)
 
@@ -252,7 +253,7 @@ def logsumexp(
         return log_sum_exp(a, axis, keepdims)
     b = as_array(1 if b is None else b)
     top = reduce(np.max, np.where(b == 0, -np.inf, real_part(a)), axis, True)
-    shift = np.floor(np.where(np.isfinite(top), top, 0))  # any will do, and this one has no slope
+    shift = exponent_shift(top)
     total = reduce(np.sum, _weighted_exp(b, a - shift), axis, keepdims)
     shift = shift if keepdims else np.squeeze(shift, axis_indices(axis, shift.ndim))
     return (np.log(np.abs(total)) + shift, np.sign(total)) if return_sign else np.log(total) + shift

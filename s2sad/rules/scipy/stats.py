@@ -35,6 +35,9 @@ SHAPES: dict[str, tuple[Any, ...]] = {
 }
 
 
+_DEFAULTS = {"loc": 0, "scale": 1, "size": None, "moments": "mv"}
+
+
 def shape_names(distribution: Any) -> tuple[str, ...]:
     return tuple(re.findall(r"\w+", distribution.shapes or ""))
 
@@ -64,14 +67,7 @@ def _examples(kind: Any, at: Any, **keywords: Any) -> list[Example]:
 def parsed(names: Sequence[str], args: Any, keywords: dict[str, Any]) -> list[Any]:
     if len(args) > len(names) or any(name not in names[len(args) :] for name in keywords):
         raise TypeError("unexpected or repeated parameters of a distribution")
-    given = {
-        "loc": 0,
-        "scale": 1,
-        "size": None,
-        "moments": "mv",
-        **dict(zip(names, args)),
-        **keywords,
-    }
+    given = {**_DEFAULTS, **dict(zip(names, args)), **keywords}
     if any(name not in given for name in names):
         raise TypeError("a shape parameter of a distribution is missing")
     return [given[name] for name in names]
@@ -84,7 +80,7 @@ def _parameters(self: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> t
     return form, values, loc, scale, (scale > 0) & form.allows(*values)
 
 
-class Readable:
+class FollowedDistribution:
     """A distribution, with source for the methods that SciPy generates to parse its arguments."""
 
     def __init__(self, distribution: Any) -> None:
@@ -94,10 +90,11 @@ class Readable:
         return getattr(self._distribution, name)
 
     def _parse(self, args: Any, keywords: dict[str, Any], *last: str) -> tuple[Any, ...]:
-        shapes = (self.shapes or "").replace(",", " ").split()
-        n, is_scaled = len(shapes), isinstance(self._distribution, stats.rv_continuous)
-        given = parsed([*shapes, "loc", *["scale"] * is_scaled, *last], args, keywords)
-        return tuple(given[:n]), given[n], *[1] * (not is_scaled), *given[n + 1 :]
+        count = len(shape_names(self._distribution))
+        given = parsed([*parameter_names(self._distribution), *last], args, keywords)
+        if not isinstance(self._distribution, stats.rv_continuous):
+            given.insert(count + 1, 1)  # a discrete one has no scale
+        return tuple(given[:count]), *given[count:]
 
     def _parse_args(self, *args: Any, **keywords: Any) -> Any:
         return self._parse(args, keywords)
@@ -115,7 +112,7 @@ def _register_followed(method: Any, *examples: Any) -> None:
 
     @composite(method, examples=examples)
     def definition(self: Any, *args: Any, **keywords: Any) -> Any:
-        return source(Readable(self), *args, **keywords)
+        return source(FollowedDistribution(self), *args, **keywords)
 
 
 _register_followed(stats.rv_continuous.stats, (stats.gamma, SHAPE, 0, SHAPE, "mvs"))
@@ -161,7 +158,7 @@ def _register_function(name: str, below: float, above: float) -> None:
     )
     def continuous(self: Any, x: Array, *args: Array, **keywords: Array) -> Array:
         if not has_form(self):
-            return sources[0](Readable(self), x, *args, **keywords)
+            return sources[0](FollowedDistribution(self), x, *args, **keywords)
         form, shapes, loc, scale, valid = _parameters(self, args, keywords)
         value = evaluate(form, cast((as_operand(x) - loc) / scale, float), shapes)
         if name.endswith("pdf"):
@@ -174,7 +171,7 @@ def _register_function(name: str, below: float, above: float) -> None:
     )
     def discrete(self: Any, k: Array, *args: Array, **keywords: Array) -> Array:
         if not has_form(self):
-            return sources[1](Readable(self), k, *args, **keywords)
+            return sources[1](FollowedDistribution(self), k, *args, **keywords)
         form, shapes, loc, _, valid = _parameters(self, args, keywords)
         z = cast(as_operand(k) - loc, float)
         value = evaluate(form, np.floor(z), shapes)
@@ -192,7 +189,7 @@ def _register_quantile(name: str) -> None:
     )
     def quantile(self: Any, q: Array, *args: Array, **keywords: Array) -> Array:
         if not has_form(self):
-            return source(Readable(self), q, *args, **keywords)
+            return source(FollowedDistribution(self), q, *args, **keywords)
         form, shapes, loc, scale, valid = _parameters(self, args, keywords)
         q = cast(as_array(q), float)
         end = np.where((q == 0) == (name == "ppf"), form.low, form.high)
@@ -211,5 +208,7 @@ _register_quantile("isf")
 def freeze(self: Any, *args: Array, **keywords: Array) -> Any:
     frozen = held(self.freeze, *args, **keywords)
     frozen.args, frozen.kwds = args, keywords  # its methods hand these to the functions above
-    frozen.a, frozen.b = self._get_support(*Readable(self)._parse_args(*args, **keywords)[0])
+    frozen.a, frozen.b = self._get_support(
+        *FollowedDistribution(self)._parse_args(*args, **keywords)[0]
+    )
     return frozen

@@ -16,6 +16,7 @@ from s2sad.rules.common import Array, flattened, held, refuse
 from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import Function
 from s2sad.rules.scipy.implicit import jacobian, on_solution
+from s2sad.rules.scipy.primal_solutions import refuse_failure
 from s2sad.rules.scipy.slopes import solved
 from s2sad.rules.scipy.tangents import CUBIC, STAGES, WEIGHTS
 from s2sad.rules.sensitivity import Gauge, following, gauge_of, varies
@@ -88,11 +89,7 @@ def _mesh(f: Function, t0: float, y0: Array, times: Array, options: dict[str, An
     span = t0, times[np.argmax(np.abs(times - t0))]
     run = integrate.solve_ivp(f, span, y0, dense_output=True, **options)
     if not run.success:
-        refuse(
-            "cannot differentiate an integration that failed",
-            run.message,
-            "Try another method, or a shorter span.",
-        )
+        refuse_failure(run.message)
     with np.errstate(all="ignore"):
         near = integrate.solve_ivp(f, span, y0 + 1e-3 * (np.abs(y0) + (y0 == 0)), **options)
     steps = np.union1d(run.t, times)

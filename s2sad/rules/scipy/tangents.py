@@ -14,7 +14,7 @@ from scipy import integrate
 from s2sad.rules.common import Array
 from s2sad.rules.embedded import Calls
 from s2sad.rules.registry import Function
-from s2sad.rules.scipy.doubts import has_moving_jump, has_tie
+from s2sad.rules.scipy.discontinuities import has_moving_jump, has_tie
 
 # The stages of Radau's method of order 5, and the weights that integrate from 0 to each.
 STAGES = np.array([(4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
@@ -86,10 +86,8 @@ class _Integration:
             size = wrong = 0.0
             for i in range(new.shape[1]):
                 size = max(size, abs(new[k, i]) * problem.weights[i])
-                wrong, total = (
-                    max(wrong, abs(error[k, i]) * problem.weights[i]),
-                    total + error[k, i],
-                )
+                wrong = max(wrong, abs(error[k, i]) * problem.weights[i])
+                total += error[k, i]
             self.sizes[k], self.errors[k] = size, wrong
             excess = max(excess, wrong / max(size, self.peaks[k], problem.floors[k]))
         return excess / problem.tolerance if abs(total) < np.inf else np.inf
@@ -138,7 +136,7 @@ def _by_tangents(slopes: Array, f: Calls, t: Any, z: Array, vectors: Array) -> N
 
 
 def _by_equations(slopes: Array, f: Calls, t: Any, z: Array, unit: Array) -> None:
-    """Likewise, in one pass of reverse mode for each equation. The tangents are along the axes."""
+    """Set the slopes of `z` by one reverse pass for each equation. Tangents are along the axes."""
     shared = f.for_pulling((t, z[0]))
     for i in range(z.shape[1]):
         slope, by_state, by_variables = f.pull(shared, unit[i])

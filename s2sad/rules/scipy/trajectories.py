@@ -13,7 +13,7 @@ import numpy as np
 from s2sad.rules.common import Array
 from s2sad.rules.embedded import Model
 from s2sad.rules.scipy import tangents
-from s2sad.rules.scipy.courses import Course
+from s2sad.rules.scipy.primal_solutions import PrimalSolution
 from s2sad.rules.scipy.tangents import Outcome, Problem
 from s2sad.support.errors import CannotCompile
 
@@ -24,44 +24,44 @@ MOST_STIFF = 400  # equations, since the Newton matrix is dense
 MOST_BYTES = 1 << 28
 
 
-def slopes_at(course: Course, times: Array, model: Model) -> Array:
+def slopes_at(primal: PrimalSolution, times: Array, model: Model) -> Array:
     """Return, for each direction, the tangent of the state at each of the times."""
     wanted, places = times, None
-    if np.any(np.diff(times) * (course.times[-1] - course.times[0]) < 0):
+    if np.any(np.diff(times) * (primal.times[-1] - primal.times[0]) < 0):
         wanted, places = np.unique(times, return_inverse=True)
-        if course.times[-1] < course.times[0]:
+        if primal.times[-1] < primal.times[0]:
             wanted, places = wanted[::-1].copy(), len(wanted) - 1 - places
-    table = solution(course, wanted, model).table[:, 1:]
+    table = solution(primal, wanted, model).table[:, 1:]
     return (table if places is None else table[places]).transpose(1, 0, 2)
 
 
-def solution(course: Course, times: Array, model: Model) -> Outcome:
+def solution(primal: PrimalSolution, times: Array, model: Model) -> Outcome:
     """Integrate freely if that reproduces SciPy's solution, and else from each of its states."""
-    count, n = len(model.sizes), course.states.shape[1]
+    count, n = len(model.sizes), primal.states.shape[1]
     size = (count + 1) * n
-    is_wide = size > MOST_WIDTH or (size > WIDE and n > LONG and course.scheme != "stiff")
+    is_wide = size > MOST_WIDTH or (size > WIDE and n > LONG and primal.scheme != "stiff")
     if is_wide or 8 * size * len(times) > min(model.memory or MOST_BYTES, MOST_BYTES):
         raise CannotCompile("the tangents of its solution would be too large")
-    options, is_on_mesh = course.options, course.scheme not in ("auto", "stiff")
+    options, is_on_mesh = primal.options, primal.scheme not in ("auto", "stiff")
     rtol = min(max(float(np.max(options.get("rtol", 1e-3))), 1e-13), 1.0)
-    magnitudes, margins = np.abs(course.states), np.asarray(options.get("atol", 1e-6)) / rtol
+    magnitudes, margins = np.abs(primal.states), np.asarray(options.get("atol", 1e-6)) / rtol
     peaks = magnitudes.max(axis=0)
     margins = np.maximum(margins, 1e-30 * np.where(peaks > 0, peaks, 1.0))
     problem = Problem(
-        np.concatenate((course.states[:1], model.starts)),
-        *(course.times, course.states, times, 1 / (peaks + margins)),
+        np.concatenate((primal.states[:1], model.starts)),
+        *(primal.times, primal.states, times, 1 / (peaks + margins)),
         *(np.append(1.0, 1e-3 / model.sizes), margins),
-        min(max(30 * rtol if course.scheme == "RK45" else rtol, 1e-10), 1e-2),
+        min(max(30 * rtol if primal.scheme == "RK45" else rtol, 1e-10), 1e-2),
         float(options.get("max_step", np.inf)),
-        20_000 + 20 * (course.steps + len(times)),
+        20_000 + 20 * (primal.steps + len(times)),
         *(np.eye(n) if _suits_reverse_mode(model) else model.vectors, model.mixture, model.move),
     )
-    limit, is_stiff = min(max(rtol**0.5, 1e-5), 0.03), course.scheme == "stiff"
+    limit, is_stiff = min(max(rtol**0.5, 1e-5), 0.03), primal.scheme == "stiff"
     if not is_on_mesh:
-        both = _merged(course.times, times)
-        free = problem._replace(stops=both[[0, -1]], anchors=course.states[:0], times=both)
+        both = _merged(primal.times, times)
+        free = problem._replace(stops=both[[0, -1]], anchors=primal.states[:0], times=both)
         found = _resolved(free._replace(tolerance=min(problem.tolerance, 1e-5)), is_stiff, model)
-        gaps = np.abs(found.table[_places(course.times, both), 0] - course.states)
+        gaps = np.abs(found.table[_places(primal.times, both), 0] - primal.states)
         if np.all(gaps <= limit * (magnitudes + 0.01 * peaks + margins)):
             return found._replace(table=found.table[_places(times, both)])
     found = _resolved(problem, is_stiff, model)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,12 @@ from s2sad.rules.common import (
     as_array,
     cast,
     lying_along,
+    tensor_product_sum,
     unsupported,
 )
 from s2sad.rules.registry import composite, example, linear
 from s2sad.rules.samples import Sample, positive, real, signed
-from s2sad.rules.scipy.ndimage import IMAGE, delivered, floating, per_axis
+from s2sad.rules.scipy.ndimage import IMAGE, delivered, in_output_dtype, per_axis
 
 SYMMETRIC = "reflect", "grid-mirror", "nearest", "grid-wrap"
 MARGIN = 12  # by which SciPy extends an image before it filters it, in some modes
@@ -27,7 +26,10 @@ SHORT = 32  # the length up to which the way that SciPy starts its recursion spo
 
 
 def prefiltered(x: Array, order: int, axis: int, mode: str, transpose: bool = False) -> Array:
-    """The filter is symmetric, once mirrored ends are given half the weight."""
+    """Apply the spline filter along one axis, or its transpose.
+
+    The filter is symmetric, once mirrored ends are given half the weight.
+    """
     n = x.shape[axis]
     if not transpose:
         return ndimage.spline_filter1d(x, order, axis, mode=mode)
@@ -59,7 +61,7 @@ def prefiltered_transpose(
 def spline_filter1d(
     input: Array, order: int = 3, axis: int = -1, output: Option = np.float64, mode: str = "mirror"
 ) -> Array:
-    x = floating(input, output)
+    x = in_output_dtype(input, output)
     return delivered(cast(prefiltered(x, order, axis, mode), x.dtype), output)
 
 
@@ -81,7 +83,7 @@ def _folded(index: Array, n: int, mode: str) -> Array:
     repeats_edge = mode in ("reflect", "grid-mirror")
     period = 2 * n if repeats_edge else max(2 * n - 2, 1)
     index = index % period
-    return np.where(index < n, index, period - index - repeats_edge)
+    return np.where(index < n, index, (period - 1 if repeats_edge else period) - index)
 
 
 POINTS = Sample((2, 6), -1.0, 4.5, may_be_complex=False)
@@ -104,7 +106,7 @@ def map_coordinates(
     cval: Array = 0.0,
     prefilter: bool = True,
 ) -> Array:
-    image = coefficients = floating(input, output)
+    image = coefficients = in_output_dtype(input, output)
     points, taps, inside = cast(as_array(coordinates), float), [], True
     is_filtered = prefilter and order > 1
     if is_filtered and np.iscomplexobj(image):
@@ -126,12 +128,7 @@ def map_coordinates(
         weights = _spline_weights(shifted - first, order)
         taps.append([(_folded(first + i, n, mode), w) for i, w in enumerate(weights)])
         inside = inside & is_within
-    total = sum(
-        [
-            math.prod([w for _, w in corner]) * coefficients[tuple([i for i, _ in corner])]
-            for corner in itertools.product(*taps)
-        ]
-    )
+    total = tensor_product_sum(coefficients, taps)
     total = np.where(inside, total, cval) if mode == "constant" else total
     return delivered(cast(total, image.dtype), output)
 
@@ -181,7 +178,7 @@ def shift(input: Array, shift: Array, *args: Any, **options: Any) -> Array:
 def zoom(input: Array, zoom: Option, *args: Any, grid_mode: bool = False, **options: Any) -> Array:
     x = as_array(input)
     shape = tuple([int(round(n * z)) for n, z in zip(x.shape, per_axis(zoom, x.ndim))])
-    grid, half = np.indices(shape), 0.5 * grid_mode
+    grid, half = np.indices(shape), 0.5 if grid_mode else 0.0
     ratios = [n / m if grid_mode else (n - 1) / max(m - 1, 1) for n, m in zip(x.shape, shape)]
     points = np.stack([(grid[k] + half) * ratios[k] - half for k in range(x.ndim)])
     return map_coordinates(x, points, *args, **options)

@@ -164,6 +164,11 @@ def test_indices_read_and_write_as_in_numpy(index):
     assert_allclose(gradient, pullback(tuple(seeds)))
 
 
+def test_identity_takes_its_dtype_by_position():
+    gradient = s2sad.grad(lambda a: np.sum(np.identity(len(a), float) * a), backend="numpy")
+    assert_array_equal(runner(s2sad.to_onnx(gradient, ramp(2, 2)))(ramp(3, 3))[1], np.eye(3))
+
+
 def test_inputs_and_outputs_bear_the_users_names():
     def f(params, value, axis, scale=3.0):
         return np.sum((params["w"] * value + OFFSETS).sum(axis)) * params["b"] * scale

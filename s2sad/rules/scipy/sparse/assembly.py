@@ -100,7 +100,7 @@ def _all_entries(block: Array) -> Entries:
 
 
 def _as_dense(value: Any) -> Array:
-    """An `np.matrix` is the one other partial object that can come here."""
+    """Return a value as an array. Of partial objects, it may be sparse or an `np.matrix`."""
     return as_array(dense(value) if is_sparse(value) else value.A if is_partial(value) else value)
 
 

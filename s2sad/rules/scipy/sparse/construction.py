@@ -133,7 +133,7 @@ def _banded(
 
 
 def _inexact_dtype(lines: list[Array]) -> Any:
-    """SciPy turns integers into floats, and warns that it will cease to."""
+    """Return the dtype of some diagonals. SciPy turns integers into floats, and warns of it."""
     dtype = np.result_type(*lines)
     if dtype.kind not in "fc":
         unsupported("diagonals of integers with no dtype")
@@ -180,6 +180,11 @@ def identity(n: int, dtype: Option = "d", format: Option = None) -> Any:
     return eye(n, n, 0, dtype, format)
 
 
+def _entries(a: Any) -> Entries:
+    entries: Entries = layout_of(in_format(a, "coo")).entries()
+    return entries
+
+
 def _class_of_kron(format: Option, *classes: type) -> type:
     return type(sparse.kron(*[cls(np.eye(4)) for cls in classes], format=format))
 
@@ -187,7 +192,7 @@ def _class_of_kron(format: Option, *classes: type) -> type:
 @defines(sparse.kron)
 def kron(A: Any, B: Any, format: Option = None) -> Any:
     """With no format, SciPy stores a right factor that is half full in dense blocks."""
-    a, b = layout_of(in_format(A, "coo")).entries(), layout_of(in_format(B, "coo")).entries()
+    a, b = _entries(A), _entries(B)
     height, width = b.shape
     entries = Entries(
         np.ravel(a.values[:, None] * b.values),
@@ -202,7 +207,7 @@ def kron(A: Any, B: Any, format: Option = None) -> Any:
 def _define_triangle(function: Any, is_upper: bool) -> None:
     @defines(function)
     def triangle(A: Any, k: int = 0, format: Option = None) -> Any:
-        a = layout_of(in_format(A, "coo")).entries()
+        a = _entries(A)
         is_kept = a.columns - a.rows >= k if is_upper else a.columns - a.rows <= k
         return in_format(result_of(function, a.where(is_kept), A), format)
 
@@ -249,7 +254,7 @@ def _tiled(function: Any, given: Any, rows: list[list[Any]], format: Option) -> 
     for top, row in zip(tops, rows):
         for left, block in zip(lefts, row):
             if block is not None:
-                a = layout_of(in_format(block, "coo")).entries()
+                a = _entries(block)
                 rows_at, columns_at = a.rows + np.int64(top), a.columns + np.int64(left)
                 parts.append(Entries(a.values, rows_at, columns_at, a.shape))
                 has_gaps = has_gaps or a.has_gaps

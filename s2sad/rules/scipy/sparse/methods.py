@@ -43,7 +43,7 @@ def result_of(function: Callable[..., Any], layout: Any, *operands: Any) -> Any:
 
 
 def _drops_zeros(*operands: Any) -> bool:
-    """SciPy's sums and products drop their zeros, unless all is stored by diagonals."""
+    """Tell whether SciPy drops the zeros of a sum or a product: it does unless all are `dia`."""
     return any(FORMATS[type(a)] != "dia" for a in operands)
 
 
@@ -249,7 +249,7 @@ def divided_in_place(self: Any, other: Any) -> Any:
 
 
 def _sum(function: Callable[..., Any], self: Any, other: Any) -> Any:
-    """`function` adds or subtracts."""
+    """Return a sum or a difference, as `function` is `operator.add` or `operator.sub`."""
     if is_number(other):
         if other != 0:
             raise NotImplementedError("adding a nonzero scalar to a sparse array is not supported")
@@ -342,7 +342,7 @@ def total(self: Any, axis: int | None = None) -> Array:
         unsupported("a sum of sparse integers")
     if axis is None:
         return np.sum(a.values)
-    a = (a.transposed(), a)[pinned(axis)]
+    a = (a.transposed(), a)[pinned(axis)]  # as an index, an axis that is out of range raises
     sums = np.zeros(a.shape[0], a.values.dtype)
     np.add.at(sums, a.rows, a.values)
     if isinstance(self, sparse.sparray):

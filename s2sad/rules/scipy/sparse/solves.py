@@ -38,7 +38,7 @@ def factorise(values: Array, rows: Array, columns: Array, n: int, order: Option 
 
 
 def factorise_or_refuse(values: Array, rows: Array, columns: Array, n: int, order: Option) -> Any:
-    """Where `spsolve` gives NaN, there is no derivative."""
+    """Return the factors, or refuse a singular matrix, for which `spsolve` gives NaN."""
     try:
         return factorise(values, rows, columns, n, order)
     except RuntimeError:

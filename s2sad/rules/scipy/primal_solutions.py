@@ -1,4 +1,4 @@
-"""Calls SciPy's solvers of initial value problems, and notes the course that they take."""
+"""Calls SciPy's solvers of initial value problems, and records the steps that they take."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ METHODS = *STEADY_METHODS, "LSODA"
 _MESH_OPTIONS = "rtol", "atol", "max_step", "jac", "jac_sparsity", "lband", "uband"
 
 
-class Course(NamedTuple):
+class PrimalSolution(NamedTuple):
     """What SciPy has reported: the `states` at `times`, in order, and how it got them."""
 
     times: Array
@@ -33,13 +33,14 @@ def real_parts(z: Array) -> Array:
     return np.concatenate((np.real(z), np.imag(z)), axis=-1)
 
 
-def _refuse(message: str) -> NoReturn:
-    refuse("cannot differentiate an integration that failed", message, "Try another method.")
+def refuse_failure(message: str) -> NoReturn:
+    advice = "Try another method, or a shorter span."
+    refuse("cannot differentiate an integration that failed", message, advice)
 
 
 def call_solve_ivp(
-    given: tuple[Any, ...], options: dict[str, Any], fail: Function = _refuse
-) -> tuple[Any, Course]:
+    given: tuple[Any, ...], options: dict[str, Any], fail: Function = refuse_failure
+) -> tuple[Any, PrimalSolution]:
     """Call `solve_ivp`, and note the steps that it takes."""
     fun, t_span, y0, method, t_eval, dense_output, *more = given
     scheme = getattr(integrate, method) if method in METHODS else None
@@ -66,7 +67,7 @@ def call_solve_ivp(
         states = real_parts(states)
         if np.ndim(settings.get("atol", 0)):
             settings["atol"] = np.tile(settings["atol"], 2)
-    return run, Course(times, states, kind, settings, len(times), int(run.njev))
+    return run, PrimalSolution(times, states, kind, settings, len(times), int(run.njev))
 
 
 @cache
@@ -93,8 +94,8 @@ def call_odeint(
     args: Any,
     tfirst: bool,
     options: dict[str, Any],
-    fail: Function = _refuse,
-) -> tuple[Array, Any, Course]:
+    fail: Function = refuse_failure,
+) -> tuple[Array, Any, PrimalSolution]:
     """Call `odeint`, and note what it reports."""
     asked = {**options, "full_output": True}
     found, report = integrate.odeint(func, y0, t, args, tfirst=tfirst, **asked)
@@ -106,4 +107,8 @@ def call_odeint(
     settings.update(lband=options.get("ml"), uband=options.get("mu"))
     steps, jacobians = (int(report[name][-1]) if len(found) > 1 else 0 for name in ("nst", "nje"))
     kind = "stiff" if jacobians else "auto"
-    return found, report, Course(np.array(t, float), found.copy(), kind, settings, steps, jacobians)
+    return (
+        found,
+        report,
+        PrimalSolution(np.array(t, float), found.copy(), kind, settings, steps, jacobians),
+    )
