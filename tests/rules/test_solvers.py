@@ -320,3 +320,14 @@ def test_start_of_an_iterative_solve_counts_only_in_the_null_space():
     assert_allclose(grad(f)(2.0, 1.0), 0.0, atol=1e-12)
     with pytest.raises(DifferentiationError, match="not unique"):
         grad(f)(2.0, 0.0)
+
+
+def test_newton_on_an_array_whose_equations_are_coupled():
+    matrix = np.array([[2.0, 0.5], [0.0, 1.0]])
+
+    def f(b):
+        return optimize.newton(lambda x: matrix @ x - b, np.ones(2), lambda x: np.diag(matrix))[0]
+
+    assert_allclose(grad(f)(np.array([1.0, 3.0])), [0.5, -0.25])
+    hessian = s2sad.hessian(lambda b: f(b) ** 2, backend="numpy")  # which is not compiled
+    assert_allclose(hessian(np.array([1.0, 3.0])), [[0.5, -0.25], [-0.25, 0.125]])

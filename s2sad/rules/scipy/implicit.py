@@ -23,7 +23,13 @@ from s2sad.rules.directives import variation
 from s2sad.rules.embedded import compiled_variation
 from s2sad.rules.registry import Function, frule, rrule
 from s2sad.rules.samples import positive, real
-from s2sad.rules.scipy.linearisation import has_converged, root_slopes, separate_root_slopes
+from s2sad.rules.scipy.linearisation import (
+    has_converged,
+    irregular,
+    is_diagonal,
+    root_slopes,
+    separate_root_slopes,
+)
 from s2sad.rules.scipy.slopes import Slopes, solved
 from s2sad.rules.scipy.solver_functions import as_args
 from s2sad.runtime import chain
@@ -55,9 +61,13 @@ def hessian(slope: Function, x: Array) -> Slopes:
     return Slopes(len(x), x.dtype, pullback, pullback)
 
 
-def diagonal_slopes(function: Function, x: Array) -> Array:
-    """Return the Jacobian's diagonal, for a function that treats each element separately."""
-    return pullback_of(function, _real(x))(np.ones(len(x)))
+def diagonal_slopes(function: Function, x: Array) -> Array | Slopes:
+    """Return the Jacobian's diagonal if that is all of it, and else the Jacobian."""
+    pullback = pullback_of(function, _real(x))
+    diagonal = pullback(np.ones(len(x)))
+    if is_diagonal(diagonal, pullback(irregular(len(x)))):
+        return diagonal
+    return Slopes(len(x), x.dtype, pullback)
 
 
 def on_solution(equations: Function, x: Array, slopes: Any) -> Array:

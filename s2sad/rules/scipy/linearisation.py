@@ -43,9 +43,23 @@ def _linearised(x: Array, model: Model, d_xs: Array = None) -> tuple[Array, Arra
     return value, rows[: len(d_xs) - 1], rows[len(d_xs) - 1 :]
 
 
+def irregular(length: int) -> Array:
+    """Return a vector with no pattern, for `is_diagonal`."""
+    return np.random.default_rng(0).uniform(1, 2, length)
+
+
+def is_diagonal(by_ones: Array, by_irregular: Array) -> bool:
+    """Tell whether a matrix is diagonal, from its products with ones and with `irregular`."""
+    tolerance = float(np.finfo(by_ones.dtype).eps) ** 0.6
+    return np.allclose(by_irregular, by_ones * irregular(len(by_ones)), tolerance, 0)
+
+
 def separate_root_slopes(x: Array, model: Model) -> Array:
-    """Do what `root_slopes` does, for a function that treats each element by itself."""
-    left, (slopes,), by_variables = _linearised(x, model, np.outer([1.0, 0.0], np.ones(len(x))))
+    """Do what `root_slopes` does, but sooner if the function treats each element by itself."""
+    d_xs = np.array([np.ones(len(x)), irregular(len(x)), np.zeros(len(x))])
+    left, (slopes, check), by_variables = _linearised(x, model, d_xs)
+    if not is_diagonal(slopes, check):
+        return root_slopes(x, model)
     if not (slopes.all() and has_converged(left / slopes, x)):
         raise CannotCompile("its root is doubtful")
     return -by_variables / slopes
