@@ -18,7 +18,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from s2sad.ir.nodes import Call, Const, Value, is_const
-from s2sad.ir.types import INT, NUMPY_NUMBERS, Array, Object, Scalar, Type, python_class
+from s2sad.ir.types import (
+    INT,
+    NUMPY_NUMBERS,
+    Array,
+    Object,
+    Scalar,
+    Type,
+    is_single,
+    python_class,
+    scalar,
+)
 from s2sad.rules.common import size_of
 from s2sad.specialise import room, shelves, traps
 from s2sad.specialise.handlers import handles
@@ -156,6 +166,7 @@ def can_hold(kind: Type) -> bool:
     """Tell whether a column gives each value of this type back as it was."""
     if isinstance(kind, Scalar):
         is_exact = np.result_type(*kind.classes) == kind.dtype  # a float32 would round a float
+        is_exact = is_exact and is_single(kind) == is_single(scalar(kind.dtype.type))
         return bool(is_exact) and (bool not in kind.classes or kind.dtype == bool)
     return isinstance(kind, Array) and bool(kind.ndim)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.runtime.structure import is_leaf
-from s2sad.specialise import containers, ordering, series
+from s2sad.specialise import containers, ordering, series, views
 from s2sad.specialise.columns import state_of
 from s2sad.specialise.handlers import extends, handles
 from s2sad.specialise.objects import lookup
@@ -147,11 +147,8 @@ def _view(t: Tracer, which: Any, mapping: Abstract) -> Abstract | None:
     keys = series.items(t, mapping)
 
     def item(k: Value) -> Abstract:
-        key = keys.get(k)
-        if which is dict.keys:
-            return key
-        value = series.value_at(t, mapping, k)
-        return value if which is dict.values else Tuple((key, value))
+        key = keys.get(k)  # which checks that there are as many as before
+        return views.item_of(which, lambda: key, lambda: series.value_at(t, mapping, k))
 
     return Items(keys.length, item)
 

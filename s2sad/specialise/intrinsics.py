@@ -18,9 +18,9 @@ import numpy as np
 from s2sad.ir import language
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Array, Object, Scalar, Shape
-from s2sad.specialise import control, series, tables, traced
+from s2sad.specialise import control, series, tables, traced, views
 from s2sad.specialise.handlers import handles
-from s2sad.specialise.iteration import all_items, iterator_of, listed
+from s2sad.specialise.iteration import all_items, iterator_of
 from s2sad.specialise.merging import merged_type
 from s2sad.specialise.numeric import as_number
 from s2sad.specialise.opaque import stores
@@ -51,7 +51,6 @@ from s2sad.specialise.values import (
     Tuple,
     describe,
     is_number,
-    lift,
 )
 from s2sad.support.versions import LazyImport, read_global
 
@@ -146,11 +145,7 @@ def _pop(t: Tracer, mapping: Record, key: Abstract, *default: Abstract) -> Abstr
 
 @handles(dict.keys, dict.values, dict.items, named=True)
 def _view(t: Tracer, which: Any, mapping: Record) -> Abstract:
-    mapping.frozen = True  # a view would show later changes
-    pairs = [(lift(key), value) for key, value in fields_of(t, mapping).items()]
-    if which is dict.items:
-        return listed(t, [Tuple(pair) for pair in pairs])
-    return listed(t, [value if which is dict.values else key for key, value in pairs])
+    return views.of_record(t, which, mapping)
 
 
 @handles(list.append, list.extend, list.insert, list.pop, list.reverse, list.copy, named=True)

@@ -25,6 +25,7 @@ from s2sad.specialise import (
     series,
     tables,
     traps,
+    views,
 )
 from s2sad.specialise.control import Step
 from s2sad.specialise.handlers import handles
@@ -34,8 +35,6 @@ from s2sad.specialise.opaque import loops as opaque
 from s2sad.specialise.records import (
     VARIES,
     constant_of,
-    field_of,
-    fields_of,
     is_series,
     new_list,
     require_constant,
@@ -122,7 +121,7 @@ def items_of(t: Tracer, value: Abstract) -> Items:
         case Record(cls, source) if cls is dict and source and len(source.example) > MOST_ITEMS:
             return items_of(t, t.apply(dict.keys, value))
         case Record(cls) if cls in (list, dict):
-            return _record_items(t, value)
+            return views.of_record(t, dict.values if cls is list else dict.keys, value)
         case Value(type=Shape(ndim=int(ndim))):
             return Items(lambda: Const(ndim), partial(t.apply, operator.getitem, value), ndim)
         case Value(type=Array(ndim=ndim)) if ndim != 0:
@@ -160,27 +159,6 @@ def _advancing(iterator: Any) -> Any:
         except StopIteration:
             break
         yield item
-
-
-def _record_items(t: Tracer, record: Record) -> Items:
-    keys = list(fields_of(t, record))
-
-    def length() -> Value:
-        if list(fields_of(t, record)) != keys:
-            t.give_up(f"{describe(record)} changes its size while it is iterated")
-        return Const(len(keys))
-
-    def get(k: Value) -> Abstract:
-        return item(keys[k.value]) if isinstance(k, Const) else tables.item_of_loop(t, items(), k)
-
-    def item(key: Any) -> Abstract:
-        return field_of(t, record, key) if record.cls is list else lift(key)
-
-    def items() -> list[Abstract]:
-        length()
-        return [item(key) for key in keys]
-
-    return Items(length, get, len(keys))
 
 
 def all_items(t: Tracer, value: Abstract) -> list[Abstract]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import INT
-from s2sad.specialise import collectors, hashing, shelves
+from s2sad.specialise import collectors, hashing, shelves, views
 from s2sad.specialise.gathering import Population
 from s2sad.specialise.handlers import extends, handles
 from s2sad.specialise.inputs import MOST_ITEMS
@@ -80,9 +80,7 @@ def _view(t: Tracer, which: Any, mapping: Abstract) -> Abstract | None:
         return None
 
     def item(k: Value) -> Abstract:
-        if which is dict.items:
-            return Tuple((found.keys.item(t, k), found.values.item(t, k)))
-        return (found.keys if which is dict.keys else found.values).item(t, k)
+        return views.item_of(which, lambda: found.keys.item(t, k), lambda: found.values.item(t, k))
 
     return Items(lambda: found.length, item)
 

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import Object, Scalar
-from s2sad.specialise import control, exceptions, jumps
+from s2sad.specialise import control, exceptions, jumps, views
 from s2sad.specialise.handlers import extends, handles
 from s2sad.specialise.intrinsics import classes_of
 from s2sad.specialise.objects import MISSING, lookup, special_method
@@ -270,16 +270,19 @@ def _hold(owner: Any, name: str, value: Any) -> None:
     """Stand for storing in that `__dict__`."""
 
 
-def _all_held(owner: Any) -> dict[str, Any]:
-    """Stand for a copy of that `__dict__`."""
-    raise NotImplementedError
+def _view(view: Any, owner: Any) -> Any:
+    """Stand for a view of that `__dict__`, such as `dict.items` gives."""
 
 
-@handles(_all_held)
-def _trace_all_held(t: Tracer, owner: Record) -> Abstract:
+@handles(_view)
+def _trace_view(t: Tracer, view: Const, owner: Record) -> Abstract:
+    return views.of_record(t, view.value, owner, _in_known_order)
+
+
+def _in_known_order(t: Tracer, owner: Record) -> Fields:
     if owner.cls in t.reordered:
         t.give_up(f"only the run knows the order of the attributes of {describe(owner)}")
-    return t.new_record(dict, all_attributes(t, owner))
+    return all_attributes(t, owner)
 
 
 def all_attributes(t: Tracer, record: Record) -> Fields:
@@ -350,19 +353,19 @@ class _Namespace(dict[str, Any]):
         return value
 
     def __iter__(self) -> Any:
-        return iter(_all_held(self.owner))
+        return iter(self.keys())
 
     def copy(self) -> dict[str, Any]:
-        return _all_held(self.owner)
+        return dict(self.items())
 
     def keys(self) -> Any:
-        return _all_held(self.owner).keys()
+        return _view(dict.keys, self.owner)
 
     def items(self) -> Any:
-        return _all_held(self.owner).items()
+        return _view(dict.items, self.owner)
 
     def values(self) -> Any:
-        return _all_held(self.owner).values()
+        return _view(dict.values, self.owner)
 
     def update(self, other: Any = (), /, **more: Any) -> None:
         for name, value in dict(other, **more).items():

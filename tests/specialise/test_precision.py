@@ -80,6 +80,13 @@ def recursive(p, n):
     return first * p[0] + recursive(p, 0) * first
 
 
+def after_a_double(p, n):
+    values = [np.float64(0)]
+    for _ in range(n):
+        values.append(p[0] * p[1])
+    return values[-1] * p[2]
+
+
 def differences(f, n):
     p, steps = RATES.astype(float), 1e-6 * np.eye(3)
     return [(f(p + step, n) - f(p - step, n)) / 2e-6 for step in steps]
@@ -108,6 +115,7 @@ def assert_like_the_plain_call(f, n, backend):
         counts_from_an_integer,
         window,
         recursive,
+        after_a_double,
     ],
 )
 def test_a_list_of_floats_and_singles_is_compiled(f, backend):
