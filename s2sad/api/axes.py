@@ -16,14 +16,12 @@ from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.labelled import is_labelled
 from s2sad.runtime.structure import (
     Step,
-    blank,
     children,
     is_container,
     is_instance,
     is_sparse,
     show,
-    store,
-    tuple_like,
+    with_branches,
 )
 
 Axes: TypeAlias = "int | tuple[Axes, ...] | dict[Any, Axes] | None"
@@ -47,12 +45,7 @@ class Trees:
 
     def rebuilt(self, node: Any, branches: Branches) -> Any:
         """Return a container or an instance like `node`, with other parts."""
-        if isinstance(node, tuple):
-            return tuple_like(node, branches)
-        made = blank(node)
-        for step, part in branches:
-            store(made, step, part)
-        return made
+        return with_branches(node, branches)
 
     def rank(self, leaf: Any) -> int | None:
         """Return the rank of a number or an array, or None for anything else."""

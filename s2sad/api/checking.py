@@ -81,12 +81,12 @@ class _Trial:
         return transform(call.callee)(*call.args, **call.keywords)
 
     def directions(self, key: Key) -> Iterator[tuple[Path, Any]]:
-        """A direction is made by `flatten`'s inverse, so shared memory moves as one variable."""
+        """Yield two random directions for each leaf. Shared memory moves as one variable."""
         point = flatten(self.call[key])[0]
         numbered = flatten(self.call[key])[1](np.arange(point.size, dtype=float))
         for path, leaf in leaves(numbered):
             part = flatten(leaf)[0].astype(int)
-            for _ in range(2 * (part.size > 0)):
+            for _ in range(2 if part.size else 0):
                 direction, size = np.zeros_like(point), np.abs(point[part]).mean() or 1
                 direction[part] = size * _random_like(point[part], self.rng)
                 yield path, direction
@@ -97,13 +97,12 @@ class _Trial:
         return float(self.weights @ flatten(self._run(lambda callee: callee, moved))[0])
 
     def _derivative(self, transform: Callable[[Any], Any], repeats: bool) -> Any:
-        """If it `repeats` a plain call, it is given what that call has left in other objects."""
+        """Return a derivative. If it `repeats` a plain call, it sees what that left in objects."""
         call = copy.deepcopy(self.call)
         if repeats:
             plain = copy.copy(call)
-            for key, value in dict[Key, Any](
-                [*enumerate(call.args), *call.keywords.items()]
-            ).items():
+            given: dict[Key, Any] = dict([*enumerate(call.args), *call.keywords.items()])
+            for key, value in given.items():
                 is_data = key in call.wrt or not is_instance(value)
                 plain[key] = copy.deepcopy(value) if is_data else value
             before = flatten(plain.callee(*plain.args, **plain.keywords))[0]

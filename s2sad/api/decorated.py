@@ -9,6 +9,7 @@ from typing import Any
 
 from s2sad.api.pickling import PickledDependencies
 from s2sad.compile.invocation import Options
+from s2sad.rules.common import source_of
 from s2sad.support.properties import cached_property
 
 
@@ -30,13 +31,15 @@ class Decorated:
         return name
 
     @cached_property
-    def _twin(self) -> FunctionType:
-        """A copy of the function, whose own name we have taken. `pickle` finds the copy by its
-        name, and cloudpickle sends it whole to workers that do not have this `__main__`.
+    def _twin(self) -> Any:
+        """A copy of the function under a name of its own, since the decorated form has taken its.
+
+        `pickle` finds the copy by that name. cloudpickle sends it whole to workers that do not have
+        this `__main__`.
         """
         f = self.__wrapped__
-        twin = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
-        twin.__kwdefaults__, twin.__qualname__ = f.__kwdefaults__, f"{f.__qualname__}._twin"
+        twin = source_of(f)
+        twin.__name__, twin.__qualname__ = f.__name__, f"{f.__qualname__}._twin"
         twin.__module__ = f.__module__
         vars(twin).update(vars(f))
         return twin

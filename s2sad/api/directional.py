@@ -48,6 +48,8 @@ def _by_argument(options: Options, tangent: Any) -> tuple[Any, ...]:
 
 
 class Jvp(Directional):
+    """What `jvp` returns."""
+
     _mode = Mode.JVP
 
     @staticmethod
@@ -56,4 +58,6 @@ class Jvp(Directional):
 
 
 class Hvp(Directional):
+    """What `hvp` returns."""
+
     _mode = Mode.HVP

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from s2sad.api.decorated import Decorated, undecorated
@@ -27,7 +27,7 @@ R = TypeVar("R")
 
 
 class CompiledValue(Transformed):
-    """Gives the value in a tuple of one, since a shortcut gives None if it does not fit."""
+    """A function's value, in a tuple of one, since a shortcut gives None if it does not fit."""
 
     _mode = Mode.VALUE
 
@@ -127,9 +127,7 @@ def _trace_binding(t: Tracer, jitted: Record, instance: Abstract, owner: Abstrac
     return function if is_same(instance, NONE) else Partial(function, (instance,))
 
 
-@interpreted.handles(jit, Jitted.__get__)
-def _make(run: Recording, make: FunctionType, args: Any, keywords: Any) -> Any:
-    return make(*args, **keywords)
+interpreted.handles(jit, Jitted.__get__)(interpreted.call_as_is)
 
 
 @interpreted.handles_instances(Jitted)

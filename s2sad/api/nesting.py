@@ -12,21 +12,19 @@ from s2sad.api.directional import Hvp, Jvp
 from s2sad.api.matrices import Hessian, Jacobian, Layout, ValueAndJacobian
 from s2sad.api.transformed import Grad, Transformed, ValueAndGrad, Vjp
 from s2sad.compile.invocation import Invocation
-from s2sad.interpreter.expanded import Expansion
-from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
-from s2sad.interpreter.nested import Segment
+from s2sad.interpreter.handlers import Args, Keywords, call_as_is, handles, handles_instances
+from s2sad.interpreter.higher_order import InterpretedInnerCall
+from s2sad.interpreter.nested import TapedInnerCall
 from s2sad.interpreter.operations import TAPE_ORDERS
 from s2sad.interpreter.pieces import offer
 from s2sad.interpreter.recording import Recording
 from s2sad.runtime.structure import leaves
 from s2sad.support.errors import CannotCompile
 
-InnerCall = Segment | Expansion
+InnerCall = TapedInnerCall | InterpretedInnerCall
 
 
-@handles(*transforms.TRANSFORMS)
-def _transform(run: Recording, transform: Any, args: Args, keywords: Keywords) -> Any:
-    return transform(*args, **keywords)
+handles(*transforms.TRANSFORMS)(call_as_is)
 
 
 @handles_instances(Grad, ValueAndGrad, Vjp, Jvp, Hvp, Jacobian, ValueAndJacobian, Hessian)
@@ -45,46 +43,46 @@ def _call(run: Recording, callee: Transformed, args: Args, keywords: Keywords) -
     if isinstance(callee, Hvp | Hessian):
         return _by_first_derivatives(run, callee, args, keywords)
     call = callee._invoke(args, keywords)
-    kind = Segment if run.order < TAPE_ORDERS else Expansion
-    segment = kind(run, call.callee, call.args, call.keywords, call.wrt)
-    value, main = segment.value, results.main(call, segment.value)
+    kind = TapedInnerCall if run.order < TAPE_ORDERS else InterpretedInnerCall
+    inner = kind(run, call.callee, call.args, call.keywords, call.wrt)
+    value, main = inner.value, results.main(call, inner.value)
     if isinstance(callee, ValueAndGrad):
-        gradients = segment.pull_back(results.unit_seed(call, value))
+        gradients = inner.pull_back(results.unit_seed(call, value))
         return callee._returned(value, callee._shaped(gradients), callee._options.has_aux)
     results.require_value(call, value)
     aux = (value[1],) if callee._options.has_aux else ()
     if isinstance(callee, Jvp):
-        derivative = segment.push_forward(callee._tangents(keywords))
+        derivative = inner.push_forward(callee._tangents(keywords))
         return main, results.main(call, derivative), *aux
     if isinstance(callee, Jacobian):
-        return callee._returned(value, _jacobian(run, callee, call, segment), bool(aux))
-    return main, _Pullback(callee, call, segment), *aux
+        return callee._returned(value, _jacobian(run, callee, call, inner), bool(aux))
+    return main, _Pullback(callee, call, inner), *aux
 
 
 def _by_first_derivatives(
     run: Recording, callee: Transformed, args: Args, keywords: Keywords
 ) -> Any:
     options = callee._options
-    gradient = Grad(callee._function, options, callee._named)
+    gradient = Grad(callee._function, options, callee._function)
     if isinstance(callee, Hessian):
         return run.call(Jacobian(gradient, options, gradient), *args, **keywords)
     _, product, *aux = run.call(Jvp(gradient, options, gradient), *args, **keywords)
     return (product, *aux) if aux else product
 
 
-def _jacobian(run: Recording, callee: Jacobian, call: Invocation, segment: InnerCall) -> Any:
+def _jacobian(run: Recording, callee: Jacobian, call: Invocation, inner: InnerCall) -> Any:
     if callee._options.sparse:
         run.refusals.refuse(
             "a sparse Jacobian",
             f"It depends on {run.variables}, and its pattern is that of one point only.",
             "Use sparse=False, or s2sad.jvp.",
         )
-    columns = callee._columns(segment.recorded.inputs)
-    rows = Layout(callee._rows(call, segment.recorded.output, columns).tree)
+    columns = callee._columns(inner.recorded.inputs)
+    rows = Layout(callee._rows(call, inner.recorded.output, columns).tree)
 
     def column(unit: Any) -> Any:
         parts = [np.zeros(0)]
-        for _, leaf in leaves(results.main(call, segment.push_forward(columns.of_vector(unit)))):
+        for _, leaf in leaves(results.main(call, inner.push_forward(columns.of_vector(unit)))):
             flat = run.call(np.ravel, leaf)
             is_complex = np.iscomplexobj(leaf)
             parts += [run.call(np.real, flat), run.call(np.imag, flat)] if is_complex else [flat]
@@ -101,8 +99,8 @@ def _jacobian(run: Recording, callee: Jacobian, call: Invocation, segment: Inner
 class _Pullback:
     """It serves for as long as the outer call lasts, since its results are active there."""
 
-    def __init__(self, callee: Transformed, call: Invocation, segment: InnerCall) -> None:
-        self._callee, self._call, self._segment = callee, call, segment
+    def __init__(self, callee: Transformed, call: Invocation, inner: InnerCall) -> None:
+        self._callee, self._call, self._segment = callee, call, inner
 
     def __call__(self, seed: Any, into: Any = None) -> Any:
         callee, run = self._callee, self._segment.run
@@ -114,6 +112,4 @@ class _Pullback:
         return gradient
 
 
-@handles_instances(_Pullback)
-def _pull_back(run: Recording, pullback: _Pullback, args: Args, keywords: Keywords) -> Any:
-    return pullback(*args, **keywords)
+handles_instances(_Pullback)(call_as_is)

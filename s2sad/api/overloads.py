@@ -16,6 +16,7 @@ from typing import Any
 from s2sad.interpreter.handlers import Args, Keywords, handler_of, handles
 from s2sad.interpreter.recording import Recording
 from s2sad.rules import registry
+from s2sad.rules.common import source_of
 from s2sad.specialise import Tracer
 from s2sad.specialise.handlers import HANDLERS
 from s2sad.specialise.intrinsics import classes_of
@@ -26,9 +27,11 @@ Types = tuple[Any, ...]  # for each leading parameter, what `issubclass` takes
 
 
 class _Overloads:
+    """The cases of one function, by the classes of its leading arguments."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function, self.cases = function, dict[Types, Callable[..., Any]]()
-        self.source = _twin(function) if isinstance(function, FunctionType) else None
+        self.source = source_of(function) if isinstance(function, FunctionType) else None
         self._traced, self._dispatched = HANDLERS.get(function), handler_of(function)
         HANDLERS[function] = self._trace
         handles(function)(self._dispatch)
@@ -46,7 +49,7 @@ class _Overloads:
         return args[:count]
 
     def _select(self, classes: Sequence[type]) -> Callable[..., Any] | None:
-        """The case that was given last wins."""
+        """Return the stand-in for these classes, or None. The case that was given last wins."""
         for types, stand_in in reversed(self.cases.items()):
             if len(types) <= len(classes) and all(map(issubclass, classes, types)):
                 return stand_in
@@ -73,14 +76,6 @@ _overloads: dict[Any, _Overloads] = {}
 
 def _by_rule(function: Any, t: Tracer, args: list[Abstract], keywords: Any) -> Abstract:
     return call_by_rule(t, function, args, keywords)
-
-
-def _twin(function: FunctionType) -> FunctionType:
-    """Return the same code under another identity, which no rule is registered for."""
-    parts = function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    twin = FunctionType(function.__code__, *parts)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    return twin
 
 
 def _of(function: Callable[..., Any]) -> _Overloads:

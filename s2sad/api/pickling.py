@@ -48,6 +48,8 @@ _registrations: dict[tuple[Any, int], Registration] = {}
 
 
 class PickledDependencies:
+    """The sources and the rules that a function needs in another process."""
+
     def __init__(self, function: Any) -> None:
         reached = reachable(function)
         ours = [item for item in reached.values() if hasattr(type(item), "_twin")]

@@ -90,7 +90,7 @@ class CompiledProducts:
         return self._structured(whole, *swept)
 
     def vjp(self, seed: Any) -> Gradients:
-        """`seed` is that of the value's main part."""
+        """Return the gradients for a seed of the value's main part."""
         if self._pullback is None:
             whole = self.whole(False)
             flat_value, pull_back = whole.adjoint.runner.call(*self._copies(self._on_entry))

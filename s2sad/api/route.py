@@ -26,9 +26,9 @@ from s2sad.compile.invocation import Invocation, position_of
 from s2sad.compile.leaving import Backoff, retrying
 from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, WholeCall, compile_whole
 from s2sad.interpreter import record
+from s2sad.interpreter.entry import evaluate
 from s2sad.interpreter.linearised import Linearised, push_forward
-from s2sad.interpreter.nans import record_watched
-from s2sad.interpreter.values import evaluate
+from s2sad.interpreter.nans import record_checked
 from s2sad.rules.call_backs import Surprise
 from s2sad.runtime.devices import cupy, is_on_device
 from s2sad.runtime.structure import leaves
@@ -150,7 +150,7 @@ class Interpreted:
         return compiler_for(options.backend, options.memory, options.passes)
 
     def value(self) -> Any:
-        """Plain Python is quicker than the interpreter, unless that finds a loop to compile."""
+        """Return the value, from plain Python unless the interpreter finds a loop to compile."""
         call, trap = self.call, self._trap
         patience = _patience.setdefault(position_of(call.callee), Backoff())
         is_wanted = call.options.backend != "numpy" and enabled("promote")
@@ -166,13 +166,13 @@ class Interpreted:
         return value, pullback(results.unit_seed(self.call, value))
 
     def vjp(self) -> tuple[Any, Pullback]:
-        with self._minding_counts():
+        with self._explaining_int_errors():
             if self.call.options.debug_nans:
-                return record_watched(*self._parts)
+                return record_checked(*self._parts)
             return record(self._compiler, *self._parts, trap=self._trap)
 
     def jvp(self, tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-        with self._minding_counts():
+        with self._explaining_int_errors():
             value, derivative = push_forward(self._compiler, *self._parts, tangents, self._trap)
         results.main(self.call, value)
         return value, derivative[0] if self.call.options.has_aux else derivative
@@ -182,11 +182,11 @@ class Interpreted:
         return made.value, made.jvp_of_vjp(results.unit_seed(self.call, made.value), tangents)
 
     def linearised(self, order: int) -> Linearised:
-        with self._minding_counts():
+        with self._explaining_int_errors():
             return Linearised(self._compiler, *self._parts, order, self._trap)
 
     @contextmanager
-    def _minding_counts(self) -> Iterator[None]:
+    def _explaining_int_errors(self) -> Iterator[None]:
         """Explain the error of a program that needs, as an int, an argument that became a float."""
         try:
             yield

@@ -88,7 +88,7 @@ def _transform(
 
 @handles(derivative_order)
 def _derivative_order(t: Tracer) -> Abstract:
-    """A piece may be differentiated twice, and each inner derivative adds to that."""
+    """Return the order: a piece may be differentiated twice, and each inner derivative adds."""
     return Const(_orders.get(t, 2))
 
 
@@ -260,7 +260,7 @@ class _Inner:
         return tree
 
     def ignore_steady_tests(self) -> None:
-        """With no outer derivative, a tie matters only if it moves with these variables."""
+        """Stop watching the tests that do not move with these variables, as no outer ones exist."""
         varying = varying_values(self.function, range(self._count))
         for op in walk(self.function.body):
             if isinstance(op, Call) and varying.isdisjoint(variables(op.operands)):
@@ -331,7 +331,7 @@ class _Inner:
         return value, tuple(aux), derivative
 
     def _as_type_of(self, derivative: Value, primal: Value) -> Value:
-        """A number's derivative has its class, as it would if the transform were called plainly."""
+        """Give a number's derivative its class, as a plain call of the transform would."""
         kind = primal.type
         if isinstance(kind, Scalar) and len(kind.classes) == 1 and derivative.type != kind:
             return self.t.compute(next(iter(kind.classes)), derivative)

@@ -51,6 +51,7 @@ class Transformed(Transform):
     _mode = Mode.VJP  # of the derivative that a dump shows
     _own_keywords: tuple[str, ...] = ()  # which it does not pass on
     _definition: tuple[Any, ...] | None = None  # from which `_parameters` were read
+    _version = -1  # of the rules, when the last shortcut served
 
     def __init__(self, function: Callable[..., Any], options: Options, named: Any) -> None:
         """`named` is `function` or its decorated form, whichever its module knows by name."""
@@ -67,7 +68,6 @@ class Transformed(Transform):
         if not self._wrt and self._mode is not Mode.VALUE:
             raise wrong_selection(function, "wrt names no parameter")
         self._shortcut: Shortcut = no_shortcut  # the one that served last
-        self._version = -1  # of the rules, when it did
         signature = signature_key(function)
         if (key := (signature, self._wrt, self._outputs)) not in _checked:
             check_keys(function, self._wrt, "wrt")
@@ -97,6 +97,11 @@ class Transformed(Transform):
             trap = fired  # the user's exceptions should not be chained to it
         call = call or self._invoke(args, keywords)
         return self._derive(call, self._route(call, trap), keywords)
+
+    def _complete(self) -> None:
+        """Initialise one that compiled code has made, and given only its function and options."""
+        if not hasattr(self, "_named"):
+            type(self).__init__(self, undecorated(self._function), self._options, self._function)
 
     def _route(self, call: Invocation, trap: Trap | None) -> Any:
         return route(call, self._mode, trap)
@@ -152,6 +157,7 @@ class Transformed(Transform):
             self._shortcuts().add((whole, sizes, *keywords), make)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._complete()
         return _restored, (
             type(self),
             self._named,
@@ -181,11 +187,14 @@ class Transformed(Transform):
         return explain(self._invoke(args, keywords), self._mode)
 
     def _example(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
+        self._complete()
         if not args and keywords.keys() <= {*self._own_keywords}:
             args, keywords = assumed_arguments(self._function, self._wrt)
         return self._invoke(args, keywords)
 
     def _invoke(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Invocation:
+        if self._definition is None:
+            self._complete()
         definition = definition_of(self._function)
         if self._definition is None or any(map(operator.is_not, definition, self._definition)):
             self._parameters = parameters_of(self._function, self._wrt + self._outputs)
@@ -238,6 +247,8 @@ class _Writer:
 
 
 class ValueAndGrad(Transformed):
+    """What `value_and_grad` returns."""
+
     _mode = Mode.GRAD
 
     def _derive(self, call: Invocation, way: Compiled | Interpreted, keywords: Any) -> Any:
@@ -253,10 +264,14 @@ class ValueAndGrad(Transformed):
 
 
 class Grad(ValueAndGrad):
+    """What `grad` returns."""
+
     _returned = staticmethod(Transformed._returned)
 
 
 class Vjp(Transformed):
+    """What `vjp` returns."""
+
     def _derive(self, call: Invocation, way: Compiled | Interpreted, keywords: Any) -> Any:
         value, pull_back = take(call, way, operator.methodcaller("vjp"))
         results.require_value(call, value)

@@ -241,7 +241,7 @@ class Differentiable(Decorated, Generic[P, R]):
 
 
 def _decorated(function: Any, options: Options, dependencies: PickledDependencies) -> Any:
-    """The pickles of earlier releases name this."""
+    """Restore a `Differentiable`. The pickles of earlier releases name this function."""
     return restored(Differentiable, function, options, dependencies)
 
 

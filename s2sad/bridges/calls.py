@@ -17,17 +17,10 @@ from s2sad.api import transforms
 from s2sad.bridges import results
 from s2sad.bridges.model import HostedModel, Keys, Places, only_reads
 from s2sad.bridges.results import ArrayType, ResultForm
-from s2sad.bridges.templates import (
-    ArrayHole,
-    Template,
-    part_at,
-    row_of_holes,
-    take_apart,
-    with_holes,
-)
+from s2sad.bridges.templates import ArrayHole, Template, row_of_holes, take_apart, with_holes
 from s2sad.compile.invocation import name_of, position_of
 from s2sad.compile.whole import Leaves
-from s2sad.runtime.structure import Path, show
+from s2sad.runtime.structure import Path, part_at, show
 from s2sad.support.errors import DifferentiationError, refusal
 from s2sad.support.properties import cached_property
 
@@ -58,6 +51,10 @@ def _as_arguments(by_key: dict[Any, Any]) -> tuple[tuple[Any, ...], dict[str, An
 def _selection(*paths: Path) -> tuple[Keys, Places]:
     wrt = tuple(dict.fromkeys([path[0][1] for path in paths]))
     return wrt, tuple([(wrt.index(path[0][1]), path[1:]) for path in paths])
+
+
+def _at_places(gradients: Any, places: Places) -> list[Any]:
+    return [np.asarray(part_at(gradients[k], path)) for k, path in places]
 
 
 def _unchanged(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -101,8 +98,7 @@ class FlatCall:
         outputs, form = self._outputs(value, inputs, read), self.known_form
 
         def pull_back(seeds: Arrays) -> list[Any]:
-            gradients = pullback(form.seed(seeds))
-            return [np.asarray(part_at(gradients[k], path)) for k, path in places]
+            return _at_places(pullback(form.seed(seeds)), places)
 
         return outputs, pull_back
 
@@ -111,8 +107,7 @@ class FlatCall:
         wrt, places = self.selection(active)
         both = self.model.derivative(transforms.value_and_grad, wrt)
         (value, gradients), read = self._apply(both, inputs)
-        flat = [np.asarray(part_at(gradients[k], path)) for k, path in places]
-        return [*self._outputs(value, inputs, read), *flat]
+        return [*self._outputs(value, inputs, read), *_at_places(gradients, places)]
 
     def push_forward(self, inputs: Arrays, active: Active, tangents: Arrays) -> list[Any]:
         """Return the derivative of each inexact output along the tangents of the active inputs."""

@@ -16,19 +16,14 @@ from jax.extend.core import Primitive, primal_dtype_to_tangent_dtype
 from jax.interpreters import ad, batching, mlir
 
 from s2sad.bridges.bridged import Bridged
-from s2sad.bridges.calls import (
-    Active,
-    AdjointCall,
-    Arrays,
-    FlatCall,
-    TangentCall,
-    split_arguments,
-)
+from s2sad.bridges.calls import Active, AdjointCall, Arrays, FlatCall, TangentCall, split_arguments
 from s2sad.bridges.results import stand_in, type_of
 from s2sad.bridges.sweeps import TICKET, BackwardSweep, BothSweeps, ForwardSweep
 
 
 class JaxFunction(Bridged):
+    """What `to_jax` returns."""
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         arguments, arrays = split_arguments(args, keywords, _is_array)
         arrays = [x.astype(np.float32) if x.dtype == jnp.bfloat16 else x for x in arrays]
@@ -93,7 +88,7 @@ def _result_types(*inputs: Any, step: Step) -> list[Any]:
 
 
 def _lower(ctx: Any, *operands: Any, step: Step) -> Any:
-    """This is what `jax.pure_callback` does, less its detour through JAX's own arrays."""
+    """Lower a step as `jax.pure_callback` does, less its detour through JAX's own arrays."""
     results, _, _ = mlir.emit_python_callback(
         *(ctx, lambda *inputs: step.run(inputs), None, operands, ctx.avals_in, ctx.avals_out),
         has_side_effect=False,
@@ -162,7 +157,7 @@ def _higher_derivatives(step: Step, inputs: Arrays, active: Active, tangents: Ar
 
 
 def _transpose(cotangents: Arrays, *inputs: Any, step: Step) -> list[Any]:
-    """The step is linear in its undefined inputs, so its adjoint is the same at any of them."""
+    """Transpose a step, which is linear in its undefined inputs, by its adjoint at zero."""
     call = _call_of(step)
     linear = tuple(k for k, x in enumerate(inputs) if ad.is_undefined_primal(x))
     seeds = [_conjugate(ad.instantiate_zeros(cotangents[k])) for k in call.known_form.inexact]
@@ -187,7 +182,7 @@ def _transpose(cotangents: Arrays, *inputs: Any, step: Step) -> list[Any]:
 
 
 def _conjugate(array: Any) -> Any:
-    """JAX's cotangent of a complex number is the conjugate of our gradient."""
+    """Convert between our gradient and JAX's cotangent, which is its conjugate."""
     return jnp.conj(array) if array.dtype.kind == "c" else array
 
 

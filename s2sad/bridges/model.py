@@ -12,10 +12,9 @@ from s2sad.api.decorated import undecorated
 from s2sad.api.jit import CompiledValue
 from s2sad.api.route import Compiled, route
 from s2sad.api.transformed import Transformed
-from s2sad.bridges.templates import part_at
 from s2sad.compile.invocation import Key, Options
 from s2sad.compile.whole import Leaves
-from s2sad.runtime.structure import Path
+from s2sad.runtime.structure import Path, part_at
 
 Keys = tuple[Key, ...]
 Places = tuple[tuple[int, Path], ...]  # a position among the gradients, and a path in that one

@@ -23,6 +23,8 @@ _LENGTHS = (*range(2, 17), 1)  # tried in turn for the axes whose length the gra
 
 
 class PyTensorFunction(Bridged):
+    """What `to_pytensor` returns."""
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         arguments, variables = split_arguments(args, keywords, lambda x: isinstance(x, Variable))
         inputs = [pt.as_tensor_variable(x) for x in variables]
@@ -108,6 +110,8 @@ class _StepOp(Op):  # type: ignore[misc]
 
 
 class _CallOp(_StepOp):
+    """Runs a call, and has its derivatives in both modes."""
+
     def connection_pattern(self, node: Any) -> list[list[bool]]:
         return [[_varies(x)] * len(node.outputs) for x in node.inputs]
 

@@ -15,6 +15,8 @@ _SINGLE = {"f": np.dtype(np.float32), "c": np.dtype(np.complex64)}
 
 
 class ArrayType(NamedTuple):
+    """The shape and the dtype of an array."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -87,8 +89,7 @@ def stand_in(kind: ArrayType, integer: int) -> Any:
     if dtype.kind not in "fc":
         return np.full(shape, integer, dtype)
     if len(shape) >= 2 and shape[-1] == shape[-2]:
-        return np.broadcast_to(0.5 * np.eye(shape[-1]) + 0.25 / (shape[-1] + 1), shape).astype(
-            dtype
-        )
+        matrix = 0.5 * np.eye(shape[-1]) + 0.25 / (shape[-1] + 1)
+        return np.broadcast_to(matrix, shape).astype(dtype)
     count = int(np.prod(shape))
     return np.linspace(0.25, 0.75, count + 2)[1:-1].reshape(shape).astype(dtype)

@@ -13,15 +13,13 @@ from s2sad.runtime.labelled import is_labelled
 from s2sad.runtime.structure import (
     Path,
     Step,
-    blank,
     children,
     is_container,
     is_inside_instance,
     is_instance,
     is_sparse,
     show,
-    store,
-    tuple_like,
+    with_branches,
 )
 
 _ATOMS = frozenset({float, int, bool, complex, str, NoneType})
@@ -47,23 +45,14 @@ class _Branches:
         if self.cls in (tuple, list, dict):
             self.shell = None
         else:
-            self.shell = self._like(node, [(step, None) for step, _ in branches])
+            self.shell = with_branches(node, [(step, None) for step, _ in branches])
 
     def filled(self, items: list[Any]) -> Any:
         if self.cls is dict:
             return {key: item for ((_, key), _), item in zip(self.branches, items)}
         if self.shell is None:
             return self.cls(items)
-        return self._like(self.shell, [(s, item) for (s, _), item in zip(self.branches, items)])
-
-    @staticmethod
-    def _like(node: Any, branches: list[tuple[Step, Any]]) -> Any:
-        if isinstance(node, tuple):
-            return tuple_like(node, branches)
-        made = blank(node)
-        for step, item in branches:
-            store(made, step, item)
-        return made
+        return with_branches(self.shell, [(s, item) for (s, _), item in zip(self.branches, items)])
 
 
 _PARTS = ArrayHole, _Constant, _Branches
@@ -126,6 +115,8 @@ def row_of_holes(count: int, cls: type) -> Template:
 
 
 class _Splitter:
+    """One walk over a tree, which gathers its `arrays` and builds its `template`."""
+
     def __init__(self, is_array: Callable[[Any], bool]) -> None:
         self.is_array, self.template = is_array, Template()
         self.arrays: list[Any] = []
@@ -157,18 +148,12 @@ class _Splitter:
         is_cyclic, has_holes = self._is_cyclic.pop(id(node)), len(self.arrays) > before
         if has_holes and (is_cyclic or is_labelled(node) or is_sparse(node)):
             what = "contains itself" if is_cyclic else "cannot hold another library's arrays"
+            place = f" at {show(path)}" if path else ""
             raise TypeError(
-                f"the {type(node).__name__}{' at ' * bool(path)}{show(path)} {what}; "
+                f"the {type(node).__name__}{place} {what}; "
                 "use plain arrays, in tuples, lists, dicts or dataclasses"
             )
         if not is_cyclic and any(type(child) in _PARTS for _, child in branches):
             return _Branches(node, branches)
         self._plain.add(id(node))
         return node
-
-
-def part_at(tree: Any, path: Path) -> Any:
-    """Return the part of a tree that a path leads to."""
-    for how, key in path:
-        tree = tree[key] if how == "item" else getattr(tree, key)
-    return tree

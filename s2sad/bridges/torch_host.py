@@ -28,6 +28,8 @@ _NUMPY_DTYPES = {
 
 
 class TorchFunction(Bridged):
+    """What `to_torch` returns."""
+
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self._call)(args, keywords)
@@ -75,6 +77,8 @@ class _Application:
 
 
 class _Operation(torch.autograd.Function):  # type: ignore[misc]
+    """A call as autograd sees it, with rules for both modes and for `vmap`."""
+
     @staticmethod
     def forward(use: _Application, *tensors: Any) -> tuple[Any, ...]:
         inputs = [tensor.numpy(force=True) for tensor in tensors]

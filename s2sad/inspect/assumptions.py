@@ -18,11 +18,14 @@ from s2sad.ir.nodes import Call, Const, Value, walk
 from s2sad.specialise import Unknown
 
 _BY_ANNOTATION = {"float": 1.0, "int": 1, "bool": False, "complex": 1j, "float64": np.float64(1)}
-_TAKE_INTEGERS = (range, slice, "zeros", "ones", "empty")
+_TAKE_INTEGERS = (range, slice, "range", "zeros", "ones", "empty")
 
 
 def assumed_arguments(function: Any, wrt: Sequence[Key]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """A parameter is what its annotation or its default says, an int if it counts, else numeric."""
+    """Return stand-ins for a function's arguments.
+
+    A parameter is what its annotation or its default says, an int if it counts, else numeric.
+    """
     counts = _counting_parameters(function)
     args, keywords = list[Any](), dict[str, Any]()
     for k, parameter in enumerate(inspect.signature(function).parameters.values()):
@@ -53,10 +56,7 @@ def _counting_parameters(function: Any) -> set[str]:
     }
     counting: set[Value] = set()
     for op in reversed(calls):
-        takes_integers = op.function in _TAKE_INTEGERS or names.get(op.callee) in (
-            "range",
-            *_TAKE_INTEGERS,
-        )
+        takes_integers = op.function in _TAKE_INTEGERS or names.get(op.callee) in _TAKE_INTEGERS
         passes_on = op.function in (*BINARY, *IN_PLACE, operator.neg, language.build_tuple)
         if takes_integers or (
             passes_on and op.function is not operator.truediv and counting & {*op.results}

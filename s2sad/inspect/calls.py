@@ -46,7 +46,7 @@ def with_calls(piece: Piece, adjoint: Adjoint, request: Request, example: Exampl
 
 
 def _reverse(typed: Specialisation, sites: CallSites, piece: Piece, request: Request) -> Reversed:
-    """The new function begins with the same `assume` as the piece."""
+    """Return the adjoint with its helpers outlined. It begins with the piece's own `assume`."""
     body, model = typed.function.body, piece.function.body
     stated = piece.assumptions.stated_in(piece.function).body.operations
     params = dict(zip(model.params, body.params))

@@ -46,11 +46,8 @@ def untyped_ir(function: Any) -> Function:
         return clone_function(frontend.lower(found.__code__))
     except CannotCompile as why:
         position = why.position or position_of(function)
-        raise refusal(f"cannot read {name_of(function)}", position, sentence(why.reason)) from None
-
-
-def sentence(reason: str) -> str:
-    return f"That is because {reason}."
+        cause = f"That is because {why.reason}."
+        raise refusal(f"cannot read {name_of(function)}", position, cause) from None
 
 
 @with_deep_stack
@@ -69,7 +66,7 @@ def to_ir(f: Callable[..., Any], /, *args: Any, **keywords: Any) -> Function:
 def _whole(
     call: Invocation, mode: Mode, unroll: Unroll | None = None
 ) -> tuple[WholeCall, Sequence[Any]] | CannotCompile:
-    """A gradient is shown as a forward pass and its pullback, with no checkpoints for a budget."""
+    """Compile a call as a dump shows it: a forward pass and its pullback, with no budget."""
     call = replace(call, options=replace(call.options, memory=None))
     return compile_whole(call, Mode.VJP if mode is Mode.GRAD else mode, "numpy", unroll)
 
@@ -95,7 +92,7 @@ class ModuleText(str):
 
 
 def source(call: Invocation, mode: Mode, standalone: bool = False) -> ModuleText:
-    """A `standalone` module raises `CannotCompile` if there can be none."""
+    """Return the dump of a call. A `standalone` one raises `CannotCompile` if there can be none."""
     is_needed = standalone or call.options.backend == "native"
     found = _whole(call, mode, Unroll.IF_NEEDED if is_needed else None)
     if mode is Mode.VALUE and not isinstance(found, CannotCompile):
@@ -135,7 +132,7 @@ def source(call: Invocation, mode: Mode, standalone: bool = False) -> ModuleText
 
 
 def _own_source(call: Invocation, heading: str) -> ModuleText:
-    """A function that is not typed throughout has no other text than the user's."""
+    """Return the user's own text of a function, under a heading."""
     untyped_ir(call.callee)  # which refuses one that has no source
     found = find_definition(_python_function(call.callee).__code__)
     text = "".join(found.lines[found.node.lineno - 1 : found.node.end_lineno])

@@ -76,7 +76,7 @@ def _regions(function: Function) -> list[Region]:
     return [*function.regions, *(region for op in walk(function) for region in op.regions)]
 
 
-def _home(function: Function, op: Operation) -> Region:
+def _region_of(function: Function, op: Operation) -> Region:
     for region in _regions(function):
         if op in region.operations:
             return region
@@ -122,13 +122,17 @@ def insert(
     if sum(place is not None for place in (before, after, into)) != 1:
         raise TypeError("insert takes one of before=, after= and into=")
     anchor = before or after
-    region = _home(function, anchor) if anchor else into
+    region = _region_of(function, anchor) if anchor else into
     assert region is not None
     operations = region.operations
-    index = operations.index(anchor) + (anchor is after) if anchor else len(operations)
+    index = operations.index(anchor) if anchor else len(operations)
+    if after and anchor is after:
+        index += 1
     callees = [getattr(op, "function", None) for op in operations]
-    index = max(index, callees[:1] == [primitives.pop])
-    index = min(index, len(operations) - (callees[-1:] == [primitives.push]))
+    if callees[:1] == [primitives.pop]:
+        index = max(index, 1)
+    if callees[-1:] == [primitives.push]:
+        index = min(index, len(operations) - 1)
     neighbour = anchor or next(reversed(operations), None)
     derived = neighbour.derived if neighbour else function.pullback is not None
 
@@ -160,7 +164,7 @@ def replace(function: Function, old: Value | Operation, new: Any) -> None:
         makers = {value: op for op in walk(function) for value in op.results}
     if fitted in makers:
         fitted.name = fitted.name or old.name
-        region = _home(function, makers[fitted])
+        region = _region_of(function, makers[fitted])
         start = region.operations.index(makers[fitted]) + 1
     else:
         region = next((r for r in _regions(function) if fitted in r.params), function.body)
@@ -174,15 +178,13 @@ def replace(function: Function, old: Value | Operation, new: Any) -> None:
 
 
 def _converted(function: Function, new: Value, old: Value, makers: dict[Value, Operation]) -> Value:
-    """Later operations were typed for the old value, so the new one must have its type."""
+    """Return a new value in the type of the old one, for which later operations were typed."""
     have, want = new.type, old.type
     if isinstance(have, Scalar) and isinstance(want, Scalar):
         if have.classes <= want.classes:
             return new
-        args: tuple[Any, ...] = (
-            want.dtype.type if len(want.classes) > 1 else [*want.classes][0],
-            new,
-        )
+        cls = want.dtype.type if len(want.classes) > 1 else [*want.classes][0]
+        args: tuple[Any, ...] = cls, new
     elif same_kind(have, want):
         return new
     elif isinstance(have, Array) and isinstance(want, Array) and have.ndim == want.ndim:
@@ -198,7 +200,7 @@ def _converted(function: Function, new: Value, old: Value, makers: dict[Value, O
 
 
 def _release(function: Function, value: Value, makers: dict[Value, Operation]) -> None:
-    """This also drops what might raise, such as the `math.exp` that a rewrite is there to avoid."""
+    """Remove what served only to compute a value, even a call that might raise."""
     pending = [value]
     while pending:
         op = makers.get(pending.pop())
@@ -217,7 +219,7 @@ def _is_read(function: Function, op: Operation) -> bool:
 
 def remove(function: Function, op: Operation) -> None:
     """Take out an operation whose results are not used, such as a write or a print."""
-    _home(function, op).operations.remove(op)
+    _region_of(function, op).operations.remove(op)
 
 
 def find(
@@ -278,7 +280,7 @@ def _matches(
     elif found in calls and _same_callee(model := parts[wanted], op := calls[found]):
         named = [(value, op.keywords[name]) for name, value in model.keywords.items()]
         commutes = _SYNONYMS.get(op.function, op.function) in (np.add, np.multiply)
-        for args in [op.args, op.args[::-1]][: 1 + commutes]:
+        for args in [op.args, op.args[::-1]] if commutes else [op.args]:
             inner = [*zip(model.args, args), *named, *rest]
             yield from _matches(inner, bound | {wanted: found}, parts, calls)
 
@@ -363,7 +365,7 @@ def _bare(results: Sequence[Any]) -> Any:
 
 
 def _admitted(name: str, params: list[Value], args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Native code trusts the types of its parameters."""
+    """Return arguments in the types of the parameters, which native code trusts, or raise."""
     converted = tuple(_as_type(arg, param.type) for arg, param in zip(args, params))
     kinds = [type_of(arg) for arg in converted]
     if len(args) != len(params) or not all(map(same_kind, kinds, (p.type for p in params))):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +15,7 @@ from s2sad.compile.tiering import Runner
 from s2sad.compile.whole import Mode, WholeCall, compile_whole
 from s2sad.inspect.advice import advice_for
 from s2sad.inspect.interpreted import because, interpreted
-from s2sad.inspect.rehearsal import copied
+from s2sad.inspect.rehearsal import copied, silenced
 from s2sad.ir.nodes import Call, Function, Loop, Operation, Region, walk
 from s2sad.ir.printer import describe
 from s2sad.rules.call_backs import Surprise
@@ -26,11 +24,12 @@ from s2sad.support.errors import CannotCompile, Trap
 
 
 def explain(call: Invocation, mode: Mode) -> str:
-    """The function is run silently on copies of its arguments: if interpreted, up to four times."""
-    backend, found = (
-        call.options.backend,
-        compile_whole(replace(call, options=replace(call.options, memory=None)), mode),
-    )
+    """Return the text of `.explain`.
+
+    The function is run silently on copies of its arguments: if interpreted, up to four times.
+    """
+    backend, without_budget = call.options.backend, replace(call.options, memory=None)
+    found = compile_whole(replace(call, options=without_budget), mode)
     if isinstance(found, CannotCompile):
         lines = interpreted(call, found)
     else:
@@ -73,7 +72,7 @@ def _exits(whole: WholeCall) -> Iterator[str]:
 
 
 def _rehearsed(whole: WholeCall, leaves: Sequence[Any], backend: str) -> list[str]:
-    """Raises the `Trap` that such a call comes to, if any."""
+    """Return the lines on what a call saves. Raises the `Trap` that it comes to, if any."""
     lines, attempts = _savings(whole.derivative.function, leaves, backend), whole.piece.attempts
     return list(lines) if attempts is None else Attempts(attempts.exits).run(list, [lines], ())
 
@@ -87,7 +86,7 @@ def _savings(function: Function, leaves: Sequence[Any], backend: str) -> Iterato
         yield f"It was not run to measure its tapes, since an argument has no copy: {error}"
         return
     counting, positions = saved_by_line(function)
-    with contextlib.redirect_stdout(io.StringIO()):
+    with silenced():
         (sizes,) = Runner(counting, backend, guarded=True).call(*leaves)
     by_line = Counter[str]()
     for position, size in zip(positions, sizes):

@@ -55,7 +55,7 @@ def _adjoint(call: Invocation, mode: Mode) -> tuple[WholeCall, Sequence[Any]]:
 
 
 def _parameter_names(call: Invocation) -> dict[Key, str]:
-    """Look through decorators, partials and the wrapper for `outputs=`, as a caller does."""
+    """Return each argument's name, through decorators, partials and the wrapper for `outputs=`."""
     callee = call.callee.function if call.outputs else call.callee
     parameters = parameters_of(callee) or []
     known = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -70,7 +70,10 @@ def _dotted(name: str, path: Sequence[tuple[str, Any]]) -> str:
 def _interface(
     whole: WholeCall, call: Invocation, flat: Sequence[Any]
 ) -> tuple[dict[int, str], dict[int, Any], dict[str, Any]]:
-    """Globals, defaults and what the code was specialised on are constants of the model."""
+    """Return the inputs, the constants and the outputs of a model.
+
+    Globals, defaults and what the code was specialised on are constants.
+    """
     names = _parameter_names(call)
     piece, taken = whole.piece, set[str]()
     params, results = piece.function.body.params, piece.function.body.results
@@ -88,7 +91,7 @@ def _interface(
         if source.argument is None or param in piece.inputs.pinned:
             constants[k] = flat[k]
         else:
-            suffix = ".length" * source.conversion.startswith("len")
+            suffix = ".length" if source.conversion.startswith("len") else ""
             inputs[k] = unique(_dotted(names[source.argument], source.path) + suffix)
     for key in whole.wrt:
         if unread := [path for path, _ in leaves(call[key]) if (key, path) not in whole.places]:

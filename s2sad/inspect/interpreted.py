@@ -15,10 +15,10 @@ from s2sad.inspect.rehearsal import copied, silenced
 from s2sad.inspect.timing import LineTimer
 from s2sad.interpreter import record
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
-from s2sad.interpreter.instrumenting import Plan
 from s2sad.interpreter.pieces import offer
+from s2sad.interpreter.plans import StatementPlan
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.runs import Run, statements
+from s2sad.interpreter.runs import Run
 from s2sad.ir.nodes import Operation, Region
 from s2sad.runtime.reach import library_of
 from s2sad.support.errors import CannotCompile, Position
@@ -85,15 +85,16 @@ def _probe(run: Recording, probe: _StatementProbe, args: Args, keywords: Keyword
     return why
 
 
-class _ProbingPlan(Plan):
-    """The compiler stops at its first obstacle. To find the others, this shows it each line."""
+class _ProbingPlan(StatementPlan):
+    """Offers each of the user's statements, since the compiler stops at its first obstacle."""
+
+    new_offer = _StatementProbe
 
     def runs(self, region: Region, taken: set[Operation]) -> list[tuple[Run, Any]]:
         position = self.function.position
         if position is None or library_of(position.file) is not None:
             return []
-        runs = [run for run in statements(region) if taken.isdisjoint(run.operations)]
-        return [(run, _StatementProbe(run, self.function.name)) for run in runs]
+        return super().runs(region, taken)
 
 
 def interpreted(call: Invocation, why: CannotCompile) -> Iterator[str]:
@@ -109,7 +110,8 @@ def interpreted(call: Invocation, why: CannotCompile) -> Iterator[str]:
         return
     _rehearse(call, causes, timer)
     yield from _listed(causes)
-    yield from ["Its loops:"] * bool(causes.loops)
+    if causes.loops:
+        yield "Its loops:"
     for place, declined in causes.loops.items():
         yield from (f"  {place}", "    runs as " + ("Python" if declined else "native code"))
     yield from _timed(timer)
@@ -120,7 +122,7 @@ def _rehearse(call: Invocation, causes: Causes, timer: LineTimer) -> None:
     compiler = compiler_for("numpy" if call.options.backend == "numpy" else "auto")
 
     def probing(run: Recording, *_: object) -> None:
-        run.causes, run.kind_of_plan = causes, _ProbingPlan
+        run.causes, run.plan_class = causes, _ProbingPlan
 
     def prepared() -> Callable[..., Any]:
         callee, args, keywords = copied((call.callee, call.args, call.keywords))
@@ -139,7 +141,8 @@ def _rehearse(call: Invocation, causes: Causes, timer: LineTimer) -> None:
 def _listed(causes: Causes) -> Iterator[str]:
     yield "These lines are not compiled:" if len(causes.found) > 1 else "This line is not compiled:"
     for place, why in causes.found.items():
-        yield from [f"  {place}"] * (place != "None")
+        if place != "None":
+            yield f"  {place}"
         yield from because(why)
         yield f"    {advice_for(why.reason)}"
 
@@ -150,5 +153,5 @@ def _timed(timer: LineTimer) -> Iterator[str]:
     shown = [(line, share) for line, share in lines[:_MOST_LINES] if share >= _LEAST_SHARE]
     yield from (f"  {share:>4.0%}  {line}" for line, share in shown)
     if rest := lines[len(shown) :]:
-        count = f"{len(rest)} other line{'s' * (len(rest) > 1)}"
+        count = "1 other line" if len(rest) == 1 else f"{len(rest)} other lines"
         yield f"  {sum(share for _, share in rest):>4.0%}  {count}"

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,13 @@ from s2sad.backends.python import Signature
 from s2sad.backends.python.constants import identifier, is_dotted_name
 from s2sad.compile.invocation import Invocation, Key
 from s2sad.compile.whole import Mode, WholeCall
+from s2sad.inspect.names import unused_name
 from s2sad.runtime.structure import Path, children, is_container, is_instance, is_leaf, show
 from s2sad.specialise import Unknown, argument_names
 from s2sad.specialise.values import Global, Source
 
 MOST_WRITTEN_OUT = 64  # elements of a global array that a dump spells out as a default
-_NUMPY = "import numpy as np"
+_IMPORTS = {"np.": "import numpy as np", "Tangent(": "from s2sad import Tangent"}  # by their uses
 
 
 def signature_of(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Signature:
@@ -49,7 +49,7 @@ def example_of(
 
 
 def _with_tangent(signature: Signature, whole: WholeCall, call: Invocation) -> Signature:
-    """Forward mode also takes `tangent=`, and returns the derivative where a call would."""
+    """Return the signature of forward mode, which takes `tangent=` and gives the derivative too."""
     outputs, count = whole.piece.outputs, len(whole.piece.function.body.results)
 
     def tangent(key: Key | None, path: Path) -> str:
@@ -76,16 +76,14 @@ def _with_tangent(signature: Signature, whole: WholeCall, call: Invocation) -> S
 
 
 def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Signature:
-    """What is read from globals and closures becomes keyword parameters, with today's values."""
-    names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
-    names |= {name: identifier(name) for name in call.keywords}
-    defaults = _own_defaults(call)
+    """Return an adjoint's signature. Globals and cells become keywords, with today's values."""
+    names, defaults = _names_by_key(call), _own_defaults(call)
     positional = [names[k] for k in range(len(call.args))]
     optional = {names[name]: name for name in call.keywords} | {name: name for name in defaults}
     parameters = {name: name for name in positional}
     for name in sorted(optional, key=[*defaults, *optional].index):
         parameters[name] = f"{name}={literal(defaults.get(name)) or None}"
-    hidden, homes, inputs = dict[str, str](), dict[str, str](), []
+    hidden, modules, inputs = dict[str, str](), dict[str, str](), []
     for source, leaf in zip(whole.piece.sources, leaves):
         if source.argument is not None:
             inputs.append(source.conversion.format(names[source.argument] + show(source.path)))
@@ -96,14 +94,13 @@ def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Si
         ):
             inputs.append(source.text)
         else:
-            stem = identifier(source.text or "value")
-            name = next(
-                n for k in count() if (n := stem + f"_{k}" * (k > 0)) not in parameters | hidden
-            )
-            default = literal(leaf) or _imported(source, homes)
+            name = unused_name(identifier(source.text or "value"), parameters | hidden)
+            default = literal(leaf) or _imported(source, modules)
             hidden[name] = f"{name}={default}" if default else name
             inputs.append(name)
-    text = ", ".join([*parameters.values(), *["*"] * bool(hidden), *hidden.values()])
+    text = ", ".join(
+        [*parameters.values(), "*", *hidden.values()] if hidden else parameters.values()
+    )
 
     def gradient(texts: list[str]) -> str:
         found = dict(zip(whole.places, texts))
@@ -111,20 +108,24 @@ def _of_adjoint(whole: WholeCall, call: Invocation, leaves: Sequence[Any]) -> Si
         return parts[0] if call.options.is_bare else f"({', '.join(parts)},)"
 
     written = text + "".join(inputs) + gradient(["_"] * len(whole.places))
-    imports = [_NUMPY] * ("np." in written) + ["from s2sad import Tangent"] * (
-        "Tangent(" in written
-    )
+    imports = [line for use, line in _IMPORTS.items() if use in written]
     return Signature(
         text,
         inputs,
         value=whole.piece.outputs.text,
         gradient=gradient,
         seed=_seed_target(whole) if whole.derivative.function.pullback else None,
-        imports=imports + [f"from {module} import {name}" for name, module in homes.items()],
+        imports=imports + [f"from {module} import {name}" for name, module in modules.items()],
     )
 
 
-def _imported(source: Source, homes: dict[str, str]) -> str:
+def _names_by_key(call: Invocation) -> dict[Key, str]:
+    """Return the name that a dump has for each argument of a call."""
+    names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
+    return names | {name: identifier(name) for name in call.keywords}
+
+
+def _imported(source: Source, modules: dict[str, str]) -> str:
     """Return what reads a global from the user's module, if anything can. Note its module."""
     if not isinstance(start := source.start, Global):
         return ""
@@ -134,7 +135,7 @@ def _imported(source: Source, homes: dict[str, str]) -> str:
         or getattr(sys.modules.get(module), "__dict__", None) is not start.namespace
     ):
         return ""
-    is_free = homes.setdefault(start.name, module) == module
+    is_free = modules.setdefault(start.name, module) == module
     return source.conversion.format(start.name + show(source.path)) if is_free else ""
 
 
@@ -153,9 +154,8 @@ def literal(value: Any) -> str:
             return ""
         if isinstance(value, np.generic):
             return f"np.{type(value).__name__}({value.item()!r})"
-        return f"np.array({value.tolist()!r}" + (
-            ")" if value.dtype == float else f", np.{value.dtype})"
-        )
+        dtype = "" if value.dtype == float else f", np.{value.dtype}"
+        return f"np.array({value.tolist()!r}{dtype})"
     if type(value) is float and not math.isfinite(value):
         return f"float({str(value)!r})"
     if type(value) is tuple and all(parts := [literal(item) for item in value]):
@@ -195,9 +195,9 @@ def _seed_target(whole: WholeCall) -> Any:
 
 
 def _seed_parts(whole: WholeCall, seed: str) -> list[str]:
-    """The seed has the form of the value, in which an object is written as a dict."""
+    """Return the text of each part of a seed, in which an object is written as a dict."""
     places = [
-        (k, seed + "".join(f"[{key!r}]" for _, key in path[whole.has_aux :]))
+        (k, seed + "".join(f"[{key!r}]" for _, key in path[1 if whole.has_aux else 0 :]))
         for path, k, _ in whole.paths
     ]
     return [" + ".join(text for k, text in places if k == each) for each in whole.adjoint.seeds]
@@ -205,8 +205,7 @@ def _seed_parts(whole: WholeCall, seed: str) -> list[str]:
 
 def _options(signature: Signature, whole: WholeCall, call: Invocation) -> Iterator[tuple[str, Any]]:
     """Yield the expressions whose values were compiled in, with those values."""
-    names: dict[Key, str] = dict(enumerate(argument_names(call.callee, len(call.args))))
-    names |= {name: identifier(name) for name in call.keywords}
+    names = _names_by_key(call)
     read = {source.argument for source in whole.piece.sources}  # such as a text, by its codes
     given = {name: call[key] for key, name in names.items() if key not in read}
     arguments = signature.arguments

@@ -41,10 +41,8 @@ class LineTimer:
     def _called(self, frame: FrameType, event: str, _: object) -> Any:
         code, account = frame.f_code, self._accounts[-1]
         if code is _COMPILING or (code is run_adjoint.__code__ and account != _IN_THE_COMPILER):
-            account, frame.f_trace_lines = (
-                _IN_THE_COMPILER if code is _COMPILING else _IN_A_PIECE,
-                False,
-            )
+            account = _IN_THE_COMPILER if code is _COMPILING else _IN_A_PIECE
+            frame.f_trace_lines = False
         elif is_followed(frame) and library_of(code.co_filename) is None:
             account = code.co_filename, frame.f_lineno, code.co_name
         else:

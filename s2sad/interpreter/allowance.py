@@ -10,6 +10,8 @@ SHARE = 0.5  # of the time that the call has taken so far
 
 
 class Allowance:
+    """A budget of seconds for compiling, which grows with the time that the call has taken."""
+
     def __init__(self, is_limited: bool) -> None:
         self.is_limited, self._start, self._spent = is_limited, perf_counter(), 0.0
         self.is_first_call = True  # of the differentiated function

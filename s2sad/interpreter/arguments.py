@@ -45,6 +45,8 @@ from s2sad.runtime.structure import (
 
 
 class Arguments:
+    """The differentiated arguments of one call: `enter` activates each, and `leave` restores it."""
+
     def __init__(self, run: Recording, others: Any, varied: Sequence[Any]) -> None:
         self.run = run
         self.slots: dict[int, AdjointSlot | None] = {}  # by the identity of each active leaf
@@ -144,7 +146,8 @@ class Arguments:
         for step, child in changes if made is node else after:
             store(made, step, child)
         if made is node:
-            self._edited += [node] * bool(changes)
+            if changes:
+                self._edited.append(node)
             return node
         self._aliased_nodes += [(node, before), (made, after)]
         self.run.aliased.nodes |= {id(node), id(made)}
@@ -184,14 +187,10 @@ class Arguments:
         """Activate arrays of one allocation as one variable, in a copy if others use it too."""
         views = [np.asarray(array) for array in group]
         sharers = self._memory[allocation_of(views[0])]
-        is_alone = len(group) == 1
+        repeats_elements = len(group) == 1 and overlaps_itself(views[0])
         entered = group
-        if views[0].size and (sharers or (is_alone and overlaps_itself(views[0]))):
-            copies = (
-                [views[0].copy()]
-                if is_alone and overlaps_itself(views[0])
-                else copied_together(views)
-            )
+        if views[0].size and (sharers or repeats_elements):
+            copies = [views[0].copy()] if repeats_elements else copied_together(views)
             entered = []
             for array, view, copy in zip(group, views, copies):
                 if any(overlap(view, sharer) for sharer in sharers) or overlaps_itself(view):

@@ -54,7 +54,7 @@ def read(run: Recording, array: Any, index: Any) -> Any:
     result, slot = run.track(result)
     if slot is not None:
         saved = index if type(index) is int else _saved_index(run, index)
-        run.tape.append((read_back, slot, region, saved))
+        run.tape.append((_read_back, slot, region, saved))
         run.trace.add_flat(operator.getitem, (array, saved), (region, None), (result,))
     return result
 
@@ -70,7 +70,7 @@ def _saved_index(run: Recording, index: Any) -> Any:
     return array if array.size or array.dtype == bool else array.astype(np.intp)
 
 
-def read_back(adjoints: AdjointTable, slot: AdjointSlot, region: ArrayRegion, index: Any) -> None:
+def _read_back(adjoints: AdjointTable, slot: AdjointSlot, region: ArrayRegion, index: Any) -> None:
     d = adjoints.release(slot)
     if d is None:
         return
@@ -80,7 +80,7 @@ def read_back(adjoints: AdjointTable, slot: AdjointSlot, region: ArrayRegion, in
         adjoints.add_at(region, index, d)
 
 
-@forward_form_of(read_back)
+@forward_form_of(_read_back)
 def _read_forward(table: AdjointTable, slot: AdjointSlot, region: ArrayRegion, index: Any) -> None:
     if (view := table.peek(region)) is not None:
         table.assign(slot, view[index])
@@ -155,7 +155,9 @@ def write_back(
     index: Any,
     source: AdjointSlot | None,
     is_complex: bool,
+    may_repeat: bool = True,
 ) -> None:
+    """Reverse an assignment. Where its index `may_repeat` an element, the last value counts."""
     view = adjoints.peek(region)
     if view is None:
         return
@@ -163,14 +165,14 @@ def write_back(
     view[index] = 0
     if source is not None:
         parts = index if isinstance(index, tuple) else (index,)
-        if any(isinstance(part, np.ndarray) and part.dtype != bool for part in parts):
+        if may_repeat and any(isinstance(k, np.ndarray) and k.dtype != bool for k in parts):
             d = np.where(last_writes(region.shape, index), d, 0)
         accumulate(adjoints, source, d, is_complex)
 
 
 @forward_form_of(write_back, overwrites=True)
 def _write_forward(
-    table: AdjointTable, region: ArrayRegion, index: Any, source: AdjointSlot | None, _: bool
+    table: AdjointTable, region: ArrayRegion, index: Any, source: AdjointSlot | None, *_: bool
 ) -> None:
     if (tangent := source and table.peek(source)) is not None:
         table.view(region)[index] = np.real(tangent) if region.dtype.kind == "f" else tangent
@@ -255,19 +257,19 @@ def add_at(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     region = run.about_to_write(array) if array.size and source is not None else None
     np.add.at(array, index, value)
     if region is not None:
-        run.tape.append((gather, region, saved, source, holds_complex(value)))
+        run.tape.append((_add_at_back, region, saved, source, holds_complex(value)))
         run.trace.add(np.add.at, (array, saved, value), (), written=(0,))
     return None
 
 
-def gather(
+def _add_at_back(
     adjoints: AdjointTable, region: ArrayRegion, index: Any, source: AdjointSlot, is_complex: bool
 ) -> None:
     if (view := adjoints.peek(region)) is not None:
         accumulate(adjoints, source, view[index].copy(), is_complex)
 
 
-@forward_form_of(gather, overwrites=True)
+@forward_form_of(_add_at_back, overwrites=True)
 def _add_at_forward(
     table: AdjointTable, region: ArrayRegion, index: Any, source: AdjointSlot, _: bool
 ) -> None:

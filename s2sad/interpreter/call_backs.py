@@ -48,7 +48,7 @@ def may_be_compiled(effect: Effect) -> bool:
 
 
 def _is_alike(logged: Any, given: Any) -> bool:
-    """A call-back gets Python's objects themselves, and copies of the piece's own."""
+    """Tell whether a logged argument is the given one, or a piece's copy of it."""
     if logged is given:
         return True
     if type(logged) in NUMBERS and type(given) in NUMBERS:

@@ -13,15 +13,10 @@ from s2sad.interpreter.python.unseen import call_unseen
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import HOLD_CONSTANT, name_of
 from s2sad.interpreter.shadow import AdjointTable, boxed
-from s2sad.interpreter.ufunc_options import (
-    ufunc_with_options,
-)
+from s2sad.interpreter.ufunc_options import ufunc_with_options
 from s2sad.rules import common
 from s2sad.rules.directives import stop_gradient
-from s2sad.rules.registry import (
-    Rule,
-    is_foreign,
-)
+from s2sad.rules.registry import Rule, is_foreign
 from s2sad.runtime.structure import is_leaf
 
 
@@ -55,13 +50,14 @@ def call_constant(run: Recording, rule: Rule, callee: Any, args: Args, keywords:
 
 
 def only_looks(rule: Rule) -> bool:
-    """Tell this of a library's function. Others need the very objects, to copy, shuffle or call."""
+    """Tell whether a function only reads its arguments, rather than copy, shuffle or call them."""
     return not rule.effect and rule.function not in (stop_gradient, common.held, sys.getsizeof)
 
 
 def call_constant_with_traits(
     run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords
 ) -> Any:
+    """Call a constant function on active values: it may have an `out`, or refuse such values."""
     if isinstance(callee, np.ufunc) and "out" in keywords:
         return ufunc_with_options(run, callee, args, keywords)
     inputs = {name: value for name, value in keywords.items() if name != "out"}

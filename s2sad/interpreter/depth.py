@@ -21,6 +21,8 @@ room = Room()
 
 
 class Depth:
+    """The count of nested calls in one recording, by which the recursion limit is raised."""
+
     def __init__(self) -> None:
         self.calls = self.relays = 0  # that are under way
         self._countdown = _CALLS_PER_CHECK

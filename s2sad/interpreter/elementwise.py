@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.handlers import Args
-from s2sad.interpreter.operands import (
-    accumulate,
-    base_view,
-    holds_complex,
-    same_number,
-)
+from s2sad.interpreter.operands import accumulate, base_view, holds_complex, same_number
 from s2sad.interpreter.operations import (
     TAPE_ORDERS,
     Parts,

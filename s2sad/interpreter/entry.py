@@ -1,10 +1,10 @@
-"""One differentiated call on the interpreted route: its value, and a pullback over its tape."""
+"""One call on the interpreted route: its value, and a pullback over its tape."""
 
 from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from traceback import walk_tb
 from types import CodeType
 from typing import Any
@@ -16,7 +16,7 @@ from s2sad.interpreter.arguments import Arguments
 from s2sad.interpreter.depth import room
 from s2sad.interpreter.fast.paths import fast_paths
 from s2sad.interpreter.handlers import Args, Keywords
-from s2sad.interpreter.heat import ALWAYS_AT_HAND, goes_by_heat
+from s2sad.interpreter.heat import CORE_LIBRARIES, goes_by_heat
 from s2sad.interpreter.operands import base_view
 from s2sad.interpreter.recording import Observer, Recording
 from s2sad.interpreter.resuming import lost_track
@@ -58,7 +58,6 @@ def record(
     if (code := _code_of(function) or _code_of(type(function).__call__)) is not None:
         run.allowance.is_first_call = code not in _called
         _called.add(code)
-    run.resumed = trap if trap and trap.log else None
     others = [function, *(value for key, value in given.items() if key not in varied)]
     arguments = Arguments(run, others, [given[key] for key in varied])
     try:
@@ -69,13 +68,8 @@ def record(
                 begin(run, inputs, arguments.slots)
             run.trace.add_given((), leaf_values(inputs))
             run.review()
-            if run.fast and goes_by_heat(run):
-                run.fast.follow(*ALWAYS_AT_HAND)
-            with room:
-                named = {name: given[name] for name in keywords}
-                value = run.call(function, *[given[k] for k in range(len(args))], **named)
-            if run.resumed:
-                raise lost_track(run.resumed)
+            named = {name: given[name] for name in keywords}
+            value = _run(run, function, [given[k] for k in range(len(args))], named, trap)
             output = skeleton(value)
             run.rule_views.check_unchanged(given)
             run.ties.returned(leaf_values(output))
@@ -99,6 +93,37 @@ def record(
     return arguments.original(value), pullback
 
 
+def evaluate(
+    compiler: Compiler,
+    function: Any,
+    args: Args,
+    keywords: Keywords,
+    position: Position | None,
+    trap: Trap | None = None,
+) -> tuple[Any, bool]:
+    """Make a call in which nothing varies. Return its value, and whether a loop ran as a piece."""
+    run = Recording(compiler, (), position, None, fast_paths(compiler))
+    try:
+        value = _run(run, function, args, keywords, trap)
+        return value, any(piece.has_loop for piece in run.linkages)
+    finally:
+        run.close()
+
+
+def _run(
+    run: Recording, function: Any, args: Sequence[Any], keywords: Keywords, trap: Trap | None
+) -> Any:
+    """Interpret the outermost call, and replay in it the effects that came before a trap."""
+    run.resumed = trap if trap and trap.log else None
+    if run.fast and goes_by_heat(run):
+        run.fast.follow(*CORE_LIBRARIES)
+    with room:
+        value = run.call(function, *args, **keywords)
+    if run.resumed:
+        raise lost_track(run.resumed)
+    return value
+
+
 class Recorded:
     """The tape of a call. Calling it pulls a seed back."""
 
@@ -107,7 +132,7 @@ class Recorded:
     def __init__(
         self, tape: list[Any], inputs: list[Any], output: Any, slots: dict[int, AdjointSlot | None]
     ) -> None:
-        """`slots` goes by the identities of the leaves, which `inputs` and `output` keep."""
+        """Take the `slots` by the identities of the leaves, which `inputs` and `output` keep."""
         self.tape, self.inputs, self.output, self.slots = tape, inputs, output, slots
 
     def __call__(self, seed: Any) -> tuple[Any, ...]:
@@ -143,7 +168,7 @@ class Recorded:
         return tuple(self._gradient(adjoints, value, handed_out) for value in self.inputs)
 
     def _gradient(self, adjoints: AdjointTable, value: Any, handed_out: set[int]) -> Any:
-        """The arrays of one variable get views of one block. A lone part of a block is copied."""
+        """Return one input's gradient. Arrays that share a block get views of one block."""
         slots = [self.slots.get(id(leaf)) for _, leaf in leaves(value)]
         sharers = Counter(slot.allocation for slot in slots if isinstance(slot, ArrayRegion))
         is_repeat = not handed_out.isdisjoint(map(id, sharers))
@@ -174,7 +199,7 @@ def _parameter_name(function: Any, key: int | str) -> str:
     code = _code_of(function)
     if isinstance(key, str):
         return key
-    index = key + hasattr(function, "__self__")
+    index = key + 1 if hasattr(function, "__self__") else key
     return str(code.co_varnames[index]) if code and index < code.co_argcount else f"argument {key}"
 
 

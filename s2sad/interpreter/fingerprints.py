@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from s2sad.interpreter.handlers import Args, Keywords, handles
-from s2sad.interpreter.homes import package_of
+from s2sad.interpreter.handlers import Args, Keywords, call_as_is, handles
+from s2sad.interpreter.packages import package_of
 from s2sad.interpreter.saved import is_path
 from s2sad.interpreter.taint import given_to
 from s2sad.rules.comparisons import TESTS
@@ -36,7 +36,7 @@ _owners: dict[int, Fingerprints] = {}  # by the identity of each that a running 
 
 
 class Fingerprints:
-    """Those of one call."""
+    """The fingerprints that one call has taken."""
 
     def __init__(self, run: Recording) -> None:
         self._run = run
@@ -185,14 +185,10 @@ def _deriving(base: type, name: str) -> Callable[[Any, Any], Any]:
     return derive
 
 
-def _natively(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    return callee(*args, **keywords)
-
-
 def _subclass(base: type, operations: Sequence[str]) -> type:
     methods = {f"__{name}__": _deriving(base, f"__{name}__") for name in operations}
     methods |= {"__eq__": _comparison(base, bool), "__ne__": _comparison(base, operator.not_)}
-    handles(*methods.values())(_natively)
+    handles(*methods.values())(call_as_is)
 
     def plain(own: Any, *_: Any) -> Any:
         return base, vars(base)["__getnewargs__"](own)

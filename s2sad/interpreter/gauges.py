@@ -10,7 +10,7 @@ import numpy as np
 from s2sad.interpreter.handlers import Args, Keywords, handles
 from s2sad.interpreter.operations import TAPE_ORDERS, through
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, Allocation, ArrayRegion
+from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion, ListingTable
 from s2sad.interpreter.steps import Step
 from s2sad.interpreter.sweeps import (
     ReplayableTape,
@@ -34,14 +34,14 @@ def _norm(table: AdjointTable, slot: AdjointSlot | None, weights: Any) -> float:
     return 0.0 if found is None else float(np.hypot.reduce(np.abs(np.ravel(weights * found))))
 
 
-class _Pushed:
+class _Pushforward:
     """The derivatives along a direction of what a replayable tape holds from its `start` on."""
 
     def __init__(self, run: Recording, start: int, direction: Callable[[], AdjointTable]) -> None:
         self._run, self.start, self._reached = run, start, start
         self.first, self._twin, self.second = direction(), direction(), AdjointTable()
 
-    def caught_up(self) -> _Pushed:
+    def caught_up(self) -> _Pushforward:
         run = self._run
         steps, self._reached = run.tape[self._reached :], len(run.tape)
         saved = sweep_forward(steps, self.first)
@@ -50,31 +50,15 @@ class _Pushed:
         return self
 
 
-class _Noting(AdjointTable):
-    """Notes the dtype of each allocation that gets an adjoint."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._dtypes: dict[Allocation, Any] = {}
-
-    def view(self, region: ArrayRegion) -> Any:
-        self._dtypes[region.allocation] = region.dtype
-        return super().view(region)
-
-    def add(self, slot: AdjointSlot, adjoint: Any) -> None:
-        if isinstance(slot, ArrayRegion):
-            self.view(slot)
-        super().add(slot, adjoint)
-
-    def left(self) -> dict[AdjointSlot, Any]:
-        """Return the adjoints that no step has taken."""
-        regions = (
-            ArrayRegion(block, 0, (block.size // dtype.itemsize,), (dtype.itemsize,), dtype, False)
-            for block, dtype in self._dtypes.items()
-        )
-        slots: list[AdjointSlot] = [*self.numbers, *regions]
-        found = {slot: self.peek(slot) for slot in slots}
-        return {slot: adjoint for slot, adjoint in found.items() if adjoint is not None}
+def _remaining(table: ListingTable) -> dict[AdjointSlot, Any]:
+    """Return the adjoints that no step has taken, with each allocation as one vector."""
+    dtypes = {region.allocation: region.dtype for region in table.regions}
+    regions = (
+        ArrayRegion(block, 0, (block.size // dtype.itemsize,), (dtype.itemsize,), dtype, False)
+        for block, dtype in dtypes.items()
+    )
+    slots: list[AdjointSlot] = [*table.numbers, *regions]
+    return {slot: adjoint for slot in slots if (adjoint := table.peek(slot)) is not None}
 
 
 def _has_vjp(run: Recording, steps: Sequence[Step]) -> bool:
@@ -82,18 +66,20 @@ def _has_vjp(run: Recording, steps: Sequence[Step]) -> bool:
 
 
 class _Gauge(sensitivity.Gauge):
+    """The gauge of a recording, which measures derivatives by sweeping parts of its tape."""
+
     def __init__(
         self, run: Recording, found: dict[AdjointSlot, Any], is_upstream: bool = False
     ) -> None:
-        """`found` has the slot of each variable, and a value like it."""
+        """Measure by the variables in `found`, which has the slot of each and a value like it."""
         self._run, self._is_upstream = run, is_upstream
         self._variables = {
             slot: np.zeros(np.shape(value), np.result_type(value))
             for slot, value in found.items()
             if np.result_type(value).kind in "fc"
         }
-        self._probe: _Pushed | None = None
-        self._followed: _Pushed
+        self._probe: _Pushforward | None = None
+        self._followed: _Pushforward
         self._scale = self._length = 1.0
         if run.tangents is not None:  # the direction counts as one of unit length
             self._length = max([0, *(_norm(run.tangents, slot, 1) for slot in found)]) or 1.0
@@ -103,13 +89,13 @@ class _Gauge(sensitivity.Gauge):
 
     @np.errstate(all="ignore")
     def upstream(self) -> sensitivity.Gauge:
-        run, table = self._run, _Noting()
+        run, table = self._run, ListingTable()
         if run.tangents is not None or not _has_vjp(run, run.tape):
             return self
         for k, (slot, zeros) in enumerate(self._variables.items()):
             table.add(slot, np.asarray(_signs(zeros, k), zeros.dtype)[()])
         sweep_backward(run.tape, table)
-        return _Gauge(run, table.left(), is_upstream=True)
+        return _Gauge(run, _remaining(table), is_upstream=True)
 
     def _direction(self, scales: Any = None) -> AdjointTable:
         table, start = AdjointTable(), 0
@@ -123,10 +109,10 @@ class _Gauge(sensitivity.Gauge):
         parts = ((table.peek(slot), zeros) for slot, zeros in self._variables.items())
         return [np.abs(np.ravel(zeros if part is None else part)) for part, zeros in parts]
 
-    def _pushed(self, mark: int) -> _Pushed:
+    def _pushed(self, mark: int) -> _Pushforward:
         """Return the tangents along one fixed direction, from the mark up to the present."""
         if self._probe is None or self._probe.start != mark:
-            self._probe = _Pushed(self._run, mark, self._direction)
+            self._probe = _Pushforward(self._run, mark, self._direction)
         return self._probe.caught_up()
 
     @np.errstate(all="ignore")
@@ -156,7 +142,7 @@ class _Gauge(sensitivity.Gauge):
             scales = np.maximum(scales[:-1], np.sqrt(scales[-1]))
         tape, is_replayable = run.tape, run.is_replayable
         steps = ReplayableTape(run)
-        self._followed = _Pushed(run, 0, lambda: self._direction(scales))
+        self._followed = _Pushforward(run, 0, lambda: self._direction(scales))
         try:
             return run.call(function)
         finally:

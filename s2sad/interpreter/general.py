@@ -8,10 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.handlers import Args, Keywords
-from s2sad.interpreter.operands import (
-    base_view,
-    outline,
-)
+from s2sad.interpreter.operands import base_view, outline
 from s2sad.interpreter.operations import (
     TAPE_ORDERS,
     Parts,
@@ -109,7 +106,7 @@ class _RuleCall(RecordedOperation):
         return outcome[0], copies, ()
 
     def take(self, table: AdjointTable) -> list[Any]:
-        """Each output has memory of its own, so its adjoint is handed over without a copy."""
+        """Remove the adjoints of the outputs. Each has memory of its own, so none is copied."""
         return [slot and table.release(slot) for slot in self.outputs]
 
     def vjp(self, seeds: Parts) -> Parts:

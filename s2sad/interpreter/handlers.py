@@ -36,6 +36,11 @@ def handles_instances(*classes: type) -> Callable[[H], H]:
     return decorate
 
 
+def call_as_is(run: Any, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """The handler of a callee that computes no float, and so runs as plain code on any values."""
+    return callee(*args, **keywords)
+
+
 def has_own_handler(callee: Any) -> bool:
     return id(callee) in _by_identity
 

@@ -22,7 +22,7 @@ CALL_BACKS = 500  # and one with call-backs, whose guards search all that those 
 WARM = 64  # within a function's first call, which has to compile anyway
 HOT = 20_000  # in all calls: about what compiling costs
 LONG = 16  # iterations
-ALWAYS_AT_HAND = "python", "numpy", "scipy", "s2sad"  # each call takes up the shortcuts into these
+CORE_LIBRARIES = "python", "numpy", "scipy", "s2sad"  # each call takes up the shortcuts into these
 NEAR = 64  # objects, among which an active value is looked for before an offer
 
 
@@ -85,7 +85,7 @@ def heat_of(run: Recording, library: str, subject: Any) -> Heat:
 
 def goes_by_heat(run: Recording) -> bool:
     """Tell whether arithmetic has its fast paths, and nothing asks to see every offer."""
-    is_watched = run.versions or run.kind_of_plan or run.observer
+    is_watched = run.versions or run.plan_class or run.observer
     return bool(run.fast and run.allowance.is_limited and not (run.is_replayable or is_watched))
 
 

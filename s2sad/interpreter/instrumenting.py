@@ -14,7 +14,7 @@ from typing import Any
 from s2sad.interpreter.fast import recipes
 from s2sad.interpreter.handlers import handles
 from s2sad.interpreter.profile import Site
-from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS, is_direct
+from s2sad.interpreter.reads import INDEX_ARITHMETIC, READS, is_direct, is_plain_call
 from s2sad.interpreter.runs import LastUses, Run
 from s2sad.interpreter.ties import unwatched
 from s2sad.ir import language
@@ -142,7 +142,10 @@ class _Rewriter:
         return Region(params, operations, [replaced(value, copies) for value in region.results])
 
     def offer(self, run: Run, callee: Any, copies: Copies) -> list[Operation]:
-        """The callee takes the inputs and then all that was read ahead."""
+        """Return the offer of a run, and its steps in case that is declined.
+
+        The callee takes the inputs, and then all that was read ahead.
+        """
         last, outcome, declined = run.body[-1], Value(name="outcome"), Value()
         is_loop = isinstance(last, Loop)
         position, passed_on = (last if is_loop else run.body[0]).position, run.outputs + run.fetched
@@ -189,11 +192,8 @@ class _Rewriter:
         copy.rewrite_operands(lambda value: replaced(value, copies))
         copy.results = fresh_values(op.results, copies)
         site = self.plan.observer(op)
-        if site and site.makes_the_call:
-            assert isinstance(copy, Call)
+        if is_plain_call(copy):
             return self.call(copy, op, site)
-        if isinstance(copy, Call) and not language.yields([copy]):
-            return self.call(copy, op, None)
         rewritten = self.dispatched(copy, outcome)
         if site:
             values = [replaced(value, copies) for value in (*site.operands, *op.results)]
@@ -216,7 +216,8 @@ class _Rewriter:
 
     def call(self, op: Call, original: Operation, site: Site | None) -> list[Operation]:
         if site or not is_direct(op):
-            marks = [Const(site)] if site else [] if op.is_watched else [Const(unwatched)]
+            mark = site or (None if op.is_watched else unwatched)
+            marks = [Const(mark)] if mark else []
             op.callee, op.args = self.dispatcher, [*marks, op.callee, *op.args]
         return [op]
 
@@ -295,17 +296,16 @@ def _loops(region: Region) -> list[Run]:
     for end, loop in enumerate(operations, 1):
         if isinstance(loop, Loop) and not language.yields(walk(loop.body)):
             start = end - 1
-            while start and is_header(operations[start - 1], loop):
+            while start and _is_header(operations[start - 1], loop):
                 start -= 1
             found.append(Run(operations[start:end], set(), last_uses.after(operations[start:end])))
     return found
 
 
-def is_header(op: Operation, loop: Operation) -> bool:
+def _is_header(op: Operation, loop: Operation) -> bool:
     """Tell whether an operation comes from the loop's own line, as `zip(a, b)` or its test does."""
     return (
-        isinstance(op, Call)
-        and not language.yields([op])
+        is_plain_call(op)
         and op.position is not None
         and loop.position is not None
         and op.position.statement == loop.position.statement

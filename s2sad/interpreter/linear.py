@@ -16,9 +16,7 @@ from s2sad.interpreter.operands import (
     outline,
     refuse_dtype,
 )
-from s2sad.interpreter.operations import (
-    is_zero,
-)
+from s2sad.interpreter.operations import is_zero
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import name_of
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable

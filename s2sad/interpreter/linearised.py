@@ -20,7 +20,7 @@ from s2sad.support.errors import Trap
 Wrt = tuple[int | str, ...]
 
 
-def start(
+def _with_tangents(
     table: AdjointTable,
     inputs: Sequence[Any],
     slots: dict[int, AdjointSlot | None],
@@ -37,16 +37,16 @@ def start(
     return table
 
 
-def output_tangent(recorded: Recorded, table: AdjointTable) -> Any:
+def _output_tangent(recorded: Recorded, table: AdjointTable) -> Any:
     slots = recorded.slots
     return gradient_of(recorded.output, lambda _, leaf: copied(table, [slots.get(id(leaf))])[0])
 
 
 def pushed_along(recorded: Recorded, tangents: Args) -> Any:
     """Return the tangent of a call's result, by a forward sweep over its tape."""
-    table = start(AdjointTable(), recorded.inputs, recorded.slots, tangents)
+    table = _with_tangents(AdjointTable(), recorded.inputs, recorded.slots, tangents)
     sweep_forward(recorded.tape, table)
-    return output_tangent(recorded, table)
+    return _output_tangent(recorded, table)
 
 
 def push_forward(
@@ -61,11 +61,11 @@ def push_forward(
     """Make a call, and return its value and its derivative along the tangents of `wrt`."""
 
     def begin(run: Recording, inputs: list[Any], slots: dict[int, AdjointSlot | None]) -> None:
-        start(EagerTape(run).table, inputs, slots, tangents)
+        _with_tangents(EagerTape(run).table, inputs, slots, tangents)
 
     value, recorded = record(compiler, function, args, keywords, wrt, begin=begin, trap=trap)
     assert isinstance(recorded.tape, EagerTape)
-    return value, output_tangent(recorded, recorded.tape.table)
+    return value, _output_tangent(recorded, recorded.tape.table)
 
 
 class Linearised:
@@ -100,7 +100,7 @@ class Linearised:
     def jvp_of_vjp(self, seed: Any, tangents: Args) -> tuple[Any, ...]:
         """Return the derivative of `vjp(seed)` along the tangents."""
         recorded, change = self.vjp, AdjointTable()
-        table = start(AdjointTable(), self.inputs, recorded.slots, tangents)
+        table = _with_tangents(AdjointTable(), self.inputs, recorded.slots, tangents)
         with np.errstate(all="ignore"):
             saved = sweep_forward(recorded.tape, table)
             sweep_backward(recorded.tape, change, [(recorded.seeded(seed), saved)])

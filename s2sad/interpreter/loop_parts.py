@@ -102,7 +102,7 @@ class LoopParts:
         return params, Region([number, *body.params], operations + body.operations, body.results)
 
     def _new_stretch(self, are_ranges: tuple[bool, ...]) -> Outlined:
-        """It maps `*reads, *sources, first, end, *state` to `condition, *state`."""
+        """Return a function from `*reads, *sources, first, end, *state` to `condition, *state`."""
         (sources, body), position = self._step(are_ranges), self.loop.position
         bounds, state = [Value(name="first"), Value(name="end")], _like(self.loop.state)
         span = Call(Const(range), bounds, results=[Value()], position=position)
@@ -116,7 +116,7 @@ class LoopParts:
         )
 
     def iteration(self, are_ranges: tuple[bool, ...]) -> Function:
-        """It maps `*reads, *sources, number, *state` likewise, as the interpreter calls code."""
+        """Return one iteration to interpret. It takes `*reads, *sources, number, *state`."""
         sources, body = self._step(are_ranges)
         pack = Call(Const(language.build_tuple), body.results, results=[Value()])
         pack.position = self.loop.position

@@ -16,27 +16,27 @@ import numpy as np
 from s2sad.interpreter.entry import Recorded, record
 from s2sad.interpreter.handlers import Args, Keywords
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
+from s2sad.interpreter.shadow import ListingTable
 from s2sad.interpreter.steps import Step
 from s2sad.interpreter.sweeps import sweep_backward
 from s2sad.runtime.structure import float_fields, leaves
 from s2sad.support.errors import Position
 
 
-def record_watched(
+def record_checked(
     function: Any, args: Args, keywords: Keywords, wrt: tuple[int | str, ...]
-) -> tuple[Any, _Watched]:
-    """As `record`, but the pullback raises rather than give a gradient that is not finite.
+) -> tuple[Any, _CheckedPullback]:
+    """Make a call, and return its value and a pullback that raises if a gradient is not finite.
 
     Nothing is compiled, so that each step of the tape belongs to one line.
     """
     tape = _PlacedTape()
     value, recorded = record(None, function, args, keywords, wrt, begin=tape.take_over)
-    return value, _Watched(recorded, tape.positions, _is_finite(value))
+    return value, _CheckedPullback(recorded, tape.positions, _is_finite(value))
 
 
 class _PlacedTape(list[Step]):
-    """`positions` has that of the function, and then that of each step."""
+    """A tape that keeps `positions`: that of the function, and then that of each step."""
 
     def take_over(self, run: Recording, *_: object) -> None:
         self._run, self._known = run, dict[Position | None, Position | None]()
@@ -48,30 +48,16 @@ class _PlacedTape(list[Step]):
         super().append(step)
 
 
-class _Listed(AdjointTable):
-    """Remembers the regions in use, without which a block of adjoints is only bytes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._places: set[ArrayRegion] = set()
-
-    def view(self, region: ArrayRegion) -> Any:
-        self._places.add(region)
-        return super().view(region)
-
-    def add(self, slot: AdjointSlot, adjoint: Any) -> None:
-        if isinstance(slot, ArrayRegion):
-            self._places.add(slot)
-        super().add(slot, adjoint)
-
-    def drop_finite(self) -> None:
-        self.numbers = {slot: d for slot, d in self.numbers.items() if not np.isfinite(d)}
-        for view in map(self.peek, list(self._places)):
-            for field in () if view is None else float_fields(view):
-                field[np.isfinite(field)] = 0
+def _drop_finite(table: ListingTable) -> None:
+    table.numbers = {slot: d for slot, d in table.numbers.items() if not np.isfinite(d)}
+    for view in map(table.peek, list(table.regions)):
+        for field in () if view is None else float_fields(view):
+            field[np.isfinite(field)] = 0
 
 
-class _Watched:
+class _CheckedPullback:
+    """A pullback that raises at a gradient which is not finite, and names the line at fault."""
+
     def __init__(
         self, recorded: Recorded, positions: Sequence[Position | None], has_finite_value: bool
     ) -> None:
@@ -90,16 +76,16 @@ class _Watched:
 
     def _is_spoiled(self, seed: Any, cut: int) -> bool:
         """Tell whether the steps from `cut` on leave an inf or a NaN that reaches the gradient."""
-        recorded, table = self._recorded, _Listed()
+        recorded, table = self._recorded, ListingTable()
         recorded.seeded(seed, table)
         with np.errstate(all="ignore"):
             sweep_backward(recorded.tape[cut:], table)
-            table.drop_finite()
+            _drop_finite(table)
             sweep_backward(recorded.tape[:cut], table)
             return not _is_finite(recorded.gradients(table))
 
     def _message(self, step: int) -> str:
-        """`step` counts from 1, and 0 stands for the function as a whole."""
+        """Return the error for a step, which counts from 1. 0 stands for the whole function."""
         position = self._positions[step]
         lines = ["the gradient is not finite; this line first made an adjoint inf or NaN"]
         lines += [f"  {region}" for region in position.stack()] if position else []

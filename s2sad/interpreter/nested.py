@@ -1,8 +1,8 @@
 """A derivative taken inside a call that is itself being differentiated.
 
-The inner function runs under the outer recording, on new copies of its differentiated arguments,
-so the levels cannot be confused. Its steps make a *segment*, which is one step of the outer tape.
-A sweep over the segment gives the inner derivative, and a second-order sweep the outer one of that.
+The inner function runs under the outer recording, on new copies of its differentiated arguments, so
+the levels cannot be confused. Its steps go on an inner tape, which is one step of the outer. A
+sweep over it gives the inner derivative, and a second-order sweep the outer one of that.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from s2sad.interpreter.linearised import Wrt
 from s2sad.interpreter.operands import operand
 from s2sad.interpreter.operations import (
     TAPE_ORDERS,
+    LinearOperation,
     Parts,
     RecordedOperation,
     copied,
@@ -57,21 +58,17 @@ from s2sad.runtime.structure import (
 from s2sad.runtime.trees import gradient_of, seeded_leaves, skeleton
 
 
-class _Identity(RecordedOperation):
+class _Identity(LinearOperation):
+    """The copying of a variable."""
+
     def jvp(self, tangents: Parts) -> Parts:
         return tangents
 
     def vjp(self, seeds: Parts) -> Parts:
         return seeds
 
-    def jvp_of_vjp(self, tangents: Parts, seeds: Parts) -> Parts:
-        return [None]
 
-    def jvp_of_jvp(self, tangents: Parts, others: Parts) -> Parts:
-        return [None]
-
-
-class VariableCopies:
+class CallOnCopies:
     """The inner call, made on copies of its variables. What it does to them is handed back."""
 
     def __init__(self, run: Recording, function: Any, args: Args, keywords: Keywords, wrt: Wrt):
@@ -184,15 +181,15 @@ class VariableCopies:
         )
 
 
-class Segment(RecordedOperation):
-    """Makes the inner call. `pull_back` and `push_forward` give results that are active outside."""
+class TapedInnerCall(RecordedOperation):
+    """An inner call with a tape of its own. The results of its sweeps are active outside."""
 
     def __init__(self, run: Recording, function: Any, args: Args, keywords: Keywords, wrt: Wrt):
         super().__init__(run, ())
         self.run = run
         # For each outer sweep: going forward, the tangents; going back, what is to be pulled too.
         self.notes: weakref.WeakKeyDictionary[AdjointTable, Any] = weakref.WeakKeyDictionary()
-        call = VariableCopies(run, function, args, keywords, wrt)
+        call = CallOnCopies(run, function, args, keywords, wrt)
         outer = run.tape, run.tangents, run.is_replayable
         self.steps = ReplayableTape(run)
         try:
@@ -228,14 +225,14 @@ class Segment(RecordedOperation):
 
     def pull_back(self, seed: Any) -> tuple[Any, ...]:
         source, target = self.recorded.output, tuple(self.recorded.inputs)
-        return self._apply(_Pull, source, seed, "seed", target)  # type: ignore[no-any-return]
+        return self._apply(_InnerVjp, source, seed, "seed", target)  # type: ignore[no-any-return]
 
     def push_forward(self, tangents: Args) -> Any:
         source, target = tuple(self.recorded.inputs), self.recorded.output
-        return self._apply(_Push, source, tangents, "tangent", target)
+        return self._apply(_InnerJvp, source, tangents, "tangent", target)
 
     def _apply(
-        self, kind: Callable[..., _Derived], source: Any, given: Any, name: str, target: Any
+        self, kind: Callable[..., _InnerProduct], source: Any, given: Any, name: str, target: Any
     ) -> Any:
         run = self.run
         if run.order >= TAPE_ORDERS:
@@ -269,53 +266,55 @@ def _table_of(slots: Sequence[AdjointSlot | None], parts: Parts) -> AdjointTable
     return table
 
 
-class _Derived(RecordedOperation):
-    """One product with the Jacobian of a segment. Its inputs are the other factor."""
+class _InnerProduct(RecordedOperation):
+    """One product with the Jacobian of an inner call. Its inputs are the other factor."""
 
-    def __init__(self, run: Recording, segment: Segment, inputs: Parts, factor: Parts) -> None:
+    def __init__(self, run: Recording, inner: TapedInnerCall, inputs: Parts, factor: Parts) -> None:
         super().__init__(run, inputs)
-        self.segment, self.factor = segment, factor
+        self.inner, self.factor = inner, factor
 
     def evaluate(self) -> Parts:
         raise NotImplementedError
 
     def also_pull_back(self, table: AdjointTable, seeds: Parts, saved: Saved) -> None:
-        self.segment.notes.setdefault(table, []).append((self.segment.at_end(seeds), saved))
+        self.inner.notes.setdefault(table, []).append((self.inner.at_end(seeds), saved))
 
 
-class _Pull(_Derived):
+class _InnerVjp(_InnerProduct):
+    """The pullback of a seed through an inner call."""
+
     def evaluate(self) -> Parts:
-        return copied(self.segment.pulled(self.factor), self.segment.starts)
+        return copied(self.inner.pulled(self.factor), self.inner.starts)
 
     def forward(self, table: AdjointTable) -> Parts:
-        segment = self.segment
-        change = segment.at_end(copied(table, self.inputs))
-        sweep_backward(segment.steps, change, [(segment.at_end(self.factor), segment.notes[table])])
-        self.deliver(table, copied(change, segment.starts))
+        inner = self.inner
+        change = inner.at_end(copied(table, self.inputs))
+        sweep_backward(inner.steps, change, [(inner.at_end(self.factor), inner.notes[table])])
+        self.deliver(table, copied(change, inner.starts))
         return ()
 
     def backward(self, table: AdjointTable) -> None:
         """Second derivatives are symmetric, so the gradient's adjoint serves as a direction."""
         if not is_zero(direction := self.take(table)):
-            tangents, saved = self.segment.pushed(direction)
-            self.spread(table, copied(tangents, self.segment.ends))
+            tangents, saved = self.inner.pushed(direction)
+            self.spread(table, copied(tangents, self.inner.ends))
             self.also_pull_back(table, self.factor, saved)
 
 
-class _Push(_Derived):
+class _InnerJvp(_InnerProduct):
+    """The derivative of an inner call along a tangent."""
+
     def evaluate(self) -> Parts:
-        return copied(self.segment.pushed(self.factor)[0], self.segment.ends)
+        return copied(self.inner.pushed(self.factor)[0], self.inner.ends)
 
     def forward(self, table: AdjointTable) -> Parts:
-        segment = self.segment
-        change, direction = segment.at_start(copied(table, self.inputs)), self.factor
-        sweep_forward_twice(
-            segment.steps, change, segment.at_start(direction), segment.notes[table]
-        )
-        self.deliver(table, copied(change, segment.ends))
+        inner = self.inner
+        change, direction = inner.at_start(copied(table, self.inputs)), self.factor
+        sweep_forward_twice(inner.steps, change, inner.at_start(direction), inner.notes[table])
+        self.deliver(table, copied(change, inner.ends))
         return ()
 
     def backward(self, table: AdjointTable) -> None:
         if not is_zero(seeds := self.take(table)):
-            self.spread(table, copied(self.segment.pulled(seeds), self.segment.starts))
-            self.also_pull_back(table, seeds, self.segment.pushed(self.factor)[1])
+            self.spread(table, copied(self.inner.pulled(seeds), self.inner.starts))
+            self.also_pull_back(table, seeds, self.inner.pushed(self.factor)[1])

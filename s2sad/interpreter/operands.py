@@ -115,7 +115,7 @@ def _assembled(run: Recording, sequence: Any) -> Any:
         return array
     if array.dtype.kind not in "fc":
         refuse_dtype(run, "a list that becomes an array", array)
-    run.tape.append((scatter_to_items, run.track(array)[1], parts))
+    run.tape.append((_scatter_to_items, run.track(array)[1], parts))
     run.trace.add(np.array, [items], [array])
     return array
 
@@ -133,13 +133,22 @@ def _of_real_numbers(run: Recording, numbers: Any) -> Any:
     return array
 
 
-def scatter_to_items(
+def _scatter_to_items(
     adjoints: AdjointTable, place: AdjointSlot, parts: list[tuple[int, AdjointSlot, bool]]
 ) -> None:
     d_array = adjoints.release(place)
     if d_array is not None:
         for k, slot, is_complex in parts:
             adjoints.add(slot, d_array[k] if is_complex else d_array[k].real)
+
+
+@forward_form_of(_scatter_to_items)
+def _assemble(
+    table: AdjointTable, region: ArrayRegion, parts: list[tuple[int, AdjointSlot, bool]]
+) -> None:
+    for k, slot, _ in parts:
+        if (tangent := table.peek(slot)) is not None:
+            table.view(region)[k] = tangent
 
 
 def refuse_dtype(run: Recording, what: str, array: Any) -> None:
@@ -194,12 +203,3 @@ def outline(value: Any) -> Any:
     if value.nbytes > 1024 and value.flags.c_contiguous:
         return np.ndarray(value.shape, value.dtype, bytes(value.itemsize), 0, (0,) * value.ndim)
     return value.view()
-
-
-@forward_form_of(scatter_to_items)
-def _assemble(
-    table: AdjointTable, region: ArrayRegion, parts: list[tuple[int, AdjointSlot, bool]]
-) -> None:
-    for k, slot, _ in parts:
-        if (tangent := table.peek(slot)) is not None:
-            table.view(region)[k] = tangent

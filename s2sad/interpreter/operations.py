@@ -15,7 +15,7 @@ from s2sad.runtime.memory import MEMORY
 from s2sad.runtime.structure import rebuild
 
 Parts = Sequence[Any]
-TAPE_ORDERS = 2  # of the derivatives that the steps of a tape provide; see `expanded` for more
+TAPE_ORDERS = 2  # of the derivatives that the steps of a tape provide; see `higher_order` for more
 
 
 def copied(table: AdjointTable, slots: Sequence[AdjointSlot | None]) -> list[Any]:
@@ -97,6 +97,16 @@ class RecordedOperation:
         for slot, gradient, is_complex in zip(self.inputs, gradients, self._are_complex):
             if slot is not None and gradient is not None:
                 accumulate(table, slot, gradient, is_complex)
+
+
+class LinearOperation(RecordedOperation):
+    """An operation that is linear in its inputs, and so has no second derivative."""
+
+    def jvp_of_vjp(self, tangents: Parts, seeds: Parts) -> Parts:
+        return [None] * len(self.inputs)
+
+    def jvp_of_jvp(self, tangents: Parts, others: Parts) -> Parts:
+        return [None] * len(self.outputs)
 
 
 def through(adjoints: AdjointTable, operation: RecordedOperation) -> None:

@@ -9,22 +9,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from s2sad.interpreter.operations import Parts, RecordedOperation, through
+from s2sad.interpreter.operations import LinearOperation, Parts, through
 from s2sad.interpreter.recording import Recording
 from s2sad.specialise import Unpacker
 
 
-class _Copying(RecordedOperation):
-    """An operation that only copies, and so has no second derivative."""
-
-    def jvp_of_vjp(self, tangents: Parts, seeds: Parts) -> Parts:
-        return [None] * len(self.inputs)
-
-    def jvp_of_jvp(self, tangents: Parts, others: Parts) -> Parts:
-        return [None] * len(self.outputs)
-
-
-class _Packed(_Copying):
+class _Packed(LinearOperation):
     """The laying of numbers, or of arrays, end to end in a column."""
 
     def __init__(self, run: Recording, parts: Parts, places: list[Any], column: Any) -> None:
@@ -55,7 +45,7 @@ def _picked(positions: Any, column: Any) -> list[Any]:
     return list(column[positions])
 
 
-class _Unpacked(_Copying):
+class _Unpacked(LinearOperation):
     """The taking of some numbers from a column."""
 
     def __init__(self, run: Recording, column: Any, positions: Any, numbers: list[Any]) -> None:

@@ -28,7 +28,7 @@ from s2sad.interpreter.packing import pack
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.replayed import run_piece
 from s2sad.interpreter.resuming import resume
-from s2sad.interpreter.taint import holds_numerals
+from s2sad.interpreter.taint import MAY_PARSE, holds_numerals
 from s2sad.interpreter.ties import call_unwatched, unwatched
 from s2sad.ir.nodes import Outlined
 from s2sad.rules.call_backs import Surprise
@@ -82,8 +82,8 @@ def offer_if_worth_it(
         return COLD
     start, before, allowance.may_compile = perf_counter(), allowance.may_compile, is_due
     try:
-        is_dear = not heat.is_offered and _has_dear_guards(run, heat, callee, args, keywords)
-        outcome = COLD if is_dear else _offer_whole_or_in_stretches(run, callee, args, keywords)
+        is_costly = not heat.is_offered and _has_costly_guards(run, heat, callee, args, keywords)
+        outcome = COLD if is_costly else _offer_whole_or_in_stretches(run, callee, args, keywords)
     finally:
         allowance.may_compile = before
     if is_due and (seconds := perf_counter() - start) > _COMPILING:
@@ -95,7 +95,7 @@ def offer_if_worth_it(
     return outcome
 
 
-def _has_dear_guards(
+def _has_costly_guards(
     run: Recording, heat: Heat, callee: Any, args: Args, keywords: Keywords
 ) -> bool:
     """Tell whether each call of a piece would search further than its work is worth."""
@@ -150,7 +150,7 @@ def _try_piece(
     if run.aliased.nodes and piece.outputs.stores:
         return _REACHED_TWICE
     if run.text_taint.is_set and piece.inputs.texts and holds_numerals(piece.inputs.texts):
-        return CannotCompile("it may parse text that was made from a differentiated value")
+        return CannotCompile(MAY_PARSE)
     if piece.python and (why := _reach_of_python(run, piece, leaves)):
         return why
     if run.catching and (written or piece.has_effects) and not piece.has_loop:
@@ -169,7 +169,7 @@ def _try_piece(
 
 
 def _hides(noted: Any, leaves: Sequence[Any]) -> bool:
-    """Factors hide nothing from a piece that is given the entries of their matrix too."""
+    """Tell whether a noted leaf hides a derivative. Factors given with their entries do not."""
     entries = entries_behind(noted)
     return entries is None or not any(leaf is entries[0] for leaf in leaves)
 
@@ -250,7 +250,7 @@ def _reach_of_python(run: Recording, piece: Piece, leaves: Sequence[Any]) -> Can
         return CannotCompile("code that stays Python can reach a differentiated value")
     if run.text_taint.is_set and piece.python.gives_reals:
         if holds_numerals([*handed, *_contents(reachable(handed))]):
-            return CannotCompile("it may parse text that was made from a differentiated value")
+            return CannotCompile(MAY_PARSE)
     return None
 
 
@@ -311,7 +311,7 @@ def _may_be_long(loop: Outlined, args: Args) -> bool:
 
 
 class _Declined(CannotCompile):
-    """Goes with a loop while it runs interpreted. It notes how far the tape had got."""
+    """Why a loop is interpreted, with how far the tape had got when it began."""
 
     is_numerical = True  # unless it turns out to be a `for` over neither a range nor an array
     sample: tuple[Heat, float] | None = None  # if its work is measured, with the work before it
@@ -333,10 +333,10 @@ def _end_loop(run: Recording, _: Any, args: Args, keywords: Keywords) -> None:
         heat, before = why.sample
         heat.note_visit(work_so_far(run) - before)
     else:
-        _mind_options(run, loop, why)
+        _check_options(run, loop, why)
 
 
-def _mind_options(run: Recording, loop: Outlined, why: CannotCompile) -> None:
+def _check_options(run: Recording, loop: Outlined, why: CannotCompile) -> None:
     """Say so if a loop that the interpreter has run goes against `memory` or `backend`."""
     position = loop.function.position
     is_users = position is not None and library_of(position.file) is None

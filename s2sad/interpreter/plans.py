@@ -87,9 +87,11 @@ def is_slight(piece: Piece) -> bool:
 class StatementPlan(Plan):
     """Offers each statement from the first call on, so that users' passes always see the same."""
 
+    new_offer: Callable[[Run, str], Any] = RunOffer
+
     def runs(self, region: Region, taken: set[Operation]) -> list[tuple[Run, Any]]:
         runs = [run for run in statements(region) if taken.isdisjoint(run.operations)]
-        return [(run, RunOffer(run, self.function.name)) for run in runs]
+        return [(run, self.new_offer(run, self.function.name)) for run in runs]
 
 
 class ProfiledPlan(Plan):
@@ -104,7 +106,7 @@ class ProfiledPlan(Plan):
         self._first_run: weakref.ref[Recording] | None = None
 
     def is_out_of_date(self, run: Recording, calls: int) -> bool:
-        """Reviews come at doubling intervals, so they cost a bounded share of the time."""
+        """Count calls, and tell whether to cut anew. That is reviewed at doubling intervals."""
         self._calls += calls
         self._first_run = self._first_run or weakref.ref(run)
         is_early = self._first_run() is run and self._calls < HOT
@@ -192,7 +194,7 @@ _known: dict[tuple[int, type[Plan], bool], Instrumented | NoSource] = {}
 
 def instrumented(run: Recording, code: CodeType, is_followed: bool) -> Instrumented | NoSource:
     """Return the form in which a function runs in this call. A library's is never cut."""
-    kind = _kind_of_plan(run) if is_followed else Plan
+    kind = _plan_class(run) if is_followed else Plan
     if (found := _known.get(key := (id(code), kind, is_fast := run.fast is not None))) is None:
         try:
             with declining_on_failure(None):
@@ -204,7 +206,7 @@ def instrumented(run: Recording, code: CodeType, is_followed: bool) -> Instrumen
     return found
 
 
-def _kind_of_plan(run: Recording) -> type[Plan]:
-    if run.kind_of_plan or run.has_passes:
-        return run.kind_of_plan or StatementPlan
+def _plan_class(run: Recording) -> type[Plan]:
+    if run.plan_class or run.has_passes:
+        return run.plan_class or StatementPlan
     return ProfiledPlan if run.cuts_runs else Plan

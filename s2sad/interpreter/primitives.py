@@ -20,21 +20,12 @@ from s2sad.interpreter.object_arrays import (
     involves_objects,
     python_function_of,
 )
-from s2sad.interpreter.operands import (
-    has_derivative,
-    holds_complex,
-    operand,
-    refuse_dtype,
-)
+from s2sad.interpreter.operands import has_derivative, holds_complex, operand, refuse_dtype
 from s2sad.interpreter.pieces import offer, offer_within_allowance
 from s2sad.interpreter.python.binding import bind, parameter_names
 from s2sad.interpreter.python.lookup import NUMERIC, PLAIN, call_method, written_method
 from s2sad.interpreter.python.numpy_source import source_behind
-from s2sad.interpreter.python.overrides import (
-    DISPATCHER,
-    overridden,
-    ufunc_of,
-)
+from s2sad.interpreter.python.overrides import DISPATCHER, overridden, ufunc_of
 from s2sad.interpreter.python.proxies import is_inert
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import name_of
@@ -130,6 +121,10 @@ def past_overrides(run: Recording, callee: Any, args: Args, keywords: Keywords) 
 def _call_rule(
     run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords, asks: bool = True
 ) -> Any:
+    """Bring a call into the form that its rule takes, and apply that.
+
+    If it `asks`, an argument may first take the call over by one of NumPy's protocols.
+    """
     is_users = isinstance(rule, General) and rule.is_users
     if callee is rule.function or ufunc_of(callee):
         args, keywords = with_options_named(callee, args, keywords)
@@ -170,7 +165,7 @@ def _call_rule(
             return call_rule(run, rule, callee, args, needed)
         return run.opaque(callee, args, keywords, "its rule does not take these arguments")
     if isinstance(chosen, General) and is_users:
-        return call_general(run, chosen, callee, args, keywords)
+        return _call_general(run, chosen, callee, args, keywords)
     if isinstance(chosen, Linear | Elementwise) and keywords:
         args, keywords = _by_position(chosen, args, keywords)
     if not is_plain:
@@ -226,6 +221,7 @@ def _any_active(run: Recording, args: Args) -> bool:
 
 
 def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywords) -> Any:
+    """Run a call as a piece if that pays, or else record it by the kind of its rule."""
     if isinstance(rule, Composite):
         if rule.view and _can_try(args) and run.slot_of(view := callee(*args, **keywords)):
             return view
@@ -247,16 +243,14 @@ def _apply(run: Recording, rule: Rule, callee: Any, args: Args, keywords: Keywor
         if result is not args[0]:
             run.trace.add(partial(callee, **keywords) if keywords else callee, args, [result])
         return result
-    if any(np.size(arg) > LARGE for arg in args if type(arg) is np.ndarray):
-        outcome = (
-            CannotCompile("") if all(map(run.slot_of, args)) else offer(run, callee, args, keywords)
-        )
-        if not isinstance(outcome, CannotCompile):
+    is_large = any(np.size(arg) > LARGE for arg in args if type(arg) is np.ndarray)
+    if is_large and not all(map(run.slot_of, args)):
+        if not isinstance(outcome := offer(run, callee, args, keywords), CannotCompile):
             return outcome
     if isinstance(rule, Elementwise):
         return _elementwise(run, rule, callee, args)
     assert isinstance(rule, General)
-    return call_general(run, rule, callee, args, keywords)
+    return _call_general(run, rule, callee, args, keywords)
 
 
 def _offer_if_hot(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
@@ -292,7 +286,9 @@ def _elementwise(run: Recording, rule: Elementwise, callee: Any, args: Args) -> 
     return result
 
 
-def call_general(run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords) -> Any:
+def _call_general(
+    run: Recording, rule: General, callee: Any, args: Args, keywords: Keywords
+) -> Any:
     result = call_general_rule(run, rule, callee, args, keywords)
     library = str(getattr(callee, "__module__", None)).partition(".")[0]
     if library in ("numpy", "_operator") and not (rule.is_users or run.reaches_active(keywords)):

@@ -12,10 +12,9 @@ import numpy as np
 
 from s2sad.interpreter.fast.layout import InSite
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
-from s2sad.interpreter.reads import INDEX_ARITHMETIC, MISSING, READS, is_direct
+from s2sad.interpreter.reads import INDEX_ARITHMETIC, MISSING, READS, is_direct, is_plain_call
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.ties import unwatched
-from s2sad.ir import language
 from s2sad.ir.nodes import Call, Function, Operation, Region, Value, free_variables, walk
 from s2sad.ir.types import Object, type_of
 from s2sad.rules.comparisons import TESTS
@@ -76,7 +75,7 @@ class Site:
     def __init__(self, op: Operation, profile: Profile) -> None:
         self.op, self.profile = op, profile
         self.operands = op.operands if isinstance(op, Call) else free_variables(Region([], [op]))
-        self.makes_the_call = isinstance(op, Call) and not language.yields([op])
+        self.makes_the_call = is_plain_call(op)
         self.role: Role | None = None
         self.visits = 0
         self.is_active = self.has_arrays = False
@@ -128,14 +127,13 @@ class Site:
             callee = getattr(type(owner), callee.__name__, callee)
         if (rule := find_rule(callee)) or (isinstance(callee, _FUNCTIONS) and callee in HANDLERS):
             self.is_elementwise = isinstance(rule, Elementwise)
-            is_barrier = (rule and rule.effect) or self.is_watched(
-                rule.function if rule else callee
-            )
-            return Role.OTHER if is_barrier else Role.NUMERIC
+            if (rule and rule.effect) or self.is_watched(rule.function if rule else callee):
+                return Role.OTHER
+            return Role.NUMERIC
         return self.role_of_a_helper(run, operands)
 
     def role_of_a_helper(self, run: Recording, operands: Sequence[Any]) -> Role:
-        """A loop is left in the piece that has it, since native code is slow to make."""
+        """Return the role of a call with no rule. One with a loop stays in its own piece."""
         function = operands[0].__func__ if type(operands[0]) is MethodType else operands[0]
         taken, piece = run.last_piece
         if taken is not function or piece is None or piece.has_loop or piece.outputs.stores:
@@ -143,7 +141,7 @@ class Site:
         return Role.HELPER
 
     def is_watched(self, callee: Any) -> bool:
-        """The interpreter follows such a test from visit to visit, to notice a bisection."""
+        """Tell whether this test is followed from visit to visit, to notice a bisection."""
         is_test = isinstance(self.op, Call) and self.op.is_watched and callee in TESTS
         return is_test and self.is_active and not self.has_arrays
 

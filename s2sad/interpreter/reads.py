@@ -6,11 +6,11 @@ import operator
 from collections import namedtuple
 from collections.abc import Callable
 from types import FunctionType, MemberDescriptorType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from s2sad.interpreter.python.lookup import lookup
 from s2sad.ir import language
-from s2sad.ir.nodes import Call
+from s2sad.ir.nodes import Call, Operation
 from s2sad.runtime.structure import HEAP_TYPE
 from s2sad.support.versions import LazyImport
 
@@ -20,10 +20,8 @@ class _Missing:
 
 
 MISSING = _Missing()
-_FIELDS = MemberDescriptorType, type(vars(namedtuple("Named", "field"))["field"])
-_CONTAINERS = list, tuple, dict
-
-
+FIELD_OF_A_TUPLE = type(vars(namedtuple("Named", "field"))["field"])
+_FIELDS = MemberDescriptorType, FIELD_OF_A_TUPLE
 # These only move references, and run no code of the user's.
 _DIRECT = frozenset(
     {
@@ -54,6 +52,11 @@ _DIRECT = frozenset(
 def is_direct(op: Call) -> bool:
     """Tell whether a call is made as it is written, and not through the interpreter."""
     return callable(op.function) and op.function in _DIRECT
+
+
+def is_plain_call(op: Operation) -> TypeGuard[Call]:
+    """Tell whether an operation is a call, other than a `yield`."""
+    return isinstance(op, Call) and not language.yields([op])
 
 
 def _attribute(value: Any, name: str) -> Any:

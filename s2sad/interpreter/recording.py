@@ -20,7 +20,7 @@ from s2sad.interpreter.depth import Depth
 from s2sad.interpreter.fingerprints import HASHING, Fingerprints
 from s2sad.interpreter.frames import INSTRUMENTED
 from s2sad.interpreter.handlers import Args, Keywords, handler_of
-from s2sad.interpreter.homes import package_of
+from s2sad.interpreter.packages import package_of
 from s2sad.interpreter.refusals import WRITE_A_RULE, Refusal, Refusals, name_of
 from s2sad.interpreter.resuming import replaying
 from s2sad.interpreter.rule_views import RuleViews
@@ -70,7 +70,7 @@ class Recording:
         self.compiler, self.observer = compiler, observer
         self.has_passes = compiler is not None and bool(compiler.settings.passes.all)
         self.versions: Versions | None = None  # gives what runs in place of a function, if any
-        self.kind_of_plan: Any = None  # for every function that is followed, if not the usual one
+        self.plan_class: Any = None  # for every function that is followed, if not the usual one
         self.causes: Any = None  # is told why a function is not compiled, for `.explain`
         self.cuts_runs = compiler is not None and enabled("runs")
         self.allowance = Allowance(is_limited=enabled("patience") and not self.has_passes)
@@ -132,6 +132,7 @@ class Recording:
         return self.refusals.variables
 
     def call(self, callee: Any, /, *args: Any, **keywords: Any) -> Any:
+        """Make a call by the handler of its callee, or replay it from the log of a trap."""
         return (replaying if self._resumed else handler_of(callee))(self, callee, args, keywords)
 
     def operation(self, function: Any) -> Callable[..., Any]:
@@ -139,7 +140,7 @@ class Recording:
         return self.fast.operation(function) if self.fast else partial(self.call, function)
 
     def relay(self, callee: Any, args: Args, keywords: Keywords) -> Any:
-        """As `call`, for a handler that only passes a call on. This way takes no C stack."""
+        """Make a call for a handler that only passes it on. Unlike `call`, it takes no C stack."""
         self.depth.relays += 1
         try:
             return (replaying if self._resumed else handler_of(callee))(
@@ -162,7 +163,7 @@ class Recording:
         return partial(on_behalf_of, self.refusals.present_line(), step)
 
     def close(self) -> None:
-        """From now on, a generator or a callback that outlives the call runs as plain code."""
+        """Drop all state. A generator or a callback that outlives the call runs as plain code."""
         if self.fast:
             self.fast.close()
         self.shadow.clear()
@@ -199,7 +200,7 @@ class Recording:
         return bool(holders) and bool(self.search(holders, self.followed))
 
     def _generator_reaches_active(self, generator: Any) -> bool:
-        """Such a search goes far, so one that has succeeded stands for all of the same code."""
+        """Search a generator. That goes far, so one success stands for all of the same code."""
         if generator.gi_code not in self._active_generators:
             if not self.search([generator], self.followed):
                 return False
@@ -249,6 +250,7 @@ class Recording:
         return region
 
     def check_write(self, target: Any) -> None:
+        """Refuse a write to data that is reached in two ways, and note one to a rule's view."""
         if target in self.aliased:
             raise self.refusals.aliased_write()
         self.rule_views.note_write(target)

@@ -81,12 +81,13 @@ class Refusal:
         inside = stack[len(own[-1].stack()) :] if own else []
         lines = [f"  called from {place}" for place in own[-2::-1]]
         if left_out := len(inside[:-_INNER_CALLS_SHOWN]):
-            calls = f"{left_out} call{'s' * (left_out > 1)}"
+            calls = "1 call" if left_out == 1 else f"{left_out} calls"
             lines.append(f"  which goes through {calls} of library code")
         lines += [f"  and leads to {place}" for place in inside[-_INNER_CALLS_SHOWN:]]
         lines += map(without_holding, self._advice)
         if own and not inside and any(map(_HOLDING.search, self._advice)):
-            lines += [_IF_UNUSED] if _discards_its_result(own[-1]) else []
+            if _discards_its_result(own[-1]):
+                lines.append(_IF_UNUSED)
         return self._summary, replace(own[-1], caller=None) if own else None, lines
 
 

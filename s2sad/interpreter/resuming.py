@@ -46,7 +46,7 @@ def replaying(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
         outcome = _replay_next(run, trap)
         return _Items(run, outcome) if callee is iterator_of else outcome
     for function, given in _spellings(callee, args):
-        if _is_the_same_call(trap.log[0], function, given):
+        if _is_logged(trap.log[0], function):
             run.note_text(given, keywords)
             return _replay_next(run, trap)
         rule = None if function in HANDLERS else find_rule(function)
@@ -96,14 +96,14 @@ def _spellings(callee: Any, args: Args) -> Iterator[tuple[Any, Args]]:
             yield method, (owner, *args)
 
 
-def _is_the_same_call(effect: Effect, function: Any, args: Args) -> bool:
+def _is_logged(effect: Effect, function: Any) -> bool:
     return function is effect.function or (
         type(function) is type(effect.function) and bool(function == effect.function)
     )
 
 
 def _is_traced_library_code(run: Recording, callee: Any) -> bool:
-    """Tell this of a function that would run as plain code, but that the specialiser enters."""
+    """Tell whether a function would run as plain code here, though the specialiser enters it."""
     if type(callee) is not FunctionType or find_rule(callee):
         return False
     library = library_of(callee.__code__.co_filename)

@@ -22,6 +22,8 @@ Pairs = Iterable[tuple[Any, Any]]  # an array of the program, and what stood for
 
 
 class RuleViews:
+    """The groups of arrays that are views of each other in a plain call, but copies here."""
+
     def __init__(self, run: Recording) -> None:
         self._run = run
         # Allocations that are one in a plain call, with the name of a function that made them so.
@@ -37,10 +39,8 @@ class RuleViews:
                         self._run.fast.stop()
                     source = self._run.about_to_write(array).allocation
                     group = self._groups.setdefault(source, {})
-                    name = getattr(callee, "__name__", "a function")
-                    group[source] = group[view := self._run.about_to_write(result).allocation] = (
-                        name
-                    )
+                    view = self._run.about_to_write(result).allocation
+                    group[source] = group[view] = getattr(callee, "__name__", "a function")
                     self._groups[view] = group
 
     def _allocation(self, value: Any) -> Any:
@@ -64,7 +64,7 @@ class RuleViews:
                     allocation.on_use = partial(self._refuse, name)
 
     def check_unchanged(self, arguments: Any) -> None:
-        """The caller is about to use the arguments."""
+        """Refuse if an argument is out of date, since the caller is about to use it."""
         for leaf in leaf_values(arguments) if self._has_stale else ():
             self._run.slot_of(leaf)
 

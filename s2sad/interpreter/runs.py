@@ -1,6 +1,6 @@
 """Cuts the operations of an interpreted function into runs that the compiler can take.
 
-A *run* is a stretch of one region in which all work is numerical. The reads in it that only fetch
+A *run* is a span of one region in which all work is numerical. The reads in it that only fetch
 references, such as `self.rates[k - 1]`, are done first, so its piece takes only their results and
 is not specialised on the containers.
 """
@@ -12,7 +12,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from s2sad.interpreter.profile import Profile, Role
-from s2sad.ir import language
+from s2sad.interpreter.reads import is_plain_call
 from s2sad.ir.cloning import clone_region, fresh_values
 from s2sad.ir.nodes import (
     Call,
@@ -31,7 +31,7 @@ from s2sad.ir.nodes import (
 
 
 class Run:
-    """Adjacent `operations`: the reads that go `ahead`, and the `body` that becomes a piece.
+    """Adjacent `operations`, made up of the reads that go `ahead` and the `body` of a piece.
 
     `outputs` are the results of the body that are used afterwards, and `fetched` those of the
     reads.
@@ -91,15 +91,9 @@ class LastUses:
 def statements(region: Region) -> Iterator[Run]:
     """Cut with no profile: yield the calls of each statement, which may or may not compile."""
     last_uses = LastUses(region)
-    for position, group in groupby(
-        region.operations, lambda op: _is_plain_call(op) and op.position
-    ):
+    for position, group in groupby(region.operations, lambda op: is_plain_call(op) and op.position):
         if position and len(operations := list(group)) > 1:
             yield Run(operations, set(), last_uses.after(operations))
-
-
-def _is_plain_call(op: Operation) -> bool:
-    return isinstance(op, Call) and not language.yields([op])
 
 
 class Cutter:
@@ -113,38 +107,38 @@ class Cutter:
     def runs(self, region: Region) -> list[Run]:
         last_uses = LastUses(region)
         while True:
-            stretches = self._stretches(region.operations)
-            runs = [Run(stretch, ahead, last_uses.after(stretch)) for stretch, ahead in stretches]
+            spans = self._spans(region.operations)
+            runs = [Run(span, ahead, last_uses.after(span)) for span, ahead in spans]
             if not (misfits := {op for run in runs for op in self.misfits(run)}):
                 return [run for run in runs if run.body]
             self.excluded |= misfits
 
-    def _stretches(
+    def _spans(
         self, operations: Sequence[Operation]
     ) -> Iterator[tuple[list[Operation], set[Operation]]]:
-        """Yield each stretch between barriers, with the operations in it that can go ahead."""
-        stretch: list[Operation] = []
+        """Yield each span between barriers, with the operations in it that can go ahead."""
+        span: list[Operation] = []
         ahead: set[Operation] = set()
         makers: dict[Value, Operation] = {}
         for op in operations:
             role = self.role(op)
             needed = self._needed_ahead(op, makers) if role is Role.READ else set()
             if role is Role.OTHER or needed is None or op in self.starts:
-                if stretch:
-                    yield stretch, ahead
-                stretch, ahead, makers = [], set(), {}
+                if span:
+                    yield span, ahead
+                span, ahead, makers = [], set(), {}
                 needed = {op} if role is Role.READ else set()
             if role is not Role.OTHER:
-                stretch.append(op)
+                span.append(op)
                 ahead |= needed
                 makers.update(dict.fromkeys(op.results, op))
-        if stretch:
-            yield stretch, ahead
+        if span:
+            yield span, ahead
 
     def _needed_ahead(
         self, read: Operation, makers: dict[Value, Operation]
     ) -> set[Operation] | None:
-        """Return a read and what it depends on in its stretch; None if some of that cannot move."""
+        """Return a read and what it depends on in its span; None if some of that cannot move."""
         needed, pending = set(), [read]
         while pending:
             if (op := pending.pop()) not in needed:
@@ -165,12 +159,12 @@ class Cutter:
     def takes_compound(self, op: Operation) -> bool:
         """Tell whether a branch may join a run. A loop is a piece of its own."""
         inner = list(walk(Region([], [op])))
-        if not all(isinstance(each, If) or _is_plain_call(each) for each in inner):
+        if not all(isinstance(each, If) or is_plain_call(each) for each in inner):
             return False
         return self.is_numerical([each for each in inner if isinstance(each, Call)])
 
     def is_numerical(self, calls: Sequence[Call]) -> bool:
-        """Tell this of calls that stay in a piece, whose guards then do their reads."""
+        """Tell whether calls can stay in a piece, whose guards then do their reads."""
         for call in calls:
             role = self.profile.sites[call].role
             if role is Role.OTHER or (role is Role.READ and not isinstance(call.args[1], Const)):

@@ -25,7 +25,7 @@ class SavedFiles:
         self._known.update((status.st_dev, status.st_ino) for status in found if status)
 
     def __contains__(self, value: Any) -> bool:
-        """Tell this of a path or an open file."""
+        """Tell whether a path or an open file is one of these."""
         status = _status(value) or (is_path(value) and _status(value, _SUFFIXES[-1]))
         if not status:
             return False

@@ -16,14 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from s2sad.runtime.arithmetic import SINGLE, scatter_add, unbroadcast
-from s2sad.runtime.memory import (
-    MEMORY,
-    address,
-    addresses,
-    bounds,
-    overlaps_itself,
-    owner,
-)
+from s2sad.runtime.memory import MEMORY, address, addresses, bounds, overlaps_itself, owner
 from s2sad.runtime.structure import attributes, float_fields, has_floats, store
 
 
@@ -44,6 +37,8 @@ class Allocation:
 
 
 class ArrayRegion(NamedTuple):
+    """The slot of an array: where its elements lie in an allocation."""
+
     allocation: Allocation
     offset: int
     shape: tuple[int, ...]
@@ -78,9 +73,7 @@ class Shadow:
         self._starts: list[int] = []
         # Each with its start, its end, and what watches its owner.
         self._allocations: dict[int, tuple[Allocation, int, int, Any]] = {}
-        self._owners: dict[
-            int, ArrayRegion
-        ] = {}  # a shortcut, by id, for arrays that are not views
+        self._owners: dict[int, ArrayRegion] = {}  # by id, the arrays that are not views
         self._watched: dict[int, tuple[int, int]] = {}  # by each weak reference: start and owner
         self._freed: list[Any] = []  # the weak references of the owners that have died
         self._address: Callable[[Any], int] = address
@@ -189,6 +182,7 @@ class AdjointTable:
         self.flat: Any = None
 
     def add_flat(self, length: int) -> None:
+        """Make room for the adjoints of the flat tape, and move there those that it has so far."""
         self.flat = np.zeros(length).data
         for slot in [slot for slot in self.numbers if slot < 0]:
             self.flat[~slot] = self.numbers.pop(slot)
@@ -277,3 +271,20 @@ class AdjointTable:
 
     def free(self, allocation: Allocation) -> None:
         self.blocks.pop(allocation, None)
+
+
+class ListingTable(AdjointTable):
+    """A table that lists the `regions` in use, without which a block has no known dtype."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.regions: dict[ArrayRegion, None] = {}
+
+    def view(self, region: ArrayRegion) -> Any:
+        self.regions[region] = None
+        return super().view(region)
+
+    def add(self, slot: AdjointSlot, adjoint: Any) -> None:
+        if isinstance(slot, ArrayRegion):
+            self.regions[slot] = None
+        super().add(slot, adjoint)

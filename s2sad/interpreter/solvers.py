@@ -16,7 +16,7 @@ from s2sad.interpreter.operands import outline
 from s2sad.interpreter.operations import Parts, RecordedOperation, copied, through
 from s2sad.interpreter.packing import pack
 from s2sad.interpreter.recording import Recording
-from s2sad.interpreter.taint import holds_numerals
+from s2sad.interpreter.taint import MAY_PARSE, holds_numerals
 from s2sad.interpreter.trace import Joint, Lanes
 from s2sad.rules import embedded
 from s2sad.support.errors import CannotCompile
@@ -31,7 +31,7 @@ _MOVING_JUMP = (
 
 @lru_cache(maxsize=16)
 def _functions(compiler: Compiler) -> PurifiedFunctions:
-    """There is a compiler for each state of the rules and the switches."""
+    """Return the functions kept for a compiler, and so for one state of the rules and switches."""
     return PurifiedFunctions()
 
 
@@ -56,7 +56,7 @@ class _Linearisation(RecordedOperation):
 
 
 class _Directional(_Linearisation):
-    """In forward mode, `slopes` has only the tangent for the direction that is being followed."""
+    """A linearisation in forward mode, with only the tangent for the direction being followed."""
 
     length = 1.0
 
@@ -65,7 +65,7 @@ class _Directional(_Linearisation):
 
 
 class _Nudged(Joint):
-    """For the search for ties: the result moves by its slopes, as far as they are known."""
+    """A step of the trace in which a solver's result moves by its slopes, as far as known."""
 
     def __init__(self, slopes: Any, direction: Any) -> None:
         self._slopes, self._direction = slopes, direction
@@ -94,7 +94,7 @@ def _compiled(run: Recording, callee: Any, args: Args, keywords: Keywords) -> An
             return None
         purified, loaded = found
         if run.text_taint.is_set and holds_numerals(purified.texts):
-            raise CannotCompile("it may parse text that was made from a differentiated value")
+            raise CannotCompile(MAY_PARSE)
         if not run.notes.keys().isdisjoint(map(id, loaded)):
             raise CannotCompile("it reads a sparse matrix that varies")
         leaves = purified.leaves(loaded)

@@ -70,14 +70,14 @@ def run_loop(run: Recording, loop: Outlined, args: Args) -> Any:
 
 
 def _at_once(run: Recording, loop: Outlined, history: _History, args: Args) -> Any:
-    """A loop that cannot be cut into stretches still runs compiled if none of its traps fires."""
+    """Run as one piece a loop that cannot be cut into stretches, if none of its traps fires."""
     outcome = _offer_eagerly(run, loop, args)
     history.note(_at_once, not isinstance(outcome, CannotCompile))
     return outcome
 
 
 def _offer_eagerly(run: Recording, callee: Outlined, args: Args) -> Any:
-    """The piece replays as much as it comes to of the effects that earlier ones have had."""
+    """Offer a loop with its untyped branches as traps. It replays the effects of earlier pieces."""
     compiler, earlier = run.compiler, run.resumed
     assert compiler is not None
     run.compiler, run.resumed = compiler.eager, None
@@ -91,7 +91,7 @@ def _offer_eagerly(run: Recording, callee: Outlined, args: Args) -> Any:
 
 
 def _in_stretches(run: Recording, loop: Outlined, history: _History, args: Args) -> Any:
-    """The header has no effects, so the loop can still be declined after it has been evaluated."""
+    """Run a loop in stretches. Its header has no effects, so it can still be declined after it."""
     assert run.compiler is not None
     parts = history.parts
     if any(name in args[k].__globals__ for k, name in parts.names):

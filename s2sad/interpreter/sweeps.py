@@ -118,14 +118,17 @@ def derivative_along(
 
 
 def sweep_forward(steps: Sequence[Step], table: AdjointTable) -> Saved:
+    """Push the tangents in a table through some steps, and return those that each step read."""
     return [FORWARD_FORMS[step](table, *saved) for step, *saved in steps]
 
 
 def sweep_backward(
     steps: Sequence[Step], table: AdjointTable, moving: Sequence[tuple[AdjointTable, Saved]] = ()
 ) -> None:
-    """Pull `table` back. Each of `moving` is another table and a direction: that table is pulled
-    back as well, and its derivative in that direction is added to the first.
+    """Pull `table` back through some steps.
+
+    Each of `moving` is another table and a direction. That table is pulled back as well, and its
+    derivative in that direction is added to the first.
     """
     for k in reversed(range(len(steps))):
         step, *saved = steps[k]

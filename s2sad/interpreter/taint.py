@@ -15,7 +15,7 @@ import numpy as np
 
 from s2sad.interpreter.frames import is_a_literal
 from s2sad.interpreter.handlers import Args, Keywords
-from s2sad.interpreter.homes import package_of
+from s2sad.interpreter.packages import package_of
 from s2sad.interpreter.refusals import Refusals, name_of
 from s2sad.interpreter.saved import SavedFiles, is_path
 from s2sad.runtime.foreign import hides_floats
@@ -31,7 +31,9 @@ _MAY_READ = re.compile("load|read|open|from(?!keys)|unpack|parse|file", re.IGNOR
 _NEAREST = 100  # objects among which one that reads a saved file is looked for
 _BINARY = bytes, bytearray, memoryview
 _ATOMS = type(None), bool, int, str, bytes
+_NO_FILES = frozenset({type(None), bool, int, float, np.float64, np.ndarray, list, tuple, dict})
 _OF_THE_SYSTEM = frozenset({"posix", "nt", "os", "genericpath", "posixpath", "ntpath", "shutil"})
+MAY_PARSE = "it may parse text that was made from a differentiated value"  # why not to compile
 
 
 class TextTaint:
@@ -101,7 +103,7 @@ class TextTaint:
         return self.is_suspect([value.decode() for value in encoded])
 
     def _was_shown(self, numeral: str) -> bool:
-        """Text may have been cut up or joined, so a long enough part of it counts too."""
+        """Tell whether a numeral was made from an active value, or is a long part of such text."""
         digits = _only_digits(numeral).lstrip("0")
         is_a_part = len(digits) >= _DISTINCTIVE and digits.encode() in self._digits
         return is_a_part or _significant(numeral) in self._numerals
@@ -128,7 +130,7 @@ class TextTaint:
         return self.is_suspect(binary)
 
     def _check_reading(self, callee: Any, given: list[Any], result: Any) -> None:
-        """An object that the call makes or fills may give the numbers later."""
+        """Refuse a read that gives numbers, and note the objects that may give them later."""
         if given and type(given[0]) is io.StringIO and type(result) in (str, list):
             self.add("".join(result))
         is_filled = result is None or "readinto" in name_of(callee)
@@ -168,9 +170,6 @@ class TextTaint:
             "Keep the value in a variable, or copy it with copy.deepcopy. If this data is "
             "unrelated, read it before the call.",
         )
-
-
-_NO_FILES = frozenset({type(None), bool, int, float, np.float64, np.ndarray, list, tuple, dict})
 
 
 def given_to(callee: Any, args: Args, keywords: Keywords) -> list[Any]:
@@ -221,7 +220,7 @@ def _is_inexact(cls: type) -> bool:
 
 
 def _has_reals(result: Any, given: list[Any]) -> bool:
-    """An argument that is handed back has not been read from anything."""
+    """Tell whether a result holds real numbers, unless it is an argument that is handed back."""
     if type(result) is CodeType:
         return any(_has_reals(constant, given) for constant in result.co_consts)
     return not any(result is value for value in given) and any(

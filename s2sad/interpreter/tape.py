@@ -18,7 +18,7 @@ from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, Allocation, ArrayRegion
 from s2sad.runtime.memory import overlap, same_bits
-from s2sad.runtime.structure import is_leaf, rebuild
+from s2sad.runtime.structure import is_leaf, part_at, rebuild
 from s2sad.runtime.trees import skeleton
 from s2sad.support.errors import DifferentiationError
 
@@ -114,7 +114,7 @@ class Tape:
 
         returned = value  # which keeps the identities in `activated` valid
         value = rebuild(returned, activate)
-        run.trace.add_given(leaves, [_at(value, path) for path in slots])
+        run.trace.add_given(leaves, [part_at(value, path) for path in slots])
         run.tape.append((_pull_back, piece, pullback, skeleton(value), slots, fresh, sources))
         return value
 
@@ -129,10 +129,6 @@ def _made_for_another_call(piece: Function, difference: str) -> DifferentiationE
 def _sharing_memory(leaves: Sequence[Any]) -> list[Any]:
     arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
     return [array for array, other in permutations(arrays, 2) if overlap(array, other)]
-
-
-def _at(tree: Any, path: Any) -> Any:
-    return _at(tree[path[0][1]], path[1:]) if path else tree
 
 
 def _mark_instrumented(code: CodeType) -> None:

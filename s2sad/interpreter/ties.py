@@ -54,6 +54,8 @@ def _watched_frame() -> FrameType | None:
 
 
 class _Comparison(Joint):
+    """A step of the trace that tells whether the tie in a comparison matters."""
+
     def __init__(self, site: Site, ties: Any, leaning: int, trend: Trend) -> None:
         self.sites, self._ties, self._trend = [site], np.array(ties)[()], trend
         self._leaning = leaning
@@ -66,10 +68,12 @@ class _Comparison(Joint):
 
 
 class _PieceStep(Joint):
+    """A step of the trace that runs a piece again, and examines the ties in it."""
+
     def __init__(
         self, piece: Piece, active: tuple[int, ...], sites: dict[Site, Site], log: Log | None
     ) -> None:
-        """`sites` gives, for each of the call's, its place as the piece knows it."""
+        """Take the `sites` of the call, each with its place as the piece knows it."""
         self._piece, self._active, self._inside, self._log = piece, active, sites, log
         self.sites = [*sites] if sites else ()
 
@@ -93,6 +97,8 @@ class Unseen(Joint):
 
 
 class Ties:
+    """The ties and other doubts of one recording, and the trace by which they are examined."""
+
     def __init__(self, run: Recording) -> None:
         self._run, self.trace = run, Trace(run.shadow)
         self._suspects: dict[Site, float] = defaultdict(float)

@@ -53,13 +53,15 @@ class _Given(Joint):
 
 
 class Step(NamedTuple):
+    """One call in the trace. Its active operands are given by their slots."""
+
     function: Any
     operands: Sequence[Any]
     results: Sequence[Any]  # the slot of each, or None
     written: Sequence[int] = ()  # the places of operands
 
 
-class Stretch(ABC):
+class DeferredSteps(ABC):
     """Many steps that are kept in a form of their own, until some are needed."""
 
     __slots__ = ()
@@ -69,7 +71,7 @@ class Stretch(ABC):
         """Yield, last first, the steps that change something in `needed`, which grows meanwhile."""
 
 
-class DeferredStep(Stretch):
+class DeferredStep(DeferredSteps):
     """One step, whose operands and results have these slots. It keeps only constant operands."""
 
     __slots__ = ("_constants", "_function", "_made", "_slots", "_written")
@@ -100,9 +102,11 @@ def encoded_number(slot: int) -> int:
 
 
 class Trace:
+    """The steps by which the active values of one call were computed."""
+
     def __init__(self, shadow: Shadow) -> None:
-        self._home = shadow.slot_of
-        self.steps: list[Step | Stretch] | None = []  # None once it has outgrown its room
+        self._slot_of = shadow.slot_of
+        self.steps: list[Step | DeferredSteps] | None = []  # None once it has outgrown its room
         self.room = math.inf  # in bytes
         self.inputs: list[Any] = []
 
@@ -113,7 +117,7 @@ class Trace:
         results: Sequence[Any],
         written: Sequence[int] = (),
     ) -> None:
-        slots = [self._located(self._home(result)) for result in results]
+        slots = [self._located(self._slot_of(result)) for result in results]
         self._append(Step(function, self._encoded(operands), slots, written))
 
     def add_flat(
@@ -124,16 +128,16 @@ class Trace:
         results: Sequence[Any],
         written: Sequence[int] = (),
     ) -> None:
-        """As `add`, for numbers and arrays that had these slots before the call."""
+        """Add a step whose operands are numbers and arrays that had these slots before the call."""
         if self.room == math.inf:
             return self.defer(
-                DeferredStep(function, operands, [*slots], [*map(self._home, results)], written)
+                DeferredStep(function, operands, [*slots], [*map(self._slot_of, results)], written)
             )
         encoded = [self._located(h) if h else self._kept(x) for x, h in zip(operands, slots)]
-        made = [self._located(self._home(result)) for result in results]
+        made = [self._located(self._slot_of(result)) for result in results]
         self._append(Step(function, encoded, made, written))
 
-    def defer(self, step: Stretch) -> None:
+    def defer(self, step: DeferredSteps) -> None:
         """Add steps of a call whose trace has no bound."""
         if self.steps is not None:
             self.steps.append(step)
@@ -142,12 +146,13 @@ class Trace:
         """Add results that only the real call can compute or, with no operands, the inputs."""
         self.add(given := _Given(results), operands, results)
         self.room -= sum(getattr(value, "nbytes", 0) for value in given.values)
-        self.inputs += () if operands else given.values
+        if not operands:
+            self.inputs += given.values
 
     def add_contents(self, array: Any) -> None:
         """Add what the allocation of an array holds as it turns active."""
         whole = owner(np.asarray(array))
-        whole = whole if self._home(whole) else array
+        whole = whole if self._slot_of(whole) else array
         is_blank = whole.dtype.names is None and not whole.any()
         self.add(np.asarray, [0 if is_blank else whole.copy()], [whole])
 
@@ -166,7 +171,7 @@ class Trace:
     def _encoded(self, value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)([self._encoded(item) for item in value])
-        slot = self._home(value)
+        slot = self._slot_of(value)
         return self._located(slot) if slot else self._kept(value)
 
     def _kept(self, constant: Any) -> Any:
@@ -193,7 +198,7 @@ class Trace:
 
     def _steps_backward(self, needed: set[Hashable]) -> Iterator[Step]:
         for step in reversed(self.steps or ()):
-            if isinstance(step, Stretch):
+            if isinstance(step, DeferredSteps):
                 yield from step.steps_backward(needed)
             else:
                 yield step

@@ -9,19 +9,10 @@ import numpy as np
 
 from s2sad.interpreter.constant_calls import only_looks
 from s2sad.interpreter.handlers import Args, Keywords
-from s2sad.interpreter.operands import (
-    base_view,
-    redefinitions,
-)
+from s2sad.interpreter.operands import base_view, redefinitions
 from s2sad.interpreter.python.lookup import written_method
 from s2sad.interpreter.python.numpy_source import source_behind
-from s2sad.interpreter.python.overrides import (
-    DISPATCHER,
-    outs_of,
-    parts_of,
-    replaced,
-    ufunc_of,
-)
+from s2sad.interpreter.python.overrides import DISPATCHER, outs_of, parts_of, replaced, ufunc_of
 from s2sad.interpreter.python.subclasses import (
     call_on_subclasses,
     call_with_hooks,
@@ -33,10 +24,7 @@ from s2sad.interpreter.python.subclasses import (
 )
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import name_of
-from s2sad.rules.registry import (
-    Constant,
-    Rule,
-)
+from s2sad.rules.registry import Constant, Rule
 from s2sad.runtime.structure import leaves, rebuild
 
 _OF_ARRAYS = "numpy", "scipy"  # the libraries whose functions take a subclass for an array

@@ -8,13 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.runtime.memory import addresses
-from s2sad.runtime.structure import (
-    Path,
-    float_fields,
-    leaves,
-    like,
-    rebuild,
-)
+from s2sad.runtime.structure import Path, float_fields, leaves, like, rebuild
 from s2sad.runtime.tangent import sharing_copy
 
 

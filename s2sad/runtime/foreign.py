@@ -65,8 +65,8 @@ def _walk(tree: Any) -> Iterator[tuple[Any, Trail]]:
 
 def _is_opaque(value: Any) -> bool:
     """Tell whether a value keeps its state in another library's compiled code."""
-    homes = (module_name(base).partition(".")[0] for base in type(value).__mro__[:-1])
-    is_plain = not _PLAIN_MODULES.isdisjoint(homes)
+    packages = (module_name(base).partition(".")[0] for base in type(value).__mro__[:-1])
+    is_plain = not _PLAIN_MODULES.isdisjoint(packages)
     return not (is_plain or is_container(value) or is_instance(value))
 
 
@@ -84,7 +84,7 @@ def is_foreign(value: Any) -> bool:
 
 
 def hides_floats(foreign: Any) -> bool:
-    """An array that does not say what it holds counts as holding floats."""
+    """Tell whether a foreign array or mapping holds floats. One that does not say counts."""
     if isinstance(foreign, MappingProxyType | FrozenDict):
         return next(leaves(plain := dict(foreign)), None) is not None or bool(find_hidden(plain))
     if not _has_protocol(type(foreign)):

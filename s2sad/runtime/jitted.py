@@ -114,7 +114,7 @@ def _is_code(value: Any) -> bool:
 
 
 def _is_same(old: Any, new: Any) -> bool:
-    """Numba copies an array, and keeps no record of what it held. So it must be read-only."""
+    """Tell whether Numba's copy of a value is still right. An array has to be read-only."""
     if isinstance(old, np.ndarray):
         return old is new and not old.flags.writeable
     if isinstance(old, tuple):

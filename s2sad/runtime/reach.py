@@ -150,7 +150,7 @@ def reachable(
 
 
 def is_dead(value: Any) -> bool:
-    """A proxy whose object is gone raises at every question, even `isinstance`."""
+    """Tell whether a proxy's object is gone. It then raises at every question."""
     try:
         return not value.__class__
     except ReferenceError:

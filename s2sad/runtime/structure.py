@@ -108,7 +108,7 @@ def is_instance(value: Any) -> bool:
 
 
 def is_frozen_dataclass(value: Any) -> bool:
-    """Tell this of a class, or of an instance."""
+    """Tell whether a value is a frozen dataclass, or an instance of one."""
     cls = value if isinstance(value, type) else type(value)
     return bool(getattr(getattr(cls, "__dataclass_params__", None), "frozen", False))
 
@@ -185,6 +185,23 @@ def tuple_like(value: tuple[Any, ...], branches: list[tuple[Step, Any]]) -> Any:
     for step, item in branches[len(value) :]:
         store(made, step, item)
     return made
+
+
+def with_branches(node: Any, branches: list[tuple[Step, Any]]) -> Any:
+    """Return a container or an instance like `node`, with other branches."""
+    if isinstance(node, tuple):
+        return tuple_like(node, branches)
+    made = blank(node)
+    for step, item in branches:
+        store(made, step, item)
+    return made
+
+
+def part_at(tree: Any, path: Path) -> Any:
+    """Return the part of a tree that a path leads to. Unlike the rest here, this runs methods."""
+    for how, key in path:
+        tree = tree[key] if how == "item" else getattr(tree, key)
+    return tree
 
 
 def complete(task: Task) -> Any:

@@ -68,9 +68,8 @@ class Tangent:
 def _by_field(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     if np.asarray(first).dtype.names is None:
         result = function(first, *others)
-        return (
-            result.item() if type(first) in (float, complex) and hasattr(result, "item") else result
-        )
+        is_pythons = type(first) in (float, complex) and hasattr(result, "item")
+        return result.item() if is_pythons else result
     result = np.zeros_like(first)
     for target, *parts in zip(*(float_fields(np.asarray(a)) for a in (result, first, *others))):
         target[...] = function(*parts)

@@ -81,6 +81,15 @@ def test_a_limit_that_varies_is_refused_at_the_third_order():
         derivative(up_to, by_grad, by_grad, by_grad)(1.0)
 
 
+def test_a_pullback_from_outside_a_further_derivative_is_refused():
+    def f(x):
+        _, pullback = s2sad.vjp(np.sin, backend="numpy")(x)
+        return by_grad(lambda seed: pullback(seed * seed))(x)
+
+    with pytest.raises(s2sad.DifferentiationError, match=r"(?s)pullback.*test_high_orders.py:\d+"):
+        by_grad(f)(1.0)
+
+
 def in_windows(t):
     windows = np.lib.stride_tricks.sliding_window_view(t * np.arange(1.0, 4.0), 2)
     return np.sum(windows[:, ::-1] ** 3)  # (1 + 8 + 8 + 27) * t**3

@@ -65,6 +65,14 @@ def test_fourth_derivative_of_dispatched_code():
     assert by_grad(by_grad(by_grad(by_grad(untyped_power))))(2.0) == 240
 
 
+@pytest.mark.parametrize(("transform", "expected"), [(s2sad.grad, 160), (s2sad.hessian, 240)])
+def test_a_transform_that_a_compiled_helper_returns(transform, expected):
+    def make(f):
+        return transform(f)
+
+    assert by_grad(lambda x: dispatched(make(untyped_power))(x))(2.0) == expected
+
+
 def arrays_on_one_path(t):
     total = np.sum(np.exp(np.sin(np.cumsum(t * DATA[DATA > 0])))) if t > 0 else t**4
     return total * total * t

@@ -163,3 +163,16 @@ def test_time_goes_to_the_line_that_takes_it(monkeypatch):
     tracer, text = sys.gettrace(), explained(function)
     assert re.search(r"75%.* in helper: .*\n *25%.* in function: ", text), text
     assert sys.gettrace() is tracer
+
+
+def noisy(x):
+    total = 0.0
+    for _ in range(3):
+        total += x * np.random.rand()
+    return total
+
+
+def test_explaining_typed_code_takes_back_its_draws():
+    before = np.random.get_state()[1:3]
+    assert "It saves" in s2sad.grad(noisy, backend="numpy").explain(1.0)
+    np.testing.assert_equal(np.random.get_state()[1:3], before)

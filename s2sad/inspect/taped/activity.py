@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.analysis.effects import BINARY, COMPARISONS, IN_PLACE
+from s2sad.inspect.taped.moves import is_among
 from s2sad.inspect.taped.survey import SurveyPlan
 from s2sad.interpreter.profile import Role, is_data, is_of_a_library
 from s2sad.interpreter.python.text import is_sink
@@ -40,14 +41,11 @@ def _reached(graph: Graph, starts: Iterable[Value]) -> set[Value]:
     return found
 
 
-def _is_among(function: Any, functions: Iterable[Any]) -> bool:
-    return any(function is each for each in functions)
-
-
 class MayVary:
-    """`varied` values may depend on an argument, and of those the `useful` ones may matter.
+    """The activity analysis of one surveyed function.
 
-    `constant` parameters are known not to vary on entry. `loops` are those that are pieces.
+    `varied` values may depend on an argument, and of those the `useful` ones may matter. `constant`
+    parameters are known not to vary on entry. `loops` are those that are pieces.
     """
 
     def __init__(self, plan: SurveyPlan, constant: Iterable[Value]) -> None:
@@ -78,7 +76,7 @@ class MayVary:
         self.useful = self.varied & _reached(self._back, self._used)
 
     def _spread(self, starts: list[Value]) -> set[Value]:
-        """A write of what varies reaches all that shares the target's memory."""
+        """Return all that some values flow to. A write reaches all that shares its memory."""
         varied = _reached(self._ahead, starts)
         while True:
             targets = [target for target, sources in self._writes if not varied.isdisjoint(sources)]
@@ -112,20 +110,20 @@ class MayVary:
         callees = self.examples(op.callee)
         if op.function is operator.mod and isinstance(op.args[0], Const):
             return isinstance(op.args[0].value, str)
-        if callees and all(_is_among(f, _WITHOUT_SLOPE) or is_sink(f) for f in callees):
+        if callees and all(is_among(f, _WITHOUT_SLOPE) or is_sink(f) for f in callees):
             return True
         is_constant = bool(callees) and all(isinstance(find_rule(f), Constant) for f in callees)
         is_numeric = self._findings.sites[op].role is Role.NUMERIC and not self.targets(op)
         return (is_constant or is_numeric) and not any(map(self.may_hold_floats, op.results))
 
     def computes_a_constant(self, op: Call) -> bool:
-        """Tell this of a call whose result may be written with values that vary only later."""
+        """Tell whether a call computes from constants, though its result may be written later."""
         is_pure = self._findings.sites[op].role is Role.NUMERIC and not self.targets(op)
         return is_pure and self.varied.isdisjoint(variables(op.operands))
 
     def targets(self, op: Call) -> list[Value]:
         """Return the operands that a call may write."""
-        if _is_among(op.function, _STORES):
+        if is_among(op.function, _STORES):
             return list(filter(self._is_mutable, variables(op.args[:1])))
         site, named = self._findings.sites[op], list(variables([op.keywords.get("out", Const(0))]))
         if op.function is not None:
@@ -167,7 +165,7 @@ class MayVary:
             return
         role, targets = self._findings.sites[op].role, self.targets(op)
         for result in op.results:
-            self._flow(op.operands, result, shares=not _is_among(op.function, BINARY))
+            self._flow(op.operands, result, shares=not is_among(op.function, BINARY))
         self._writes += [(target, list(variables(op.operands))) for target in targets]
         if targets or role not in (Role.NUMERIC, Role.INDEX, Role.READ):
             self._used += variables(op.operands)
@@ -182,7 +180,8 @@ class MayVary:
 def _passed_on(op: Operation) -> Iterator[tuple[Value, Value]]:
     """Yield each value that a branch, a loop or a `try` hands on, with the one that it becomes."""
     if isinstance(op, Loop):
-        yield from [(op.iterable, op.item)] if op.iterable else []
+        if op.iterable:
+            yield op.iterable, op.item
         yield from (*zip(op.initial, op.state), *zip(op.next_state, op.state))
         yield from zip(op.state, op.results)
         return

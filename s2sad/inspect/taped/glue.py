@@ -5,13 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from dataclasses import replace
-from types import CodeType, FunctionType, GeneratorType
+from types import CodeType, FunctionType
 from typing import Any
 
 from s2sad.backends.python.constants import identifier
 from s2sad.compile.compiler import Compiler
 from s2sad.inspect.taped.activity import MayVary
-from s2sad.inspect.taped.moves import holds_references
+from s2sad.inspect.taped.moves import holds_references, is_among
 from s2sad.inspect.taped.pieces import DumpCutter, ShownPiece
 from s2sad.inspect.taped.survey import Survey, SurveyPlan
 from s2sad.interpreter.profile import Role
@@ -38,6 +38,7 @@ from s2sad.ir.types import Object
 from s2sad.specialise.values import Global, Source
 
 _DISPLAYS = language.build_dict, language.build_set
+_LOOKUPS = language.load_global, language.closure_cell
 Copies = dict[Value, Value]
 
 
@@ -121,26 +122,18 @@ class Glue:
         made = self._makers.get(callee)
         if isinstance(made, Call) and made.function is language.load_cell:
             made = self._makers.get(made.args[0])
-        return isinstance(made, Call) and made.function in (
-            language.load_global,
-            language.closure_cell,
-        )
+        return isinstance(made, Call) and made.function in _LOOKUPS
 
     def _on_tape(self, method: Any, op: Operation, args: list[Value], results: list[Value]) -> Call:
         return Call(Const(method), [self._tape, *args], results=results, position=op.position)
 
     def _iterates_plainly(self, iterable: Value) -> bool:
-        """Arrays of several axes give views, which need no record."""
+        """Tell whether iterating needs no record. That of an array of several axes gives views."""
 
         def is_plain(example: Any) -> bool:
             is_iterator = type(example).__module__ == "builtins" and hasattr(example, "__next__")
             is_table = type(example).__name__ == "ndarray" and example.ndim > 1
-            return (
-                holds_references(example)
-                or is_table
-                or is_iterator
-                or type(example) is GeneratorType
-            )
+            return holds_references(example) or is_table or is_iterator
 
         examples = self._activity.examples(iterable)
         return iterable not in self._activity.varied or (
@@ -151,7 +144,7 @@ class Glue:
         """Tell whether a call needs no record, whatever the values that it meets."""
         activity, findings = self._activity, self.plan.findings
         maker, role = self._makers.get(op.callee), findings.sites[op].role
-        if is_direct(op) or any(op.function is f for f in _DISPLAYS) or activity.has_no_slope(op):
+        if is_direct(op) or is_among(op.function, _DISPLAYS) or activity.has_no_slope(op):
             return True
         if activity.computes_a_constant(op):
             return True
@@ -165,7 +158,7 @@ class Glue:
         return is_pure and activity.useful.isdisjoint(op.results)
 
     def _piece(self, shown: ShownPiece, copies: Copies) -> list[Operation]:
-        """Reads are written in the call, unless they have a name or are wanted afterwards."""
+        """Return the call of a piece. Reads are written in it, unless named or wanted later."""
         run, operations = shown.run, list[Operation]()
         inline = {value: op for op in run.ahead for value in op.results}
 
@@ -245,7 +238,7 @@ class Glues:
         self.failed_loops: set[Operation] = set()
 
     def add(self, code: CodeType, constant: Iterable[int] = ()) -> Glue:
-        """`constant` are the places of the parameters that are known not to vary on entry."""
+        """Return the glue of some code. The parameters at the `constant` places are so on entry."""
         if id(code) not in self.made:
             plan = self._survey.plan_of(code)
             activity = MayVary(plan, [plan.function.body.params[k + 1] for k in constant])

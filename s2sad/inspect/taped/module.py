@@ -65,7 +65,8 @@ class TapedDerivative:
                 plan = survey.plan_of(code)
             except NoSource:
                 return None
-            plan.instances[:0] = [] if self._function in plan.instances else [self._function]
+            if self._function not in plan.instances:
+                plan.instances.insert(0, self._function)
             named = range(code.co_argcount + code.co_kwonlyargcount)
             varied = [names_of(code).index(k) if k in code.co_varnames else k for k in self._wrt()]
             constant = [k for k in named if k not in varied]
@@ -80,14 +81,13 @@ class TapedDerivative:
             return [key + 1 if isinstance(key, int) else key for key in self._call.wrt]
         code = self._function.__code__
         positional = code.co_varnames[: code.co_argcount]
-        return [
-            key + self._takes_self
-            if isinstance(key, int)
-            else positional.index(key)
-            if key in positional
-            else key
-            for key in self._call.wrt
-        ]
+
+        def place(key: Key) -> Key:
+            if isinstance(key, int):
+                return key + 1 if self._takes_self else key
+            return positional.index(key) if key in positional else key
+
+        return list(map(place, self._call.wrt))
 
     def ir(self) -> Bundle:
         root = self._root.function if self._root else self._calling_on_tape()
@@ -168,6 +168,5 @@ class TapedDerivative:
             if star is None or parameters[star].startswith("**"):
                 parameters.insert(star := len(parameters) if star is None else star, "*")
             parameters.insert(star + 1, own)
-        return Signature(", ".join(parameters), [], defaults=defaults), ", ".join(
-            names[:count] + rest
-        )
+        signature = Signature(", ".join(parameters), [], defaults=defaults)
+        return signature, ", ".join(names[:count] + rest)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict, deque
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any
 
@@ -15,14 +15,7 @@ from s2sad.interpreter.reads import MISSING, READS
 from s2sad.ir import language
 
 _CONTAINERS = list, tuple, dict, defaultdict, deque, str
-_VIEWS: tuple[type, ...] = (
-    type({}.keys()),
-    type({}.values()),
-    type({}.items()),
-    range,
-    zip,
-    enumerate,
-)
+_VIEWS: Any = type({}.keys()), type({}.values()), type({}.items()), range, zip, enumerate
 _ON_ITEMS = operator.getitem, operator.setitem, operator.delitem, operator.contains
 _ON_CONTAINERS = zip, enumerate, reversed, list, tuple, iter, len, operator.add, operator.truth
 _METHODS = "append", "pop", "insert", "get", "setdefault", "items", "keys", "values", "copy"
@@ -31,17 +24,22 @@ _ANYWHERE = isinstance, callable, type, *_DISPLAYS, language.merge_keywords
 _MEASURES = "shape", "size", "ndim", "dtype"
 
 
+def is_among(function: Any, functions: Iterable[Any]) -> bool:
+    """Search by identity, since a callee may have any `__eq__`."""
+    return any(function is each for each in functions)
+
+
 def is_move(callee: Any, args: Sequence[Any]) -> bool:
-    """Tell this of one visit. It holds for any other with arguments of the same classes."""
-    if any(callee is each for each in _ANYWHERE):
+    """Tell whether a call only moves references, as any will with arguments of these classes."""
+    if is_among(callee, _ANYWHERE):
         return True
-    if any(callee is each for each in _ON_ITEMS):
+    if is_among(callee, _ON_ITEMS):
         return type(args[0]) in _CONTAINERS and type(args[1]) in (int, str, np.int64, slice)
-    if any(callee is each for each in _ON_CONTAINERS):
+    if is_among(callee, _ON_CONTAINERS):
         return all(map(holds_references, args))
     if callee is operator.mul and type(args[0]) in (list, tuple):
         return type(args[1]) is int
-    if any(callee is each for each in (operator.sub, operator.and_, operator.or_)):
+    if is_among(callee, (operator.sub, operator.and_, operator.or_)):
         return isinstance(args[0], Set) and type(args[0]).__module__ == "builtins"
     if callee is language.unpack:
         return holds_references(args[0])

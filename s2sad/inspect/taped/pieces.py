@@ -18,6 +18,7 @@ from s2sad.compile.compiler import Compiler
 from s2sad.compile.piece import Adjoint, Piece
 from s2sad.inspect.calls import Example, with_calls
 from s2sad.inspect.taped.activity import MayVary
+from s2sad.inspect.taped.moves import is_among
 from s2sad.inspect.taped.printable import is_printable
 from s2sad.inspect.taped.sizes import steady_examples
 from s2sad.inspect.taped.survey import SurveyPlan, signature
@@ -92,15 +93,16 @@ class DumpCutter(Cutter):
         self.failed_loops: set[Operation] = set()
 
     def pieces(self, region: Region, may_write: bool) -> list[ShownPiece]:
-        """A piece that raises leaves no pullback, so none `may_write` where that can be caught."""
+        """Return the pieces of a region. None `may_write` where an exception can be caught."""
         found = []
         for op in region.operations:
             if (loop := self._activity.loops.get(op)) is not None:
                 self.excluded.update(loop.run.operations)
                 if self._has_derivative(loop.run):
-                    shown = self._try(loop.run, may_write)
-                    found += [shown] if shown else []
-                    self.failed_loops.update([] if shown else [op])
+                    if shown := self._try(loop.run, may_write):
+                        found.append(shown)
+                    else:
+                        self.failed_loops.add(op)
         while True:
             runs = self.runs(region)
             failed = [run for run in runs if self._try(run, may_write) is None]
@@ -120,7 +122,7 @@ class DumpCutter(Cutter):
         return not self._activity.varied.isdisjoint(loop.inputs)
 
     def role(self, op: Operation) -> Role:
-        """A test of types, or a choice of function, stays outside and is made in each call."""
+        """Return an operation's role. A test of types, or a choice of function, stays outside."""
         if isinstance(op, Call) and (self._tests_types(op) or self._takes_a_chosen_function(op)):
             return Role.OTHER
         return super().role(op)
@@ -134,10 +136,10 @@ class DumpCutter(Cutter):
         )
 
     def _tests_types(self, op: Call) -> bool:
-        return any(f is test for f in self._activity.examples(op.callee) for test in _TYPE_TESTS)
+        return any(is_among(f, _TYPE_TESTS) for f in self._activity.examples(op.callee))
 
     def is_numerical(self, calls: Sequence[Call]) -> bool:
-        """What a branch reads is fetched before its piece runs, so that must be sure to succeed."""
+        """Tell whether a branch can join a piece. Its reads go first, so they must not fail."""
         made = {value for op in calls for value in op.results}
         for op in calls:
             is_deep = op.function is operator.getitem or (
@@ -163,7 +165,7 @@ class DumpCutter(Cutter):
         return all(_rank(example) == _rank(now) for examples in results for example in examples)
 
     def misfits(self, run: Run) -> set[Operation]:
-        """What comes before or after all the work that has a derivative stays as it is written."""
+        """Return what stays as it is written: all before and after the work with a derivative."""
         working = [k for k, op in enumerate(run.body) if self._is_work(op)]
         if not working:
             return set(run.body)
@@ -242,13 +244,13 @@ class DumpCutter(Cutter):
         count = len(outputs) - len(constants)
         seeded = (k for path, k, _ in piece.outputs.paths if path[0][1] < count)
         seeds = tuple(k for k in dict.fromkeys(seeded) if k in piece.float_results)
-        if Unknown not in map(_itself_if_class, leaves) and piece.is_aliased(leaves):
+        if not is_among(Unknown, leaves) and piece.is_aliased(leaves):
             raise CannotCompile("an array that it writes shares memory with another")
-        floats = any(map(activity.may_hold_floats, constants))
+        held = len(constants) if any(map(activity.may_hold_floats, constants)) else 0
         seen = [self._plan.findings.sizes[value] for value in run.inputs]
         piece = piece.assuming(inputs, steady_examples(piece.sources, leaves, seen))
         adjoint = piece.vjp(inputs, seeds)
-        return ShownPiece(run, piece, leaves, inputs, adjoint, outputs, len(constants) * floats)
+        return ShownPiece(run, piece, leaves, inputs, adjoint, outputs, held)
 
     def _example(self, value: Value) -> Any:
         example, maker = widest(self._activity.examples(value)), self._makers.get(value)
@@ -290,7 +292,3 @@ class DumpCutter(Cutter):
 
 def _rank(example: Any) -> Any:
     return np.ndim(example) if is_data(example) and np.isscalar(example) else signature(example)
-
-
-def _itself_if_class(leaf: Any) -> Any:
-    return leaf if isinstance(leaf, type) else None

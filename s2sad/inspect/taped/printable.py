@@ -12,8 +12,10 @@ from s2sad.ir.types import Scalar, is_complex
 
 
 def is_printable(piece: Piece) -> bool:
-    """A dump has no guards. So a piece may not be specialised on what another visit could change:
-    a string, the length of a list, or a variable of a closure.
+    """Tell whether a dump, which has no guards, can show a piece.
+
+    The piece may not be specialised on what another visit could change: a string, the length of a
+    list, or a variable of a closure.
     """
     outputs = piece.outputs
     if outputs.stores or outputs.has_outside_parts or not outputs.is_nested_tuples:

@@ -1,5 +1,6 @@
-"""Which lengths stayed the same throughout a survey. A dump has one version of each piece, so it
-may assume something only of those.
+"""Which lengths stayed the same throughout a survey.
+
+A dump has one version of each piece, so it may assume something only of those.
 """
 
 from __future__ import annotations

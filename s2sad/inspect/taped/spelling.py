@@ -17,6 +17,7 @@ import numpy as np
 from s2sad.backends.python import Module, Signature
 from s2sad.backends.python.constants import Constants, identifier
 from s2sad.backends.python.program import Form, Spelt, load
+from s2sad.inspect.names import unused_name
 from s2sad.inspect.taped.glue import Glue, Glues, leaf_order, read_variable
 from s2sad.inspect.taped.pieces import ShownPiece
 from s2sad.interpreter.python.binding import parameter_names
@@ -55,12 +56,8 @@ def _statement(write: Callable[[Nodes], ast.stmt]) -> Const:
     return Const(Form(write, is_statement=True))
 
 
-def _assignment(target: ast.expr, value: ast.expr) -> ast.stmt:
-    return ast.Assign([target], value)
-
-
 def names_of(code: CodeType) -> list[str]:
-    """The one parameter of a generator expression has no name that Python could read."""
+    """Return the parameters of code, with a name for the one of a generator expression."""
     return ["items" if name == ".0" else name for name in parameter_names(code)]
 
 
@@ -74,7 +71,10 @@ def parameter_list(
     texts = [f"{name}=None" if name in defaults else name for name in names]
     end = count + code.co_kwonlyargcount
     extras = iter(names[end:])
-    star = [f"*{next(extras)}"] if code.co_flags & inspect.CO_VARARGS else ["*"][: end - count]
+    if code.co_flags & inspect.CO_VARARGS:
+        star = [f"*{next(extras)}"]
+    else:
+        star = ["*"] if code.co_kwonlyargcount else []
     return [*texts[:count], *star, *texts[count:end], *(f"**{name}" for name in extras)], defaults
 
 
@@ -110,7 +110,7 @@ class Speller:
         self._written: list[Outlined] = []  # pieces that the function being written runs
 
     def is_at_top(self, glue: Glue) -> bool:
-        """A closure that was made outside the call can stand alone only if it is the only one."""
+        """Tell whether a function goes at the top level. A closure must be the only one."""
         is_nested = any(
             glue.code is code for each in self._glues.made.values() for code in each.nested
         )
@@ -166,7 +166,7 @@ class Speller:
         defaults: dict[str, Any],
         name: str,
     ) -> ast.FunctionDef:
-        """`top` is the live function at the top level, and `outer` has the enclosing variables."""
+        """Write a function. `top` is the live one at the top level; `outer` has enclosing cells."""
         scope = _Scope(self, glue, top, outer)
         inputs = ["None", "None", *names_of(glue.code)]
         reserved = {*scope.variables, *glue.code.co_freevars, self.tape}
@@ -253,72 +253,16 @@ class _Scope:
         return []
 
     def _claim(self, wanted: str) -> str:
-        name = next(
-            n for k in range(999) if (n := f"{wanted}_{k}" if k else wanted) not in self.variables
-        )
-        self.variables.add(name)
+        self.variables.add(name := unused_name(wanted, self.variables))
         self._speller.module.constants.locals.add(name)
         return name
 
     def _call(self, op: Call, helper: FunctionType | None) -> list[Operation]:
-        speller, function = self._speller, op.function
-        known: list[Any] = [getattr(arg, "value", None) for arg in op.args]
-        if function is language.load_global or function is read_variable:
-            namespace = known[0].namespace if function is read_variable else self._top.__globals__
-            name = known[0].name if function is read_variable else known[1]
-            if speller.is_assigned(name):
-                read = _expression(lambda _: speller.variable(namespace, name))
-                return [replace(op, callee=read, args=[])]
-            variable = Const(Spelt(lambda: speller.variable(namespace, name)))
-            if isinstance(module := namespace.get(name), ModuleType) and library_of_module(module):
-                self._modules.add(variable)
-            return self._becomes(op, variable)
-        if function is language.store_global:
-            target = speller.variable(self._top.__globals__, known[1])
-            return [
-                replace(
-                    op, callee=_statement(lambda a: _assignment(target, a[0])), args=op.args[2:]
-                )
-            ]
-        if (
-            function is getattr
-            and isinstance(base := known[0], Spelt)
-            and op.args[0] in self._modules
-        ):
-            return self._becomes(
-                op, Const(Spelt(lambda: ast.Attribute(base.write(), known[1], ast.Load())))
-            )
-        if function in (Tape.run, Tape.call, Tape.iterate):
+        if op.function in (Tape.run, Tape.call, Tape.iterate):
             return [self._on_tape(op, helper)]
-        if function is language.import_module and known[3] == 0:
-            return [
-                replace(
-                    op,
-                    callee=Const(__import__),
-                    args=op.args[1:2],
-                    keywords={"fromlist": op.args[2]},
-                )
-            ]
-        if function is language.apply:
-            return [replace(op, callee=_expression(_starred_call))]
-        if function is language.unpack and len(op.args) == 2:
-            return [replace(op, callee=_expression(lambda args: args[0]))]
-        if (
-            function is language.build_tuple
-            and op.args
-            and all(isinstance(a, _Cell) for a in op.args)
-        ):
-            self._tuples[op.results[0]] = op.args
-            return []
-        if function is language.make_function:
-            return self._make_function(op, known[1])
-        if function in (
-            language.new_cell,
-            language.closure_cell,
-            language.load_cell,
-            language.store_cell,
-        ):
-            return self._cell(op, known)
+        for function, spell in _SPELLINGS.items():
+            if op.function is function:
+                return spell(self, op, [getattr(arg, "value", None) for arg in op.args])
         return [op]
 
     def _on_tape(self, op: Call, helper: FunctionType | None) -> Call:
@@ -334,6 +278,51 @@ class _Scope:
         if op.function is Tape.run:
             first = speller.piece(first.value)  # type: ignore[attr-defined]
         return replace(op, callee=Const(Spelt(lambda: method)), args=[first, *rest])
+
+    # Each of these spells one operation, given the value of each argument that is `known`.
+
+    def _load_global(self, op: Call, known: list[Any]) -> list[Operation]:
+        speller = self._speller
+        if op.function is read_variable:
+            namespace, name = known[0].namespace, known[0].name
+        else:
+            namespace, name = self._top.__globals__, known[1]
+        if speller.is_assigned(name):
+            read = _expression(lambda _: speller.variable(namespace, name))
+            return [replace(op, callee=read, args=[])]
+        variable = Const(Spelt(lambda: speller.variable(namespace, name)))
+        if isinstance(module := namespace.get(name), ModuleType) and library_of_module(module):
+            self._modules.add(variable)
+        return self._becomes(op, variable)
+
+    def _store_global(self, op: Call, known: list[Any]) -> list[Operation]:
+        target = self._speller.variable(self._top.__globals__, known[1])
+        store = _statement(lambda args: ast.Assign([target], args[0]))
+        return [replace(op, callee=store, args=op.args[2:])]
+
+    def _attribute(self, op: Call, known: list[Any]) -> list[Operation]:
+        if not (isinstance(base := known[0], Spelt) and op.args[0] in self._modules):
+            return [op]
+        member = Spelt(lambda: ast.Attribute(base.write(), known[1], ast.Load()))
+        return self._becomes(op, Const(member))
+
+    def _import(self, op: Call, known: list[Any]) -> list[Operation]:
+        if known[3] != 0:  # it is relative
+            return [op]
+        names = {"fromlist": op.args[2]}
+        return [replace(op, callee=Const(__import__), args=op.args[1:2], keywords=names)]
+
+    def _apply(self, op: Call, known: list[Any]) -> list[Operation]:
+        return [replace(op, callee=_expression(_starred_call))]
+
+    def _unpack(self, op: Call, known: list[Any]) -> list[Operation]:
+        return [replace(op, callee=_expression(lambda args: args[0])) if len(known) == 2 else op]
+
+    def _tuple(self, op: Call, known: list[Any]) -> list[Operation]:
+        if not (op.args and all(isinstance(arg, _Cell) for arg in op.args)):
+            return [op]
+        self._tuples[op.results[0]] = op.args
+        return []
 
     def _cell(self, op: Call, known: list[Any]) -> list[Operation]:
         if op.function is language.closure_cell:
@@ -357,11 +346,11 @@ class _Scope:
             self.assigned_outside.add(name)
         if op.args[1].name == name:
             op.args[1].name = ""  # so that its expression is written in the assignment
-        store = _statement(lambda args: _assignment(ast.Name(name, ast.Store()), args[0]))
+        store = _statement(lambda args: ast.Assign([ast.Name(name, ast.Store())], args[0]))
         return [replace(op, callee=store, args=op.args[1:], results=[])]
 
-    def _make_function(self, op: Call, code: CodeType) -> list[Operation]:
-        _, _, cells, defaults, named = op.args
+    def _make_function(self, op: Call, known: list[Any]) -> list[Operation]:
+        code, (_, _, cells, defaults, named) = known[1], op.args
         stem = {"<lambda>": "function", "<genexpr>": "generate"}.get(code.co_name, code.co_name)
         node = self._speller.nested(code, self._top, self._tuples.get(cells, ()))
         has_defaults = code.co_kwonlyargcount or getattr(defaults, "value", None) != ()
@@ -374,6 +363,20 @@ class _Scope:
         if code.co_kwonlyargcount:
             made.append(Call(Const(setattr), [_named(name), Const("__kwdefaults__"), named]))
         return [*made, *self._becomes(op, _named(name))]
+
+
+_SPELLINGS: dict[Any, Callable[[_Scope, Call, list[Any]], list[Operation]]] = {
+    **dict.fromkeys((language.load_global, read_variable), _Scope._load_global),
+    language.store_global: _Scope._store_global,
+    getattr: _Scope._attribute,
+    language.import_module: _Scope._import,
+    language.apply: _Scope._apply,
+    language.unpack: _Scope._unpack,
+    language.build_tuple: _Scope._tuple,
+    language.make_function: _Scope._make_function,
+    **dict.fromkeys((language.new_cell, language.closure_cell), _Scope._cell),
+    **dict.fromkeys((language.load_cell, language.store_cell), _Scope._cell),
+}
 
 
 def _with_index_spelt(method: ast.expr, constants: Constants, args: Nodes) -> ast.expr:
@@ -456,13 +459,10 @@ def _is_unused_display(op: Operation, used: set[Value]) -> bool:
 
 
 def _signature_of(shown: ShownPiece, adjoint: Function) -> Signature:
-    """A piece takes its leaves by position. A lone result is not put in a tuple."""
+    """Return a piece's signature. It takes its leaves by position, and a lone result is bare."""
     outputs, params, names = shown.piece.outputs, adjoint.body.params, dict[int, str]()
     for k in leaf_order(shown):
-        stem = identifier(params[k].name or "value")
-        names[k] = next(
-            n for i in range(999) if (n := f"{stem}_{i}" if i else stem) not in names.values()
-        )
+        names[k] = unused_name(identifier(params[k].name or "value"), names.values())
 
     def unwrapped(text: str) -> str:
         items = ast.parse(text, mode="eval").body.elts  # type: ignore[attr-defined]

@@ -63,7 +63,7 @@ class Findings(Profile):
         values: Sequence[Any],
         merged: Sequence[Value] = (),
     ) -> None:
-        """`merged` are results of a branch or a loop."""
+        """Keep examples of some variables. The `merged` ones are results of a branch or a loop."""
         for variable, value in zip(variables, values):
             if value is None and variable in merged:
                 continue  # it may be dead on this path; any use of it is noted too
@@ -79,6 +79,8 @@ class Findings(Profile):
 
 
 class SurveyedSite(Site):
+    """An operation that reports every visit of a survey, with its values."""
+
     profile: Findings
 
     @property
@@ -175,7 +177,7 @@ class Survey:
         self._entered: dict[int, set[CodeType]] = defaultdict(set)  # by the depth of the caller
 
     def plan_of(self, code: CodeType) -> SurveyPlan:
-        """Raises `NoSource`. Of code that never ran, the findings are empty."""
+        """Return the plan of some code, which is empty if that never ran. Raises `NoSource`."""
         if id(code) not in self._plans:
             self._plans[id(code)] = SurveyPlan(lower(code), self._stepped)
         return self._plans[id(code)]

@@ -10,12 +10,12 @@ import numpy as np
 
 from s2sad.interpreter.elementwise import spread_by_slopes
 from s2sad.interpreter.fast import flat_tape
+from s2sad.interpreter.fast.layout import DOUBLE
 from s2sad.interpreter.primitives import LARGE
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
 from s2sad.interpreter.trace import DeferredStep
 
-_DOUBLE = np.dtype(float)
 _errors: Any = np._core.umath._extobj_contextvar  # type: ignore[attr-defined,unused-ignore]
 with np.errstate(all="ignore"):
     _QUIET = _errors.get()  # setting this takes a tenth of the time of `np.errstate`
@@ -29,7 +29,7 @@ def record_doubles(run: Recording, add_product: Any, code: int, callee: Any, *ar
     for arg in args:
         if type(arg) is not np.ndarray:
             seen.append(arg if type(arg) is int and abs(arg) < 1 << 62 else np.float64(arg))
-        elif arg.dtype is _DOUBLE and arg.ndim and 0 < arg.size <= LARGE:
+        elif arg.dtype is DOUBLE and arg.ndim and 0 < arg.size <= LARGE:
             seen.append(arg)
         else:
             return run.call(callee, *args)

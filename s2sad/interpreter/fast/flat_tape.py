@@ -15,14 +15,21 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter.fast.layout import CLASSES, ENTRY, FACTORS, FIRST_FUNCTION, READ, Register
+from s2sad.interpreter.fast.layout import (
+    CLASSES,
+    DOUBLE,
+    ENTRY,
+    FACTORS,
+    FIRST_FUNCTION,
+    READ,
+    Register,
+)
 from s2sad.interpreter.shadow import AdjointTable, Allocation, ArrayRegion
-from s2sad.interpreter.trace import Step, Stretch, encoded_number
+from s2sad.interpreter.trace import DeferredSteps, Step, encoded_number
 from s2sad.rules.partials import wanted_slopes
 from s2sad.rules.registry import Elementwise
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1024, 16384  # entries
-_DOUBLE = np.dtype(float)
 _rules: list[Elementwise] = []  # by their codes, from `FIRST_FUNCTION` on
 
 
@@ -61,7 +68,7 @@ def slopes_of(entries: Any) -> Any:
 
 
 def _element(allocation: Allocation, offset: int) -> ArrayRegion:
-    return ArrayRegion(allocation, offset, (), (), _DOUBLE, False)
+    return ArrayRegion(allocation, offset, (), (), DOUBLE, False)
 
 
 def _block_for(table: AdjointTable, allocation: Allocation, offset: int) -> Any:
@@ -117,7 +124,7 @@ class FlatTape:
 _USED, _BASE = int(Register.USED), int(Register.BASE)
 
 
-class FlatSegment(Stretch):
+class FlatSegment(DeferredSteps):
     """The entries of a chunk from `start` to `end`, which is None while more may follow."""
 
     __slots__ = ("base", "chunk", "end", "start", "tape")

@@ -174,6 +174,8 @@ class Holder(IntEnum):
 
 
 class Register(IntEnum):
+    """The items of the array of integers in a recording's state."""
+
     PERMITS = 0
     USED = auto()  # entries of the present chunk
     BASE = auto()  # entries before it
@@ -191,6 +193,7 @@ ENTRY = np.dtype(
     }
 )
 READ, WRITE, FIRST_FUNCTION = range(3)  # codes; a write takes `second`, whose value is `b`
+DOUBLE = np.dtype(float)  # the one dtype of arrays that the fast paths compute with
 CLASSES = float, np.float64, int  # `classes` is the place of a's here, plus 4 times that of b's
 FACTORS = 2  # of a partial derivative, which multiply an adjoint in turn
 

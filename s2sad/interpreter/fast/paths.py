@@ -92,7 +92,10 @@ class NativeShadow(Shadow):
 
 
 class FastPaths:
-    """`perform` and `begin` are what instrumented code calls. `tools` are all that it is given."""
+    """The fast paths of one recording.
+
+    `perform` and `begin` are what instrumented code calls. `tools` are all that it is given.
+    """
 
     def __init__(self, functions: dict[str, Any]) -> None:
         state: list[Any] = [None] * len(InState)
@@ -113,10 +116,8 @@ class FastPaths:
         state[InState.RECIPES], state[InState.LEARN] = self._lasting_recipes.copy(), self._learn
         state[InState.GO_ON], state[InState.REJECT_RESULT] = self._go_on, reject_result
         state[InState.CHUNK], state[InState.TOUCHED] = self.flat.chunk, self.flat.touched
-        state[InState.RECORDERS], state[InState.INSTRUMENTED] = (
-            RECORDERS,
-            vars(INSTRUMENTED)["data"],
-        )
+        state[InState.RECORDERS] = RECORDERS
+        state[InState.INSTRUMENTED] = vars(INSTRUMENTED)["data"]
         state[InState.OPEN_SEGMENT], state[InState.SUSPECT] = self._open_segment, self._suspect
 
     def attach(self, run: Recording) -> None:

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.interpreter.fast.layout import DOUBLE
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable
 from s2sad.interpreter.trace import DeferredStep
 from s2sad.rules.registry import find_rule
 
-_DOUBLE = np.dtype(float)
 _SMALL = 1024  # elements, past which the gradient by a constant is worth leaving out
 
 
 def _is_small(array: Any) -> bool:
-    return array.dtype is _DOUBLE and 0 < array.ndim <= 2 and 0 < array.size <= _SMALL
+    return array.dtype is DOUBLE and 0 < array.ndim <= 2 and 0 < array.size <= _SMALL
 
 
 def record_product(run: Recording, callee: Any, a: Any, b: Any) -> Any:

@@ -12,12 +12,7 @@ import sys
 from collections import deque
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from types import (
-    BuiltinFunctionType,
-    MemberDescriptorType,
-    MethodDescriptorType,
-    ModuleType,
-)
+from types import BuiltinFunctionType, MemberDescriptorType, MethodDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,12 +75,8 @@ class Case(NamedTuple):
     def packed(self) -> tuple[int, int, int, int]:
         kinds = [*self.operands, *[self.rest] * TESTED_OPERANDS][:TESTED_OPERANDS]
         mask = sum(int(kind) << KIND_BITS * k for k, kind in enumerate(kinds))
-        return (
-            self.action,
-            mask,
-            self.permits | (0 if self.takes_keywords else Permit.POSITIONAL),
-            self.code,
-        )
+        permits = self.permits if self.takes_keywords else self.permits | Permit.POSITIONAL
+        return self.action, mask, permits, self.code
 
 
 def recipe(*cases: Case) -> bytes:
@@ -211,7 +202,8 @@ def _special_methods(function: Any) -> tuple[str, str, str] | None:
     """Return the method that an operator tries first, its stand-in, and its reflection."""
     if function in BINARY or function in IN_PLACE:
         name = BINARY[IN_PLACE.get(function, function)].name
-        names = f"__{'i' * (function in IN_PLACE)}{name}__", f"__{name}__", f"__r{name}__"
+        first = f"__i{name}__" if function in IN_PLACE else f"__{name}__"
+        names = first, f"__{name}__", f"__r{name}__"
     elif function in (*COMPARISONS, *_UNARY, operator.getitem, operator.setitem):
         names = (f"__{function.__name__}__",) * 3
     else:
@@ -235,9 +227,8 @@ def site(
     keywords: Sequence[str] = (),
 ) -> list[Any]:
     """Return the list that stands for an operation, as `InSite` describes it."""
-    methods = (
-        _special_methods(function) if cases and function in (*OPERATORS, *_OF_SYNTAX) else None
-    )
+    is_syntax = cases and function in (*OPERATORS, *_OF_SYNTAX)
+    methods = _special_methods(function) if is_syntax else None
     return [cases or NONE, None, mark, key, methods or tuple(map(sys.intern, keywords)) or None]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter.homes import package_of
+from s2sad.interpreter.packages import package_of
 
 _REDUCTIONS = "nansum", "nanmean", "nanmin", "nanmax", "median", "nanmedian", "nanstd", "nanvar"
 

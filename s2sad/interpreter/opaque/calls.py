@@ -13,10 +13,10 @@ import numpy as np
 
 from s2sad.interpreter.fingerprints import HASHING
 from s2sad.interpreter.handlers import Args, Keywords, handles
-from s2sad.interpreter.homes import defining_module, package_of
 from s2sad.interpreter.opaque import accelerators, neighbours, saving
 from s2sad.interpreter.opaque.barrier import Barrier
 from s2sad.interpreter.opaque.footprint import Footprint, Hidden, hides_state
+from s2sad.interpreter.packages import defining_module, package_of
 from s2sad.interpreter.recording import Recording, without_rule
 from s2sad.interpreter.refusals import name_of
 from s2sad.runtime.structure import is_leaf
@@ -47,7 +47,10 @@ def _without_rule(run: Recording, callee: Any, args: Args, keywords: Keywords) -
 
 
 def _can_be_judged(callee: Any, given: Args) -> bool:
-    """The standard library stores and encodes in too many ways. What is safe has a handler."""
+    """Tell whether what a call leaves behind shows all that it has done with its arguments.
+
+    The standard library stores and encodes in too many ways. What is safe there has a handler.
+    """
     if package_of(callee) in sys.stdlib_module_names or _NEVER(defining_module(callee)):
         return False
     if issubclass(getattr(callee, "__objclass__", object), np.generic | np.ndarray):
@@ -72,6 +75,8 @@ def hidden_attribute(run: Recording, getter: Any, value: Any, name: str) -> Any:
 
 
 class _Attempt:
+    """One call of compiled code with no rule, and the examination of what it has done."""
+
     def __init__(
         self, run: Recording, callee: Any, args: Args, keywords: Keywords, name: str
     ) -> None:
@@ -98,7 +103,10 @@ class _Attempt:
         return self._judge(result, changed)
 
     def _has_hidden_effect(self, result: Any, changed: list[Any]) -> bool:
-        """No result suggests one. So does a status, where there is an array to put floats in."""
+        """Tell whether the call seems to be made for an effect that Python cannot see.
+
+        It does if it has no result, or if it gives a status and has an array to put floats in.
+        """
         if getattr(self._callee, "__name__", "") in (*_INITIALISERS, "__getattribute__"):
             return False
         if result is None:

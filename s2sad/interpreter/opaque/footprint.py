@@ -51,7 +51,10 @@ def hides_state(value: Any) -> bool:
 
 
 def _is_transparent(cls: type) -> bool:
-    """An extension's class that names no module, as `SuperLU`, passes for one of `builtins`."""
+    """Tell whether the garbage collector sees all that the instances of a compiled class hold.
+
+    An extension's class that names no module, as `SuperLU`, passes for one of `builtins`.
+    """
     if cls.__module__ != "builtins":
         return cls.__module__ in _TRANSPARENT
     is_traversed = cls.__flags__ & _HAS_GC and not cls.__flags__ & HEAP_TYPE
@@ -179,7 +182,7 @@ def _depth(array: Any) -> int:
 
 
 def _can_lock(array: Any) -> bool:
-    """Some writable arrays, such as those of `as_strided`, cannot be made so again."""
+    """Tell whether an array is writable and can be made so again, unlike those of `as_strided`."""
     if (array.size > 1 and 0 in array.strides) or not array.flags.writeable:
         return False
     try:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.handlers import Args, Handler, Keywords
-from s2sad.interpreter.homes import defining_module
 from s2sad.interpreter.opaque.footprint import Hidden
+from s2sad.interpreter.packages import defining_module
 from s2sad.interpreter.recording import Recording
 from s2sad.rules.directives import stop_gradient
 
@@ -22,7 +22,7 @@ def handler_for(callee: Any) -> Search | None:
 
 
 def _build(run: Recording, callee: Any, args: Args, keywords: Keywords, judged: Handler) -> Any:
-    """A tree may copy its points, so they are kept in its note as they were given."""
+    """Make a tree, and keep its points in its note as they were given, since it may copy them."""
     made = judged(run, callee, args, keywords)
     tree, rest = (made, args) if isinstance(callee, type) else (args[0], args[1:])
     options = dict(keywords)
@@ -33,7 +33,7 @@ def _build(run: Recording, callee: Any, args: Args, keywords: Keywords, judged: 
 
 
 def _indices(run: Recording, callee: Any, args: Args, keywords: Keywords, judged: Handler) -> Any:
-    """Such a search leaves nothing of the query in the tree, which may be a constant one."""
+    """Make a search for indices, which leaves nothing of the query in the tree."""
     if run.reaches_active(args[0]) and id(args[0]) not in run.notes:
         return judged(run, callee, args, keywords)  # a triangulation computes more as it goes
     given = [run.call(np.asarray, arg) if _has_methods(arg) else arg for arg in args[1:]]
@@ -63,7 +63,7 @@ def _query(run: Recording, callee: Any, args: Args, keywords: Keywords, judged: 
 
 
 def _distances(points: Any, x: Any, indices: Any, p: float, box: Any) -> Any:
-    """A neighbour that was not found has the index `len(points)`, and is infinitely far away."""
+    """Return the distances to neighbours. One that was not found has the index `len(points)`."""
     is_found = indices < len(points)
     near = np.take(points, np.where(is_found, indices, 0), axis=0)
     gaps = near - (x[..., None, :] if indices.ndim == x.ndim else x)

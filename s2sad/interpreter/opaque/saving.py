@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.handlers import Args, Keywords, handles
-from s2sad.interpreter.homes import defining_module, package_of
 from s2sad.interpreter.opaque.barrier import Barrier
+from s2sad.interpreter.packages import defining_module, package_of
 from s2sad.interpreter.python.unseen import call_unseen
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import name_of

@@ -78,8 +78,9 @@ def _call(call: TableCall) -> Any:
             raise Mismatch  # pandas copies these as it goes
         if isinstance(subject, DataFrameGroupBy) and name not in ("__init__", "__getitem__"):
             cells.check_cache(run, subject)
-        handler = handler_for(name, subject)
-        return handler(call) if handler else FOLLOW if subject is None else _unknown(call)
+        if handler := handler_for(name, subject):
+            return handler(call)
+        return FOLLOW if subject is None else _unknown(call)
 
 
 def _subject_of(function: Any, args: Args) -> Any:

@@ -49,19 +49,14 @@ def _updated(call: TableCall, twin: Any) -> Any:
 
 
 def with_room_for_floats(call: TableCall) -> TableCall:
-    """pandas leaves a Series of integers as it is if what goes into it happens to be whole.
+    """Return the call on floats, if it puts a number that varies into a Series of integers.
 
-    For any number nearby it gives floats, so these serve where that number varies.
+    pandas keeps the integers if that number happens to be whole, but not for any number nearby.
     """
-    is_filled = (
-        call.name in _FILLING and isinstance(call.subject, pd.Series) and not call.is_in_place
-    )
-    if (
-        is_filled
-        and call.subject.dtype.kind in "iu"
-        and cells.varies(call.run, (call.args[1:], call.keywords))
-    ):
-        return call.on(call.subject.astype(float))
+    if call.name in _FILLING and isinstance(call.subject, pd.Series) and not call.is_in_place:
+        put = call.args[1:], call.keywords
+        if call.subject.dtype.kind in "iu" and cells.varies(call.run, put):
+            return call.on(call.subject.astype(float))
     return call
 
 
@@ -81,7 +76,7 @@ def aligned(call: TableCall, real: Any, value: Any, axis: int | None = 1) -> Any
 
 
 def _operands(call: TableCall, real: Any, a: Any, b: Any) -> list[Any]:
-    """Labels that repeat, or that have levels, are matched by a join and not by a lookup."""
+    """Return the numbers of two operands, aligned by a join, since labels may repeat."""
     axis, b = call.axis(default=1), call.run.call(pd.Series, b) if isinstance(b, dict) else b
     if isinstance(a, TABLES) and isinstance(b, TABLES) and a.ndim >= b.ndim:
         along = (1 if axis is None else axis) if a.ndim > b.ndim else None
@@ -116,7 +111,7 @@ def _in_place(call: TableCall) -> Any:
 
 @methods(HOLDERS, " ".join(f"{name} __{name}__" for name in _COMPARISONS))
 def _comparison(call: TableCall) -> Any:
-    """The twin is only made so that a tie is noticed."""
+    """Make a comparison, and make it again on the twins so that a tie is noticed."""
     real = call.make()
     if real is not NotImplemented and not isinstance(call.given("other"), str):
         _binary(call, real, getattr(operator, call.name.strip("_")), False)
@@ -166,8 +161,10 @@ def _ufunc(call: TableCall) -> Any:
 
 @methods(TABLES, "dot __matmul__ __rmatmul__")
 def _dot(call: TableCall) -> Any:
-    real, pair = call.make(), [call.subject, call.given("other")]
-    return linked(call.run, real, *_product(call, *pair[:: -1 if call.name[2] == "r" else 1]))
+    real, left, right = call.make(), call.subject, call.given("other")
+    if call.name == "__rmatmul__":
+        left, right = right, left
+    return linked(call.run, real, *_product(call, left, right))
 
 
 def _product(call: TableCall, left: Any, right: Any) -> tuple[Any, Any]:
@@ -182,7 +179,7 @@ def _product(call: TableCall, left: Any, right: Any) -> tuple[Any, Any]:
 @methods(TABLES, "clip")
 @by_twin
 def _clip(call: TableCall, real: Any) -> Any:
-    """A bound that is missing clips nothing."""
+    """Return the twin of `clip`. A bound that is missing clips nothing."""
     run, twin = call.run, numbers(call.run, call.subject)
     bounds = [call.given("lower"), call.given("upper")]
     _require_floats(call, real, bounds)
@@ -193,9 +190,8 @@ def _clip(call: TableCall, real: Any) -> Any:
 
 
 def _require_floats(call: TableCall, real: Any, put: Any) -> None:
-    if any(array.dtype.kind in "iu" for array in cells.arrays(real)) and cells.varies(
-        call.run, put
-    ):
+    has_integers = any(array.dtype.kind in "iu" for array in cells.arrays(real))
+    if has_integers and cells.varies(call.run, put):
         raise Mismatch  # it may have gone into a column of integers
 
 
@@ -234,7 +230,7 @@ def _search(call: TableCall) -> Any:
 @methods(pd.DataFrame, "round __round__")
 @by_twin
 def _round(call: TableCall, real: Any) -> Any:
-    """Columns that a dict of decimals does not name stay as they are."""
+    """Return the twin of `round`. Columns that a dict of decimals does not name stay."""
     decimals, rounded = call.given("decimals"), stop_gradient(numbers(call.run, real))
     if not isinstance(decimals, dict | pd.Series):
         return rounded

@@ -96,9 +96,9 @@ class Decoder(Positions):
             return with_storage(values, array.copy() if is_text else mapped(self.decoded, array))
         parts = list(self._parts(array))
         is_whole = sum(len(part.places) for part in parts) >= np.count_nonzero(np.isfinite(array))
-        dtypes = [part.values.dtype for part in parts] + (
-            [] if is_whole and parts else [array.dtype]
-        )
+        dtypes = [part.values.dtype for part in parts]
+        if not (is_whole and parts):
+            dtypes.append(array.dtype)
         with np.errstate(over="ignore"):
             made = np.array(array, np.result_type(*dtypes), order="C", ndmin=1)
         for part in parts:
@@ -111,7 +111,7 @@ class Decoder(Positions):
 
 @methods(HOLDERS, "map")
 def _mapped(call: TableCall) -> Any:
-    """Categories must be constants, so a map to active numbers gives plain floats."""
+    """Call `map`. Categories must be constants, so a map to active numbers gives plain floats."""
     mapping = [*call.args[1:], *call.keywords.values()][0]
     if isinstance(getattr(call.subject, "dtype", None), pd.CategoricalDtype):
         call = call.on(call.subject.astype(object))

@@ -21,6 +21,7 @@ from pandas.core.groupby.groupby import BaseGroupBy
 from pandas.core.indexing import NDFrameIndexerBase
 from pandas.core.window.rolling import BaseWindow
 
+from s2sad.interpreter.arrays import write_back
 from s2sad.interpreter.operands import accumulate, holds_complex, operand, same_number
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion
@@ -94,7 +95,7 @@ def parts(value: Any) -> Iterator[Any]:
 
 
 def is_active(run: Recording, value: Any) -> bool:
-    """Do what `reaches_active` does, without searching labels and pandas' own records."""
+    """Tell whether a value holds an active one, without searching labels and pandas' records."""
     for part in parts(value):
         if type(part) is not np.ndarray:
             if run.reaches_active(part):
@@ -152,7 +153,7 @@ def arrays(value: Any) -> list[Any]:
 
 
 def varies(run: Recording, value: Any) -> bool:
-    """As `is_active`, but a constant column does not count for sharing a block with others."""
+    """Tell whether a value is active, other than by a constant column's sharing a block."""
     for part in parts(value):
         if type(part) is not np.ndarray or not run.slot_of(part):
             if is_active(run, part):
@@ -185,7 +186,7 @@ def left_unwritten(run: Recording, value: Any) -> Iterator[None]:
 
 
 def check_cache(run: Recording, grouped: Any) -> None:
-    """Groups keep a copy of their table from their first use, which may be out of date by now."""
+    """Raise `Mismatch` if the copy of the table that groups keep from first use is out of date."""
     table, used = grouped.obj, _knowledge(run).grouped
     if table.ndim == 2 and "_obj_with_exclusions" not in vars(grouped).get("_cache", ()):
         used[grouped] = dict(zip(table.columns, columns(table)))
@@ -238,7 +239,7 @@ def stacked(run: Recording, arrays: list[Any], length: int) -> Any:
 
 
 def link(run: Recording, target: Any, index: Any, twin: Any) -> None:
-    """Record `target[index] = twin`, for an array of floats that has those values already."""
+    """Record `target[index] = twin`, which holds already. The index names no element twice."""
     source, region, known = run.slot_of(twin), run.shadow.region_of(target), _knowledge(run)
     if not (target.size and (source or region)):
         return
@@ -246,12 +247,12 @@ def link(run: Recording, target: Any, index: Any, twin: Any) -> None:
         raise Mismatch
     whole = owner(target)
     if region is None and index is ... and whole.size == target.size:
-        run.tape.append((_hand_back, run.shadow.add_array(target), source, holds_complex(twin)))
+        run.tape.append((_through_copy, run.shadow.add_array(target), source, holds_complex(twin)))
         run.trace.add(np.asarray, [twin], [target])
         return
     is_partly_constant = region is None and np.size(twin) < whole.size and is_leaf(whole)
     region = run.about_to_write(target)
-    run.tape.append((_unlink, region, index, source, holds_complex(twin)))
+    run.tape.append((write_back, region, index, source, holds_complex(twin), False))
     kept = twin if source else run.snapshots.of(twin)
     run.trace.add(operator.setitem, (target, index, kept), (), written=(0,))
     if is_partly_constant and id(whole) not in known.lent:
@@ -260,33 +261,15 @@ def link(run: Recording, target: Any, index: Any, twin: Any) -> None:
         fixed[index] = np.nan if source else twin
 
 
-def _unlink(
-    table: AdjointTable, region: ArrayRegion, index: Any, twin: AdjointSlot | None, is_complex: bool
+def _through_copy(
+    table: AdjointTable, made: ArrayRegion, twin: AdjointSlot, is_complex: bool
 ) -> None:
-    """Reverse an assignment whose index names no element twice."""
-    if (view := table.peek(region)) is not None:
-        adjoint, view[index] = view[index].copy(), 0
-        if twin is not None:
-            accumulate(table, twin, adjoint, is_complex)
-
-
-@forward_form_of(_unlink, overwrites=True)
-def _relink(
-    table: AdjointTable, region: ArrayRegion, index: Any, twin: AdjointSlot | None, _: bool
-) -> None:
-    if (tangent := twin and table.peek(twin)) is not None:
-        table.view(region)[index] = np.real(tangent) if region.dtype.kind == "f" else tangent
-    elif (view := table.peek(region)) is not None:
-        view[index] = 0
-
-
-def _hand_back(table: AdjointTable, made: ArrayRegion, twin: AdjointSlot, is_complex: bool) -> None:
     if (adjoint := table.release(made)) is not None:
         accumulate(table, twin, adjoint, is_complex)
 
 
-@forward_form_of(_hand_back)
-def _hand_on(table: AdjointTable, made: ArrayRegion, twin: AdjointSlot, _: bool) -> None:
+@forward_form_of(_through_copy)
+def _copy_forward(table: AdjointTable, made: ArrayRegion, twin: AdjointSlot, _: bool) -> None:
     table.assign(made, table.peek(twin))
 
 
@@ -364,7 +347,7 @@ def _link_values(run: Recording, values: Any, twin: Any, scale: Any) -> None:
 
 
 def _check(real: Any, twin: Any, scale: Any) -> None:
-    """pandas leaves out results that have too few values behind them, and the twin need not."""
+    """Raise `Mismatch` unless a twin agrees with pandas' result, where that is not missing."""
     if not np.any(differs := real != twin) or not np.any(differs := differs & (real == real)):
         return
     scale = scale() if callable(scale) else scale

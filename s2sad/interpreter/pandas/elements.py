@@ -23,8 +23,7 @@ from s2sad.runtime.memory import address
 
 def _place(call: TableCall) -> tuple[Any, int, int] | None:
     """Return the table, the row and the column, if a subscript names one element that exists."""
-    subject, key = call.args[:2]
-    table = subject.obj if isinstance(subject, Indexer) else subject
+    (subject, key), table = call.args[:2], call.table
     keys = key if type(key) is tuple and table.ndim == 2 else (key,)
     if len(keys) != table.ndim or not all(map(pd.api.types.is_scalar, keys)):
         return None
@@ -84,14 +83,13 @@ def _copies_on_write() -> bool:
 
 @methods(pd.DataFrame, "__setitem__")
 def _set_column(call: TableCall) -> Any:
-    """The other columns stay where they are."""
+    """Assign one column, and leave the others where they are."""
     run, (table, key, value) = call.run, call.args
     is_aligned = isinstance(value, pd.Series) and value.index.equals(table.index) and len(table)
     is_vector = (is_aligned or type(value) is np.ndarray) and value.shape == (len(table),)
     is_plain = is_vector and isinstance(value.dtype, np.dtype) and value.dtype.kind in "biufc"
-    if not (is_plain and type(key) in (str, int) and table.columns.nlevels == 1):
-        return rearranged(call)
-    if not table.columns.is_unique:
+    has_plain_labels = table.columns.nlevels == 1 and table.columns.is_unique
+    if not (is_plain and type(key) in (str, int) and has_plain_labels):
         return rearranged(call)
     run.check_write(table)
     source = cells.numbers(run, value)
@@ -126,7 +124,8 @@ def _next_element(call: TableCall, array: Any, row: int, real: Any) -> Any:
 def rows(call: TableCall) -> Iterator[Any]:
     """Do what `itertuples` does."""
     run, arrays = call.run, list(map(storage, cells.columns(call.subject)))
-    arrays = [None] * bool(call.given("index", True)) + arrays
+    if call.given("index", True):
+        arrays.insert(0, None)
     of_floats = [array for array in arrays if array is not None and array.dtype.kind in "fc"]
 
     def linked(row: int, real: Any) -> Any:

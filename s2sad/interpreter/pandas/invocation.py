@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from s2sad.interpreter.handlers import Args, Keywords
-from s2sad.interpreter.pandas.cells import Mismatch
+from s2sad.interpreter.pandas.cells import Indexer, Mismatch
 from s2sad.interpreter.pieces import offer_within_allowance
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import name_of
@@ -19,6 +19,8 @@ FOLLOW: Any = object()  # what a handler returns to have the function's source i
 
 
 class TableCall(NamedTuple):
+    """A call of one of pandas' functions or methods, with the recording that makes it."""
+
     run: Recording
     function: Any
     args: Args
@@ -31,6 +33,11 @@ class TableCall(NamedTuple):
     @property
     def subject(self) -> Any:
         return self.args[0]
+
+    @property
+    def table(self) -> Any:
+        """The subject or, if that is an indexer such as `.loc`, the table that it indexes."""
+        return self.subject.obj if isinstance(self.subject, Indexer) else self.subject
 
     @property
     def is_in_place(self) -> bool:
@@ -88,7 +95,7 @@ class TableCall(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _places(function: Any) -> dict[str, int]:
-    """A decorator may advertise a parameter as keyword-only, and still take it by position."""
+    """Return the place of each positional parameter, even one that a decorator hides."""
     parameters = inspect.signature(inspect.unwrap(function)).parameters.values()
     return {p.name: k for k, p in enumerate(parameters) if p.kind <= p.POSITIONAL_OR_KEYWORD}
 

@@ -101,7 +101,7 @@ def key_columns(call: TableCall) -> Collection[Any]:
 
 
 def check_conversion(call: TableCall) -> None:
-    """Floats must not slip away as text, times, categories or intervals."""
+    """Refuse or note a call that turns floats into text, times, categories or intervals."""
     dtype = call.given("dtype")
     table: Any = call.subject if call.args else None
     made = table if call.name == "__new__" else type(table) if call.name == "__init__" else None

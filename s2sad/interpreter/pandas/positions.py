@@ -32,6 +32,8 @@ Index = tuple[Any, ...]
 
 
 class _Source(NamedTuple):
+    """An active value that has been given codes."""
+
     value: Any  # an active number or array
     before: Any  # what it held when it was encoded
 
@@ -95,7 +97,8 @@ class Positions:
             _Source(value, value.copy() if is_array and self._is_written else value)
         )
         if is_array:
-            self._allocations.update(x.allocation for x in [self.run.shadow.region_of(value)] if x)
+            if region := self.run.shadow.region_of(value):
+                self._allocations.add(region.allocation)
             return np.arange(first, first + value.size).view(np.float64).reshape(value.shape)
         code = np.int64(first).view(np.float64)
         return code if isinstance(value, np.generic) else float(code)
@@ -305,9 +308,9 @@ def over(lazy: Any, image: Callable[[Any], Any]) -> Any:
         return type(lazy)(lazy.name, image(lazy.obj))
     made = object.__new__(type(lazy))
     for name, item in vars(lazy).items():
-        if name != "_cache":
-            is_inner = name in _REFERENCES and isinstance(item, LAZY)
-            item = over(item, image) if is_inner else image(item) if name in _REFERENCES else item
+        if name in _REFERENCES:
+            vars(made)[name] = over(item, image) if isinstance(item, LAZY) else image(item)
+        elif name != "_cache":
             vars(made)[name] = item
     return made
 

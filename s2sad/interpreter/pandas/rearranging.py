@@ -12,7 +12,7 @@ from pandas.api.extensions import ExtensionArray
 
 from s2sad.interpreter.pandas import cells, labels
 from s2sad.interpreter.pandas.arithmetic import replaced, with_room_for_floats
-from s2sad.interpreter.pandas.cells import HOLDERS, LAZY, TABLES, Indexer, Mismatch
+from s2sad.interpreter.pandas.cells import HOLDERS, LAZY, TABLES, Mismatch
 from s2sad.interpreter.pandas.invocation import TableCall, methods
 from s2sad.interpreter.pandas.positions import Positions
 from s2sad.rules.directives import stop_gradient
@@ -68,7 +68,7 @@ def _written(call: TableCall, keys: Collection[Any], on_positions: Callable[...,
         positions = Positions(run, keys, is_written=True)
         coded = _encoded(call, positions)
         real = call.make()
-        run.check_write(subject.obj if isinstance(subject, Indexer) else subject)
+        run.check_write(call.table)
     result = _attempt(on_positions, coded)
     if on_positions is not TableCall.make:
         positions.linked(subject, result)
@@ -87,7 +87,7 @@ def _encoded(call: TableCall, positions: Positions) -> TableCall:
 
 
 def _widened(dtype: Any) -> Any:
-    """Codes need double precision."""
+    """Return a dtype in double precision, which codes need."""
     if isinstance(dtype, Mapping | pd.Series):
         return {label: _widened(each) for label, each in dtype.items()}
     return {"f": np.float64, "c": np.complex128}.get(pd.api.types.pandas_dtype(dtype).kind, dtype)
@@ -142,7 +142,7 @@ def _resolved(call: TableCall) -> TableCall:
         keywords={name: listed(value) for name, value in call.keywords.items()},
     )
     if call.name in ("__getitem__", "__setitem__", "where", "mask"):
-        table = call.subject.obj if isinstance(call.subject, Indexer) else call.subject
+        table = call.table
         for name in "key", "cond", "other":
             if callable(value := call.given(name)):
                 call = call.replacing(name, run.call(value, table))
@@ -161,7 +161,7 @@ def _counted(call: TableCall) -> Any:
 
 @methods(None, "cut qcut")
 def _binned(call: TableCall) -> Any:
-    """The bin of each value is a constant. Edges that are found from the values are not."""
+    """Call `cut` or `qcut` as a constant, and flag edges that are found from active values."""
     edges = call.given("bins" if call.name == "cut" else "q")
     are_found = call.name == "qcut" or np.ndim(edges) == 0 or cells.varies(call.run, edges)
     given = call.given("labels")
@@ -197,7 +197,7 @@ def _deep_copy(call: TableCall) -> Any:
 
 @methods(HOLDERS, "sort_values nlargest nsmallest drop_duplicates")
 def _rows_by_value(call: TableCall) -> Any:
-    """The real values choose the rows, whose numbers ride along as the last level of the index."""
+    """Choose rows by their real values. Their numbers go along as the last level of the index."""
     table = call.subject if isinstance(call.subject, TABLES) else pd.Series(call.subject)
     axis = call.axis() or 0
     own = table.axes[axis]

@@ -27,15 +27,18 @@ _MOST_MEMBERS = 10**8  # of all the windows together, if they must be taken one 
 _RUNNING = "cumsum cumprod cummin cummax"
 
 
+def _in_order(call: TableCall, x: Any, over: Windows) -> Any:
+    """Return the rows of `x` in the order in which the windows count them."""
+    return x if over.order is None else call.run.call(operator.getitem, x, over.order)
+
+
 def _statistic(call: TableCall, name: str, x: Any, over: Windows) -> Any:
     """Return a row for each window; for several quantiles, a row for each of those in turn."""
-    run, (order, start, end) = call.run, over
-    x = x if order is None else run.call(operator.getitem, x, order)
+    run, x, (_, start, end) = call.run, _in_order(call, x, over), over
     if name in statistics.MOMENTS:
         ddof = call.given("ddof")
-        if np.sum(end - start) > max(
-            _MOST_MEMBERS, 32 * len(x)
-        ) and not statistics.suits_running_sums(name, x, start, end):
+        is_long = np.sum(end - start) > max(_MOST_MEMBERS, 32 * len(x))
+        if is_long and not statistics.suits_running_sums(name, x, start, end):
             raise Mismatch
         return statistics.moment(name, x, start, end, 1 if ddof is None else ddof, call.compute)
     if name == "prod":
@@ -64,7 +67,7 @@ def _running(call: TableCall, name: str, x: Any, over: Windows) -> Any:
     if name in _QUANTILES:
         found = _statistic(call, name, x, over.running())
     else:
-        x = x if order is None else run.call(operator.getitem, x, order)
+        x = _in_order(call, x, over)
         found = run.call(statistics.accumulated, x, over.start, over.end, name == "cumprod")
     if order is None:
         return found
@@ -228,7 +231,7 @@ def _sources(call: TableCall, real: Any, is_all: bool = False) -> tuple[Any, Any
 
 
 def _is_handled(call: TableCall) -> bool:
-    """Groups of groups, and the columns as groups, go by pandas' source."""
+    """Tell whether groups or windows are of the rows of a table, and not of columns or groups."""
     return "_groupby" not in vars(call.subject) and not vars(call.subject).get("axis")
 
 
@@ -303,7 +306,7 @@ def _rolled(call: TableCall, name: str, x: Any) -> Any:
     over = windows.rolling(window)
     if not isinstance(window, ExponentialMovingWindow):
         return _statistic(call, name, x, over)
-    x = x if over.order is None else run.call(operator.getitem, x, over.order)
+    x = _in_order(call, x, over)
     alpha = run.call(_smoothing_factor, *(getattr(window, each) for each in cells.DECAYS))
     options = window.adjust, window.ignore_na, window.times is not None
     steps = np.r_[window._deltas, 1.0]
@@ -320,7 +323,7 @@ def _smoothing_factor(com: Any, span: Any, halflife: Any, alpha: Any) -> Any:
 
 
 def _rolling_covariance(call: TableCall, real: Any) -> Any:
-    """A result has a column for each pair of columns, or for each row a matrix of all pairs."""
+    """Link a result with a column for each pair of columns, or a matrix of pairs for each row."""
     run, table, other = call.run, call.subject.obj, call.given("other")
     other, is_correlation = table if other is None else other, call.name == "corr"
     x = _matrix(call, table, 0)

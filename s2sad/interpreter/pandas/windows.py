@@ -52,6 +52,8 @@ def rolling(window: Any) -> Windows:
 
 
 class _Bounds(BaseIndexer):  # type: ignore[misc,unused-ignore]
+    """Windows that are given by their starts and ends, in the form that pandas takes."""
+
     def get_window_bounds(
         self,
         num_values: int = 0,
@@ -62,9 +64,8 @@ class _Bounds(BaseIndexer):  # type: ignore[misc,unused-ignore]
     ) -> tuple[Any, Any]:
         """pandas wants as many windows as rows, so empty ones follow."""
         padding = np.full(num_values - len(self.start), num_values)
-        return np.r_[self.start, padding].astype(np.int64), np.r_[self.end, padding].astype(
-            np.int64
-        )
+        start, end = (np.r_[side, padding].astype(np.int64) for side in (self.start, self.end))
+        return start, end
 
 
 def quantile_rows(x: Any, start: Any, end: Any, q: float, how: str) -> tuple[Any, Any, Any]:

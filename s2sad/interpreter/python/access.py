@@ -18,18 +18,16 @@ from s2sad.interpreter.opaque.calls import hidden_attribute
 from s2sad.interpreter.opaque.footprint import Hidden
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.python.keys import distinct, for_storing, look_up, note_stored
-from s2sad.interpreter.python.lookup import (
-    NUMERIC,
-    call_method,
-    lookup,
-    written_method,
-)
+from s2sad.interpreter.python.lookup import NUMERIC, call_method, lookup, written_method
 from s2sad.interpreter.python.proxies import is_built_in, shielded
 from s2sad.interpreter.python.subclasses import call_with_hooks, has_hooks
 from s2sad.interpreter.recording import Recording
 from s2sad.rules.numpy.writers import Flat, setter
 from s2sad.rules.registry import find_rule
 from s2sad.runtime.structure import leaves
+
+_FIELDS = GetSetDescriptorType, MemberDescriptorType
+_VIEWS = "T", "mT", "real", "imag"
 
 
 @handles(getattr, hasattr)
@@ -121,10 +119,6 @@ def _compiled_property(run: Recording, descriptor: Any, subject: Any) -> Any:
     if function.__name__ not in subject._cache:
         subject._cache[function.__name__] = run.call(function, subject)
     return subject._cache[function.__name__]
-
-
-_FIELDS = GetSetDescriptorType, MemberDescriptorType
-_VIEWS = "T", "mT", "real", "imag"
 
 
 @handles(setattr)

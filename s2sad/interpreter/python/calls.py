@@ -11,7 +11,7 @@ import numpy as np
 
 from s2sad.frontend import NoSource
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
-from s2sad.interpreter.heat import ALWAYS_AT_HAND, NEAR, Heat, goes_by_heat, heat_of, work_so_far
+from s2sad.interpreter.heat import CORE_LIBRARIES, NEAR, Heat, goes_by_heat, heat_of, work_so_far
 from s2sad.interpreter.pieces import offer, offer_if_worth_it, offer_within_allowance
 from s2sad.interpreter.plans import instrumented, is_slight
 from s2sad.interpreter.primitives import call_rule
@@ -35,7 +35,7 @@ from s2sad.support.errors import CannotCompile, Position
 
 _CONCURRENT = frozenset({"threading", "concurrent", "multiprocessing", "asyncio", "joblib"})
 # The wrappers of the API and of the bridges that only call the user.
-_PASSING_ON = "Differentiable.", "_Writer.", "_weighted.", "_picking.", "_pushed.", "part_at"
+_PASSING_ON = "Differentiable.", "_Writer.", "_weighted.", "_picking.", "_pushed."
 _MOST_IN_PYTHON, _MOST_IN_A_LIBRARY = 100, 1000  # objects that are searched at each call
 _SHORT, _OFTEN = 160, 16  # bytes of code; calls
 _READING_FRAMES = frozenset({"_getframe", "currentframe", "stack", "f_back"})
@@ -43,6 +43,7 @@ _calls: dict[int, int] = {}  # of short functions, by the identity of their code
 _FEW_MISSES, _MANY_MISSES = 2, 32  # after which a search is left out, and tried again
 _misses: dict[int, int] = {}  # calls in a row that were not constant, by the identity of the code
 _NEVER_FOLLOWED = "python", "numpy", "scipy", "pandas", "s2sad", "tqdm"
+_NO_INIT = object.__init__
 
 
 @handles_instances(FunctionType)
@@ -125,7 +126,7 @@ def _is_interpreted_for_a_while(run: Recording, library: str | None, function: A
 def _is_trivial(run: Recording, library: str | None, function: Any) -> bool:
     """Tell whether a function is so short that it is best interpreted, once it is called often."""
     code = function.__code__
-    if len(code.co_code) > _SHORT or library not in ALWAYS_AT_HAND or library == "s2sad":
+    if len(code.co_code) > _SHORT or library not in CORE_LIBRARIES or library == "s2sad":
         return False
     _calls[id(code)] = calls = _calls.get(id(code), 0) + 1
     if calls < _OFTEN or not goes_by_heat(run) or _is_special(function):
@@ -315,6 +316,3 @@ def construct(run: Recording, cls: Any, args: Args, keywords: Keywords) -> Any:
         if returned is not None:
             reject_result(returned)
     return instance
-
-
-_NO_INIT = object.__init__

@@ -121,7 +121,7 @@ _register(call_shielded, range, operator.length_hint)
 
 @handles(isinstance)
 def _isinstance(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """A metaclass may look at the instance, as that of a protocol does."""
+    """Test an instance. A metaclass may look at it, as that of a protocol does."""
     value, classes = args
     if type(classes) in (tuple, types.UnionType):
         options = classes if type(classes) is tuple else classes.__args__
@@ -139,7 +139,7 @@ def _tuple(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 
 @handles(types.MappingProxyType)
 def _proxy(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """A proxy would call the methods of any other mapping unseen."""
+    """Make the proxy of a dict. One of any other mapping would call its methods unseen."""
     return callee(*args) if list(map(type, args)) == [dict] else run.opaque(callee, args, keywords)
 
 
@@ -179,7 +179,7 @@ def _generic(run: Recording, alias: Any, args: Args, keywords: Keywords) -> Any:
 
 @handles(builtins.__build_class__)
 def _build_class(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """Methods are interpreted when they are called, but the body of a class runs as it stands."""
+    """Make a class. Its body runs as plain code, so must read no active value."""
     body = args[0]
     loads = [s for s in dis.get_instructions(body) if s.opname.startswith("LOAD")]
     names = {step.argval for step in loads if step.opname.endswith(("DEREF", "NAME", "GLOBAL"))}

@@ -16,7 +16,7 @@ _SEEING_ALL = frozenset({"locals", "globals", "vars", "eval", "exec"})
 
 @handles(eval, exec)
 def _evaluate(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """Text is judged by the names in it, and not by all that its namespaces hold."""
+    """Call `eval` or `exec`. Text is judged by its names, and not by all in its namespaces."""
     given: Args = (*args, None, None)
     source, outer, inner = given[:3]
     source = source.strip() if type(source) is str else source

@@ -9,12 +9,7 @@ from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
 
-from s2sad.interpreter.handlers import (
-    Args,
-    Keywords,
-    handles,
-    handles_instances,
-)
+from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
 from s2sad.interpreter.python.keys import look_up, varies
 from s2sad.interpreter.python.lookup import call_method, is_inherited, written_method
 from s2sad.interpreter.python.proxies import is_inert
@@ -99,7 +94,8 @@ def _active_parts(run: Recording, key: Any) -> Iterator[Any]:
             yield from _active_parts(run, part)
     elif varies(run, key):
         yield from filter(run.slot_of, reachable([key], ()))
-        yield from [key] if key in run.fingerprints else []
+        if key in run.fingerprints:
+            yield key
 
 
 def _holds(cache: Any, args: Args, keywords: Keywords) -> bool:
@@ -132,7 +128,7 @@ def _is_a_hit_in_a_library(run: Recording, cache: Any, args: Args, keywords: Key
 
 @handles_instances(CACHE)
 def _cached(run: Recording, cache: Any, args: Args, keywords: Keywords) -> Any:
-    """A cache that was made in this call holds our callback, and so moves what that returns."""
+    """Call an `lru_cache`. One that was made in this call holds our callback, so runs as it is."""
     if not varies(run, (*args, *keywords.values())):
         if _is_a_hit_in_a_library(run, cache, args, keywords):
             return run.plain(cache, args, keywords)
@@ -153,7 +149,7 @@ def _clear(run: Recording, callee: Any, args: Args, keywords: Keywords) -> None:
 
 @handles(vars(collections)["_count_elements"])
 def _count(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """This is how a `Counter` is filled."""
+    """Count items, as a `Counter` does when it is filled."""
     if run.reaches_active(args):
         return run.call(_count_elements, *args)
     return run.plain(callee, args, keywords)

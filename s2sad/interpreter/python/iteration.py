@@ -39,6 +39,8 @@ def iterate(run: Recording, iterable: Any) -> Iterator[Any]:
 
 
 class _Stepper:
+    """An iterator that takes each item of another through the interpreter."""
+
     def __init__(self, run: Recording, iterator: Any) -> None:
         self.advance = partial(run.call, next, iterator)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from s2sad.interpreter.handlers import Args, Handler, Keywords
+from s2sad.interpreter.handlers import Args, Handler, Keywords, call_as_is
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.recording import Recording
 from s2sad.runtime.reach import module_of
@@ -16,14 +16,10 @@ def serial_handler(function: Any, args: Args) -> Handler | None:
         return None
     name = function.__code__.co_qualname  # the function itself bears the name of what it wraps
     if name.partition(".")[0] == "delayed":
-        return _pack_task
+        return call_as_is
     if name == "Parallel.__call__" and len(args) == 2 and args[0]._effective_n_jobs() == 1:
         return _run_tasks
     return None
-
-
-def _pack_task(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
-    return function(*args, **keywords)  # which only moves references
 
 
 def _run_tasks(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:

@@ -64,7 +64,7 @@ def look_up(run: Recording, container: Any, key: Any, is_read: bool = False) -> 
 
 
 def for_storing(run: Recording, mapping: Any, key: Any) -> Any:
-    """As `look_up`. An entry that is given a new value under a hash is as good as a new one."""
+    """Return the key to store with. An entry with a new value under a hash counts as new."""
     if key in run.fingerprints and (stored := _match(run, mapping, key)) is not _ABSENT:
         if stored not in run.fingerprints:
             run.renewed.setdefault((id(mapping), id(stored)), (key, mapping, stored))
@@ -72,7 +72,7 @@ def for_storing(run: Recording, mapping: Any, key: Any) -> Any:
 
 
 def note_stored(run: Recording, key: Any) -> Any:
-    """The fast paths search a dict for a constant number unseen, which may now find this key."""
+    """Note a key that is stored. An active one stops the fast paths, which would find it unseen."""
     if run.fast and type(key) not in (int, str) and isinstance(run.slot_of(key), int):
         run.fast.stop()
     return key

@@ -15,9 +15,7 @@ import numpy as np
 
 from s2sad.interpreter.recording import Recording
 from s2sad.ir.types import NUMBERS
-from s2sad.runtime.structure import (
-    HEAP_TYPE,
-)
+from s2sad.runtime.structure import HEAP_TYPE
 
 BUILT_IN = (
     WrapperDescriptorType,

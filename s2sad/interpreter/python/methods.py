@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
@@ -80,8 +80,10 @@ _THROUGH_SETITEM = {
     "copy": lambda mapping: type(mapping)(mapping),
 }
 _TEXT = frozenset({"__repr__", "__str__", "__format__", "hex"})
-_QUERIES = frozenset(
+# These methods of numbers and arrays give a fact, the array itself, a view or nothing.
+_WITHOUT_ARITHMETIC = frozenset(
     {"is_integer", "__len__", "__bool__", "__contains__", "setflags", "__array_namespace__"}
+    | {"to_device", "__array_finalize__"}
 )
 
 
@@ -174,7 +176,7 @@ _PROTOCOLS: dict[str, Any] = {
 
 
 def _object_method(run: Recording, method: Any, args: Args, keywords: Keywords) -> Any:
-    """These move references, but `copy` reaches the user's methods through `__reduce_ex__`."""
+    """Call a method of `object`, unless `__reduce_ex__` would reach the user's methods unseen."""
     if method.__name__ == "__reduce_ex__":
         if written := written_method(args[0], "__reduce__"):
             return run.call(written, args[0])
@@ -185,7 +187,9 @@ def _object_method(run: Recording, method: Any, args: Args, keywords: Keywords) 
     return method(*args, **keywords)
 
 
-def _array_ufunc(run: Recording, ufunc: Any, how: str, /, *inputs: Any, **options: Any) -> Any:
+def _array_ufunc(
+    run: Recording, array: Any, ufunc: Any, how: str, /, *inputs: Any, **options: Any
+) -> Any:
     """Do what `ndarray.__array_ufunc__` does, which leaves an operand's own method its turn."""
     own = np.ndarray.__array_ufunc__
     operands = *inputs, *options.get("out", ()), options.get("where")
@@ -194,7 +198,9 @@ def _array_ufunc(run: Recording, ufunc: Any, how: str, /, *inputs: Any, **option
     return run.call(ufunc if how == "__call__" else getattr(ufunc, how), *inputs, **options)
 
 
-def _array_function(run: Recording, function: Any, types: Any, args: Any, keywords: Any) -> Any:
+def _array_function(
+    run: Recording, array: Any, function: Any, types: Any, args: Any, keywords: Any
+) -> Any:
     """Do what `ndarray.__array_function__` does."""
     if not all(issubclass(cls, np.ndarray) for cls in types):
         return NotImplemented
@@ -219,41 +225,37 @@ def _as_lists(run: Recording, array: Any) -> list[Any]:
     return [*map(run.operation(float), elements(run, array))]
 
 
+_ARRAY_PROTOCOLS: dict[str, Callable[..., Any]] = {
+    "__array__": lambda run, *args, **keywords: run.call(np.asarray, *args, **keywords),
+    "__array_ufunc__": _array_ufunc,
+    "__array_function__": _array_function,
+    "__iter__": elements,
+}
+
+
 def _numeric_method(run: Recording, cls: type, method: Any, args: Args, keywords: Keywords) -> Any:
+    """Call a built-in method of a number or an array, in a call that reaches an active value."""
     name, (value, *rest) = method.__name__, args
-    if name in _QUERIES:
+    if name in _WITHOUT_ARITHMETIC:
         return method(*args, **keywords)
-    if name == "__new__" and cls in (float, complex):
+    if name in _ARRAY_PROTOCOLS:
+        return _ARRAY_PROTOCOLS[name](run, *args, **keywords)
+    if name == "__new__":
+        if cls not in (float, complex):
+            return _over_buffer(run, method, args, keywords)
         number = run.call(cls, *rest, **keywords)
         return same_number(run, method(value, number), number)
     if name in ("__copy__", "__deepcopy__") and not value.dtype.hasobject:
         return run.call(np.ndarray.copy, value, "K") if cls is np.ndarray else value
     if name in ("item", "tolist") and value.dtype == object:
         return method(*args, **keywords)  # only moves references
-    if (
-        name == "tolist"
-        and run.fast
-        and type(value) is np.ndarray
-        and value.dtype == float
-        and value.ndim
-    ):
-        return _as_lists(run, value)
-    if name == "__array__":
-        return run.call(np.asarray, *args, **keywords)
-    if name == "to_device":
-        return method(*args, **keywords)  # gives the array itself
-    if name == "__iter__":
-        return elements(run, value)
-    if name == "__array_wrap__" and cls is np.ndarray:
-        return wrap_array(run, *args, **keywords)
-    if name in ("__array_wrap__", "__array_finalize__"):
-        return method(*args, **keywords)  # gives a view, or nothing
-    if name == "__array_ufunc__":
-        return _array_ufunc(run, *rest, **keywords)
-    if name == "__array_function__":
-        return _array_function(run, *rest)
-    if name == "__new__":
-        return _over_buffer(run, method, args, keywords)
+    if name == "tolist" and run.fast and type(value) is np.ndarray:
+        if value.dtype == float and value.ndim:
+            return _as_lists(run, value)
+    if name == "__array_wrap__":
+        if cls is np.ndarray:
+            return wrap_array(run, *args, **keywords)
+        return method(*args, **keywords)  # gives a view
     if name.endswith("__"):
         return number_method(run, method, args)
     if cls is np.ndarray or find_rule(method):

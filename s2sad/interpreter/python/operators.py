@@ -13,18 +13,12 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter import arrays
-from s2sad.interpreter.handlers import Args, Keywords, handles
+from s2sad.interpreter.handlers import Args, Keywords, call_as_is, handles
 from s2sad.interpreter.object_arrays import UNARY_UFUNCS
 from s2sad.interpreter.operands import base_view, is_array_like, operand, same_number
 from s2sad.interpreter.primitives import call_by_rule, call_rule
 from s2sad.interpreter.python.keys import KEYED, look_up, note_method
-from s2sad.interpreter.python.lookup import (
-    NUMERIC,
-    PLAIN,
-    call_method,
-    lookup,
-    written_method,
-)
+from s2sad.interpreter.python.lookup import NUMERIC, PLAIN, call_method, lookup, written_method
 from s2sad.interpreter.python.ordering import compare_sequences, matches
 from s2sad.interpreter.python.parsing import parsed
 from s2sad.interpreter.python.proxies import call_shielded, is_inert, shielded
@@ -241,10 +235,8 @@ def _length(run: Recording, function: Function, args: Args, keywords: Keywords) 
     return len(*args)
 
 
-@handles(ABCMeta.__instancecheck__, ABCMeta.__subclasscheck__)
-def _abstract_class_test(run: Recording, test: Function, args: Args, keywords: Keywords) -> Any:
-    """This looks only at classes. A `Protocol` leads here, and checks that `abc` is its caller."""
-    return test(*args)
+# These look only at classes. A `Protocol` leads here, and checks that `abc` is its caller.
+handles(ABCMeta.__instancecheck__, ABCMeta.__subclasscheck__)(call_as_is)
 
 
 @handles(operator.contains)

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from s2sad.interpreter.handlers import Args, Keywords, handles, handles_instances
+from s2sad.interpreter.handlers import Args, Keywords, call_as_is, handles, handles_instances
 from s2sad.interpreter.python.iteration import iterate
 from s2sad.interpreter.python.proxies import call_shielded, is_inert, proxy_of, shielded, unwrapped
 from s2sad.interpreter.recording import Recording
@@ -90,9 +90,7 @@ def _comparison_to_key(run: Recording, callee: Any, args: Args, keywords: Keywor
     return callee(functools.partial(run.call, *args, *keywords.values()))
 
 
-@handles_instances(type(functools.cmp_to_key(operator.sub)))
-def _make_key(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    return callee(*args, **keywords)
+handles_instances(type(functools.cmp_to_key(operator.sub)))(call_as_is)
 
 
 @handles(heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)

@@ -42,7 +42,8 @@ def is_inert(value: Any) -> bool:
     pending, seen = [value], set()
     while pending:
         if _is_container(value := pending.pop()):
-            pending += () if id(value) in seen else _items(value)
+            if id(value) not in seen:
+                pending += _items(value)
             seen.add(id(value))
         elif not is_built_in(type(value)):
             return False

@@ -290,7 +290,7 @@ def _wrapped(run: Recording, source: Any, array: Any, context: Any, return_scala
 
 
 def _has_few_parameters(hook: Any) -> bool:
-    """NumPy leaves out the arguments that a hook from before version 2 does not take."""
+    """Tell whether a hook takes a fixed number of arguments, as one from before NumPy 2 may."""
     return hasattr(hook, "__code__") and not hook.__code__.co_flags & inspect.CO_VARARGS
 
 
@@ -311,7 +311,7 @@ def viewed_as(run: Recording, array: Any, cls: Any, source: Any) -> Any:
 
 
 def _casts_active_labels(run: Recording, source: Any, view: Any) -> bool:
-    """A masked array of another dtype converts its fill value."""
+    """Tell whether a view converts an active attribute, as a masked array does its fill value."""
     is_cast = isinstance(source, np.ndarray) and source.dtype != view.dtype
     return is_cast and run.reaches_active(attributes(source))
 

@@ -88,7 +88,7 @@ def join(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
 
 
 def _shown(run: Recording, value: Any) -> Any:
-    """`%` and `format` take a tuple or a mapping of any class apart, so that needs no proxy."""
+    """Return a value for formatting. `%` and `format` take any tuple or mapping apart."""
     if isinstance(value, tuple) and not written_method(value, "__str__"):
         return tuple.__new__(type(value), shielded(run, tuple(value)))
     return value if isinstance(value, Mapping) and type(value) is not dict else shielded(run, value)
@@ -96,7 +96,7 @@ def _shown(run: Recording, value: Any) -> Any:
 
 @handles(str, repr, format)
 def _to_text(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """A user's method is interpreted, since it may keep what it computes."""
+    """Call `str`, `repr` or `format`. A user's method is interpreted, as it may keep results."""
     if args and not keywords:
         if method := written_method(args[0], f"__{callee.__name__}__"):
             spec = (args[1:] or ("",)) if callee is format else ()
@@ -142,7 +142,8 @@ def _report(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
     level = 0
     frame: FrameType | None = sys._getframe()
     while frame is not None and wanted > 0:
-        wanted -= not is_own_file(frame.f_code.co_filename)
+        if not is_own_file(frame.f_code.co_filename):
+            wanted -= 1
         frame, level = frame.f_back, level + 1
     return callee(
         *args[:1], *[_shown(run, arg) for arg in args[1:]], **keywords | {"stacklevel": level}

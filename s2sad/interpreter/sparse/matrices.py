@@ -157,7 +157,7 @@ _METHODS["setdiag"] = partial(_moving, [0, 1])
 
 
 def _subscript(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
-    """Assembly reads and writes single entries of lists or a dict, which only moves references."""
+    """Read or write entries. A single one of a `lil` or `dok` matrix only moves a reference."""
     matrix, key, *value = args
     if value and not sp.issparse(value[0]):
         value = [operand(run, value[0])]
@@ -180,7 +180,7 @@ def _subscript(run: Recording, function: Any, args: Args, keywords: Keywords) ->
         return None
     columns, data = matrix.rows[i], matrix.data[i]
     k = bisect.bisect_left(columns, j)
-    end = k + (columns[k : k + 1] == [j])
+    end = k + 1 if columns[k : k + 1] == [j] else k
     if not value:
         return number(data[k] if end > k else 0)
     columns[k:end], data[k:end] = [j], [number(*value)]
@@ -362,7 +362,7 @@ _FUNCTIONS["splu"] = _factorise
 
 
 def _direct_solve(run: Recording, function: Any, args: Args, keywords: Keywords) -> Any:
-    """SciPy's own call keeps no factors, so it is made only to learn an unusual result's form."""
+    """Solve by `splu`. SciPy's own call keeps no factors, and serves only for an unusual form."""
     from scipy.sparse.linalg import splu
 
     given = inspect.signature(function).bind(*args, **keywords).arguments

@@ -30,12 +30,20 @@ from s2sad.backends.llvm.assembly.registers import (
     integer,
     select,
 )
-from s2sad.interpreter.fast.layout import ENTRY, READ, WRITE, InSite, InState, Permit, Register
+from s2sad.interpreter.fast.layout import (
+    DOUBLE,
+    ENTRY,
+    READ,
+    WRITE,
+    InSite,
+    InState,
+    Permit,
+    Register,
+)
 from s2sad.interpreter.fast.native import numbers, objects
 from s2sad.interpreter.fast.native.objects import at, checked, helper, in_list, is_a, register
 from s2sad.rules import comparisons
 
-_DOUBLE = np.dtype(float)
 _CONTIGUOUS = 0x3  # in either order
 
 
@@ -93,7 +101,7 @@ def _boxed_anew(number: Reg) -> Reg:
         made.set(call("ptr", "PyFloat_FromDouble", objects.real_value(number)))
     with when(is_a(number, np.float64)):
         place = spill([objects.real_value(number)])
-        made.set(call("ptr", "PyArray_Scalar", place, library.descriptor(_DOUBLE), NULL))
+        made.set(call("ptr", "PyArray_Scalar", place, library.descriptor(DOUBLE), NULL))
     library.decref(number)
     box: Reg = made.get()
     return box
@@ -208,8 +216,7 @@ def _is_plain_index(args: Reg, takes_arrays: Reg) -> Reg:
 def _address_of_element(args: Reg) -> Reg:
     """Return where the one double lies that an index selects; 0 if it selects no such thing."""
     array, (items, count) = at(args, 0), _parts(args)
-    is_of_doubles = load("ptr", array, library.DESCR).eq(library.descriptor(_DOUBLE))
-    with when(~(is_of_doubles & load("i32", array, library.NDIM).cast("sext", "i64").eq(count))):
+    with when(~(objects.holds_doubles(array) & objects.rank_of(array).eq(count))):
         leave(ZERO)
     address = Variable(objects.data(array).cast("ptrtoint", "i64"))
     for k in loop(count):
@@ -233,11 +240,6 @@ def _element_fields(state: Reg, allocation: Reg, address: Int) -> dict[str, Reg]
     return {"first": objects.length(touched) - 1, "offset": address - objects.to_int(at(parts, 1))}
 
 
-def _may_record(state: Reg) -> Reg:
-    result: Reg = (register(state, Register.PERMITS) & int(Permit.RECORD)).ne(0)
-    return result
-
-
 @helper("ptr", "ptr", "ptr")
 def get_element(state: Reg, args: Reg) -> Reg:
     """Index an array. A view needs no entry: its adjoint is the same view of the array's."""
@@ -245,12 +247,12 @@ def get_element(state: Reg, args: Reg) -> Reg:
     allocation = checked(numbers.allocation_of(state, array))
     is_constant = allocation.eq(objects.known("None"))
     with (
-        when(~is_constant & _may_record(state)),
+        when(~is_constant & objects.permits(state, Permit.RECORD)),
         when((address := _address_of_element(args)).ne(0)),
     ):
         fields = _element_fields(state, allocation, address)
         place = address.cast("inttoptr", "ptr")
-        number = checked(call("ptr", "PyArray_Scalar", place, library.descriptor(_DOUBLE), NULL))
+        number = checked(call("ptr", "PyArray_Scalar", place, library.descriptor(DOUBLE), NULL))
         _add_entry(state, number, code=integer(READ), **fields)
         leave(_activated(state, number))
     with when(~_is_plain_index(args, is_constant)):
@@ -273,9 +275,15 @@ def set_element(state: Reg, args: Reg) -> Reg:
             leave(objects.declined())
         with when(call("i32", "PyObject_SetItem", array, index, value).ne(0)):
             leave(NULL)
-        leave(objects.new_reference(objects.known("None")))
+        leave(objects.none())
     is_number = is_a(value, float, np.float64, int)
-    with when(~(is_number & _may_record(state) & library.has_flag(array, library.WRITEABLE))):
+    with when(
+        ~(
+            is_number
+            & objects.permits(state, Permit.RECORD)
+            & library.has_flag(array, library.WRITEABLE)
+        )
+    ):
         leave(objects.declined())
     address, number = _address_of_element(args), objects.real_value(value)
     with when(address.eq(0) | ~number.eq(number) | ~_has_distinct_elements(array)):
@@ -283,15 +291,15 @@ def set_element(state: Reg, args: Reg) -> Reg:
     fields = _element_fields(state, allocation, address)
     _add_entry(state, NULL, code=integer(WRITE), second=source, b=number, **fields)
     store(number, address.cast("inttoptr", "ptr"))
-    return objects.new_reference(objects.known("None"))
+    return objects.none()
 
 
 @helper("i1", "ptr")
 def _has_distinct_elements(array: Reg) -> Reg:
-    """Test this of an array of doubles whose strides shrink from axis to axis."""
+    """Test whether an array of doubles is contiguous, or has strides that keep elements apart."""
     with when(library.has_flag(array, _CONTIGUOUS)):
         leave(TRUE)
-    rank, covered = load("i32", array, library.NDIM).cast("sext", "i64"), Variable(integer(8))
+    rank, covered = objects.rank_of(array), Variable(integer(8))
     for k in loop(rank):
         size, stride = objects.axis_of(array, rank - 1 - k)
         stride = select(stride < 0, -stride, stride)

@@ -18,17 +18,8 @@ from s2sad.backends.llvm.assembly.code import (
     store,
     when,
 )
-from s2sad.backends.llvm.assembly.registers import (
-    FALSE,
-    NULL,
-    ONE,
-    TRUE,
-    ZERO,
-    Int,
-    Reg,
-    select,
-)
-from s2sad.interpreter.fast.layout import MOST_AXES, InState, Permit, Register
+from s2sad.backends.llvm.assembly.registers import FALSE, NULL, ONE, TRUE, ZERO, Int, Reg, select
+from s2sad.interpreter.fast.layout import DOUBLE, MOST_AXES, InState, Permit
 from s2sad.interpreter.fast.native import numbers, objects
 from s2sad.interpreter.fast.native.objects import (
     at,
@@ -41,29 +32,21 @@ from s2sad.interpreter.fast.native.objects import (
 )
 from s2sad.interpreter.shadow import ArrayRegion
 
-_DOUBLE = np.dtype(float)
-
 
 def chain(slope: Reg, adjoint: Reg) -> Reg:
     product: Reg = select(slope.eq(0.0) | adjoint.eq(0.0), 0.0, slope * adjoint)
     return product
 
 
-def _is_of_doubles(array: Reg) -> Reg:
-    result: Reg = load("ptr", array, library.DESCR).eq(library.descriptor(_DOUBLE))
-    return result
-
-
 @helper("ptr", "ptr", "ptr")
 def region_of(state: Reg, array: Reg) -> Reg:
     """Do what `Shadow.region_of` does, or leave it to that unless the array is of doubles."""
-    is_allowed = (objects.register(state, Register.PERMITS) & int(Permit.RUN)).ne(0)
-    with when(~(is_a(array, np.ndarray) & is_allowed)):
+    with when(~(is_a(array, np.ndarray) & objects.permits(state, Permit.RUN))):
         leave(objects.invoke(in_list(state, InState.REGION_OF), array))
     record = checked(numbers.allocation_of(state, array))
     with when(record.eq(known("None")) | (size := objects.bytes_in(array)).eq(0)):
-        leave(new_reference(known("None")))
-    with when(~_is_of_doubles(array)):
+        leave(objects.none())
+    with when(~objects.holds_doubles(array)):
         leave(objects.invoke(in_list(state, InState.REGION_OF), array))
     allocation, start, end = (at(objects.tuple_items(record), k) for k in range(3))
     first = objects.data(array).cast("ptrtoint", "i64")
@@ -74,7 +57,7 @@ def region_of(state: Reg, array: Reg) -> Reg:
         call("ptr", "PyLong_FromLongLong", first - objects.to_int(start)),
         call("ptr", "PyObject_GetAttr", array, known("shape")),
         call("ptr", "PyObject_GetAttr", array, known("strides")),
-        new_reference(library.descriptor(_DOUBLE)),
+        new_reference(library.descriptor(DOUBLE)),
         call("ptr", "PyBool_FromLong", is_whole.cast("zext", "i64")),
     ]
     region = call("ptr", "PyType_GenericAlloc", objects.class_object(ArrayRegion), len(parts))
@@ -90,7 +73,7 @@ def _slot_of(state: Reg, args: Reg, count: Int) -> Reg:
         leave(objects.from_int(slot))
     with when(objects.is_instance(item, np.ndarray) | objects.is_instance(item, np.void)):
         leave(region_of(state, item))
-    return new_reference(known("None"))
+    return objects.none()
 
 
 class _Strided(NamedTuple):
@@ -127,8 +110,8 @@ def _describe(place: Reg, item: Reg, blocks: Reg) -> Reg:
         store(own, place)
         leave(TRUE)
     with when(is_a(item, np.ndarray)):
-        rank = load("i32", item, library.NDIM).cast("sext", "i64")
-        with when(~_is_of_doubles(item) | (rank > MOST_AXES)):
+        rank = objects.rank_of(item)
+        with when(~objects.holds_doubles(item) | (rank > MOST_AXES)):
             leave(FALSE)
         for k in loop(rank):
             made.set_axis(MOST_AXES - rank + k, *objects.axis_of(item, k))
@@ -138,7 +121,7 @@ def _describe(place: Reg, item: Reg, blocks: Reg) -> Reg:
         leave(FALSE)
     allocation, start, shape, strides, dtype = (at(objects.tuple_items(item), k) for k in range(5))
     block, rank = call("ptr", "PyDict_GetItem", blocks, allocation), objects.length(shape)
-    with when(block.eq(NULL) | dtype.ne(library.descriptor(_DOUBLE)) | (rank > MOST_AXES)):
+    with when(block.eq(NULL) | dtype.ne(library.descriptor(DOUBLE)) | (rank > MOST_AXES)):
         leave(FALSE)
     last = Variable(objects.to_int(start))
     for k in loop(rank):
@@ -160,12 +143,12 @@ def _add_product(state: Reg, args: Reg, count: Int) -> Reg:
     target, *factors = sides = [_Strided(stack(_OWN_NUMBER + 8)) for _ in range(4)]
     for k, side in enumerate(sides):
         with when(~_describe(side.place, at(args, k + 1), at(args, 0))):
-            leave(new_reference(known("None")))
+            leave(objects.none())
     lengths = [factors[0].length(axis) for axis in range(MOST_AXES)]
     for side in sides:
         for axis, length in enumerate(lengths):
             with when(side.length(axis).ne(1) & side.length(axis).ne(length)):
-                leave(new_reference(known("None")))
+                leave(objects.none())
 
     def sweep(axis: int, places: list[Reg]) -> None:
         if axis == MOST_AXES:

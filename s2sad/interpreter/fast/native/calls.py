@@ -10,15 +10,7 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from typing import NamedTuple
 
 from s2sad.backends.llvm import library
-from s2sad.backends.llvm.assembly.code import (
-    Variable,
-    call,
-    leave,
-    loop,
-    spill,
-    store,
-    when,
-)
+from s2sad.backends.llvm.assembly.code import Variable, call, leave, loop, spill, store, when
 from s2sad.backends.llvm.assembly.registers import FALSE, NULL, TRUE, ZERO, Int, Reg, select
 from s2sad.interpreter.fast.layout import InShortcut, InSite, InState
 from s2sad.interpreter.fast.native import objects
@@ -41,14 +33,21 @@ _NEW = 65  # the number of a slot of a type
 
 
 class Given(NamedTuple):
-    """The arguments of a call: a `receiver` or null, `count` positional ones, and then one for
-    each of the `names`, which are a tuple or null.
+    """The arguments of a call.
+
+    They are a `receiver` or null, `count` positional ones, and then one for each of the `names`,
+    which are a tuple or null.
     """
 
     receiver: Reg
     args: Reg
     count: Int  # type: ignore[assignment]
     names: Reg
+
+    def total(self) -> Int:
+        """Return the number of positional arguments, a receiver included."""
+        total: Int = self.receiver.ne(NULL).cast("zext", "i64") + self.count
+        return total
 
     def operand(self, index: Int) -> Reg:
         """Return an argument by its place, where a receiver has the first."""
@@ -157,7 +156,7 @@ def _packet(state: Reg, function: Reg, *parts: Reg) -> Reg:
     shortcut = shortcut_for(state, call("ptr", "PyFunction_GetCode", function))
     with when(shortcut.eq(NULL)):
         leave(declined())
-    count = given.receiver.ne(NULL).cast("zext", "i64") + given.count
+    count = given.total()
     wanted = length(in_list(shortcut, InShortcut.PARAMETERS))
     positional = objects.to_int(in_list(shortcut, InShortcut.POSITIONAL))
     flags = objects.to_int(in_list(shortcut, InShortcut.FLAGS))

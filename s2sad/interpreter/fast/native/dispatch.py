@@ -95,18 +95,15 @@ def _rarer_kind_of(state: Reg, item: Reg) -> Reg:
     return _either(arithmetic.is_plain_slice(item), Operand.SLICE, Operand.OTHER)
 
 
-@helper("i64", "ptr", "ptr", "ptr", "i64", traits="alwaysinline")
-def _kinds_of(state: Reg, receiver: Reg, args: Reg, count: Int) -> Reg:
+@helper("i64", "ptr", *calls.GIVEN, traits="alwaysinline")
+def _kinds_of(state: Reg, *parts: Any) -> Reg:
     """Return the kinds of a call's operands side by side, or 0 after an exception."""
-    skipped = receiver.ne(NULL).cast("zext", "i64")
+    given = calls.Given(*parts)
     absent = sum(Operand.ABSENT << KIND_BITS * k for k in range(TESTED_OPERANDS))
     kinds = Variable(integer(absent))
-    total = count + skipped
+    total = given.total()
     for k in loop(select(total > TESTED_OPERANDS, TESTED_OPERANDS, total)):
-        item = Variable(receiver)
-        with when(k >= skipped):
-            item.set(at(args, k - skipped))
-        with when((kind := _kind_of(state, item.get())).eq(0), likely=False):
+        with when((kind := _kind_of(state, given.operand(k))).eq(0), likely=False):
             leave(ZERO)
         kinds.set(kinds.get() ^ ((kind | int(Operand.ABSENT)) << KIND_BITS * k))
     surplus = int(Operand.SURPLUS) << KIND_BITS * (TESTED_OPERANDS - 1)
@@ -139,9 +136,9 @@ def _record_arrays(state: Reg, callee: Reg, args: Reg, count: Int, code: Int) ->
 
 @helper("ptr", "ptr", "ptr", "i64", *calls.GIVEN)
 def _record_in_python(state: Reg, callee: Reg, code: Int, *parts: Reg) -> Reg:
-    """The recorder is given a method as its class has it, and one or two operands."""
+    """Call a recorder with one or two operands, and with a method as its class has it."""
     given, function = calls.Given(*parts), Variable(new_reference(callee))  # type: ignore[arg-type]
-    count = given.count + given.receiver.ne(NULL).cast("zext", "i64")
+    count = given.total()
     with when(given.receiver.ne(NULL)):
         library.decref(callee)
         name = load("ptr", load("ptr", callee, objects.FIELDS))
@@ -165,7 +162,7 @@ def _count_try(state: Reg, change: Int) -> Reg:
     library.decref(now)
     with when(has_failed, likely=False):
         leave(NULL)
-    return new_reference(known("None"))
+    return objects.none()
 
 
 @helper("ptr", "ptr", "ptr")
@@ -179,17 +176,17 @@ def _decline_again(state: Reg, callee: Reg) -> Reg:
 def _end_loop(state: Reg, args: Reg) -> Reg:
     shortcut = objects.by_identity(in_list(state, InState.SHORTCUTS), at(args, 0))
     with when(shortcut.ne(NULL)), when(in_list(shortcut, InShortcut.TARGET).eq(at(args, 1))):
-        leave(new_reference(known("None")))
+        leave(objects.none())
     return declined()
 
 
 @helper("ptr", "ptr", "ptr", "ptr", "ptr", *calls.GIVEN)
 def _follow(state: Reg, site: Reg, cases: Reg, callee: Reg, *given: Any) -> Reg:
     """Do what the first case says that fits, and does not decline."""
-    receiver, args, count, names = given
+    _, args, count, names = given
     found = Variable(ZERO)
     with when(_in_case(offset(cases, objects.BYTES_DATA), "kinds").ne(-1)):  # or it takes any
-        found.set(_kinds_of(state, receiver, args, count))
+        found.set(_kinds_of(state, *given))
         with when(found.get().eq(0), likely=False):
             leave(NULL)
     kinds = found.get()
@@ -201,33 +198,24 @@ def _follow(state: Reg, site: Reg, cases: Reg, callee: Reg, *given: Any) -> Reg:
         with when((action := _in_case(case, "action")).eq(int(Action.END))):
             leave(declined())
         misfits = (kinds & ~_in_case(case, "kinds")) | (_in_case(case, "permits") & ~permits)
+        code = _in_case(case, "code")
         actions: dict[Action, Callable[[], Reg]] = {
             Action.CALL: lambda: objects.call_with(callee, args, count, names),
-            Action.CALL_IF_INERT: lambda: inert.call_if_inert(
-                state, callee, _in_case(case, "code"), *given
-            ),
-            Action.RECORD_IN_PYTHON: lambda: _record_in_python(
-                state, callee, _in_case(case, "code"), *given
-            ),
-            Action.TEST_ITEMS: lambda: inert.any_or_all(state, at(args, 0), _in_case(case, "code")),
+            Action.CALL_IF_INERT: lambda: inert.call_if_inert(state, callee, code, *given),
+            Action.RECORD_IN_PYTHON: lambda: _record_in_python(state, callee, code, *given),
+            Action.TEST_ITEMS: lambda: inert.any_or_all(state, at(args, 0), code),
             Action.ASK_FOR_ATTRIBUTE: lambda: references.ask_for_attribute(callee, args, count),
-            Action.COUNT_TRY: lambda: _count_try(state, _in_case(case, "code")),
+            Action.COUNT_TRY: lambda: _count_try(state, code),
             Action.CALL_METHOD: lambda: calls.call_special_method(
-                state, site, callee, args, count, _in_case(case, "code")
+                state, site, callee, args, count, code
             ),
             Action.CONSTRUCT: lambda: calls.construct(state, callee, args, count, names),
             Action.PEEK_AT_ATTRIBUTE: lambda: references.peek_at_attribute(args),
             Action.CALL_FOR_CONSTANT: lambda: _call_for_constant(state, callee, args, count),
-            Action.RECORD: lambda: arithmetic.record(
-                state, callee, args, count, _in_case(case, "code")
-            ),
-            Action.RECORD_ARRAYS: lambda: _record_arrays(
-                state, callee, args, count, _in_case(case, "code")
-            ),
+            Action.RECORD: lambda: arithmetic.record(state, callee, args, count, code),
+            Action.RECORD_ARRAYS: lambda: _record_arrays(state, callee, args, count, code),
             Action.COMPARE: lambda: arithmetic.compare(state, site, callee, args),
-            Action.GET_ATTRIBUTE: lambda: references.get_attribute(
-                state, args, _in_case(case, "code")
-            ),
+            Action.GET_ATTRIBUTE: lambda: references.get_attribute(state, args, code),
             Action.SET_ATTRIBUTE: lambda: references.set_attribute(args),
             Action.GET_ELEMENT: lambda: arithmetic.get_element(state, args),
             Action.SET_ELEMENT: lambda: arithmetic.set_element(state, args),
@@ -235,7 +223,7 @@ def _follow(state: Reg, site: Reg, cases: Reg, callee: Reg, *given: Any) -> Reg:
             Action.LOAD_CELL: lambda: references.load_cell(args),
             Action.UNPACK: lambda: references.unpack(args),
             Action.FIRST: lambda: new_reference(at(args, 0)),
-            Action.NOTHING: lambda: new_reference(known("None")),
+            Action.NOTHING: lambda: objects.none(),
             Action.DECLINE_AGAIN: lambda: _decline_again(state, callee),
             Action.END_LOOP: lambda: _end_loop(state, args),
         }
@@ -252,7 +240,7 @@ def _is_fast(state: Reg, site: Reg) -> Reg:
     result: Reg = (
         in_list(site, InSite.OBSERVER).eq(known("None"))
         & rules.eq(in_list(state, InState.KNOWN_RULES))
-        & (objects.register(state, Register.PERMITS) & int(Permit.RUN)).ne(0)
+        & objects.permits(state, Permit.RUN)
     )
     return result
 
@@ -328,7 +316,7 @@ def _begin(state: Reg, args: Reg, count: Int) -> Reg:
 
 @helper("ptr", "ptr", "ptr", "ptr", "i64", "ptr")
 def _begin_call(state: Reg, site: Reg, operands: Reg, count: Int, names: Reg) -> Reg:
-    """`operands` are the callee and `count` more, of which the last have `names`."""
+    """Begin a call whose `operands` are the callee and `count` more. The last have `names`."""
     callee = at(operands, 0)
     given = calls.Given(NULL, after(operands, 1), count - calls.count_of(names), names)
     with when(_is_fast(state, site), likely=True):

@@ -117,11 +117,10 @@ def _unless_false(owner: Reg, name: str) -> None:
 
 @helper("ptr", "ptr", "ptr", "i64", *calls.GIVEN)
 def call_if_inert(state: Reg, callee: Reg, demand: Int, *parts: Reg) -> Reg:
-    receiver, args, count, names = given = calls.Given(*parts)  # type: ignore[arg-type]
-    with when(objects.length(in_list(state, InState.FREED)).ne(0)):  # not during a traversal
-        library.decref(checked(objects.invoke(in_list(state, InState.FORGET_FREED))))
+    _, args, count, names = given = calls.Given(*parts)  # type: ignore[arg-type]
+    numbers.forget_freed(state)  # now, and not during a traversal
     walk = spill([state, demand, integer(_MOST_ITEMS)])
-    total = receiver.ne(NULL).cast("zext", "i64") + count + calls.count_of(names)
+    total = given.total() + calls.count_of(names)
     with when(_demands(walk, Demand.KEY)):
         with when(_demands(walk, Demand.OF_THE_SECOND)):
             table = given.operand(integer(0))

@@ -128,14 +128,19 @@ def activate(state: Reg, item: Reg, slot: Int) -> Reg:
     return TRUE
 
 
+def forget_freed(state: Reg) -> None:
+    """Have the shadow table drop the allocations that have died. An exception is passed on."""
+    with when(objects.length(in_list(state, InState.FREED)).ne(0)):
+        library.decref(objects.checked(objects.invoke(in_list(state, InState.FORGET_FREED))))
+
+
 @helper("ptr", "ptr", "ptr")
 def allocation_of(state: Reg, array: Reg) -> Reg:
     """Return the shadow table's record of the allocation in which an array begins, or None.
 
     That is a tuple of the allocation, its start and its end. Null stands for an exception.
     """
-    with when(objects.length(in_list(state, InState.FREED)).ne(0)):
-        library.decref(objects.checked(objects.invoke(in_list(state, InState.FORGET_FREED))))
+    forget_freed(state)
     starts, first = in_list(state, InState.STARTS), objects.data(array).cast("ptrtoint", "i64")
     low, high = Variable(ZERO), Variable(objects.length(starts))
     with when(high.get() > 0), repeat(lambda: low.get() < high.get()):
@@ -158,13 +163,13 @@ def _add_number(state: Reg, args: Reg, count: Int) -> Reg:
     """`add_number(number, slot)`, for a number that is a new object."""
     with when(~activate(state, at(args, 0), objects.to_int(at(args, 1)))):
         leave(NULL)
-    return objects.new_reference(objects.known("None"))
+    return objects.none()
 
 
 def _forget_numbers(state: Reg, args: Reg, count: Int) -> Reg:
     with when(~_rebuild(state, FALSE)):
         leave(NULL)
-    return objects.new_reference(objects.known("None"))
+    return objects.none()
 
 
 FUNCTIONS = {"add_number": _add_number, "forget_numbers": _forget_numbers}

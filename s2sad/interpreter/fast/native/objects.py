@@ -30,7 +30,9 @@ from s2sad.backends.llvm.assembly.code import (
     when,
 )
 from s2sad.backends.llvm.assembly.registers import NULL, Int, Reg, constant
-from s2sad.interpreter.fast.layout import InState, Register
+from s2sad.interpreter.fast.layout import DOUBLE, InState, Permit, Register
+from s2sad.interpreter.python.overrides import DISPATCHER
+from s2sad.interpreter.reads import FIELD_OF_A_TUPLE
 from s2sad.interpreter.shadow import ArrayRegion
 from s2sad.ir import language
 from s2sad.support.versions import LazyImport
@@ -50,44 +52,23 @@ ITERABLES = (
     *(range, zip, enumerate, collections.deque, set, frozenset, *VIEWS, map, itertools.chain),
     *map(type, (reversed([0]), *map(iter, ([0], (0,), {0}, range(0), *_VIEWS)))),
 )
-FIELD_OF_A_TUPLE = type(vars(collections.namedtuple("Named", "field"))["field"])
-NUMPY_FUNCTION = type(np.sum)
 BUILT_IN_CALLEES = (
-    *(types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, NUMPY_FUNCTION, type),
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, np.ufunc, DISPATCHER, type),
 )
 _CLASSES = (
     *(float, np.float64, int, np.int64, bool, np.bool_, type(None), type(...), str, slice),
     *(object, bytes, super, threading.local, np.complex128, np.dtype),
-    *(list, tuple, dict, type, np.ndarray, np.void, np.ufunc, *ITERABLES, NUMPY_FUNCTION),
+    *(list, tuple, dict, type, np.ndarray, np.void, np.ufunc, *ITERABLES, DISPATCHER),
     *(types.FunctionType, types.MethodType, types.BuiltinFunctionType, types.ModuleType),
     *(types.MethodDescriptorType, types.MemberDescriptorType, FIELD_OF_A_TUPLE, LazyImport),
-    *(
-        property,
-        staticmethod,
-        classmethod,
-        ArrayRegion,
-        complex,
-        np.generic,
-        types.WrapperDescriptorType,
-        types.CellType,
-        types.GeneratorType,
-        types.GetSetDescriptorType,
-        types.UnionType,
-        types.CodeType,
-    ),
+    *(property, staticmethod, classmethod, ArrayRegion, complex, np.generic),
+    *(types.WrapperDescriptorType, types.CellType, types.GeneratorType),
+    *(types.GetSetDescriptorType, types.UnionType, types.CodeType),
 )
 _ATTRIBUTES = (
     *("__builtins__", "__getattr__", "__getattribute__", "__init__", "__instancecheck__"),
-    *(
-        "__bool__",
-        "__len__",
-        "shape",
-        "strides",
-        "gi_code",
-        "catching",
-        "is_set",
-        "has_varying_keys",
-    ),
+    *("__bool__", "__len__", "shape", "strides", "gi_code"),
+    *("catching", "is_set", "has_varying_keys"),
 )
 _NAMED = {
     "None": None,
@@ -167,6 +148,11 @@ def define_builtin(name: str, body: Callable[..., Reg]) -> None:
 def new_reference(item: Reg) -> Reg:
     library.incref(item)
     return item
+
+
+def none() -> Reg:
+    """Return a new reference to None."""
+    return new_reference(known("None"))
 
 
 def is_unshared(item: Reg) -> Reg:
@@ -256,10 +242,20 @@ def real_value(number: Reg) -> Reg:
     return value
 
 
+def rank_of(array: Reg) -> Int:
+    rank: Int = load("i32", array, library.NDIM).cast("sext", "i64")
+    return rank
+
+
+def holds_doubles(array: Reg) -> Reg:
+    result: Reg = load("ptr", array, library.DESCR).eq(library.descriptor(DOUBLE))
+    return result
+
+
 @helper("i64", "ptr")
 def bytes_in(array: Reg) -> Reg:
     size = Variable(load("i64", load("ptr", array, library.DESCR), _ITEM_SIZE))
-    for k in loop(load("i32", array, library.NDIM).cast("sext", "i64")):
+    for k in loop(rank_of(array)):
         size.set(size.get() * load("i64", load("ptr", array, library.DIMS), 8 * k))
     total: Int = size.get()
     return total
@@ -280,6 +276,12 @@ def axis_of(array: Reg, axis: Int) -> tuple[Int, Int]:
 def register(state: Reg, which: Register) -> Int:
     number: Int = load("i64", data(in_list(state, InState.REGISTERS)), 8 * which)
     return number
+
+
+def permits(state: Reg, permit: Permit) -> Reg:
+    """Test whether the state of the recording allows something."""
+    result: Reg = (register(state, Register.PERMITS) & int(permit)).ne(0)
+    return result
 
 
 def set_register(state: Reg, which: Register, number: Int) -> None:

@@ -32,6 +32,7 @@ from s2sad.interpreter.fast.native.objects import (
     known,
     new_reference,
 )
+from s2sad.interpreter.reads import FIELD_OF_A_TUPLE
 from s2sad.runtime.structure import HEAP_TYPE
 from s2sad.support.versions import LazyImport
 
@@ -68,14 +69,14 @@ def _is_passive(member: Reg) -> Reg:
     """Test whether reading what a class holds, if anything, runs no code and makes no number."""
     with when(member.eq(NULL)):
         leave(TRUE)
-    with when(is_a(member, *_BINDING, objects.FIELD_OF_A_TUPLE) | _holds_an_object(member)):
+    with when(is_a(member, *_BINDING, FIELD_OF_A_TUPLE) | _holds_an_object(member)):
         leave(TRUE)
     return _slot(class_of(member), _DESCR_GET).eq(NULL)
 
 
 @helper("i1", "ptr", "ptr")
 def _is_passive_in_bases(proxy: Reg, name: Reg) -> Reg:
-    """Test this of the member that an object of `super` finds."""
+    """Test whether the member that an object of `super` finds is passive."""
     start, _, cls = (at(offset(proxy, objects.FIELDS), k) for k in range(3))
     with when(cls.eq(NULL)):
         leave(FALSE)
@@ -170,7 +171,7 @@ def set_attribute(args: Reg) -> Reg:
             leave(declined())
     with when(call("i32", "PyObject_SetAttr", item, name, value).ne(0)):
         leave(NULL)
-    return new_reference(objects.known("None"))
+    return objects.none()
 
 
 @helper("ptr", "ptr")

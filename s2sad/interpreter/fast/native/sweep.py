@@ -76,7 +76,7 @@ def _sweep(state: Reg, args: Reg, count: Int) -> Reg:
                 store(select(code.eq(READ), held + adjoint, 0.0), element)
                 with when(code.eq(WRITE)):
                     add(second, held)
-    return objects.new_reference(objects.known("None"))
+    return objects.none()
 
 
 FUNCTIONS = {"sweep": _sweep}

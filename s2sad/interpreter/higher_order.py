@@ -1,8 +1,9 @@
 """An inner derivative past the second order, found by interpreting the sweep that computes it.
 
-The steps of a tape provide two orders, and a `Segment` takes up one. An `Expansion` takes none. Its
-steps keep active copies of their operands, and its sweep is recorded like any other Python. So
-expansions nest to any depth, and are slow: nothing in one is compiled.
+The steps of a tape provide two orders, and a `TapedInnerCall` takes up one. An
+`InterpretedInnerCall` takes none. Its steps keep active copies of their operands, and its sweep is
+recorded like any other Python. So such calls nest to any depth, and are slow: nothing in one is
+compiled.
 """
 
 from __future__ import annotations
@@ -13,19 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.interpreter.handlers import Args, Keywords, handles
+from s2sad.interpreter.handlers import Args, Keywords, call_as_is, handles
 from s2sad.interpreter.linearised import Wrt, pushed_along
-from s2sad.interpreter.nested import VariableCopies
+from s2sad.interpreter.nested import CallOnCopies
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointTable
 from s2sad.interpreter.ties import unwatched
 from s2sad.runtime.memory import same_bits
 
-
-@handles(AdjointTable.view, same_bits)
-def _as_it_is(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
-    """Call a helper of the sweeps that works on raw memory, and computes no new float."""
-    return callee(*args, **keywords)
+handles(AdjointTable.view, same_bits)(call_as_is)  # the sweeps use these on raw memory
 
 
 @contextmanager
@@ -38,12 +35,12 @@ def _uncompiled(run: Recording) -> Iterator[None]:
         run.compiler, run.fast = before
 
 
-class Expansion:
-    """Makes the inner call. `pull_back` and `push_forward` give results that are active outside."""
+class InterpretedInnerCall:
+    """An inner call whose sweeps are interpreted, so that their results are active outside."""
 
     def __init__(self, run: Recording, function: Any, args: Args, keywords: Keywords, wrt: Wrt):
         self.run = run
-        call = VariableCopies(run, function, args, keywords, wrt)
+        call = CallOnCopies(run, function, args, keywords, wrt)
         start = len(run.tape)
         try:
             with _uncompiled(run):
