@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,21 +18,19 @@ from s2sad.analysis.effects import MEASURES, index_parts, is_basic, is_observabl
 from s2sad.analysis.flows import Family, Flows
 from s2sad.ir.nodes import (
     Call,
-    Const,
-    If,
     Loop,
     Operation,
     Pack,
     Region,
     Value,
-    reads,
-    variables,
     walk,
 )
 from s2sad.ir.primitives import WRITES, add_item, new_tape, pop, push, rewind, subtract_item
-from s2sad.ir.types import INT, Array, Scalar, TapeType
-from s2sad.loops.strategy import cost_of_call
+from s2sad.ir.types import Array
+from s2sad.loops.nests import loops_in
+from s2sad.loops.sums import carries_only_sums
 from s2sad.loops.views import is_integer, slice_ends
+from s2sad.loops.work import array_work, work_of
 from s2sad.rules.call_backs import CallBack
 from s2sad.rules.common import refuse
 
@@ -45,50 +43,16 @@ class Independent:
     reads; `tapes` are all that outlast it.
     """
 
+    loop: Loop
     totals: list[Value]
     tape: Value | None = None
     tapes: list[Value] = field(default_factory=list)
     pops: bool = False
+    sizes: dict[Call, int] = field(default_factory=dict)  # the elements that calls work on
+    steps: int = 1  # in each iteration, once distribution has made blocks of them
 
-
-def _readers(region: Region) -> dict[Value, list[Operation]]:
-    found: dict[Value, list[Operation]] = defaultdict(list)
-    for op in region.operations:
-        for value in reads(op):
-            found[value].append(op)
-    return found
-
-
-def _only_accumulates(region: Region, total: Value, place: int) -> bool:
-    """Tell whether a region adds to a number, yields it at one place, and reads it nowhere else."""
-    readers, yields = _readers(region), Counter(variables(region.results))
-    while readers[total]:
-        if yields[total] or len(set(readers[total])) > 1:
-            return False
-        if (following := _after(readers[total][0], total)) is None:
-            return False
-        total = following
-    return yields[total] == 1 and region.results[place] is total
-
-
-def _after(op: Operation, total: Value) -> Value | None:
-    """Return what a running sum is called after an operation that only adds to it."""
-    if isinstance(op, Call):
-        is_added = op.function is operator.add or (
-            op.function is operator.sub and op.args[0] is total
-        )
-        is_sum = is_added and op.args.count(total) == 1 and isinstance(op.results[0].type, Scalar)
-        return op.results[0] if is_sum else None
-    if isinstance(op, Loop) and op.initial.count(total) == 1:
-        k = op.initial.index(total)
-        inside = [*(value for x in op.body.operations for value in reads(x)), *op.body.results]
-        is_sum = total not in inside and _only_accumulates(op.body, op.state[k], k + 1)
-        return op.results[k] if is_sum else None
-    if isinstance(op, If) and op.condition is not total:
-        for k, result in enumerate(op.results):
-            if all(_only_accumulates(arm, total, k) for arm in op.regions):
-                return result
-    return None
+    def work(self, count: Any, known: Callable[[Value], Any], guess: int) -> Any:
+        return work_of(self.loop, count * self.steps, self.sizes, known, guess)
 
 
 def _counter_axis(loop: Loop, op: Call) -> int | None:
@@ -168,14 +132,6 @@ class _LoopUses:
         return all(map(adds, self._users[array]))
 
 
-def _loops(region: Region) -> Iterator[tuple[Loop, Region]]:
-    for op in region.operations:
-        if isinstance(op, Loop):
-            yield op, region
-        for inner in op.regions:
-            yield from _loops(inner)
-
-
 def calls_python(op: Operation) -> bool:
     """Tell whether a call has effects in Python. A refusal only ends the kernel."""
     function = getattr(op, "function", None)
@@ -185,10 +141,8 @@ def calls_python(op: Operation) -> bool:
 def _independent(loop: Loop, home: Region, flows: Flows) -> Independent | None:
     if not loop.is_counted or loop.checkpointed:
         return None
-    for k, state in enumerate(loop.state):
-        is_float = isinstance(state.type, Scalar) and state.type.dtype.kind == "f"
-        if not (is_float and _only_accumulates(loop.body, state, k + 1)):
-            return None
+    if not carries_only_sums(loop):
+        return None
     uses = _LoopUses(loop, flows)
     if any(map(calls_python, uses.operations)) or (totals := uses.totals()) is None:
         return None
@@ -196,23 +150,24 @@ def _independent(loop: Loop, home: Region, flows: Flows) -> Independent | None:
     local = {flows[op.args[0]] for op in pushes} & {flows[op.args[0]] for op in pops}
     lasting = [op for op in pushes + pops if flows[op.args[0]] not in local]
     if not lasting:
-        return Independent(totals, None, [op.args[0] for op in pushes])
+        return Independent(loop, totals, None, [op.args[0] for op in pushes])
     own = [op.args[0] for op in lasting if op in loop.body.operations]
     starts = [op for op in home.operations if getattr(op, "function", None) in (new_tape, rewind)]
     if (pushes and pops) or len(own) != 1 or not any(op.results == own for op in starts):
         return None
-    return Independent(totals, own[0], [op.args[0] for op in lasting], bool(pops))
+    return Independent(loop, totals, own[0], [op.args[0] for op in lasting], bool(pops))
 
 
 def independent_loops(
-    region: Region, flows: Flows, is_wanted: Callable[[Loop], bool]
+    region: Region, flows: Flows, size: Callable[[Value], int], pays: Callable[[Independent], bool]
 ) -> dict[Loop, Independent]:
     """Return the outermost of such loops in a region."""
-    found = {
-        loop: shared
-        for loop, home in _loops(region)
-        if is_wanted(loop) and (shared := _independent(loop, home, flows))
-    }
+    found: dict[Loop, Independent] = {}
+    for loop, home in loops_in(region):
+        if shared := _independent(loop, home, flows):
+            shared.sizes = array_work(loop, size)
+            if pays(shared):
+                found[loop] = shared
     calls = (op for op in walk(region) if isinstance(op, Call))
     pops = Counter(flows[op.args[0]] for op in calls if op.function is pop)
 
@@ -240,41 +195,17 @@ def independent_loops(
     return chosen
 
 
-def work_of(loop: Loop, count: Any, known: Callable[[Value], Any], guess: int) -> Any:
-    """Estimate a loop's cost, in additions. `known` gives an integer's value, or None."""
-    makers = {value: op for op in walk(loop.body) for value in op.results}
+def after_distribution(
+    loops: Mapping[Loop, Independent], blocks: Mapping[Loop, tuple[Loop, int]], flows: Flows
+) -> dict[Loop, Independent]:
+    """Put the loop over its blocks in the place of each loop that was cut into such.
 
-    def number(value: Value) -> Any:
-        op = makers.get(value)
-        if value is loop.item:
-            return count >> 1
-        if isinstance(value, Const) or op is None:
-            return value.value if isinstance(value, Const) else known(value)
-        if isinstance(op, Call) and op.function in (operator.add, operator.sub):
-            a, b = map(number, op.args)
-            return None if a is None or b is None else op.function(a, b)
-        return known(op.args[0]) if isinstance(op, Call) and op.function is len else None
-
-    def steps(inner: Loop) -> Any:
-        maker = makers.get(inner.iterable) if inner.iterable else None
-        if not isinstance(maker, Call) or maker.function is not range:
-            return guess
-        ends: list[Any] = [number(end) if end.type == INT else None for end in maker.args[:2]]
-        if any(end is None for end in ends):
-            return guess
-        return ends[0] if len(ends) == 1 else ends[1] - ends[0]
-
-    def cost(region: Region) -> Any:
-        total: Any = 0
-        for op in region.operations:
-            inner = sum(map(cost, op.regions))
-            if isinstance(op, Call):
-                is_arithmetic = all(not isinstance(v.type, Array | TapeType) for v in op.args)
-                total = total + (
-                    cost_of_call(op.function, op.args) if is_arithmetic and op.args else 1
-                )
-            else:
-                total = total + (inner * steps(op) if isinstance(op, Loop) else inner)
-        return total
-
-    return count * cost(loop.body)
+    Blocks are independent if steps are. But two loops that share a tape may be cut differently.
+    """
+    lost = {flows[tape] for loop in loops if loop in blocks for tape in loops[loop].tapes}
+    kept = {}
+    for loop, shared in loops.items():
+        if shared.tape is None or lost.isdisjoint(flows[tape] for tape in shared.tapes):
+            new, steps = blocks.get(loop, (loop, 1))
+            kept[new] = replace(shared, steps=steps)
+    return kept

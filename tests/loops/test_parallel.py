@@ -2,12 +2,14 @@
 
 import math
 import signal
+import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import s2sad
+from s2sad.backends import native
 from s2sad.backends.llvm import emitter
 
 
@@ -43,6 +45,28 @@ def stepped(x, k):
                 force[j] -= pull
         x = x + 1e-3 * force
     return np.sum(x**3)
+
+
+def responses(x, k):
+    """Each step makes and solves a system of its own."""
+    total, ramp = 0.0, np.linspace(0.0, 1.0, 12)
+    for w in x:
+        matrix = np.eye(12) * (3 + w * w) + k * np.cos(np.outer(ramp, ramp) * w) / 12
+        total += np.sum(np.linalg.solve(matrix, ramp) ** 2)
+    return total
+
+
+def fields(x, k):
+    """Members start from one array, and save the arrays that follow it."""
+    ends = np.zeros(len(x))
+    for _ in range(2):
+        start = np.linspace(0.0, 1.0, 100) * k + np.mean(ends)
+        for i in range(len(x)):
+            u = start
+            for _ in range(1 + i % 4):
+                u = np.sin(u * x[i]) + 0.5 * u[::-1]
+            ends[i] = np.mean(u[u > -0.123])
+    return np.sum(ends**2)
 
 
 def running_total(x, k):
@@ -99,13 +123,16 @@ def check(function):
         pairs,
         pytest.param(ensemble, marks=pytest.mark.slow),
         pytest.param(stepped, marks=pytest.mark.slow),
+        pytest.param(responses, marks=pytest.mark.slow),
+        pytest.param(fields, marks=pytest.mark.slow),
     ],
 )
 def test_the_result_does_not_depend_on_the_threads(function, shared, monkeypatch):
     from s2sad.backends.llvm import threads
 
     wanted = check(function)
-    assert shared if function is pairs else {loop.reverse for loop in shared} == {False, True}
+    sweeps = {False} if function in (pairs, responses) else {False, True}
+    assert {loop.reverse for loop in shared} == sweeps
     for count in "1", "5":
         monkeypatch.setenv("S2SAD_NUM_THREADS", count)
         threads.configure()
@@ -119,6 +146,21 @@ def test_the_result_does_not_depend_on_the_threads(function, shared, monkeypatch
 @pytest.mark.parametrize("function", [running_total, relaxed, wrapped_round])
 def test_iterations_that_depend_on_each_other_stay_in_order(function):
     check(function)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [responses, fields])
+def test_parts_give_their_memory_back(function):
+    gradient = s2sad.grad(function, backend="native")
+    gradient(np.tile(X, 4), 1.3)
+    native.release_memory()
+    tracemalloc.start()
+    for _ in range(20):
+        gradient(np.tile(X, 4), 1.3)
+    native.release_memory()
+    kept, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert kept < 30_000
 
 
 def test_an_error_in_one_part_is_raised_and_writes_stop_there(shared):

@@ -211,7 +211,7 @@ def _identity(table: LengthTable, n: Value, dtype: Option = None) -> Dimensions:
 @_gives(np.arange)
 def _arange(table: LengthTable, *bounds: Value, dtype: Option = None) -> Dimensions:
     start, stop, step = range_lengths(table, bounds)
-    if dtype is not None or step.value is None or step.value <= 0:
+    if step.value is None or step.value <= 0:
         raise Indeterminate
     return (table.quotient(table.maximum(stop - start, ZERO) + (step.value - 1), step),)
 

@@ -54,14 +54,14 @@ def load(
 @with_deep_stack
 def get_ready() -> None:
     """Have what all kernels share compiled meanwhile, if no cache has it."""
-    from s2sad.backends.llvm import library, threads  # noqa: F401  (it adds to the library)
+    from s2sad.backends.llvm import library, pool, threads  # noqa: F401  (they add to the library)
 
     library.start()
 
 
 @with_deep_stack  # alone, too: a second installation would replace what the first is linked to
 def _new_kernel(function: Function, shown: int, *options: Any) -> Kernel:
-    from s2sad.backends.llvm import kernel, library, program, threads
+    from s2sad.backends.llvm import kernel, library, pool, program, threads  # noqa: F401  (as above)
 
     prepared = program.Program(function, shown)
     threads.configure()
@@ -91,5 +91,5 @@ def call_backs(function: Function) -> list[Operation]:
 
 def release_memory() -> int:
     """Free the memory that kernels keep for reuse between calls. Return how many bytes it was."""
-    library = sys.modules.get(f"{__name__}.library")
-    return 0 if library is None else int(library.release_memory())
+    pool = sys.modules.get(f"{__name__}.pool")
+    return 0 if pool is None else int(pool.release_memory())

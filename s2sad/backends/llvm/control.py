@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, Protocol
 
@@ -31,10 +31,11 @@ from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.transport import Carrier, State, merge
 from s2sad.backends.llvm.values import Range, literal, whole
-from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, reads, walk
+from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Scalar
 from s2sad.loops.distribution.body import ROUNDINGS
+from s2sad.loops.sums import plain_sums
 from s2sad.rules.comparisons import nearness, special_nearness
 from s2sad.runtime import chain
 from s2sad.support.switches import enabled
@@ -122,28 +123,6 @@ def _write_selection(writer: RegionWriter, op: If, condition: Reg) -> list[Any]:
     ]
 
 
-def _plain_sums(op: Loop) -> Iterator[Operation]:
-    """Yield each `total += term` of a loop that reads its running total nowhere else."""
-    readers = defaultdict(list)
-    for inner in op.body.operations:
-        for value in reads(inner):
-            readers[value].append(inner)
-    yields = Counter(op.body.results)
-    for state, final in zip(op.state, op.next_state):
-        if (
-            len(readers[state]) == 1
-            and not readers[final]
-            and (yields[state], yields[final]) == (0, 1)
-        ):
-            (reader,) = readers[state]
-            if (
-                isinstance(reader, Call)
-                and reader.function is operator.add
-                and reader.results == [final]
-            ):
-                yield reader
-
-
 def _may_vectorise(op: Loop) -> bool:
     """Guess whether a loop of scalars will vectorise, and so repay elementary functions inlined.
 
@@ -157,7 +136,7 @@ def _may_vectorise(op: Loop) -> bool:
         indices[call.args[0]].add(tuple(repr(x) if isinstance(x, Const) else x for x in parts))
     read = {call.args[0] for call in calls if call.function is operator.getitem}
     is_apart = all(len(indices[array]) == 1 for array in read.intersection(written_by(op)))
-    has_only_sums = len(list(_plain_sums(op))) == len(op.state)
+    has_only_sums = len(plain_sums(op, op.body)) == len(op.state)
     is_flat = op.is_counted and not any(isinstance(other, Loop) for other in inner)
     return (
         is_flat and is_apart and has_only_sums and not any(c.function in ROUNDINGS for c in calls)
@@ -226,7 +205,7 @@ def write_steps(
         before = CodeScope(module().scope)
         write(before, rest := CodeScope(before))
         open_loops().depth += 1
-        writer.sums.update(_plain_sums(op) if enabled("reassociate") else ())
+        writer.sums.update(plain_sums(op, op.body) if enabled("reassociate") else ())
         open_loops().inlines_math = _may_vectorise(op) and enabled("scalar_math")
         with inside(rest):
             _write_iterations(writer, op, steps, count, states, before)

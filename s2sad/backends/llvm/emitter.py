@@ -86,9 +86,9 @@ class KernelEmitter:
         journal: Reg | None,
         poller: Poller,
         is_forward: bool,
-        independent: Mapping[Loop, Independent],
+        independent: Mapping[Value, Independent],
     ) -> None:
-        self._independent = {loop.item: shared for loop, shared in independent.items()}
+        self._independent = independent  # the loops for threads, by their counters
         self._split = {program.flows[tape] for each in independent.values() for tape in each.tapes}
         self.program, self.journal, self.poller = program, journal, poller
         self.is_forward = is_forward  # a pullback has no Python form to fall back on

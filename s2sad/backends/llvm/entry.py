@@ -7,6 +7,8 @@ import json
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.arithmetic import is_nan
 from s2sad.backends.llvm.assembly.code import call, load, procedure
@@ -23,7 +25,7 @@ from s2sad.backends.llvm.assembly.registers import NULL, ONE, ZERO, Int, Reg, in
 from s2sad.backends.llvm.boxing import box, box_tuple, unbox
 from s2sad.backends.llvm.emitter import KernelEmitter
 from s2sad.backends.llvm.guards import nan_would_show
-from s2sad.backends.llvm.lowering.reductions import ANY_TRUE
+from s2sad.backends.llvm.lowering.reductions import reduction_by
 from s2sad.backends.llvm.program import NONE, QUIET_ERRSTATE, Program, has_journal
 from s2sad.backends.llvm.state import new_kernel
 from s2sad.backends.llvm.state.assumptions import Disproved, assumptions
@@ -31,9 +33,9 @@ from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.epilogue import Epilogue
 from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.state.references import references
-from s2sad.backends.llvm.strategy import distributed, on_threads, with_maps
+from s2sad.backends.llvm.strategy import with_loops_arranged, with_maps
 from s2sad.backends.llvm.tapes import TapeStore
-from s2sad.backends.llvm.values import Boxed, Number, whole
+from s2sad.backends.llvm.values import Boxed, element_type, whole
 from s2sad.backends.llvm.variants import (
     ERRSTATE,
     LAYOUT,
@@ -41,7 +43,8 @@ from s2sad.backends.llvm.variants import (
     Variant,
 )
 from s2sad.ir.nodes import Loop, Value, walk
-from s2sad.ir.types import BOOL, INT, Array, is_inexact
+from s2sad.ir.types import INT, Array, is_inexact
+from s2sad.loops.nests import has_inner_loop
 from s2sad.support.switches import enabled
 
 MOST_OPTIMISED = 5000  # operations; LLVM's optimisers take more than linear time
@@ -52,7 +55,7 @@ def write_kernel(program: Program, variant: Variant, name: str) -> tuple[LlvmMod
     """Write a variant's module. Each round that fails withdraws an assumption, so this ends."""
     while True:
         with building() as made:
-            kernel = _KernelWriter(distributed(program, variant), variant)
+            kernel = _KernelWriter(program, variant)
             try:
                 procedure(name, "ptr", ("ptr", "ptr", "i64"), kernel.write, exported=True)
             except Disproved as disproved:
@@ -78,6 +81,9 @@ class _KernelWriter:
     """
 
     def __init__(self, program: Program, variant: Variant) -> None:
+        loops = (op for op in program.operations if isinstance(op, Loop))
+        self._has_nest = any(has_inner_loop(loop) for loop in loops)
+        program, self._on_threads = with_loops_arranged(program, variant)
         self.program, self.variant, self.flows = program, variant, program.flows
         self.is_pullback = variant.saved is not None
         self.region = program.function.regions[1 if self.is_pullback else 0]
@@ -108,10 +114,7 @@ class _KernelWriter:
         write(snapshots := CodeScope(module().scope))
 
         assumptions().guards_chains = not self._can_skip_guards(bool(written), journalled)
-        journal, shared = (
-            objects[-1] if journalled else None,
-            on_threads(self.program, self.variant),
-        )
+        journal, shared = objects[-1] if journalled else None, self._on_threads
         emitter = KernelEmitter(self.program, journal, poller, not self.is_pullback, shared)
         if self.is_pullback:
             self._restore(emitter, objects[len(region.params)])
@@ -164,32 +167,31 @@ class _KernelWriter:
     def _can_skip_guards(self, writes_arguments: bool, journalled: bool) -> bool:
         """Tell whether the chain rule's products can go unguarded.
 
-        A NaN shows in the results. Looking for it must cost less than the guards would.
+        A NaN shows in the results. Looking for it must cost less than the guards would, which is
+        unlikely where one loop fills a result row by row.
         """
         operations = list(walk(self.region))
-        nested = (inner for op in operations if isinstance(op, Loop) for inner in walk(op.body))
-        is_cheap = not writes_arguments or any(isinstance(op, Loop) for op in nested)
+        blanks = (op for op in self.region.operations if getattr(op, "function", None) is np.empty)
+        is_stacked = any(op.results[0] in self.region.results for op in blanks)
+        is_cheap = self._has_nest or not (writes_arguments or is_stacked)
         is_allowed = not (self.saves or journalled) and assumptions().assumes("finite")
         return is_cheap and is_allowed and nan_would_show(operations, self.flows)
 
     def _check_for_nan(self, emitter: KernelEmitter, values: list[Value]) -> None:
-        def test(number: Number) -> Number:
-            return Number(BOOL, is_nan(number))
-
+        """A sum shows a NaN as well, and is quicker than a test of each element."""
         fuser, values = emitter.fuser, [value for value in values if is_inexact(value.type)]
         found = []
         for value in values:
             if isinstance(value.type, Array) and type(value) is Value:
                 array = emitter.evaluate(value)
-                marks = fuser.map(test, [array], array.dims, BOOL.dtype)
+                total, kept = Value(element_type(array.dtype)), (ONE,) * len(array.dims)
                 found.append(
-                    fuser.reduce(ANY_TRUE, marks, (ONE,) * len(array.dims), (), Value(BOOL))
+                    fuser.reduce(reduction_by(np.add, array.dtype), array, kept, (), total)
                 )
-                marks.until = -1
         emitter.catch_up()
         numbers = [emitter.carried(v, v) for v in values if not isinstance(v.type, Array)]
-        for nan in [*(fuser.memory(x).load() for x in found), *(test(x) for x in numbers if x)]:
-            assumptions().speculate("finite", ~nan.real, everywhere=True)
+        for number in [*(fuser.memory(x).load() for x in found), *filter(None, numbers)]:
+            assumptions().speculate("finite", ~is_nan(number), everywhere=True)
 
     def _save(self, emitter: KernelEmitter) -> list[Any]:
         """Return the state of the pullback, and the number of the description of its tapes."""

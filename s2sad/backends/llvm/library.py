@@ -1,8 +1,7 @@
-"""The routines that all kernels share: the memory pool, boxing, and calls into Python.
+"""The routines that all kernels share: references, boxing, and calls into Python.
 
-Array memory always has a Python object as its *owner*, so reference counts free it. The owner
-is an ndarray, or a *block* from the pool, which goes back there when it is dropped. The GIL
-protects the pool.
+`pool` and `threads` add theirs. Array memory always has a Python object as its *owner*, so
+reference counts free it. The owner is an ndarray, or a *block* from the pool.
 """
 
 from __future__ import annotations
@@ -19,16 +18,13 @@ import numpy as np
 
 from s2sad.backends.llvm.assembly import jit
 from s2sad.backends.llvm.assembly.code import (
-    LIMIT,
     Variable,
     call,
-    global_bytes,
     leave,
     load,
     loop,
     offset,
     procedure,
-    repeat,
     stack,
     store,
     symbol,
@@ -43,24 +39,19 @@ from s2sad.backends.llvm.assembly.registers import (
     Int,
     Reg,
     constant,
-    emit,
-    integer,
-    larger,
     select,
 )
 from s2sad.ir.types import NUMBERS, NUMPY_NUMBERS
 from s2sad.support.errors import CannotCompile
 
-POOL_LIMIT = 512 << 20  # bytes that the pool may hold between calls
 HEADER = 64  # a block's data follows its header
 
-# Offsets in CPython's and NumPy's structs, and in a block.
+# Offsets in CPython's and NumPy's structs.
 TYPE, NUMBER, LENGTH, LIST_ITEMS = 8, 16, 16, 24
 DATA, NDIM, DIMS, STRIDES, DESCR, FLAGS = 16, 24, 32, 40, 56, 64
 _KIND, _BYTE_ORDER, _ITEM_SIZE = 24, 26, 40
-_NEXT, _BIN, _ALLOCATION, CAPACITY = 16, 24, 32, 40
+_DESTRUCTOR = 48
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
-_BINS = 4 * 64
 _NUMPY_API = {"CopyInto": 50, "NewCopy": 85, "NewFromDescr": 94, "SetBaseObject": 282, "Scalar": 60}
 
 _routines: dict[str, tuple[str, tuple[str, ...], Callable[..., Reg | None]]] = {}
@@ -121,92 +112,6 @@ def is_array(item: Reg, dtype: np.dtype[Any], ndim: int) -> Reg:
     return result
 
 
-def _pool() -> tuple[Reg, Reg]:
-    """Return the heads of the free lists, and the count of the bytes on them."""
-    return global_bytes("bins", 8 * _BINS), global_bytes("pooled", 8)
-
-
-def _bin_of(size: Int) -> tuple[Int, Int]:
-    """Return the capacity and the place of a block's bin. Each power of two has four."""
-    last = larger(size, 64) - 1
-    shift = 61 - call("i64", "llvm.ctlz.i64", last, TRUE, is_pure=True)
-    quarters = last >> shift
-    return (quarters + 1) << shift, (shift * 4 + quarters) * 8
-
-
-@routine("ptr", "i64")
-def allocate(size: Int) -> Reg:
-    """Return a block, or null with an exception set."""
-    with when(~size.is_below(LIMIT), likely=False):
-        leave(call("ptr", "PyErr_NoMemory"))
-    capacity, place = _bin_of(size)
-    bins, pooled = _pool()
-    block: Reg = load("ptr", bins, place)
-    with when(block.ne(NULL), likely=True):
-        store(load("ptr", block, _NEXT), bins, place)
-        store(load("i64", pooled) - capacity, pooled)
-        store(integer(1), block)
-        leave(block)
-    made: Reg = _new_block(size)
-    with when(made.eq(NULL), likely=False):
-        call("ptr", "PyErr_NoMemory")
-    return made
-
-
-@routine("ptr", "i64")
-def _new_block(size: Int) -> Reg:
-    """Return a block from the system, or null. Any thread may call this."""
-    capacity, place = _bin_of(size)
-    # Large blocks start at varied places in a page, or they would compete for the same cache sets.
-    turn = emit("i64", f"atomicrmw add {global_bytes('turn', 8)}, i64 {5 * 64} monotonic")
-    stagger = select(capacity >= 1 << 15, turn & 4095, 0)
-    raw = call("ptr", "PyMem_RawMalloc", capacity + stagger + 2 * HEADER)
-    with when(raw.eq(NULL), likely=False):
-        leave(NULL)
-    start = raw.cast("ptrtoint", "i64")
-    if sys.platform == "linux":
-        with when(capacity >= 4 << 20):
-            call(
-                "i32", "madvise", offset(raw, -start & 4095), capacity - 4096, c_int(14)
-            )  # huge pages
-    block: Reg = offset(raw, (-start & 63) + stagger)
-    fields = {0: integer(1), TYPE: symbol("s2sad_block"), _BIN: place, _ALLOCATION: raw}
-    for at, value in (fields | {CAPACITY: capacity}).items():
-        store(value, block, at)
-    return block
-
-
-@routine("void", "ptr")
-def _recycle(block: Reg) -> None:
-    bins, pooled = _pool()
-    total = load("i64", pooled) + load("i64", block, CAPACITY)
-    with when(total > POOL_LIMIT, likely=False):
-        call("void", "PyMem_RawFree", load("ptr", block, _ALLOCATION))
-        leave()
-    place = load("i64", block, _BIN)
-    store(load("ptr", bins, place), block, _NEXT)
-    store(block, bins, place)
-    store(total, pooled)
-
-
-@routine("i64")
-def _empty_pool() -> Reg:
-    bins, pooled = _pool()
-    for k in loop(integer(_BINS)):
-        head = offset(bins, k * 8)
-
-        def has_block(head: Reg = head) -> Any:
-            return load("ptr", head).ne(NULL)
-
-        with when(has_block()), repeat(has_block):
-            block = load("ptr", head)
-            store(load("ptr", block, _NEXT), head)
-            call("void", "PyMem_RawFree", load("ptr", block, _ALLOCATION))
-    freed: Reg = load("i64", pooled)
-    store(ZERO, pooled)
-    return freed
-
-
 @routine("void", "ptr", "ptr")
 def replace(slot: Reg, item: Reg) -> None:
     """Put a new reference in a slot, and drop the one that was there."""
@@ -221,46 +126,6 @@ def release(slots: Reg, count: Int) -> None:
         item = load("ptr", slots, k * 8)
         with when(item.ne(NULL)):
             decref(item)
-
-
-def discard(slot: Reg) -> None:
-    """Give the block in a slot back to the system. Any thread may do this."""
-    call("void", "PyMem_RawFree", load("ptr", load("ptr", slot), _ALLOCATION))
-    store(NULL, slot)
-
-
-@routine("ptr", "ptr", "i64", "i64")
-def grow(slot: Reg, used: Int, needed: Int) -> Reg:
-    """Move the used bytes of the block in a slot to a larger one. Return that, or null."""
-    block: Reg = allocate(larger(needed, used * 2))
-    with when(block.ne(NULL)):
-        with when(used > 0):
-            old = offset(load("ptr", slot), HEADER)
-            call("void", "llvm.memcpy.p0.p0.i64", offset(block, HEADER), old, used, FALSE)
-            discard(slot)  # the next call will not need a block that small
-        replace(slot, block)
-    return block
-
-
-@routine("ptr", "ptr", "i64", "i64")
-def grow_on_any_thread(slot: Reg, used: Int, needed: Int) -> Reg:
-    """Do the same without the pool, and with no exception."""
-    with when(~needed.is_below(LIMIT), likely=False):
-        leave(NULL)
-    block, old = _new_block(larger(needed, used * 2)), load("ptr", slot)
-    with when(block.ne(NULL)):
-        store(block, slot)
-        with when(old.ne(NULL)):
-            call(
-                "void",
-                "llvm.memcpy.p0.p0.i64",
-                *(offset(x, HEADER) for x in (block, old)),
-                used,
-                FALSE,
-            )
-            call("void", "PyMem_RawFree", load("ptr", old, _ALLOCATION))
-    result: Reg = block
-    return result
 
 
 @routine("ptr", "ptr", "i64", "ptr", "ptr", "ptr")
@@ -454,23 +319,17 @@ def install() -> None:
     jit.load(jit.make_key("library"), _build)
     for name in _routines:
         jit.provide(name, jit.address_of(name))
-    ctypes.c_size_t.from_address(id(block) + 48).value = jit.address_of(
-        "s2sad_recycle"
-    )  # tp_dealloc
+    ctypes.c_size_t.from_address(id(block) + _DESTRUCTOR).value = jit.address_of("s2sad_recycle")
+
+
+def is_installed() -> bool:
+    return install.cache_info().currsize > 0
 
 
 def errstate() -> object:
     """Return the object that stands for NumPy's current error state."""
     core: Any = np._core  # type: ignore[attr-defined,unused-ignore]
     return core.umath._extobj_contextvar.get()
-
-
-def release_memory() -> int:
-    """Give the memory that kernels keep between calls back to the system. Return its size."""
-    if not install.cache_info().currsize:
-        return 0
-    freed: int = ctypes.PYFUNCTYPE(ctypes.c_int64)(jit.address_of("s2sad_empty_pool"))()
-    return freed
 
 
 class Builtin:

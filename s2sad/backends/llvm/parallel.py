@@ -1,14 +1,14 @@
 """The user's independent loops, on threads.
 
 A loop is cut into *parts* by its size alone. Each has its own sums and its own tapes, and the sums
-are combined in order, so the result does not depend on the number of threads. A part touches no
-Python object. If its code would, the kernel is written again without threads for loops.
+are combined in order, so the result does not depend on the number of threads. A part makes no
+Python object. If its code would, the kernel is written again with that loop on one thread.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -24,9 +24,9 @@ from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.parts import RunningParts
 from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.tapes import MOST_PARTS, SplitTape
-from s2sad.backends.llvm.values import Memory, Number, Range, element_type, literal, size_of
-from s2sad.ir.nodes import Loop, Value
-from s2sad.loops.independence import Independent, work_of
+from s2sad.backends.llvm.values import Boxed, Memory, Number, Range, element_type, literal, size_of
+from s2sad.ir.nodes import Loop, Value, free_variables
+from s2sad.loops.independence import Independent
 from s2sad.loops.strategy import worthwhile
 
 INSTRUCTIONS = 2  # for each unit of an operation's cost
@@ -72,7 +72,7 @@ class _ParallelLoop:
 
     def write(self) -> list[Any]:
         op, steps, own = self._op, self._steps, self._own
-        work = ZERO + work_of(op, self._count, self._known, _GUESSED_STEPS) * INSTRUCTIONS
+        work = ZERO + self._shared.work(self._count, self._known, _GUESSED_STEPS) * INSTRUCTIONS
         work = larger(work, 0).narrowed(0, 1 << 62)
         record = None
         if own and self._shared.pops:
@@ -86,8 +86,7 @@ class _ParallelLoop:
                 smaller(quotient(work, worthwhile(threads.GRAIN) or 1), self._count), MOST_PARTS
             )
             parts = select(is_plain, larger(most, 1), ONE).narrowed(1, MOST_PARTS)
-            for tape in self._tapes:
-                tape.prepare(parts)
+            self._keep_alive()
         size = sum((size_of(total.dims) for total in self._totals.values()), ONE)
         groups = larger(smaller(quotient(work, size * worthwhile(_WORK_FOR_A_COPY) + 1), parts), 1)
         groups = groups.narrowed(1, MOST_PARTS)
@@ -126,15 +125,21 @@ class _ParallelLoop:
     @contextmanager
     def _own_tapes(self, part: Int, record: Any) -> Iterator[dict[Value, Any]]:
         """Switch each tape to a part's own. Yield the cursor, if the loop reads."""
-        for tape in self._tapes:
-            tape.enter(part)
-        if record is None:
-            yield {}
-        else:
-            assert self._shared.tape is not None
-            yield {self._shared.tape: Variable(load("i64", record, 8 * part + 8))}
-        for tape in self._tapes:
-            tape.leave(part, is_done=self._own is None)
+        with ExitStack() as tapes:
+            for tape in self._tapes:
+                tapes.enter_context(tape.in_part(part, is_read_there=self._own is None))
+            if record is None:
+                yield {}
+            else:
+                assert self._shared.tape is not None
+                yield {self._shared.tape: Variable(load("i64", record, 8 * part + 8))}
+
+    def _keep_alive(self) -> None:
+        """A part may save a view of an array from outside, but cannot hold a reference to it."""
+        for value in free_variables(self._op.body) if self._own else ():
+            item = self._writer.evaluate(value)
+            if isinstance(item, Memory | Boxed) and allocator().flows[value].travels and self._own:
+                self._own.keep_alive(item.owner)
 
     def _write_part(self, part: Int, parts: Int) -> Sequence[Number]:
         op, steps = self._op, self._steps

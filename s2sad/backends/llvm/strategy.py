@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
-from s2sad.analysis.effects import may_return_a_view
 from s2sad.analysis.shapes import Shapes
 from s2sad.analysis.shapes.lengths import InputAxis
 from s2sad.backends.llvm.loops import UNROLLED
+from s2sad.backends.llvm.lowering import has_lowering
 from s2sad.backends.llvm.lowering.elementwise import has_array_formula
 from s2sad.backends.llvm.lowering.stencils import find_stencils
 from s2sad.backends.llvm.parallel import INSTRUCTIONS
 from s2sad.backends.llvm.program import Program
 from s2sad.backends.llvm.state.assumptions import assumptions
+from s2sad.backends.llvm.state.parts import LARGEST_BLOCK
+from s2sad.backends.llvm.tapes import MOST_PARTS
 from s2sad.backends.llvm.threads import GRAIN
 from s2sad.backends.llvm.values import TINY
 from s2sad.backends.llvm.variants import Variant, assumption
@@ -23,11 +26,14 @@ from s2sad.ir.types import Array
 from s2sad.loops.distribution import LoopDistribution
 from s2sad.loops.distribution.body import steps_of
 from s2sad.loops.fusion import Fusion
-from s2sad.loops.independence import Independent, independent_loops, work_of
+from s2sad.loops.independence import Independent, after_distribution, independent_loops
+from s2sad.loops.nests import has_inner_loop
 from s2sad.loops.strategy import Strategy, worthwhile
 from s2sad.support.switches import enabled
 
 _MANY = 1 << 20  # steps of a loop whose length is not known
+_GUESSED_LENGTH = 512  # of an axis that is too long to be specialised on
+_MIDDLING_SIZE = 1 << 13  # elements
 
 
 def _known_sizes(region: Region, variant: Variant) -> dict[InputAxis, int]:
@@ -43,58 +49,89 @@ def _assumes(variant: Variant, kind: str) -> bool:
     return assumption(kind, 0) not in variant.withdrawn and enabled(f"assume_{kind}")
 
 
-def distributed(program: Program, variant: Variant) -> Program:
-    """Return a program with the loops distributed in the region that a variant runs."""
-    if not (_assumes(variant, "batches") and enabled("distribute")):
-        return program
+def with_loops_arranged(
+    program: Program, variant: Variant
+) -> tuple[Program, dict[Value, Independent]]:
+    """Rewrite the region that a variant runs. Also return, by counter, the loops for threads."""
     function, is_pullback = program.function, variant.saved is not None
     region = function.regions[is_pullback]
-    nests = [loop for loop in on_threads(program, variant) if _has_inner_loop(loop)]
-    kept = {op for loop in nests for op in (loop, *walk(loop.body))}
-    strategy = Strategy(
-        has_array_formula, leaves=kept.issuperset, sizes=_known_sizes(region, variant)
-    )
-    if (new := LoopDistribution(function, strategy, program.flows).region(region)) is region:
-        return program
-    function = replace(function, pullback=new) if is_pullback else replace(function, body=new)
-    return program.rewritten(function)
-
-
-def _has_inner_loop(loop: Loop) -> bool:
-    return any(isinstance(op, Loop) for op in walk(loop.body))
-
-
-def on_threads(program: Program, variant: Variant) -> dict[Loop, Independent]:
-    """Return the loops of a variant that threads should share."""
-    if not (_assumes(variant, "parts") and enabled("parallel") and enabled("threads")):
-        return {}
-    region = program.function.regions[variant.saved is not None]
     sizes = _known_sizes(region, variant)
-    shapes = cache(lambda: Shapes(program.function, sizes))
-    makers = {value: op for op in walk(region) for value in op.results}
+    shapes = cache(lambda: Shapes(function, sizes))
+    shared = _ThreadPlanner(program, variant, region, sizes, shapes).loops()
+    new = region
+    if _assumes(variant, "batches") and enabled("distribute"):
+        kept = {op for loop, each in shared.items() for op in _left_whole(loop, each)}
+        strategy = Strategy(has_array_formula, leaves=kept.issuperset)
+        distribution = LoopDistribution(strategy, program.flows, shapes)
+        new = distribution.region(region)
+        shared = after_distribution(shared, distribution.blocks, program.flows)
+    if new is not region:
+        function = replace(function, pullback=new) if is_pullback else replace(function, body=new)
+        program = program.rewritten(function)
+    return program, {loop.item: each for loop, each in shared.items()}
 
-    def known(value: Value) -> int | None:
-        op = makers.get(value)
+
+def _left_whole(loop: Loop, shared: Independent) -> list[Operation]:
+    """Return what distribution must leave of a loop for threads.
+
+    LLVM vectorises a nest of numbers by itself. A nest that saves would lose its threads.
+    """
+    if not has_inner_loop(loop):
+        return []
+    if all(size <= TINY for size in shared.sizes.values()):
+        return [loop, *walk(loop.body)]
+    return [loop] if shared.tape else []
+
+
+class _ThreadPlanner:
+    """The choice of the loops that threads share."""
+
+    def __init__(
+        self,
+        program: Program,
+        variant: Variant,
+        region: Region,
+        sizes: Mapping[InputAxis, int],
+        shapes: Callable[[], Shapes],
+    ) -> None:
+        self._program, self._variant, self._region = program, variant, region
+        self._sizes, self._shapes = sizes, shapes
+        self._makers = {value: op for op in walk(region) for value in op.results}
+
+    def loops(self) -> dict[Loop, Independent]:
+        if not (_assumes(self._variant, "parts") and enabled("parallel") and enabled("threads")):
+            return {}
+        return independent_loops(self._region, self._program.flows, self._size, self._pays)
+
+    def _size(self, array: Value) -> int:
+        """An axis of unknown length is long, so many numbers along it make a large array."""
+        lengths = self._shapes().constant_lengths(array)
+        size = math.prod(_GUESSED_LENGTH if length is None else length for length in lengths)
+        return _MANY if None in lengths and size > _MIDDLING_SIZE else size
+
+    def _known(self, value: Value) -> int | None:
+        op = self._makers.get(value)
         if isinstance(op, Call) and op.function is len:
             value = op.args[0]
         if isinstance(value.type, Array):
-            return shapes().constant_lengths(value)[0]
-        return value.value if isinstance(value, Const) else sizes.get(InputAxis(value, None))
+            return self._shapes().constant_lengths(value)[0]
+        return value.value if isinstance(value, Const) else self._sizes.get(InputAxis(value, None))
 
-    def is_wanted(loop: Loop) -> bool:
-        """A flat loop within another is too short, and an array that is not tiny needs the pool."""
-        calls = [op for op in walk(loop.body) if isinstance(op, Call)]
-        if not (_has_inner_loop(loop) or loop in region.operations):
+    def _pays(self, shared: Independent) -> bool:
+        """A flat loop of numbers within another is too short. Large arrays have threads anyway."""
+        loop, program = shared.loop, self._program
+        lines = {program.line_of(op) for op in (loop, *walk(loop.body))}
+        if any(assumption("parts", line) in self._variant.withdrawn for line in lines):
             return False
-        steps = steps_of(loop, makers)
-        count = (steps and known(steps.stop)) or _MANY
-        if work_of(loop, count, known, _MANY) * INSTRUCTIONS < worthwhile(2 * GRAIN):
+        if not all(has_lowering(op.function) for op in shared.sizes):
             return False
-        made = (v for op in calls if not may_return_a_view(op) for v in op.results)
-        arrays = (value for value in made if isinstance(value.type, Array))
-        return all((shapes().constant_size(array) or _MANY) <= TINY for array in arrays)
-
-    return independent_loops(region, program.flows, is_wanted)
+        steps, largest = steps_of(loop, self._makers), max(shared.sizes.values(), default=0)
+        count = (steps and self._known(steps.stop)) or _MANY
+        if not (has_inner_loop(loop) or loop in self._region.operations or largest > TINY):
+            return False
+        if worthwhile(largest) > (_MIDDLING_SIZE if count < MOST_PARTS else LARGEST_BLOCK // 16):
+            return False
+        return bool(shared.work(count, self._known, _MANY) * INSTRUCTIONS >= worthwhile(2 * GRAIN))
 
 
 def with_maps(program: Program, region: Region, variant: Variant) -> Region:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from s2sad.backends.llvm import library
+from s2sad.backends.llvm import library, pool
 from s2sad.backends.llvm.assembly.code import (
     BYTES,
     LIMIT,
     Variable,
-    call,
     global_bytes,
     load,
     loop,
@@ -29,20 +29,14 @@ from s2sad.backends.llvm.assembly.registers import (
     Int,
     Reg,
     atom,
-    constant,
     integer,
     larger,
     smaller,
 )
-from s2sad.backends.llvm.state.assumptions import assumptions
-from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.transport import TransportForm, crossing_shape, referable
 from s2sad.backends.llvm.values import Memory
-from s2sad.backends.llvm.variants import (
-    FAILED,
-)
 from s2sad.ir.nodes import Value
 from s2sad.support.frozen import frozen
 
@@ -74,6 +68,18 @@ class RecordLayout:
         )
 
 
+class _Storage:
+    """Where records go: the slots of their block and of their owners, and how full the block is."""
+
+    def __init__(self, block: Reg, owners: Reg, last_size: Reg) -> None:
+        self.block, self.owners, self.last_size = block, owners, last_size
+        self.data, self.used, self.capacity = Variable(NULL), Variable(ZERO), Variable(ZERO)
+
+    def move_to(self, block: Reg) -> None:
+        self.data.set(offset(block, library.HEADER))
+        self.capacity.set(load("i64", block, pool.CAPACITY))
+
+
 class TapeStore:
     """The growing array of records that holds the tapes of one loop."""
 
@@ -82,23 +88,23 @@ class TapeStore:
         self.record: RecordLayout | None = None
         self.block = references().new_slot(lasting=True)
         self.owners = references().new_slot(lasting=True)  # a list, which keeps saved arrays alive
+        last_size = global_bytes(name.replace(" ", "_"), 8)
         with inside(references().prologue):
-            self._data, self._used, self._capacity = Variable(NULL), Variable(ZERO), Variable(ZERO)
+            self._storage = _Storage(self.block.address, self.owners.address, last_size)
 
     @property
     def used(self) -> Int:
-        count: Int = self._used.get(0, LIMIT)
+        count: Int = self._storage.used.get(0, LIMIT)
         return count
 
     def reset(self) -> None:
-        self._used.set(ZERO)
-        with when(load("ptr", self.owners.address).ne(NULL)):
-            references().clear(self.owners)
+        self._storage.used.set(ZERO)
+        references().drop_kept(self._storage.owners)
 
     def adopt(self, description: Any, block: Reg) -> None:
         """Read what the forward kernel saved."""
         self.record = RecordLayout.described(description)
-        self._data.set(offset(block, library.HEADER))
+        self._storage.data.set(offset(block, library.HEADER))
 
     def push(self, values: Sequence[Value], items: Sequence[Any]) -> None:
         forms, sources, size = [], [], 0
@@ -118,34 +124,28 @@ class TapeStore:
                     size += BYTES[part.type]
                 row.append(place)
             if form.has_owner and item is not None:
-                self._keep_alive(item, is_saved=isinstance(row[0], int))
+                if isinstance(row[0], int):
+                    self.keep_alive(item.owner)
+                elif item.slot is not None:
+                    item.slot.until = math.inf
             forms.append((form.shape, form.is_dense))
             sources.append(row)
         self.record = RecordLayout(forms, sources, size)
         self._make_room(size)
         used = self.used
-        record = offset(self._data.get(), used * size, in_bounds=True)
+        record = offset(self._storage.data.get(), used * size, in_bounds=True)
         for place, part in saved.items():
             store(part, record, place, self.name)
-        self._used.set(used + 1)
+        self._storage.used.set(used + 1)
 
     def _is_at_hand(self, part: Reg) -> bool:
         if self.outlives:
             return isinstance(part, Int) and part.value is not None
         return part.is_visible_in(references().top)
 
-    def _keep_alive(self, item: Any, *, is_saved: bool) -> None:
-        if not is_saved:
-            if item.slot is not None:
-                item.slot.until = math.inf
-            return
-        with when(item.owner.ne(NULL)):
-            with when(load("ptr", self.owners.address).eq(NULL), likely=False):
-                owners = call("ptr", "PyList_New", 0)
-                checks().require(owners.ne(NULL), FAILED)
-                store(owners, self.owners.address)
-            status = call("i32", "PyList_Append", load("ptr", self.owners.address), item.owner)
-            checks().require(status.eq(0), FAILED)
+    def keep_alive(self, owner: Reg) -> None:
+        with when(owner.ne(NULL)):
+            references().keep(self._storage.owners, owner)
 
     def _make_room(self, size: int) -> None:
         """Make sure that there is room for one more record.
@@ -162,30 +162,22 @@ class TapeStore:
     def _reserve(self, count: Int, size: int) -> None:
         used = self.used
         needed = smaller(used + count, HIGHEST // 4 // size) * size
-        with when(needed > self._capacity.get(), likely=False):
-            block = self._grown(used * size, needed)
-            self._data.set(offset(block, library.HEADER))
-            self._capacity.set(load("i64", block, library.CAPACITY))
-
-    def _grown(self, used: Int, needed: Int) -> Reg:
-        last_time = load("i64", self._last_size())
-        block: Reg = library.grow(self.block.address, used, larger(needed, last_time))
-        checks().require(block.ne(NULL), FAILED)
-        return block
-
-    def _last_size(self) -> Reg:
-        return global_bytes(self.name.replace(" ", "_"), 8)
+        with when(needed > self._storage.capacity.get(), likely=False):
+            wanted = larger(needed, load("i64", self._storage.last_size))
+            block = pool.grow(self._storage.block, used * size, wanted)
+            references().require_memory(block.ne(NULL))
+            self._storage.move_to(block)
 
     def finish(self) -> None:
         """Note the size, so that the next call need not grow its store step by step."""
         if self.record is not None:
-            store(self.used * self.record.size, self._last_size())
+            store(self.used * self.record.size, self._storage.last_size)
 
     def read(self, position: Int, values: Sequence[Value]) -> list[Any]:
         if self.record is None:  # the loop that would have saved is never reached
             blanks = [TransportForm(value, None, True) for value in values]
             return [form.assemble(form.parts(None)) for form in blanks]
-        record = offset(self._data.get(), position * self.record.size, in_bounds=True)
+        record = offset(self._storage.data.get(), position * self.record.size, in_bounds=True)
         loaded: dict[int, Reg] = {}
         items = []
         for value, choices, row in zip(values, self.record.forms, self.record.sources):
@@ -211,66 +203,44 @@ class SplitTape(TapeStore):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, outlives=False)
-        self._blocks = [references().new_slot(lasting=True) for _ in range(MOST_PARTS)][0].address
+        self._blocks, self._holders = _slots_of_parts(), _slots_of_parts()
+        self._last_sizes = global_bytes(name.replace(" ", "_") + "_parts", 8 * MOST_PARTS)
         with inside(references().prologue):
             self._ends = stack(8 * MOST_PARTS)
             self._clear_ends()
-        self._outer: tuple[Variable, Variable, Variable] | None = None
-        self._slot = NULL
+        self._directory = self._storage
 
     def _clear_ends(self) -> None:
         for k in range(MOST_PARTS):
             store(ZERO, self._ends, 8 * k)
 
     def reset(self) -> None:
-        self._used.set(ZERO)
-        if self._outer is None:
+        super().reset()
+        if self._storage is self._directory:
             self._clear_ends()
+            for part in loop(integer(MOST_PARTS)):
+                references().drop_kept(offset(self._holders, 8 * part))
 
-    def prepare(self, parts: Int) -> None:
-        """Give each part a block from the pool, as large as it needed in the last call."""
-        for part in loop(parts):
-            slot, size = offset(self._blocks, 8 * part), load("i64", self._last_sizes(), 8 * part)
-            with when(load("ptr", slot).eq(NULL) & (size > 0)):
-                store(block := library.allocate(size), slot)
-                checks().require(block.ne(NULL), FAILED)
+    @contextmanager
+    def in_part(self, part: Int, *, is_read_there: bool) -> Iterator[None]:
+        """Switch to a part's own records.
 
-    def _last_sizes(self) -> Reg:
-        return global_bytes(self.name.replace(" ", "_") + "_parts", 8 * MOST_PARTS)
-
-    def enter(self, part: Int) -> None:
-        self._outer, self._slot = (
-            (self._data, self._used, self._capacity),
-            offset(self._blocks, 8 * part),
-        )
-        block = load("ptr", self._slot)
-        self._data, self._capacity = Variable(offset(block, library.HEADER)), Variable(ZERO)
-        self._used = Variable(load("i64", self._ends, 8 * part))
-        with when(block.ne(NULL)):
-            self._capacity.set(load("i64", block, library.CAPACITY))
-
-    def leave(self, part: Int, is_done: bool) -> None:
-        """A large block that nothing will read is freed, so that there is one for each thread."""
-        assert self._outer is not None
-        if is_done:
-            with when(self._capacity.get() > _LARGE_BLOCK, likely=False):
-                library.discard(self._slot)
-                self._used.set(ZERO)
-                self._capacity.set(ZERO)
+        A large block that nothing will read later is freed, so that there is one for each thread.
+        """
+        places = (offset(x, 8 * part) for x in (self._blocks, self._holders, self._last_sizes))
+        self._storage = own = _Storage(*places)
+        own.used.set(load("i64", self._ends, 8 * part))
+        with when((block := load("ptr", own.block)).ne(NULL)):
+            own.move_to(block)
+        yield
+        if is_read_there:
+            self.reset()
+            with when(own.capacity.get() > _LARGE_BLOCK, likely=False):
+                pool.discard(own.block)
+                own.capacity.set(ZERO)
         store(self.used, self._ends, 8 * part)
-        store(self._capacity.get(), self._last_sizes(), 8 * part)
-        (self._data, self._used, self._capacity), self._outer = self._outer, None
-
-    def _grown(self, used: Int, needed: Int) -> Reg:
-        if self._outer is None:
-            return super()._grown(used, needed)
-        block: Reg = library.grow_on_any_thread(self._slot, used, needed)
-        checks().require(block.ne(NULL))
-        return block
-
-    def _keep_alive(self, item: Any, *, is_saved: bool) -> None:
-        assumptions().speculate("parts", constant("i1", not is_saved), everywhere=True)
-        super()._keep_alive(item, is_saved=False)
+        store(own.capacity.get(), own.last_size)
+        self._storage = self._directory
 
     def add_to_directory(self, parts: Int) -> None:
         self._reserve(ONE, _DIRECTORY_RECORD)
@@ -278,10 +248,15 @@ class SplitTape(TapeStore):
         store(parts, record)
         for k in range(MOST_PARTS):
             store(load("i64", self._ends, 8 * k), record, 8 * k + 8)
-        self._used.set(used + 1)
+        self._storage.used.set(used + 1)
 
     def directory(self, position: Int) -> Reg:
-        return offset(self._data.get(), position * _DIRECTORY_RECORD)
+        return offset(self._storage.data.get(), position * _DIRECTORY_RECORD)
 
     def finish(self) -> None:
         """The parts have noted their sizes."""
+
+
+def _slots_of_parts() -> Reg:
+    """Return the address of adjacent slots, one for each part."""
+    return [references().new_slot(lasting=True) for _ in range(MOST_PARTS)][0].address

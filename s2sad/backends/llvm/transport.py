@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from s2sad.backends.llvm import library
 from s2sad.backends.llvm.assembly.code import LIMIT, Variable, global_bytes
 from s2sad.backends.llvm.assembly.module import CodeScope, inside, module
 from s2sad.backends.llvm.assembly.registers import FALSE, NULL, Int, Reg, constant
@@ -184,9 +183,9 @@ class Carrier:
         """Set all at once. The references that they drop may be what keeps the new values alive."""
         owners = [(c._slot, parts[0]) for c, parts in zip(carriers, loads) if c._slot is not None]
         for _, owner in owners:
-            library.incref(owner)
+            references().incref(owner)
         for slot, owner in owners:
-            library.replace(slot.address, owner)
+            references().replace(slot, owner)
         for carrier, parts in zip(carriers, loads):
             for kept, variable, part in zip(carrier._kept, carrier._variables, parts):
                 if kept is None:

@@ -14,29 +14,25 @@ blocks     the loops that result
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from s2sad.analysis.flows import Flows
 from s2sad.analysis.shapes import Shapes
 from s2sad.ir.cloning import with_regions
-from s2sad.ir.nodes import Function, Loop, Operation, Region, Value, walk
-from s2sad.loops.distribution.blocks import in_blocks
+from s2sad.ir.nodes import Loop, Operation, Region, Value, walk
+from s2sad.loops.distribution.blocks import in_blocks, steps_in_a_block
 from s2sad.loops.distribution.body import LoopBody, steps_of
 from s2sad.loops.distribution.plan import plan_of
 from s2sad.loops.distribution.triangles import widen_triangles
 from s2sad.loops.strategy import Strategy
-from s2sad.support.properties import cached_property
 
 
 class LoopDistribution:
     """The distribution of one function's loops. The function is left as it was."""
 
-    def __init__(self, function: Function, strategy: Strategy, flows: Flows) -> None:
-        self._function, self._strategy, self._flows = function, strategy, flows
-
-    @cached_property
-    def _shapes(self) -> Shapes:
-        return Shapes(self._function, self._strategy.sizes)
+    def __init__(self, strategy: Strategy, flows: Flows, shapes: Callable[[], Shapes]) -> None:
+        self._strategy, self._flows, self._shapes = strategy, flows, shapes
+        self.blocks: dict[Loop, tuple[Loop, int]] = {}  # what loops became, and a block's steps
 
     def region(self, region: Region) -> Region:
         """Return one of the function's regions: the same object, if no loop in it gains."""
@@ -57,6 +53,11 @@ class LoopDistribution:
         if not (steps := steps_of(op, makers)):
             return [new]
         assert isinstance(new, Loop)
-        body = LoopBody(op, new.body, steps, self._flows, lambda: self._shapes, self._strategy)
+        body = LoopBody(op, new.body, steps, self._flows, self._shapes, self._strategy)
         widen_triangles(body)
-        return in_blocks(body, plan) if (plan := plan_of(body)) else [new]
+        if not (plan := plan_of(body)):
+            return [new]
+        count = steps_in_a_block(body, plan)
+        blocks, loop = in_blocks(body, plan, count)
+        self.blocks[op] = loop, count
+        return [blocks, loop]

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from s2sad.analysis.effects import has_effects, is_view
-from s2sad.ir.nodes import Call, Const, Operation, Pack, Region, Value, reads, variables
+from s2sad.ir.nodes import Call, Const, Loop, Operation, Pack, Region, Value, reads, variables
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import INT, RANGE, Array, scalar
 from s2sad.loops.distribution.batching import ALL, PRODUCTS, Batch
@@ -24,21 +24,24 @@ _BLOCK_ELEMENTS = 1 << 13  # of an array for all of a block's steps, so that it 
 _LONGEST_VECTOR = 1 << 16
 
 
-def in_blocks(body: LoopBody, plan: BatchPlan) -> list[Operation]:
-    """Return the operations that take the place of a loop."""
-    loop, before = body.loop, CallList(body.loop)
+def steps_in_a_block(body: LoopBody, plan: BatchPlan) -> int:
     values = [*plan.stashed, *(op.results[0] for op in plan.prologue if not is_view(op))]
     widest = max((size for size in map(body.size, values) if math.isfinite(size)), default=0)
     count = int(np.clip(_BLOCK_ELEMENTS // max(widest, 1), _LEAST_STEPS, _MOST_STEPS))
     if any(math.isinf(body.size(value)) for value in values):
         count = 2 * _LEAST_STEPS
         _expect_short_vectors(body)
-    count = max(worthwhile(count), 2)
+    return max(worthwhile(count), 2)
+
+
+def in_blocks(body: LoopBody, plan: BatchPlan, count: int) -> tuple[Operation, Loop]:
+    """Return what takes the place of a loop: the range of its blocks, and the loop over that."""
+    loop, before = body.loop, CallList(body.loop)
     states = [Value(state.type, state.name) for state in loop.state]
     operations, results = _BlockWriter(body, plan, count).write(states)
     blocks = before.call(range, RANGE, *body.steps, count)
     region = Region([body.first, *states], operations, [Const(True), *results])
-    return [*before.operations, replace(loop, iterable=blocks, body=region)]
+    return before.operations[0], replace(loop, iterable=blocks, body=region)
 
 
 def _expect_short_vectors(body: LoopBody) -> None:

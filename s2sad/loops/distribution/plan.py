@@ -6,7 +6,7 @@ import math
 import operator
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from s2sad.ir.types import Array, Scalar
 from s2sad.loops.distribution.batching import PRODUCTS, batching_rule, counters_in
 from s2sad.loops.distribution.body import LoopBody, dtype, rank
 from s2sad.loops.strategy import COSTLY, cost_of_call, worthwhile
+from s2sad.loops.sums import plain_sums
 from s2sad.runtime import chain
 
 _SMALL_MATRIX = 100  # elements, up to which a product with a vector gains nothing
@@ -70,6 +71,7 @@ class _BatchPlanner:
         for value in variables(body.loop.body.results):
             self._readers[value].append(None)
         self._calls = [op for op in body.operations if isinstance(op, Call)]
+        self._sums = plain_sums(body.loop, replace(body.loop.body, operations=body.operations))
         self._is_scalar = not any(map(_is_array_work, body.operations))
 
     def plan(self) -> BatchPlan | None:
@@ -144,14 +146,10 @@ class _BatchPlanner:
         return found
 
     def _is_sum(self, op: Call) -> bool:
-        """Tell whether a call is `total + term`, and nothing else reads the running total."""
-        loop, readers = self._body.loop, self._readers
-        if op.function is not operator.add or readers[op.results[0]] != [None]:
-            return False
-        state = dict(zip(loop.next_state, loop.state)).get(op.results[0])
-        if state is None or state not in op.args or readers[state] != [op]:
+        if op not in self._sums:
             return False
         term = term_of(self._body, op)
+        state = op.args[op.args[0] is term]
         return dtype(term) == dtype(op.results[0]) and not self._body.changes(state)
 
     def _is_lone_write(self, op: Call) -> bool:

@@ -11,7 +11,9 @@ from s2sad.backends.llvm.assembly.module import inside
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, Reg, larger, select
 from s2sad.backends.llvm.linalg.routines import part, quotient
 from s2sad.backends.llvm.lowering.site import CallSite, Tensor, broadcast
+from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
+from s2sad.backends.llvm.state.parts import is_in_part
 from s2sad.backends.llvm.transport import merge
 from s2sad.backends.llvm.values import Dims, DType, Memory, element_type, size_of
 from s2sad.ir.nodes import Value
@@ -28,6 +30,9 @@ def by_size(site: CallSite, is_small: Reg, dims: Dims, natively: Callable[[], An
                 checks().require_equal(length, wanted)
         return result
 
+    if is_in_part():
+        assumptions().speculate("parts", is_small)
+        return natively()
     if is_small.value is not None:
         return natively() if is_small.value else by_numpy()
     arms = []

@@ -13,12 +13,11 @@ from s2sad.analysis.effects import is_basic
 from s2sad.backends.llvm import arithmetic, library
 from s2sad.backends.llvm.assembly.code import Variable, load, offset, when
 from s2sad.backends.llvm.assembly.module import inside
-from s2sad.backends.llvm.assembly.registers import NULL, ONE, all_of, integer
+from s2sad.backends.llvm.assembly.registers import ONE, all_of, integer
 from s2sad.backends.llvm.loops import fill, is_unrolled
 from s2sad.backends.llvm.lowering.indexing import select_from
 from s2sad.backends.llvm.lowering.site import CallSite, Tensor, fit
 from s2sad.backends.llvm.state.allocation import allocator, bytes_of
-from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.values import (
     Dims,
@@ -29,9 +28,6 @@ from s2sad.backends.llvm.values import (
     are_same,
     element_type,
     literal,
-)
-from s2sad.backends.llvm.variants import (
-    FAILED,
 )
 from s2sad.ir.nodes import Call, Operation, Value
 from s2sad.ir.primitives import add_item, subtract_item
@@ -82,9 +78,7 @@ def _zeroed(dtype: DType, dims: Dims) -> Memory:
 
     origin = Value()
     with when(~all_of([old.get().eq(new) for old, new in zip(known, dims)]), likely=False):
-        block = library.allocate(bytes_of(dims, dtype.itemsize))
-        checks().require(block.ne(NULL), FAILED)
-        library.replace(slot.address, block)
+        references().replace(slot, references().new_block(bytes_of(dims, dtype.itemsize)))
         fill(array(), literal(0, element_type(dtype)))
         for old, new in zip(known, dims):
             old.set(new)

@@ -30,10 +30,16 @@ def new_kernel(
         references.current: held,
         checks.current: tests,
         assumptions.current: assumptions.Assumptions(withdrawn, tests),
-        allocation.current: allocation.Allocator(flows, held),
+        allocation.current: allocation.Allocator(flows),
         open_loops.current: open_loops.OpenLoops(tests),
     }
+    with made_current(parts):
+        yield Poller(tests), Epilogue(tests, held, is_forward)
+
+
+@contextmanager
+def made_current(parts: dict[ContextVar[Any], object]) -> Iterator[None]:
     with ExitStack() as stack:
         for variable, part in parts.items():
             stack.callback(variable.reset, variable.set(part))
-        yield Poller(tests), Epilogue(tests, held, is_forward)
+        yield

@@ -26,7 +26,7 @@ from s2sad.backends.llvm.assembly.registers import (
     integer,
     select,
 )
-from s2sad.backends.llvm.state.references import References
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.values import (
     Dims,
     DType,
@@ -47,8 +47,8 @@ _MOST_STACK_BYTES = 1 << 17  # of arrays; a thread may have as little as 512 KiB
 class Allocator:
     """The source of a kernel's arrays, which places each by where `flows` says that it may go."""
 
-    def __init__(self, flows: Flows, references: References) -> None:
-        self.flows, self._references = flows, references
+    def __init__(self, flows: Flows) -> None:
+        self.flows = flows
         self._stack_bytes = 0
 
     def memory(self, dtype: DType, dims: Dims, data: Reg, origin: Value, **rest: Any) -> Memory:
@@ -69,13 +69,13 @@ class Allocator:
         if family.is_shared or (family.returned and not in_loop):
             layout = len(dims), spill(dims), NULL, NULL
             owner = library.new_array(library.descriptor(dtype), *layout)
-            slot = self._references.hold(owner, RAISED)
+            slot = references().hold(owner, RAISED)
             data = load("ptr", owner, library.DATA)
         elif shape is not None and (family.is_value or is_confined) and may_use_stack:
             return self.on_stack(dtype, shape, origin)
         else:
-            owner = library.allocate(bytes_of(dims, dtype.itemsize))
-            slot = self._references.hold(owner)
+            owner = references().new_block(bytes_of(dims, dtype.itemsize))
+            references().replace(slot := references().new_slot(), owner)
             data = offset(owner, library.HEADER)
         return self.memory(dtype, dims, data, origin, owner=owner, slot=slot)
 
