@@ -11,6 +11,7 @@ import s2sad
 
 integrate = pytest.importorskip("scipy.integrate")
 optimize = pytest.importorskip("scipy.optimize")
+special = pytest.importorskip("scipy.special")
 slow = pytest.mark.slow
 
 
@@ -79,6 +80,15 @@ def up_to(b):
 def test_a_limit_that_varies_is_refused_at_the_third_order():
     with pytest.raises(s2sad.DifferentiationError, match=r"(?s)limits.*test_high_orders.py:\d+"):
         derivative(up_to, by_grad, by_grad, by_grad)(1.0)
+
+
+def test_a_rule_that_has_only_two_orders_is_refused_at_the_third():
+    def cubic(x):
+        return special.legendre_p(3, x)[0]
+
+    assert_allclose(derivative(cubic, by_grad, by_grad)(0.2), 15 * 0.2)
+    with pytest.raises(s2sad.DifferentiationError, match=r"(?s)Legendre.*test_high_orders.py:\d+"):
+        derivative(cubic, by_grad, by_grad, by_grad)(0.2)
 
 
 def test_a_pullback_from_outside_a_further_derivative_is_refused():

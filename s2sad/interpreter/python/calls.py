@@ -12,6 +12,7 @@ import numpy as np
 from s2sad.frontend import NoSource
 from s2sad.interpreter.handlers import Args, Keywords, handles_instances
 from s2sad.interpreter.heat import CORE_LIBRARIES, NEAR, Heat, goes_by_heat, heat_of, work_so_far
+from s2sad.interpreter.operations import TAPE_ORDERS
 from s2sad.interpreter.pieces import offer, offer_if_worth_it, offer_within_allowance
 from s2sad.interpreter.plans import instrumented, is_slight
 from s2sad.interpreter.primitives import call_rule
@@ -28,6 +29,7 @@ from s2sad.interpreter.python.methods import MOVING_CLASSES
 from s2sad.interpreter.python.text import is_reporting, sink
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.refusals import HOLD_CONSTANT, name_of
+from s2sad.rules.common import derivative_order
 from s2sad.rules.registry import Constant, find_rule, missing_rules
 from s2sad.runtime.jitted import python_twin, stale_global, vectorised_twin
 from s2sad.runtime.reach import library_of, library_of_class, module_of
@@ -142,6 +144,8 @@ def _is_constant_call(
     To interpret it is right in any case, and costs less than searching a large graph at each call.
     """
     roots = function, *args, *keywords.values()
+    if run.order > TAPE_ORDERS and derivative_order.__name__ in function.__code__.co_names:
+        return False  # a plain call of that answers 2
     if _is_special(function):
         return not run.reaches_active(*roots)
     if not run.fast or library in ("s2sad", "tqdm"):
