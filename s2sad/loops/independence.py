@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.analysis.effects import MEASURES, index_parts, is_basic, is_observable, is_view
+from s2sad.analysis.effects import MEASURES, index_parts, is_basic, is_view
 from s2sad.analysis.flows import Family, Flows
 from s2sad.ir.nodes import (
     Call,
@@ -27,12 +27,10 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES, add_item, new_tape, pop, push, rewind, subtract_item
 from s2sad.ir.types import Array
-from s2sad.loops.nests import loops_in
+from s2sad.loops.nests import calls_python, loops_in
 from s2sad.loops.sums import carries_only_sums
 from s2sad.loops.views import is_integer, slice_ends
 from s2sad.loops.work import array_work, work_of
-from s2sad.rules.call_backs import CallBack
-from s2sad.rules.common import refuse
 
 
 @dataclass(eq=False)
@@ -130,12 +128,6 @@ class _LoopUses:
             return op.function in (add_item, subtract_item, np.add.at)
 
         return all(map(adds, self._users[array]))
-
-
-def calls_python(op: Operation) -> bool:
-    """Tell whether a call has effects in Python. A refusal only ends the kernel."""
-    function = getattr(op, "function", None)
-    return isinstance(function, CallBack) or (is_observable(op) and function is not refuse)
 
 
 def _independent(loop: Loop, home: Region, flows: Flows) -> Independent | None:

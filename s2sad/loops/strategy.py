@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
@@ -28,6 +29,20 @@ _COSTS: dict[Any, int] = {
     **dict.fromkeys((operator.getitem, operator.setitem, *NUMPY_NUMBERS), 1),
     **dict.fromkeys((operator.truediv, np.divide, np.sqrt), 5),
 }
+
+
+_ELEMENTARY = {
+    *(getattr(home, name) for home in (math, np) for name in ("exp", "expm1", "log", "log1p")),
+    *(getattr(home, name) for home in (math, np) for name in ("sin", "cos", "tanh", "cosh")),
+    *(operator.pow, np.power),
+}
+
+
+def is_elementary(op: Operation) -> bool:
+    """Tell whether an operation is a costly function of numbers, which gains most from vectors."""
+    if not isinstance(op, Call) or op.function not in _ELEMENTARY:
+        return False
+    return cost_of_call(op.function, op.args) >= COSTLY
 
 
 def worthwhile(size: int) -> int:

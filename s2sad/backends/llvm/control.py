@@ -5,18 +5,20 @@ from __future__ import annotations
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import nullcontext
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from s2sad.analysis.effects import COMPARISONS, index_parts, written_by
 from s2sad.backends.llvm.arithmetic import choose, truth
 from s2sad.backends.llvm.assembly.code import (
     LIMIT,
     NO_PARTIAL_UNROLLING,
+    NO_UNROLLING,
     PLAIN,
     Variable,
     branches,
+    independent_iterations,
     repeat,
     when,
 )
@@ -34,7 +36,8 @@ from s2sad.backends.llvm.values import Range, literal, whole
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Scalar
-from s2sad.loops.distribution.body import ROUNDINGS
+from s2sad.loops.independence import Independent
+from s2sad.loops.nests import ROUNDINGS
 from s2sad.loops.sums import plain_sums
 from s2sad.rules.comparisons import nearness, special_nearness
 from s2sad.runtime import chain
@@ -50,10 +53,19 @@ _COSTS: dict[Any, int] = {
 }
 
 
+class Schedule(NamedTuple):
+    """The loops whose iterations are independent, by their counters, and the checked subscripts."""
+
+    on_threads: Mapping[Value, Independent]
+    in_vectors: Set[Value]
+    in_bounds: Set[Operation]
+
+
 class RegionWriter(Protocol):
     """What a branch or a loop needs of the emitter, which writes the regions inside it."""
 
     definitions: dict[Value, Operation]
+    schedule: Schedule
     poller: Poller
     is_forward: bool
     sums: set[Operation]
@@ -206,10 +218,12 @@ def write_steps(
         write(before, rest := CodeScope(before))
         open_loops().depth += 1
         writer.sums.update(plain_sums(op, op.body) if enabled("reassociate") else ())
-        open_loops().inlines_math = _may_vectorise(op) and enabled("scalar_math")
+        is_apart = op.item in writer.schedule.in_vectors and enabled("vectorise")
+        open_loops().inlines_math = (is_apart or _may_vectorise(op)) and enabled("scalar_math")
+        module().is_vector_code = is_apart
         with inside(rest):
             _write_iterations(writer, op, steps, count, states, before)
-        open_loops().inlines_math = False
+        open_loops().inlines_math = module().is_vector_code = False
         open_loops().depth -= 1
     return [carrier.receive(result) for carrier, result in zip(carriers, op.results)]
 
@@ -245,10 +259,13 @@ def _write_iterations(
         is_innermost = writer.poller.loops_written == loops_before
         is_brief = count.value is not None and count.value <= _FEW_ITERATIONS
         is_bounded = counting is not None and counting.indexes_an_array
+        is_bounded = is_bounded or not writer.schedule.in_bounds.isdisjoint(op.body.operations)
         if steps is None or not (is_brief or (is_bounded and is_innermost)):
             writer.poller.poll(len(op.body.operations))
         if not is_brief and not (is_innermost and enabled("vectorise")):
             hints[:] = PLAIN
+        elif module().is_vector_code:
+            hints[:] = independent_iterations(), NO_UNROLLING
         counter.set(position + (0 if steps is None else -1 if op.reverse else 1))
         again = (truth(going) if going else FALSE) & (TRUE if steps is None else position.ne(last))
     if not is_brief or steps is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,7 @@ from s2sad.backends.llvm.arithmetic import convert, widen
 from s2sad.backends.llvm.assembly.code import LIMIT, Variable
 from s2sad.backends.llvm.assembly.registers import FALSE, HIGHEST, LOWEST, Int, Reg, integer
 from s2sad.backends.llvm.boxing import box, invoke, items_of, unbox, unbox_result
-from s2sad.backends.llvm.control import is_assertion, write_if, write_loop
+from s2sad.backends.llvm.control import Schedule, is_assertion, write_if, write_loop
 from s2sad.backends.llvm.fusion import Fuser
 from s2sad.backends.llvm.lowering import CallSite, lower
 from s2sad.backends.llvm.lowering.stencils import find_stencils, gather
@@ -59,7 +59,6 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind, turn
 from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
-from s2sad.loops.independence import Independent
 from s2sad.loops.maps import arrays_written, outer_values
 from s2sad.rules.call_backs import CallBack
 from s2sad.support.background import give_way
@@ -86,10 +85,10 @@ class KernelEmitter:
         journal: Reg | None,
         poller: Poller,
         is_forward: bool,
-        independent: Mapping[Value, Independent],
+        schedule: Schedule,
     ) -> None:
-        self._independent = independent  # the loops for threads, by their counters
-        self._split = {program.flows[tape] for each in independent.values() for tape in each.tapes}
+        self.schedule, shared = schedule, schedule.on_threads.values()
+        self._split = {program.flows[tape] for each in shared for tape in each.tapes}
         self.program, self.journal, self.poller = program, journal, poller
         self.is_forward = is_forward  # a pullback has no Python form to fall back on
         self.sums: set[Operation] = set()  # additions that may be done in any order
@@ -205,7 +204,7 @@ class KernelEmitter:
     def _write(self, op: Operation) -> None:
         if isinstance(op, If) and is_assertion(self, op):
             write_if(self, op)
-        elif isinstance(op, Loop) and (shared := self._independent.get(op.item)):
+        elif isinstance(op, Loop) and (shared := self.schedule.on_threads.get(op.item)):
             self.catch_up()
             self.bind(op.results, write_parallel_loop(self, op, shared))
         elif isinstance(op, If | Loop):
@@ -250,7 +249,8 @@ class KernelEmitter:
             return items if op.unpacks else items[0]
 
         way_out = call_back if op in self.program.places else None
-        return CallSite(op, self.fuser, self.program.flows, self.poller, way_out, op in self.sums)
+        facts = op in self.sums, op in self.schedule.in_bounds
+        return CallSite(op, self.fuser, self.program.flows, self.poller, way_out, *facts)
 
     def _can_wait(self, op: Call) -> bool:
         """Tell whether to postpone a call on numbers until its result is read.

@@ -83,7 +83,7 @@ class _KernelWriter:
     def __init__(self, program: Program, variant: Variant) -> None:
         loops = (op for op in program.operations if isinstance(op, Loop))
         self._has_nest = any(has_inner_loop(loop) for loop in loops)
-        program, self._on_threads = with_loops_arranged(program, variant)
+        program, self._schedule = with_loops_arranged(program, variant)
         self.program, self.variant, self.flows = program, variant, program.flows
         self.is_pullback = variant.saved is not None
         self.region = program.function.regions[1 if self.is_pullback else 0]
@@ -114,8 +114,8 @@ class _KernelWriter:
         write(snapshots := CodeScope(module().scope))
 
         assumptions().guards_chains = not self._can_skip_guards(bool(written), journalled)
-        journal, shared = objects[-1] if journalled else None, self._on_threads
-        emitter = KernelEmitter(self.program, journal, poller, not self.is_pullback, shared)
+        journal, schedule = objects[-1] if journalled else None, self._schedule
+        emitter = KernelEmitter(self.program, journal, poller, not self.is_pullback, schedule)
         if self.is_pullback:
             self._restore(emitter, objects[len(region.params)])
         captured = self.flows.captured if self.saves else []

@@ -9,6 +9,7 @@ from functools import cache
 
 from s2sad.analysis.shapes import Shapes
 from s2sad.analysis.shapes.lengths import InputAxis
+from s2sad.backends.llvm.control import Schedule
 from s2sad.backends.llvm.loops import UNROLLED
 from s2sad.backends.llvm.lowering import has_lowering
 from s2sad.backends.llvm.lowering.elementwise import has_array_formula
@@ -24,11 +25,11 @@ from s2sad.backends.llvm.variants import Variant, assumption
 from s2sad.ir.nodes import Call, Const, Loop, Operation, Region, Value, walk
 from s2sad.ir.types import Array
 from s2sad.loops.distribution import LoopDistribution
-from s2sad.loops.distribution.body import steps_of
 from s2sad.loops.fusion import Fusion
 from s2sad.loops.independence import Independent, after_distribution, independent_loops
-from s2sad.loops.nests import has_inner_loop
+from s2sad.loops.nests import has_inner_loop, loops_in, steps_of
 from s2sad.loops.strategy import Strategy, worthwhile
+from s2sad.loops.wavefronts import Wavefronts
 from s2sad.support.switches import enabled
 
 _MANY = 1 << 20  # steps of a loop whose length is not known
@@ -49,26 +50,36 @@ def _assumes(variant: Variant, kind: str) -> bool:
     return assumption(kind, 0) not in variant.withdrawn and enabled(f"assume_{kind}")
 
 
-def with_loops_arranged(
-    program: Program, variant: Variant
-) -> tuple[Program, dict[Value, Independent]]:
-    """Rewrite the region that a variant runs. Also return, by counter, the loops for threads."""
-    function, is_pullback = program.function, variant.saved is not None
+def with_loops_arranged(program: Program, variant: Variant) -> tuple[Program, Schedule]:
+    """Rewrite the loops of the region that a variant runs."""
+    is_pullback, schedule = variant.saved is not None, Schedule({}, set(), set())
+    if _assumes(variant, "batches") and enabled("wavefronts"):
+        skewed = Wavefronts(program.function.regions[is_pullback], program.flows)
+        program = _with_region(program, variant, skewed.region)
+        schedule = Schedule({}, skewed.in_vectors, skewed.in_bounds)
+    function = program.function
     region = function.regions[is_pullback]
     sizes = _known_sizes(region, variant)
     shapes = cache(lambda: Shapes(function, sizes))
     shared = _ThreadPlanner(program, variant, region, sizes, shapes).loops()
-    new = region
     if _assumes(variant, "batches") and enabled("distribute"):
         kept = {op for loop, each in shared.items() for op in _left_whole(loop, each)}
+        kept.update(loop for loop, _ in loops_in(region) if loop.item in schedule.in_vectors)
         strategy = Strategy(has_array_formula, leaves=kept.issuperset)
         distribution = LoopDistribution(strategy, program.flows, shapes)
         new = distribution.region(region)
         shared = after_distribution(shared, distribution.blocks, program.flows)
-    if new is not region:
-        function = replace(function, pullback=new) if is_pullback else replace(function, body=new)
-        program = program.rewritten(function)
-    return program, {loop.item: each for loop, each in shared.items()}
+        program = _with_region(program, variant, new)
+    return program, schedule._replace(on_threads={loop.item: each for loop, each in shared.items()})
+
+
+def _with_region(program: Program, variant: Variant, region: Region) -> Program:
+    function = program.function
+    if region in function.regions:
+        return program
+    if variant.saved is None:
+        return program.rewritten(replace(function, body=region))
+    return program.rewritten(replace(function, pullback=region))
 
 
 def _left_whole(loop: Loop, shared: Independent) -> list[Operation]:

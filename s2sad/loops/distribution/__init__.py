@@ -21,9 +21,10 @@ from s2sad.analysis.shapes import Shapes
 from s2sad.ir.cloning import with_regions
 from s2sad.ir.nodes import Loop, Operation, Region, Value, walk
 from s2sad.loops.distribution.blocks import in_blocks, steps_in_a_block
-from s2sad.loops.distribution.body import LoopBody, steps_of
+from s2sad.loops.distribution.body import LoopBody
 from s2sad.loops.distribution.plan import plan_of
 from s2sad.loops.distribution.triangles import widen_triangles
+from s2sad.loops.nests import steps_of
 from s2sad.loops.strategy import Strategy
 
 

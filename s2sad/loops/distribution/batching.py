@@ -14,7 +14,8 @@ import numpy as np
 from s2sad.analysis.shapes.table import Indeterminate
 from s2sad.ir.nodes import Call, Const, Pack, Value, is_const, variables
 from s2sad.ir.types import BOOL, INT, Array, Scalar
-from s2sad.loops.distribution.body import CallList, LoopBody, dtype, expect, rank
+from s2sad.loops.calls import CallList, expect
+from s2sad.loops.distribution.body import LoopBody, dtype, rank
 from s2sad.loops.views import is_integer, named_axes, spelled_out
 from s2sad.runtime import chain, chain_matmul
 

@@ -13,8 +13,9 @@ from s2sad.analysis.effects import has_effects, is_view
 from s2sad.ir.nodes import Call, Const, Loop, Operation, Pack, Region, Value, reads, variables
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import INT, RANGE, Array, scalar
+from s2sad.loops.calls import CallList
 from s2sad.loops.distribution.batching import ALL, PRODUCTS, Batch
-from s2sad.loops.distribution.body import CallList, LoopBody, dtype, rank
+from s2sad.loops.distribution.body import LoopBody, dtype, rank
 from s2sad.loops.distribution.plan import BatchPlan, outer_factors, term_of
 from s2sad.loops.strategy import worthwhile
 from s2sad.runtime import chain, chain_matmul

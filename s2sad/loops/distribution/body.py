@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,48 +21,13 @@ from s2sad.ir.nodes import (
     Region,
     Value,
     free_variables,
-    is_const,
     variables,
-    walk,
 )
-from s2sad.ir.types import BOOL, INT, Array, Scalar, Shape, Type
-from s2sad.loops.independence import calls_python
+from s2sad.ir.types import INT, Array, Scalar, Shape
+from s2sad.loops.calls import CallList
+from s2sad.loops.nests import StepRange
 from s2sad.loops.strategy import Strategy
 from s2sad.support.properties import cached_property
-
-# Vectorised functions may differ in their last digit, which these could turn into a whole number.
-ROUNDINGS = int, math.floor, math.ceil, math.trunc, np.floor, np.ceil, np.trunc
-
-
-class Unbatchable(ValueError):
-    """The arguments are not such as a distributed loop was written for."""
-
-
-def expect(condition: Any) -> None:
-    """Check what distribution took for granted. If it fails, the plain loop has to run."""
-    if not condition:
-        raise Unbatchable
-
-
-class StepRange(NamedTuple):
-    """The ends of a range that counts up by one."""
-
-    start: Value
-    stop: Value
-
-
-def steps_of(loop: Loop, makers: Mapping[Value, Operation]) -> StepRange | None:
-    """Return the range of a loop that always runs to its end, and calls no Python."""
-    maker = makers.get(loop.iterable) if loop.iterable and loop.is_counted else None
-    if not isinstance(maker, Call) or maker.function is not range:
-        return None
-    ends = [Const(0), *maker.args] if len(maker.args) == 1 else maker.args
-    if any(end.type != INT for end in ends) or not all(is_const(step, 1) for step in ends[2:]):
-        return None
-    for op in walk(loop.body):
-        if calls_python(op) or getattr(op, "function", None) in ROUNDINGS:
-            return None
-    return StepRange(*ends[:2])
 
 
 def rank(value: Value) -> int:
@@ -72,28 +37,6 @@ def rank(value: Value) -> int:
 def dtype(value: Value) -> np.dtype[Any]:
     found: np.dtype[Any] = value.type.dtype  # type: ignore[union-attr]
     return found
-
-
-class CallList:
-    """New operations, in order."""
-
-    def __init__(self, model: Operation) -> None:
-        self.operations: list[Operation] = []
-        self.position = model.position
-
-    def call(self, function: Any, kind: Type | Value | None, *args: Any, **options: Any) -> Value:
-        """Add a call. `kind` is its result or the type of that. Plain arguments are constants."""
-        result = kind if isinstance(kind, Value) else Value(kind or INT)
-        given = [arg if isinstance(arg, Value) else Const(arg) for arg in args]
-        keywords: dict[str, Value] = {name: Const(value) for name, value in options.items()}
-        op = Call(Const(function), given, keywords, position=self.position, derived=True)
-        op.results = [] if kind is None else [result]
-        self.operations.append(op)
-        return result
-
-    def expect_at_most(self, array: Value, axis: int, most: Value | int) -> None:
-        length = self.call(np.size, INT, array, axis)
-        self.call(expect, None, self.call(operator.le, BOOL, length, most))
 
 
 class LoopBody:

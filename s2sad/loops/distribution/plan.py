@@ -16,16 +16,11 @@ from s2sad.ir.primitives import WRITES, add_item, subtract_item
 from s2sad.ir.types import Array, Scalar
 from s2sad.loops.distribution.batching import PRODUCTS, batching_rule, counters_in
 from s2sad.loops.distribution.body import LoopBody, dtype, rank
-from s2sad.loops.strategy import COSTLY, cost_of_call, worthwhile
+from s2sad.loops.strategy import COSTLY, is_elementary, worthwhile
 from s2sad.loops.sums import plain_sums
 from s2sad.runtime import chain
 
 _SMALL_MATRIX = 100  # elements, up to which a product with a vector gains nothing
-_ELEMENTARY = {
-    *(getattr(home, name) for home in (math, np) for name in ("exp", "expm1", "log", "log1p")),
-    *(getattr(home, name) for home in (math, np) for name in ("sin", "cos", "tanh", "cosh")),
-    *(operator.pow, np.power),
-}
 _MOST_BYTES = 1 << 18  # of one step's value of a known shape; an unknown one must be a vector
 
 
@@ -111,11 +106,7 @@ class _BatchPlanner:
             return not is_view(op)
         if rank(op.results[0]):
             return self._is_outer(op) and body.size(op.results[0]) > worthwhile(_SMALL_MATRIX)
-        return (
-            self._is_scalar
-            and op.function in _ELEMENTARY
-            and cost_of_call(op.function, op.args) >= COSTLY
-        )
+        return self._is_scalar and is_elementary(op)
 
     def _can_batch(self, op: Call) -> bool:
         body = self._body

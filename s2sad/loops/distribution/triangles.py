@@ -21,8 +21,9 @@ from s2sad.analysis.shapes.table import Indeterminate
 from s2sad.ir.nodes import Call, Const, Pack, Value, is_const
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import BOOL, INT, Array
+from s2sad.loops.calls import CallList, expect
 from s2sad.loops.distribution.batching import ALL, PRODUCTS
-from s2sad.loops.distribution.body import CallList, LoopBody, dtype, expect, rank
+from s2sad.loops.distribution.body import LoopBody, dtype, rank
 from s2sad.loops.distribution.plan import outer_factors
 from s2sad.loops.views import slice_ends, spelled_out
 from s2sad.runtime import chain, chain_matmul

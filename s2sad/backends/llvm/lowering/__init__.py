@@ -22,7 +22,7 @@ from s2sad.backends.llvm.lowering import (
 from s2sad.backends.llvm.lowering.site import LOWERINGS, CallSite
 from s2sad.backends.llvm.scalars import find_formula
 from s2sad.backends.llvm.values import Unsupported
-from s2sad.loops.distribution.body import expect
+from s2sad.loops.calls import expect
 from s2sad.loops.fusion.measures import in_c_order
 
 __all__ = [

@@ -129,7 +129,7 @@ def select_from(site: CallSite, array: Any, index: Any) -> Selection:
             continue
         length, stride = (ONE, ZERO) if part is None else next(axes)
         if isinstance(part, Number):
-            skip += checked(as_int(part), length) * stride
+            skip += (as_int(part) if site.is_in_bounds else checked(as_int(part), length)) * stride
             continue
         corner.append(ZERO)
         if isinstance(part, slice):

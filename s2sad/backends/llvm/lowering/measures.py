@@ -12,7 +12,7 @@ from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.steps import Pending
 from s2sad.backends.llvm.values import Memory, Number, whole
 from s2sad.ir.nodes import Const
-from s2sad.loops.distribution.body import expect
+from s2sad.loops.calls import expect
 from s2sad.loops.fusion import measures
 
 

@@ -57,6 +57,7 @@ class CallSite:
     # It writes a call of the function itself, and returns the result. None if a pass made it.
     call_back: Callable[[], Any] | None
     is_plain_sum: bool  # it is a `total += term` that may be done in any order
+    is_in_bounds: bool  # its subscript has been checked already
 
     @property
     def result(self) -> Value:
