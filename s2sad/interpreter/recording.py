@@ -247,6 +247,7 @@ class Recording:
             region = self.shadow.add_array(array)
             self.tape.append((AdjointTable.free, region.allocation))
             self.trace.add_contents(array)
+            self.text_taint.add_memory(array)
         return region
 
     def check_write(self, target: Any) -> None:

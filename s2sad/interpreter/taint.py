@@ -19,6 +19,7 @@ from s2sad.interpreter.packages import package_of
 from s2sad.interpreter.refusals import Refusals, name_of
 from s2sad.interpreter.saved import SavedFiles, is_path
 from s2sad.runtime.foreign import hides_floats
+from s2sad.runtime.memory import overlap, owner
 from s2sad.runtime.reach import reachable
 from s2sad.runtime.structure import is_leaf
 
@@ -49,6 +50,7 @@ class TextTaint:
         self._numerals: set[str] = set()  # the significant digits of each
         self._digits = bytearray()
         self._readers: dict[int, Any] = {}  # objects that were made from a saved file
+        self._buffers: list[Any] = []  # arrays of integers whose memory holds active floats
 
     @property
     def is_set(self) -> bool:
@@ -80,6 +82,11 @@ class TextTaint:
     def add_capture(self, stream: io.StringIO) -> None:
         """Note a stream that takes the place of the console, to which pieces print unseen."""
         self._is_set, self._readers[id(stream)] = True, stream
+
+    def add_memory(self, array: Any) -> None:
+        """Note an array that turns active. Its memory may belong to one of bytes or integers."""
+        if array.base is not None and not is_leaf(whole := owner(array)):
+            self._buffers.append(whole)
 
     def is_suspect(self, value: Any) -> bool:
         """Tell whether a value is, or lists, text or bytes that may come from an active one."""
@@ -151,8 +158,14 @@ class TextTaint:
 
     def check_view(self, array: Any, view: Any) -> None:
         """Refuse integers that are taken for floats, since they may be the bytes that were made."""
-        if self._has_bytes and is_leaf(view) and not is_leaf(array):
-            self._refuse_reading(np.ndarray.view)
+        if (self._has_bytes or self._buffers) and is_leaf(view) and not is_leaf(array):
+            if self._has_bytes or self._is_copied_from_a_buffer(array):
+                self._refuse_reading(np.ndarray.view)
+
+    def _is_copied_from_a_buffer(self, array: Any) -> bool:
+        if not array.any() or any(overlap(array, buffer) for buffer in self._buffers):
+            return False
+        return any(array.tobytes() in buffer.tobytes() for buffer in self._buffers)
 
     def refuse_parsing(self, callee: Any) -> NoReturn:
         self._refusals.refuse(

@@ -277,3 +277,17 @@ def test_a_formula_may_have_numbers_of_its_own_after_a_value_was_shown(route):
 def test_a_format_that_rounds_is_refused_even_where_it_loses_nothing(route):
     with pytest.raises(s2sad.DifferentiationError, match="text"):
         s2sad.grad(lambda x: float(f"{x:.2f}"), backend=route)(0.5)
+
+
+def in_a_buffer_of_bytes(x, copies):
+    buffer = np.zeros(x.nbytes, np.uint8)
+    buffer.view(float)[:] = x
+    spare = np.zeros(x.nbytes, np.uint8).view(float)
+    return np.sum((buffer.copy() if copies else buffer).view(float) ** 2 + spare)
+
+
+def test_floats_in_a_buffer_of_bytes_are_refused_once_copied_as_bytes():
+    x = np.array([1.0, 3.0])
+    np.testing.assert_array_equal(s2sad.grad(in_a_buffer_of_bytes)(x, False), 2 * x)
+    with pytest.raises(s2sad.DifferentiationError, match=r"(?s)view.*test_saving.py:\d+"):
+        s2sad.grad(in_a_buffer_of_bytes)(x, True)
