@@ -116,7 +116,8 @@ A call with no differentiated argument always runs as it stands.
 To add a function, see [Writing a rule](rules.md).
 
 The methods `reduce`, `accumulate`, `outer`, `reduceat` and `at` are covered for every ufunc below
-that has a rule.
+that has a rule. So are `minmax`, `top_k` and the `descending` option of the sorts, in the releases
+of NumPy that have them.
 
 A call stays in its [compiled piece](guide.md#making-it-fast) unless its name is marked. The tool
 finds the marks by differentiating each rule's examples. A solver's mark therefore speaks for the

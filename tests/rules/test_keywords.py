@@ -16,7 +16,6 @@ from s2sad.rules.registry import Composite, fits, signature_of
 UNSUPPORTED = {
     **dict.fromkeys(("matmul", "vecdot", "matvec", "vecmat"), "casting order signature subok"),
     **dict.fromkeys(("fftfreq", "rfftfreq"), "xp"),
-    **dict.fromkeys(("sort", "partition", "ndarray.sort", "ndarray.partition"), "descending"),
     **dict.fromkeys(("sph_harm_y", "sph_harm_y_all"), "diff_n"),
     "array": "ndmax",
     "as_strided": "check_bounds",

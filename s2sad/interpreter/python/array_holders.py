@@ -148,7 +148,33 @@ class Converter:
         return np.asarray(array)[()] if is_scalar else np.asarray(array)
 
 
-_CONVERTER = import_module("numpy._core._multiarray_umath")._array_converter
+def _method_of_array(value: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+    """Call a method on the plain array of a value, and let the value wrap the result."""
+    converter = Converter(value)
+    method = getattr(converter.as_arrays(subok=False)[0], name)
+    return converter.wrap(method(*args, **keywords), to_scalar=False)
+
+
+def _own_method(value: Any, name: str, /, *args: Any, **keywords: Any) -> Any:
+    """Call a value's method, or that of its array if it has none that takes the arguments."""
+    if (method := getattr(value, name, None)) is None:
+        return _method_of_array(value, name, *args, **keywords)
+    try:
+        return method(*args, **keywords)
+    except TypeError:
+        return _method_of_array(value, name, *args, **keywords)
+
+
+_COMPILED = vars(import_module("numpy._core._multiarray_umath"))
+_CONVERTER = _COMPILED["_array_converter"]
+_FORWARDERS = {"_wrapfunc": _own_method, "_wrapit": _method_of_array}  # once NumPy's own source
+
+
+@handles(*[_COMPILED[name] for name in _FORWARDERS if name in _COMPILED])
+def _forward(run: Recording, callee: Any, args: Args, keywords: Keywords) -> Any:
+    if not run.reaches_active(args, keywords):
+        return run.plain(callee, args, keywords)
+    return run.call(_FORWARDERS[callee.__name__], *args, **keywords)
 
 
 @handles(np.broadcast, _CONVERTER)

@@ -26,6 +26,7 @@ from s2sad.rules.common import (
     squared_modulus,
     with_length,
 )
+from s2sad.rules.numpy.constants import members
 from s2sad.rules.registry import Function, composite, example, frule, linear, rrule
 from s2sad.rules.samples import MASK, Sample, masked, real, signed
 from s2sad.runtime import chain
@@ -183,6 +184,30 @@ for extreme in np.max, np.amax, np.min, np.amin:
     _register_extreme(extreme, real(signed(2, 3, 2)))
 for extreme in np.nanmax, np.nanmin:
     _register_extreme(extreme, GAPS)
+
+
+@composite(
+    *members(np, "minmax"),
+    examples=[
+        *over_axes(real(signed(2, 3, 2))),
+        example(real(signed(*MASK.shape)), 0, initial=(0.1, real(signed())), where=MASK),
+    ],
+)
+def minmax(
+    a: Array,
+    axis: Axes = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Array = True,
+) -> Pair:
+    if out is None and initial is None and where is True:
+        return reduce(np.min, a, axis, keepdims), reduce(np.max, a, axis, keepdims)
+    first, second = initial if isinstance(initial, tuple) else (initial, initial)
+    low, high = (None, None) if out is None else out
+    least = np.min(a, axis, None, keepdims, first, where)  # both are found before one is written
+    most = np.max(a, axis, None, keepdims, second, where)
+    return delivered(least, low), delivered(most, high)
 
 
 @composite(np.ptp, examples=over_axes(real(signed(2, 3, 2))))

@@ -20,6 +20,7 @@ from s2sad.rules.common import (
     is_integral,
     lying_along,
 )
+from s2sad.rules.numpy.constants import members
 from s2sad.rules.numpy.reductions import delivered
 from s2sad.rules.numpy.shapes import diagonal_index
 from s2sad.rules.registry import composite, constant, example
@@ -164,12 +165,26 @@ def triu(m: Array, k: int = 0) -> Array:
     return np.where(_offsets(m) >= k, m, False if m.dtype == bool else 0)
 
 
+def direction(descending: Option) -> dict[str, Any]:
+    """Return the option as a keyword if it has been given, since older NumPy does not take it."""
+    return {} if descending is None else {"descending": descending}
+
+
 @composite(np.sort, examples=[(MATRIX,), (MATRIX, 0, "stable"), (MATRIX, None)])
 def sort(
-    a: Array, axis: Axes = -1, kind: Option = None, order: Option = None, *, stable: Option = None
+    a: Array,
+    axis: Axes = -1,
+    kind: Option = None,
+    order: Option = None,
+    *,
+    stable: Option = None,
+    descending: Option = None,
 ) -> Array:
     a, fields = as_array(a), {} if order is None else {"order": order}
-    return np.take_along_axis(a, np.argsort(a, axis=axis, kind="stable", **fields), axis)
+    how: Any = (
+        {"kind": "stable"} if descending is None else {"stable": True, **direction(descending)}
+    )
+    return np.take_along_axis(a, np.argsort(a, axis=axis, **how, **fields), axis)
 
 
 @composite(np.sort_complex, examples=[(signed(4),)])
@@ -177,18 +192,45 @@ def sort_complex(a: Array) -> Array:
     return np.astype(np.sort(a), held(np.sort_complex, as_array(a)[..., :1]).dtype)
 
 
-def _partition_order(a: Array, kth: Option, axis: int, order: Option) -> Array:
+def _partition_order(a: Array, kth: Option, axis: int, order: Option, **how: Option) -> Array:
     """Find where each element of `np.partition` came from: `argpartition` may order otherwise."""
-    ranks = np.argsort(np.argsort(np.partition(a, kth, axis, order=order), axis), axis)
+    ranks = np.argsort(np.argsort(np.partition(a, kth, axis, order=order, **how), axis), axis)
     return np.take_along_axis(np.argsort(a, axis), ranks, axis)
 
 
-constant(_partition_order, probe=lambda a, kth, axis, order: np.argsort(a, axis))
+constant(_partition_order, probe=lambda a, kth, axis, order, **how: np.argsort(a, axis))
 
 
 @composite(np.partition, examples=[(real(signed(2, 9)), 2), (real(MATRIX), [1, -2], None)])
 def partition(
-    a: Array, kth: Option, axis: Axes = -1, kind: Option = "introselect", order: Option = None
+    a: Array,
+    kth: Option,
+    axis: Axes = -1,
+    kind: Option = "introselect",
+    order: Option = None,
+    descending: Option = None,
 ) -> Array:
     a, axis = flattened(a) if axis is None else as_array(a), -1 if axis is None else axis
-    return np.take_along_axis(a, _partition_order(a, kth, axis, order), axis)
+    return np.take_along_axis(
+        a, _partition_order(a, kth, axis, order, **direction(descending)), axis
+    )
+
+
+def _top_places(a: Array, k: int, axis: int, mode: Option, is_sorted: Option) -> Array:
+    """Let NumPy choose, since it does not say which of equal elements it takes."""
+    return vars(np)["top_k"](a, k, axis=axis, mode=mode, sorted=is_sorted)[1]
+
+
+constant(_top_places, probe=lambda a, k, axis, mode, is_sorted: np.argsort(a, axis))
+
+
+@composite(
+    *members(np, "top_k"),
+    examples=[(real(MATRIX), 2), example(real(MATRIX), 5, axis=None, mode="smallest")],
+)
+def top_k(
+    a: Array, k: int, /, *, axis: Axes = -1, mode: Option = "largest", sorted: Option = True
+) -> tuple[Array, Array]:
+    a, axis = flattened(a) if axis is None else as_array(a), -1 if axis is None else axis
+    places = _top_places(a, k, axis, mode, sorted)
+    return np.take_along_axis(a, places, axis), places

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.rules.common import Array, Axes, Option, as_operand, flattened, is_integral, unsupported
-from s2sad.rules.numpy.selection import bounded, crossing
+from s2sad.rules.numpy.selection import bounded, crossing, direction
 from s2sad.rules.registry import Function, composite, example
 from s2sad.rules.samples import MASK, positive, real, signed
 
@@ -98,16 +98,29 @@ def putmask(a: Array, /, mask: Array, values: Array) -> None:
 
 @composite(np.ndarray.sort, examples=[(MATRIX,), (MATRIX, 0)])
 def sort(
-    a: Array, /, axis: int = -1, kind: Option = None, order: Option = None, *, stable: Option = None
+    a: Array,
+    /,
+    axis: int = -1,
+    kind: Option = None,
+    order: Option = None,
+    *,
+    stable: Option = None,
+    descending: Option = None,
 ) -> None:
-    a[...] = np.sort(a, axis, order=order)
+    a[...] = np.sort(a, axis, order=order, **direction(descending))
 
 
 @composite(np.ndarray.partition, examples=[(real(MATRIX), 1)])
 def partition(
-    a: Array, kth: Option, /, axis: int = -1, kind: Option = "introselect", order: Option = None
+    a: Array,
+    kth: Option,
+    /,
+    axis: int = -1,
+    kind: Option = "introselect",
+    order: Option = None,
+    descending: Option = None,
 ) -> None:
-    a[...] = np.partition(a, kth, axis, order=order)
+    a[...] = np.partition(a, kth, axis, order=order, **direction(descending))
 
 
 @composite(np.subtract.at, examples=[(signed(3), [0, 2, 0], signed(3))])

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy._lib._array_api import _asarray
 from scipy.spatial import distance
 
 from s2sad.rules.common import Array, Option, as_array, cast, held, modulus_power, unsupported
-from s2sad.rules.definitions import follow
+from s2sad.rules.definitions import defines, follow
 from s2sad.rules.registry import composite, example
 from s2sad.rules.samples import positive, positive_definite, real, signed
 
@@ -126,6 +127,12 @@ def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
     upper = np.zeros((n, n), x.dtype)
     upper[np.triu_indices(n, 1)] = x
     return upper + np.transpose(upper)
+
+
+@defines(_asarray)
+def converted(array: Any, dtype: Option = None, order: Option = None) -> Array:
+    """SciPy's own first looks for the array's library, which in compiled code is NumPy."""
+    return np.asarray(array, dtype, order)
 
 
 follow("scipy.spatial.distance")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import interpolate
-from scipy.interpolate import BSpline, RegularGridInterpolator, interp1d
+from scipy.interpolate import RegularGridInterpolator, interp1d
 
 from s2sad.rules.common import (
     Array,
@@ -20,7 +20,9 @@ from s2sad.rules.common import (
     with_trailing_axes,
 )
 from s2sad.rules.definitions import bet, defines, is_literal, new_partial, pinned
+from s2sad.rules.scipy.delegation import COEFFICIENTS, KNOTS, worker_for
 from s2sad.rules.scipy.interpolate import (
+    BSpline,
     clamped,
     interpolant,
     interval,
@@ -30,24 +32,22 @@ from s2sad.rules.scipy.interpolate import (
 from s2sad.rules.scipy.piecewise import as_points, checked_data
 
 
-@defines(BSpline.t.fget)
-def knots(self: Any) -> Array:
-    return self._t
-
-
-@defines(BSpline.c.fget)
-def coefficients(self: Any) -> Array:
-    return self._c
+def _assign(self: Any, t: Array, c: Array, k: int, extrapolate: Option, axis: int) -> None:
+    setattr(self, KNOTS, t)
+    setattr(self, COEFFICIENTS, c)
+    self.k, self.extrapolate, self.axis = k, extrapolate, axis
 
 
 @defines(BSpline.construct_fast.__func__)
 def constructed(
     cls: type, t: Array, c: Array, k: int, extrapolate: Option = True, axis: int = 0
 ) -> Any:
-    return new_partial(cls, _t=as_array(t), _c=as_array(c), k=k, extrapolate=extrapolate, axis=axis)
+    spline = new_partial(cls)
+    _assign(spline, as_array(t), as_array(c), k, extrapolate, axis)
+    return spline
 
 
-@defines(BSpline.__init__)
+@defines(interpolate.BSpline.__init__)
 def b_spline(self: Any, t: Any, c: Any, k: int, extrapolate: Option = True, axis: int = 0) -> None:
     t, c, k, axis = cast(as_array(t), float), as_array(c), pinned(k), pinned(axis)
     if t.ndim != 1 or k < 0:
@@ -57,8 +57,8 @@ def b_spline(self: Any, t: Any, c: Any, k: int, extrapolate: Option = True, axis
         raise ValueError("Knots, coefficients and degree are inconsistent.")
     if not np.all(np.isfinite(t)) or np.any(t[1:] < t[:-1]) or t[k] == t[count]:
         raise ValueError("Knots must be finite, in a non-decreasing order, and not all alike.")
-    self._t, self._c = t, np.ascontiguousarray(c, complex if np.iscomplexobj(c) else float)
-    self.k, self.extrapolate, self.axis = k, extrapolate, axis % c.ndim
+    c = np.ascontiguousarray(c, complex if np.iscomplexobj(c) else float)
+    _assign(worker_for(self, BSpline), t, c, k, extrapolate, axis % c.ndim)
 
 
 @defines(interpolate.make_interp_spline)
@@ -102,7 +102,7 @@ def curve_near(self: Any, x: Any, y: Any, *, k: int = 3, s: Option = None, ext: 
 
 @defines(interpolate.splev)
 def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Array:
-    if isinstance(tck, BSpline):
+    if isinstance(tck, interpolate.BSpline):
         if tck.c.ndim > 1 or pinned(ext) != 0:
             unsupported("splev of this B-spline")
         return tck(x, der, True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
-from scipy.interpolate import CubicHermiteSpline, CubicSpline, PchipInterpolator, PPoly
+from scipy.interpolate import CubicHermiteSpline, CubicSpline, PchipInterpolator
 
 from s2sad.rules.common import (
     Array,
@@ -19,23 +19,25 @@ from s2sad.rules.common import (
     with_trailing_axes,
 )
 from s2sad.rules.definitions import bet, defines, new_partial, pinned
-from s2sad.rules.scipy.interpolate import interval, with_points_at
+from s2sad.rules.scipy.delegation import BREAKPOINTS, COEFFICIENTS, worker_for
+from s2sad.rules.scipy.interpolate import PPoly, interval, with_points_at
 
 
-@defines(PPoly.c.fget)
-def coefficients(self: Any) -> Array:
-    return self._c
+def _assign(self: Any, c: Array, x: Array, extrapolate: Option, axis: int) -> None:
+    setattr(self, COEFFICIENTS, c)
+    setattr(self, BREAKPOINTS, x)
+    self.extrapolate, self.axis = True if extrapolate is None else extrapolate, axis
 
 
-@defines(PPoly.x.fget)
-def breakpoints(self: Any) -> Array:
-    return self._x
+def _arrays(self: Any) -> tuple[Array, Array]:
+    return getattr(self, COEFFICIENTS), getattr(self, BREAKPOINTS)
 
 
 @defines(PPoly.construct_fast.__func__)
 def constructed(cls: type, c: Array, x: Array, extrapolate: Option = None, axis: int = 0) -> Any:
-    extrapolate = True if extrapolate is None else extrapolate
-    return new_partial(cls, _c=as_array(c), _x=as_array(x), extrapolate=extrapolate, axis=axis)
+    spline = new_partial(cls)
+    _assign(spline, as_array(c), as_array(x), extrapolate, axis)
+    return spline
 
 
 def _require_powers(self: Any) -> None:
@@ -53,7 +55,7 @@ def as_points(x: Any) -> Array:
 @defines(PPoly.__call__)
 def value_at(self: Any, x: Any, nu: int = 0, extrapolate: Option = None) -> Array:
     _require_powers(self)
-    c, knots, x, nu = self._c, self._x, as_points(x), pinned(nu)
+    (c, knots), x, nu = _arrays(self), as_points(x), pinned(nu)
     if nu < 0:
         raise ValueError("Order of derivative cannot be negative")
     extrapolate = pinned(self.extrapolate if extrapolate is None else extrapolate)
@@ -84,14 +86,15 @@ def _falling(k: int, count: int) -> int:
 def derivative(self: Any, nu: int = 1) -> Any:
     if pinned(nu) < 0:
         return self.antiderivative(-nu)
-    c = self._c.copy()
+    c, x = _arrays(self)
+    c = c.copy()
     for _ in range(pinned(nu)):
         c = (
             c[:-1] * lying_along(np.arange(len(c) - 1, 0, -1), 0, c.ndim)
             if len(c) > 1
             else np.zeros_like(c)
         )
-    return constructed(type(self), c, self._x, self.extrapolate, self.axis)
+    return constructed(type(self), c, x, self.extrapolate, self.axis)
 
 
 def checked_data(x: Any, y: Any, axis: int) -> tuple[Array, Array]:
@@ -121,9 +124,8 @@ def _assign_cubics(
 ) -> None:
     widths, chords = _steps(x, y)
     bend = (slopes[:-1] + slopes[1:] - 2 * chords) / widths
-    self._c = np.array([bend / widths, (chords - slopes[:-1]) / widths - bend, slopes[:-1], y[:-1]])
-    self._x, self.axis = x, axis % y.ndim
-    self.extrapolate = True if extrapolate is None else extrapolate
+    c = np.array([bend / widths, (chords - slopes[:-1]) / widths - bend, slopes[:-1], y[:-1]])
+    _assign(worker_for(self, PPoly), c, x, extrapolate, axis % y.ndim)
 
 
 @defines(CubicHermiteSpline.__init__)
