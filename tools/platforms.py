@@ -147,7 +147,8 @@ class Windows(Emulated):
         (home / "DLLs/_wmi.pyd").unlink()  # it does not work under Wine
 
     def requirements(self):
-        return [*super().requirements(), "colorama"]  # pip reads pytest's markers as on Linux
+        of_windows = "colorama", "tzdata"  # pip reads the markers of pytest and pandas as on Linux
+        return [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["test"], *of_windows]
 
     def launcher(self, home):
         return [shutil.which("wine64") or "/usr/lib/wine/wine64", home / "python.exe"], {
@@ -195,7 +196,8 @@ def use_as_installed(requirement):
 CHECKS = {
     **{f"3.{minor}": Linux(f"3.{minor}") for minor in range(11, 16)},
     "oldest": Linux("3.11", is_oldest=True),
-    "windows": Windows("3.12"),
+    # Before 3.13, Dask waits for ever for Wine's clock to be as coarse as that of Windows.
+    "windows": Windows("3.13"),
     "arm": Arm("3.12"),
     **{check.__name__: check for check in (apple, wheel, git)},
 }
