@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import field
 from typing import Any
 
@@ -63,7 +63,7 @@ class Strategy:
 
     computes: Callable[[Call], bool] = is_elementwise  # it can do this call on single elements
     may_assume: Callable[[Call], bool] = lambda op: True  # no check has failed at this line
-    leaves: Callable[[Sequence[Operation]], bool] = lambda block: False  # it does these better
+    kept: Set[Operation] = frozenset()  # loops that it does better as they are
     sizes: Mapping[InputAxis, int] = field(default_factory=dict)  # of the arguments, if known
     tiny: int = 0  # an operation on so few elements stays a call
     vectorises: bool = False  # only innermost loops run at full speed

@@ -23,7 +23,7 @@ from random_programs.calls import Call
 from random_programs.truth import STEP, Program, Run, Truth, find_truths, flat, in_order_of_numbers
 
 PASSES = ("fold", "cse", "copies", "stores", "dce", "sink", "recompute", "hoist", "undo")
-NATIVE_PASSES = ("maps", "masks", "distribute", "parallel", "tiles")
+NATIVE_PASSES = ("maps", "masks", "distribute", "wavefronts", "gather", "parallel", "tiles")
 BUDGETS = (1500, 4000, 20_000, 40_000_000)
 WRT = ("x", "m", "w", "a", "p")
 # The documented limits that a program can meet: a pattern of the message, and a name for it.

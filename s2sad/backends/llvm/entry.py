@@ -26,6 +26,7 @@ from s2sad.backends.llvm.boxing import box, box_tuple, unbox
 from s2sad.backends.llvm.emitter import KernelEmitter
 from s2sad.backends.llvm.guards import nan_would_show
 from s2sad.backends.llvm.lowering.reductions import reduction_by
+from s2sad.backends.llvm.nests import ArrayLoops
 from s2sad.backends.llvm.program import NONE, QUIET_ERRSTATE, Program, has_journal
 from s2sad.backends.llvm.state import new_kernel
 from s2sad.backends.llvm.state.assumptions import Disproved, assumptions
@@ -35,7 +36,7 @@ from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.strategy import with_loops_arranged, with_maps
 from s2sad.backends.llvm.tapes import TapeStore
-from s2sad.backends.llvm.values import Boxed, element_type, whole
+from s2sad.backends.llvm.values import Boxed, Memory, element_type, whole
 from s2sad.backends.llvm.variants import (
     ERRSTATE,
     LAYOUT,
@@ -124,7 +125,6 @@ class _KernelWriter:
         )
         if not assumptions().guards_chains:
             self._check_for_nan(emitter, [*region.results, *written])
-        emitter.catch_up()
         results = [emitter.carried(value, value) for value in region.results]
         results += self._save(emitter) if self.saves else []
         checks().settle()
@@ -179,19 +179,13 @@ class _KernelWriter:
 
     def _check_for_nan(self, emitter: KernelEmitter, values: list[Value]) -> None:
         """A sum shows a NaN as well, and is quicker than a test of each element."""
-        fuser, values = emitter.fuser, [value for value in values if is_inexact(value.type)]
-        found = []
-        for value in values:
-            if isinstance(value.type, Array) and type(value) is Value:
-                array = emitter.evaluate(value)
-                total, kept = Value(element_type(array.dtype)), (ONE,) * len(array.dims)
-                found.append(
-                    fuser.reduce(reduction_by(np.add, array.dtype), array, kept, (), total)
-                )
-        emitter.catch_up()
-        numbers = [emitter.carried(v, v) for v in values if not isinstance(v.type, Array)]
-        for number in [*(fuser.memory(x).load() for x in found), *filter(None, numbers)]:
-            assumptions().speculate("finite", ~is_nan(number), everywhere=True)
+        for value in (v for v in values if is_inexact(v.type) and type(v) is Value):
+            item = emitter.evaluate(value)
+            if isinstance(item, Memory):
+                total, kept = Value(element_type(item.dtype)), (ONE,) * len(item.dims)
+                adding = reduction_by(np.add, item.dtype)
+                item = ArrayLoops(emitter.poller).reduce(adding, [item], kept, (), total).load()
+            assumptions().speculate("finite", ~is_nan(item), everywhere=True)
 
     def _save(self, emitter: KernelEmitter) -> list[Any]:
         """Return the state of the pullback, and the number of the description of its tapes."""

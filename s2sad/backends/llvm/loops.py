@@ -1,12 +1,22 @@
-"""Small loops over arrays, which are written on the spot and not fused."""
+"""Small loops over arrays, and what all loops over arrays share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from s2sad.backends.llvm.assembly.code import NO_UNROLLING, Variable, loop
+from s2sad.backends.llvm.assembly.code import NO_UNROLLING, Variable, independent_iterations, loop
 from s2sad.backends.llvm.assembly.registers import Int
-from s2sad.backends.llvm.values import Memory, Number, known_shape, size_of
+from s2sad.backends.llvm.values import (
+    DType,
+    Memory,
+    Number,
+    element_type,
+    known_shape,
+    literal,
+    size_of,
+)
+from s2sad.support.frozen import frozen
 from s2sad.support.switches import enabled
 
 UNROLLED = 16  # elements of a loop that is written out as straight code
@@ -39,6 +49,26 @@ def update_all(array: Memory, other: Memory, combine: Callable[[Number, Number],
     for k in loop(size_of(array.dims), (NO_UNROLLING,)):
         place = k * array.dtype.itemsize
         array.store(combine(array.load(place), other.load(place)), place)
+
+
+def vector_hints(count: Int, is_brief_sum: bool) -> list[str]:
+    """Interleaving hides the latency of a sum. In a long body it only takes time to compile."""
+    copies = 2 if is_brief_sum else 1
+    hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
+    return hints if is_unrolled([count], 2 * UNROLLED) else [*hints, NO_UNROLLING]
+
+
+@frozen()
+class Reduction:
+    """A way to combine elements into one, such as a sum or a maximum."""
+
+    dtype: DType  # in which it accumulates
+    identity: Any
+    combine: Callable[[Number, Number], Number]  # may be applied in any order
+
+    @property
+    def start(self) -> Number:
+        return literal(self.identity, element_type(self.dtype))
 
 
 class Accumulator:

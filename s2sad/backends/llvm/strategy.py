@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache
 
@@ -13,7 +13,6 @@ from s2sad.backends.llvm.control import Schedule
 from s2sad.backends.llvm.loops import UNROLLED
 from s2sad.backends.llvm.lowering import has_lowering
 from s2sad.backends.llvm.lowering.elementwise import has_array_formula
-from s2sad.backends.llvm.lowering.stencils import find_stencils
 from s2sad.backends.llvm.parallel import INSTRUCTIONS
 from s2sad.backends.llvm.program import Program
 from s2sad.backends.llvm.state.assumptions import assumptions
@@ -28,6 +27,7 @@ from s2sad.loops.distribution import LoopDistribution
 from s2sad.loops.fusion import Fusion
 from s2sad.loops.independence import Independent, after_distribution, independent_loops
 from s2sad.loops.nests import has_inner_loop, loops_in, steps_of
+from s2sad.loops.stencils import gather_stencils
 from s2sad.loops.strategy import Strategy, worthwhile
 from s2sad.loops.wavefronts import Wavefronts
 from s2sad.support.switches import enabled
@@ -65,10 +65,15 @@ def with_loops_arranged(program: Program, variant: Variant) -> tuple[Program, Sc
     if _assumes(variant, "batches") and enabled("distribute"):
         kept = {op for loop, each in shared.items() for op in _left_whole(loop, each)}
         kept.update(loop for loop, _ in loops_in(region) if loop.item in schedule.in_vectors)
-        strategy = Strategy(has_array_formula, leaves=kept.issuperset)
+        strategy = Strategy(has_array_formula, kept=kept)
         distribution = LoopDistribution(strategy, program.flows, shapes)
         new = distribution.region(region)
         shared = after_distribution(shared, distribution.blocks, program.flows)
+        program = _with_region(program, variant, new)
+    if _assumes(variant, "batches") and enabled("gather"):
+        function = program.function
+        shapes = cache(lambda: Shapes(function, sizes))
+        new = gather_stencils(function.regions[is_pullback], program.flows, shapes)
         program = _with_region(program, variant, new)
     return program, schedule._replace(on_threads={loop.item: each for loop, each in shared.items()})
 
@@ -156,13 +161,9 @@ def with_maps(program: Program, region: Region, variant: Variant) -> Region:
 
     sizes = _known_sizes(region, variant)
     strategy = Strategy(
-        has_array_formula, may_assume, _has_stencil, sizes, worthwhile(UNROLLED), True
+        has_array_formula, may_assume, sizes=sizes, tiny=worthwhile(UNROLLED), vectorises=True
     )
     line = assumptions().line
     fused = Fusion(program.function, strategy, program.flows).region(region)
     assumptions().line = line
     return fused
-
-
-def _has_stencil(block: Sequence[Operation]) -> bool:
-    return any(find_stencils(block))

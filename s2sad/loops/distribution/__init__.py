@@ -49,7 +49,7 @@ class LoopDistribution:
     def _operation(self, op: Operation, makers: Mapping[Value, Operation]) -> Sequence[Operation]:
         regions = [self._region(inner, makers) for inner in op.regions]
         new = op if regions == list(op.regions) else with_regions(op, regions)
-        if not isinstance(op, Loop) or self._strategy.leaves([op]):
+        if not isinstance(op, Loop) or op in self._strategy.kept:
             return [new]
         if not (steps := steps_of(op, makers)):
             return [new]

@@ -75,7 +75,7 @@ class Fusion:
         parts: list[Sequence[Operation]] = []
         for block in reversed(list(_blocks(region.operations))):
             operations = [self._with_fused_regions(op) for op in block]
-            if any(map(_has_arrays, block)) and not self._strategy.leaves(block):
+            if any(map(_has_arrays, block)):
                 operations = self._block(operations, read, measured)
             parts.append(operations)
             for op in walk(Region([], list(block))):

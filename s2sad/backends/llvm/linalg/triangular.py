@@ -87,6 +87,11 @@ def _is_triangular(a: Memory, is_lower: Reg) -> Reg:
     return TRUE
 
 
+def is_triangular(a: Memory) -> Reg:
+    result: Reg = _is_triangular(a, TRUE) | _is_triangular(a, FALSE)
+    return result
+
+
 @routine("i1", MATRIX, MATRIX)
 def solve_if_triangular(a: Memory, x: Memory) -> Reg:
     """Solve in place of `x` if the matrix proves triangular and regular. Return whether so.

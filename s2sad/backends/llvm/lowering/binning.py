@@ -12,10 +12,10 @@ from s2sad.backends.llvm.assembly.code import LIMIT, intrinsic, loop
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, larger, select
 from s2sad.backends.llvm.loops import fill
 from s2sad.backends.llvm.lowering.reductions import extreme_of
-from s2sad.backends.llvm.lowering.site import CallSite, Tensor, as_int, lowers, tensor
+from s2sad.backends.llvm.lowering.site import CallSite, as_int, lowers, tensor
+from s2sad.backends.llvm.nests import Ramp
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.checks import checks
-from s2sad.backends.llvm.steps import Ramp
 from s2sad.backends.llvm.values import Memory, Number, Unsupported, element_type, size_of, whole
 from s2sad.ir.nodes import Value
 from s2sad.ir.types import FLOAT, INT
@@ -23,14 +23,14 @@ from s2sad.rules.common import held
 from s2sad.rules.numpy.statistics import count_bins
 
 
-def _extremes(site: CallSite, array: Tensor) -> list[Number]:
+def _extremes(site: CallSite, array: Memory) -> list[Number]:
     """Return the least and the greatest element. For none, those are the limits of the type."""
     kept, type = (ONE,) * len(array.dims), element_type(array.dtype)
     totals = [
-        site.fuser.reduce(extreme_of(array.dtype, largest), array, kept, (), Value(type))
+        site.loops.reduce(extreme_of(array.dtype, largest), [array], kept, (), Value(type))
         for largest in (False, True)
     ]
-    return [site.fuser.memory(total).load() for total in totals]
+    return [total.load() for total in totals]
 
 
 def _length(site: CallSite, x: Any, minlength: Any) -> Int:
@@ -50,16 +50,16 @@ def bins_needed(site: CallSite, x: Any, minlength: Any) -> Number:
 
 def _bincount(site: CallSite, x: Any, minlength: Any = None) -> Memory:
     length = _length(site, x, minlength)
-    bins, counts = site.fuser.readable(x), allocator().allocate(INT.dtype, (length,), site.result)
+    counts = allocator().allocate(INT.dtype, (length,), site.result)
     fill(counts, whole(ZERO))
-    for k in loop(bins.dims[0]):
-        place = convert(bins[k,], INT).real
+    for k in loop(x.dims[0]):
+        place = convert(x[k,], INT).real
         checks().require(place.is_below(length))  # another thread may have changed it
         counts[place,] = whole(counts[place,].real + 1)
     return counts
 
 
-def _even_edges(site: CallSite, a: Any, bins: Any, limits: Any) -> Tensor:
+def _even_edges(site: CallSite, a: Any, bins: Any, limits: Any) -> Memory:
     """Bail out where NumPy may raise: the edges must be finite, and well apart."""
     if tensor(a).dtype != np.float64 or not a.dims or site.dtype != np.float64:
         raise Unsupported
@@ -81,7 +81,7 @@ def _even_edges(site: CallSite, a: Any, bins: Any, limits: Any) -> Tensor:
         inner = convert(k, FLOAT).real * step + low
         return Number(site.element, select(k.real.eq(count), high, inner))
 
-    return site.fuser.map(edge, [Ramp((ONE,))], (count + 1,), site.dtype, site.result)
+    return site.loops.map(edge, [Ramp((ONE,))], (count + 1,), site.dtype, site.result)
 
 
 def _is_real(item: Any) -> bool:
@@ -89,7 +89,7 @@ def _is_real(item: Any) -> bool:
 
 
 @lowers(held)
-def held_call(site: CallSite, function: Any, /, *args: Any, **keywords: Any) -> Tensor:
+def held_call(site: CallSite, function: Any, /, *args: Any, **keywords: Any) -> Memory:
     if function is np.bincount:
         return _bincount(site, *args, **keywords)
     if function is np.histogram_bin_edges:

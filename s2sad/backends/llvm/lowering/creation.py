@@ -7,9 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.backends.llvm import library
 from s2sad.backends.llvm.arithmetic import convert
-from s2sad.backends.llvm.assembly.code import LIMIT, NO_UNROLLING, Variable, loop
-from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, integer, larger, smaller
+from s2sad.backends.llvm.assembly.code import (
+    LIMIT,
+    NO_UNROLLING,
+    Variable,
+    load,
+    loop,
+    offset,
+    when,
+)
+from s2sad.backends.llvm.assembly.module import inside
+from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, all_of, integer, larger, smaller
+from s2sad.backends.llvm.loops import fill
 from s2sad.backends.llvm.lowering.elementwise import converted
 from s2sad.backends.llvm.lowering.indexing import assign
 from s2sad.backends.llvm.lowering.masks import flat_view
@@ -17,7 +28,6 @@ from s2sad.backends.llvm.lowering.shapes import trip_count
 from s2sad.backends.llvm.lowering.site import (
     CallSite,
     Numeric,
-    Tensor,
     as_axes,
     as_int,
     as_ints,
@@ -26,11 +36,13 @@ from s2sad.backends.llvm.lowering.site import (
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.nests import Ramp
 from s2sad.backends.llvm.state.allocation import allocator, bytes_of
 from s2sad.backends.llvm.state.checks import checks
-from s2sad.backends.llvm.steps import Ramp
+from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.values import Dims, Memory, Number, Range, Unsupported, literal, whole
 from s2sad.ir.types import BOOL, INT
+from s2sad.loops.stencils import zeros_around
 
 _FILLS = {np.zeros: 0, np.zeros_like: 0, np.ones: 1, np.ones_like: 1}
 
@@ -43,7 +55,7 @@ def _filled(site: CallSite, dims: Dims) -> Numeric:
     if site.op.function not in _FILLS:
         return allocator().allocate(site.dtype, dims, site.result)
     number = literal(_FILLS[site.op.function], site.element)
-    return site.fuser.map(lambda: number, [], dims, site.dtype, site.result) if dims else number
+    return site.loops.map(lambda: number, [], dims, site.dtype, site.result) if dims else number
 
 
 @lowers(np.zeros, np.ones, np.empty)
@@ -62,6 +74,25 @@ def like(site: CallSite, a: Any, dtype: Any = None, order: Any = "K") -> Numeric
     return _filled(site, a.dims)
 
 
+@lowers(zeros_around)
+def reused_zeros(site: CallSite, shape: Any, dtype: Any) -> Memory:
+    """Each call gives the same array, which is zeroed only when its shape changes."""
+    dims, slot = _lengths(shape), references().new_slot(lasting=True)
+    with inside(references().prologue):
+        before = [Variable(-ONE) for _ in dims]
+
+    def array() -> Memory:
+        data = offset(load("ptr", slot.address), library.HEADER)
+        return allocator().memory(site.dtype, dims, data, site.result)
+
+    with when(~all_of([old.get().eq(new) for old, new in zip(before, dims)]), likely=False):
+        references().replace(slot, references().new_block(bytes_of(dims, site.dtype.itemsize)))
+        fill(array(), literal(0, site.element))
+        for old, new in zip(before, dims):
+            old.set(new)
+    return array()
+
+
 @lowers(np.eye)
 def eye(site: CallSite, N: Any, M: Any = None, k: Any = None, dtype: Any = None) -> Numeric:
     shift, type = ZERO if k is None else as_int(k), site.element
@@ -70,7 +101,7 @@ def eye(site: CallSite, N: Any, M: Any = None, k: Any = None, dtype: Any = None)
     def entry(diagonal: Number) -> Number:
         return convert(Number(BOOL, diagonal.real.eq(shift)), type)
 
-    return site.fuser.map(entry, [Ramp((-ONE, ONE))], dims, site.dtype, site.result)
+    return site.loops.map(entry, [Ramp((-ONE, ONE))], dims, site.dtype, site.result)
 
 
 @lowers(np.identity)
@@ -89,7 +120,7 @@ def arange(site: CallSite, *limits: Any, dtype: Any = None) -> Numeric:
     def entry(distance: Number) -> Number:
         return convert(whole(steps.start + distance.real), type)
 
-    return site.fuser.map(entry, [Ramp((steps.step,))], dims, site.dtype, site.result)
+    return site.loops.map(entry, [Ramp((steps.step,))], dims, site.dtype, site.result)
 
 
 def _leaves(
@@ -138,7 +169,7 @@ def array(site: CallSite, object: Any, dtype: Any = None, *, order: Any = "K") -
 
 @lowers(np.asarray, np.asanyarray)
 def asarray(site: CallSite, a: Any, dtype: Any = None) -> Numeric:
-    return a if isinstance(a, Tensor) and a.dtype == site.dtype else array(site, a)
+    return a if isinstance(a, Memory) and a.dtype == site.dtype else array(site, a)
 
 
 @lowers(np.concatenate)
@@ -181,29 +212,28 @@ def stack(site: CallSite, arrays: Any, axis: Any = 0) -> Memory:
 
 @lowers(np.repeat)
 def repeated(site: CallSite, a: Any, repeats: Any, axis: Any = None) -> Memory:
-    if not isinstance(a, Tensor) or not a.dims:
+    if not isinstance(a, Memory) or not a.dims:
         raise Unsupported
-    if isinstance(repeats, Tensor):
+    if isinstance(repeats, Memory):
         return _repeated_unevenly(site, a, repeats, axis)
     times, last = checks().bounded(as_int(repeats), 0), len(a.dims) - 1
     (along,) = [last] if axis is None else as_axes([axis], len(a.dims))
-    array, after = site.memory(a), along + 1
-    dims = *array.dims[:after], times, *array.dims[after:]
-    copies = array.view(dims, [*array.strides[:after], ZERO, *array.strides[after:]])
-    made = site.memory(site.fuser.copy(copies, site.result))
+    after = along + 1
+    dims = *a.dims[:after], times, *a.dims[after:]
+    copies = a.view(dims, [*a.strides[:after], ZERO, *a.strides[after:]])
+    made = site.loops.copy(copies, site.result)
     joined = flat_view(made, 0 if axis is None else along, after + 1)
     assert joined is not None
     return joined
 
 
-def _repeated_unevenly(site: CallSite, a: Tensor, repeats: Tensor, axis: Any) -> Memory:
+def _repeated_unevenly(site: CallSite, a: Memory, repeats: Memory, axis: Any) -> Memory:
     if len(a.dims) != 1 or len(repeats.dims) != 1 or not np.can_cast(repeats.dtype, np.intp):
         raise Unsupported
     as_axes(axis, 1)
     fit(repeats.dims, a.dims)
-    source = site.fuser.readable(a)
-    widened = site.fuser.map(lambda n: convert(n, INT), [repeats], a.dims, INT.dtype)
-    counts, total = site.fuser.readable(widened), Variable(ZERO)
+    counts = site.loops.map(lambda n: convert(n, INT), [repeats], a.dims, INT.dtype)
+    total = Variable(ZERO)
     for k in loop(a.dims[0]):
         checks().require(counts[k,].real.is_below(LIMIT - total.get()))
         total.set(total.get() + counts[k,].real)
@@ -213,7 +243,7 @@ def _repeated_unevenly(site: CallSite, a: Tensor, repeats: Tensor, axis: Any) ->
     for k in loop(a.dims[0]):
         start, count = total.get(0, LIMIT), counts[k,].real.narrowed(0, LIMIT)
         for copy in loop(count):
-            made[start + copy,] = source[k,]
+            made[start + copy,] = a[k,]
         total.set(start + count)
     return made
 

@@ -105,7 +105,7 @@ def apply(site: CallSite, *values: Any) -> Numeric:
     site.keep_layout(*operands)
     dims = broadcast([operand.dims for operand in operands])
     sources = [convert(x, t) if isinstance(x, Number) else x for x, t in zip(operands, types)]
-    return site.fuser.map(partial(formula, result, types), sources, dims, site.dtype, site.result)
+    return site.loops.map(partial(formula, result, types), sources, dims, site.dtype, site.result)
 
 
 def converted(site: CallSite, value: Any, order: Any = "K") -> Numeric:
@@ -119,7 +119,7 @@ def converted(site: CallSite, value: Any, order: Any = "K") -> Numeric:
         raise Unsupported
     if order == "K":
         site.keep_layout(operand)
-    return site.fuser.map(
+    return site.loops.map(
         lambda x: convert(x, type), [operand], operand.dims, type.dtype, site.result
     )
 
@@ -152,6 +152,5 @@ def part(site: CallSite, val: Any) -> Any:
         if which:
             raise Unsupported
         return array
-    whole = site.memory(array)
-    moved = whole.view(whole.dims, whole.strides, ZERO + which * site.dtype.itemsize)
+    moved = array.view(array.dims, array.strides, ZERO + which * site.dtype.itemsize)
     return replace(moved, dtype=site.dtype)

@@ -13,13 +13,11 @@ import numpy as np
 from s2sad.backends.llvm import arithmetic
 from s2sad.backends.llvm.arithmetic import choose, convert
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, integer
-from s2sad.backends.llvm.fusion import stretched
 from s2sad.backends.llvm.lowering.bounds import checked, sliced, wrapped
 from s2sad.backends.llvm.lowering.masks import TrueElements, flat_view, is_mask
 from s2sad.backends.llvm.lowering.site import (
     CallSite,
     Numeric,
-    Tensor,
     as_int,
     as_ints,
     broadcast,
@@ -27,9 +25,9 @@ from s2sad.backends.llvm.lowering.site import (
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.nests import Combine, Ramp, Source, stretched
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.checks import checks
-from s2sad.backends.llvm.steps import Combine, Ramp, Source
 from s2sad.backends.llvm.values import (
     Dims,
     Memory,
@@ -51,7 +49,7 @@ class Selection:
     """What a subscript picks: a view, in which the axes that have index arrays are left whole."""
 
     view: Memory
-    arrays: dict[int, Tensor]  # by axis of the view
+    arrays: dict[int, Memory]  # by axis of the view
     place: int  # where the shape of the index arrays goes among the other axes
     corner: list[Int]  # where each axis of the view starts
     is_unit_stepped: bool
@@ -74,7 +72,7 @@ def _parts(index: Any, ndim: int) -> list[Any]:
         elif part is not None and part is not Ellipsis and not is_mask(part):
             is_index = isinstance(part, Numeric) and part.dtype.kind in "iu"
             if not is_index or (
-                isinstance(part, Tensor) and (not part.dims or part.dtype == np.uint64)
+                isinstance(part, Memory) and (not part.dims or part.dtype == np.uint64)
             ):
                 raise Unsupported
     gaps = [k for k, part in enumerate(parts) if part is Ellipsis]
@@ -85,7 +83,7 @@ def _parts(index: Any, ndim: int) -> list[Any]:
     return [*parts[: gap + 1], *[slice(None)] * missing, *parts[gap + 1 :]]
 
 
-def _require_fit(mask: Tensor, dims: Dims) -> None:
+def _require_fit(mask: Memory, dims: Dims) -> None:
     for length, wanted in zip(mask.dims, dims):
         checks().require_equal(length, wanted)
 
@@ -113,16 +111,16 @@ def _masked_vector(site: CallSite, array: Any, index: Any) -> Memory | None:
     if not (is_mask(index) and len(index.dims) == len(tensor(array).dims)):
         return None
     _require_fit(index, array.dims)
-    return flat_view(site.memory(array), 0, len(array.dims))
+    return flat_view(array, 0, len(array.dims))
 
 
 def select_from(site: CallSite, array: Any, index: Any) -> Selection:
     parts = _parts(index, len(tensor(array).dims))
-    source, parts = _without_masks(site, site.memory(array), parts)
+    source, parts = _without_masks(site, array, parts)
     axes = iter(zip(source.dims, source.strides))
     dims: list[Int] = []
     strides: list[Int] = []
-    arrays: dict[int, Tensor] = {}
+    arrays: dict[int, Memory] = {}
     skip, corner, is_unit_stepped = ZERO, [], True
     for part in parts:
         if part is Ellipsis:
@@ -166,9 +164,8 @@ def _addresses(
     operands: list[Source] = [Ramp(steps)]
     for array in arrays.values():
         if after:
-            held = site.memory(array)
-            array = held.view(
-                [*held.dims, *[ONE] * len(after)], [*held.strides, *[ZERO] * len(after)]
+            array = array.view(
+                [*array.dims, *[ONE] * len(after)], [*array.strides, *[ZERO] * len(after)]
             )
         operands.append(array)
 
@@ -190,7 +187,7 @@ def get_item(site: CallSite, container: Any, index: Any, /) -> Any:
     selection = select_from(site, container, index)
     view = selection.view
     if not selection.arrays:
-        return site.fuser.readable(view).load() if isinstance(site.result.type, Scalar) else view
+        return view.load() if isinstance(site.result.type, Scalar) else view
     if 0 not in selection.arrays and site.flows[site.result].shows_layout:
         raise Unsupported  # NumPy puts the axes of the index arrays first in memory
     site.keep_layout(view, *selection.arrays.values())
@@ -199,14 +196,13 @@ def get_item(site: CallSite, container: Any, index: Any, /) -> Any:
     def gather(*numbers: Number) -> Number:
         return view.load(address(*numbers))
 
-    return site.fuser.map(gather, operands, dims, view.dtype, site.result, gathers=view)
+    return site.loops.map(gather, operands, dims, view.dtype, site.result, may_bail_out=True)
 
 
 def _compressed(site: CallSite, vector: Memory, chosen: TrueElements) -> Memory:
-    source = site.fuser.readable(vector)
     made = allocator().allocate(vector.dtype, (chosen.count,), site.result)
     for rank, place in chosen:
-        made[rank,] = source[place,]
+        made[rank,] = vector[place,]
     return made
 
 
@@ -241,10 +237,10 @@ def assign(site: CallSite, target: Memory, value: Numeric, combine: Combine | No
         value = convert(value, type, checked=True)
     combine = combine or _updating(None, type)
     if not target.dims and isinstance(value, Number):
-        site.fuser.writable(target).store(combine(target.load, value))
+        target.store(combine(target.load, value))
     else:
         fit(value.dims, target.dims)
-        site.fuser.store(target, value, combine)
+        site.loops.store(target, value, combine)
 
 
 _UPDATES = {add_item: arithmetic.add, np.add.at: arithmetic.add, subtract_item: arithmetic.subtract}
@@ -263,7 +259,7 @@ def set_item(site: CallSite, array: Any, index: Any, value: Any, /) -> None:
         value = convert(value, type, checked=True)
     combine = _updating(update, type)
     if isinstance(value, Number) and is_mask(index) and len(index.dims) == len(array.dims):
-        return _fill_masked(site, site.memory(array), index, value, combine)
+        return _fill_masked(site, array, index, value, combine)
     if len(value.dims) == 1 and (vector := _masked_vector(site, array, index)):
         return _expand(site, vector, index, tensor(value), combine)
     selection = select_from(site, array, index)
@@ -281,11 +277,11 @@ def set_item(site: CallSite, array: Any, index: Any, value: Any, /) -> None:
         place = address(*numbers)
         view.store(combine(lambda: view.load(place), new), place)
 
-    site.fuser.scatter(view, write, [value, *operands], dims)
+    site.loops.scatter(view, write, [value, *operands], dims)
 
 
 @lowers(last_writes)
-def surviving_writes(site: CallSite, shape: Any, index: Any) -> Tensor:
+def surviving_writes(site: CallSite, shape: Any, index: Any) -> Memory:
     """Write each entry's number where it points, and see which numbers are still there."""
     dtype = INT.dtype
     lengths = tuple(checks().bounded(length, 0) for length in as_ints(shape))
@@ -301,31 +297,25 @@ def surviving_writes(site: CallSite, shape: Any, index: Any) -> Tensor:
     def survives(entry: Number, *numbers: Number) -> Number:
         return Number(BOOL, view.load(address(*numbers)).real.eq(entry.real))
 
-    site.fuser.scatter(view, write, operands, dims)
-    return site.fuser.map(survives, operands, dims, site.dtype, site.result, gathers=view)
+    site.loops.scatter(view, write, operands, dims)
+    return site.loops.map(survives, operands, dims, site.dtype, site.result, may_bail_out=True)
 
 
 def _fill_masked(
-    site: CallSite, target: Memory, mask: Tensor, value: Number, combine: Combine
+    site: CallSite, target: Memory, mask: Memory, value: Number, combine: Combine
 ) -> None:
     _require_fit(mask, target.dims)
 
     def masked(old: Callable[[], Number], chosen: Number) -> Number:
         return choose(chosen.real, combine(old, value), old())
 
-    site.fuser.store(target, mask, masked)
+    site.loops.store(target, mask, masked)
 
 
-def _expand(site: CallSite, vector: Memory, mask: Tensor, values: Tensor, combine: Combine) -> None:
+def _expand(site: CallSite, vector: Memory, mask: Memory, values: Memory, combine: Combine) -> None:
     """Store one of the values at each place where the mask is true."""
-
-    def apart(array: Tensor) -> Tensor:
-        may_change = site.flows.may_overlap(array.origin, vector.origin)
-        return site.fuser.copy(array) if may_change else array
-
-    chosen = TrueElements(site, apart(mask))
+    chosen = TrueElements(site, site.loops.apart(mask, vector))
     fit(values.dims, (chosen.count,))
-    source = stretched(site.fuser.readable(apart(values)), (chosen.count,))
-    target = site.fuser.writable(vector)
+    source = stretched(site.loops.apart(values, vector), (chosen.count,))
     for rank, place in chosen:
-        target[place,] = combine(partial(target.__getitem__, (place,)), source[rank,])
+        vector[place,] = combine(partial(vector.__getitem__, (place,)), source[rank,])

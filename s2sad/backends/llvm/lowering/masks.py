@@ -23,7 +23,7 @@ from s2sad.backends.llvm.assembly.code import (
     when,
 )
 from s2sad.backends.llvm.assembly.registers import FALSE, TRUE, ZERO, Int, Reg, pure
-from s2sad.backends.llvm.lowering.site import CallSite, Tensor, as_int, as_ints, lowers, tensor
+from s2sad.backends.llvm.lowering.site import CallSite, as_int, as_ints, lowers, tensor
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import Memory, Number, Unsupported, size_of, whole
@@ -35,7 +35,7 @@ _BYTES = "<64 x i8>"
 
 
 def is_mask(part: Any) -> bool:
-    return isinstance(part, Tensor) and part.dtype.kind == "b" and len(part.dims) > 0
+    return isinstance(part, Memory) and part.dtype.kind == "b" and len(part.dims) > 0
 
 
 def _words(data: Reg, size: Int) -> Iterator[tuple[Int, Int]]:
@@ -63,10 +63,10 @@ def _count(data: Reg, size: Int) -> Reg:
 class TrueElements:
     """The elements of an array that are not zero, in C order, and their `count`."""
 
-    def __init__(self, site: CallSite, array: Tensor) -> None:
-        if array.dtype.kind != "b" or isinstance(array, Memory) and not array.is_dense:
-            array = site.fuser.map(lambda x: convert(x, BOOL), [array], array.dims, BOOL.dtype)
-        self._mask, self._size = site.fuser.readable(array), size_of(array.dims)
+    def __init__(self, site: CallSite, array: Memory) -> None:
+        if array.dtype.kind != "b" or not array.is_dense:
+            array = site.loops.map(lambda x: convert(x, BOOL), [array], array.dims, BOOL.dtype)
+        self._mask, self._size = array, size_of(array.dims)
         counting = procedure("count_true", "i64", ("ptr", "i64"), _count, "noinline")
         self.count: Int = call("i64", counting, self._mask.address, self._size).narrowed(0, LIMIT)
         site.poller.spend(self._size)

@@ -10,7 +10,7 @@ from s2sad.backends.llvm.assembly.code import branches, loop
 from s2sad.backends.llvm.assembly.module import inside
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, Reg, larger, select
 from s2sad.backends.llvm.linalg.routines import part, quotient
-from s2sad.backends.llvm.lowering.site import CallSite, Tensor, broadcast
+from s2sad.backends.llvm.lowering.site import CallSite, broadcast
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.parts import is_in_part
@@ -43,12 +43,12 @@ def by_size(site: CallSite, is_small: Reg, dims: Dims, natively: Callable[[], An
     return merged if site.op.unpacks else merged[0]
 
 
-def in_dtype(site: CallSite, array: Tensor, dtype: DType) -> Memory:
+def in_dtype(site: CallSite, array: Memory, dtype: DType) -> Memory:
     """Return an array as memory that can be read now, converted if it has another dtype."""
     if array.dtype != dtype:
         type = element_type(dtype)
-        array = site.fuser.map(lambda x: convert(x, type), [array], array.dims, dtype, Value())
-    return site.fuser.readable(array)
+        array = site.loops.map(lambda x: convert(x, type), [array], array.dims, dtype, Value())
+    return array
 
 
 def with_axis(array: Memory, position: int) -> Memory:
@@ -58,7 +58,7 @@ def with_axis(array: Memory, position: int) -> Memory:
     return array.view((*dims[:k], ONE, *dims[k:]), (*strides[:k], ZERO, *strides[k:]))
 
 
-def stack_shape(site: CallSite, *arrays: Tensor) -> Dims:
+def stack_shape(site: CallSite, *arrays: Memory) -> Dims:
     """Return the shape to which the axes before the last two broadcast."""
     shape = broadcast([array.dims[:-2] for array in arrays])
     if len(shape) > 1:  # NumPy orders these axes as the operands do

@@ -9,7 +9,6 @@ from s2sad.backends.llvm.lowering.site import CallSite, as_int, is_in_c_order, l
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
-from s2sad.backends.llvm.steps import Pending
 from s2sad.backends.llvm.values import Memory, Number, whole
 from s2sad.ir.nodes import Const
 from s2sad.loops.calls import expect
@@ -35,8 +34,7 @@ def at_least(site: CallSite, length: Any, least: Any) -> Number:
 
 @lowers(expect)
 def expected(site: CallSite, condition: Any) -> None:
-    holds = site.fuser.memory(condition).load() if isinstance(condition, Pending) else condition
-    assumptions().speculate("batches", holds.real, everywhere=True)
+    assumptions().speculate("batches", condition.real, everywhere=True)
 
 
 @lowers(measures.in_c_order)

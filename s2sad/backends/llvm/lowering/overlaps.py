@@ -18,7 +18,6 @@ def would_overrun(site: CallSite, target: Any, source: Any) -> Any:
     """This follows `overruns`, and leaves to it the vectors that run backwards."""
     if len(tensor(target).dims) != 1 or len(tensor(source).dims) != 1:
         raise Unsupported
-    target, source = site.memory(target), site.memory(source)
     (count,), (step,), (pace,) = target.dims, target.strides, source.strides
 
     def forwards() -> Number:

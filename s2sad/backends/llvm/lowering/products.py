@@ -26,7 +26,7 @@ from s2sad.backends.llvm.lowering.matrices import (
     with_axis,
 )
 from s2sad.backends.llvm.lowering.reductions import reduced, summing
-from s2sad.backends.llvm.lowering.site import CallSite, Tensor, lowers, tensor
+from s2sad.backends.llvm.lowering.site import CallSite, lowers, tensor
 from s2sad.backends.llvm.state.allocation import allocator, bytes_of
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
@@ -162,24 +162,26 @@ def _swapped(stack: Memory) -> Memory:
     return with_axis(stack.view(stack.dims[:-1], stack.strides[:-1]), -2)
 
 
-def _as_sum(site: CallSite, a: Tensor, b: Tensor) -> Tensor | None:
-    """Write a matrix times a vector as a fused sum, if no routine is likely to do better."""
+def _as_sum(site: CallSite, a: Memory, b: Memory) -> Memory | None:
+    """Write a matrix times a vector as a sum, if no routine is likely to do better."""
     matrix, vector, summed = (a, b, 1) if len(a.dims) == 2 else (b, a, 0)
-    if is_unrolled(matrix.dims, _MOST_UNROLLED) or not enabled("fuse"):
+    if is_unrolled(matrix.dims, _MOST_UNROLLED):
         return None
-    if isinstance(matrix, Memory) and matrix.strides[1].value != matrix.dtype.itemsize:
+    if matrix.strides[1].value != matrix.dtype.itemsize:
         if matrix.strides[0].value != matrix.dtype.itemsize:
             return None
         matrix, summed = transposed(matrix), 1 - summed
-    is_stored = isinstance(matrix, Memory) and matrix.dtype == site.dtype
-    if is_stored and _has_routines(site) and not is_unrolled(matrix.dims[1:], _SHORT_ROW):
+    if (
+        matrix.dtype == site.dtype
+        and _has_routines(site)
+        and not is_unrolled(matrix.dims[1:], _SHORT_ROW)
+    ):
         return None
     if summed == 0:
-        vector = with_axis(site.memory(vector), -1)
-    terms = site.fuser.map(_term(site), [matrix, vector], matrix.dims, site.dtype)
+        vector = with_axis(vector, -1)
     length = matrix.dims[1 - summed]
     kept = (length, ONE) if summed else (ONE, length)
-    return reduced(site, summing(site.dtype), terms, kept, (length,))
+    return reduced(site, summing(site.dtype), [matrix, vector], kept, (length,), _term(site))
 
 
 def _is_native(site: CallSite, shape: Dims, rows: Int, inner: Int, columns: Int) -> Reg:
@@ -203,8 +205,7 @@ def matmul(site: CallSite, a: Any, b: Any, /) -> Any:
     shape = stack_shape(site, a, b)
     checks().require_equal(a.dims[-1], b.dims[-min(ranks[1], 2)])
     if ranks == (1, 1):
-        terms = site.fuser.map(_term(site), [a, b], a.dims, site.dtype)
-        return reduced(site, summing(site.dtype), terms, (ONE,), ())
+        return reduced(site, summing(site.dtype), [a, b], (ONE,), (), _term(site))
     if sum(ranks) == 3 and (total := _as_sum(site, a, b)):
         return total
     dims = (*shape, *a.dims[-2:-1], *(b.dims[-1:] if ranks[1] > 1 else ()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,21 +13,20 @@ from s2sad.backends.llvm import arithmetic
 from s2sad.backends.llvm.arithmetic import choose, convert, is_nan, less, limits
 from s2sad.backends.llvm.assembly.code import Variable, intrinsic, loop
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, select
-from s2sad.backends.llvm.loops import Accumulator, each_index, is_unrolled
+from s2sad.backends.llvm.loops import Accumulator, Reduction, each_index, is_unrolled
 from s2sad.backends.llvm.lowering.site import (
     CallSite,
     Numeric,
-    Tensor,
     as_axes,
     as_ints,
     known,
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.nests import itself
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
-from s2sad.backends.llvm.steps import Reduction
 from s2sad.backends.llvm.values import (
     Dims,
     DType,
@@ -80,11 +80,18 @@ def reduction_by(ufunc: np.ufunc, dtype: DType) -> Reduction:
     return Reduction(dtype, 1, arithmetic.multiply)
 
 
-def reduced(site: CallSite, reduction: Reduction, a: Tensor, kept: Dims, dims: Dims) -> Tensor:
+def reduced(
+    site: CallSite,
+    reduction: Reduction,
+    operands: Sequence[Memory],
+    kept: Dims,
+    dims: Dims,
+    term: Callable[..., Number] = itself,
+) -> Memory:
     if isinstance(site.result.type, Scalar) or reduction.dtype == site.dtype:
-        return site.fuser.reduce(reduction, a, kept, dims, site.result)
-    wide, type = site.fuser.reduce(reduction, a, kept, dims, Value()), site.element
-    return site.fuser.map(lambda x: convert(x, type), [wide], dims, site.dtype, site.result)
+        return site.loops.reduce(reduction, operands, kept, dims, site.result, term)
+    wide, type = site.loops.reduce(reduction, operands, kept, dims, Value(), term), site.element
+    return site.loops.map(lambda x: convert(x, type), [wide], dims, site.dtype, site.result)
 
 
 def _over_axes(site: CallSite, reduction: Reduction, a: Any, axis: Any, keepdims: Any) -> Numeric:
@@ -97,7 +104,7 @@ def _over_axes(site: CallSite, reduction: Reduction, a: Any, axis: Any, keepdims
     site.keep_layout(a)
     kept = tuple(ONE if k in axes else length for k, length in enumerate(a.dims))
     dims = kept if keeps else tuple(n for k, n in enumerate(kept) if k not in axes)
-    return reduced(site, reduction, a, kept, dims)
+    return reduced(site, reduction, [a], kept, dims)
 
 
 @lowers(np.sum)
@@ -123,7 +130,7 @@ def quantify(site: CallSite, a: Any, axis: Any = None, *, keepdims: Any = None) 
 def count_nonzero(site: CallSite, a: Any, axis: Any = None, *, keepdims: Any = None) -> Numeric:
     if not tensor(a).dims:
         raise Unsupported
-    truths = site.fuser.map(lambda x: convert(x, BOOL), [a], a.dims, BOOL.dtype)
+    truths = site.loops.map(lambda x: convert(x, BOOL), [a], a.dims, BOOL.dtype)
     return _over_axes(site, summing(site.dtype), truths, axis, keepdims)
 
 
@@ -150,7 +157,7 @@ def sum_to_shape(site: CallSite, adjoint: Any, shape: Any) -> Numeric:
                 checks().require(length.eq(full) | length.eq(1))
     if isinstance(adjoint, Number) or are_same(dims, adjoint.dims):
         return adjoint
-    return reduced(site, summing(site.dtype), adjoint, kept, dims)
+    return reduced(site, summing(site.dtype), [adjoint], kept, dims)
 
 
 def _lines(site: CallSite, a: Any, axis: Any) -> tuple[Memory, int]:
@@ -158,9 +165,9 @@ def _lines(site: CallSite, a: Any, axis: Any) -> tuple[Memory, int]:
     if not tensor(a).dims or a.dtype.kind == "c" and site.dtype.kind != "c":
         raise Unsupported
     (along,) = [0] if axis is None else as_axes([axis], len(a.dims))
-    array = site.fuser.readable(a)
+    array = tensor(a)
     if axis is None and len(array.dims) > 1:
-        dense = array if array.is_dense else site.memory(site.fuser.copy(array))
+        dense = array if array.is_dense else site.loops.copy(array)
         array = dense.view([size_of(dense.dims)], [ONE * dense.dtype.itemsize])
     site.poller.spend(size_of(array.dims))
     return _axis_last(array, along), along

@@ -76,14 +76,14 @@ def _operands(site: CallSite, table: Any, values: Any) -> tuple[Memory, Numeric]
     values = site.operand(values)
     if len(tensor(table).dims) != 1 or "c" in (table.dtype.kind, values.dtype.kind):
         raise Unsupported
-    return site.fuser.readable(table), values
+    return table, values
 
 
 def _places(site: CallSite, values: Numeric, find: Callable[[Number], Int]) -> Numeric:
     if isinstance(values, Number):
         return convert(whole(find(values)), site.element)
-    array, rank = site.fuser.readable(values), len(values.dims)
-    keys = flat_view(array, 0, rank) or flat_view(site.memory(site.fuser.copy(array)), 0, rank)
+    rank = len(values.dims)
+    keys = flat_view(values, 0, rank) or flat_view(site.loops.copy(values), 0, rank)
     made = allocator().allocate(site.dtype, values.dims, site.result)
     places = flat_view(made, 0, rank)
     assert keys is not None and places is not None

@@ -9,11 +9,9 @@ import numpy as np
 from s2sad.backends.llvm.arithmetic import divide_integers
 from s2sad.backends.llvm.assembly.code import LIMIT
 from s2sad.backends.llvm.assembly.registers import ONE, ZERO, Int, all_of, larger, select, smaller
-from s2sad.backends.llvm.fusion import stretched
 from s2sad.backends.llvm.lowering.site import (
     CallSite,
     Numeric,
-    Tensor,
     as_axes,
     as_int,
     as_ints,
@@ -21,10 +19,10 @@ from s2sad.backends.llvm.lowering.site import (
     lowers,
     tensor,
 )
+from s2sad.backends.llvm.nests import stretched
 from s2sad.backends.llvm.state.allocation import bytes_of
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
-from s2sad.backends.llvm.steps import Pending
 from s2sad.backends.llvm.values import (
     Dims,
     Memory,
@@ -84,7 +82,7 @@ def length_of(site: CallSite, sized: Any, /) -> Number:
 
 
 @lowers(np.transpose)
-def transpose(site: CallSite, a: Any, axes: Any = None) -> Tensor:
+def transpose(site: CallSite, a: Any, axes: Any = None) -> Memory:
     ndim = len(tensor(a).dims)
     order = as_axes(axes, ndim)[:: -1 if axes is None else 1]
     if len(order) != ndim:
@@ -124,14 +122,12 @@ def _require_hidden(site: CallSite) -> None:
 
 
 @lowers(np.broadcast_to)
-def broadcast_to(site: CallSite, array: Any, shape: Any) -> Tensor:
+def broadcast_to(site: CallSite, array: Any, shape: Any) -> Memory:
     _require_hidden(site)
     if len(_dims(array)) > len(as_ints(shape)):
         raise Unsupported
     dims = tuple(checks().bounded(length, 0) for length in as_ints(shape))
     fit(array.dims, dims)
-    if isinstance(array, Pending) and are_same(array.dims, dims):
-        return array
     return stretched(site.memory(array), dims)
 
 
@@ -156,18 +152,18 @@ def diagonal(
 
 
 @lowers(np.ravel)
-def ravel(site: CallSite, a: Any) -> Tensor:
+def ravel(site: CallSite, a: Any) -> Memory:
     array = _contiguous(site, a)
     return array.view([_length(size_of(array.dims))], [ONE * array.dtype.itemsize])
 
 
 @lowers(np.reshape)
-def reshape(site: CallSite, a: Any, /, shape: Any) -> Tensor:
+def reshape(site: CallSite, a: Any, /, shape: Any) -> Memory:
     dims = as_ints(shape)
     unknown = [k for k, length in enumerate(dims) if length.value == -1]
     if len(unknown) > 1 or not isinstance(a, Numeric):
         raise Unsupported
-    if isinstance(a, Tensor) and are_same(a.dims, dims):
+    if isinstance(a, Memory) and are_same(a.dims, dims):
         return a
     if any(length.value is None and not length.is_between(0, 1 << 200) for length in dims):
         if assumptions().assumes("shapes"):
@@ -206,4 +202,4 @@ def _contiguous(site: CallSite, a: Any) -> Memory:
     family = site.flows[site.result]
     if not family.is_value:
         raise Unsupported
-    return site.memory(site.fuser.copy(array, site.result))
+    return site.loops.copy(array, site.result)

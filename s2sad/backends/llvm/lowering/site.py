@@ -9,12 +9,11 @@ from typing import Any, TypeVar
 from s2sad.analysis.flows import Flows
 from s2sad.backends.llvm.arithmetic import convert
 from s2sad.backends.llvm.assembly.registers import ONE, Int, Reg, all_of, select
-from s2sad.backends.llvm.fusion import Fuser
+from s2sad.backends.llvm.nests import ArrayLoops
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.state.polling import Poller
-from s2sad.backends.llvm.steps import Pending
 from s2sad.backends.llvm.values import (
     Dims,
     DType,
@@ -28,8 +27,7 @@ from s2sad.ir.types import INT, Array, Scalar
 from s2sad.support.frozen import frozen
 
 F = TypeVar("F", bound=Callable[..., Any])
-Tensor = Memory | Pending
-Numeric = Number | Memory | Pending
+Numeric = Number | Memory
 LOWERINGS: dict[Any, tuple[Callable[..., Any], inspect.Signature]] = {}
 
 
@@ -51,13 +49,16 @@ class CallSite:
     """A call that is being lowered."""
 
     op: Call
-    fuser: Fuser
     flows: Flows
     poller: Poller
     # It writes a call of the function itself, and returns the result. None if a pass made it.
     call_back: Callable[[], Any] | None
     is_plain_sum: bool  # it is a `total += term` that may be done in any order
     is_in_bounds: bool  # its subscript has been checked already
+
+    @property
+    def loops(self) -> ArrayLoops:
+        return ArrayLoops(self.poller)
 
     @property
     def result(self) -> Value:
@@ -78,9 +79,7 @@ class CallSite:
         """Return a number or an array. One of rank 0 is read as a number."""
         if not isinstance(value, Numeric):
             raise Unsupported
-        return (
-            value if isinstance(value, Number) or value.dims else self.fuser.readable(value).load()
-        )
+        return value if isinstance(value, Number) or value.dims else value.load()
 
     def memory(self, value: Any) -> Memory:
         """Return an array as memory. A number becomes one of rank 0."""
@@ -88,7 +87,7 @@ class CallSite:
             array = allocator().allocate(value.dtype, (), self.result)
             array.store(value)
             return array
-        return self.fuser.memory(tensor(value))
+        return tensor(value)
 
     def keep_layout(self, *operands: Any) -> None:
         """Make sure that no one can tell that the result is in C order.
@@ -117,8 +116,8 @@ def is_in_c_order(arrays: Sequence[Memory]) -> Reg:
     return all_of(tests)
 
 
-def tensor(value: Any) -> Tensor:
-    if not isinstance(value, Tensor):
+def tensor(value: Any) -> Memory:
+    if not isinstance(value, Memory):
         raise Unsupported
     return value
 

@@ -10,7 +10,7 @@ import numpy as np
 from s2sad.backends.llvm import arithmetic
 from s2sad.backends.llvm.arithmetic import choose, convert
 from s2sad.backends.llvm.assembly.code import Variable, loop, when
-from s2sad.backends.llvm.assembly.registers import FALSE, TRUE, ZERO, constant
+from s2sad.backends.llvm.assembly.registers import FALSE, TRUE, ZERO, Reg, constant
 from s2sad.backends.llvm.elementary import elementary
 from s2sad.backends.llvm.linalg import factors, tiny, triangular
 from s2sad.backends.llvm.linalg.routines import part, transposed
@@ -66,13 +66,15 @@ def _scratch(a: Memory) -> Memory:
     return allocator().allocate(a.dtype, a.dims[-2:], Value())
 
 
-def _by_order(site: CallSite, a: Memory, dims: Dims, natively: Callable[[], Any]) -> Any:
+def _by_order(
+    site: CallSite, a: Memory, dims: Dims, natively: Callable[[], Any], is_cheap: Reg = FALSE
+) -> Any:
     order = a.dims[-1]
     site.poller.spend(size_of((*a.dims, order)))
     is_native = (
         TRUE if _is_tiny(a) else (order <= _LARGEST_ORDER) & constant("i1", enabled("tiles"))
     )
-    return by_size(site, is_native, dims, natively)
+    return by_size(site, is_native | is_cheap, dims, natively)
 
 
 def _solve(a: Memory, work: Memory, x: Memory) -> None:
@@ -116,10 +118,10 @@ def _result_shape(site: CallSite, a: Memory, b: Memory | None) -> Dims:
     return *stack_shape(site, a, b), *b.dims[-2:]
 
 
-def _right_side(site: CallSite, b: Any) -> Memory:
+def _right_side(b: Any) -> Memory:
     if not tensor(b).dims:
         raise Unsupported
-    return site.fuser.readable(b)
+    return tensor(b)
 
 
 def _solve_all(site: CallSite, a: Memory, b: Memory | None) -> Any:
@@ -127,28 +129,24 @@ def _solve_all(site: CallSite, a: Memory, b: Memory | None) -> Any:
         work = _scratch(a)
         return _solutions(site, a, b, lambda matrix, x: _solve(matrix, work, x))()
 
-    if len(a.dims) > 2 or b is None or len(b.dims) > 1 or not enabled("triangular"):
-        return _by_order(site, a, _result_shape(site, a, b), natively)
+    is_cheap = _is_large_triangle(a) if b and (len(a.dims), len(b.dims)) == (2, 1) else FALSE
+    return _by_order(site, a, _result_shape(site, a, b), natively, is_cheap)
 
-    # NumPy has no triangular solve, so programs pass it factors, of any order.
-    checks().require_equal(b.dims[0], a.dims[0])
-    if (is_large := a.dims[0] > _LARGEST_ORDER).value is not None and not is_large.value:
-        return _by_order(site, a, b.dims, natively)
-    made, is_solved = allocator().allocate(site.dtype, b.dims, site.result), Variable(FALSE)
+
+def _is_large_triangle(a: Memory) -> Reg:
+    """NumPy has no triangular solve, so programs pass it factors, of any order."""
+    if (is_large := a.dims[0] > _LARGEST_ORDER).value is False or not enabled("triangular"):
+        return FALSE
+    found = Variable(FALSE)
     with when(is_large):
-        _copy(with_axis(b, -1), with_axis(made, -1))
-        is_solved.set(triangular.solve_if_triangular(a, with_axis(made, -1)))
-    with when(~is_large & constant("i1", enabled("tiles"))):
-        _copy(with_axis(b, -1), with_axis(made, -1))
-        _solve(a, _scratch(a), with_axis(made, -1))
-        is_solved.set(TRUE)
-    site.poller.spend(size_of((*a.dims, a.dims[0])))
-    return by_size(site, is_solved.get(), b.dims, lambda: made)
+        found.set(triangular.is_triangular(a))
+    result: Reg = found.get()
+    return result
 
 
 @lowers(np.linalg.solve)
 def solve(site: CallSite, a: Any, b: Any) -> Any:
-    return _solve_all(site, _square(site, a), _right_side(site, b))
+    return _solve_all(site, _square(site, a), _right_side(b))
 
 
 @lowers(np.linalg.inv)
@@ -161,7 +159,7 @@ def solve_triangular(site: CallSite, a: Any, b: Any, lower: Any, unit: Any) -> A
     is_lower, is_unit = bool(known(lower)), bool(known(unit))
     if len(tensor(a).dims) != 2 or len(tensor(b).dims) > 2:
         raise Unsupported
-    a, b = _square(site, a), _right_side(site, b)
+    a, b = _square(site, a), _right_side(b)
 
     def by_substitution(t: Memory, x: Memory) -> None:
         if _is_tiny(t, x):

@@ -39,7 +39,7 @@ def product(
     multiply = arithmetic.chain if known(guarded) else arithmetic.multiply
     if type.dtype.kind not in "fc":
         raise Unsupported
-    values, first, second, x = (site.fuser.readable(tensor(a)) for a in (values, first, second, x))
+    values, first, second, x = (tensor(a) for a in (values, first, second, x))
     (count,), height, (width, *others) = values.dims, checks().bounded(as_int(rows), 0), x.dims
     checks().require_equal(first.dims[0], count)
     checks().require_equal(

@@ -14,20 +14,24 @@ from typing import Any
 import numpy as np
 
 from s2sad.backends.llvm.assembly.code import (
-    NO_UNROLLING,
     PLAIN,
     Variable,
-    independent_iterations,
     loop,
 )
 from s2sad.backends.llvm.assembly.module import module
 from s2sad.backends.llvm.assembly.registers import FALSE, ZERO, Int, integer
-from s2sad.backends.llvm.loops import UNROLLED, Accumulator, each_index, fill, is_unrolled
+from s2sad.backends.llvm.loops import (
+    UNROLLED,
+    Accumulator,
+    Reduction,
+    each_index,
+    fill,
+    vector_hints,
+)
 from s2sad.backends.llvm.lowering.elementwise import typed_formula
 from s2sad.backends.llvm.lowering.reductions import reduction_by
 from s2sad.backends.llvm.state.allocation import allocator
-from s2sad.backends.llvm.steps import Reduction
-from s2sad.backends.llvm.values import Memory, Number, element_type, literal, whole
+from s2sad.backends.llvm.values import Memory, Number, whole
 from s2sad.ir.nodes import Call, Map, Output, Read, Value, reads, variables
 from s2sad.ir.types import Scalar
 from s2sad.loops.strategy import SHORT
@@ -102,11 +106,10 @@ def reduction_of(output: Output, result: Value) -> Reduction | None:
 
 def start(sink: Memory, reduction: Reduction) -> None:
     """Set the elements of a total to the identity."""
-    identity = literal(reduction.identity, element_type(sink.dtype))
     if sink.is_dense:
-        return fill(sink, identity)
+        return fill(sink, reduction.start)
     for index in each_index(sink.dims):
-        sink[index] = identity
+        sink[index] = reduction.start
 
 
 def inner_maps(op: Map) -> list[Map]:
@@ -225,7 +228,8 @@ class NestWriter:
             and enabled("vectorise")
         )
         current, was_vector = module(), module().is_vector_code
-        hints = _vector_hints(op, count, bool(totals)) if is_vector else PLAIN
+        is_brief_sum = bool(totals) and len(op.body.operations) <= 7 and not inner_maps(op)
+        hints = vector_hints(count, is_brief_sum) if is_vector else PLAIN
         current.is_vector_code |= is_vector
         for step in loop(count, hints, unroll=plan.is_unrolled):
             index = first + step
@@ -285,9 +289,8 @@ class _Totals:
     """The running values of a small reduction."""
 
     def __init__(self, reduction: Reduction, shape: Sequence[Int]) -> None:
-        identity = literal(reduction.identity, element_type(reduction.dtype))
         self._reduction, self._shape = reduction, tuple(length.value or 0 for length in shape)
-        self._parts = {index: Accumulator(identity) for index in np.ndindex(self._shape)}
+        self._parts = {index: Accumulator(reduction.start) for index in np.ndindex(self._shape)}
 
     def add(self, small: Small) -> None:
         for index, number in numbers_of(small):
@@ -296,13 +299,6 @@ class _Totals:
 
     def get(self) -> Small:
         return _mapped(lambda index: self._parts[index].get(), self._shape)
-
-
-def _vector_hints(op: Map, count: Int, has_totals: bool) -> list[str]:
-    """Interleaving hides the latency of a sum. In a long body it only takes time to compile."""
-    copies = 2 if has_totals and len(op.body.operations) <= 7 and not inner_maps(op) else 1
-    hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
-    return hints if is_unrolled([count], 2 * UNROLLED) else [*hints, NO_UNROLLING]
 
 
 def _source(read: Read, array: Any, is_unrolled: bool) -> Walk | np.ndarray[Any, Any]:

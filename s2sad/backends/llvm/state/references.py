@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -63,9 +63,9 @@ class References:
         yield self.cursor
         self.cursor = outer
 
-    def let_go(self, cursor: Cursor, but: Container[ReferenceSlot | None] = ()) -> None:
+    def let_go(self, cursor: Cursor) -> None:
         """Drop a region's references that it has no more use for, so their memory is used again."""
-        for slot in [s for s in cursor.slots if s.until <= cursor.now and s not in but]:
+        for slot in [s for s in cursor.slots if s.until <= cursor.now]:
             cursor.slots.remove(slot)
             self.clear(slot)
 
