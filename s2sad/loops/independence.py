@@ -10,6 +10,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -151,13 +152,16 @@ def _independent(loop: Loop, home: Region, flows: Flows) -> Independent | None:
 
 
 def independent_loops(
-    region: Region, flows: Flows, size: Callable[[Value], int], pays: Callable[[Independent], bool]
+    region: Region,
+    flows: Flows,
+    size: Callable[[Loop, Value], int],
+    pays: Callable[[Independent], bool],
 ) -> dict[Loop, Independent]:
     """Return the outermost of such loops in a region."""
     found: dict[Loop, Independent] = {}
     for loop, home in loops_in(region):
         if shared := _independent(loop, home, flows):
-            shared.sizes = array_work(loop, size)
+            shared.sizes = array_work(loop, partial(size, loop))
             if pays(shared):
                 found[loop] = shared
     calls = (op for op in walk(region) if isinstance(op, Call))

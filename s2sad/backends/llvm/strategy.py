@@ -119,11 +119,12 @@ class _ThreadPlanner:
             return {}
         return independent_loops(self._region, self._program.flows, self._size, self._pays)
 
-    def _size(self, array: Value) -> int:
-        """An axis of unknown length is long, so many numbers along it make a large array."""
+    def _size(self, loop: Loop, array: Value) -> int:
+        """An axis of unknown length is long. Only in a nest is it too short to have threads."""
         lengths = self._shapes().constant_lengths(array)
         size = math.prod(_GUESSED_LENGTH if length is None else length for length in lengths)
-        return _MANY if None in lengths and size > _MIDDLING_SIZE else size
+        is_middling = size <= _MIDDLING_SIZE and has_inner_loop(loop)
+        return size if is_middling or None not in lengths else _MANY
 
     def _known(self, value: Value) -> int | None:
         op = self._makers.get(value)
