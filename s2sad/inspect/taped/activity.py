@@ -23,6 +23,7 @@ from s2sad.ir import language
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, variables, walk
 from s2sad.rules.registry import Constant, find_rule
 from s2sad.runtime.structure import leaf_values
+from s2sad.support.graphs import closure
 
 Graph = dict[Value, list[Value]]
 _STORES = operator.setitem, setattr, language.store_cell, *IN_PLACE
@@ -30,15 +31,6 @@ _WITHOUT_SLOPE = (
     *(*COMPARISONS, operator.truth, operator.not_, operator.is_, operator.is_not, isinstance),
     *(format, str, repr, print, len, language.build_string),
 )
-
-
-def _reached(graph: Graph, starts: Iterable[Value]) -> set[Value]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += graph.get(value, ())
-    return found
 
 
 class MayVary:
@@ -73,14 +65,14 @@ class MayVary:
 
         seen = self._findings.active - {body.params[0]}
         self.varied = self._spread([*filter(self.may_hold_floats, entering), *seen])
-        self.useful = self.varied & _reached(self._back, self._used)
+        self.useful = self.varied & closure(self._used, self._back.get)
 
     def _spread(self, starts: list[Value]) -> set[Value]:
         """Return all that some values flow to. A write reaches all that shares its memory."""
-        varied = _reached(self._ahead, starts)
+        varied = closure(starts, self._ahead.get)
         while True:
             targets = [target for target, sources in self._writes if not varied.isdisjoint(sources)]
-            wider = _reached(self._ahead, [*varied, *_reached(self._holders, targets)])
+            wider = closure([*varied, *closure(targets, self._holders.get)], self._ahead.get)
             if wider == varied:
                 return varied
             varied = wider
