@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from s2sad.interpreter.handlers import Args, Keywords, handles
-from s2sad.interpreter.operations import TAPE_ORDERS, through
+from s2sad.interpreter.operations import through
 from s2sad.interpreter.recording import Recording
 from s2sad.interpreter.shadow import AdjointSlot, AdjointTable, ArrayRegion, ListingTable
 from s2sad.interpreter.steps import Step
@@ -174,11 +174,4 @@ def _following(run: Recording, _: Any, args: Args, keywords: Keywords) -> Any:
 
 @handles(sensitivity.varies)
 def _varies(run: Recording, _: Any, args: Args, keywords: Keywords) -> bool:
-    is_active = run.reaches_active(args)
-    if is_active and run.order > TAPE_ORDERS:
-        run.refusals.refuse(
-            "a solver whose limits or times vary, past the second order",
-            f"They depend on {run.variables}, and its rule follows them to the second order only.",
-            "Change the variable so that the range is fixed, as from 0 to 1.",
-        )
-    return is_active
+    return run.reaches_active(args)

@@ -77,9 +77,30 @@ def up_to(b):
     return integrate.quad(np.exp, 0, b)[0]
 
 
-def test_a_limit_that_varies_is_refused_at_the_third_order():
-    with pytest.raises(s2sad.DifferentiationError, match=r"(?s)limits.*test_high_orders.py:\d+"):
-        derivative(up_to, by_grad, by_grad, by_grad)(1.0)
+def from_one_to(b):
+    return integrate.quad(np.exp, 1, b)[0]
+
+
+def grown_until(t):
+    return integrate.solve_ivp(lambda t, y: y, (0, t), [1.0], rtol=1e-6).y[0, -1]
+
+
+def time_to_reach(level):
+    solution = integrate.solve_ivp(lambda t, y: y, (0, 1), [0.5], events=lambda t, y: y[0] - level)
+    return solution.t_events[0][0]  # log(2 * level)
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (up_to, np.e),
+        (from_one_to, np.e),
+        pytest.param(grown_until, np.e, marks=slow),
+        pytest.param(time_to_reach, 2, marks=slow),
+    ],
+)
+def test_third_derivative_by_a_limit_or_a_time(f, expected):
+    assert_allclose(derivative(f, by_grad, by_grad, by_grad)(1.0), expected, 1e-4)
 
 
 def test_a_rule_that_has_only_two_orders_is_refused_at_the_third():

@@ -6,14 +6,29 @@ it is measured by 1 / (1 + the distance from the finite end, or from zero), nega
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from s2sad.rules.common import Array
+from s2sad.rules.common import Array, held
+from s2sad.rules.registry import Function
 
 Span = tuple[float, float, int]
 SMOOTH, ROOTS, SINGULAR = range(3)
+
+
+@cache
+def _gauss_legendre(order: int) -> list[tuple[float, float]]:
+    """Return the fewest nodes in (0, 1), with weights, that integrate powers below `order`."""
+    nodes, weights = np.polynomial.legendre.leggauss((order + 1) // 2)
+    return [*zip(((nodes + 1) / 2).tolist(), (weights / 2).tolist())]
+
+
+def vanishing_integral(f: Function, length: Array, order: int) -> Array:
+    """Integrate from 0 to a `length` that is zero but varies, with derivatives up to `order`."""
+    terms = [weight * f(node * length) for node, weight in held(_gauss_legendre, order)]
+    return length * sum(terms[1:], terms[0])
 
 
 class _Rule(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from scipy import integrate
 
-from s2sad.rules.common import Array, Option, as_array, held, refuse, unsupported
+from s2sad.rules.common import Array, Option, as_array, derivative_order, held, refuse, unsupported
 from s2sad.rules.directives import variation
 from s2sad.rules.embedded import compiled_variation
 from s2sad.rules.registry import Function, composite, example
@@ -30,6 +30,7 @@ from s2sad.rules.scipy.nodes import (
     nodes_on,
     on_both_sides,
     touches,
+    vanishing_integral,
 )
 from s2sad.rules.scipy.solver_functions import as_args, scalar_valued
 from s2sad.rules.sensitivity import Gauge, gauge_of, varies
@@ -69,6 +70,11 @@ def _evaluated(f: Function, times: Array, like: Array) -> Array:
 
 def _shift(limit: Array) -> Array:
     return variation(limit) if np.isfinite(limit) else 0.0
+
+
+def _beyond(f: Function, place: Array, length: Array) -> Array:
+    """Integrate on from a place, over a length that is zero but varies."""
+    return vanishing_integral(lambda u: np.ravel(f(place + u)), length, derivative_order())
 
 
 def _summed(integral: _Integral, spans: list[Span]) -> tuple[Array, _Piece]:
@@ -170,7 +176,7 @@ def _variation(
     """Return a vector of zeros, with the derivatives of an integral whose value SciPy gave."""
     start, stop = held(_numbers, a, b)
     if start == stop:
-        return _shift(b - a) * np.ravel(f(start + _shift(a + b) / 2))
+        return _beyond(f, start + _shift(a), _shift(b - a))
     if stop < start:
         return -_variation(f, b, a, spans, -value, error, options)
     integral = _Integral(f, (a, b), start, stop, np.ravel(value), gauge_of(f, a, b))
@@ -198,8 +204,7 @@ def _variation(
         _refuse_unconverged()
     for k, place in held(_bare_ends, pieces, start, stop) if varies((a, b)) else ():
         if varies(integral.limits[k]):  # integrate over the way that it moves
-            shift = variation(integral.limits[k])
-            total = total + (2 * k - 1) * shift * np.ravel(f(place + shift / 2))
+            total = total + (2 * k - 1) * _beyond(f, place, variation(integral.limits[k]))
     return variation(total)
 
 

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from scipy import integrate
 
-from s2sad.rules.common import Array, flattened, held, refuse
+from s2sad.rules.common import Array, derivative_order, flattened, held, refuse
 from s2sad.rules.directives import stop_gradient, variation
 from s2sad.rules.registry import Function
 from s2sad.rules.scipy.implicit import jacobian, on_solution
+from s2sad.rules.scipy.nodes import vanishing_integral
 from s2sad.rules.scipy.primal_solutions import refuse_failure
 from s2sad.rules.scipy.slopes import solved
 from s2sad.rules.scipy.tangents import CUBIC, STAGES, WEIGHTS
@@ -70,9 +71,13 @@ def _implicit_step(f: Function, path: Function, t: float, h: float, y: Array) ->
 
 def moved(f: Function, t: Array, y: Array, lapse: Array) -> Array:
     """Follow the solution over a lapse of time that is zero, but may vary."""
-    if not varies(lapse):
-        return y
-    return y + lapse * f(t + lapse / 2, y + lapse / 2 * f(t, y))
+
+    def iterate(lapse: Array, order: int) -> Array:  # each of Picard's iterations gains an order
+        if not order:
+            return y
+        return y + vanishing_integral(lambda u: f(t + u, iterate(u, order - 1)), lapse, order)
+
+    return iterate(lapse, derivative_order()) if varies(lapse) else y
 
 
 def _started(f: Function, t0: Array, y0: Array) -> Array:
