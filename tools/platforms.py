@@ -154,7 +154,8 @@ class Windows(Emulated):
         return [shutil.which("wine64") or "/usr/lib/wine/wine64", home / "python.exe"], {
             "WINEPREFIX": str(home / "wine"),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "mscoree,mshtml=;ucrtbase=n,b",  # Microsoft's own mathematics
+            # The mount manager slows every look at a file. The mathematics is Microsoft's own.
+            "WINEDLLOVERRIDES": "mscoree,mshtml,mountmgr.sys=;ucrtbase=n,b",
             "WINEPATH": f"Z:{home};Z:{home}/Library/bin",
             "PYTHONPATH": f"Z:{ROOT}",
         }
