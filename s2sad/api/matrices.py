@@ -15,6 +15,7 @@ from s2sad.api.products import CompiledProducts, InterpretedProducts
 from s2sad.api.transformed import Transformed, ValueAndGrad
 from s2sad.compile.invocation import Invocation, Options, name_of, position_of
 from s2sad.compile.matrix_shortcuts import by_columns, by_rows
+from s2sad.compile.stacking import WIDTH
 from s2sad.compile.whole import Mode
 from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.labelled import arrays_of, as_one_array, is_labelled, is_one_array
@@ -29,7 +30,6 @@ from s2sad.support.sparsity import AT_ONCE, Pattern, Product, sparse_matrix
 
 Products = CompiledProducts | InterpretedProducts
 MODES = ("auto", "forward", "reverse")
-WIDTH = 8  # directions in one sweep for a dense matrix with many columns
 
 
 class Layout:
@@ -158,9 +158,10 @@ class Jacobian(Transformed):
         if not trap:
             products = route.products(call, modes)
             columns = Layout(tuple(products.inputs))
-            units = _units(columns.size, 0, width) if is_dense else []
             try:
-                begun = products.begin(list(map(columns.of_vector, units)), width)
+                if not (is_dense and products.begin_stacked(columns.size > WIDTH)):
+                    units = _units(columns.size, 0, width) if is_dense else []
+                    begun = products.begin(list(map(columns.of_vector, units)), width)
             except Trap as fired:
                 trap = fired
         if trap:
@@ -213,7 +214,12 @@ class Jacobian(Transformed):
         """`begun` are the first columns, if making the call gave any."""
         matrix, width = np.zeros(linear.shape), linear.width
         rows, columns = linear.shape
-        if self._goes_forward(linear.products, rows, columns - len(begun)):
+        is_forward = self._goes_forward(linear.products, rows, columns - len(begun))
+        if (blocks := linear.products.blocks(is_forward)) is not None:
+            for (row, column), block in blocks.items():
+                if row in linear.rows.spans:  # a result that can be a float may be an int
+                    matrix[linear.rows.spans[row], linear.columns.spans[column]] = block
+        elif is_forward:
             for k, column in enumerate(begun):
                 matrix[:, k] = linear.rows.to_vector(column)
             for k in range(len(begun), columns, width):

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
+
+import numpy as np
 
 from s2sad.api import results
 from s2sad.compile.invocation import Invocation
+from s2sad.compile.piece import Stacked
+from s2sad.compile.stacking import cut, unit_stacks
 from s2sad.compile.whole import Gradients, Leaves, Mode, Pullback, Tangents, WholeCall
 from s2sad.interpreter.linearised import Linearised
+from s2sad.runtime.structure import Path
 from s2sad.support.properties import cached_property
+
+Blocks = dict[tuple[Path, Path], Any]  # by a leaf of the value and one of the arguments
 
 
 class CompiledProducts:
@@ -29,6 +37,8 @@ class CompiledProducts:
         self._on_entry = self._copies(leaves)
         self._pullback: Pullback | None = None
         self.value: Any = None
+        self._stacks: Callable[[], Sequence[Any]] | None = None  # of a call that was made so
+        self._flat_value: Sequence[Any] = ()
 
     def _copies(self, leaves: Leaves) -> list[Any]:
         written = self._first.piece.written
@@ -45,6 +55,53 @@ class CompiledProducts:
         self.value = first.piece.finish(leaves, flat_value)
         self._pullback = first.pullback_of(self.inputs, self.value, flat_value, pull_back)
         return []
+
+    def begin_stacked(self, is_wide: bool) -> bool:
+        """Make the call with a stacked derivative, if there is one and one sweep may not do."""
+        first, leaves = self._first, self.leaves
+        needs_sweeps = is_wide if self._starts_forward else not first.has_one_row
+        if (stacked := first.stacked if needs_sweeps else None) is None:
+            return False
+        if self._starts_forward:
+            flat_value, stacks = self._push_units(first, stacked, self._call)
+            self._stacks = lambda: stacks
+        else:
+            flat_value, pull_back = first.run(stacked, leaves, self._call)
+            self._stacks = lambda: pull_back(*unit_stacks([flat_value[k] for k in first.seeded]))
+        self._flat_value, self.value = flat_value, first.piece.finish(leaves, flat_value)
+        return True
+
+    def _push_units(
+        self, whole: WholeCall, stacked: Stacked, call: Invocation | None = None
+    ) -> tuple[Sequence[Any], Sequence[Any]]:
+        units = unit_stacks([self.leaves[k] for k in whole.inputs], stacked.width)
+        flat = whole.run(stacked, [*self.leaves, *units], call)
+        count = len(whole.piece.function.body.results)
+        return flat[:count], flat[count:]
+
+    def blocks(self, is_forward: bool) -> Blocks | None:
+        """Return the parts of the matrix from one run of a stacked derivative, if there is one."""
+        whole = self.whole(is_forward)
+        if whole is self._first and self._stacks:
+            stacks = self._stacks()
+        elif whole is not self._first and is_forward and whole.stacked:
+            stacks = self._push_units(whole, whole.stacked)[1]
+        else:
+            return None
+        columns = [(("item", whole.wrt.index(key)), *path) for key, path in whole.places]
+        if is_forward:
+            inputs = [self.leaves[k] for k in whole.inputs]
+            bands = [[_matrix(*pair).T for pair in zip(cut(x, inputs), inputs)] for x in stacks]
+        else:
+            seeded = [self._flat_value[k] for k in whole.seeded]
+            parts = [[_matrix(*pair) for pair in zip(cut(x, seeded), seeded)] for x in stacks]
+            bands = [*map(list, zip(*parts))]
+        if whole.mode is Mode.HVP:
+            rows = dict(zip(columns, bands))
+        else:
+            start = int(whole.has_aux)
+            rows = {path[start:]: bands[whole.seeded.index(k)] for path, k, _ in whole.paths}
+        return {(row, at): part for row, band in rows.items() for at, part in zip(columns, band)}
 
     @cached_property
     def _other(self) -> WholeCall | None:
@@ -98,6 +155,11 @@ class CompiledProducts:
         return self._pullback(results.whole_seed(self._call, seed))
 
 
+def _matrix(block: Any, first: Any) -> Any:
+    """Flatten the axes of a block that are those of `first`, and the others."""
+    return block.reshape(np.size(first), prod(block.shape[np.ndim(first) :]))
+
+
 class InterpretedProducts:
     """The products of a call that the interpreter has made. With `order` 2, of its Hessian."""
 
@@ -108,6 +170,12 @@ class InterpretedProducts:
 
     def begin(self, directions: Sequence[Tangents], width: int) -> list[Any]:
         return []
+
+    def begin_stacked(self, is_wide: bool) -> bool:
+        return False
+
+    def blocks(self, is_forward: bool) -> None:
+        return None
 
     def jvp(self, directions: Sequence[Tangents], width: int) -> list[Any]:
         made, call = self._made, self._call

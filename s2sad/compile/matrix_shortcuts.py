@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.compile.piece import Stacked
 from s2sad.compile.shortcuts import Returned, Shortcut, ShortcutWriter
+from s2sad.compile.stacking import cut, unit_stacks, unstacked
 from s2sad.compile.tree_code import Irregular, listed
-from s2sad.compile.whole import Leaves, Mode
+from s2sad.compile.whole import Leaves, Mode, WholeCall
 from s2sad.ir.types import Array, is_complex
 
 _MOST_NUMBERS = 1 << 14  # in the unit vectors that a shortcut keeps
@@ -19,25 +21,21 @@ _MOST_NUMBERS = 1 << 14  # in the unit vectors that a shortcut keeps
 def by_columns(
     writer: ShortcutWriter, returned: Returned, main: Any, leaves: Leaves, width: int
 ) -> Shortcut:
-    """Make the matrix in forward mode, `width` columns in each sweep."""
+    """Make the matrix in forward mode. A sweep that is not stacked gives `width` columns."""
     whole, inputs = writer.whole, _fixed_inputs(writer, leaves)
+    start, is_diagonal = len(writer.lines), writer.call.options.diagonal
     ends = list(accumulate(map(np.size, inputs), initial=0))
-    if not 0 < ends[-1] ** 2 <= _MOST_NUMBERS:
-        raise Irregular
-    units = _unit_vectors(inputs, -ends[-1] % width)
-    first, *later = (sum(units[k : k + width], ()) for k in range(0, len(units), width))
-    derivative, start = whole.sweeping(width), len(writer.lines)
     count = len(whole.inputs if whole.mode is Mode.HVP else whole.seeded)
-    found = writer.run(derivative, [*map(writer.name, first)], width * count)
-    writer.lines.append(f"columns = [{listed(found)}]")
-    if later:
-        sweep = f"{writer.name(derivative.runner)}.call({listed(writer.leaves)}*units)"
-        writer.lines.append(
-            f"for units in {writer.name(later)}: columns += {sweep}[{len(writer.results)}:]"
-        )
+    if ends[-1] > width and not is_diagonal:
+        stacked = _stacked(whole)
+        stacks = writer.run(stacked, [*map(writer.name, unit_stacks(inputs, stacked.width))], count)
+        columns = [f"{writer.name(unstacked)}({stack})" for stack in stacks]
+    else:
+        _run_sweeps(writer, inputs, width, count)
+        columns = [f"columns[{row}::{count}]" if count > 1 else "columns" for row in range(count)]
 
     def part(row: int, k: int) -> str:
-        return f"columns[{ends[k] * count + row}:{ends[k + 1] * count}:{count}]"
+        return f"{columns[row]}[{ends[k]}:{ends[k + 1]}]"
 
     def band(row: int, example: Any) -> str:
         def block(k: int, leaf: Any) -> str:
@@ -49,7 +47,7 @@ def by_columns(
     def diagonal(k: int, leaf: Any) -> str:
         return writer.like(leaf, f"{writer.name(_diagonal)}({part(k, k)}, {np.shape(leaf)})", True)
 
-    if not writer.call.options.diagonal:
+    if not is_diagonal:
         is_hessian = whole.mode is Mode.HVP
         blocks = writer.by_argument(band) if is_hessian else _by_result(writer, main, band)
     elif whole.mode is Mode.HVP or count == len(inputs) == len(whole.paths) == 1:
@@ -60,28 +58,53 @@ def by_columns(
     return writer.finish(returned, writer.refusing_marks(start, blocks))
 
 
+def _run_sweeps(writer: ShortcutWriter, inputs: Sequence[Any], width: int, count: int) -> None:
+    """Assign the variable `columns`, which has `count` derivatives for each unit vector."""
+    size = sum(map(np.size, inputs))
+    if not 0 < size**2 <= _MOST_NUMBERS:
+        raise Irregular
+    units, derivative = _unit_vectors(inputs, -size % width), writer.whole.sweeping(width)
+    first, *later = (sum(units[k : k + width], ()) for k in range(0, len(units), width))
+    found = writer.run(derivative, [*map(writer.name, first)], width * count)
+    writer.lines.append(f"columns = [{listed(found)}]")
+    if later:
+        sweep = f"{writer.name(derivative.runner)}.call({listed(writer.leaves)}*units)"
+        writer.lines.append(
+            f"for units in {writer.name(later)}: columns += {sweep}[{len(writer.results)}:]"
+        )
+
+
 def by_rows(writer: ShortcutWriter, returned: Returned, main: Any, leaves: Leaves) -> Shortcut:
-    """Make the matrix in reverse mode, a row in each sweep."""
+    """Make the matrix in reverse mode."""
     whole = writer.whole
     if list(whole.adjoint.seeds) != list(whole.seeded):
         raise Irregular
     _fixed_inputs(writer, leaves)
-    start = len(writer.lines)
-    pull_back = writer.run_forward_sweep()
-    seeded = f"({listed([writer.results[k] for k in whole.seeded])})"
-    writer.lines.append(f"rows = {writer.name(_pulled)}({pull_back}, {seeded})")
+    start, seeded = len(writer.lines), f"({listed([writer.results[k] for k in whole.seeded])})"
+    if whole.has_one_row:
+        pull_back = writer.run_forward_sweep(whole.adjoint)
+        writer.lines.append(f"rows = [[x] for x in {pull_back}(1.0)]")
+    else:
+        pull_back = writer.run_forward_sweep(_stacked(whole))
+        stacks = f"{pull_back}(*{writer.name(unit_stacks)}({seeded}))"
+        writer.lines.append(f"rows = [{writer.name(cut)}(x, {seeded}) for x in {stacks}]")
 
     def band(row: int, example: Any) -> str:
         def block(k: int, leaf: Any) -> str:
             dtype = writer.name(np.result_type(np.asarray(example), np.asarray(leaf)))
-            shapes = f"{writer.results[whole.seeded[row]]}, {np.shape(leaf)}"
-            return f"{writer.name(_of_rows)}(rows[{row}], {k}, {dtype}, {shapes})"
+            return f"{writer.name(np.asarray)}(rows[{k}][{row}], {dtype})[()]"
 
         return writer.by_argument(block)
 
     blocks = _by_result(writer, main, band)
     writer.build_value()
     return writer.finish(returned, writer.refusing_marks(start, blocks))
+
+
+def _stacked(whole: WholeCall) -> Stacked:
+    if whole.stacked is None:
+        raise Irregular
+    return whole.stacked
 
 
 def _fixed_inputs(writer: ShortcutWriter, leaves: Leaves) -> list[Any]:
@@ -127,24 +150,8 @@ def _unit_vectors(parts: Sequence[Any], spare: int = 0) -> list[tuple[Any, ...]]
     return units + [zeros] * spare
 
 
-def _pulled(pull_back: Callable[..., Any], results: Sequence[Any]) -> list[list[Any]]:
-    """Return the gradients of each element of each result."""
-    rows: list[list[Any]] = []
-    for k, result in enumerate(results):
-        seeds = [*map(_zero, results)]
-        rows.append([])
-        for element in range(np.size(result)):
-            if isinstance(result, np.ndarray):
-                seeds[k] = np.zeros(result.shape, result.dtype)
-                seeds[k].flat[element] = 1
-            else:
-                seeds[k] = 1.0
-            rows[k].append(pull_back(*seeds))
-    return rows
-
-
-def _of_columns(columns: list[Any], dtype: Any, shape: tuple[int, ...]) -> Any:
-    stacked = np.array(columns, dtype)
+def _of_columns(columns: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    stacked = np.asarray(columns, dtype)
     if stacked.ndim == 2 and len(shape) == 1:
         return stacked.T.copy()
     return np.moveaxis(stacked, 0, -1).copy().reshape(stacked.shape[1:] + shape)[()]
@@ -152,7 +159,3 @@ def _of_columns(columns: list[Any], dtype: Any, shape: tuple[int, ...]) -> Any:
 
 def _diagonal(columns: list[Any], shape: tuple[int, ...]) -> Any:
     return np.array(columns).reshape(len(columns), len(columns)).diagonal().reshape(shape)
-
-
-def _of_rows(rows: list[Any], k: int, dtype: Any, result: Any, shape: tuple[int, ...]) -> Any:
-    return np.array([row[k] for row in rows], dtype).reshape(np.shape(result) + shape)[()]

@@ -20,6 +20,7 @@ from s2sad.compile.budgets import Budgeted
 from s2sad.compile.leaving import Attempts, Leaving, is_logged, with_log
 from s2sad.compile.pipeline import Pipeline
 from s2sad.compile.replay import Replay
+from s2sad.compile.stacking import WIDTH, repeats_values, stacked_forward, stacked_reverse
 from s2sad.compile.tiering import Runnable, Runner
 from s2sad.compile.ties.watching import Counted, Examiner, History, Watched
 from s2sad.compile.user_passes import Passes
@@ -37,6 +38,7 @@ from s2sad.runtime.memory import Backup, overlap, overlaps_itself
 from s2sad.specialise import Specialisation, Unpacker, Unroll
 from s2sad.specialise.opaque.checks import PythonPart, unrepeatable
 from s2sad.support.errors import CannotCompile
+from s2sad.support.failures import declining_on_failure
 from s2sad.support.frozen import frozen
 from s2sad.support.properties import cached_property
 from s2sad.support.switches import enabled
@@ -86,6 +88,14 @@ class Pushforward(Derivative):
     def __init__(self, made: Pushed, load: Callable[[], Runnable]) -> None:
         super().__init__(made.function, load)
         self.taken, self.given = made.taken, made.given
+
+
+class Stacked(Derivative):
+    """A derivative that takes a stack of each tangent or seed, as `stacking` describes."""
+
+    def __init__(self, function: Function, load: Callable[[], Runnable], width: int) -> None:
+        super().__init__(function, load)
+        self.width = width
 
 
 class Piece:
@@ -233,6 +243,42 @@ class Piece:
 
         return self.remembered(("hvp", inputs, output, directions), make)
 
+    def stacked_jvp(self, inputs: Places, outputs: Places, is_second: bool) -> Stacked:
+        """Return `jvp`, or `hvp` if it `is_second`, for stacks of tangents.
+
+        If a sweep has to compute the values again, several directions share them.
+        """
+
+        def sweep(width: int) -> Function:
+            if is_second:
+                return self.hvp(inputs, outputs[0], width).function
+            return self.jvp(inputs, outputs, width).function
+
+        def make() -> Stacked:
+            if self.written:
+                raise CannotCompile("each sweep would write its arguments")
+            primal, places = expand(self.function), inputs if is_second else outputs
+            with declining_on_failure(primal.position):
+                width = WIDTH if repeats_values(sweep(1), primal) else 1
+                made = stacked_forward(sweep(width), primal, width, places, is_second)
+            load = partial(self._load, made, inputs, sweep=sweep(width), guarded=True)
+            return Stacked(made, load, width)
+
+        return self.remembered(("stacked jvp", inputs, outputs, is_second), make)
+
+    def stacked_vjp(self, inputs: Places, outputs: Places) -> Stacked:
+        """Return reverse mode, with a pullback for stacks of seeds."""
+
+        def make() -> Stacked:
+            adjoint = self.vjp(inputs, outputs)
+            if self.settings.memory is not None or adjoint.seeds != outputs:
+                raise CannotCompile("it has a budget, or a result that takes no seed")
+            with declining_on_failure(self.function.position):
+                made = stacked_reverse(adjoint.function, inputs)
+            return Stacked(made, partial(self._load, made, inputs, sweep=adjoint.function), 1)
+
+        return self.remembered(("stacked vjp", inputs, outputs), make)
+
     def replay(self, inputs: Places, order: int) -> Replay:
         """Return the derivatives, up to this order, that can be taken after the call has ended."""
 
@@ -303,7 +349,12 @@ class Piece:
         return Budgeted(within, memory, self.written, can_retry=not self.has_effects)
 
     def _load(
-        self, function: Function, inputs: Places, is_shown: bool = False, **options: bool
+        self,
+        function: Function,
+        inputs: Places,
+        is_shown: bool = False,
+        sweep: Function | None = None,
+        **options: bool,
     ) -> Runnable:
         is_seen_later = self.outputs.stores or (not self.is_whole and not function.pullback)
         shown = len(self.function.body.results) if is_shown or is_seen_later else 0
@@ -313,6 +364,8 @@ class Piece:
         def load(made: Function) -> Runnable:
             logging = with_log(made) if self.attempts else made
             runner = Runner(logging, backend, shown=shown, gives_up=is_eager, **options)  # type: ignore[arg-type]
+            if sweep is not None:
+                runner.as_stacked(sweep, len(self.function.body.params))
             if self.attempts is None:
                 return runner
             return Leaving(runner, self.attempts, self._written_by(made))

@@ -95,10 +95,10 @@ class ShortcutWriter(TreeCode):
         self._call(self.whole.adjoint, (), f"({listed(self.results)}{{counts}}{listed(flat)})")
         return flat
 
-    def run_forward_sweep(self) -> str:
+    def run_forward_sweep(self, adjoint: Derivative) -> str:
         """Run an adjoint, and name its pullback."""
         (pull_back,) = self.fresh(1)
-        self._call(self.whole.adjoint, (), f"({listed(self.results)}{{counts}}), {pull_back}")
+        self._call(adjoint, (), f"({listed(self.results)}{{counts}}), {pull_back}")
         return pull_back
 
     def _call(self, derivative: Derivative, tangents: Sequence[str], targets: str) -> None:
@@ -288,7 +288,7 @@ def of_pullback(writer: ShortcutWriter, returned: Returned, main: Any) -> Shortc
     except Irregular:
         model = is_as_before = ""
     gradient = writer.gradient_writer()
-    pull_back = writer.run_forward_sweep()
+    pull_back = writer.run_forward_sweep(whole.adjoint)
     writer.build_value()
     any_model = f"{writer.name(skeleton)}(value)"
     general = f"{writer.name(whole)}.flat_seeds(model, {results}, {seed})"

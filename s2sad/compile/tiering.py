@@ -65,19 +65,21 @@ class Runner:
         self._python = cache(self._load_python)
         self._spent, self._patience = 0.0, PATIENCE
         self._in_background = backend != "native" and enabled("patience")
+        self._has_loop = has_loop(adjoint)
+        self._leaf_count: int | None = None  # of the arguments, if stacks follow them
         self.call: Run = self._first_call
 
     def _first_call(self, *leaves: Any) -> Any:
-        size = sum(leaf.size for leaf in leaves if isinstance(leaf, np.ndarray))
+        size = sum(leaf.size for leaf in leaves[: self._leaf_count] if isinstance(leaf, np.ndarray))
         if self._backend == "numpy":
             self.call = self._python()
-        elif has_loop(self._adjoint) or (size >= LARGE and not self._in_place):
+        elif self._has_loop or (size >= LARGE and not self._in_place):
             self._switch_to(self._load_native)
         else:
             count = sum(1 for _ in walk_all(self._adjoint))
             self._patience += COMPILING * max(count - MANY, 0)
             self.call = self._timed_call
-            return self._timed_call(*leaves, is_first=True)
+            return self._timed_call(*leaves, is_first=self._leaf_count is None)
         return self.call(*leaves)
 
     def hot(self) -> Runner:
@@ -89,6 +91,10 @@ class Runner:
 
         self.call = first_call
         return self
+
+    def as_stacked(self, sweep: Function, leaf_count: int) -> None:
+        """Have the first call wait for a kernel only if one `sweep` over the leaves would."""
+        self._has_loop, self._leaf_count = has_loop(sweep), leaf_count
 
     def as_written(self) -> Runner:
         """Have a function that is no derivative run as Python, with its warnings."""
@@ -106,7 +112,15 @@ class Runner:
                 job.poll()
             else:
                 self._switch_to(load)
+        if self._leaf_count is not None and self._adjoint.pullback:  # where nearly all time goes
+            return results[0], partial(self._timed_pullback, results[1])
         return results
+
+    def _timed_pullback(self, pull_back: Run, *seeds: Any) -> Any:
+        start = perf_counter()
+        gradients = pull_back(*seeds)
+        self._spent += perf_counter() - start
+        return gradients
 
     def _call_meanwhile(self, job: Job[Run], *leaves: Any) -> Any:
         if not job.poll():
@@ -134,7 +148,7 @@ class Runner:
 
     def _refuse_if_native(self, why: CannotCompile) -> None:
         """Refuse to run loops as Python if the user has asked for native code."""
-        if self._backend == "native" and has_loop(self._adjoint):
+        if self._backend == "native" and self._has_loop:
             raise refusal(
                 "cannot compile this function to native code",
                 why.position or self._adjoint.position,

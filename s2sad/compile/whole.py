@@ -17,7 +17,7 @@ from s2sad.autodiff.metering import saving_loops
 from s2sad.compile.budgets import Budgeted
 from s2sad.compile.compiler import compiler_for
 from s2sad.compile.invocation import Invocation, Key
-from s2sad.compile.piece import Adjoint, Derivative, Piece, any_overlap
+from s2sad.compile.piece import Adjoint, Derivative, Piece, Stacked, any_overlap
 from s2sad.ir.types import NUMERIC, Scalar, is_inexact
 from s2sad.runtime.devices import is_on_device
 from s2sad.runtime.structure import Path, like
@@ -126,6 +126,24 @@ class WholeCall:
     @cached_property
     def adjoint(self) -> Adjoint:
         return self.piece.vjp(self.inputs, self.seeded, fused=self.is_fused)
+
+    @cached_property
+    def stacked(self) -> Stacked | None:
+        """The derivative for a stack of tangents or of seeds, if it can be had."""
+        if any(flags for _, _, flags in self.paths):  # a result that is absent has no shape
+            return None
+        try:
+            if self.mode is Mode.VJP:
+                return self.piece.stacked_vjp(self.inputs, self.seeded)
+            return self.piece.stacked_jvp(self.inputs, self.seeded, self.mode is Mode.HVP)
+        except CannotCompile:
+            return None
+
+    @property
+    def has_one_row(self) -> bool:
+        """Tell whether its Jacobian is always the gradient of one number."""
+        results = self.piece.function.body.results
+        return len(self.seeded) == 1 and isinstance(results[self.seeded[0]].type, Scalar)
 
     def in_mode(self, mode: Mode) -> WholeCall | None:
         """Return another derivative of the same call, if it can be had."""
