@@ -14,6 +14,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from s2sad.analysis.effects import has_loop
+from s2sad.analysis.shapes import Shapes
+from s2sad.analysis.shapes.lengths import InputAxis
 from s2sad.backends import llvm, python
 from s2sad.compile.storing import stored
 from s2sad.ir.nodes import Function, walk_all
@@ -28,6 +30,7 @@ BACKENDS = ("auto", "numpy", "native")
 PATIENCE = 0.03  # seconds spent in Python, after which code with no loop is worth compiling
 MANY, COMPILING = 500, 0.002  # operations, beyond which each adds these seconds to that patience
 LARGE = 100_000  # elements in the arguments, from which it is worth compiling at once
+BROADCAST = 1_000_000  # likewise, in one array that is made from smaller ones
 Run = Callable[..., Any]
 
 
@@ -36,6 +39,20 @@ class Runnable(Protocol):
 
     @property
     def call(self) -> Run: ...
+
+
+@with_deep_stack
+def _is_large(function: Function, leaves: Sequence[Any]) -> bool:
+    pairs = zip(function.body.params, leaves)
+    arrays = {param: leaf for param, leaf in pairs if isinstance(leaf, np.ndarray)}
+    size = sum(array.size for array in arrays.values())
+    if size >= LARGE or size * size < BROADCAST:
+        return size >= LARGE
+    sizes = {InputAxis(p, k): n for p, array in arrays.items() for k, n in enumerate(array.shape)}
+    shapes = Shapes(function, sizes)
+    made = (value for op in walk_all(function) for value in op.results)
+    matrices = (value for value in made if (getattr(value.type, "ndim", 0) or 0) > 1)
+    return any((shapes.constant_size(value) or 0) >= BROADCAST for value in matrices)
 
 
 class Runner:
@@ -70,10 +87,11 @@ class Runner:
         self.call: Run = self._first_call
 
     def _first_call(self, *leaves: Any) -> Any:
-        size = sum(leaf.size for leaf in leaves[: self._leaf_count] if isinstance(leaf, np.ndarray))
         if self._backend == "numpy":
             self.call = self._python()
-        elif self._has_loop or (size >= LARGE and not self._in_place):
+        elif self._has_loop or (
+            not self._in_place and _is_large(self._adjoint, leaves[: self._leaf_count])
+        ):
             self._switch_to(self._load_native)
         else:
             count = sum(1 for _ in walk_all(self._adjoint))

@@ -54,16 +54,21 @@ _DESTRUCTOR = 48
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 _NUMPY_API = {"CopyInto": 50, "NewCopy": 85, "NewFromDescr": 94, "SetBaseObject": 282, "Scalar": 60}
 
-_routines: dict[str, tuple[str, tuple[str, ...], Callable[..., Reg | None]]] = {}
+_routines: dict[str, tuple[str, tuple[str, ...], Callable[..., Reg | None], str]] = {}
 _immortals: list[object] = []
 
 
-def routine(result: str, *parameters: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make a function the body of a routine of the library, and its name a call of that."""
+def routine(
+    result: str, *parameters: str, is_hot: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Make a function the body of a routine of the library, and its name a call of that.
+
+    Only hot ones are optimised, since a first call with an empty cache waits for all of them.
+    """
 
     def decorate(body: Callable[..., Any]) -> Callable[..., Any]:
         name = "s2sad_" + body.__name__.lstrip("_")
-        _routines[name] = result, parameters, body
+        _routines[name] = result, parameters, body, "noinline" if is_hot else "noinline optnone"
         return lambda *args: call(result, name, *args)
 
     return decorate
@@ -112,7 +117,7 @@ def is_array(item: Reg, dtype: np.dtype[Any], ndim: int) -> Reg:
     return result
 
 
-@routine("void", "ptr", "ptr")
+@routine("void", "ptr", "ptr", is_hot=True)
 def replace(slot: Reg, item: Reg) -> None:
     """Put a new reference in a slot, and drop the one that was there."""
     old = load("ptr", slot)
@@ -120,7 +125,7 @@ def replace(slot: Reg, item: Reg) -> None:
     decref(old)
 
 
-@routine("void", "ptr", "i64")
+@routine("void", "ptr", "i64", is_hot=True)
 def release(slots: Reg, count: Int) -> None:
     for k in loop(count):
         item = load("ptr", slots, k * 8)
@@ -251,8 +256,8 @@ def _enter_python(table: Reg, args: Reg, count: Int) -> Reg:
 
 def _build() -> tuple[LlvmModule, jit.Notes]:
     with building() as made:
-        for name, (result, parameters, body) in _routines.items():
-            procedure(name, result, parameters, body, "noinline", exported=True)
+        for name, definition in _routines.items():
+            procedure(name, *definition, exported=True)
     return made, {}
 
 
@@ -305,6 +310,7 @@ def install() -> None:
         _provide_object(f"s2sad_class_{cls.__module__}_{cls.__name__}", cls)
     for cls in NUMPY_NUMBERS:
         _provide_object(f"s2sad_dtype_{np.dtype(cls).num}", np.dtype(cls))
+    jit.provide("s2sad_pool_sharers", permanent(bytes(8)))
     _provide_object("s2sad_nothing", lambda: None)
     _provide_object("s2sad_errstate", core.umath._extobj_contextvar)
     with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
-from s2sad.backends.llvm import arithmetic, threads
+from s2sad.backends.llvm import arithmetic, pool, threads
 from s2sad.backends.llvm.assembly.code import LIMIT, Variable, closure, load, loop
 from s2sad.backends.llvm.assembly.registers import NULL, ONE, ZERO, Int, larger, select, smaller
 from s2sad.backends.llvm.control import RegionWriter, write_steps
@@ -112,7 +112,8 @@ class _ParallelLoop:
                             cells[part,] = number
 
         body, context, _ = closure(["i64"] * 3, write_group)
-        threads.share_and_poll(body, context, groups, groups * threads.GRAIN, running.stop)
+        with pool.shared():
+            threads.share_and_poll(body, context, groups, groups * threads.GRAIN, running.stop)
         running.bail_out_likewise()
         self._writer.poller.spend(work)
         if own and not self._shared.pops:

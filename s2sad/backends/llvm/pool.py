@@ -49,6 +49,7 @@ from s2sad.backends.llvm.library import HEADER, TYPE, routine
 POOL_LIMIT = 512 << 20  # bytes that the pool may hold between calls
 _BINS = 4 * 64
 _HUGE_PAGES = 14  # Linux's advice
+_SHARERS = "s2sad_pool_sharers"
 
 # Offsets in a block. `_HOME` is the private pool that gave it out, if any. Its data starts with
 # `HELD` references, which it drops when it is dropped.
@@ -60,17 +61,28 @@ def _pool() -> tuple[Reg, Reg]:
     return global_bytes("bins", 8 * _BINS), global_bytes("pooled", 8)
 
 
-@routine("void")
 def _unlock() -> None:
     write(f"store atomic {ZERO}, {global_bytes('lock', 8)} release, align 8")
 
 
+routine("void")(_unlock)  # for Python to call after a fork
+
+
 @contextmanager
 def _locked() -> Iterator[None]:
-    with repeat(lambda: was_held.ne(0)):
+    with when(load("i64", symbol(_SHARERS)).ne(0), likely=False), repeat(lambda: was_held.ne(0)):
         was_held = emit("i64", f"atomicrmw xchg {global_bytes('lock', 8)}, {ONE} acquire")
     yield
     _unlock()
+
+
+@contextmanager
+def shared() -> Iterator[None]:
+    """Enclose code in which other threads use the pool. At all other times the GIL guards it."""
+    count = symbol(_SHARERS)
+    store(load("i64", count) + 1, count)
+    yield
+    store(load("i64", count) - 1, count)
 
 
 def _bin_of(size: Int) -> tuple[Int, Int]:
@@ -108,7 +120,7 @@ def _free(block: Reg) -> None:
     call("void", "PyMem_RawFree", load("ptr", block, _ALLOCATION))
 
 
-@routine("ptr", "i64")
+@routine("ptr", "i64", is_hot=True)
 def take(size: Int) -> Reg:
     """Return a block, or null. Any thread may call this."""
     with when(~size.is_below(LIMIT), likely=False):
@@ -122,9 +134,11 @@ def take(size: Int) -> Reg:
     with when(block.ne(NULL), likely=True):
         store(NULL, block, _HOME)
         leave(block)
-    return _new_block(capacity, place)
+    made: Reg = _new_block(capacity, place)
+    return made
 
 
+@routine("ptr", "i64", "i64")
 def _new_block(capacity: Int, place: Int) -> Reg:
     # Large blocks start at varied places in a page, or they would compete for the same cache sets.
     turn = emit("i64", f"atomicrmw add {global_bytes('turn', 8)}, i64 {5 * 64} monotonic")
@@ -144,7 +158,7 @@ def _new_block(capacity: Int, place: Int) -> Reg:
     return block
 
 
-@routine("ptr", "i64")
+@routine("ptr", "i64", is_hot=True)
 def allocate(size: Int) -> Reg:
     """Return a block, or null with an exception set."""
     block: Reg = take(size)
@@ -153,7 +167,7 @@ def allocate(size: Int) -> Reg:
     return block
 
 
-@routine("void", "ptr")
+@routine("void", "ptr", is_hot=True)
 def _recycle(block: Reg) -> None:
     """Give a block back. Any thread may do so with one that holds no references."""
     with when(load("i64", block, HELD).ne(0), likely=False):

@@ -137,6 +137,11 @@ def intrinsic(name: str, first: Reg, *rest: Operand) -> Any:
     return call(first.type, f"llvm.{name}.{suffix}", first, *map(first.lift, rest), is_pure=True)
 
 
+def prefetch(pointer: Reg) -> None:
+    """Ask for a cache line that will soon be written. The address need not be valid."""
+    call("void", "llvm.prefetch.p0", pointer, *(Reg("i32", option) for option in "131"))
+
+
 def procedure(
     name: str,
     result: str,

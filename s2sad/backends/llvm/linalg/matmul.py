@@ -22,6 +22,7 @@ from s2sad.backends.llvm.assembly.code import (
     load,
     loop,
     offset,
+    prefetch,
     stack,
     store,
     when,
@@ -159,6 +160,9 @@ def _meet_panels(a: Memory, packed: Reg, out: Memory, mode: Int, spare: Reg) -> 
         is_whole = count.eq(height()) & columns.eq(width * lanes.count)
         start = select(is_whole, target.address, spare)
         step = select(is_whole, out.strides[0], widest() * lanes.bytes)
+        for row in range(height()):  # the tile's place arrives while its sums are computed
+            for at in 0, widest() * lanes.bytes - 1:
+                prefetch(offset(start, step * row + at))
         for choice in range(1, widest() + 1):
             with when(width.eq(choice)):
                 for row, totals in enumerate(_tile(a, panel, rows, choice)):
