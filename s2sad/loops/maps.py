@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.ir.nodes import Call, Const, Function, Map, Region, Value, walk
+from s2sad.ir.nodes import Call, Const, Function, Map, Pack, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 
 
@@ -34,6 +34,9 @@ def outer_values(op: Map) -> list[Value]:
         for region in each.regions:
             defined.update(region.params)
             used += region.results
+    used = [
+        item for value in used for item in (value.items if isinstance(value, Pack) else [value])
+    ]
     return [
         value
         for value in dict.fromkeys(used)

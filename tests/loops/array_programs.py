@@ -74,6 +74,27 @@ def masked(x):
     return np.sum(np.where(x > 0, np.sqrt(x), np.abs(x) ** 1.5) + np.maximum(x, 0.3))
 
 
+@program((6, 3), (6,))
+@program((6, 3), (6,), dtype=np.float32)
+def gathers(nodes, weights):
+    ends = (np.arange(20) * 7 % 9 - 3).reshape(10, 2)
+    along = nodes[ends[:, 0]] - nodes[ends[:, 1], :] * weights[ends[:, 1], None]
+    picked = nodes[ends, ends[:, :1] % 3] * np.sin(weights[ends])
+    return (
+        np.sum(np.sqrt(1 + (along**2).sum(axis=1))) + np.sum(picked) + np.sum(nodes.T[:, ends] ** 3)
+    )
+
+
+@program((8,))
+def gathers_around_writes(y):
+    order = np.arange(8) * 3 % 8
+    before = y[order]
+    y[:] = y[order] * y
+    order[:] = order[::-1] - 1
+    y += np.sin(y[order]) * before
+    return np.sum(y * y[order])
+
+
 @program((7,))
 def shifted_in_place(y):
     y[1:] = y[:-1] * y[1:]

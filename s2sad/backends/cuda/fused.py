@@ -23,7 +23,7 @@ from s2sad.backends.cuda.products import ChainProducts
 from s2sad.ir.cloning import with_regions
 from s2sad.ir.nodes import Call, Const, Function, Map, Region, walk
 from s2sad.loops import fusion
-from s2sad.loops.fusion.measures import ShapeMismatch
+from s2sad.loops.fusion.measures import ShapeMismatch, checked_places
 from s2sad.loops.strategy import Strategy
 from s2sad.passes import closures
 from s2sad.passes.checks import unchecked
@@ -148,8 +148,20 @@ def _launching(region: Region, left: set[Position | None]) -> Region:
 
 def _loaded(function: Function) -> Run:
     products = ChainProducts()
-    own = {chain: products.chain, chain_matmul: products.chain_matmul, np.size: _size}
+    own: dict[Any, Run] = {
+        chain: products.chain,
+        chain_matmul: products.chain_matmul,
+        np.size: _size,
+    }
+    own[checked_places] = _wrapped
     return counterparts.load(unchecked(function), guarded=True, own=own)
+
+
+def _wrapped(indices: Any, length: int) -> Any:
+    """An index that is out of range wraps around in CuPy, so the host need not wait for a check."""
+    if not length and indices.size:
+        raise ShapeMismatch("nothing can be gathered from an empty axis")
+    return indices.astype(np.int64) % max(length, 1)
 
 
 def _size(array: Any, axis: Any = None) -> Any:

@@ -34,6 +34,7 @@ class PerfectNest:
 
     lengths: list[Value] = field(default_factory=list)
     accesses: dict[Value, ElementAccess] = field(default_factory=dict)  # by their names in the body
+    indices: list[Value] = field(default_factory=list)  # the iterators' names in the body
     body: list[Call] = field(default_factory=list)
     results: list[NestResult] = field(default_factory=list)
     reduced: list[int] = field(default_factory=list)
@@ -62,7 +63,10 @@ def flattened(op: Map) -> PerfectNest:
     if len(body) < len(inner) or len(reduced) > 1:
         raise CannotCompile("its maps are not one iteration space", op.position)
     lengths = [level.length for level in levels]
-    return PerfectNest(lengths, _accesses(levels), body, results, [*min(reduced, default=())])
+    indices = [level.body.params[0] for level in levels]
+    return PerfectNest(
+        lengths, _accesses(levels), indices, body, results, [*min(reduced, default=())]
+    )
 
 
 def _accesses(levels: list[Map]) -> dict[Value, ElementAccess]:

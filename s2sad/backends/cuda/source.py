@@ -9,8 +9,9 @@ The blocks along the grid's second axis each leave a partial total.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from s2sad.analysis.effects import index_parts
 from s2sad.backends.cuda.formulas import (
     PRELUDE,
     c_type,
@@ -21,7 +22,7 @@ from s2sad.backends.cuda.formulas import (
     operand,
 )
 from s2sad.backends.cuda.nests import NestResult, PerfectNest
-from s2sad.ir.nodes import Value, variables
+from s2sad.ir.nodes import Call, Pack, Value, variables
 from s2sad.ir.types import Array, is_inexact
 from s2sad.loops.maps import identity
 from s2sad.support.errors import CannotCompile
@@ -43,11 +44,14 @@ class KernelSource:
 
     def __init__(self, nest: PerfectNest) -> None:
         self._nest = nest
-        self.arrays = list(dict.fromkeys(access.array for access in nest.accesses.values()))
+        tables = [op.args[0] for op in nest.body if _is_gather(op)]
+        self.arrays = list(dict.fromkeys([*(x.array for x in nest.accesses.values()), *tables]))
         local = [*nest.accesses, *(value for op in nest.body for value in op.results)]
         used = [*(arg for op in nest.body for arg in op.args), *(r.element for r in nest.results)]
         self._names = {value: f"v{k}" for k, value in enumerate(local)}
-        self.numbers = [v for v in dict.fromkeys(variables(used)) if v not in self._names]
+        self._names |= {value: f"i{k}" for k, value in enumerate(nest.indices)}
+        named = {*self._names, *tables}
+        self.numbers = [value for value in dict.fromkeys(variables(used)) if value not in named]
         self._names |= {value: f"x{k}" for k, value in enumerate(self.numbers)}
         parameters = list(self._parameters())
         size = sum(16 if p.startswith("Complex<double> x") else 8 for p in parameters)
@@ -116,16 +120,20 @@ class KernelSource:
         """Yield the statements for one value of the iterators."""
         nest, names = self._nest, self._names
         for part, (array, iterators) in nest.accesses.items():
-            k, kind = self.arrays.index(array), _type(part)
-            steps = (f" + i{i} * a{k}_{axis}" for axis, i in enumerate(iterators) if i is not None)
+            index = {axis: f"i{i}" for axis, i in enumerate(iterators) if i is not None}
             sort = "&" if isinstance(part.type, Array) else ""
-            yield f"{kind}{sort} {names[part]} = *({kind}*)(a{k}{''.join(steps)});"
+            yield f"{_type(part)}{sort} {names[part]} = {self._item(array, index)};"
         for op in nest.body:
             if op.function is operator.setitem:
                 yield f"{names[op.args[0]]} = {self._text(op.args[2], op.args[0])};"
                 continue
             args = [names.get(arg, "") for arg in op.args]
-            text = args[0] if op.function is operator.getitem else formula(op, args)
+            if _is_gather(op):
+                text = self._item(
+                    op.args[0], dict(enumerate(map(names.get, index_parts(op.args[1]))))
+                )
+            else:
+                text = args[0] if op.function is operator.getitem else formula(op, args)
             yield f"{_type(op.results[0])} {names[op.results[0]]} = {text};"
         for k, result in enumerate(nest.results):
             text, dtype = self._text(result.element, result.value), element_dtype(result.value)
@@ -134,8 +142,18 @@ class KernelSource:
             else:
                 yield f"r{k}[{_ravelled(len(nest.lengths)) if nest.reduced else 'place'}] = {text};"
 
+    def _item(self, array: Value, index: Mapping[int, object]) -> str:
+        """Return an element of an array, given the position along each axis that is not at 0."""
+        k = self.arrays.index(array)
+        steps = (f" + {position} * a{k}_{axis}" for axis, position in index.items())
+        return f"*({_type(array)}*)(a{k}{''.join(steps)})"
+
     def _text(self, number: Value, target: Value) -> str:
         return operand(number, self._names.get(number, ""), element_dtype(target))
+
+
+def _is_gather(op: Call) -> bool:
+    return op.function is operator.getitem and isinstance(op.args[1], Pack)
 
 
 def _combined_in_block(k: int, result: NestResult) -> Iterator[str]:

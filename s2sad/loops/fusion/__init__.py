@@ -2,6 +2,7 @@
 
 statements   array operations in index notation
 translation  the statement for each kind of call; `views` are read through
+gathers      the statement for a read through index arrays
 block        a run of statements and other operations, with their lengths
 measures     the calls that find and check those lengths
 dependences  what must stay in order

@@ -14,7 +14,7 @@ from s2sad.analysis.shapes import Shapes
 from s2sad.analysis.shapes.table import Indeterminate
 from s2sad.ir.nodes import Call, Const, Operation, Value, reads
 from s2sad.ir.types import INT, Array, Scalar, Type, scalar
-from s2sad.loops.fusion.measures import in_c_order, placeholder, same_length
+from s2sad.loops.fusion.measures import checked_places, in_c_order, placeholder, same_length
 from s2sad.loops.fusion.statements import (
     Apply,
     Assignment,
@@ -204,6 +204,19 @@ class StraightBlock:
             self._adopt(window, array, guesses)
         return self.view(self._windows[key])
 
+    def places(self, array: Value, axis: int, indices: Value) -> View:
+        """Return the checked positions that an index array selects along an axis."""
+        self.pin(indices)
+        args = [indices, self.call(np.size, array, Const(axis))]
+        if (key := (checked_places, *args)) not in self._calls or self.is_written(indices):
+            lengths = self.view(indices).lengths
+            self._calls[key] = places = Value(Array(INT.dtype, len(lengths)))
+            self.keep(Call(Const(checked_places), args, results=[places], position=self.position))
+            units = [self.call(np.size, places, Const(k)) for k, n in enumerate(lengths) if not n]
+            guards = tuple(self.guessed(length, 1) for length in units)
+            self.buffers[places] = Buffer(places, lengths, places, guards, is_pinned=True)
+        return self.view(self._calls[key])
+
     def require_order(self, view: View) -> None:
         """Check that NumPy would lay out a result of this operand in C order."""
         buffer = self.buffers.get(view.base)
@@ -238,6 +251,7 @@ class StraightBlock:
         rank = len(statement.lengths) + is_copy
         return (
             statement.reduction is None
+            and not statement.tables
             and cost(statement.expression) <= _MOST_RECOMPUTED
             and all(
                 len(load.iterators) - load.iterators.count(None) < rank

@@ -89,7 +89,10 @@ def _memory_uses(node: Node) -> list[_Use]:
     if isinstance(node, Assignment):
         stores = [(node.target, True)] if node.is_store else []
         accesses = [*((load, False) for load in node.loads), *stores]
-        return [(node, load.buffer.origin, writes, load) for load, writes in accesses]
+        return [
+            *((node, array, False, None) for array in node.tables),
+            *((node, load.buffer.origin, writes, load) for load, writes in accesses),
+        ]
     if isinstance(node, Call):
         arrays = [] if is_view(node) else arrays_read(node)
     else:

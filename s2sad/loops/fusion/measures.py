@@ -33,6 +33,14 @@ def in_c_order(array: Any) -> None:
         raise ShapeMismatch("these maps were written for arrays in C order")
 
 
+def checked_places(indices: Any, length: int) -> Any:
+    """Return a copy of an index array, counted from the front. A map may follow it unchecked."""
+    outside = indices[(indices < -length) | (indices >= length)]
+    if outside.size:
+        raise IndexError(f"index {outside[0]} is out of bounds for an axis with size {length}")
+    return indices.astype(np.int64) % max(length, 1)
+
+
 def placeholder(*lengths: int) -> Any:
     """Return a stand-in for an array that is never stored, and of which only the shape is read."""
     return np.broadcast_to(0.0, lengths)

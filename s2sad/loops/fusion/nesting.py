@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from s2sad.ir.nodes import Call, Const, Map, Operation, Output, Read, Region, Value
+from s2sad.ir.nodes import Call, Const, Map, Operation, Output, Pack, Read, Region, Value
 from s2sad.ir.types import INT, Array, Scalar, Type, scalar
 from s2sad.loops.fusion.block import Node, StraightBlock
 from s2sad.loops.fusion.clustering import Clustering
@@ -17,6 +17,7 @@ from s2sad.loops.fusion.statements import (
     Assignment,
     Buffer,
     Expression,
+    IteratorIndex,
     Iterators,
     Load,
     dtype_of,
@@ -40,6 +41,7 @@ class _BodyScope:
     def __init__(self, outer: _BodyScope | None = None) -> None:
         self.slices: dict[Load, _Slice] = dict(outer.slices) if outer else {}
         self.made: dict[Buffer, tuple[Value, int]] = dict(outer.made) if outer else {}  # and depth
+        self.indices: list[Value] = list(outer.indices) if outer else []  # of the open maps
         self.numbers: dict[object, Value] = {}  # the calls of this body, by function and arguments
 
     def find(self, load: Load) -> _Slice:
@@ -94,6 +96,7 @@ class Nester:
         first, scope = statements[0], _BodyScope(outer)
         index = Value(INT, _INDICES[depth % len(_INDICES)])
         op = Map(first.lengths[depth], [], Region([index]), [], position=first.position)
+        scope.indices.append(index)
         self._add_reads(op, statements, depth, outer, scope)
         for cluster in cast(list[list[Assignment]], self._clusters(statements, depth + 1)):
             if len(cluster[0].lengths) > depth + 1:
@@ -166,6 +169,8 @@ def _computed(
     """Add the operations that compute an expression, and return its value."""
     if isinstance(item, Value):
         return item
+    if isinstance(item, IteratorIndex):
+        return Const(0) if item.iterator is None else scope.indices[item.iterator]
     if isinstance(item, Load):
         element = scope.find(item).value
         if isinstance(element.type, Scalar):
@@ -174,6 +179,8 @@ def _computed(
     else:
         function, args = item.function, [_computed(x, body, scope, position) for x in item.args]
         key = function, *args
+        if function is operator.getitem:
+            args = [args[0], Pack(tuple, args[1:])]
     if key not in scope.numbers:
         scope.numbers[key] = result = Value(scalar(dtype_of(item).type))
         body.operations.append(Call(Const(function), args, results=[result], position=position))

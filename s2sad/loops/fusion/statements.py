@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from s2sad.ir.nodes import Value
-from s2sad.ir.types import Scalar
+from s2sad.ir.types import Array, Scalar
 from s2sad.loops.strategy import cost_of_call
 from s2sad.loops.views import Lengths
 from s2sad.support.errors import Position
@@ -43,14 +43,21 @@ class Load:
 
 @frozen()
 class Apply:
-    """A function of numbers."""
+    """A function of numbers, or `getitem` of a whole array and an index for each of its axes."""
 
     function: Any
     args: tuple[Expression, ...]
     type: Scalar
 
 
-Expression: TypeAlias = Load | Apply | Value
+@frozen()
+class IteratorIndex:
+    """The value of an iterator."""
+
+    iterator: int | None
+
+
+Expression: TypeAlias = Load | Apply | IteratorIndex | Value
 
 
 @dataclass(eq=False)
@@ -75,12 +82,18 @@ class Assignment:
     def loads(self) -> list[Load]:
         return [leaf for leaf in leaves(self.expression) if isinstance(leaf, Load)]
 
+    @property
+    def tables(self) -> list[Value]:
+        """Return the arrays that it gathers from."""
+        values = (leaf for leaf in leaves(self.expression) if isinstance(leaf, Value))
+        return [value for value in values if isinstance(value.type, Array)]
+
 
 def leaves(expression: Expression) -> Iterator[Load | Value]:
     if isinstance(expression, Apply):
         for arg in expression.args:
             yield from leaves(arg)
-    else:
+    elif not isinstance(expression, IteratorIndex):
         yield expression
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from s2sad.analysis.effects import MEASURES
+from s2sad.analysis.effects import MEASURES, index_parts
 from s2sad.analysis.shapes.table import Indeterminate, constant, items_of
 from s2sad.ir.nodes import Call, Const, Operation, Value
 from s2sad.ir.primitives import add_item, subtract_item
 from s2sad.ir.types import Array, Scalar, Shape, scalar
 from s2sad.loops.fusion.block import StraightBlock, cast, iterators_of
+from s2sad.loops.fusion.gathers import Gather, is_index_array
 from s2sad.loops.fusion.measures import at_least
 from s2sad.loops.fusion.statements import (
     Apply,
@@ -83,6 +84,8 @@ class StatementWriter:
             return self._write
         if not op.results or not isinstance(op.results[0].type, Array | Scalar):
             return None
+        if function is operator.getitem and any(map(is_index_array, index_parts(op.args[1]))):
+            return self._gather
         for functions, method in (
             (_REDUCTIONS, self._reduction),
             (_FILLS, self._fill),
@@ -158,6 +161,11 @@ class StatementWriter:
         if axes is None or (isinstance(view.base.type, Scalar) and not view.axes):
             raise Indeterminate
         self._block.relabel(op, view.relabelled(axes))
+
+    def _gather(self, op: Call) -> None:
+        gather = Gather(self._block, op)
+        self._iterate(op, gather.lengths, gather.views)
+        self._block.define(op.results[0], gather.lengths, gather.element())
 
     def _fitted(self, view: View, lengths: Lengths) -> Lengths:
         """Return the shape to which a view is stretched, checked against its own."""

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from s2sad.backends.llvm.arithmetic import convert
 from s2sad.backends.llvm.assembly.registers import FALSE, NULL, ZERO
+from s2sad.backends.llvm.lowering.bounds import wrapped
 from s2sad.backends.llvm.lowering.site import CallSite, as_int, is_in_c_order, lowers
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import Memory, Number, whole
 from s2sad.ir.nodes import Const
+from s2sad.ir.types import INT
 from s2sad.loops.calls import expect
 from s2sad.loops.fusion import measures
 
@@ -41,6 +44,16 @@ def expected(site: CallSite, condition: Any) -> None:
 def in_c_order(site: CallSite, array: Any) -> None:
     if isinstance(array, Memory):
         assumptions().speculate("order", is_in_c_order([array]))
+
+
+@lowers(measures.checked_places)
+def checked_places(site: CallSite, indices: Any, length: Any) -> Memory:
+    def place(index: Number) -> Number:
+        return whole(wrapped(convert(index, INT).real, as_int(length)))
+
+    return site.loops.map(
+        place, [indices], indices.dims, site.dtype, site.result, may_bail_out=True
+    )
 
 
 @lowers(measures.placeholder)

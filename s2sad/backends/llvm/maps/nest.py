@@ -32,7 +32,7 @@ from s2sad.backends.llvm.lowering.elementwise import typed_formula
 from s2sad.backends.llvm.lowering.reductions import reduction_by
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.values import Memory, Number, whole
-from s2sad.ir.nodes import Call, Map, Output, Read, Value, reads, variables
+from s2sad.ir.nodes import Call, Map, Output, Pack, Read, Value, reads, variables
 from s2sad.ir.types import Scalar
 from s2sad.loops.strategy import SHORT
 from s2sad.support.frozen import frozen
@@ -180,7 +180,8 @@ class NestLayout:
             return None
         (inner,) = inner_maps(op)
         count, given = self.length(inner.length), dict(zip(op.slices, outer.sources))
-        is_perfect = op.body.results == inner.results and given.keys().isdisjoint(
+        lost = {*given, op.body.params[0], inner.body.params[0]}  # once the two are one
+        is_perfect = op.body.results == inner.results and lost.isdisjoint(
             variables([*inner.body.results, *(v for x in inner.body.operations for v in reads(x))])
         )
         pairs = zip(op.outputs, inner.outputs)
@@ -268,7 +269,8 @@ class NestWriter:
             return items[op.args[0]].store(items[op.args[2]])  # type: ignore[no-any-return]
         (result,) = op.results
         if op.function is operator.getitem:
-            items[result] = items[op.args[0]].load()
+            index = op.args[1].items if isinstance(op.args[1], Pack) else ()
+            items[result] = items[op.args[0]][[items[part].real for part in index]]
             return None
         assert isinstance(result.type, Scalar)
         current = module()
