@@ -1,4 +1,8 @@
-"""Tapes as arrays of records. Every tape of one loop, however often it runs, shares one store."""
+"""Tapes as arrays of records. Every tape of one loop, however often it runs, shares one store.
+
+A tiny array is a *row* of its record, and the backward sweep reads it there. Any other array is
+saved by reference, as a block from the pool: copying it costs more than that.
+"""
 
 from __future__ import annotations
 
@@ -33,11 +37,14 @@ from s2sad.backends.llvm.assembly.registers import (
     larger,
     smaller,
 )
+from s2sad.backends.llvm.loops import each_index
+from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.backends.llvm.state.references import references
-from s2sad.backends.llvm.transport import TransportForm, crossing_shape, referable
-from s2sad.backends.llvm.values import Memory
+from s2sad.backends.llvm.transport import TransportForm, crossing_shape, referable, simplified
+from s2sad.backends.llvm.values import Memory, size_of
 from s2sad.ir.nodes import Value
+from s2sad.ir.types import Array
 from s2sad.support.frozen import frozen
 
 MOST_PARTS = 16  # of a loop of the user's
@@ -66,6 +73,39 @@ class RecordLayout:
             [[integer(*s) if isinstance(s, list) else s for s in row] for row in sources],
             size,
         )
+
+
+class _RecordWriter:
+    """The fields of a record, by offset. What is saved twice has one."""
+
+    def __init__(self) -> None:
+        self._parts: dict[int, Reg] = {}
+        self._rows: dict[int, Memory] = {}
+        self.size = 0
+
+    def add(self, part: Reg) -> int:
+        for place, other in self._parts.items():
+            if part.type == other.type and part.is_same(other):
+                return place
+        self._parts[place := self.size] = part
+        self.size += BYTES[part.type]
+        return place
+
+    def add_row(self, array: Memory) -> int:
+        for place, other in self._rows.items():
+            if array.is_same(other) and array.tag == other.tag:
+                return place
+        self._rows[place := self.size + -self.size % array.dtype.alignment] = array
+        self.size = place + (size_of(array.dims).value or 1) * array.dtype.itemsize
+        return place
+
+    def write(self, record: Reg, tag: str) -> None:
+        for place, part in self._parts.items():
+            store(part, record, place, tag)
+        for place, array in self._rows.items():
+            row = allocator().memory(array.dtype, array.dims, offset(record, place), array.origin)
+            for index in each_index(array.dims, unroll=True):
+                row[index] = array[index]
 
 
 class _Storage:
@@ -107,35 +147,33 @@ class TapeStore:
         self._storage.data.set(offset(block, library.HEADER))
 
     def push(self, values: Sequence[Value], items: Sequence[Any]) -> None:
-        forms, sources, size = [], [], 0
-        saved: dict[int, Reg] = {}
+        record = _RecordWriter()
+        forms: list[tuple[tuple[int, ...] | None, bool]] = []
+        sources: list[list[int | Reg]] = []
         for value, item in zip(values, items):
-            shape = crossing_shape(item)
-            item = referable(item) if shape is None else item
-            form = TransportForm(value, shape, isinstance(item, Memory) and item.is_dense)
-            row: list[int | Reg] = []
-            for part in form.parts(item):
-                place = next((at for at, other in saved.items() if _are_equal(part, other)), size)
-                if self._is_at_hand(part):
-                    row.append(part.simplified() if isinstance(part, Int) else part)
-                    continue
-                if place == size:
-                    saved[size] = part
-                    size += BYTES[part.type]
-                row.append(place)
+            if (shape := crossing_shape(item)) is not None:
+                forms.append((shape, True))
+                sources.append([record.add_row(item)])
+                continue
+            item = referable(item)
+            form = TransportForm(value, None, isinstance(item, Memory) and item.is_dense)
+            row = [
+                simplified(part) if self._is_at_hand(part) else record.add(part)
+                for part in form.parts(item)
+            ]
             if form.has_owner and item is not None:
                 if isinstance(row[0], int):
                     self.keep_alive(item.owner)
                 elif item.slot is not None:
                     item.slot.until = math.inf
-            forms.append((form.shape, form.is_dense))
+            forms.append((None, form.is_dense))
             sources.append(row)
-        self.record = RecordLayout(forms, sources, size)
-        self._make_room(size)
+        self.record = RecordLayout(forms, sources, record.size)
+        self._make_room(record.size)
         used = self.used
-        record = offset(self._storage.data.get(), used * size, in_bounds=True)
-        for place, part in saved.items():
-            store(part, record, place, self.name)
+        record.write(
+            offset(self._storage.data.get(), used * record.size, in_bounds=True), self.name
+        )
         self._storage.used.set(used + 1)
 
     def _is_at_hand(self, part: Reg) -> bool:
@@ -180,18 +218,19 @@ class TapeStore:
         record = offset(self._storage.data.get(), position * self.record.size, in_bounds=True)
         loaded: dict[int, Reg] = {}
         items = []
-        for value, choices, row in zip(values, self.record.forms, self.record.sources):
-            form = TransportForm(value, *choices)
+        for value, (shape, is_dense), row in zip(values, self.record.forms, self.record.sources):
+            if shape is not None:
+                assert isinstance(value.type, Array) and isinstance(row[0], int)
+                dims, data = tuple(map(integer, shape)), offset(record, row[0], in_bounds=True)
+                items.append(allocator().memory(value.type.dtype, dims, data, value))
+                continue
+            form = TransportForm(value, None, is_dense)
             for source, (type, bounds) in zip(row, form.layout()):
                 if isinstance(source, int) and source not in loaded:
                     part = load(type, record, source, self.name)
                     loaded[source] = atom(part.text, *bounds) if bounds else part
             items.append(form.assemble([loaded[s] if isinstance(s, int) else s for s in row]))
         return items
-
-
-def _are_equal(a: Reg, b: Reg) -> bool:
-    return a.type == b.type and a.is_same(b)
 
 
 class SplitTape(TapeStore):

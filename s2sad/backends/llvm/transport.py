@@ -192,7 +192,7 @@ class Carrier:
                     variable.set(part)
 
 
-def _simplified(part: Reg) -> Reg:
+def simplified(part: Reg) -> Reg:
     return part.simplified() if isinstance(part, Int) else part
 
 
@@ -205,7 +205,7 @@ def merge(results: Sequence[Value], arms: Sequence[tuple[CodeScope, Sequence[Any
         form = _common_form(result, [scope for scope, _ in arms], items)
         for (scope, _), item, load in zip(arms, items, loads):
             with inside(scope):
-                load.append([*map(_simplified, form.parts(item))])
+                load.append([*map(simplified, form.parts(item))])
         defined = [load[k] for load, item in zip(loads, items) if item is not None]
         kept: list[Reg | None] = [None] * len(form.layout())
         if len(defined) == len(arms) or not form.has_owner:
