@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from s2sad.analysis.shapes.rules import MATRIX_PRODUCTS
 from s2sad.backends.llvm import library
 from s2sad.backends.llvm.arithmetic import is_nan
 from s2sad.backends.llvm.assembly.code import call, load, procedure
@@ -43,7 +44,7 @@ from s2sad.backends.llvm.variants import (
     Expected,
     Variant,
 )
-from s2sad.ir.nodes import Loop, Value, walk
+from s2sad.ir.nodes import Call, Loop, Value, walk
 from s2sad.ir.types import INT, Array, is_inexact
 from s2sad.loops.nests import has_inner_loop
 from s2sad.support.switches import enabled
@@ -90,9 +91,19 @@ class _KernelWriter:
         self.region = program.function.regions[1 if self.is_pullback else 0]
         self.saves = program.function.pullback is not None and not self.is_pullback
         self.notes: Notes = {
-            "straight_vectors": any(e.sizes for e in variant.arguments),
+            "straight_vectors": any(e.sizes for e in variant.arguments) and not self._is_chain(),
             "optimises": len(program.operations) <= MOST_OPTIMISED and enabled("llvm"),
         }
+
+    def _is_chain(self) -> bool:
+        """Tell whether its time goes to steps that wait for each other, and not to rows of matrices.
+
+        Packing their numbers into vectors would only make that wait longer.
+        """
+        loops = [op for op in self.region.operations if isinstance(op, Loop)]
+        calls = (op for loop in loops for op in walk(loop.body) if isinstance(op, Call))
+        has_rows = any(op.function in (*MATRIX_PRODUCTS, np.add.at) for op in calls)
+        return bool(loops) and not (self._schedule.on_threads or has_rows)
 
     def write(self, table: Reg, args: Reg, count: Int) -> Reg:
         is_forward = not self.is_pullback

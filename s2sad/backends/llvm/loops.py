@@ -51,9 +51,8 @@ def update_all(array: Memory, other: Memory, combine: Callable[[Number, Number],
         array.store(combine(array.load(place), other.load(place)), place)
 
 
-def vector_hints(count: Int, is_brief_sum: bool) -> list[str]:
-    """Interleaving hides the latency of a sum. In a long body it only takes time to compile."""
-    copies = 2 if is_brief_sum else 1
+def vector_hints(count: Int, is_interleaved: bool) -> list[str]:
+    copies = 2 if is_interleaved else 1
     hints = [independent_iterations(), f'!"llvm.loop.interleave.count", i32 {copies}']
     return hints if is_unrolled([count], 2 * UNROLLED) else [*hints, NO_UNROLLING]
 

@@ -34,7 +34,7 @@ from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.values import Memory, Number, whole
 from s2sad.ir.nodes import Call, Map, Output, Pack, Read, Value, reads, variables
 from s2sad.ir.types import Scalar
-from s2sad.loops.strategy import SHORT
+from s2sad.loops.strategy import SHORT, is_elementary
 from s2sad.support.frozen import frozen
 from s2sad.support.switches import enabled
 
@@ -229,8 +229,7 @@ class NestWriter:
             and enabled("vectorise")
         )
         current, was_vector = module(), module().is_vector_code
-        is_brief_sum = bool(totals) and len(op.body.operations) <= 7 and not inner_maps(op)
-        hints = vector_hints(count, is_brief_sum) if is_vector else PLAIN
+        hints = vector_hints(count, _has_latency(plan, bool(totals))) if is_vector else PLAIN
         current.is_vector_code |= is_vector
         for step in loop(count, hints, unroll=plan.is_unrolled):
             index = first + step
@@ -301,6 +300,18 @@ class _Totals:
 
     def get(self) -> Small:
         return _mapped(lambda index: self._parts[index].get(), self._shape)
+
+
+def _has_latency(plan: MapLoop, has_totals: bool) -> bool:
+    """Tell whether to run two vectors at a time, which takes time to compile.
+
+    That pays for a brief sum, and for a long loop through several elementary functions.
+    """
+    body = plan.op.body.operations
+    if inner_maps(plan.op):
+        return False
+    is_chain = plan.count.value is None and sum(map(is_elementary, body)) >= 3
+    return is_chain or (has_totals and len(body) <= 7)
 
 
 def _source(read: Read, array: Any, is_unrolled: bool) -> Walk | np.ndarray[Any, Any]:
