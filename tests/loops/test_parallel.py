@@ -1,7 +1,10 @@
 """Independent loops run on threads, and give one result whatever their number."""
 
 import math
+import os
 import signal
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -161,6 +164,32 @@ def test_parts_give_their_memory_back(function):
     kept, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert kept < 30_000
+
+
+TRACED = """\
+import tracemalloc
+import numpy as np
+import s2sad
+
+@s2sad.jit(backend="native")
+def power(a, n):
+    for _ in range(n):
+        a = a @ a
+    return a
+
+a = np.full((200, 200), 1 / 200)
+power(a, 1)
+tracemalloc.start()
+np.testing.assert_allclose(power(a, 20), a, 1e-6)
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_may_allocate_while_memory_is_traced(tmp_path):
+    """It needs the GIL for that. A deadlock would hang the suite, so this has its own process."""
+    (script := tmp_path / "traced.py").write_text(TRACED)
+    settings = os.environ | {"S2SAD_NUM_THREADS": "4"}
+    subprocess.run([sys.executable, script], env=settings, check=True, timeout=120)
 
 
 def test_an_error_in_one_part_is_raised_and_writes_stop_there(shared):

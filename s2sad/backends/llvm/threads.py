@@ -211,8 +211,11 @@ def share_and_poll(body: Reg, context: Reg, count: Int, cost: Int, stop: Reg) ->
     with when(_read(_DONE) < parts), repeat(lambda: _read(_DONE) < parts):
         _pause(spins.get())
         spins.set(spins.get() + 1)
-        with when(stop.ne(NULL) & (spins.get() & 0xFFFF).eq(0), likely=False):
-            may_go_on(stop)
+        with when((spins.get() & 0xFFFF).eq(0), likely=False):
+            # While tracemalloc runs, a worker that allocates waits for the GIL.
+            call("void", "PyEval_RestoreThread", call("ptr", "PyEval_SaveThread"))
+            with when(stop.ne(NULL)):
+                may_go_on(stop)
     _publish(ZERO, _IS_BUSY)
     return parts
 
