@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from s2sad.analysis.effects import MEASURES, has_effects, written_by
+from s2sad.analysis.effects import MEASURES, arrays_read, has_effects, is_view, may_fail, written_by
 from s2sad.analysis.flows import Family, Flows
 from s2sad.ir.cloning import with_regions
 from s2sad.ir.nodes import Call, Const, Loop, Operation, Region, Value, is_const, reads, walk
@@ -32,6 +32,7 @@ from s2sad.loops.sums import carries_only_sums
 
 _STRIP = 16  # rows; more would leave the cache, and fewer would leave the processor idle
 _TAPE_CALLS = new_tape, push, pop, rewind
+_ADDITIONS = add_item, subtract_item
 
 
 @dataclass
@@ -70,24 +71,26 @@ def _nest_of(outer: Loop, makers: Mapping[Value, Operation], flows: Flows) -> _N
             if not all(isinstance(value.type, TapeType) for value in (*op.args, *op.results)):
                 return None
             (nest.after if has_run else nest.before).append(op)
-        elif has_run and op.function in (add_item, subtract_item) and _adds_a_sum(op, inner):
+        elif has_run and op.function in _ADDITIONS and _adds_a_sum(op, inner):
             nest.additions.append(op)
         elif (
             has_effects(op)
-            or _reads_any(op, written, flows)
+            or _touches_any(op, written, flows)
             or {*inner.results, *outer.state}.intersection(reads(op))
         ):
             return None
         elif varying.isdisjoint(reads(op)):
             nest.before.append(op)
-        else:
+        elif _is_cheap(op):
             varying.update(op.results)
             nest.each_cell.append(op)
+        else:
+            return None
     added = {op.args[2] for op in nest.additions}
     sums = {(a, b) for a, b in zip(inner.initial, inner.results) if b not in added}
     if sums != set(zip(outer.state, outer.next_state)) or inner.iterable in varying:
         return None
-    return nest
+    return None if _shows_partial_sums(nest, flows) else nest
 
 
 def _adds_a_sum(op: Call, loop: Loop) -> bool:
@@ -96,9 +99,28 @@ def _adds_a_sum(op: Call, loop: Loop) -> bool:
     return op.args[2] in starts and is_const(starts[op.args[2]], 0.0)
 
 
-def _reads_any(op: Call, families: set[Family], flows: Flows) -> bool:
-    arrays = (value for value in reads(op) if isinstance(value.type, Array))
+def _shows_partial_sums(nest: _Nest, flows: Flows) -> bool:
+    """Tell whether a cell reads or sets an array that would get a row's sum term by term."""
+    totals = {flows[op.args[0]] for op in nest.additions}
+    calls = (op for op in walk(nest.inner.body) if isinstance(op, Call))
+    return any(op.function not in _ADDITIONS and _touches_any(op, totals, flows) for op in calls)
+
+
+def _touches_any(op: Call, families: set[Family], flows: Flows) -> bool:
+    """Tell whether a call uses the elements of such an array, or makes one."""
+    arrays = (value for value in (*op.operands, *reads(op), *op.results) if _is_array(value))
     return op.function not in MEASURES and any(flows[array] in families for array in arrays)
+
+
+def _is_array(value: Value) -> bool:
+    return isinstance(value.type, Array)
+
+
+def _is_cheap(op: Call) -> bool:
+    """Tell whether a call takes the same time for arrays of any size."""
+    if any(map(_is_array, op.results)):
+        return is_view(op)
+    return op.function is operator.getitem or not arrays_read(op)
 
 
 def _tapes(nest: _Nest, flows: Flows) -> frozenset[Family]:
@@ -141,6 +163,8 @@ class Wavefronts:
             head.call(expect, None, head.call(operator.le, BOOL, stop, room))
         self.in_bounds |= uses.in_bounds
         width = head.call(operator.sub, INT, nest.columns.stop, nest.columns.start)
+        if any(map(may_fail, [*nest.each_cell, *nest.additions])):  # an empty row would skip them
+            head.call(expect, None, head.call(operator.gt, BOOL, width, 0))
         height = max(worthwhile(_STRIP), 3)
         strips = head.call(range, RANGE, *nest.rows, height)
 

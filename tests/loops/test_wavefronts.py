@@ -65,6 +65,71 @@ def test_a_bad_index_raises_where_python_does():
     assert_array_equal(ours, wanted)
 
 
+def with_a_new_row(x):
+    t = x * 0.5
+    for i in range(1, len(x)):
+        row = np.zeros(x.shape[1])
+        for j in range(1, x.shape[1]):
+            row[j] += x[i, j] + 0.5 * row[j - 1]
+            t[i, j] = 0.3 * (t[i - 1, j] + t[i, j - 1]) + row[j]
+    return np.sum(t * t)
+
+
+def with_a_row_sum(x):
+    t, y = x * 0.5, x[:, 0].copy()
+    for i in range(1, len(x)):
+        total = 0.0
+        for j in range(1, x.shape[1]):
+            t[i, j] = 0.3 * (t[i - 1, j] + t[i, j - 1]) + 0.1 * y[i]
+            total += t[i, j]
+        y[i] += total
+    return np.sum(t * t) + y @ y
+
+
+def with_a_rows_first_value(x):
+    """Its adjoint adds a row's sum to an element that the cells set."""
+    t, y = x * 0.5, x[:, 0].copy()
+    for i in range(1, len(x)):
+        first = y[i]
+        for j in range(1, x.shape[1]):
+            t[i, j] = 0.3 * (t[i - 1, j] + t[i, j - 1]) + 0.1 * first
+            y[i] = 0.5 * y[i] + t[i, j]
+    return np.sum(t * t) + y @ y
+
+
+@pytest.mark.parametrize("f", [with_a_new_row, with_a_row_sum, with_a_rows_first_value])
+def test_what_is_done_once_for_a_row_is_seen_so_by_its_cells(f):
+    x, direction = np.random.default_rng(0).normal(size=(2, 20, 19))
+    assert_allclose(s2sad.jit(f, backend="native")(x), f(x), 1e-12)
+    slope = (f(x + direction) - f(x - direction)) / 2  # exact, since f is quadratic
+    assert_allclose(np.vdot(s2sad.grad(f, backend="native")(x), direction), slope, 1e-9)
+
+
+def test_an_empty_row_still_raises():
+    def damp(t, rates):
+        for i in range(1, len(t)):
+            rate = math.log(rates[i])
+            for j in range(1, t.shape[1]):
+                t[i, j] = rate * (t[i - 1, j] + t[i, j - 1])
+
+    with pytest.raises(ValueError, match="math domain error|positive"):
+        s2sad.jit(damp, backend="native")(np.ones((20, 1)), -np.ones(20))
+
+
+def test_a_pass_over_a_row_is_not_repeated_for_each_cell(lags):
+    def spread(t, x):
+        for i in range(1, len(t)):
+            level = np.sum(x[i])
+            for j in range(1, t.shape[1]):
+                t[i, j] = level + 0.3 * (t[i - 1, j] + t[i, j - 1])
+
+    ours, wanted, x = np.ones((3, 20, 19))
+    spread(wanted, x)
+    s2sad.jit(spread, backend="native")(ours, x)
+    assert_allclose(ours, wanted, 1e-14)
+    assert not lags
+
+
 TERMS = [
     *("t[i{}, j{}]", "t[i{}, j{}]", "t[i{}, j{}]", "u[i{}, j{}]", "row[j{}]", "column[i{}]"),
     *("x[i{}, j{}]", "start", "k", "t[i, 0]", "t[2, j{}]"),
