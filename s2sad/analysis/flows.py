@@ -11,6 +11,7 @@ import numpy as np
 
 from s2sad.analysis.aliases import Aliases
 from s2sad.analysis.effects import arrays_read, is_view, may_return_a_view
+from s2sad.analysis.settling import late_writes
 from s2sad.ir.nodes import (
     Call,
     Function,
@@ -26,6 +27,7 @@ from s2sad.ir.nodes import (
 )
 from s2sad.ir.primitives import WRITES, is_push, new_tape, pop, rewind
 from s2sad.ir.types import Array, TapeType
+from s2sad.support.properties import cached_property
 
 # Whether these return a view or a copy depends on the layout of their argument.
 RESHAPES = (np.reshape, np.ravel, np.ascontiguousarray, np.asfortranarray)
@@ -74,7 +76,7 @@ class Flows:
     """The families of a function's arrays and tapes, with what may happen to each."""
 
     def __init__(self, function: Function, shown: int = 0, captured: Sequence[Value] = ()) -> None:
-        self.aliases = Aliases(function)
+        self._function, self.aliases = function, Aliases(function)
         self.captured = list(
             captured or (function.pullback and free_variables(function.pullback)) or ()
         )
@@ -115,6 +117,17 @@ class Flows:
             name = f"family {len(self._families)}"
             self._families[value] = Family(name, int(type(value) is not Value), members=[value])
         return self._families[value]
+
+    @cached_property
+    def _written_late(self) -> set[Family]:
+        return {self[array] for array in late_writes(self._function, self.captured)}
+
+    def travels_by_copy(self, array: Value) -> bool:
+        """Tell whether a copy of an array may pass through a branch, a loop or a tape instead."""
+        family = self[array]
+        if family.written and family.travels and not (family.is_shared or family.reshaped):
+            return family not in self._written_late
+        return family.is_value
 
     def is_written_through(self, array: Value) -> bool:
         """Tell whether an array may be written through this value, or one made from it.

@@ -34,7 +34,7 @@ _COSTS: dict[Any, int] = {
 _ELEMENTARY = {
     *(getattr(home, name) for home in (math, np) for name in ("exp", "expm1", "log", "log1p")),
     *(getattr(home, name) for home in (math, np) for name in ("sin", "cos", "tanh", "cosh")),
-    *(operator.pow, np.power),
+    *(operator.pow, np.power, np.logaddexp),
 }
 
 

@@ -12,7 +12,7 @@ from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.support.switches import enabled
 
 _INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign"}
-_FOR_SCALARS = {"exp", "log", "tanh"}  # these cost little more than C's if the loop stays scalar
+_FOR_SCALARS = {"exp", "log", "log1p", "tanh"}  # these cost little more than C's in a scalar loop
 _FOR_LOOPS = {"cosh", "hypot"}  # and these cost less
 
 

@@ -96,7 +96,7 @@ class _KernelWriter:
         }
 
     def _is_chain(self) -> bool:
-        """Tell whether its time goes to steps that wait for each other, and not to rows of matrices.
+        """Tell whether its time goes to steps that wait for each other, and not to matrices.
 
         Packing their numbers into vectors would only make that wait longer.
         """

@@ -29,6 +29,7 @@ from s2sad.loops.independence import Independent, after_distribution, independen
 from s2sad.loops.nests import has_inner_loop, loops_in, steps_of
 from s2sad.loops.stencils import gather_stencils
 from s2sad.loops.strategy import Strategy, worthwhile
+from s2sad.loops.sums import carries_only_sums
 from s2sad.loops.wavefronts import Wavefronts
 from s2sad.support.switches import enabled
 
@@ -90,12 +91,12 @@ def _with_region(program: Program, variant: Variant, region: Region) -> Program:
 def _left_whole(loop: Loop, shared: Independent) -> list[Operation]:
     """Return what distribution must leave of a loop for threads.
 
-    LLVM vectorises a nest of numbers by itself. A nest that saves would lose its threads.
+    LLVM vectorises a sum of numbers by itself. A nest that saves would lose its threads.
     """
     if not has_inner_loop(loop):
         return []
     if all(size <= TINY for size in shared.sizes.values()):
-        return [loop, *walk(loop.body)]
+        return [loop, *(inner for inner, _ in loops_in(loop.body) if carries_only_sums(inner))]
     return [loop] if shared.tape else []
 
 

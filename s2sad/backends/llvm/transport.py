@@ -143,7 +143,9 @@ def crossing_shape(item: Any) -> tuple[int, ...] | None:
         return None
     is_compact = item.is_dense or item.owner is NULL
     return (
-        known_shape(item.dims) if is_compact and allocator().flows[item.origin].is_value else None
+        known_shape(item.dims)
+        if is_compact and allocator().flows.travels_by_copy(item.origin)
+        else None
     )
 
 
@@ -156,7 +158,11 @@ def on_heap(array: Memory) -> Memory:
 
 def referable(item: Any) -> Any:
     """Move an array off the stack, if it is there only because it was expected to be copied."""
-    if isinstance(item, Memory) and item.owner is NULL and allocator().flows[item.origin].is_value:
+    if (
+        isinstance(item, Memory)
+        and item.owner is NULL
+        and allocator().flows.travels_by_copy(item.origin)
+    ):
         return on_heap(item)
     return item
 
@@ -267,7 +273,7 @@ class State:
         is_broadcast = any(stride.value == 0 and length.value != 1 for length, stride in layout)
         return (
             on_heap(item)
-            if is_broadcast and allocator().flows[item.origin].is_value
+            if is_broadcast and allocator().flows.travels_by_copy(item.origin)
             else referable(item)
         )
 

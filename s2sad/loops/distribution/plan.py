@@ -12,7 +12,7 @@ import numpy as np
 
 from s2sad.analysis.effects import MEASURES, is_view
 from s2sad.ir.nodes import Call, Loop, Operation, Region, Value, reads, variables, walk
-from s2sad.ir.primitives import WRITES, add_item, subtract_item
+from s2sad.ir.primitives import WRITES, add_item, pop, subtract_item
 from s2sad.ir.types import Array, Scalar
 from s2sad.loops.distribution.batching import PRODUCTS, batching_rule, counters_in
 from s2sad.loops.distribution.body import LoopBody, dtype, rank
@@ -21,6 +21,7 @@ from s2sad.loops.sums import plain_sums
 from s2sad.runtime import chain
 
 _SMALL_MATRIX = 100  # elements, up to which a product with a vector gains nothing
+_FEW = 8  # elements
 _MOST_BYTES = 1 << 18  # of one step's value of a known shape; an unknown one must be a vector
 
 
@@ -67,7 +68,7 @@ class _BatchPlanner:
             self._readers[value].append(None)
         self._calls = [op for op in body.operations if isinstance(op, Call)]
         self._sums = plain_sums(body.loop, replace(body.loop.body, operations=body.operations))
-        self._is_scalar = not any(map(_is_array_work, body.operations))
+        self._is_scalar = not any(_is_array_work(body, op) for op in body.operations)
 
     def plan(self) -> BatchPlan | None:
         if not any(map(self._is_costly, self._calls)):
@@ -216,10 +217,15 @@ def _sums(body: LoopBody, sink: Call) -> bool:
     return sink.function not in WRITES or not counters_in(body, *sink.args[:2])
 
 
-def _is_array_work(op: Operation) -> bool:
+def _is_array_work(body: LoopBody, op: Operation) -> bool:
+    """Tell whether an operation takes so long that a function of a number is little beside it."""
     if isinstance(op, Call):
-        return any(map(rank, op.results)) and not is_view(op)
-    return isinstance(op, Loop) or any(_is_array_work(x) for r in op.regions for x in r.operations)
+        arrays = (value for value in op.results if isinstance(value.type, Array))
+        return (
+            op.function is not pop and not is_view(op) and any(body.size(x) > _FEW for x in arrays)
+        )
+    inner = (each for region in op.regions for each in region.operations)
+    return isinstance(op, Loop) or any(_is_array_work(body, each) for each in inner)
 
 
 def plan_of(body: LoopBody) -> BatchPlan | None:

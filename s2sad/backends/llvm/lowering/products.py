@@ -11,7 +11,7 @@ import numpy as np
 from s2sad.backends.llvm import arithmetic, threads
 from s2sad.backends.llvm.arithmetic import convert
 from s2sad.backends.llvm.assembly import vectors
-from s2sad.backends.llvm.assembly.code import closure, loop
+from s2sad.backends.llvm.assembly.code import Variable, closure, loop
 from s2sad.backends.llvm.assembly.registers import ONE, TRUE, ZERO, Int, Reg, constant, select
 from s2sad.backends.llvm.linalg import matmul as tiles
 from s2sad.backends.llvm.linalg import matvec
@@ -37,6 +37,7 @@ from s2sad.backends.llvm.values import (
     Unsupported,
     element_type,
     literal,
+    llvm_type,
     size_of,
 )
 from s2sad.runtime import chain_matmul
@@ -47,6 +48,8 @@ _MOST_IN_PLAIN_LOOPS = 2048
 _MOST_IN_TILES = 1 << 29  # beyond that, BLAS makes up for having threads of its own
 _LONGEST_SINGLE_SUM = 1 << 14  # of an adjoint; `chain_matmul` adds longer ones in double precision
 _SHORT_ROW = 4
+_NARROW = 6  # rows and columns of a matrix that fits in the vector registers
+_MOST_TERMS = 1024  # of a sum that is too short for threads
 Term = Callable[[Number, Number], Number]
 
 
@@ -73,6 +76,29 @@ def _by_rows(a: Memory, b: Memory, out: Memory) -> None:
             out[i, j] = Number(element_type(out.dtype), number)
 
 
+def _by_terms(a: Memory, b: Memory, out: Memory) -> None:
+    """Find a tiny real product of longer sums, with each of its rows in a vector all along."""
+    rows, columns = ([*loop(n, unroll=True)] for n in out.dims)
+    zeros = vectors.zeros(vectors.vector_type(llvm_type(out.dtype), len(columns)))
+    totals = [Variable(zeros) for _ in rows]
+    for k in loop(a.dims[1]):
+        row = vectors.pack([b[k, j].real for j in columns])
+        for i, total in zip(rows, totals):
+            factor = vectors.splat(a[i, k].real, len(columns))
+            total.set(vectors.multiply_add(factor, row, total.get()))
+    for i, total in zip(rows, totals):
+        for j, number in zip(columns, vectors.unpack(total.get())):
+            out[i, j] = Number(element_type(out.dtype), number)
+
+
+def _is_narrow(dims: Dims) -> bool:
+    return all(1 < (length.value or 0) <= _NARROW for length in dims) and enabled("tiny")
+
+
+def _has_tiny_result(a: Memory, out: Memory) -> bool:
+    return _is_narrow(out.dims) and out.dtype.kind == "f" and is_unrolled(a.dims[1:], _MOST_TERMS)
+
+
 def _by_routines(a: Memory, b: Memory, out: Memory, may_share: Reg) -> None:
     if b.dims[1].value == 1:
         matvec.write(a, part(b, None, ZERO), part(out, None, ZERO), may_share)
@@ -84,7 +110,9 @@ def _by_routines(a: Memory, b: Memory, out: Memory, may_share: Reg) -> None:
 
 def _is_tiny(rows: Int, inner: Int, columns: Int) -> bool:
     """Tell whether the code for a row of the result is best written out."""
-    return is_unrolled((rows, inner, columns), _MOST_UNROLLED) or is_unrolled((inner, columns))
+    is_narrow = _is_narrow((inner, columns))
+    is_small = is_unrolled((rows, inner, columns), _MOST_UNROLLED)
+    return is_small or is_narrow or is_unrolled((inner, columns))
 
 
 def _has_routines(site: CallSite) -> bool:
@@ -103,7 +131,9 @@ def _term(site: CallSite) -> Term:
 def _multiply(site: CallSite, a: Memory, b: Memory, out: Memory, may_share: Reg) -> None:
     inner, columns = b.dims
     is_tiny = _is_tiny(a.dims[0], inner, columns)
-    if _has_routines(site) and not is_tiny:
+    if _has_routines(site) and not (is_tiny or _is_guarded(site)) and _has_tiny_result(a, out):
+        _by_terms(a, b, out)
+    elif _has_routines(site) and not is_tiny:
         _by_routines(a, b, out, may_share)
         if _is_guarded(site):
             tiles.guard(a, b, out)

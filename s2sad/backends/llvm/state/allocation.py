@@ -71,7 +71,11 @@ class Allocator:
             owner = library.new_array(library.descriptor(dtype), *layout)
             slot = references().hold(owner, RAISED)
             data = load("ptr", owner, library.DATA)
-        elif shape is not None and (family.is_value or is_confined) and may_use_stack:
+        elif (
+            shape is not None
+            and may_use_stack
+            and (is_confined or self.flows.travels_by_copy(origin))
+        ):
             return self.on_stack(dtype, shape, origin)
         else:
             owner = references().new_block(bytes_of(dims, dtype.itemsize))
