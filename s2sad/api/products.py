@@ -63,7 +63,7 @@ class CompiledProducts:
         if (stacked := first.stacked if needs_sweeps else None) is None:
             return False
         if self._starts_forward:
-            flat_value, stacks = self._push_units(first, stacked, self._call)
+            flat_value, stacks = self._push_units(first, stacked, leaves, self._call)
             self._stacks = lambda: stacks
         else:
             flat_value, pull_back = first.run(stacked, leaves, self._call)
@@ -72,10 +72,10 @@ class CompiledProducts:
         return True
 
     def _push_units(
-        self, whole: WholeCall, stacked: Stacked, call: Invocation | None = None
+        self, whole: WholeCall, stacked: Stacked, leaves: Leaves, call: Invocation | None = None
     ) -> tuple[Sequence[Any], Sequence[Any]]:
-        units = unit_stacks([self.leaves[k] for k in whole.inputs], stacked.width)
-        flat = whole.run(stacked, [*self.leaves, *units], call)
+        units = unit_stacks([leaves[k] for k in whole.inputs], stacked.width)
+        flat = whole.run(stacked, [*leaves, *units], call)
         count = len(whole.piece.function.body.results)
         return flat[:count], flat[count:]
 
@@ -85,7 +85,7 @@ class CompiledProducts:
         if whole is self._first and self._stacks:
             stacks = self._stacks()
         elif whole is not self._first and is_forward and whole.stacked:
-            stacks = self._push_units(whole, whole.stacked)[1]
+            stacks = self._push_units(whole, whole.stacked, self._copies(self._on_entry))[1]
         else:
             return None
         columns = [(("item", whole.wrt.index(key)), *path) for key, path in whole.places]

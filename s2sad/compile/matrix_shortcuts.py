@@ -61,7 +61,7 @@ def by_columns(
 def _run_sweeps(writer: ShortcutWriter, inputs: Sequence[Any], width: int, count: int) -> None:
     """Assign the variable `columns`, which has `count` derivatives for each unit vector."""
     size = sum(map(np.size, inputs))
-    if not 0 < size**2 <= _MOST_NUMBERS:
+    if not 0 < size**2 <= _MOST_NUMBERS or (size > width and writer.whole.piece.written):
         raise Irregular
     units, derivative = _unit_vectors(inputs, -size % width), writer.whole.sweeping(width)
     first, *later = (sum(units[k : k + width], ()) for k in range(0, len(units), width))
@@ -112,7 +112,7 @@ def _fixed_inputs(writer: ShortcutWriter, leaves: Leaves) -> list[Any]:
     whole, body = writer.whole, writer.whole.piece.function.body
     inputs = [leaves[k] for k in whole.inputs]
     is_real = not any(is_complex(body.results[k].type) for k in whole.seeded)
-    if whole.piece.written or not is_real or not all(map(np.size, inputs)):
+    if not is_real or not all(map(np.size, inputs)):
         raise Irregular
     for k in whole.inputs:
         if isinstance(body.params[k].type, Array):

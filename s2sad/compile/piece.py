@@ -20,7 +20,7 @@ from s2sad.compile.budgets import Budgeted
 from s2sad.compile.leaving import Attempts, Leaving, is_logged, with_log
 from s2sad.compile.pipeline import Pipeline
 from s2sad.compile.replay import Replay
-from s2sad.compile.stacking import WIDTH, repeats_values, stacked_forward, stacked_reverse
+from s2sad.compile.stacking import best_width, stacked_forward, stacked_reverse
 from s2sad.compile.tiering import Runnable, Runner
 from s2sad.compile.ties.watching import Counted, Examiner, History, Watched
 from s2sad.compile.user_passes import Passes
@@ -244,10 +244,7 @@ class Piece:
         return self.remembered(("hvp", inputs, output, directions), make)
 
     def stacked_jvp(self, inputs: Places, outputs: Places, is_second: bool) -> Stacked:
-        """Return `jvp`, or `hvp` if it `is_second`, for stacks of tangents.
-
-        If a sweep has to compute the values again, several directions share them.
-        """
+        """Return `jvp`, or `hvp` if it `is_second`, for stacks of tangents."""
 
         def sweep(width: int) -> Function:
             if is_second:
@@ -255,11 +252,9 @@ class Piece:
             return self.jvp(inputs, outputs, width).function
 
         def make() -> Stacked:
-            if self.written:
-                raise CannotCompile("each sweep would write its arguments")
             primal, places = expand(self.function), inputs if is_second else outputs
             with declining_on_failure(primal.position):
-                width = WIDTH if repeats_values(sweep(1), primal) else 1
+                width = best_width(sweep(1), primal)
                 made = stacked_forward(sweep(width), primal, width, places, is_second)
             load = partial(self._load, made, inputs, sweep=sweep(width), guarded=True)
             return Stacked(made, load, width)

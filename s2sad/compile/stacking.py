@@ -8,24 +8,43 @@ a sweep is one iteration and takes `width` directions at once.
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from s2sad.analysis.aliases import written_parameters
 from s2sad.analysis.effects import written_by
 from s2sad.analysis.flows import Family, Flows
+from s2sad.analysis.shapes.rules import MATRIX_PRODUCTS
 from s2sad.compile.leaving import is_logged
-from s2sad.ir.cloning import clone_function, clone_region
-from s2sad.ir.nodes import Const, Function, Loop, Operation, Pack, Region, Value, reads, walk
+from s2sad.ir.cloning import clone_function, writing_copies
+from s2sad.ir.nodes import (
+    Call,
+    Const,
+    Function,
+    Loop,
+    Operation,
+    Pack,
+    Region,
+    Value,
+    calls_in,
+    free_variables,
+    is_array_variable,
+    reads,
+    substitute,
+    walk,
+)
 from s2sad.ir.types import INT, RANGE, Array, Scalar, TapeType, is_complex, scalar
 from s2sad.loops.calls import CallList
 from s2sad.passes import optimise
 from s2sad.passes.checks import unchecked
+from s2sad.passes.deferred import pasted
+from s2sad.passes.intact import without_copies_of
 from s2sad.support.errors import CannotCompile
 
 Shape = tuple[int, ...]
@@ -33,13 +52,28 @@ WIDTH = 8  # directions in a sweep that computes the values too
 _MOST_STORED = 1 << 16  # numbers in an identity matrix that is written out
 
 
-def repeats_values(pushed: Function, primal: Function) -> bool:
+def best_width(pushed: Function, primal: Function) -> int:
+    """Return how many directions a sweep should take, given forward mode for one.
+
+    Distribution joins the matrix products of many sweeps. Other work waits for memory, of which
+    two directions read no more than one.
+    """
+    if _repeats_values(pushed, primal):
+        return WIDTH
+    calls = calls_in(Region([], [*_with_tangents(pushed, primal)]))
+    return 1 if any(op.function in MATRIX_PRODUCTS for op in calls) else 2
+
+
+def _with_tangents(pushed: Function, primal: Function) -> Collection[Operation]:
+    return _repeated(pushed, pushed.body, pushed.body.params[len(primal.body.params) :])
+
+
+def _repeats_values(pushed: Function, primal: Function) -> bool:
     """Tell whether each sweep of forward mode would compute values, and not only tangents."""
-    body, count = pushed.body, len(primal.body.results)
-    repeated = _repeated(pushed, body, body.params[len(primal.body.params) :])
+    repeated, count = _with_tangents(pushed, primal), len(primal.body.results)
     made = {value for op in repeated for value in op.results}
     is_mixed = any(op.regions or not op.derived for op in repeated)
-    return is_mixed or not made.isdisjoint(body.results[:count])
+    return is_mixed or not made.isdisjoint(pushed.body.results[:count])
 
 
 def stacked_forward(
@@ -48,30 +82,58 @@ def stacked_forward(
     """Return forward mode of a piece for a stack of each tangent.
 
     It gives the tangents of the results in `places`; or, if it `is_second`, those of the gradients
-    by the leaves there. If each sweep computes the values, `primal` runs first, for their shapes.
+    by the leaves there. If sweeps compute values or write leaves, `primal` makes the call first.
     """
-    function = clone_function(unchecked(pushed))
-    body, taken, given = function.body, len(primal.body.params), len(primal.body.results)
-    leaves, tangents = body.params[:taken], body.params[taken:]
-    first = Region([], [], body.results[:given])
-    if repeats_values(function, primal):
-        plain = unchecked(primal).body
-        first = clone_region(
-            Region([], plain.operations, plain.results), dict(zip(plain.params, leaves))
-        )
-    sweep = Region(tangents, body.operations, body.results[given:])
-    loop = _over_stacks(
-        function, sweep, width, [(leaves if is_second else first.results)[k] for k in places]
-    )
+    function, written = clone_function(unchecked(pushed)), written_parameters(primal)
+    taken, given = len(primal.body.params), len(primal.body.results)
+    leaves, tangents = function.body.params[:taken], function.body.params[taken:]
+    first = Region([], [], function.body.results[:given])
+    if written or _repeats_values(function, primal):
+        function.body, _ = writing_copies(function, written)
+        first = _in_front(function, unchecked(primal), written)
+    sweep = Region(tangents, function.body.operations, function.body.results[given:])
+    models = [(leaves if is_second else first.results)[k] for k in places]
+    loop = _over_stacks(function, sweep, width, models)
     function.body = Region(
         leaves + loop.params, first.operations + loop.operations, first.results + loop.results
     )
-    return optimise(function)
+    _copy_shared_states(optimise(function))
+    return function
+
+
+def _in_front(function: Function, primal: Function, written: Sequence[int]) -> Region:
+    """Return the call itself, to precede a function, which then reads the leaves as they were."""
+    leaves = function.body.params[: len(primal.body.params)]
+    made = pasted(primal, leaves)
+    made.operations[:0] = _read_copies(function.body, [leaves[k] for k in written], function)
+    return made
+
+
+def _read_copies(region: Region, arrays: Iterable[Value], function: Function) -> list[Operation]:
+    """Have a region read copies of some arrays, and return the calls that make those."""
+    copies = {array: Value(array.type, array.name) for array in arrays}
+    substitute(region, copies)
+    return [
+        Call(Const(np.copy), [array], results=[copy], position=function.position, derived=True)
+        for array, copy in copies.items()
+    ]
+
+
+def _copy_shared_states(function: Function) -> None:
+    """Have the sweeps start their loops from copies of the arrays that the caller may get back.
+
+    Otherwise each state that follows has to be a NumPy array too, which no thread can make.
+    """
+    flows, operations = Flows(function), function.body.operations
+    if isinstance(loop := operations[-1], Loop):
+        arrays = filter(is_array_variable, free_variables(loop.body))
+        shared = [array for array in arrays if flows[array].is_shared and flows[array].travels]
+        operations[-1:-1] = _read_copies(loop.body, shared, function)
 
 
 def stacked_reverse(adjoint: Function, inputs: Sequence[int]) -> Function:
-    """Return an adjoint whose pullback takes a stack of each seed."""
-    function = clone_function(unchecked(adjoint))
+    """Return an adjoint whose pullback takes a stack of each seed, and has to run at once."""
+    function = without_copies_of(unchecked(adjoint), range(len(adjoint.body.params)))
     assert function.pullback is not None
     models = [function.body.params[k] for k in inputs]
     function.pullback = _over_stacks(function, function.pullback, 1, models)
@@ -91,31 +153,31 @@ def _over_stacks(function: Function, sweep: Region, width: int, models: Sequence
     before.operations += [op for op in sweep.operations if op not in repeated]
     given = [Value(_stack_type(x), x.name) for x in sweep.params[: len(sweep.params) // width]]
     count = before.call(len, INT, given[0])
-    made = []
-    for part, model in zip(sweep.results, models):
-        kind = _stack_type(part)
-        lengths = [before.call(np.size, INT, model, k) for k in range(_stack_type(model).ndim - 2)]
-        shape = Pack(tuple, [count, Const(width), *lengths])
-        made.append(before.call(np.empty, kind, shape, kind.dtype))
-
-    for k, param in enumerate(sweep.params):
-        lane, place = divmod(k, len(given))
-        index = [row, Const(lane)]
-        if isinstance(param.type, Array):
-            index += [] if param.type.ndim else [Const(...)]
-            steps.call(operator.getitem, param, given[place], Pack(tuple, index))
-        else:
-            number = steps.call(
-                operator.getitem, scalar(np.float64), given[place], Pack(tuple, index)
-            )
-            steps.call(float, param, number)
+    made = [_new_stack(before, count, width, *pair) for pair in zip(sweep.results, models)]
+    for (lane, stack), param in zip(product(range(width), given), sweep.params, strict=True):
+        _read(steps, stack, [row, Const(lane)], param)
     steps.operations += repeated
-    for k, part in enumerate(sweep.results):
-        lane, place = divmod(k, len(made))
-        steps.call(operator.setitem, None, made[place], Pack(tuple, [row, Const(lane)]), part)
+    for (lane, stack), part in zip(product(range(width), made), sweep.results, strict=True):
+        steps.call(operator.setitem, None, stack, Pack(tuple, [row, Const(lane)]), part)
     loop.iterable = before.call(range, RANGE, count)
     loop.body = Region([row], steps.operations, [Const(True)])
     return Region(given, [*before.operations, loop], made)
+
+
+def _new_stack(calls: CallList, count: Value, width: int, part: Value, model: Value) -> Value:
+    kind, rank = _stack_type(part), _stack_type(model).ndim - 2
+    lengths = [calls.call(np.size, INT, model, axis) for axis in range(rank)]
+    return calls.call(np.empty, kind, Pack(tuple, [count, Const(width), *lengths]), kind.dtype)
+
+
+def _read(calls: CallList, stack: Value, index: list[Value], part: Value) -> None:
+    """Define a part of a stack. A number becomes Python's float, which widens no array."""
+    if isinstance(part.type, Array):
+        rest = [] if part.type.ndim else [Const(...)]
+        calls.call(operator.getitem, part, stack, Pack(tuple, [*index, *rest]))
+    else:
+        number = calls.call(operator.getitem, scalar(np.float64), stack, Pack(tuple, index))
+        calls.call(float, part, number)
 
 
 def _stack_type(part: Value) -> Any:

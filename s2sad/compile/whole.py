@@ -130,7 +130,8 @@ class WholeCall:
     @cached_property
     def stacked(self) -> Stacked | None:
         """The derivative for a stack of tangents or of seeds, if it can be had."""
-        if any(flags for _, _, flags in self.paths):  # a result that is absent has no shape
+        may_be_absent = any(flags for _, _, flags in self.paths)  # and then it has no shape
+        if may_be_absent or not enabled("stacks"):
             return None
         try:
             if self.mode is Mode.VJP:

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,7 +121,7 @@ def main() -> int:
     tools = [ours, jaxs] if not options.no_peers and importlib.util.find_spec("jax") else [ours]
     columns = "first", "steady", "jax first", "jax steady"
     print(f"{'ms':20}" + "".join(f"{name:>12}" for name in columns))
-    are_right = []
+    are_right, ratios = [], []
     with tempfile.TemporaryDirectory() as os.environ["S2SAD_CACHE_DIR"]:
         for name, case in cases().items():
             if options.k in name:
@@ -129,6 +130,9 @@ def main() -> int:
                 are_right.append(np.allclose(calls[0](), calls[-1](), 1e-9, 1e-12))
                 cells = "".join(f"{1e3 * time:12.3f}" for time in times)
                 print(f"{name:20}{cells if are_right[-1] else '       WRONG'}", flush=True)
+                ratios += [time / times[1] for time in times[3:] if are_right[-1]]
+    if ratios:
+        print(f"\nGeometric mean of jax steady / steady: {geometric_mean(ratios):.2f}")
     return int(not all(are_right))
 
 

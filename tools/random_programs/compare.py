@@ -25,6 +25,7 @@ from random_programs.truth import STEP, Program, Run, Truth, find_truths, flat, 
 PASSES = ("fold", "cse", "copies", "stores", "dce", "sink", "recompute", "hoist", "undo")
 NATIVE_PASSES = ("maps", "masks", "distribute", "wavefronts", "gather", "parallel", "tiles")
 BUDGETS = (1500, 4000, 20_000, 40_000_000)
+LONGEST_FOR_A_MATRIX = 7
 WRT = ("x", "m", "w", "a", "p")
 # The documented limits that a program can meet: a pattern of the message, and a name for it.
 LIMITS = {
@@ -39,19 +40,49 @@ class Route:
     backend: str = "numpy"
     disabled: str = ""
     memory: int | None = None
+    matrix: str = ""  # the mode of a dense matrix, whose product stands for jvp or hvp
 
     def __str__(self) -> str:
         switch = f" without {self.disabled}" if self.disabled else ""
         budget = f" within {self.memory} bytes" if self.memory else ""
-        return f"{self.transform} on {self.backend}{switch}{budget}"
+        matrix = f" by a matrix in {self.matrix} mode" if self.matrix else ""
+        return f"{self.transform} on {self.backend}{switch}{budget}{matrix}"
 
     def of(self, function: Callable[..., Any]) -> Any:
         if self.transform == "dump":
             return partial(_run_dump, function)
         if self.transform == "jit":
             return s2sad.jit(function, backend=self.backend)
+        if self.matrix:
+            return _by_matrix(self, function)
         budget = {"memory": self.memory} if self.memory else {}
         return getattr(s2sad, self.transform)(function, WRT, backend=self.backend, **budget)
+
+
+def _by_matrix(route: Route, function: Any) -> Any:
+    """Return `jvp` or `hvp` as a product with the dense matrix, where that is small."""
+    directed, options = replace(route, matrix="").of(function), {"backend": route.backend}
+    jacobian = s2sad.value_and_jacobian(function, WRT, mode=route.matrix, **options)
+    hessian = s2sad.hessian(function, WRT, **options)
+
+    def times(band: Any, tangent: Any) -> Any:
+        if band is None:  # that of integers
+            return None
+        pairs = zip((*band[:4], band[4].k, band[4].v), (*tangent[:4], tangent[4].k, tangent[4].v))
+        return sum(np.tensordot(block, part, np.ndim(part)) for block, part in pairs)
+
+    def product(*args: Any, tangent: Any) -> Any:
+        if len(args[0]) > LONGEST_FOR_A_MATRIX:
+            return directed(*args, tangent=tangent)
+        if route.transform == "hvp":
+            *bands, box = hessian(*args)
+            return tuple(times(band, tangent) for band in (*bands, box.k, box.v))
+        value, bands = jacobian(*args)
+        if isinstance(value, tuple):
+            return value, tuple(times(band, tangent) for band in bands)
+        return value, times(bands, tangent)
+
+    return product
 
 
 def _run_dump(function: Any, *args: Any) -> Any:
@@ -116,7 +147,11 @@ def routes_for(seed: int, native: bool, count: int = 5) -> list[Route]:
         drawn[-1] = Route("jit", "auto" if native else "numpy")
     eager = choose(["cost_model", "cost_model,parallel"])  # these programs are small
     compiled = replace(compiled, disabled=choose(["", eager, eager, choose(NATIVE_PASSES)]))
-    return [*drawn[1:], compiled] if native else drawn
+    mode = choose(["", "", "", "", "", "auto", "forward", "reverse"])
+    return [
+        replace(route, matrix=mode) if route.transform in ("jvp", "hvp") else route
+        for route in ([*drawn[1:], compiled] if native else drawn)
+    ]
 
 
 def _arrays(tree: Any) -> Iterator[np.ndarray]:
@@ -267,7 +302,7 @@ def find_failure(
     tally["programs compared" if truths else "programs that raise or are not smooth"] += 1
     for route in routes if truths else ():
         if route.transform in ("value_and_grad", "hvp") and isinstance(truths[0].value, tuple):
-            route = replace(route, transform="vjp")
+            route = replace(route, transform="vjp", matrix="")
         with mock.patch.dict(os.environ, S2SAD_DISABLE=route.disabled):
             if failure := _failure_by(route, program, truths, tally):
                 return failure
