@@ -195,7 +195,7 @@ def run_adjoint(
         if adjoint.copied and (intact := run.snapshots.recurring(leaves, adjoint.copied)):
             adjoint, _ = linkage.adjoint(slots, intact)
     except CannotCompile as why:
-        return why
+        return why.with_traceback(None)  # which would keep the frames, and their arrays
     is_probed = False
     if (written or intact) and run.fast and earlier is None:
         if watch.is_wasteful:

@@ -255,7 +255,10 @@ def rebuild(
             store(made[id(node)], step, image)
         return made[id(node)] if shared else made.pop(id(node))
 
-    return complete(visit(value, False))
+    try:
+        return complete(visit(value, False))
+    finally:
+        visit = None  # type: ignore[assignment]  # its cycle would keep the leaves alive
 
 
 def leaves(value: Any) -> Iterator[tuple[Path, Any]]:

@@ -184,8 +184,12 @@ def test_memory_is_that_of_the_saved_values():
     gradient = s2sad.grad(smooth, backend="numpy")
     gradient(x, matrix, 2)
     gc.collect()
+    gc.disable()  # no array may wait for the collector, which each Python runs at other times
     tracemalloc.start()
-    gradient(x, matrix, 100)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    try:
+        gradient(x, matrix, 100)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
     assert peak < 30 * x.nbytes

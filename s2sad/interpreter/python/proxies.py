@@ -114,6 +114,8 @@ def shielded(run: Recording, value: Any) -> Any:
 
     A number, an array or a string of a class of the user's stays, as built-in code reads its data.
     """
+    if is_inert(value):
+        return value
     images: dict[int, Any] = {}
 
     def image(part: Any) -> Task:
@@ -131,7 +133,10 @@ def shielded(run: Recording, value: Any) -> Any:
             images[id(part)] = proxy_of(run, part)
         return images[id(part)]
 
-    return value if is_inert(value) else complete(image(value))
+    try:
+        return complete(image(value))
+    finally:
+        image = None  # type: ignore[assignment]  # its cycle would keep the parts alive
 
 
 def _refilled(container: Any, items: list[Any]) -> Any:
