@@ -23,7 +23,16 @@ from random_programs.calls import Call
 from random_programs.truth import STEP, Program, Run, Truth, find_truths, flat, in_order_of_numbers
 
 PASSES = ("fold", "cse", "copies", "stores", "dce", "sink", "recompute", "hoist", "undo")
-NATIVE_PASSES = ("maps", "masks", "distribute", "wavefronts", "gather", "parallel", "tiles")
+NATIVE_PASSES = (
+    "maps",
+    "masks",
+    "distribute",
+    "wavefronts",
+    "gather",
+    "factors",
+    "parallel",
+    "tiles",
+)
 BUDGETS = (1500, 4000, 20_000, 40_000_000)
 LONGEST_FOR_A_MATRIX = 7
 WRT = ("x", "m", "w", "a", "p")

@@ -36,6 +36,7 @@ from s2sad.backends.llvm.values import Range, literal, whole
 from s2sad.ir.nodes import Call, Const, If, Loop, Operation, Region, Value, walk
 from s2sad.ir.primitives import WRITES
 from s2sad.ir.types import Scalar
+from s2sad.loops.factors import SharedSolve
 from s2sad.loops.independence import Independent
 from s2sad.loops.nests import ROUNDINGS
 from s2sad.loops.sums import plain_sums
@@ -54,11 +55,12 @@ _COSTS: dict[Any, int] = {
 
 
 class Schedule(NamedTuple):
-    """The loops whose iterations are independent, by their counters, and the checked subscripts."""
+    """What the passes on loops have found. A loop is given by its counter."""
 
     on_threads: Mapping[Value, Independent]
     in_vectors: Set[Value]
     in_bounds: Set[Operation]
+    solves: Mapping[Operation, SharedSolve]
 
 
 class RegionWriter(Protocol):

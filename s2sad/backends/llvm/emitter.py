@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from s2sad.analysis.effects import is_observable, may_return_a_view
@@ -14,6 +15,7 @@ from s2sad.backends.llvm.assembly.code import LIMIT, Variable
 from s2sad.backends.llvm.assembly.registers import FALSE, HIGHEST, LOWEST, Int, Reg, integer
 from s2sad.backends.llvm.boxing import box, invoke, items_of, unbox, unbox_result
 from s2sad.backends.llvm.control import Schedule, is_assertion, write_if, write_loop
+from s2sad.backends.llvm.factorisation import Factorisation
 from s2sad.backends.llvm.lowering import CallSite, lower
 from s2sad.backends.llvm.maps import write_map
 from s2sad.backends.llvm.parallel import write_parallel_loop
@@ -89,6 +91,7 @@ class KernelEmitter:
         self.stores: dict[Family, TapeStore] = {}
         self.call_backs: dict[Call, bool] = {}  # whether it is the only way to make the call
         self._items: dict[Value, Any] = {}
+        self._factors: dict[Value, Factorisation] = {}
         self._last_use: dict[Value, int] = {}
 
     def write_region(self, region: Region, params: Sequence[Any], targets: Sequence[Value]) -> Any:
@@ -110,12 +113,20 @@ class KernelEmitter:
         own = (*region.params, *(value for op in region.operations for value in op.results))
         self._last_use.update((value, uses.get(value, -1)) for value in own)
         self.bind(region.params, params)
+        for counter in region.params[:1]:
+            self.start_factors(counter)
         for cursor.now, op in enumerate(region.operations):
             assumptions().line = self.program.line_of(op)
             give_way()
             self._write(op)
             references().let_go(cursor)
         cursor.now, assumptions().line = end, line
+
+    def start_factors(self, counter: Value | None) -> None:
+        """Note that the matrices of a loop's step, or else of the function, have no factors yet."""
+        solves = self.schedule.solves.values()
+        for matrix in dict.fromkeys(solve.matrix for solve in solves if solve.home is counter):
+            self._factors[matrix] = Factorisation()
 
     def bind(self, values: Sequence[Value], items: Sequence[Any]) -> None:
         for value, item in zip(values, items):
@@ -199,7 +210,9 @@ class KernelEmitter:
             return items if op.unpacks else items[0]
 
         way_out = call_back if op in self.program.places else None
-        facts = op in self.sums, op in self.schedule.in_bounds
+        solve = self.schedule.solves.get(op)
+        shared = None if solve is None else partial(self._factors[solve.matrix].solve, form=solve)
+        facts = op in self.sums, op in self.schedule.in_bounds, shared
         return CallSite(op, self.program.flows, self.poller, way_out, *facts)
 
     def _write_call(self, op: Call) -> None:

@@ -130,6 +130,7 @@ class _KernelWriter:
         emitter = KernelEmitter(self.program, journal, poller, not self.is_pullback, schedule)
         if self.is_pullback:
             self._restore(emitter, objects[len(region.params)])
+        emitter.start_factors(None)
         captured = self.flows.captured if self.saves else []
         emitter.write_operations(
             with_maps(self.program, region, self.variant), params, [*captured, *written]

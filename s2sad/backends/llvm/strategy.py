@@ -24,6 +24,7 @@ from s2sad.backends.llvm.variants import Variant, assumption
 from s2sad.ir.nodes import Call, Const, Loop, Operation, Region, Value, walk
 from s2sad.ir.types import Array
 from s2sad.loops.distribution import LoopDistribution
+from s2sad.loops.factors import SharedSolve, reuses_factors, shared_solves
 from s2sad.loops.fusion import Fusion
 from s2sad.loops.independence import Independent, after_distribution, independent_loops
 from s2sad.loops.nests import has_inner_loop, loops_in, steps_of
@@ -53,16 +54,16 @@ def _assumes(variant: Variant, kind: str) -> bool:
 
 def with_loops_arranged(program: Program, variant: Variant) -> tuple[Program, Schedule]:
     """Rewrite the loops of the region that a variant runs."""
-    is_pullback, schedule = variant.saved is not None, Schedule({}, set(), set())
+    is_pullback, schedule = variant.saved is not None, Schedule({}, set(), set(), {})
     if _assumes(variant, "batches") and enabled("wavefronts"):
         skewed = Wavefronts(program.function.regions[is_pullback], program.flows)
         program = _with_region(program, variant, skewed.region)
-        schedule = Schedule({}, skewed.in_vectors, skewed.in_bounds)
+        schedule = schedule._replace(in_vectors=skewed.in_vectors, in_bounds=skewed.in_bounds)
     function = program.function
     region = function.regions[is_pullback]
     sizes = _known_sizes(region, variant)
     shapes = cache(lambda: Shapes(function, sizes))
-    shared = _ThreadPlanner(program, variant, region, sizes, shapes).loops()
+    shared = _ThreadPlanner(program, variant, sizes, shapes).loops()
     if _assumes(variant, "batches") and enabled("distribute"):
         kept = {op for loop, each in shared.items() for op in _left_whole(loop, each)}
         kept.update(loop for loop, _ in loops_in(region) if loop.item in schedule.in_vectors)
@@ -76,7 +77,13 @@ def with_loops_arranged(program: Program, variant: Variant) -> tuple[Program, Sc
         shapes = cache(lambda: Shapes(function, sizes))
         new = gather_stencils(function.regions[is_pullback], program.flows, shapes)
         program = _with_region(program, variant, new)
-    return program, schedule._replace(on_threads={loop.item: each for loop, each in shared.items()})
+    on_threads = {loop.item: each for loop, each in shared.items()}
+    return program, schedule._replace(on_threads=on_threads, solves=_solves(program, variant))
+
+
+def _solves(program: Program, variant: Variant) -> dict[Operation, SharedSolve]:
+    region = program.function.regions[variant.saved is not None]
+    return shared_solves(region, program.flows) if enabled("factors") and enabled("tiles") else {}
 
 
 def _with_region(program: Program, variant: Variant, region: Region) -> Program:
@@ -107,12 +114,12 @@ class _ThreadPlanner:
         self,
         program: Program,
         variant: Variant,
-        region: Region,
         sizes: Mapping[InputAxis, int],
         shapes: Callable[[], Shapes],
     ) -> None:
-        self._program, self._variant, self._region = program, variant, region
-        self._sizes, self._shapes = sizes, shapes
+        self._program, self._variant = program, variant
+        self._region = region = program.function.regions[variant.saved is not None]
+        self._sizes, self._shapes, self._solves = sizes, shapes, _solves(program, variant)
         self._makers = {value: op for op in walk(region) for value in op.results}
 
     def loops(self) -> dict[Loop, Independent]:
@@ -142,6 +149,8 @@ class _ThreadPlanner:
         if any(assumption("parts", line) in self._variant.withdrawn for line in lines):
             return False
         if not all(has_lowering(op.function) for op in shared.sizes):
+            return False
+        if reuses_factors(loop, self._solves):
             return False
         steps, largest = steps_of(loop, self._makers), max(shared.sizes.values(), default=0)
         count = (steps and self._known(steps.stop)) or _MANY

@@ -50,7 +50,7 @@ def written_in_a_later_step(x):
 def test_value_and_gradient_are_those_of_the_plain_call(function, monkeypatch):
     monkeypatch.setattr("s2sad.backends.llvm.kernel.LARGE", 0)  # so that sizes are known at once
     x = np.array([0.3, -0.2, 0.5])
-    value, gradient = s2sad.value_and_grad(function, backend="native")(x)
+    value, gradient = s2sad.jit(function, backend="native")(x), s2sad.grad(function)(x)
     differences = [(function(x + step) - function(x - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
     assert_allclose(value, function(x), 1e-12)
     assert_allclose(gradient, differences, 1e-6, 1e-8)

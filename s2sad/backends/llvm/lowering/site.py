@@ -55,6 +55,7 @@ class CallSite:
     call_back: Callable[[], Any] | None
     is_plain_sum: bool  # it is a `total += term` that may be done in any order
     is_in_bounds: bool  # its subscript has been checked already
+    solve_by_factors: Callable[[Memory, Memory], None] | None  # that it shares with other solves
 
     @property
     def loops(self) -> ArrayLoops:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,7 @@ from s2sad.rules.scipy.kernels import substitute
 from s2sad.support.switches import enabled
 
 _LARGEST_ORDER = 512  # of a matrix that is factorised here; LAPACK's threads then start to pay
+_LARGEST_SHARED = 2048  # likewise, if several solves share its factors
 _SMALL_ORDER = 12  # up to which a matrix is not tested for being triangular
 
 
@@ -77,19 +79,23 @@ def _by_order(
     return by_size(site, is_native | is_cheap, dims, natively)
 
 
-def _solve(a: Memory, work: Memory, x: Memory) -> None:
+def _solve(site: CallSite, a: Memory, x: Memory) -> None:
     """Solve in place of `x`. A singular matrix is left to NumPy, which raises."""
     if _is_tiny(a, x):
-        _copy(a, work)
+        _copy(a, work := _scratch(a))
         return checks().require(tiny.eliminate(work, x)[0])
     is_solved = Variable(FALSE)
     if (is_large := a.dims[0] > _SMALL_ORDER).value is not False and enabled("triangular"):
         with when(is_large):
             is_solved.set(triangular.solve_if_triangular(a, x))
     with when(~is_solved.get()):
-        checks().require(factors.lu(a, work, x).ne(0))
-        triangular.substitute(work, x, TRUE, TRUE)
-        triangular.substitute(work, x, FALSE, FALSE)
+        (site.solve_by_factors or _solve_once)(a, x)
+
+
+def _solve_once(a: Memory, x: Memory) -> None:
+    checks().require(factors.lu(a, work := _scratch(a), x).ne(0))
+    triangular.substitute(work, x, TRUE, TRUE)
+    triangular.substitute(work, x, FALSE, FALSE)
 
 
 def _solutions(
@@ -125,11 +131,10 @@ def _right_side(b: Any) -> Memory:
 
 
 def _solve_all(site: CallSite, a: Memory, b: Memory | None) -> Any:
-    def natively() -> Memory:
-        work = _scratch(a)
-        return _solutions(site, a, b, lambda matrix, x: _solve(matrix, work, x))()
-
-    is_cheap = _is_large_triangle(a) if b and (len(a.dims), len(b.dims)) == (2, 1) else FALSE
+    is_cheap = a.dims[0] <= _LARGEST_SHARED if site.solve_by_factors else FALSE
+    if b is not None and (len(a.dims), len(b.dims)) == (2, 1):
+        is_cheap |= _is_large_triangle(a)
+    natively = _solutions(site, a, b, partial(_solve, site))
     return _by_order(site, a, _result_shape(site, a, b), natively, is_cheap)
 
 
