@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -48,6 +48,7 @@ class Independent:
     tapes: list[Value] = field(default_factory=list)
     pops: bool = False
     sizes: dict[Call, int] = field(default_factory=dict)  # the elements that calls work on
+    is_serial: bool = False  # one thread has to read the parts of its tapes
     steps: int = 1  # in each iteration, once distribution has made blocks of them
 
     def work(self, count: Any, known: Callable[[Value], Any], guess: int) -> Any:
@@ -152,30 +153,35 @@ def _independent(loop: Loop, home: Region, flows: Flows) -> Independent | None:
 
 
 def independent_loops(
-    region: Region,
+    regions: Sequence[Region],
     flows: Flows,
     size: Callable[[Loop, Value], int],
     pays: Callable[[Independent], bool],
+    split: Set[Family] = frozenset(),
 ) -> dict[Loop, Independent]:
-    """Return the outermost of such loops in a region."""
-    found: dict[Loop, Independent] = {}
-    for loop, home in loops_in(region):
-        if shared := _independent(loop, home, flows):
-            shared.sizes = array_work(loop, partial(size, loop))
-            if pays(shared):
-                found[loop] = shared
-    calls = (op for op in walk(region) if isinstance(op, Call))
-    pops = Counter(flows[op.args[0]] for op in calls if op.function is pop)
+    """Return the outermost of such loops, and any that reads tapes which are `split` already."""
 
     def families(shared: Independent) -> set[Family]:
         return {flows[tape] for tape in shared.tapes}
 
+    def reads_parts(shared: Independent) -> bool:
+        return shared.pops and families(shared) <= split
+
+    found: dict[Loop, Independent] = {}
+    for loop, home in (pair for region in regions for pair in loops_in(region)):
+        if shared := _independent(loop, home, flows):
+            shared.sizes = array_work(loop, partial(size, loop))
+            if reads_parts(shared) or pays(shared):
+                found[loop] = shared
+    calls = (op for region in regions for op in walk(region) if isinstance(op, Call))
+    pops = Counter(flows[op.args[0]] for op in calls if op.function is pop)
+
     def partner(loop: Loop) -> Loop | None:
-        """Return the other loop of the same tapes, or this one if it has none."""
+        """Return the other loop of the same tapes, or this one if it needs none."""
         shared = found[loop]
-        if shared.tape is None:
+        if shared.tape is None or reads_parts(shared):
             return loop
-        if any(family.outlives or pops[family] != 1 for family in families(shared)):
+        if any(pops[family] != 1 for family in families(shared)):
             return None
         others = (x for x in found if x is not loop and families(found[x]) == families(shared))
         return next((x for x in others if found[x].pops != shared.pops and found[x].tape), None)

@@ -152,6 +152,22 @@ def test_iterations_that_depend_on_each_other_stay_in_order(function):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "in_pullback"),
+    [(ensemble, ""), (stepped, ""), (fields, ""), (lambda x, k: 2 * fields(x, k), "assume_parts")],
+)
+def test_a_pullback_reads_the_tapes_of_threads(function, in_pullback, shared, monkeypatch):
+    wanted = s2sad.grad(function, (0, 1), backend="numpy")(X, 1.3)
+    value, pullback = s2sad.vjp(function, (0, 1), backend="native")(X, 1.3)
+    s2sad.vjp(function, (0, 1), backend="native")(X[::-1].copy(), 0.4)
+    monkeypatch.setenv("S2SAD_DISABLE", in_pullback)
+    assert_allclose(value, function(X, 1.3), 1e-11)
+    for seed in 1.0, -2.0:
+        assert_allclose(np.hstack(pullback(seed)), seed * np.hstack(wanted), 1e-8, 1e-10)
+    assert {loop.reverse for loop in shared} == {False, True}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [responses, fields])
 def test_parts_give_their_memory_back(function):
     gradient = s2sad.grad(function, backend="native")

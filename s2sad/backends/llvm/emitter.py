@@ -262,10 +262,8 @@ class KernelEmitter:
         if family not in self.stores:
             if len(self.program.flows.pushes.get(family, ())) > 1:
                 raise CannotCompile("two loops save into the same tape")
-            if family in self._split:
-                self.stores[family] = SplitTape(family.name)
-            else:
-                self.stores[family] = TapeStore(family.name, outlives=bool(family.outlives))
+            kind = SplitTape if family in self._split else TapeStore
+            self.stores[family] = kind(family.name, outlives=bool(family.outlives))
         return self.stores[family]
 
     def split_tape(self, tape: Value) -> SplitTape:

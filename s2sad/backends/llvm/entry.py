@@ -36,7 +36,7 @@ from s2sad.backends.llvm.state.epilogue import Epilogue
 from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.state.references import references
 from s2sad.backends.llvm.strategy import with_loops_arranged, with_maps
-from s2sad.backends.llvm.tapes import TapeStore
+from s2sad.backends.llvm.tapes import SplitTape, TapeStore
 from s2sad.backends.llvm.values import Boxed, Memory, element_type, whole
 from s2sad.backends.llvm.variants import (
     ERRSTATE,
@@ -205,13 +205,13 @@ class _KernelWriter:
         captured.push(values, [emitter.carried(value, value) for value in values])
         stores = [s for s in (captured, *emitter.stores.values()) if s.outlives and s.record]
         saved = json.dumps(
-            {store.name: store.record.describe() for store in stores if store.record}
+            {x.name: [isinstance(x, SplitTape), x.record.describe()] for x in stores if x.record}
         )
         number = int(hashlib.sha256(saved.encode()).hexdigest()[:15], 16)
         self.notes["saved"] = number, saved
-        held = [load("ptr", slot.address) for s in stores for slot in (s.block, s.owners)]
-        state = box_tuple([Boxed(select(x.eq(NULL), references().entry(NONE), x)) for x in held])
-        return [state, whole(integer(number))]
+        none = references().entry(NONE)
+        held = [[Boxed(select(x.eq(NULL), none, x)) for x in store.held()] for store in stores]
+        return [box_tuple([*map(box_tuple, held)]), whole(integer(number))]
 
     def _restore(self, emitter: KernelEmitter, state: Reg) -> None:
         assert self.variant.saved is not None
@@ -221,6 +221,7 @@ class _KernelWriter:
             for f, ops in self.flows.pushes.items()
             if f.outlives
         }
-        for k, (name, description) in enumerate(json.loads(self.variant.saved).items()):
-            stores[name].adopt(description, call("ptr", "PyTuple_GetItem", state, 2 * k))
+        for k, (name, (is_split, record)) in enumerate(json.loads(self.variant.saved).items()):
+            assert is_split == isinstance(stores[name], SplitTape)
+            stores[name].adopt(record, call("ptr", "PyTuple_GetItem", state, k))
         emitter.bind(self.flows.captured, stores[_CAPTURED].read(ZERO, self.flows.captured))

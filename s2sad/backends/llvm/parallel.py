@@ -7,7 +7,7 @@ Python object. If its code would, the kernel is written again with that loop on 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
@@ -21,6 +21,7 @@ from s2sad.backends.llvm.linalg.routines import quotient
 from s2sad.backends.llvm.loops import fill, update_all
 from s2sad.backends.llvm.lowering.shapes import trip_count
 from s2sad.backends.llvm.state.allocation import allocator
+from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.backends.llvm.state.parts import RunningParts
 from s2sad.backends.llvm.state.polling import Poller
 from s2sad.backends.llvm.tapes import MOST_PARTS, SplitTape
@@ -95,26 +96,25 @@ class _ParallelLoop:
             for value, total in self._totals.items()
         }
         sums = [allocator().on_stack(s.type.dtype, [MOST_PARTS], Value()) for s in op.state]  # type: ignore[union-attr]
-        running = RunningParts()
 
-        def write_group(_: Int, first: Int, last: Int) -> None:
-            with running.inside() as poller:
-                for group in (first + k for k in loop(last - first)):
-                    private = {v: _cleared(copies[v], group, self._totals[v]) for v in copies}
-                    start, end = (quotient(parts * (group + k), groups) for k in (0, 1))
-                    for part in (start + k for k in loop(end - start)):
-                        with (
-                            self._own_tapes(part, record) as cursors,
-                            self._writer.standing_in(private | cursors, poller),
-                        ):
-                            found = self._write_part(part, parts)
-                        for cells, number in zip(sums, found):
-                            cells[part,] = number
+        def write_groups(first: Int, last: Int, poller: Poller) -> None:
+            for group in (first + k for k in loop(last - first)):
+                private = {v: _cleared(copies[v], group, self._totals[v]) for v in copies}
+                start, end = (quotient(parts * (group + k), groups) for k in (0, 1))
+                for part in (start + k for k in loop(end - start)):
+                    with (
+                        self._own_tapes(part, record) as cursors,
+                        self._writer.standing_in(private | cursors, poller),
+                    ):
+                        found = self._write_part(part, parts)
+                    for cells, number in zip(sums, found):
+                        cells[part,] = number
 
-        body, context, _ = closure(["i64"] * 3, write_group)
-        with pool.shared():
-            threads.share_and_poll(body, context, groups, groups * threads.GRAIN, running.stop)
-        running.bail_out_likewise()
+        if self._shared.is_serial:
+            with open_loops().beneath(None):
+                write_groups(ZERO, groups, self._writer.poller)
+        else:
+            _on_threads(write_groups, groups)
         self._writer.poller.spend(work)
         if own and not self._shared.pops:
             own.add_to_directory(parts)
@@ -156,6 +156,20 @@ class _ParallelLoop:
         for part in loop(parts):
             total.set(total.get() + cells[part,].real)
         return start.like(total.get())
+
+
+def _on_threads(write: Callable[[Int, Int, Poller], None], count: Int) -> None:
+    """Have threads run code for runs of a range, each given by its two ends."""
+    running = RunningParts()
+
+    def write_run(_: Int, first: Int, last: Int) -> None:
+        with running.inside() as poller:
+            write(first, last, poller)
+
+    body, context, _ = closure(["i64"] * 3, write_run)
+    with pool.shared():
+        threads.share_and_poll(body, context, count, count * threads.GRAIN, running.stop)
+    running.bail_out_likewise()
 
 
 def _row(copies: Memory, group: Int) -> Memory:

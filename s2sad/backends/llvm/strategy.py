@@ -2,41 +2,28 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from s2sad.analysis.shapes import Shapes
 from s2sad.analysis.shapes.lengths import InputAxis
 from s2sad.backends.llvm.control import Schedule
 from s2sad.backends.llvm.loops import UNROLLED
-from s2sad.backends.llvm.lowering import has_lowering
 from s2sad.backends.llvm.lowering.elementwise import has_array_formula
-from s2sad.backends.llvm.parallel import INSTRUCTIONS
 from s2sad.backends.llvm.program import Program
+from s2sad.backends.llvm.sharing import ThreadPlanner, left_whole, solves_in
 from s2sad.backends.llvm.state.assumptions import assumptions
-from s2sad.backends.llvm.state.parts import LARGEST_BLOCK
-from s2sad.backends.llvm.tapes import MOST_PARTS
-from s2sad.backends.llvm.threads import GRAIN
-from s2sad.backends.llvm.values import TINY
-from s2sad.backends.llvm.variants import Variant, assumption
-from s2sad.ir.nodes import Call, Const, Loop, Operation, Region, Value, walk
+from s2sad.backends.llvm.variants import Variant
+from s2sad.ir.nodes import Call, Loop, Operation, Region, Value
 from s2sad.ir.types import Array
 from s2sad.loops.distribution import LoopDistribution
-from s2sad.loops.factors import SharedSolve, reuses_factors, shared_solves
 from s2sad.loops.fusion import Fusion
-from s2sad.loops.independence import Independent, after_distribution, independent_loops
-from s2sad.loops.nests import has_inner_loop, loops_in, steps_of
+from s2sad.loops.independence import Independent, after_distribution
+from s2sad.loops.nests import loops_in
 from s2sad.loops.stencils import gather_stencils
 from s2sad.loops.strategy import Strategy, worthwhile
-from s2sad.loops.sums import carries_only_sums
 from s2sad.loops.wavefronts import Wavefronts
 from s2sad.support.switches import enabled
-
-_MANY = 1 << 20  # steps of a loop whose length is not known
-_GUESSED_LENGTH = 512  # of an axis that is too long to be specialised on
-_MIDDLING_SIZE = 1 << 13  # elements
 
 
 def _known_sizes(region: Region, variant: Variant) -> dict[InputAxis, int]:
@@ -48,117 +35,68 @@ def _known_sizes(region: Region, variant: Variant) -> dict[InputAxis, int]:
     }
 
 
-def _assumes(variant: Variant, kind: str) -> bool:
-    return assumption(kind, 0) not in variant.withdrawn and enabled(f"assume_{kind}")
-
-
 def with_loops_arranged(program: Program, variant: Variant) -> tuple[Program, Schedule]:
     """Rewrite the loops of the region that a variant runs."""
-    is_pullback, schedule = variant.saved is not None, Schedule({}, set(), set(), {})
-    if _assumes(variant, "batches") and enabled("wavefronts"):
-        skewed = Wavefronts(program.function.regions[is_pullback], program.flows)
-        program = _with_region(program, variant, skewed.region)
-        schedule = schedule._replace(in_vectors=skewed.in_vectors, in_bounds=skewed.in_bounds)
-    function = program.function
-    region = function.regions[is_pullback]
-    sizes = _known_sizes(region, variant)
-    shapes = cache(lambda: Shapes(function, sizes))
-    shared = _ThreadPlanner(program, variant, sizes, shapes).loops()
-    if _assumes(variant, "batches") and enabled("distribute"):
-        kept = {op for loop, each in shared.items() for op in _left_whole(loop, each)}
-        kept.update(loop for loop, _ in loops_in(region) if loop.item in schedule.in_vectors)
-        strategy = Strategy(has_array_formula, kept=kept)
-        distribution = LoopDistribution(strategy, program.flows, shapes)
-        new = distribution.region(region)
-        shared = after_distribution(shared, distribution.blocks, program.flows)
-        program = _with_region(program, variant, new)
-    if _assumes(variant, "batches") and enabled("gather"):
-        function = program.function
-        shapes = cache(lambda: Shapes(function, sizes))
-        new = gather_stencils(function.regions[is_pullback], program.flows, shapes)
-        program = _with_region(program, variant, new)
-    on_threads = {loop.item: each for loop, each in shared.items()}
-    return program, schedule._replace(on_threads=on_threads, solves=_solves(program, variant))
+    arranged = _Arrangement(program, variant)
+    may_expect = variant.assumes("batches")
+    if may_expect and enabled("wavefronts") and not variant.split_tapes:
+        arranged.skew()
+    arranged.choose_threads()
+    if may_expect and enabled("distribute"):
+        arranged.distribute()
+    if may_expect and enabled("gather"):
+        arranged.gather()
+    return arranged.program, arranged.schedule()
 
 
-def _solves(program: Program, variant: Variant) -> dict[Operation, SharedSolve]:
-    region = program.function.regions[variant.saved is not None]
-    return shared_solves(region, program.flows) if enabled("factors") and enabled("tiles") else {}
+class _Arrangement:
+    """A program while the passes on loops rewrite one of its regions, and what they have found."""
 
+    def __init__(self, program: Program, variant: Variant) -> None:
+        self.program, self._variant = program, variant
+        self._sizes = _known_sizes(self._region, variant)
+        self._shapes = cache(partial(Shapes, program.function, self._sizes))
+        self._on_threads: dict[Loop, Independent] = {}
+        self._in_vectors: set[Value] = set()
+        self._in_bounds: set[Operation] = set()
 
-def _with_region(program: Program, variant: Variant, region: Region) -> Program:
-    function = program.function
-    if region in function.regions:
-        return program
-    if variant.saved is None:
-        return program.rewritten(replace(function, body=region))
-    return program.rewritten(replace(function, pullback=region))
+    @property
+    def _region(self) -> Region:
+        return self.program.function.regions[self._variant.saved is not None]
 
+    def _rewrite(self, region: Region) -> None:
+        if region is not self._region:
+            function, is_forward = self.program.function, self._variant.saved is None
+            new = (
+                replace(function, body=region) if is_forward else replace(function, pullback=region)
+            )
+            self.program = self.program.rewritten(new)
+            self._shapes = cache(partial(Shapes, new, self._sizes))
 
-def _left_whole(loop: Loop, shared: Independent) -> list[Operation]:
-    """Return what distribution must leave of a loop for threads.
+    def skew(self) -> None:
+        skewed = Wavefronts(self._region, self.program.flows)
+        self._in_vectors, self._in_bounds = skewed.in_vectors, skewed.in_bounds
+        self._rewrite(skewed.region)
 
-    LLVM vectorises a sum of numbers by itself. A nest that saves would lose its threads.
-    """
-    if not has_inner_loop(loop):
-        return []
-    if all(size <= TINY for size in shared.sizes.values()):
-        return [loop, *(inner for inner, _ in loops_in(loop.body) if carries_only_sums(inner))]
-    return [loop] if shared.tape else []
+    def choose_threads(self) -> None:
+        planner = ThreadPlanner(self.program, self._variant, self._sizes, self._shapes)
+        self._on_threads = planner.loops()
 
+    def distribute(self) -> None:
+        shared, flows = self._on_threads, self.program.flows
+        kept = {op for loop in shared for op in left_whole(loop, shared[loop], self._variant)}
+        kept.update(loop for loop, _ in loops_in(self._region) if loop.item in self._in_vectors)
+        distribution = LoopDistribution(Strategy(has_array_formula, kept=kept), flows, self._shapes)
+        self._rewrite(distribution.region(self._region))
+        self._on_threads = after_distribution(shared, distribution.blocks, flows)
 
-class _ThreadPlanner:
-    """The choice of the loops that threads share."""
+    def gather(self) -> None:
+        self._rewrite(gather_stencils(self._region, self.program.flows, self._shapes))
 
-    def __init__(
-        self,
-        program: Program,
-        variant: Variant,
-        sizes: Mapping[InputAxis, int],
-        shapes: Callable[[], Shapes],
-    ) -> None:
-        self._program, self._variant = program, variant
-        self._region = region = program.function.regions[variant.saved is not None]
-        self._sizes, self._shapes, self._solves = sizes, shapes, _solves(program, variant)
-        self._makers = {value: op for op in walk(region) for value in op.results}
-
-    def loops(self) -> dict[Loop, Independent]:
-        if not (_assumes(self._variant, "parts") and enabled("parallel") and enabled("threads")):
-            return {}
-        return independent_loops(self._region, self._program.flows, self._size, self._pays)
-
-    def _size(self, loop: Loop, array: Value) -> int:
-        """An axis of unknown length is long. Only in a nest is it too short to have threads."""
-        lengths = self._shapes().constant_lengths(array)
-        size = math.prod(_GUESSED_LENGTH if length is None else length for length in lengths)
-        is_middling = size <= _MIDDLING_SIZE and has_inner_loop(loop)
-        return size if is_middling or None not in lengths else _MANY
-
-    def _known(self, value: Value) -> int | None:
-        op = self._makers.get(value)
-        if isinstance(op, Call) and op.function is len:
-            value = op.args[0]
-        if isinstance(value.type, Array):
-            return self._shapes().constant_lengths(value)[0]
-        return value.value if isinstance(value, Const) else self._sizes.get(InputAxis(value, None))
-
-    def _pays(self, shared: Independent) -> bool:
-        """A flat loop of numbers within another is too short. Large arrays have threads anyway."""
-        loop, program = shared.loop, self._program
-        lines = {program.line_of(op) for op in (loop, *walk(loop.body))}
-        if any(assumption("parts", line) in self._variant.withdrawn for line in lines):
-            return False
-        if not all(has_lowering(op.function) for op in shared.sizes):
-            return False
-        if reuses_factors(loop, self._solves):
-            return False
-        steps, largest = steps_of(loop, self._makers), max(shared.sizes.values(), default=0)
-        count = (steps and self._known(steps.stop)) or _MANY
-        if not (has_inner_loop(loop) or loop in self._region.operations or largest > TINY):
-            return False
-        if worthwhile(largest) > (_MIDDLING_SIZE if count < MOST_PARTS else LARGEST_BLOCK // 16):
-            return False
-        return bool(shared.work(count, self._known, _MANY) * INSTRUCTIONS >= worthwhile(2 * GRAIN))
+    def schedule(self) -> Schedule:
+        on_threads = {loop.item: shared for loop, shared in self._on_threads.items()}
+        solves = solves_in(self._region, self.program)
+        return Schedule(on_threads, self._in_vectors, self._in_bounds, solves)
 
 
 def with_maps(program: Program, region: Region, variant: Variant) -> Region:

@@ -16,6 +16,7 @@ from s2sad.backends.llvm.assembly.code import (
     BYTES,
     LIMIT,
     Variable,
+    call,
     global_bytes,
     load,
     loop,
@@ -35,9 +36,11 @@ from s2sad.backends.llvm.assembly.registers import (
     atom,
     integer,
     larger,
+    select,
     smaller,
 )
 from s2sad.backends.llvm.loops import each_index
+from s2sad.backends.llvm.program import NONE
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.open_loops import open_loops
 from s2sad.backends.llvm.state.references import references
@@ -126,11 +129,10 @@ class TapeStore:
     def __init__(self, name: str, *, outlives: bool) -> None:
         self.name, self.outlives = name, outlives
         self.record: RecordLayout | None = None
-        self.block = references().new_slot(lasting=True)
-        self.owners = references().new_slot(lasting=True)  # a list, which keeps saved arrays alive
+        block, owners = (references().new_slot(lasting=True).address for _ in range(2))
         last_size = global_bytes(name.replace(" ", "_"), 8)
         with inside(references().prologue):
-            self._storage = _Storage(self.block.address, self.owners.address, last_size)
+            self._storage = _Storage(block, owners, last_size)
 
     @property
     def used(self) -> Int:
@@ -141,10 +143,14 @@ class TapeStore:
         self._storage.used.set(ZERO)
         references().drop_kept(self._storage.owners)
 
-    def adopt(self, description: Any, block: Reg) -> None:
-        """Read what the forward kernel saved."""
+    def held(self) -> list[Reg]:
+        """Return the objects that a pullback has to hold, blocks first. Some may be null."""
+        return [load("ptr", slot) for slot in (self._storage.block, self._storage.owners)]
+
+    def adopt(self, description: Any, held: Reg) -> None:
+        """Read what the forward kernel saved, given the tuple of what it `held`."""
         self.record = RecordLayout.described(description)
-        self._storage.data.set(offset(block, library.HEADER))
+        self._storage.data.set(offset(call("ptr", "PyTuple_GetItem", held, 0), library.HEADER))
 
     def push(self, values: Sequence[Value], items: Sequence[Any]) -> None:
         record = _RecordWriter()
@@ -240,14 +246,28 @@ class SplitTape(TapeStore):
     parts, and where each has left off.
     """
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name, outlives=False)
+    def __init__(self, name: str, *, outlives: bool) -> None:
+        super().__init__(name, outlives=outlives)
         self._blocks, self._holders = _slots_of_parts(), _slots_of_parts()
         self._last_sizes = global_bytes(name.replace(" ", "_") + "_parts", 8 * MOST_PARTS)
         with inside(references().prologue):
             self._ends = stack(8 * MOST_PARTS)
             self._clear_ends()
         self._directory = self._storage
+
+    def held(self) -> list[Reg]:
+        directory, owners = super().held()
+        parts = (
+            load("ptr", x, 8 * k) for x in (self._blocks, self._holders) for k in range(MOST_PARTS)
+        )
+        return [directory, *parts, owners]
+
+    def adopt(self, description: Any, held: Reg) -> None:
+        super().adopt(description, held)
+        self._blocks = stack(8 * MOST_PARTS)  # borrowed, and so not in slots
+        for part in loop(integer(MOST_PARTS)):
+            block = call("ptr", "PyTuple_GetItem", held, part + 1)
+            store(select(block.eq(references().entry(NONE)), NULL, block), self._blocks, 8 * part)
 
     def _clear_ends(self) -> None:
         for k in range(MOST_PARTS):

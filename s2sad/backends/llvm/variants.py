@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+
 from s2sad.support.frozen import frozen
+from s2sad.support.switches import enabled
 
 DENSE, ROWS, STRIDED = range(3)  # contiguous in C order; contiguous along its last axis; any
 
@@ -49,3 +52,12 @@ class Variant:
     arguments: tuple[Expected, ...]
     withdrawn: frozenset[int] = frozenset()
     saved: str | None = None
+
+    @property
+    def split_tapes(self) -> set[str]:
+        """Name those of the tapes that threads have filled, in parts."""
+        return {name for name, (is_split, _) in json.loads(self.saved or "{}").items() if is_split}
+
+    def assumes(self, kind: str, line: int = 0) -> bool:
+        codes = assumption(kind, 0), assumption(kind, line)
+        return self.withdrawn.isdisjoint(codes) and enabled(f"assume_{kind}")
