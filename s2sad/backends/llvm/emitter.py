@@ -54,7 +54,7 @@ from s2sad.ir.nodes import (
     variables,
 )
 from s2sad.ir.primitives import WRITES, new_tape, pop, push, rewind, turn
-from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, scalar
+from s2sad.ir.types import NUMBERS, RANGE, Array, Object, Scalar, TapeType, scalar
 from s2sad.loops.fusion.translation import is_measure
 from s2sad.loops.maps import arrays_written, outer_values
 from s2sad.rules.call_backs import CallBack
@@ -291,7 +291,12 @@ class KernelEmitter:
             return [_GrowingTape(store, store.used)]
         tape, *values = op.args
         if op.function is push:
-            self.store_of(tape).push(values, [self.carried(value, value) for value in values])
+            assert isinstance(tape.type, TapeType)
+            fields = [  # a number is read back as its field's type, which may be wider
+                Value(kind) if isinstance(kind, Scalar) else value
+                for value, kind in zip(values, tape.type.fields, strict=True)
+            ]
+            self.store_of(tape).push(fields, [*map(self.carried, values, fields)])
             return []
         if op.function is rewind:
             span = self.evaluate(tape)
