@@ -154,7 +154,7 @@ class Runner:
     def _load_native(self, expected: tuple[llvm.Expected, ...] | None = None) -> Run:
         function = self._fused_adjoint() if self._fused else self._adjoint
         options = self._shown, self._refuse_if_native, self._in_background, self._gives_up
-        return llvm.load(function, _fallback, expected, *options)
+        return llvm.load(function, _fallback, expected, *options, self._has_loop)
 
     def _switch_to(self, load: Callable[[], Run]) -> None:
         try:

@@ -34,6 +34,7 @@ def load(
     on_failure: Callable[[CannotCompile], object] = lambda why: None,
     in_background: bool = False,
     gives_up: bool = False,
+    has_loop: bool = True,
 ) -> Callable[..., Any]:
     """Return a function as a kernel. It is compiled at its first call, or now as `expected`.
 
@@ -42,10 +43,11 @@ def load(
     Raises `CannotCompile` if native code cannot hold the function, or cannot run here. If that
     shows only at a later call, `on_failure` is told before the Python form takes over. With
     `in_background`, later calls do not wait for new variants where they can do without. With
-    `gives_up`, a call at which it bails out raises a `Trap`.
+    `gives_up`, a call at which it bails out raises a `Trap`. Without `has_loop`, the Python form
+    counts as quick even if it has loops.
     """
     made = _new_kernel(function, shown, fallback, on_failure, in_background)
-    made.gives_up = gives_up
+    made.gives_up, made.has_loop = gives_up, made.has_loop and has_loop
     if expected is not None:
         made.prepare(expected)
     return made.with_pullback() if function.pullback else made.function

@@ -123,7 +123,7 @@ class Kernel:
         saved: str | None = None,
     ) -> None:
         self._program, self._fallback, self._on_failure = program, fallback, on_failure
-        self._in_background, self._has_loop = in_background, has_loop(program.function)
+        self._in_background, self.has_loop = in_background, has_loop(program.function)
         region = program.function.regions[0 if saved is None else 1]
         self._count, self._has_journal = len(region.params), has_journal(region, saved is None)
         self._table = program.new_table(self._handle)
@@ -232,7 +232,7 @@ class Kernel:
         """Tell whether a call should run as Python, rather than wait for the variant it needs."""
         if not (self._in_background and self._is_in_use) or self._variant.saved is not None:
             return False
-        return not self._has_loop or self._clock.favours_python(args)
+        return not self.has_loop or self._clock.favours_python(args)
 
     def _order(self, variant: Variant) -> None:
         """Have a variant compiled in the background, for a later call to take up."""
