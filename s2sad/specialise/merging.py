@@ -217,33 +217,34 @@ class Merger:
                 return self._outlasts(yes) and self._outlasts(no)
         return True
 
-    def join(self, a: Layout, b: Layout) -> Layout:
+    def join(self, a: Layout, b: Layout, depth: int = 0) -> Layout:
         if isinstance(b, Either):
             a = a if isinstance(a, Either) or a is None else Either(a, None)
-            return self.join(self.join(a, b.yes), b.no) if a is not None else b
-        if (joined := self._unify(a, b)) is not False:
+            return self.join(self.join(a, b.yes, depth), b.no, depth) if a is not None else b
+        if (joined := self._unify(a, b, depth)) is not False:
             return joined
         if _alternatives(a) >= MOST_ALTERNATIVES:
             self.builder.give_up("a variable takes too many different forms")
         return Either(a, b)
 
-    def _unify(self, a: Layout, b: Layout) -> Layout | Literal[False]:
+    def _unify(self, a: Layout, b: Layout, depth: int) -> Layout | Literal[False]:
         """Return one layout for both with no new alternative, or False."""
         if a is None or b is None:
             return a or b
         if isinstance(a, Either):
-            if a.yes is not None and (yes := self._unify(a.yes, b)) is not False:
+            if a.yes is not None and (yes := self._unify(a.yes, b, depth)) is not False:
                 return Either(yes, a.no)
-            return (no := self._unify(a.no, b)) is not False and Either(a.yes, no)
+            return (no := self._unify(a.no, b, depth)) is not False and Either(a.yes, no)
         if isinstance(a, Fixed) and isinstance(b, Fixed) and is_same(a.value, b.value):
             return a
         if self._form(a) != self._form(b) and any(map(_is_fixed_record, (a, b))):
             return False  # and the record is spared from being frozen
-        a, b = (self._expand(x.value, x.heap) if isinstance(x, Fixed) else x for x in (a, b))
+        a, b = (self._expand(x.value, x.heap, depth) if isinstance(x, Fixed) else x for x in (a, b))
         if isinstance(a, Leaf) and isinstance(b, Leaf):
             return Leaf(kind) if (kind := merged_type(self.builder, a.type, b.type)) else False
         if isinstance(a, Parts) and isinstance(b, Parts) and a.form == b.form:
-            return Parts(a.form, tuple(map(self.join, a.parts, b.parts)), a.rebuild)
+            parts = (self.join(x, y, depth + 1) for x, y in zip(a.parts, b.parts))
+            return Parts(a.form, tuple(parts), a.rebuild)
         return False
 
     def _fits(self, layout: Layout, value: Abstract, heap: Heap) -> bool:
