@@ -56,14 +56,14 @@ def load(
 @with_deep_stack
 def get_ready() -> None:
     """Have what all kernels share compiled meanwhile, if no cache has it."""
-    from s2sad.backends.llvm import library, pool, threads  # noqa: F401  (they add to the library)
+    from s2sad.backends.llvm import library
 
     library.start()
 
 
 @with_deep_stack  # alone, too: a second installation would replace what the first is linked to
 def _new_kernel(function: Function, shown: int, *options: Any) -> Kernel:
-    from s2sad.backends.llvm import kernel, library, pool, program, threads  # noqa: F401  (as above)
+    from s2sad.backends.llvm import kernel, library, program, threads
 
     prepared = program.Program(function, shown)
     threads.configure()

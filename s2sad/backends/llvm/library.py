@@ -12,6 +12,7 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,8 @@ _DESTRUCTOR = 48
 C_CONTIGUOUS, WRITEABLE = 0x1, 0x400
 _NUMPY_API = {"CopyInto": 50, "NewCopy": 85, "NewFromDescr": 94, "SetBaseObject": 282, "Scalar": 60}
 
-_routines: dict[str, tuple[str, tuple[str, ...], Callable[..., Reg | None], str]] = {}
+_Definition = tuple[str, tuple[str, ...], Callable[..., Reg | None], str]
+_routines: dict[str, _Definition] = {}
 _immortals: list[object] = []
 
 
@@ -254,9 +256,15 @@ def _enter_python(table: Reg, args: Reg, count: Int) -> Reg:
     return result
 
 
+def _all_routines() -> dict[str, _Definition]:
+    for name in "pool", "threads":  # which add theirs
+        import_module(f"{__package__}.{name}")
+    return _routines
+
+
 def _build() -> tuple[LlvmModule, jit.Notes]:
     with building() as made:
-        for name, definition in _routines.items():
+        for name, definition in _all_routines().items():
             procedure(name, *definition, exported=True)
     return made, {}
 
@@ -323,7 +331,7 @@ def install() -> None:
     block = c_function("PyType_FromSpec", ctypes.py_object, ctypes.c_void_p)(permanent(spec))
     _provide_object("s2sad_block", block)
     jit.load(jit.make_key("library"), _build)
-    for name in _routines:
+    for name in _all_routines():
         jit.provide(name, jit.address_of(name))
     ctypes.c_size_t.from_address(id(block) + _DESTRUCTOR).value = jit.address_of("s2sad_recycle")
 

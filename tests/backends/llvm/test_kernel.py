@@ -1,5 +1,7 @@
 import gc
+import os
 import signal
+import subprocess
 import sys
 import threading
 import traceback
@@ -197,3 +199,20 @@ def test_only_a_hot_kernel_is_specialised_on_its_sizes(compiled, compilations, m
     for n in 3, 3, 3, 3, 3, 4, 3:
         check(n)
     assert len(kernels()) == 2
+
+
+@pytest.mark.slow
+def test_the_library_is_whole_whoever_installs_it_first(tmp_path):
+    (script := tmp_path / "late.py").write_text(
+        "import numpy as np, s2sad\n"
+        "from s2sad.backends.llvm import library, threads\n"
+        "threads.configure(), library.install()\n"
+        "def power(x):\n"
+        "    for _ in range(3):\n"
+        "        x = x * x\n"
+        "    return x.sum()\n"
+        "print(s2sad.grad(power, backend='native')(np.ones(100))[0])\n"
+    )
+    variables = os.environ | {"S2SAD_CACHE_DIR": str(tmp_path / "cache")}
+    done = subprocess.run([sys.executable, script], env=variables, capture_output=True, text=True)
+    assert done.stdout == "8.0\n", done.stderr
