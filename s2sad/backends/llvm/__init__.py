@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from s2sad.backends.llvm.layouts import expectations
@@ -65,6 +66,8 @@ def get_ready() -> None:
 def _new_kernel(function: Function, shown: int, *options: Any) -> Kernel:
     from s2sad.backends.llvm import kernel, library, program, threads
 
+    if library.start():  # with an empty cache, the writer is imported while LLVM works
+        import_module(f"{__name__}.entry")
     prepared = program.Program(function, shown)
     threads.configure()
     library.install()

@@ -248,6 +248,8 @@ def _write_iterations(
     with repeat(lambda: again, hints), references().region() as cursor:
         position: Int = counter.get(0, max(1, min(count.interval[1] - 1, 32 * LIMIT)))
         item = position if steps is None else steps.start + position * steps.step
+        if steps is not None and count.value == 1:
+            item = steps.start
         counting = (
             CountedLoop(position.atoms.pop(), count, before, checks().has_written)
             if op.is_counted

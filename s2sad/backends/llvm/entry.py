@@ -47,6 +47,7 @@ from s2sad.backends.llvm.variants import (
 from s2sad.ir.nodes import Call, Loop, Value, walk
 from s2sad.ir.types import INT, Array, is_inexact
 from s2sad.loops.nests import has_inner_loop
+from s2sad.loops.strategy import is_elementary
 from s2sad.support.switches import enabled
 
 MOST_OPTIMISED = 5000  # operations; LLVM's optimisers take more than linear time
@@ -76,6 +77,11 @@ def write_kernels(program: Program) -> list[tuple[LlvmModule, Notes]]:
     return kernels
 
 
+def _gains_from_vectors(op: Call) -> bool:
+    is_of_array = is_elementary(op) and isinstance(op.results[0].type, Array)
+    return is_of_array or op.function in (*MATRIX_PRODUCTS, np.add.at)
+
+
 class _KernelWriter:
     """The writer of one variant of a kernel, from its arguments to its results.
 
@@ -102,7 +108,7 @@ class _KernelWriter:
         """
         loops = [op for op in self.region.operations if isinstance(op, Loop)]
         calls = (op for loop in loops for op in walk(loop.body) if isinstance(op, Call))
-        has_rows = any(op.function in (*MATRIX_PRODUCTS, np.add.at) for op in calls)
+        has_rows = any(map(_gains_from_vectors, calls))
         return bool(loops) and not (self._schedule.on_threads or has_rows)
 
     def write(self, table: Reg, args: Reg, count: Int) -> Reg:

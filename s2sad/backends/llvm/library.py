@@ -299,8 +299,8 @@ def _require_known_layouts() -> None:
 
 
 @cache
-def start() -> None:
-    jit.start(jit.make_key("library"), _build)
+def start() -> bool:
+    return jit.start(jit.make_key("library"), _build)
 
 
 @cache

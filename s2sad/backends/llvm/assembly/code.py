@@ -62,7 +62,8 @@ def load(type: str, pointer: Reg, at: Int | int = 0, tag: str | None = None) -> 
 
 
 def load_length(pointer: Reg, at: Int | int = 0) -> Int:
-    return atom(emit_text("i64", f"load i64, {offset(pointer, at)}"), 0, LIMIT)
+    """Saying that it is defined spares the optimisers a search at each product of lengths."""
+    return atom(emit_text("i64", f"load i64, {offset(pointer, at)}, !noundef !{{}}"), 0, LIMIT)
 
 
 def store(value: Reg, pointer: Reg, at: Int | int = 0, tag: str | None = None) -> None:

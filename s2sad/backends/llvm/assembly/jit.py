@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -118,10 +119,13 @@ def load(
     return _loaded[key]
 
 
-def start(key: str, build: Callable[[], tuple[LlvmModule, Notes]]) -> None:
-    """Begin to compile a module that will soon be loaded, while the caller goes on in Python."""
+def start(key: str, build: Callable[[], tuple[LlvmModule, Notes]]) -> bool:
+    """Begin to compile a module that will soon be loaded, while the caller goes on in Python.
+
+    Tell whether that is under way.
+    """
     if key in _loaded or key in _started or this_thread.is_background or disk.read(key):
-        return
+        return key in _started
     module, notes = build()
     payloads: list[bytes] = []
 
@@ -134,6 +138,7 @@ def start(key: str, build: Callable[[], tuple[LlvmModule, Notes]]) -> None:
     with suppress(RuntimeError):  # with no more threads, `load` does the work
         thread.start()
         _started[key] = thread, payloads
+    return key in _started
 
 
 def _built(key: str, build: Callable[[], tuple[LlvmModule, Notes]]) -> bytes:
@@ -155,7 +160,8 @@ def _compile(module: LlvmModule, notes: Notes) -> bytes:
     level = 2 if notes.get("optimises", True) else 0
     with _optimised(module.text(), notes.get("straight_vectors", False), level) as parsed:
         code: bytes = _machine(level).emit_object(parsed)
-        called = {each.name for each in parsed.functions if each.is_declaration}
+        # One call of LLVM, since on another thread each has to wait for the GIL.
+        called = re.findall(r"^declare [^@]*@([\w.]+)", str(parsed), re.MULTILINE)
     # The optimisers bring in C functions of their own, as `exp2` for `pow`.
     imports = {*module.imports(), *(name for name in called if not name.startswith("llvm."))}
     return json.dumps([sorted(imports), notes]).encode() + b"\0" + code
