@@ -175,3 +175,13 @@ def test_a_map_made_by_hand_reduces_whole_rows():
 def test_a_reduction_must_commute_and_keep_the_dtype(reduction):
     with pytest.raises(ir.InvalidIR, match="cannot reduce"):
         ir.verify(with_column_maxima(s2sad.to_ir(lambda a: a[0], A), reduction))
+
+
+@pytest.mark.parametrize("index", [50, -51, 2**63 - 1, -(2**63)])
+def test_a_fused_gather_raises_at_an_index_out_of_range(index):
+    gradient = s2sad.grad(lambda x, picks: sum(np.sum(x[picks] ** 2) for _ in x), backend="native")
+    picks = np.arange(-50, 50)
+    np.testing.assert_array_equal(gradient(np.ones(50), picks), np.full(50, 200.0))
+    picks[77] = index
+    with pytest.raises(IndexError):
+        gradient(np.ones(50), picks)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from s2sad.backends.llvm.arithmetic import convert
-from s2sad.backends.llvm.assembly.registers import FALSE, NULL, ZERO
-from s2sad.backends.llvm.lowering.bounds import wrapped
+from s2sad.backends.llvm.assembly.registers import FALSE, NULL, ONE, ZERO, select
+from s2sad.backends.llvm.loops import Reduction
 from s2sad.backends.llvm.lowering.site import CallSite, as_int, is_in_c_order, lowers
 from s2sad.backends.llvm.state.allocation import allocator
 from s2sad.backends.llvm.state.assumptions import assumptions
 from s2sad.backends.llvm.state.checks import checks
 from s2sad.backends.llvm.values import Memory, Number, whole
-from s2sad.ir.nodes import Const
+from s2sad.ir.nodes import Const, Value
 from s2sad.ir.types import INT
 from s2sad.loops.calls import expect
 from s2sad.loops.fusion import measures
@@ -48,12 +48,22 @@ def in_c_order(site: CallSite, array: Any) -> None:
 
 @lowers(measures.checked_places)
 def checked_places(site: CallSite, indices: Any, length: Any) -> Memory:
-    def place(index: Number) -> Number:
-        return whole(wrapped(convert(index, INT).real, as_int(length)))
+    """Neither loop has a branch, so both vectorise. The copy is checked, as no one else has it."""
+    count, dims = as_int(length), indices.dims
 
-    return site.loops.map(
-        place, [indices], indices.dims, site.dtype, site.result, may_bail_out=True
-    )
+    def from_the_front(index: Number) -> Number:
+        place = convert(index, INT).real
+        return whole(select(place < 0, place + count, place))
+
+    def negative_if_outside(place: Number) -> Number:
+        return whole(place.real | (count - 1 - place.real))
+
+    places = site.loops.map(from_the_front, [indices], dims, site.dtype, site.result)
+    either = Reduction(INT.dtype, 0, lambda a, b: whole(a.real | b.real))
+    kept = (ONE,) * len(dims)
+    signs = site.loops.reduce(either, [places], kept, (), Value(INT), negative_if_outside)
+    checks().require(signs.load().real >= 0)
+    return places
 
 
 @lowers(measures.placeholder)
