@@ -35,6 +35,7 @@ def judge(name):
 
 
 @pytest.mark.parametrize("name", of("programs"))
+@pytest.mark.slow
 def test_the_dump_of_a_whole_model(name):
     judge(name)
 

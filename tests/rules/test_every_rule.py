@@ -240,6 +240,7 @@ def check_slopes(rule, args, keywords, rng):
 
 @every_rule
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_rule_agrees_with_its_function(rule):
     for spec, args, keywords, rng in points(rule):
         chosen = rule.for_call(len(args), keywords)

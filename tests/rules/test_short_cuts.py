@@ -77,6 +77,7 @@ AT_ZERO = {
 
 @pytest.mark.parametrize("name", AT_ZERO)
 @pytest.mark.filterwarnings("error::s2sad.GradientWarning")
+@pytest.mark.slow
 def test_parameter_keeps_its_slope_at_its_special_value(name):
     assert_smooth(AT_ZERO[name], 0.0, 0.05 if name.startswith("pearson3") else 2e-3)
 

@@ -175,6 +175,7 @@ def test_root_from_a_solver_that_scipy_generates():
 
 @pytest.mark.parametrize("method", ["RK45", "DOP853", "LSODA"])
 @pytest.mark.parametrize("end", [1.0, -1.0])
+@pytest.mark.slow
 def test_dense_output_varies_with_the_parameters_and_the_time(method, end):
     def f(rate, t):
         run = integrate.solve_ivp(
