@@ -24,6 +24,7 @@ from s2sad.ir.nodes import (
     Pack,
     Region,
     Value,
+    calls_in,
     walk,
 )
 from s2sad.ir.primitives import WRITES, add_item, new_tape, pop, push, rewind, subtract_item
@@ -173,7 +174,7 @@ def independent_loops(
             shared.sizes = array_work(loop, partial(size, loop))
             if reads_parts(shared) or pays(shared):
                 found[loop] = shared
-    calls = (op for region in regions for op in walk(region) if isinstance(op, Call))
+    calls = (op for region in regions for op in calls_in(region))
     pops = Counter(flows[op.args[0]] for op in calls if op.function is pop)
 
     def partner(loop: Loop) -> Loop | None:

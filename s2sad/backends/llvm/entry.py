@@ -44,7 +44,7 @@ from s2sad.backends.llvm.variants import (
     Expected,
     Variant,
 )
-from s2sad.ir.nodes import Call, Loop, Value, walk
+from s2sad.ir.nodes import Call, Loop, Value, calls_in, walk
 from s2sad.ir.types import INT, Array, is_inexact
 from s2sad.loops.nests import has_inner_loop
 from s2sad.loops.strategy import is_elementary
@@ -107,7 +107,7 @@ class _KernelWriter:
         Packing their numbers into vectors would only make that wait longer.
         """
         loops = [op for op in self.region.operations if isinstance(op, Loop)]
-        calls = (op for loop in loops for op in walk(loop.body) if isinstance(op, Call))
+        calls = (op for loop in loops for op in calls_in(loop.body))
         has_rows = any(map(_gains_from_vectors, calls))
         return bool(loops) and not (self._schedule.on_threads or has_rows)
 

@@ -33,6 +33,11 @@ def assumption(kind: str, line: int) -> int:
     return SPECULATION + KINDS.index(kind) + len(KINDS) * line
 
 
+def is_assumed(kind: str, line: int, withdrawn: frozenset[int]) -> bool:
+    codes = assumption(kind, 0), assumption(kind, line)
+    return withdrawn.isdisjoint(codes) and enabled(f"assume_{kind}")
+
+
 def kind_of(code: int) -> str:
     return KINDS[(code - SPECULATION) % len(KINDS)]
 
@@ -59,5 +64,4 @@ class Variant:
         return {name for name, (is_split, _) in json.loads(self.saved or "{}").items() if is_split}
 
     def assumes(self, kind: str, line: int = 0) -> bool:
-        codes = assumption(kind, 0), assumption(kind, line)
-        return self.withdrawn.isdisjoint(codes) and enabled(f"assume_{kind}")
+        return is_assumed(kind, line, self.withdrawn)

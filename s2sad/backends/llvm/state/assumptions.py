@@ -15,8 +15,8 @@ from s2sad.backends.llvm.assembly.registers import (
 from s2sad.backends.llvm.state.checks import Checks
 from s2sad.backends.llvm.variants import (
     assumption,
+    is_assumed,
 )
-from s2sad.support.switches import enabled
 
 
 class Disproved(Exception):
@@ -38,8 +38,7 @@ class Assumptions:
         return made
 
     def assumes(self, kind: str) -> bool:
-        codes = assumption(kind, 0), assumption(kind, self.line)
-        return self._withdrawn.isdisjoint(codes) and enabled(f"assume_{kind}")
+        return is_assumed(kind, self.line, self._withdrawn)
 
     def speculate(self, kind: str, condition: Reg, *, everywhere: bool = False) -> None:
         """Bail out unless a condition holds, and withdraw its kind of assumption."""
